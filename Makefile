@@ -1,0 +1,36 @@
+export PATH := $(CURDIR)/.tools/bin:$(PATH)
+
+.PHONY: test test-oldest test-packaging lint generate bench demo tools
+
+# Everything but packaging. Needs haproxy, prometheus and promtool on PATH.
+test: tools
+	cargo test --locked
+
+# The scenarios on the oldest supported Kubernetes.
+test-oldest: tools
+	scripts/fetch-tools kube-apiserver-1.30
+	TITLEDEED_TEST_APISERVER=kube-apiserver-1.30 cargo test --locked --test scenarios --test deployment
+
+# The image and `cargo install`. These are release builds, so slow. Needs buildah.
+test-packaging:
+	scripts/test-packaging
+
+lint:
+	cargo fmt --check
+	cargo clippy --locked --all-targets -- -D warnings
+	shellcheck .ci/run scripts/*
+
+# Rewrites the files that are derived from the source and the chart.
+generate: tools
+	TITLEDEED_GENERATE=1 cargo test --locked --bin titledeed
+	scripts/render-manifest > deploy/titledeed.yaml
+
+bench: tools
+	scripts/fetch-tools opa
+	cargo bench --locked --bench compare
+
+demo: tools
+	cargo test --locked --quiet --test demo
+
+tools:
+	@scripts/fetch-tools

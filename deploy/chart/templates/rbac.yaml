@@ -1,0 +1,98 @@
+{{- $enforce := eq .Values.mode "enforce" }}
+{{- $backfills := and $enforce (not (has "backfill" .Values.auditRules)) }}
+{{- $selfManaged := eq .Values.certificate.mode "self-managed" }}
+{{- $remembers := regexMatch "[1-9]" (toString .Values.remember) -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "titledeed.metadata" . | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: titledeed
+  labels:
+    {{- include "titledeed.labels" . | nindent 4 }}
+rules:
+  # Helm's release records. RBAC cannot narrow this to the label owner=helm.
+  - apiGroups: [""]
+    resources: [configmaps, secrets]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [list, watch]
+  - apiGroups: [titledeed.dev]
+    resources: [ownershippolicies]
+    verbs: [get, list, watch]
+  - apiGroups: [titledeed.dev]
+    resources: [ownershippolicies/status]
+    verbs: [patch]
+  - apiGroups: [cozystack.io]
+    resources: [applicationdefinitions]
+    verbs: [get, list, watch]
+  # The guarded kinds. Only backfill patches.
+  {{- range $group, $resources := include "titledeed.guarded" . | fromJson }}
+  - apiGroups: [{{ quote $group }}]
+    resources: {{ toJson $resources }}
+    verbs: [get, list, watch{{ if $backfills }}, patch{{ end }}]
+  {{- end }}
+  # The release gate reads an object live before it refuses a release for it.
+  {{- range $group, $resources := include "titledeed.deleteGuarded" . | fromJson }}
+  - apiGroups: [{{ quote $group }}]
+    resources: {{ toJson $resources }}
+    verbs: [get]
+  {{- end }}
+  {{- if $enforce }}
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  {{- end }}
+  {{- if $selfManaged }}
+  # To inject caBundle.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [titledeed]
+    verbs: [get, list, watch, patch]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: titledeed
+  labels:
+    {{- include "titledeed.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: titledeed}
+subjects:
+  - {kind: ServiceAccount, name: titledeed, namespace: {{ .Release.Namespace | quote }}}
+{{- if or $selfManaged $remembers }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "titledeed.metadata" . | nindent 2 }}
+rules:
+  {{- if $remembers }}
+  # Remembered claims.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create, update, delete]
+  {{- end }}
+  {{- if $selfManaged }}
+  # The certificate. RBAC cannot narrow create to a name.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [{{ include "titledeed.tlsSecret" . }}]
+    verbs: [update]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- include "titledeed.metadata" . | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: titledeed}
+subjects:
+  - {kind: ServiceAccount, name: titledeed, namespace: {{ .Release.Namespace | quote }}}
+{{- end }}
