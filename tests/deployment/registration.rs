@@ -1,0 +1,106 @@
+//! Which writes reach which webhook.
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+/// Registers one rendered webhook alone, failing closed, at a port where nothing listens. A write then
+/// fails if and only if it makes the call, and a condition that cannot be evaluated shows too.
+fn register_only(cluster: &Cluster, rendered: &[Value], name: &str, port: u16) {
+    for mut configuration in rendered.iter().filter(|it| is_webhook_configuration(it)).cloned() {
+        let webhooks = configuration["webhooks"].as_array_mut().unwrap();
+        webhooks.retain(|webhook| webhook["name"] == format!("{name}.titledeed.dev"));
+        for webhook in webhooks {
+            webhook["clientConfig"] = json!({"url": format!("https://127.0.0.1:{port}")});
+            webhook["failurePolicy"] = "Fail".into();
+        }
+        cluster.force().apply(&configuration).ok();
+    }
+    cluster.wait_for_webhook_changes();
+}
+
+fn labelled(object: Value, labels: Value) -> Value {
+    merged(object, json!({"metadata": {"labels": labels}}))
+}
+
+fn annotated(object: Value, key: &str, value: &str) -> Value {
+    merged(object, json!({"metadata": {"annotations": {key: value}}}))
+}
+
+#[test]
+fn a_write_calls_only_the_webhooks_that_can_act_on_it() {
+    let cluster = Cluster::start();
+    cluster.namespace("app");
+    cluster.namespace(NAMESPACE);
+    let ignored = labelled(object("v1", "Namespace", "", "ignored"), json!({"titledeed.dev/ignore": "true"}));
+    cluster.create(&ignored).ok();
+
+    let (new, bare) = (config_map("app", "new"), config_map("app", "bare"));
+    let owned = owned_by(config_map("app", "owned"), "app/a");
+    let (bare_issuer, issuer) = (cluster_issuer("bare"), owned_by(cluster_issuer("owned"), "app/a"));
+    let role = owned_by(object("rbac.authorization.k8s.io/v1", "Role", "app", "owned"), "app/a");
+    let release = helm_release("app", "stored");
+    for stored in [&bare, &owned, &bare_issuer, &issuer, &role, &release] {
+        cluster.create(stored).ok();
+    }
+
+    let api = &cluster.dry_run();
+    let create = |object: Value| Box::new(move || api.create(&object)) as Box<dyn Fn() -> Reply>;
+    let put = |object: Value| Box::new(move || api.replace(&object)) as Box<dyn Fn() -> Reply>;
+    let delete = |user: &str, object: &Value| {
+        let (api, object) = (api.as_user(user), object.clone());
+        Box::new(move || api.delete(&object)) as Box<dyn Fn() -> Reply>
+    };
+    let edited = |object: &Value| annotated(object.clone(), "note", "edited");
+    let opted_out = |object: Value| annotated(object, "titledeed.dev/ignore", "true");
+    let record =
+        |kind, status| labelled(object("v1", kind, "app", "r"), json!({"owner": "helm", "status": status}));
+    let collector = "system:serviceaccount:kube-system:generic-garbage-collector";
+    let cases = [
+        ("bare create", create(new.clone()), "ownership"),
+        ("create of an added kind", create(object("v1", "ServiceAccount", "app", "new")), "ownership"),
+        ("create of an unguarded kind", create(object("v1", "Secret", "app", "new")), ""),
+        ("create with identity", create(owned_by(new.clone(), "app/a")), ""),
+        ("create with an empty release name", create(owned_by(new.clone(), "app/")), "ownership"),
+        ("hook", create(annotated(new.clone(), "helm.sh/hook", "pre-install")), ""),
+        ("opt-out", create(opted_out(new.clone())), ""),
+        ("in kube-system", create(config_map("kube-system", "new")), ""),
+        ("in our namespace", create(config_map(NAMESPACE, "new")), ""),
+        ("in an ignored namespace", create(config_map("ignored", "new")), ""),
+        ("edit of a bare object", put(edited(&bare)), ""),
+        ("edit of an owned object", put(edited(&owned)), ""),
+        ("stripping", put(config_map("app", "owned")), "ownership"),
+        ("move", put(owned_by(owned.clone(), "app/b")), "takeover"),
+        ("move across namespaces", put(owned_by(owned.clone(), "other/a")), "takeover"),
+        ("new HelmRelease", create(helm_release("app", "new")), "wait duplicates"),
+        ("edit of a HelmRelease", put(edited(&release)), "wait duplicates"),
+        ("opted-out HelmRelease", put(opted_out(release.clone())), "duplicates"),
+        ("new issuer", create(cluster_issuer("new")), "ownership issuers"),
+        ("opted-out issuer", create(opted_out(cluster_issuer("new"))), "issuers"),
+        ("edit of an external issuer", put(edited(&bare_issuer)), ""),
+        ("edit of a release's issuer", put(edited(&issuer)), "existing-issuers"),
+        ("adoption of an issuer", put(owned_by(bare_issuer.clone(), "app/a")), "issuers"),
+        ("install record", create(record("Secret", "pending-install")), "release-gate"),
+        ("upgrade record", create(record("ConfigMap", "pending-upgrade")), "release-gate"),
+        ("rollback record", create(record("ConfigMap", "pending-rollback")), ""),
+        ("delete of a bare object", delete("alice", &bare), ""),
+        ("delete of an owned object", delete("alice", &owned), "delete-guard"),
+        ("delete of a common kind", delete("alice", &role), "delete-guard"),
+        ("delete of an issuer", delete("alice", &bare_issuer), "delete-guard"),
+        ("garbage collection", delete(collector, &owned), ""),
+    ];
+
+    let rendered = render(&json!({"guard": [{"kind": "ServiceAccount", "resource": "serviceaccounts"}]}));
+    let port = free_port();
+    let configurations = rendered.iter().filter(|it| is_webhook_configuration(it));
+    for webhook in configurations.flat_map(|it| it["webhooks"].as_array().unwrap()) {
+        let name = webhook["name"].as_str().unwrap().trim_end_matches(".titledeed.dev");
+        register_only(&cluster, &rendered, name, port);
+        for (case, write, expected) in &cases {
+            let reply = write();
+            let called = reply.message().contains("failed calling webhook");
+            assert!(called || reply.succeeded(), "{case}, {name}: {}", reply.message());
+            assert_eq!(called, expected.split(' ').any(|it| it == name), "does {case:?} call {name}?");
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! A plain-HTTP proxy to the API server that can hold back, cut and expire watches.
+
+use std::{
+    io::{self, BufRead, BufReader, Read, Write},
+    net::{TcpListener, TcpStream},
+    sync::{Arc, Mutex, mpsc},
+    thread,
+    time::Duration,
+};
+
+use reqwest::blocking::{Client, RequestBuilder, Response};
+use serde_json::json;
+
+use super::Cluster;
+
+const TICK: Duration = Duration::from_millis(10);
+
+pub struct Proxy {
+    pub url: String,
+    state: Arc<Mutex<State>>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Watches whose path and query contain this text deliver nothing.
+    held: Option<String>,
+    cuts: u32,
+    expiries: u32,
+    stopped: bool,
+    requests: Vec<String>,
+}
+
+impl Proxy {
+    pub fn start(cluster: &Cluster) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let proxy = Self { url: format!("http://{}", listener.local_addr().unwrap()), state: Arc::default() };
+        let client = cluster.authority.client().timeout(None).build().unwrap();
+        let upstream = Upstream { url: cluster.url.clone(), client, state: proxy.state.clone() };
+        thread::spawn(move || {
+            for stream in
+                listener.incoming().flatten().take_while(|_| !upstream.state.lock().unwrap().stopped)
+            {
+                let upstream = upstream.clone();
+                // An error just closes the connection, as a broken network would.
+                thread::spawn(move || upstream.serve(stream));
+            }
+        });
+        proxy
+    }
+
+    /// Queues the events of every watch. Other requests pass.
+    pub fn hold(&self) {
+        self.hold_only("");
+    }
+
+    /// The same for watches whose path and query contain `text`, such as `/secrets`.
+    pub fn hold_only(&self, text: &str) {
+        self.state.lock().unwrap().held = Some(text.into());
+    }
+
+    pub fn release(&self) {
+        self.state.lock().unwrap().held = None;
+    }
+
+    /// Breaks the connection of every open watch. Queued events are lost.
+    pub fn cut(&self) {
+        self.state.lock().unwrap().cuts += 1;
+    }
+
+    /// Ends every open watch with 410 Gone. Queued events are lost.
+    pub fn expire(&self) {
+        self.state.lock().unwrap().expiries += 1;
+    }
+
+    /// Every request so far, as `METHOD /path?query`.
+    pub fn requests(&self) -> Vec<String> {
+        self.state.lock().unwrap().requests.clone()
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.state.lock().unwrap().stopped = true;
+        // Wakes the accept loop.
+        let _ = TcpStream::connect(self.url.trim_start_matches("http://"));
+    }
+}
+
+#[derive(Clone)]
+struct Upstream {
+    url: String,
+    client: Client,
+    state: Arc<Mutex<State>>,
+}
+
+impl Upstream {
+    fn serve(&self, mut stream: TcpStream) -> io::Result<()> {
+        stream.set_nodelay(true)?;
+        let mut reader = BufReader::new(stream.try_clone()?);
+        loop {
+            let (target, request) = self.read_request(&mut reader)?;
+            let seen = {
+                let state = self.state.lock().unwrap();
+                (state.cuts, state.expiries)
+            };
+            let response = request.send().map_err(io::Error::other)?;
+            let mut head = format!("HTTP/1.1 {}\r\ntransfer-encoding: chunked\r\n", response.status());
+            for name in ["content-type", "etag", "retry-after", "warning"] {
+                for value in response.headers().get_all(name) {
+                    head += &format!("{name}: {}\r\n", String::from_utf8_lossy(value.as_bytes()));
+                }
+            }
+            stream.write_all(format!("{head}\r\n").as_bytes())?;
+            if response.status().is_success() && (target.contains("watch=true") || target.contains("watch=1"))
+            {
+                self.relay_watch(&target, seen, response, &mut stream)?;
+            } else {
+                write_chunk(&mut stream, &response.bytes().map_err(io::Error::other)?)?;
+            }
+            stream.write_all(b"0\r\n\r\n")?;
+        }
+    }
+
+    fn read_request(&self, reader: &mut BufReader<TcpStream>) -> io::Result<(String, RequestBuilder)> {
+        let mut lines = reader.by_ref().lines();
+        let first = lines.next().ok_or(io::ErrorKind::UnexpectedEof)??;
+        let [method, target, _] = first.split(' ').collect::<Vec<_>>()[..] else {
+            panic!("not HTTP: {first}")
+        };
+        let mut request = self.client.request(method.parse().unwrap(), format!("{}{target}", self.url));
+        let mut length = 0;
+        for line in lines {
+            let line = line?;
+            let Some((name, value)) = line.split_once(": ") else { break };
+            match name.to_lowercase().as_str() {
+                "content-length" => length = value.parse().unwrap(),
+                "transfer-encoding" => panic!("the proxy does not read chunked requests"),
+                "host" | "connection" | "accept-encoding" => {}
+                _ => request = request.header(name, value),
+            }
+        }
+        let mut body = vec![0; length];
+        reader.read_exact(&mut body)?;
+        self.state.lock().unwrap().requests.push(format!("{method} {target}"));
+        Ok((target.into(), request.body(body)))
+    }
+
+    fn relay_watch(
+        &self,
+        target: &str,
+        seen: (u32, u32),
+        from: Response,
+        to: &mut TcpStream,
+    ) -> io::Result<()> {
+        let (sender, events) = mpsc::channel();
+        thread::spawn(move || {
+            BufReader::new(from).lines().map_while(Result::ok).try_for_each(|it| sender.send(it))
+        });
+        let mut next: Option<String> = None;
+        loop {
+            let state = self.state.lock().unwrap();
+            if state.stopped || state.cuts != seen.0 {
+                return Err(io::ErrorKind::ConnectionAborted.into());
+            }
+            let expired = state.expiries != seen.1;
+            let held = state.held.as_ref().is_some_and(|text| target.contains(text));
+            drop(state);
+            if expired {
+                let status = json!({
+                    "apiVersion": "v1", "kind": "Status", "metadata": {}, "status": "Failure",
+                    "code": 410, "reason": "Expired", "message": "too old resource version",
+                });
+                return write_chunk(
+                    to,
+                    format!("{}\n", json!({"type": "ERROR", "object": status})).as_bytes(),
+                );
+            } else if held {
+                thread::sleep(TICK);
+            } else if let Some(event) = next.take() {
+                write_chunk(to, format!("{event}\n").as_bytes())?;
+            } else {
+                // It goes out on the next turn, so that a hold placed during this wait applies to it.
+                match events.recv_timeout(TICK) {
+                    Ok(event) => next = Some(event),
+                    Err(mpsc::RecvTimeoutError::Timeout) => {}
+                    Err(mpsc::RecvTimeoutError::Disconnected) => return Ok(()),
+                }
+            }
+        }
+    }
+}
+
+fn write_chunk(stream: &mut TcpStream, bytes: &[u8]) -> io::Result<()> {
+    // An empty chunk would end the body.
+    if bytes.is_empty() {
+        return Ok(());
+    }
+    stream.write_all(&[format!("{:x}\r\n", bytes.len()).as_bytes(), bytes, b"\r\n"].concat())
+}
