@@ -1,0 +1,48 @@
+# docs/operations.md gives the remedy for each alert.
+# `X unless X offset` catches a counter's first sample, which increase() does not count.
+groups:
+  - name: titledeed
+    rules:
+      - alert: TitledeedDown
+        expr: absent(titledeed_build_info)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No titledeed replica is up. Writes go unrepaired, and new ClusterIssuers are refused.
+      - alert: TitledeedFailingOpen
+        expr: |
+          sum(
+            increase(titledeed_failed_open_total[10m])
+            or increase(apiserver_admission_webhook_fail_open_count{name=~".+[.]titledeed[.]dev"}[10m])
+          ) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Writes keep passing without titledeed's check.
+      - alert: TitledeedCacheStale
+        expr: count by (source) (titledeed_cache_stale == 1 or titledeed_cache_synced == 0)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: titledeed cannot follow {{ $labels.source }}.
+      - alert: TitledeedCertificateExpiring
+        expr: min(titledeed_certificate_expiry_timestamp_seconds > 0) - time() < 7 * 86400
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: titledeed's certificate has less than 7 days left.
+      - alert: TitledeedRepairLoop
+        expr: |
+          sum by (kind) (
+            (titledeed_repair_loops_total unless titledeed_repair_loops_total offset 30m)
+            or increase(titledeed_repair_loops_total[30m])
+          ) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Another controller keeps undoing titledeed's repair of a {{ $labels.kind }}.
+      - alert: TitledeedPaused
+        expr: max(titledeed_paused) == 1
+        for: 4h
+        labels: {severity: warning}
+        annotations:
+          summary: titledeed is still paused, and neither repairs nor refuses anything.
