@@ -1,1 +1,45 @@
-fn main(){}
+//! Data flows one way: cluster or files -> `cache` -> `rules` -> a webhook answer, a backfill write or
+//! a report. See docs/architecture.md.
+
+mod admission;
+mod app;
+mod cache;
+mod certs;
+mod clock;
+mod cluster;
+mod commands;
+mod helm;
+mod input;
+mod metrics;
+mod names;
+mod object;
+mod patch;
+mod policy;
+mod rules;
+mod server;
+mod settings;
+mod tasks;
+#[cfg(test)]
+mod testing;
+mod text;
+mod yaml;
+
+use std::{io::Write, process::ExitCode};
+
+use clap::Parser;
+
+/// A pod with no CPU limit sees every core of its node, and each thread costs memory.
+const MAX_WORKERS: usize = 4;
+
+fn main() -> ExitCode {
+    let cli = commands::Cli::parse();
+    let workers = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MAX_WORKERS));
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build();
+    match runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(cli.run())) {
+        Ok(code) => code,
+        Err(error) => {
+            let _ = writeln!(std::io::stderr(), "titledeed: {}", text::printable(&format!("{error:#}")));
+            ExitCode::from(2)
+        }
+    }
+}

@@ -1,0 +1,9 @@
+//! From an AdmissionReview to its answer.
+
+mod answer;
+mod handler;
+#[cfg(test)]
+mod property_tests;
+mod review;
+
+pub use handler::{Route, respond};

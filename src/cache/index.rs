@@ -1,0 +1,208 @@
+//! The one cache that all rules share. It is synchronous and does no I/O.
+
+use std::collections::{BTreeMap, HashSet};
+
+use super::{
+    Contents, Definition, History, Item, NamespaceFacts, Objects, Releases, Topic,
+    memory::{Departure, Memory, Remembered},
+};
+use crate::{
+    clock::{self, Millis},
+    helm::{HistoryId, RecordHead, Status},
+    object::{CONFIG_MAP, DEFINITION, HELM_RELEASE, NAMESPACE, ObjectKey, POLICY},
+    policy::{OwnershipPolicy, Policies},
+    settings::Settings,
+};
+
+const MEMORY_PREFIX: &str = "titledeed-remembered-";
+
+#[derive(Debug)]
+pub struct Index {
+    pub settings: Settings,
+    pub releases: Releases,
+    pub objects: Objects,
+    pub memory: Memory,
+    pub merged: Policies,
+    pub policies: BTreeMap<String, OwnershipPolicy>,
+    pub definitions: BTreeMap<String, Definition>,
+    /// Only those of which something is true.
+    namespaces: BTreeMap<String, NamespaceFacts>,
+}
+
+impl Index {
+    pub fn new(settings: Settings) -> Self {
+        Self {
+            settings,
+            releases: Releases::default(),
+            objects: Objects::default(),
+            memory: Memory::default(),
+            merged: Policies::default(),
+            policies: BTreeMap::new(),
+            definitions: BTreeMap::new(),
+            namespaces: BTreeMap::new(),
+        }
+    }
+
+    pub fn namespace(&self, name: &str) -> NamespaceFacts {
+        self.namespaces.get(name).copied().unwrap_or_default()
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.namespace(&self.settings.own_namespace).paused
+    }
+
+    pub fn excludes(&self, key: &ObjectKey) -> bool {
+        let home = key.home();
+        !home.is_empty()
+            && (home == self.settings.own_namespace
+                || self.settings.exclude_namespaces.iter().any(|excluded| excluded == home)
+                || self.namespace(home).excluded)
+    }
+
+    /// The ConfigMap that holds the remembered claims on objects in `namespace`.
+    pub fn memory_key(&self, namespace: &str) -> ObjectKey {
+        CONFIG_MAP.key(&self.settings.own_namespace, &format!("{MEMORY_PREFIX}{namespace}"))
+    }
+
+    /// Returns false if the rules would see no difference.
+    pub fn put(&mut self, key: ObjectKey, item: Item, now: Millis) -> bool {
+        let name = key.name().to_owned();
+        match item {
+            Item::Object { facts, selected } => {
+                return self.objects.put(self.releases.shared(key), facts, selected);
+            }
+            Item::Record(head, contents) => self.put_record(head, contents, now),
+            Item::Policy(policy) => {
+                self.policies.insert(name, *policy);
+                self.merge_policies();
+            }
+            Item::Definition(definition) => drop(self.definitions.insert(name, definition)),
+            Item::Namespace(facts) if facts == NamespaceFacts::default() => {
+                return self.namespaces.remove(&name).is_some();
+            }
+            Item::Namespace(facts) => drop(self.namespaces.insert(name, facts)),
+            Item::Memory(departures) => self.set_memory(&key, Some(departures)),
+        }
+        true
+    }
+
+    pub fn remove(&mut self, topic: &Topic, key: &ObjectKey, now: Millis) {
+        match topic {
+            Topic::Records(_) => {
+                let Some((id, number)) = HistoryId::of_record(key) else { return };
+                // The purge that ends an uninstall. Otherwise it is history pruning, or a deletion by hand.
+                if self.releases.get(&id).is_some_and(History::is_uninstalling) {
+                    self.remember(&id, now);
+                }
+                self.edit_history(&id, |history| history.retain(|other| other != number));
+            }
+            Topic::Policies => {
+                self.policies.remove(key.name());
+                self.merge_policies();
+            }
+            Topic::Definitions => drop(self.definitions.remove(key.name())),
+            Topic::Namespaces => drop(self.namespaces.remove(key.name())),
+            Topic::Memory => self.set_memory(key, None),
+            Topic::Objects(_) => self.objects.remove(key, self.releases.listing(key).next().is_some()),
+        }
+    }
+
+    /// Ends a relist, which reports no deletions: whatever it did not include is gone. Returns whether anything was.
+    pub fn retain(&mut self, topic: &Topic, listed: &HashSet<ObjectKey>, now: Millis) -> bool {
+        let gone = |key: &ObjectKey| !listed.contains(key);
+        let gone: Vec<ObjectKey> = match topic {
+            Topic::Records(driver) => (self.releases.iter().filter(|(id, _)| id.driver() == *driver))
+                .flat_map(|(id, history)| {
+                    history.revisions().iter().map(|revision| id.record(revision.number))
+                })
+                .filter(gone)
+                .collect(),
+            Topic::Policies => self.policies.keys().map(|name| POLICY.key("", name)).filter(gone).collect(),
+            Topic::Definitions => {
+                self.definitions.keys().map(|name| DEFINITION.key("", name)).filter(gone).collect()
+            }
+            Topic::Namespaces => {
+                self.namespaces.keys().map(|name| NAMESPACE.key("", name)).filter(gone).collect()
+            }
+            Topic::Memory => {
+                self.memory.namespaces().iter().map(|ns| self.memory_key(ns)).filter(gone).collect()
+            }
+            Topic::Objects(kind) => {
+                self.objects.of_kind(kind).map(|(key, _)| key.clone()).filter(gone).collect()
+            }
+        };
+        gone.iter().for_each(|key| self.remove(topic, key, now));
+        !gone.is_empty()
+    }
+
+    pub fn expired(&self, departure: &Departure, now: Millis) -> bool {
+        now.saturating_sub(departure.at) >= clock::millis(self.settings.remember)
+    }
+
+    fn merge_policies(&mut self) {
+        self.merged =
+            Policies::merge(self.policies.iter().map(|(name, policy)| (name.as_str(), &policy.spec)));
+    }
+
+    fn set_memory(&mut self, key: &ObjectKey, departures: Option<Vec<Departure>>) {
+        if let Some(namespace) = key.name().strip_prefix(MEMORY_PREFIX) {
+            self.memory.set_stored(namespace, departures);
+        }
+    }
+
+    fn put_record(&mut self, head: RecordHead, contents: Contents, now: Millis) {
+        let id = head.history.clone();
+        let before = self.releases.get(&id).and_then(|history| history.get(head.number));
+        // Only a change that we witness: a release first seen uninstalled may have gone long ago.
+        if matches!(head.status, Status::Uninstalling | Status::Uninstalled)
+            && before.is_some_and(|before| before.status != head.status)
+        {
+            self.remember(&id, now);
+        }
+        self.edit_history(&id, |history| history.put(head, contents));
+    }
+
+    fn edit_history(&mut self, id: &HistoryId, change: impl FnOnce(&mut History)) {
+        for listing in self.releases.edit(id, change) {
+            for key in
+                listing.objects.iter().flat_map(|listed| [listed.key.clone(), listed.key.cluster_scoped()])
+            {
+                let is_evidence = self.objects.get(&key).is_some_and(|seen| !seen.exists);
+                if is_evidence && self.releases.listing(&key).next().is_none() {
+                    self.objects.remove(&key, false);
+                }
+            }
+        }
+    }
+
+    /// Notes the claims that a release holds now, as of now.
+    fn remember(&mut self, id: &HistoryId, now: Millis) {
+        let deployed = self.releases.get(id).and_then(History::deployed);
+        let Some((_, listing)) = deployed.filter(|_| !self.settings.remember.is_zero()) else { return };
+        let mut by_namespace = BTreeMap::<&str, Vec<Remembered>>::new();
+        for listed in &listing.objects {
+            let key = &listed.key;
+            if listed.hook || !(key.is(&CONFIG_MAP) || key.is(&HELM_RELEASE)) || self.excludes(key) {
+                continue;
+            }
+            let was_its_own = match self.objects.get(key).and_then(|seen| seen.facts.named()) {
+                Some(owner) if owner != listing.release => false,
+                _ if self.settings.speaks_for(id.namespace(), key) => true,
+                Some(_) => !self.releases.gives_way(id, &listing.release, key, &self.settings),
+                None => false,
+            };
+            if was_its_own {
+                let [group, kind, name] = [key.group(), key.kind_name(), key.name()].map(Into::into);
+                by_namespace.entry(key.namespace()).or_default().push(Remembered {
+                    group,
+                    kind,
+                    name,
+                    keep: listed.keep,
+                });
+            }
+        }
+        for (namespace, objects) in by_namespace {
+            self.memory.add(namespace, Departure { release: listing.release.clone(), at: now, objects });
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! Turns one object from a watch or a file into the small value that the index keeps.
+
+use std::{fmt, sync::Arc};
+
+use serde::Deserialize;
+
+use super::{
+    Contents,
+    memory::{self, Departure},
+};
+use crate::{
+    helm::{Driver, Listing, RecordError, RecordHead},
+    names,
+    object::{CONFIG_MAP, DEFINITION, Facts, Kind, NAMESPACE, Object, ObjectKey, POLICY},
+    policy::OwnershipPolicy,
+    settings::Settings,
+};
+
+/// One set of objects that feeds the index.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Topic {
+    Records(Driver),
+    Policies,
+    Definitions,
+    Namespaces,
+    Memory,
+    Objects(Kind),
+}
+
+impl Topic {
+    pub fn kind(&self) -> Kind {
+        match self {
+            Self::Records(driver) => driver.kind(),
+            Self::Policies => POLICY,
+            Self::Definitions => DEFINITION,
+            Self::Namespaces => NAMESPACE,
+            Self::Memory => CONFIG_MAP,
+            Self::Objects(kind) => kind.clone(),
+        }
+    }
+
+    /// Everything that the rules read, given which kinds' objects matter.
+    pub fn all(kinds: impl IntoIterator<Item = Kind>) -> Vec<Self> {
+        let fixed = [Self::Policies, Self::Definitions, Self::Namespaces, Self::Memory];
+        Driver::BOTH
+            .map(Self::Records)
+            .into_iter()
+            .chain(fixed)
+            .chain(kinds.into_iter().map(Self::Objects))
+            .collect()
+    }
+}
+
+/// The `source` label of the cache metrics.
+impl fmt::Display for Topic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Records(Driver::Secret) => f.write_str("records/Secret"),
+            Self::Records(Driver::ConfigMap) => f.write_str("records/ConfigMap"),
+            Self::Policies => f.write_str("policies"),
+            Self::Definitions => f.write_str("definitions"),
+            Self::Namespaces => f.write_str("namespaces"),
+            Self::Memory => f.write_str("remembered-claims"),
+            Self::Objects(kind) => write!(f, "objects/{kind}"),
+        }
+    }
+}
+
+/// A Cozystack ApplicationDefinition.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Definition {
+    pub application_kind: String,
+    /// The annotation as written; empty if absent.
+    pub disable_wait: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct NamespaceFacts {
+    pub excluded: bool,
+    pub paused: bool,
+    pub terminating: bool,
+}
+
+pub enum Item {
+    Record(RecordHead, Contents),
+    Policy(Box<OwnershipPolicy>),
+    Definition(Definition),
+    Namespace(NamespaceFacts),
+    Memory(Vec<Departure>),
+    Object { facts: Facts, selected: bool },
+}
+
+impl Item {
+    /// Reads only the head of a record: its contents are costly, and the caller knows if they are needed.
+    pub fn read(
+        topic: &Topic,
+        key: &ObjectKey,
+        object: &Object,
+        json: &[u8],
+        settings: &Settings,
+    ) -> anyhow::Result<Self> {
+        let meta = &object.metadata;
+        let annotations = meta.annotations.as_ref();
+        Ok(match topic {
+            Topic::Records(_) => Self::Record(RecordHead::read(key, meta)?, Contents::Unread),
+            Topic::Policies => Self::Policy(Box::new(read_policy(json)?)),
+            Topic::Definitions => Self::Definition(Definition::read(object)?),
+            Topic::Namespaces => Self::Namespace(NamespaceFacts {
+                excluded: meta.label(names::IGNORE) == Some("true") || !settings.selects_namespace(meta),
+                paused: annotations.and_then(|a| a.paused.as_deref()) == Some("true"),
+                terminating: meta.deletion_timestamp.is_some(),
+            }),
+            Topic::Memory => Self::Memory(read_memory(object)?),
+            Topic::Objects(_) => {
+                Self::Object { facts: Facts::read(key, object)?, selected: settings.selects_object(meta) }
+            }
+        })
+    }
+}
+
+pub fn read_policy(json: &[u8]) -> serde_json::Result<OwnershipPolicy> {
+    serde_json::from_slice(json)
+}
+
+pub fn read_memory(object: &Object) -> Result<Vec<Departure>, memory::FormatError> {
+    let json = object.data_entries().get(memory::DATA_KEY).map_or("\"\"", |value| value.get());
+    memory::decode(&serde_json::from_str::<String>(json)?)
+}
+
+impl Definition {
+    pub fn read(object: &Object) -> serde_json::Result<Self> {
+        #[derive(Default, Deserialize)]
+        #[serde(default)]
+        struct Spec {
+            application: Application,
+        }
+        #[derive(Default, Deserialize)]
+        #[serde(default)]
+        struct Application {
+            kind: String,
+        }
+        let spec: Spec = serde_json::from_str(object.spec.map_or("{}", |spec| spec.get()))?;
+        let annotation = object.metadata.annotations.as_ref().and_then(|a| a.disable_wait.as_deref());
+        Ok(Self {
+            application_kind: spec.application.kind,
+            disable_wait: annotation.unwrap_or_default().into(),
+        })
+    }
+}
+
+impl From<Result<Listing, RecordError>> for Contents {
+    fn from(decoded: Result<Listing, RecordError>) -> Self {
+        decoded.map_or(Self::Broken, |listing| Self::Read(Arc::new(listing)))
+    }
+}

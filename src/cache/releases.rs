@@ -1,0 +1,96 @@
+//! Every release history, looked up by name or by an object that it lists.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::{Arc, LazyLock},
+};
+
+use super::History;
+use crate::{
+    helm::{Driver, HistoryId, Identity, Listing},
+    object::ObjectKey,
+    settings::Settings,
+};
+
+/// Sorts before every real history.
+static FIRST: LazyLock<HistoryId> = LazyLock::new(|| HistoryId::new(Driver::Secret, "", ""));
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Releases {
+    histories: BTreeMap<HistoryId, History>,
+    listers: BTreeSet<(ObjectKey, HistoryId)>,
+    by_identity: BTreeSet<(Identity, HistoryId)>,
+}
+
+impl Releases {
+    pub fn get(&self, id: &HistoryId) -> Option<&History> {
+        self.histories.get(id)
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&HistoryId, &History)> {
+        self.histories.iter()
+    }
+
+    pub fn claim_count(&self) -> usize {
+        self.listers.len()
+    }
+
+    pub fn listing(&self, key: &ObjectKey) -> impl Iterator<Item = &HistoryId> {
+        let from_key = self.listers.range((key.clone(), FIRST.clone())..);
+        from_key.take_while(|(listed, _)| key.covers(listed)).map(|(_, id)| id)
+    }
+
+    pub fn named(&self, release: &Identity) -> impl Iterator<Item = &HistoryId> {
+        let from_release = self.by_identity.range((release.clone(), FIRST.clone())..);
+        from_release.take_while(move |(named, _)| named == release).map(|(_, id)| id)
+    }
+
+    /// Whether `id` is stored away from its release while a better-placed history has the same identity.
+    pub fn gives_way(
+        &self,
+        id: &HistoryId,
+        release: &Identity,
+        key: &ObjectKey,
+        settings: &Settings,
+    ) -> bool {
+        let well_placed = |id: &HistoryId| {
+            id.namespace() == &*release.namespace || settings.speaks_for(id.namespace(), key)
+        };
+        !well_placed(id) && self.named(release).any(well_placed)
+    }
+
+    /// The index's own copy of `key`, so that one allocation serves both.
+    pub fn shared(&self, key: ObjectKey) -> ObjectKey {
+        let next = self.listers.range((key.clone(), FIRST.clone())..).next();
+        next.filter(|(listed, _)| *listed == key).map_or(key, |(listed, _)| listed.clone())
+    }
+
+    /// Changes one history and the lookups with it. Returns the listings that counted before, if they changed.
+    pub fn edit(&mut self, id: &HistoryId, change: impl FnOnce(&mut History)) -> Vec<Arc<Listing>> {
+        let listings =
+            |history: &History| history.standing().map(|(_, listing, _)| listing.clone()).collect::<Vec<_>>();
+        let (id, mut history) =
+            self.histories.remove_entry(id).unwrap_or_else(|| (id.clone(), History::default()));
+        let before = listings(&history);
+        change(&mut history);
+        let after = listings(&history);
+        if !history.revisions().is_empty() {
+            self.histories.insert(id.clone(), history);
+        }
+        if before.iter().map(Arc::as_ptr).eq(after.iter().map(Arc::as_ptr)) {
+            return Vec::new();
+        }
+        for listing in &before {
+            self.by_identity.remove(&(listing.release.clone(), id.clone()));
+            for object in &listing.objects {
+                self.listers.remove(&(object.key.clone(), id.clone()));
+            }
+        }
+        for listing in &after {
+            self.by_identity.insert((listing.release.clone(), id.clone()));
+            let claimed = listing.objects.iter().filter(|object| !object.hook);
+            self.listers.extend(claimed.map(|object| (object.key.clone(), id.clone())));
+        }
+        before
+    }
+}

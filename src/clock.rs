@@ -1,0 +1,14 @@
+//! Wall-clock time, read at the edges and passed to the rules.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+/// Milliseconds since the Unix epoch.
+pub type Millis = i64;
+
+pub fn now() -> Millis {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, millis)
+}
+
+pub fn millis(duration: std::time::Duration) -> Millis {
+    duration.as_millis().try_into().unwrap_or(Millis::MAX)
+}

@@ -1,0 +1,245 @@
+//! Requests on kube's client, with bodies left as bytes for our own narrow parsers.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use arc_swap::ArcSwap;
+use bytes::Bytes;
+use http::{Method, Request, Response, header};
+use http_body_util::BodyExt;
+use json_patch::Patch;
+use kube::client::Body;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::discovery::{Discovery, Resource};
+use crate::{
+    names,
+    object::{Kind, ObjectKey},
+    text,
+};
+
+const TIMEOUT: Duration = Duration::from_secs(60);
+const AGENT: http::HeaderValue =
+    http::HeaderValue::from_static(concat!("titledeed/", env!("CARGO_PKG_VERSION")));
+const JSON: &str = "application/json";
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("cannot {action}: {cause}")]
+pub struct ApiError {
+    /// The RBAC verb and resource.
+    pub action: String,
+    /// The HTTP status; 0 if there was no answer.
+    pub code: u16,
+    pub cause: String,
+}
+
+impl ApiError {
+    pub(super) fn new(action: &str, code: u16, cause: impl fmt::Display) -> Self {
+        Self {
+            action: action.into(),
+            code,
+            cause: text::clipped(&text::printable(&cause.to_string()), 1000).into(),
+        }
+    }
+
+    pub(super) fn transport(action: &str, error: impl Into<anyhow::Error>) -> Self {
+        Self::new(action, 0, error.into().root_cause())
+    }
+
+    /// From a Status object.
+    pub(super) fn refusal(action: &str, code: u16, body: &[u8]) -> Self {
+        #[derive(Default, Deserialize)]
+        #[serde(default)]
+        struct Status {
+            code: Option<u16>,
+            message: String,
+        }
+        let status: Status = serde_json::from_slice(body).unwrap_or_default();
+        match status.code.unwrap_or(code) {
+            // The message would quote the invalid value.
+            422 => Self::new(action, 422, "the API server found the result invalid"),
+            code if status.message.is_empty() => Self::new(action, code, format!("HTTP status {code}")),
+            code => Self::new(action, code, status.message),
+        }
+    }
+
+    pub fn is_not_found(&self) -> bool {
+        self.code == 404
+    }
+
+    pub fn is_conflict(&self) -> bool {
+        self.code == 409
+    }
+}
+
+/// A set of objects to list or watch.
+#[derive(Clone, Debug)]
+pub struct Query {
+    pub kind: Kind,
+    /// Empty for all.
+    pub namespace: String,
+    pub labels: String,
+    pub fields: String,
+    pub metadata_only: bool,
+    pub page_size: usize,
+}
+
+impl Query {
+    pub fn metadata(kind: Kind) -> Self {
+        let none = String::new;
+        Self { kind, namespace: none(), labels: none(), fields: none(), metadata_only: true, page_size: 500 }
+    }
+
+    pub fn one(key: &ObjectKey) -> Self {
+        Self {
+            namespace: key.namespace().into(),
+            fields: format!("metadata.name={}", key.name()),
+            ..Self::metadata(key.kind())
+        }
+    }
+
+    pub(super) fn url(&self, resource: &Resource, more: &[(&str, &str)]) -> String {
+        let selectors = [("labelSelector", self.labels.as_str()), ("fieldSelector", self.fields.as_str())];
+        let pairs = selectors.iter().chain(more).filter(|(_, value)| !value.is_empty());
+        let query: Vec<_> = pairs.map(|(name, value)| format!("{name}={}", escape(value))).collect();
+        format!("{}?{}", resource.collection(&self.namespace), query.join("&"))
+    }
+}
+
+/// Names come from other people's manifests, so none may add to a URL's path or query.
+pub(super) fn escape(text: &str) -> impl fmt::Display {
+    const UNSAFE: &percent_encoding::AsciiSet = &percent_encoding::NON_ALPHANUMERIC.remove(b'-').remove(b'.');
+    percent_encoding::utf8_percent_encode(text, UNSAFE)
+}
+
+pub(super) fn accept(metadata_only: bool, shape: &str) -> String {
+    if metadata_only { format!("{JSON};as={shape};g=meta.k8s.io;v=v1,{JSON}") } else { JSON.into() }
+}
+
+#[derive(Clone)]
+pub struct Api {
+    client: kube::Client,
+    pub(super) discovery: Arc<ArcSwap<Discovery>>,
+}
+
+impl Api {
+    pub fn new(mut config: kube::Config) -> kube::Result<Self> {
+        // Each caller has its own deadline, and knows whether a retry is worth it.
+        config.default_retry = false;
+        config.connect_timeout = Some(Duration::from_secs(5));
+        config.headers.push((header::USER_AGENT, AGENT));
+        Ok(Self { client: config.try_into()?, discovery: Arc::default() })
+    }
+
+    pub fn discovery(&self) -> Arc<Discovery> {
+        self.discovery.load_full()
+    }
+
+    /// A kind that is not served gives the same 404 as a missing object.
+    pub fn resource(&self, verb: &str, kind: &Kind) -> Result<(Arc<Resource>, String), ApiError> {
+        let discovery = self.discovery.load();
+        match discovery.get(kind) {
+            Some(resource) => Ok((resource.clone(), format!("{verb} {resource}"))),
+            None if discovery.is_known() => {
+                Err(ApiError::new(&format!("{verb} {kind}"), 404, "the kind is not served"))
+            }
+            None => Err(ApiError::new(&format!("{verb} {kind}"), 0, "the API server has not been reached")),
+        }
+    }
+
+    /// Returns once the headers are in. A 304 counts as success.
+    pub(super) async fn open(
+        &self,
+        action: &str,
+        request: http::request::Builder,
+        body: Vec<u8>,
+    ) -> Result<Response<Body>, ApiError> {
+        let request = request.body(body.into()).map_err(|error| ApiError::transport(action, error))?;
+        let response = within_timeout(action, self.client.send(request)).await?;
+        let status = response.status();
+        if status.is_success() || status == http::StatusCode::NOT_MODIFIED {
+            return Ok(response);
+        }
+        Err(ApiError::refusal(action, status.as_u16(), &read(action, response).await?))
+    }
+
+    pub(super) async fn fetch(&self, action: &str, url: &str, accept: &str) -> Result<Bytes, ApiError> {
+        read(action, self.open(action, Request::get(url).header(header::ACCEPT, accept), Vec::new()).await?)
+            .await
+    }
+
+    pub async fn get(&self, key: &ObjectKey) -> Result<Option<Bytes>, ApiError> {
+        self.get_as(key, false).await
+    }
+
+    pub async fn get_as(&self, key: &ObjectKey, metadata_only: bool) -> Result<Option<Bytes>, ApiError> {
+        let found = async {
+            let (resource, action) = self.resource("get", &key.kind())?;
+            self.fetch(&action, &resource.object(key)?, &accept(metadata_only, "PartialObjectMetadata")).await
+        };
+        match found.await {
+            Err(error) if error.is_not_found() => Ok(None),
+            found => found.map(Some),
+        }
+    }
+
+    /// Sends `body` to an object's URL with `suffix` added: a subresource, a query, or both.
+    pub async fn send(
+        &self,
+        method: Method,
+        key: &ObjectKey,
+        suffix: &str,
+        content_type: &str,
+        body: &Value,
+    ) -> Result<Bytes, ApiError> {
+        let verb = match method {
+            Method::POST => "create",
+            Method::PUT => "update",
+            Method::DELETE => "delete",
+            _ => "patch",
+        };
+        let (resource, action) = self.resource(verb, &key.kind())?;
+        let path = if method == Method::POST {
+            resource.collection(key.namespace())
+        } else {
+            resource.object(key)?
+        };
+        let request =
+            Request::builder().method(method).uri(path + suffix).header(header::CONTENT_TYPE, content_type);
+        read(
+            &action,
+            self.open(&action, request.header(header::ACCEPT, JSON), body.to_string().into()).await?,
+        )
+        .await
+    }
+
+    pub async fn create(&self, key: &ObjectKey, object: &Value) -> Result<Bytes, ApiError> {
+        self.send(Method::POST, key, "", JSON, object).await
+    }
+
+    /// Conditional on the resourceVersion in `object`.
+    pub async fn replace(&self, key: &ObjectKey, object: &Value) -> Result<Bytes, ApiError> {
+        self.send(Method::PUT, key, "", JSON, object).await
+    }
+
+    pub async fn delete(&self, key: &ObjectKey, resource_version: &str) -> Result<Bytes, ApiError> {
+        let options = serde_json::json!({"preconditions": {"resourceVersion": resource_version}});
+        self.send(Method::DELETE, key, "", JSON, &options).await
+    }
+
+    /// `subresource` is empty or starts with a slash.
+    pub async fn patch(&self, key: &ObjectKey, subresource: &str, patch: &Patch) -> Result<Bytes, ApiError> {
+        let suffix = format!("{subresource}?fieldManager={}", names::FIELD_MANAGER);
+        self.send(Method::PATCH, key, &suffix, "application/json-patch+json", &serde_json::json!(patch)).await
+    }
+}
+
+pub(super) async fn read(action: &str, response: Response<Body>) -> Result<Bytes, ApiError> {
+    Ok(within_timeout(action, response.into_body().collect()).await?.to_bytes())
+}
+
+async fn within_timeout<T>(action: &str, step: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
+    let result =
+        tokio::time::timeout(TIMEOUT, step).await.map_err(|_| ApiError::new(action, 0, "timed out"))?;
+    result.map_err(|error| ApiError::transport(action, error))
+}

@@ -1,0 +1,12 @@
+//! Everything that talks to the API server.
+
+mod api;
+pub mod decode;
+mod discovery;
+pub mod feed;
+mod live;
+pub mod watch;
+pub mod writer;
+
+pub use api::{Api, ApiError, Query};
+pub use live::Source;

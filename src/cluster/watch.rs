@@ -1,0 +1,161 @@
+//! Paged lists and watch streams.
+//!
+//! kube's `watcher` gives no sign when a broken watch has recovered, which the staleness gauge and
+//! backfill both need, and it builds every object in full.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::TryStreamExt;
+use http::{Request, header};
+use http_body_util::BodyExt;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use tokio::io::{AsyncBufRead, AsyncBufReadExt};
+
+use super::{Api, ApiError, Query, api::accept, discovery::Resource};
+
+/// The server ends each watch after this long, so a longer silence is a dead connection.
+const WATCH_SECONDS: u64 = 120;
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Position {
+    resource_version: String,
+    r#continue: String,
+}
+
+#[derive(Deserialize)]
+struct Positioned<'a> {
+    metadata: Position,
+    #[serde(borrow)]
+    items: Option<Vec<&'a RawValue>>,
+}
+
+pub enum Event {
+    Applied(Bytes),
+    Deleted(Bytes),
+}
+
+/// A list in progress.
+pub struct Pages<'a> {
+    api: &'a Api,
+    query: &'a Query,
+    resource: &'a Resource,
+    next: Option<String>,
+    pub resource_version: String,
+}
+
+impl<'a> Pages<'a> {
+    pub fn new(api: &'a Api, query: &'a Query, resource: &'a Resource) -> Self {
+        Self { api, query, resource, next: Some(String::new()), resource_version: String::new() }
+    }
+
+    /// The JSON of each object on the next page.
+    pub async fn next(&mut self) -> Result<Option<Vec<Bytes>>, ApiError> {
+        let Some(token) = self.next.take() else { return Ok(None) };
+        let action = format!("list {}", self.resource);
+        let url = self
+            .query
+            .url(self.resource, &[("limit", &self.query.page_size.to_string()), ("continue", &token)]);
+        let body = self
+            .api
+            .fetch(&action, &url, &accept(self.query.metadata_only, "PartialObjectMetadataList"))
+            .await?;
+        let page: Positioned = serde_json::from_slice(&body).map_err(|_| unreadable(&action))?;
+        self.next = Some(page.metadata.r#continue).filter(|token| !token.is_empty());
+        self.resource_version = page.metadata.resource_version;
+        Ok(Some(page.items.iter().flatten().map(|item| body.slice_ref(item.get().as_bytes())).collect()))
+    }
+}
+
+/// The parser's own message could quote the body.
+fn unreadable(action: &str) -> ApiError {
+    ApiError::new(action, 0, "the answer is not the JSON expected")
+}
+
+impl Api {
+    /// For small sets. A kind that is not served has no objects.
+    pub async fn list(&self, query: &Query) -> Result<Vec<Bytes>, ApiError> {
+        let all = async {
+            let (resource, _) = self.resource("list", &query.kind)?;
+            let (mut pages, mut all) = (Pages::new(self, query, &resource), Vec::new());
+            while let Some(page) = pages.next().await? {
+                all.extend(page);
+            }
+            Ok(all)
+        };
+        all.await.or_else(|error: ApiError| if error.is_not_found() { Ok(Vec::new()) } else { Err(error) })
+    }
+
+    /// With no `resource_version`, it starts with the objects as they are now.
+    pub async fn watch(
+        &self,
+        query: &Query,
+        resource: &Resource,
+        resource_version: &str,
+    ) -> Result<Watch, ApiError> {
+        let (action, seconds) = (format!("watch {resource}"), WATCH_SECONDS.to_string());
+        let options = [
+            ("watch", "true"),
+            ("allowWatchBookmarks", "true"),
+            ("timeoutSeconds", &seconds),
+            ("resourceVersion", resource_version),
+        ];
+        let request = Request::get(query.url(resource, &options))
+            .header(header::ACCEPT, accept(query.metadata_only, "PartialObjectMetadata"));
+        let body = self.open(&action, request, Vec::new()).await?.into_body();
+        let lines = Box::pin(tokio_util::io::StreamReader::new(
+            body.into_data_stream().map_err(std::io::Error::other),
+        ));
+        Ok(Watch { lines, action, resource_version: resource_version.into() })
+    }
+}
+
+pub struct Watch {
+    lines: std::pin::Pin<Box<dyn AsyncBufRead + Send>>,
+    action: String,
+    /// Where to resume.
+    pub resource_version: String,
+}
+
+impl Watch {
+    /// None when the server ends the stream. An expired watch is an error with code 410.
+    pub async fn next(&mut self) -> Result<Option<Event>, ApiError> {
+        #[derive(Deserialize)]
+        struct Line<'a> {
+            r#type: &'a str,
+            #[serde(borrow)]
+            object: &'a RawValue,
+        }
+        let action = &self.action;
+        loop {
+            let mut buffer = Vec::new();
+            let read = tokio::time::timeout(
+                Duration::from_secs(WATCH_SECONDS + 10),
+                self.lines.read_until(b'\n', &mut buffer),
+            );
+            let read = read.await.map_err(|_| ApiError::new(action, 0, "the connection went silent"))?;
+            if read.map_err(|error| ApiError::transport(action, error))? == 0 {
+                return Ok(None);
+            }
+            let buffer = Bytes::from(buffer);
+            let line: Line = serde_json::from_slice(&buffer).map_err(|_| unreadable(action))?;
+            let object = buffer.slice_ref(line.object.get().as_bytes());
+            if line.r#type == "ERROR" {
+                return Err(ApiError::refusal(action, 500, &object));
+            }
+            #[derive(Deserialize)]
+            struct Versioned {
+                metadata: Position,
+            }
+            let versioned: Versioned = serde_json::from_slice(&object).map_err(|_| unreadable(action))?;
+            self.resource_version = versioned.metadata.resource_version;
+            match line.r#type {
+                "ADDED" | "MODIFIED" => return Ok(Some(Event::Applied(object))),
+                "DELETED" => return Ok(Some(Event::Deleted(object))),
+                _ => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,42 @@
+use std::{fmt, str::FromStr, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+/// A release, as Helm's two annotations name it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Identity {
+    pub namespace: Arc<str>,
+    pub name: Arc<str>,
+}
+
+impl Identity {
+    pub fn new(namespace: &str, name: &str) -> Self {
+        Self { namespace: namespace.into(), name: name.into() }
+    }
+
+    /// Whether Helm could have made a release of this name in this namespace.
+    pub fn is_valid(&self) -> bool {
+        let fits = |text: &str, max, extra: char| {
+            (1..=max).contains(&text.len())
+                && text.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-') || c == extra)
+                && !text.starts_with(['-', '.'])
+        };
+        fits(&self.name, 53, '.') && fits(&self.namespace, 63, '-')
+    }
+}
+
+impl FromStr for Identity {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let identity = text.trim().split_once('/').map(|(namespace, name)| Self::new(namespace, name));
+        identity.filter(Self::is_valid).ok_or("expected NAMESPACE/NAME of a Helm release")
+    }
+}
+
+impl fmt::Display for Identity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // Annotations can hold any amount of text.
+        write!(f, "{:.63}/{:.63}", self.namespace, self.name)
+    }
+}

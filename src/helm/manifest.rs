@@ -1,0 +1,205 @@
+//! The objects that a rendered manifest lists.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use crate::{
+    object::{CONFIG_MAP, Kind, ObjectKey},
+    yaml::{self, Document},
+};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Listed {
+    /// Always has a namespace, even if the kind is cluster-scoped: see [`ObjectKey`].
+    pub key: ObjectKey,
+    /// The object itself has `helm.sh/resource-policy: keep`.
+    pub keep: bool,
+    /// Uninstall spares a document with any resource policy, and does not look inside lists.
+    pub survives_uninstall: bool,
+    pub hook: bool,
+}
+
+/// `D` is how much of a ConfigMap's data to build.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", bound = "D: Deserialize<'de> + Default")]
+struct Node<D> {
+    api_version: Option<String>,
+    kind: Option<String>,
+    metadata: Option<Metadata>,
+    items: Option<Vec<Node<D>>>,
+    data: D,
+    binary_data: D,
+}
+
+#[derive(Deserialize)]
+struct Metadata {
+    name: Option<String>,
+    namespace: Option<String>,
+    annotations: Option<Annotations>,
+}
+
+#[derive(Deserialize)]
+struct Annotations {
+    #[serde(rename = "helm.sh/resource-policy")]
+    resource_policy: Option<String>,
+}
+
+impl<D> Node<D> {
+    fn resource_policy(&self) -> Option<&str> {
+        self.metadata.as_ref()?.annotations.as_ref()?.resource_policy.as_deref()
+    }
+
+    /// None for an object with no fixed name, which nobody can claim.
+    fn key(&self, default_namespace: &str) -> Option<ObjectKey> {
+        let (api_version, kind, meta) =
+            (self.api_version.as_ref()?, self.kind.as_ref()?, self.metadata.as_ref()?);
+        let name = meta.name.as_deref().filter(|name| !name.is_empty())?;
+        let namespace = meta.namespace.as_deref().filter(|ns| !ns.is_empty()).unwrap_or(default_namespace);
+        let plausible = [api_version, kind, name, namespace].iter().all(|part| part.len() <= 320);
+        plausible.then(|| Kind::of(api_version, kind).key(namespace, name))
+    }
+
+    /// Visits the objects inside any depth of lists.
+    fn flatten<'a>(&'a self, visit: &mut impl FnMut(&'a Self)) {
+        match &self.items {
+            Some(items) => items.iter().for_each(|item| item.flatten(visit)),
+            None => visit(self),
+        }
+    }
+}
+
+/// Adds the objects of one document to `found`.
+pub fn list(
+    document: Document,
+    namespace: &str,
+    hook: bool,
+    found: &mut Vec<Listed>,
+) -> Result<(), yaml::Error> {
+    let top: Node<serde::de::IgnoredAny> = match parse_heading(document) {
+        Some(node) => node,
+        None => document.parse::<Option<_>>()?.unwrap_or_default(),
+    };
+    top.flatten(&mut |node| {
+        found.extend(node.key(namespace).map(|key| Listed {
+            key,
+            keep: node.resource_policy().is_some_and(|policy| policy.trim().eq_ignore_ascii_case("keep")),
+            survives_uninstall: top.resource_policy().is_some(),
+            hook,
+        }));
+    });
+    Ok(())
+}
+
+/// Parses only the three top-level blocks that name an object, since bodies are most of a manifest.
+/// Gives up on anything but a plain block mapping, which leaves the decision to the full parser.
+fn parse_heading(document: Document) -> Option<Node<serde::de::IgnoredAny>> {
+    let (mut heading, mut wanted, mut copying) =
+        (String::new(), vec!["apiVersion", "kind", "metadata"], false);
+    for line in document.text.split_inclusive('\n') {
+        if !line.starts_with([' ', '\t', '\r', '\n', '#', '-']) {
+            let (key, _) =
+                line.split_once(':').filter(|(key, _)| key.bytes().all(|b| b.is_ascii_alphanumeric()))?;
+            copying = matches!(key, "apiVersion" | "kind" | "metadata" | "items");
+            if copying {
+                wanted.swap_remove(wanted.iter().position(|wanted| *wanted == key)?);
+            }
+        }
+        if copying {
+            heading.push_str(line);
+            if heading.len() > yaml::MAX_DOCUMENT_BYTES {
+                return None;
+            }
+        }
+    }
+    wanted.is_empty().then(|| Document { text: &heading, ..document }.parse().ok())?
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Data {
+    pub text: BTreeMap<String, String>,
+    /// Values in base64.
+    pub binary: BTreeMap<String, String>,
+}
+
+/// The data that a manifest ships in each of its ConfigMaps for which `wanted` holds.
+pub fn config_map_data(
+    manifest: &str,
+    namespace: &str,
+    wanted: impl Fn(&ObjectKey) -> bool,
+) -> BTreeMap<ObjectKey, Data> {
+    let strings = |map: &serde_json::Value| {
+        let entries = map.as_object().into_iter().flatten();
+        entries.filter_map(|(key, value)| Some((key.clone(), value.as_str()?.to_owned()))).collect()
+    };
+    let wanted = |key: &ObjectKey| key.is(&CONFIG_MAP) && wanted(key);
+    let mut found = BTreeMap::new();
+    for document in yaml::documents(manifest) {
+        let mut objects = Vec::new();
+        if list(document, namespace, false, &mut objects).is_err() || !objects.iter().any(|o| wanted(&o.key))
+        {
+            continue;
+        }
+        let Ok(top) = document.parse::<Node<serde_json::Value>>() else { continue };
+        top.flatten(&mut |node| {
+            let data = || Data { text: strings(&node.data), binary: strings(&node.binary_data) };
+            found.extend(node.key(namespace).filter(wanted).map(|key| (key, data())));
+        });
+    }
+    found
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(manifest: &str) -> Vec<String> {
+        let mut found = Vec::new();
+        yaml::documents(manifest).for_each(|document| list(document, "home", false, &mut found).unwrap());
+        found.iter().map(|o| format!("{}{}", o.key, if o.keep { " keep" } else { "" })).collect()
+    }
+
+    #[test]
+    fn manifests_are_read_as_helm_reads_them() {
+        let head = "apiVersion: v1\nkind: ConfigMap\n";
+        for (manifest, expected) in [
+            (format!("# Source: x\n{head}metadata:\n  name: a\n"), vec!["ConfigMap home/a"]),
+            (format!("{head}metadata: {{name: a, namespace: other}}"), vec!["ConfigMap other/a"]),
+            (format!("{head}metadata:\n  name: a\n  namespace:\n  annotations:\n"), vec!["ConfigMap home/a"]),
+            (format!("{head}metadata:\n  name: a\n  name: b\n"), vec!["ConfigMap home/b"]),
+            (format!("{head}metadata:\n  name: a\nmetadata:\n  name: b\n"), vec!["ConfigMap home/b"]),
+            (format!("{head}data:\n  k: &n a\nmetadata:\n  name: *n\n"), vec!["ConfigMap home/a"]),
+            (
+                format!("{head}metadata:\n  name: a\ndata:\n  k: \"one\ntwo: three\"\n"),
+                vec!["ConfigMap home/a"],
+            ),
+            (format!("{head}metadata:\n  generateName: a-\n"), vec![]),
+            ("  apiVersion: v1\n  kind: Secret\n  metadata:\n    name: a\n".into(), vec!["Secret home/a"]),
+            (r#"{"apiVersion":"v1","kind":"Secret","metadata":{"name":"a"}}"#.into(), vec!["Secret home/a"]),
+            ("null\n".into(), vec![]),
+            (
+                format!(
+                    "{head}metadata:\n  name: a\n  annotations:\n    \"helm.sh/resource-policy\": ' Keep'\n"
+                ),
+                vec!["ConfigMap home/a keep"],
+            ),
+            (
+                "apiVersion: v1\nkind: List\nmetadata: {}\nitems:\n- kind: List\n  items:\n  \
+                 - {apiVersion: a/v1, kind: B, metadata: {name: c}}\n"
+                    .into(),
+                vec!["B home/c"],
+            ),
+        ] {
+            assert_eq!(read(&manifest), expected, "{manifest}");
+        }
+    }
+
+    #[test]
+    fn data_keeps_its_text() {
+        let manifest = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\n\
+                        data:\n  quoted: '010'\n  block: |\n    x\n  none:\nbinaryData: {b: AAEC}\n";
+        let data = config_map_data(manifest, "home", |_| true).remove(&CONFIG_MAP.key("home", "a")).unwrap();
+        assert_eq!(data.text, [("quoted".into(), "010".into()), ("block".into(), "x\n".into())].into());
+        assert_eq!(data.binary, [("b".into(), "AAEC".into())].into());
+    }
+}

@@ -1,0 +1,9 @@
+//! What Helm stores, and how it names a release.
+
+mod identity;
+pub mod manifest;
+pub mod record;
+
+pub use identity::Identity;
+pub use manifest::Listed;
+pub use record::{Driver, HistoryId, Listing, Payload, RecordError, RecordHead, Status};

@@ -1,0 +1,343 @@
+//! Release records: the Secrets and ConfigMaps in which Helm stores each revision.
+
+use std::{io::Read, sync::Arc, time::Instant};
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use k8s_openapi::jiff::Timestamp;
+use serde::Deserialize;
+
+use super::{Identity, Listed, manifest};
+use crate::{
+    clock::Millis,
+    object::{CONFIG_MAP, Kind, Metadata, Object, ObjectKey, SECRET, Text},
+    yaml,
+};
+
+/// Helm sets no bound, and a megabyte of gzip can unpack to a gigabyte.
+pub const MAX_UNPACKED_BYTES: usize = 64 << 20;
+/// Bounds what one forged record can add to the cache.
+const MAX_OBJECTS: usize = 20_000;
+const NAME_PREFIX: &str = "sh.helm.release.v1.";
+
+/// No variant carries any of the record's content.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum RecordError {
+    #[error("its name and its name, version and status labels are not those of a Helm record")]
+    Labels,
+    #[error("it has no `release` key")]
+    Empty,
+    #[error("it is not valid base64")]
+    Base64,
+    #[error("it is not valid gzip")]
+    Gzip,
+    #[error("it unpacks to more than {} MiB", MAX_UNPACKED_BYTES >> 20)]
+    TooLarge,
+    #[error("it lists more than {MAX_OBJECTS} objects")]
+    TooManyObjects,
+    #[error("it is not a release in JSON (byte {0})")]
+    Json(usize),
+    #[error("the release inside has an invalid name or namespace, or another name than its label")]
+    Identity,
+    #[error("reading it took too long")]
+    OutOfTime,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Driver {
+    Secret,
+    ConfigMap,
+}
+
+impl Driver {
+    pub const BOTH: [Self; 2] = [Self::Secret, Self::ConfigMap];
+
+    pub fn kind(self) -> Kind {
+        match self {
+            Self::Secret => SECRET,
+            Self::ConfigMap => CONFIG_MAP,
+        }
+    }
+
+    pub fn of(key: &ObjectKey) -> Option<Self> {
+        Self::BOTH.into_iter().find(|driver| key.is(&driver.kind()))
+    }
+}
+
+/// The records that Helm treats as one release's history: those of one name in one place.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct HistoryId(Arc<(Driver, Box<str>, Box<str>)>);
+
+impl HistoryId {
+    pub fn new(driver: Driver, namespace: &str, name: &str) -> Self {
+        Self(Arc::new((driver, namespace.into(), name.into())))
+    }
+
+    /// Where the Helm command would store `release`.
+    pub fn usual(release: &Identity) -> [Self; 2] {
+        Driver::BOTH.map(|driver| Self::new(driver, &release.namespace, &release.name))
+    }
+
+    /// The history and revision number that a record's name stands for.
+    pub fn of_record(key: &ObjectKey) -> Option<(Self, u32)> {
+        let (name, digits) = key.name().strip_prefix(NAME_PREFIX)?.rsplit_once(".v")?;
+        let number = digits.parse::<u32>().ok().filter(|number| number.to_string() == digits)?;
+        Some((Self::new(Driver::of(key)?, key.namespace(), name), number))
+    }
+
+    pub fn record(&self, number: u32) -> ObjectKey {
+        self.driver().kind().key(self.namespace(), &format!("{NAME_PREFIX}{}.v{number}", self.name()))
+    }
+
+    pub fn driver(&self) -> Driver {
+        self.0.0
+    }
+
+    /// Where the records are stored. Under Flux this need not be the release's namespace.
+    pub fn namespace(&self) -> &str {
+        &self.0.1
+    }
+
+    pub fn name(&self) -> &str {
+        &self.0.2
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    PendingInstall,
+    PendingUpgrade,
+    PendingRollback,
+    Deployed,
+    Superseded,
+    Failed,
+    Uninstalling,
+    Uninstalled,
+    Unknown,
+}
+
+impl Status {
+    fn parse(label: &str) -> Self {
+        match label {
+            "pending-install" => Self::PendingInstall,
+            "pending-upgrade" => Self::PendingUpgrade,
+            "pending-rollback" => Self::PendingRollback,
+            "deployed" => Self::Deployed,
+            "superseded" => Self::Superseded,
+            "failed" => Self::Failed,
+            "uninstalling" => Self::Uninstalling,
+            "uninstalled" => Self::Uninstalled,
+            _ => Self::Unknown,
+        }
+    }
+}
+
+/// What a record's metadata says.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RecordHead {
+    pub history: HistoryId,
+    pub number: u32,
+    pub status: Status,
+    pub resource_version: Box<str>,
+    pub changed_at: Millis,
+}
+
+impl RecordHead {
+    pub fn read(key: &ObjectKey, meta: &Metadata) -> Result<Self, RecordError> {
+        let (history, number) = HistoryId::of_record(key).ok_or(RecordError::Labels)?;
+        let labelled = meta.label("name") == Some(history.name())
+            && meta.label("version").and_then(|version| version.parse().ok()) == Some(number);
+        let status = meta.label("status").filter(|_| labelled).ok_or(RecordError::Labels)?;
+        let seconds = |label| meta.label(label)?.parse::<Millis>().ok()?.checked_mul(1000);
+        let created =
+            || Some(meta.creation_timestamp.as_deref()?.parse::<Timestamp>().ok()?.as_millisecond());
+        Ok(Self {
+            history,
+            number,
+            status: Status::parse(status),
+            resource_version: (*meta.resource_version).into(),
+            changed_at: seconds("modifiedAt").or_else(created).or_else(|| seconds("createdAt")).unwrap_or(0),
+        })
+    }
+}
+
+/// A record's content with the base64 removed: gzip, or plain JSON.
+#[derive(Clone)]
+pub struct Payload(Vec<u8>);
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Release {
+    name: String,
+    pub namespace: String,
+    pub manifest: String,
+    hooks: Option<Vec<Hook>>,
+    info: Option<Info>,
+    /// `ssa` if Helm 4 applied it on the server.
+    pub apply_method: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Hook {
+    manifest: String,
+}
+
+#[derive(Deserialize)]
+struct Info {
+    deleted: Option<String>,
+}
+
+/// What is kept of a record: names, no content.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Listing {
+    pub release: Identity,
+    /// Ordered by key.
+    pub objects: Box<[Listed]>,
+    /// An uninstall of this revision began. Reinstalling over kept history hides that from the status.
+    pub uninstalled: bool,
+    /// The numbers of the documents that could not be read (the first hundred).
+    pub unreadable: Box<[usize]>,
+}
+
+impl Listing {
+    pub fn find(&self, key: &ObjectKey) -> Option<&Listed> {
+        let start = self.objects.partition_point(|listed| listed.key < *key);
+        self.objects
+            .get(start..)?
+            .iter()
+            .take_while(|listed| key.covers(&listed.key))
+            .find(|listed| !listed.hook)
+    }
+}
+
+impl Payload {
+    pub fn of(driver: Driver, record: &Object) -> Result<Self, RecordError> {
+        let entries = record.data_entries();
+        let value = entries.get("release").ok_or(RecordError::Empty)?;
+        let text: Text = serde_json::from_str(value.get()).map_err(|_| RecordError::Base64)?;
+        let bytes = base64(text.as_bytes())?;
+        Ok(Self(if driver == Driver::Secret { base64(&bytes)? } else { bytes }))
+    }
+
+    fn is_gzip(&self) -> bool {
+        self.0.starts_with(&[0x1f, 0x8b, 0x08])
+    }
+
+    /// The size that gzip's trailer declares. Unpacking stops there, so it can be budgeted for.
+    pub fn unpacked_size(&self) -> usize {
+        match self.0.last_chunk() {
+            Some(trailer) if self.is_gzip() => u32::from_le_bytes(*trailer) as usize,
+            _ => self.0.len(),
+        }
+    }
+
+    pub fn unpack(&self) -> Result<Release, RecordError> {
+        let size = self.unpacked_size();
+        if size > MAX_UNPACKED_BYTES {
+            return Err(RecordError::TooLarge);
+        }
+        let parse = |json| serde_json::from_slice(json).map_err(|error| RecordError::Json(error.column()));
+        if !self.is_gzip() {
+            return parse(&self.0);
+        }
+        let mut json = Vec::with_capacity(size + 1);
+        match flate2::bufread::GzDecoder::new(&*self.0).take(size as u64 + 1).read_to_end(&mut json) {
+            Ok(length) if length == size => parse(&json),
+            _ => Err(RecordError::Gzip),
+        }
+    }
+
+    pub fn listing(&self, history: &HistoryId, deadline: Option<Instant>) -> Result<Listing, RecordError> {
+        let record = self.unpack()?;
+        let release = Identity::new(&record.namespace, &record.name);
+        if record.name != history.name() || !release.is_valid() {
+            return Err(RecordError::Identity);
+        }
+        let hooks = record.hooks.iter().flatten().flat_map(|hook| yaml::documents(&hook.manifest));
+        let documents =
+            yaml::documents(&record.manifest).map(|doc| (doc, false)).chain(hooks.map(|doc| (doc, true)));
+        let (mut objects, mut unreadable) = (Vec::new(), Vec::new());
+        for (position, (document, hook)) in documents.enumerate() {
+            if deadline.is_some_and(|deadline| Instant::now() > deadline) {
+                return Err(RecordError::OutOfTime);
+            }
+            if manifest::list(document, &record.namespace, hook, &mut objects).is_err()
+                && unreadable.len() < 100
+            {
+                unreadable.push(position + 1);
+            }
+            if objects.len().max(position) > MAX_OBJECTS {
+                return Err(RecordError::TooManyObjects);
+            }
+        }
+        objects.sort_by(|a, b| a.key.cmp(&b.key));
+        // Helm 3 writes an unset time as "", and its early versions as year 1.
+        let deleted =
+            record.info.and_then(|info| info.deleted).filter(|at| !at.is_empty() && !at.starts_with("0001"));
+        Ok(Listing {
+            release,
+            objects: objects.into(),
+            uninstalled: deleted.is_some(),
+            unreadable: unreadable.into(),
+        })
+    }
+}
+
+/// Go's decoder skips line breaks, which `base64` adds when someone edits a record by hand.
+fn base64(text: &[u8]) -> Result<Vec<u8>, RecordError> {
+    let unwrapped =
+        |_| STANDARD.decode(text.iter().filter(|b| !b"\r\n".contains(b)).copied().collect::<Vec<_>>());
+    STANDARD.decode(text).or_else(unwrapped).map_err(|_| RecordError::Base64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::gzip;
+    use serde_json::json;
+
+    fn listing(payload: Vec<u8>) -> Result<Listing, RecordError> {
+        Payload(payload).listing(&HistoryId::new(Driver::Secret, "ui", "web"), None)
+    }
+
+    fn release(manifest: &str) -> Vec<u8> {
+        json!({"name": "web", "namespace": "ui", "manifest": manifest, "info": {"deleted": ""}})
+            .to_string()
+            .into()
+    }
+
+    #[test]
+    fn one_unreadable_document_costs_one_object() {
+        let manifest = "metadata: [\n---\napiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\n";
+        for payload in [release(manifest), gzip(&release(manifest))] {
+            let listing = listing(payload).unwrap();
+            assert_eq!(*listing.unreadable, [1]);
+            assert!(listing.find(&CONFIG_MAP.key("ui", "a")).is_some() && !listing.uninstalled);
+        }
+    }
+
+    #[test]
+    fn each_fault_has_its_cause() {
+        let bomb = gzip(&vec![b' '; MAX_UNPACKED_BYTES + 1]);
+        let mut understated = bomb.clone();
+        understated.splice(bomb.len() - 4.., 10u32.to_le_bytes());
+        for (payload, error) in [
+            (bomb, RecordError::TooLarge),
+            (understated, RecordError::Gzip),
+            (vec![0x1f, 0x8b, 0x08, 0, 0, 0, 0], RecordError::Gzip),
+            (b"{\"name\": 1}".to_vec(), RecordError::Json(10)),
+            (br#"{"name": "other", "namespace": "ui"}"#.to_vec(), RecordError::Identity),
+            (br#"{"name": "web", "namespace": "ui\n"}"#.to_vec(), RecordError::Identity),
+            (release(&"---\n{}\n".repeat(MAX_OBJECTS + 2)), RecordError::TooManyObjects),
+        ] {
+            assert_eq!(listing(payload).unwrap_err(), error);
+        }
+    }
+
+    #[test]
+    fn a_release_name_may_hold_dots() {
+        let key = SECRET.key("ui", "sh.helm.release.v1.a.v2.v10");
+        let (history, number) = HistoryId::of_record(&key).unwrap();
+        assert_eq!((history.name(), number, history.record(10)), ("a.v2", 10, key));
+    }
+}

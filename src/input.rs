@@ -1,0 +1,234 @@
+//! Reads YAML and JSON files as people save them.
+
+use std::{fmt, io::Read, path::Path, sync::Arc};
+
+use anyhow::{Context, anyhow, bail};
+use serde_json::Value;
+
+use crate::{
+    object::{
+        CLUSTER_ISSUER, CONFIG_MAP, DEFINITION, HELM_RELEASE, Kind, NAMESPACE, ObjectKey, POLICY, SECRET,
+    },
+    yaml,
+};
+
+pub const MAX_BYTES: u64 = 64 << 20;
+
+/// Where something was read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Place {
+    pub file: Arc<str>,
+    pub document: usize,
+    pub line: usize,
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}, document {}, line {}", self.file, self.document, self.line)
+    }
+}
+
+/// One document, or one object of a list.
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub place: Place,
+    pub value: Value,
+}
+
+/// The documents of one file that have content.
+pub struct Input {
+    pub documents: Vec<Entry>,
+}
+
+/// `-` is standard input.
+pub fn read(path: &Path) -> anyhow::Result<Input> {
+    if path == Path::new("-") {
+        return from_reader("standard input", std::io::stdin().lock());
+    }
+    let name = path.display().to_string();
+    let file = std::fs::File::open(path).with_context(|| format!("cannot open {name}"))?;
+    from_reader(&name, file)
+}
+
+pub fn from_reader(name: &str, reader: impl Read) -> anyhow::Result<Input> {
+    let mut bytes = Vec::new();
+    reader.take(MAX_BYTES + 1).read_to_end(&mut bytes).with_context(|| format!("cannot read {name}"))?;
+    if bytes.len() as u64 > MAX_BYTES {
+        bail!("{name} is larger than the limit of {} MiB", MAX_BYTES >> 20);
+    }
+    let text = tidy(&decode(bytes).map_err(|cause| anyhow!("{name}, {cause}"))?);
+    let file: Arc<str> = name.into();
+    let mut documents = Vec::new();
+    for document in yaml::documents(&text) {
+        let place = Place { file: file.clone(), document: document.number, line: document.first_line() };
+        // JSON first: it may be several values in a row, as jq prints them, and is not held to YAML's size.
+        let values = match serde_json::Deserializer::from_str(document.text).into_iter().collect() {
+            Ok(values) => values,
+            Err(_) => vec![document.parse::<Value>().map_err(|error| anyhow!("{name}, {error}"))?],
+        };
+        documents.extend(
+            values.into_iter().filter(|v| !v.is_null()).map(|value| Entry { place: place.clone(), value }),
+        );
+    }
+    Ok(Input { documents })
+}
+
+/// Windows PowerShell redirects output as UTF-16.
+fn decode(bytes: Vec<u8>) -> Result<String, String> {
+    let unit = match bytes.as_slice() {
+        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => u16::from_le_bytes,
+        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => u16::from_be_bytes,
+        _ => {
+            return String::from_utf8(bytes).map_err(|error| {
+                let valid = error.as_bytes().iter().take(error.utf8_error().valid_up_to());
+                format!("line {}: not UTF-8 or UTF-16 text", valid.filter(|byte| **byte == b'\n').count() + 1)
+            });
+        }
+    };
+    let (pairs, rest) = bytes.as_chunks();
+    let text: Result<String, _> = char::decode_utf16(pairs.iter().copied().map(unit)).collect();
+    text.ok().filter(|_| rest.is_empty()).ok_or_else(|| "which starts as UTF-16, is damaged".into())
+}
+
+/// Blanks what is not content, keeping line numbers: byte order marks (also where files were joined),
+/// carriage returns, and what Helm prints above a chart that it pulls.
+fn tidy(text: &str) -> String {
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    let mut out = String::with_capacity(text.len());
+    for line in text.lines().map(|line| line.trim_start_matches('\u{feff}')) {
+        if !(line.starts_with("Pulled: ") || line.starts_with("Digest: sha256:")) {
+            out.push_str(line);
+        }
+        out.push('\n');
+    }
+    out
+}
+
+impl Input {
+    /// Every Kubernetes object, taken out of any lists. Anything else is an error.
+    pub fn objects(self) -> anyhow::Result<Vec<Entry>> {
+        let mut found = Vec::new();
+        self.documents.into_iter().try_for_each(|document| document.flatten(&mut found))?;
+        Ok(found)
+    }
+}
+
+impl Entry {
+    pub fn flatten(mut self, found: &mut Vec<Entry>) -> anyhow::Result<()> {
+        let is_list = self.text("/kind").ends_with("List") && self.value.get("items").is_some();
+        let item_kind = Value::from(self.text("/kind").trim_end_matches("List"));
+        let api_version = Value::from(self.text("/apiVersion"));
+        let items = match &mut self.value {
+            Value::Array(items) => Some(std::mem::take(items)),
+            Value::Object(fields) if is_list => {
+                serde_json::from_value::<Option<_>>(fields.remove("items").into())
+                    .map_err(|_| anyhow!("{}: the items of a list must be a sequence", self.place))?
+                    .or(Some(Vec::new()))
+            }
+            _ => None,
+        };
+        if let Some(items) = items {
+            return items.into_iter().try_for_each(|mut value| {
+                // The API server leaves these out of the items of a typed list.
+                if let Some(fields) = value.as_object_mut().filter(|_| is_list) {
+                    fields.entry("kind").or_insert(item_kind.clone());
+                    fields.entry("apiVersion").or_insert(api_version.clone());
+                }
+                Entry { place: self.place.clone(), value }.flatten(found)
+            });
+        }
+        let name = if self.text("/metadata/generateName").is_empty() {
+            "/metadata/name"
+        } else {
+            "/metadata/generateName"
+        };
+        if let Some(missing) =
+            ["/apiVersion", "/kind", name].into_iter().find(|field| self.text(field).is_empty())
+        {
+            let field = missing.trim_start_matches('/').replace('/', ".");
+            bail!("{}: not a Kubernetes object: {field} is missing or not a string", self.place);
+        }
+        found.push(self);
+        Ok(())
+    }
+
+    /// The string at a JSON pointer; empty if there is none.
+    pub fn text(&self, pointer: &str) -> &str {
+        self.value.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+    }
+
+    pub fn kind(&self) -> Kind {
+        Kind::of(self.text("/apiVersion"), self.text("/kind"))
+    }
+
+    /// `is_namespaced` is what a cluster says of the kind. Without it, an unknown kind is taken as written.
+    pub fn key(&self, default_namespace: &str, is_namespaced: impl Fn(&Kind) -> Option<bool>) -> ObjectKey {
+        let kind = self.kind();
+        let known = || {
+            let namespaced = [CONFIG_MAP, SECRET, HELM_RELEASE].contains(&kind);
+            (namespaced || [CLUSTER_ISSUER, POLICY, DEFINITION, NAMESPACE].contains(&kind))
+                .then_some(namespaced)
+        };
+        let namespace = match (is_namespaced(&kind).or_else(known), self.text("/metadata/namespace")) {
+            (Some(false), _) => "",
+            (Some(true), "") => default_namespace,
+            (_, written) => written,
+        };
+        kind.key(namespace, self.text("/metadata/name"))
+    }
+
+    pub fn json(&self) -> Vec<u8> {
+        self.value.to_string().into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const CLEAN: &str = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: café\n";
+    const JSON: &str = r#"{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "café"}}"#;
+
+    fn values(bytes: &[u8]) -> anyhow::Result<Vec<Value>> {
+        Ok(from_reader("in.yaml", bytes)?.objects()?.into_iter().map(|entry| entry.value).collect())
+    }
+
+    #[test]
+    fn files_as_people_save_them_read_like_clean_ones() {
+        let utf16 =
+            |text: &str, bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(bytes).collect::<Vec<_>>();
+        for variant in [
+            CLEAN.replace('\n', "\r\n").into_bytes(),
+            CLEAN.replace('\n', "\r").into(),
+            format!("\u{feff}{CLEAN}").into(),
+            utf16(&format!("\u{feff}{CLEAN}"), u16::to_le_bytes),
+            utf16(&format!("\u{feff}{CLEAN}"), u16::to_be_bytes),
+            utf16(CLEAN, u16::to_le_bytes),
+            format!("Pulled: charts/web:1.0\nDigest: sha256:ab\n---\n# a\n---\n\n---\n{CLEAN}---\n").into(),
+            JSON.into(),
+            format!("[{JSON}]").into(),
+            format!("apiVersion: v1\nkind: List\nitems:\n- {JSON}\n").into(),
+            r#"{"apiVersion": "v1", "kind": "ConfigMapList", "items": [{"metadata": {"name": "café"}}]}"#
+                .into(),
+        ] {
+            assert_eq!(values(&variant).unwrap(), values(CLEAN.as_bytes()).unwrap(), "{variant:?}");
+        }
+    }
+
+    #[test]
+    fn errors_name_file_document_and_line() {
+        for (bytes, expected) in [
+            (format!("{CLEAN}---\na: b: c\n").into_bytes(), "in.yaml, document 2, line 6: "),
+            (
+                format!("{CLEAN}---\nkind: A\n").into(),
+                "in.yaml, document 2, line 6: not a Kubernetes object: apiVersion",
+            ),
+            (b"a: 1\nb: caf\xe9\n".into(), "in.yaml, line 2: not UTF-8"),
+        ] {
+            let error = values(&bytes).unwrap_err().to_string();
+            assert!(error.starts_with(expected), "{error}");
+        }
+        let error = from_reader("big", std::io::repeat(b' ')).err().unwrap();
+        assert_eq!(error.to_string(), "big is larger than the limit of 64 MiB");
+    }
+}

@@ -1,0 +1,204 @@
+//! Prometheus metrics. Every label comes from a fixed set or from the configuration.
+
+use prometheus::{
+    Gauge, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
+    TextEncoder, core::Collector,
+};
+
+use crate::{
+    cache::{Cache, Index, Trust, View},
+    helm::{Listing, RecordError},
+    object::ObjectKey,
+    settings::Settings,
+    text::{self, printable},
+};
+
+pub struct Metrics {
+    registry: Registry,
+    pub decisions: IntCounterVec,
+    pub reviews: IntCounterVec,
+    pub review_duration: HistogramVec,
+    pub failed_open: IntCounterVec,
+    pub relists: IntCounterVec,
+    pub watch_errors: IntCounterVec,
+    pub backfill_writes: IntCounterVec,
+    pub repair_loops: IntCounterVec,
+    pub certificate_expiry: Gauge,
+    pub certificate_errors: IntCounter,
+    undecodable_records: IntCounter,
+    unreadable_documents: IntCounter,
+    cache_entries: IntGaugeVec,
+    cache_synced: IntGaugeVec,
+    cache_stale: IntGaugeVec,
+    untrusted_claims: IntGauge,
+    paused: IntGauge,
+}
+
+const BUCKETS: [f64; 14] =
+    [0.00005, 0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 0.5, 1.0, 3.0];
+
+impl Metrics {
+    pub fn new() -> prometheus::Result<Self> {
+        let registry = Registry::new();
+        fn add<C: Collector + Clone + 'static>(
+            to: &Registry,
+            metric: prometheus::Result<C>,
+        ) -> prometheus::Result<C> {
+            let metric = metric?;
+            to.register(Box::new(metric.clone())).map(|()| metric)
+        }
+        let opts = |name: &str, help: &str| Opts::new(name, help).namespace("titledeed");
+        let counters =
+            |name, help, labels: &[&str]| add(&registry, IntCounterVec::new(opts(name, help), labels));
+        let counter = |name, help| add(&registry, IntCounter::with_opts(opts(name, help)));
+        let gauges = |name, help, label| add(&registry, IntGaugeVec::new(opts(name, help), &[label]));
+        let gauge = |name, help| add(&registry, IntGauge::with_opts(opts(name, help)));
+
+        #[cfg(target_os = "linux")]
+        registry.register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))?;
+        gauges("build_info", "The running version.", "version")?
+            .with_label_values(&[env!("CARGO_PKG_VERSION")])
+            .set(1);
+        let duration = HistogramOpts::from(opts(
+            "review_duration_seconds",
+            "Time from a review's headers to its answer.",
+        ));
+        let expiry = opts("certificate_expiry_timestamp_seconds", "When the certificate in use expires.");
+        let metrics = Self {
+            decisions: counters(
+                "decisions_total",
+                "What the rules concluded.",
+                &["rule", "kind", "outcome"],
+            )?,
+            reviews: counters("reviews_total", "Webhook calls by HTTP status.", &["route", "code"])?,
+            review_duration: add(&registry, HistogramVec::new(duration.buckets(BUCKETS.into()), &["route"]))?,
+            failed_open: counters(
+                "failed_open_total",
+                "Reviews that passed without their full check.",
+                &["reason"],
+            )?,
+            relists: counters(
+                "cache_relists_total",
+                "Full lists of a source, the first included.",
+                &["source"],
+            )?,
+            watch_errors: counters("watch_errors_total", "Failed lists and watches.", &["source"])?,
+            backfill_writes: counters(
+                "backfill_writes_total",
+                "Backfill's attempts at a repair.",
+                &["result"],
+            )?,
+            repair_loops: counters("repair_loops_total", "Repairs that something keeps undoing.", &["kind"])?,
+            certificate_expiry: add(&registry, Gauge::with_opts(expiry))?,
+            certificate_errors: counter(
+                "certificate_errors_total",
+                "Failures to load, renew or publish a certificate.",
+            )?,
+            undecodable_records: counter(
+                "undecodable_records_total",
+                "Release records skipped as corrupt or oversized.",
+            )?,
+            unreadable_documents: counter(
+                "unreadable_documents_total",
+                "Manifest documents skipped as unreadable.",
+            )?,
+            cache_entries: gauges("cache_entries", "What the cache holds.", "type")?,
+            cache_synced: gauges("cache_synced", "1 once a source has been listed in full.", "source")?,
+            cache_stale: gauges(
+                "cache_stale",
+                "1 while a source is not following the API server.",
+                "source",
+            )?,
+            untrusted_claims: gauge(
+                "untrusted_claims",
+                "Claims on guarded kinds set aside for lack of trust.",
+            )?,
+            paused: gauge("paused", "1 while the Pause annotation is set.")?,
+            registry,
+        };
+        // A counter that first appears at 1 shows no increase, so alerts would miss it.
+        for reason in ["not_ready", "unchecked", "unreadable", "overload"] {
+            metrics.failed_open.with_label_values(&[reason]);
+        }
+        for result in ["repaired", "conflict", "failed"] {
+            metrics.backfill_writes.with_label_values(&[result]);
+        }
+        Ok(metrics)
+    }
+
+    /// The `kind` label: callers choose the kind of a review, so only guarded ones get their own.
+    pub fn kind<'a>(settings: &Settings, key: &'a ObjectKey) -> &'a str {
+        if settings.guards(key) { key.kind_name() } else { "other" }
+    }
+
+    pub fn note_undecodable(&self, record: &ObjectKey, cause: &dyn std::fmt::Display) {
+        self.undecodable_records.inc();
+        tracing::warn!(record = %printable(&record.to_string()), %cause, "skipped a release record");
+    }
+
+    /// Counts and logs whatever could not be read of a record.
+    pub fn note_record(&self, record: &ObjectKey, decoded: Result<&Listing, &RecordError>) {
+        match decoded {
+            Err(cause) => self.note_undecodable(record, cause),
+            Ok(listing) if listing.unreadable.is_empty() => {}
+            Ok(listing) => {
+                self.unreadable_documents.inc_by(listing.unreadable.len() as u64);
+                let documents = text::listed(&listing.unreadable);
+                tracing::warn!(record = %printable(&record.to_string()), documents, "skipped unreadable manifest documents");
+            }
+        }
+    }
+
+    pub fn render(&self, cache: &Cache) -> prometheus::Result<String> {
+        for (topic, feed) in cache.feeds() {
+            let source = [topic.to_string()];
+            self.cache_synced.with_label_values(&source).set(feed.synced.into());
+            self.cache_stale.with_label_values(&source).set((!feed.synced || feed.fault.is_some()).into());
+            self.watch_errors.with_label_values(&source);
+        }
+        let index = cache.read();
+        let count = |n: usize| i64::try_from(n).unwrap_or(i64::MAX);
+        let remembered =
+            index.memory.namespaces().into_iter().flat_map(|namespace| index.memory.of(namespace));
+        for (what, entries) in [
+            ("releases", index.releases.iter().len()),
+            ("claims", index.releases.claim_count()),
+            ("objects", index.objects.count()),
+            ("policies", index.policies.len()),
+            ("definitions", index.definitions.len()),
+            ("remembered", remembered.map(|departure| departure.objects.len()).sum()),
+        ] {
+            self.cache_entries.with_label_values(&[what]).set(count(entries));
+        }
+        for kind in index.settings.guarded_kinds() {
+            self.repair_loops.with_label_values(&[&*kind.kind]);
+        }
+        self.untrusted_claims.set(count(untrusted_claims(&index)));
+        self.paused.set(index.is_paused().into());
+        drop(index);
+        TextEncoder::new().encode_to_string(&self.registry.gather())
+    }
+}
+
+fn untrusted_claims(index: &Index) -> usize {
+    let (fresh, settings) = (Default::default(), &index.settings);
+    let view = View::new(index, &fresh, 0);
+    let deployed = index.releases.iter().filter_map(|(id, history)| Some((id, history.deployed()?.1)));
+    let claims =
+        deployed.flat_map(|(id, listing)| listing.objects.iter().map(move |listed| (id, listing, listed)));
+    claims
+        .filter(|(id, listing, listed)| {
+            if listed.hook || !settings.guards(&listed.key) {
+                return false;
+            }
+            // Only an object that has been seen tells the scope of an added kind.
+            let is_cluster_scoped = listed.key.is(&crate::object::CLUSTER_ISSUER)
+                || (settings.guard.iter().any(|kind| listed.key.is(kind))
+                    && index.objects.get(&listed.key.cluster_scoped()).is_some());
+            let key = if is_cluster_scoped { listed.key.cluster_scoped() } else { listed.key.clone() };
+            let carried = || view.last_seen(&key).as_ref() == Some(&listing.release);
+            !settings.speaks_for(id.namespace(), &key)
+                && view.trust(id, &listing.release, &key, carried()) == Trust::SetAside
+        })
+        .count()
+}

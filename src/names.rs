@@ -1,0 +1,17 @@
+//! Label and annotation keys. Those under `titledeed.dev` are public and never change.
+
+pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+pub const RELEASE_NAME: &str = "meta.helm.sh/release-name";
+pub const RELEASE_NAMESPACE: &str = "meta.helm.sh/release-namespace";
+pub const RESOURCE_POLICY: &str = "helm.sh/resource-policy";
+
+pub const IGNORE: &str = "titledeed.dev/ignore";
+pub const TRANSFER_TO: &str = "titledeed.dev/transfer-to";
+pub const WAIT_DISABLED_BY: &str = "titledeed.dev/wait-disabled-by";
+/// Marks the ConfigMaps that hold remembered claims. Its value is the namespace that they are about.
+pub const REMEMBERED_FOR: &str = "titledeed.dev/remembered-for";
+
+/// The field manager of our writes. Its entry is removed again straight after each.
+pub const FIELD_MANAGER: &str = "titledeed";
+/// The manager of the one entry, owning no value, that keeps managedFields from being empty.
+pub const PLACEHOLDER_MANAGER: &str = "unmanaged";

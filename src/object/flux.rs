@@ -1,0 +1,174 @@
+//! The parts of a Flux HelmRelease that the wait and duplicate rules read. They are the same in
+//! every served version.
+
+use std::{collections::BTreeMap, fmt};
+
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::value::RawValue;
+use sha2::{Digest, Sha256};
+
+use super::{Metadata, ObjectKey};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    Install,
+    Upgrade,
+}
+
+impl Action {
+    pub const BOTH: [Self; 2] = [Self::Install, Self::Upgrade];
+
+    pub fn field(self) -> &'static str {
+        match self {
+            Self::Install => "install",
+            Self::Upgrade => "upgrade",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct HelmRelease {
+    pub labels: BTreeMap<String, String>,
+    install: Option<Block>,
+    upgrade: Option<Block>,
+    /// The value of our note.
+    pub wait_disabled_by: Option<String>,
+    pub has_health_checks: bool,
+    pub has_wait_strategy: bool,
+    pub suspended: bool,
+    pub target: Target,
+}
+
+/// Where Flux stores the release. Two HelmReleases with one target overwrite each other.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Target {
+    /// The kubeconfig reference of a remote cluster.
+    pub cluster: Option<String>,
+    pub storage_namespace: String,
+    pub release_name: String,
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "release {} stored in {}", self.release_name, self.storage_namespace)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, Hash)]
+#[serde(rename_all = "camelCase")]
+struct Block {
+    disable_wait: Option<bool>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Spec {
+    install: Option<Block>,
+    upgrade: Option<Block>,
+    health_check_exprs: Option<Vec<IgnoredAny>>,
+    wait_strategy: Option<IgnoredAny>,
+    suspend: Option<bool>,
+    release_name: Option<String>,
+    target_namespace: Option<String>,
+    storage_namespace: Option<String>,
+    kube_config: Option<KubeConfig>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct KubeConfig {
+    secret_ref: Option<Reference>,
+    config_map_ref: Option<Reference>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Reference {
+    name: String,
+    key: String,
+}
+
+impl HelmRelease {
+    pub(super) fn read(key: &ObjectKey, meta: &Metadata, spec: &RawValue) -> serde_json::Result<Self> {
+        // Serde would also fill a struct from an array, which no patch of ours fits.
+        let fields: BTreeMap<super::Text, &RawValue> = serde_json::from_str(spec.get())?;
+        if Action::BOTH
+            .iter()
+            .any(|action| fields.get(action.field()).is_some_and(|v| v.get().starts_with('[')))
+        {
+            return Err(serde::de::Error::custom("spec.install and spec.upgrade must be maps"));
+        }
+        let spec: Spec = serde_json::from_str(spec.get())?;
+        let set = |value: Option<String>| value.filter(|text| !text.is_empty());
+        let name = set(spec.release_name).unwrap_or_else(|| match set(spec.target_namespace) {
+            Some(target) => format!("{target}-{}", key.name()),
+            None => key.name().into(),
+        });
+        let cluster = spec.kube_config.map(|config| match (config.secret_ref, config.config_map_ref) {
+            (Some(secret), _) => format!("secret/{}/{}/{}", key.namespace(), secret.name, secret.key),
+            (None, map) => format!("configmap/{}/{}", key.namespace(), map.unwrap_or_default().name),
+        });
+        Ok(Self {
+            labels: meta.label_map(),
+            install: spec.install,
+            upgrade: spec.upgrade,
+            wait_disabled_by: meta
+                .annotations
+                .as_ref()
+                .and_then(|a| a.wait_disabled_by.as_deref())
+                .map(Into::into),
+            has_health_checks: spec.health_check_exprs.is_some_and(|checks| !checks.is_empty()),
+            has_wait_strategy: spec.wait_strategy.is_some(),
+            suspended: spec.suspend == Some(true),
+            target: Target {
+                cluster,
+                storage_namespace: set(spec.storage_namespace).unwrap_or_else(|| key.namespace().into()),
+                release_name: shortened(name),
+            },
+        })
+    }
+
+    fn block(&self, action: Action) -> Option<Block> {
+        match action {
+            Action::Install => self.install,
+            Action::Upgrade => self.upgrade,
+        }
+    }
+
+    pub fn has_block(&self, action: Action) -> bool {
+        self.block(action).is_some()
+    }
+
+    pub fn disable_wait(&self, action: Action) -> Option<bool> {
+        self.block(action)?.disable_wait
+    }
+}
+
+/// How Flux fits a name into Helm's 53 bytes.
+fn shortened(name: String) -> String {
+    match name.get(..40) {
+        Some(start) if name.len() > 53 => format!("{start}-{:.12}", format!("{:x}", Sha256::digest(&name))),
+        _ => name,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::{facts, helm_release};
+    use serde_json::json;
+
+    #[test]
+    fn the_target_resolves_as_flux_resolves_it() {
+        let long = "a".repeat(54);
+        for (name, spec, storage, release) in [
+            ("db", json!({}), "apps", "db".to_owned()),
+            ("db", json!({"targetNamespace": "apps"}), "apps", "apps-db".into()),
+            ("db", json!({"targetNamespace": "prod", "releaseName": "x"}), "apps", "x".into()),
+            ("db", json!({"storageNamespace": "store"}), "store", "db".into()),
+            (&long, json!({}), "apps", format!("{}-a3f01b693925", "a".repeat(40))),
+        ] {
+            let target = facts(&helm_release("apps", name, spec)).helm_release.unwrap().target;
+            assert_eq!((target.storage_namespace.as_str(), target.release_name), (storage, release));
+        }
+    }
+}

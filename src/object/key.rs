@@ -1,0 +1,155 @@
+//! What names an object: group, kind, namespace and name. Never the version.
+
+use std::{borrow::Cow, fmt, str::FromStr, sync::Arc};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Kind {
+    pub group: Cow<'static, str>,
+    pub kind: Cow<'static, str>,
+}
+
+pub const CONFIG_MAP: Kind = Kind::known("", "ConfigMap");
+pub const SECRET: Kind = Kind::known("", "Secret");
+pub const NAMESPACE: Kind = Kind::known("", "Namespace");
+pub const HELM_RELEASE: Kind = Kind::known("helm.toolkit.fluxcd.io", "HelmRelease");
+pub const CLUSTER_ISSUER: Kind = Kind::known("cert-manager.io", "ClusterIssuer");
+pub const POLICY: Kind = Kind::known("titledeed.dev", "OwnershipPolicy");
+pub const DEFINITION: Kind = Kind::known("cozystack.io", "ApplicationDefinition");
+
+impl Kind {
+    pub const fn known(group: &'static str, kind: &'static str) -> Self {
+        Self { group: Cow::Borrowed(group), kind: Cow::Borrowed(kind) }
+    }
+
+    pub fn new(group: &str, kind: &str) -> Self {
+        Self { group: group.to_owned().into(), kind: kind.to_owned().into() }
+    }
+
+    pub fn of(api_version: &str, kind: &str) -> Self {
+        Self::new(api_version.split_once('/').map_or("", |(group, _)| group), kind)
+    }
+
+    pub fn key(&self, namespace: &str, name: &str) -> ObjectKey {
+        ObjectKey::new(&self.group, &self.kind, namespace, name)
+    }
+}
+
+impl FromStr for Kind {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (kind, group) = text.split_once('.').unwrap_or((text, ""));
+        let is_kind = kind.starts_with(|c: char| c.is_ascii_uppercase())
+            && kind.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
+        let is_group = group.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '.' | '-'));
+        if is_kind && is_group {
+            Ok(Self::new(group, kind))
+        } else {
+            Err("expected KIND or KIND.GROUP, such as ServiceAccount or ClusterRole.rbac.authorization.k8s.io".into())
+        }
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let dot = if self.group.is_empty() { "" } else { "." };
+        write!(f, "{}{dot}{}", self.kind, self.group)
+    }
+}
+
+/// One shared string, `group/kind/name/namespace`.
+///
+/// A manifest does not say which kinds are cluster-scoped, so its keys all carry a namespace. With the
+/// namespace last, a cluster-scoped key is a prefix of each of them, and one ordered lookup finds both.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ObjectKey(Arc<str>);
+
+impl ObjectKey {
+    pub fn new(group: &str, kind: &str, namespace: &str, name: &str) -> Self {
+        // No stored object has a slash in these. Left in, one would let a key pose as another.
+        let parts = [group, kind, name, namespace];
+        if parts.iter().any(|part| part.contains('/')) {
+            return Self(parts.map(|part| part.replace('/', "%2F")).join("/").into());
+        }
+        Self(parts.join("/").into())
+    }
+
+    fn part(&self, position: usize) -> &str {
+        self.0.split('/').nth(position).unwrap_or_default()
+    }
+
+    pub fn group(&self) -> &str {
+        self.part(0)
+    }
+
+    pub fn kind_name(&self) -> &str {
+        self.part(1)
+    }
+
+    pub fn name(&self) -> &str {
+        self.part(2)
+    }
+
+    /// Empty for a cluster-scoped object.
+    pub fn namespace(&self) -> &str {
+        self.0.rsplit('/').next().unwrap_or_default()
+    }
+
+    pub fn kind(&self) -> Kind {
+        Kind::new(self.group(), self.kind_name())
+    }
+
+    pub fn is(&self, kind: &Kind) -> bool {
+        let after_group = self.0.strip_prefix(&*kind.group).and_then(|rest| rest.strip_prefix('/'));
+        after_group.and_then(|rest| rest.strip_prefix(&*kind.kind)).is_some_and(|rest| rest.starts_with('/'))
+    }
+
+    pub fn cluster_scoped(&self) -> Self {
+        Self::new(self.group(), self.kind_name(), "", self.name())
+    }
+
+    /// Whether `listed`, a key from a manifest, means this object.
+    pub fn covers(&self, listed: &Self) -> bool {
+        if self.0.ends_with('/') { listed.0.starts_with(&*self.0) } else { self == listed }
+    }
+
+    /// The namespace whose exclusion covers this object.
+    pub fn home(&self) -> &str {
+        if self.is(&NAMESPACE) { self.name() } else { self.namespace() }
+    }
+}
+
+impl fmt::Display for ObjectKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.namespace() {
+            "" => write!(f, "{} {}", self.kind_name(), self.name()),
+            namespace => write!(f, "{} {namespace}/{}", self.kind_name(), self.name()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cluster_scoped_key_covers_any_listed_namespace_but_no_longer_name() {
+        let issuer = CLUSTER_ISSUER.key("", "ca");
+        assert!(issuer.covers(&CLUSTER_ISSUER.key("apps", "ca")));
+        assert!(!issuer.covers(&CLUSTER_ISSUER.key("apps", "ca-2")));
+        assert!(!CONFIG_MAP.key("app", "a").covers(&CONFIG_MAP.key("apps", "a")));
+    }
+
+    #[test]
+    fn a_slash_cannot_move_a_key_to_another_namespace() {
+        let forged = CONFIG_MAP.key("tenant", "settings/victim");
+        assert_eq!((forged.name(), forged.namespace()), ("settings%2Fvictim", "tenant"));
+    }
+
+    #[test]
+    fn kinds_parse_as_the_guard_flag_takes_them() {
+        assert_eq!("ClusterIssuer.cert-manager.io".parse(), Ok(CLUSTER_ISSUER));
+        assert_eq!("ConfigMap".parse(), Ok(CONFIG_MAP));
+        assert!("configmaps".parse::<Kind>().unwrap_err().contains("KIND.GROUP"));
+    }
+}

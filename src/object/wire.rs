@@ -1,0 +1,155 @@
+//! A borrowed view of an object's JSON. Bodies are skipped, not built.
+
+use std::{borrow::Cow, collections::BTreeMap, ops::Deref};
+
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::value::RawValue;
+
+use super::{Kind, ObjectKey};
+use crate::names;
+
+/// A string that borrows from the input unless it has escapes.
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
+impl Deref for Text<'_> {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
+
+impl std::borrow::Borrow<str> for Text<'_> {
+    fn borrow(&self) -> &str {
+        self
+    }
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
+pub struct Object<'a> {
+    #[serde(default)]
+    pub api_version: Text<'a>,
+    pub metadata: Metadata<'a>,
+    pub spec: Option<&'a RawValue>,
+    pub data: Option<&'a RawValue>,
+    pub binary_data: Option<&'a RawValue>,
+    pub immutable: Option<&'a RawValue>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
+pub struct Metadata<'a> {
+    pub name: Text<'a>,
+    pub namespace: Text<'a>,
+    pub uid: Text<'a>,
+    pub resource_version: Text<'a>,
+    pub creation_timestamp: Option<Text<'a>>,
+    pub deletion_timestamp: Option<IgnoredAny>,
+    pub labels: Option<BTreeMap<Text<'a>, Option<Text<'a>>>>,
+    pub annotations: Option<Annotations<'a>>,
+    pub owner_references: Option<Vec<OwnerReference>>,
+    pub managed_fields: Option<Vec<Manager<'a>>>,
+}
+
+/// Only the annotations that matter: others, such as kubectl's copy of the object, can be large.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+pub struct Annotations<'a> {
+    #[serde(rename = "meta.helm.sh/release-name")]
+    pub release_name: Option<Text<'a>>,
+    #[serde(rename = "meta.helm.sh/release-namespace")]
+    pub release_namespace: Option<Text<'a>>,
+    #[serde(rename = "helm.sh/resource-policy")]
+    pub resource_policy: Option<Text<'a>>,
+    #[serde(rename = "helm.sh/hook")]
+    pub hook: Option<IgnoredAny>,
+    #[serde(rename = "titledeed.dev/ignore")]
+    pub ignore: Option<Text<'a>>,
+    #[serde(rename = "titledeed.dev/paused")]
+    pub paused: Option<Text<'a>>,
+    #[serde(rename = "titledeed.dev/transfer-to")]
+    pub transfer_to: Option<Text<'a>>,
+    #[serde(rename = "titledeed.dev/wait-disabled-by")]
+    pub wait_disabled_by: Option<Text<'a>>,
+    #[serde(rename = "release.cozystack.io/helm-install-disable-wait")]
+    pub disable_wait: Option<Text<'a>>,
+    #[serde(rename = "kubectl.kubernetes.io/last-applied-configuration")]
+    pub last_applied: Option<IgnoredAny>,
+    #[serde(rename = "argocd.argoproj.io/tracking-id")]
+    pub argo_tracking: Option<IgnoredAny>,
+    #[serde(rename = "objectset.rio.cattle.io/id")]
+    pub fleet_tracking: Option<IgnoredAny>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct OwnerReference {
+    pub controller: Option<bool>,
+}
+
+/// The heading of one managedFields entry.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+pub struct Manager<'a> {
+    pub manager: Text<'a>,
+    pub operation: Text<'a>,
+    pub subresource: Text<'a>,
+}
+
+impl Manager<'_> {
+    /// Whether this writer's hold on fields can be released.
+    ///
+    /// Helm 4 turns Helm's own entries into apply entries, and needs them to prune what a chart drops.
+    pub fn is_releasable(&self) -> bool {
+        &*self.operation == "Update"
+            && self.subresource.is_empty()
+            && !matches!(&*self.manager, "helm" | "helm-controller" | names::PLACEHOLDER_MANAGER)
+    }
+
+    pub fn is_ours(&self) -> bool {
+        &*self.manager == names::FIELD_MANAGER && self.subresource.is_empty()
+    }
+}
+
+impl<'a> Metadata<'a> {
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.labels.as_ref()?.get(key)?.as_deref()
+    }
+
+    pub fn label_map(&self) -> BTreeMap<String, String> {
+        let pairs = self.labels.iter().flatten();
+        pairs.map(|(key, value)| (key.to_string(), value.as_deref().unwrap_or_default().into())).collect()
+    }
+
+    pub fn managers(&self) -> &[Manager<'a>] {
+        self.managed_fields.as_deref().unwrap_or_default()
+    }
+
+    pub fn key(&self, kind: &Kind) -> ObjectKey {
+        kind.key(&self.namespace, &self.name)
+    }
+}
+
+impl<'a> Object<'a> {
+    pub fn parse(json: &'a [u8]) -> serde_json::Result<Self> {
+        serde_json::from_slice(json)
+    }
+
+    /// The entries of `data`, with their values still as JSON.
+    pub fn data_entries(&self) -> BTreeMap<Text<'a>, &'a RawValue> {
+        entries(self.data)
+    }
+
+    pub fn binary_entries(&self) -> BTreeMap<Text<'a>, &'a RawValue> {
+        entries(self.binary_data)
+    }
+
+    pub fn is_frozen(&self) -> bool {
+        self.immutable.is_some_and(|value| value.get() == "true")
+    }
+}
+
+fn entries(map: Option<&RawValue>) -> BTreeMap<Text<'_>, &RawValue> {
+    map.and_then(|map| serde_json::from_str(map.get()).ok()).unwrap_or_default()
+}

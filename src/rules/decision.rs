@@ -1,0 +1,210 @@
+//! What a rule concludes. Audit mode is one last step, applied after the verdict.
+
+use std::fmt;
+
+use clap::ValueEnum;
+
+use crate::{
+    cache::Index,
+    helm::Identity,
+    names,
+    object::{Action, Facts, ManagedBy},
+    settings::Mode,
+};
+
+/// These names are public: flags, logs, metrics and audit annotations use them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, ValueEnum)]
+pub enum Rule {
+    Preserve,
+    Stamp,
+    FreeFields,
+    RestoreData,
+    Wait,
+    Takeover,
+    ReservedIssuer,
+    ClaimedIssuer,
+    ReleaseGate,
+    DeleteGuard,
+    #[value(name = "duplicate-helmrelease")]
+    DuplicateHelmRelease,
+    Backfill,
+}
+
+impl Rule {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Preserve => "preserve",
+            Self::Stamp => "stamp",
+            Self::FreeFields => "free-fields",
+            Self::RestoreData => "restore-data",
+            Self::Wait => "wait",
+            Self::Takeover => "takeover",
+            Self::ReservedIssuer => "reserved-issuer",
+            Self::ClaimedIssuer => "claimed-issuer",
+            Self::ReleaseGate => "release-gate",
+            Self::DeleteGuard => "delete-guard",
+            Self::DuplicateHelmRelease => "duplicate-helmrelease",
+            Self::Backfill => "backfill",
+        }
+    }
+
+    pub fn is_audited(self, index: &Index) -> bool {
+        index.settings.mode == Mode::Audit || index.settings.audit_rules.contains(&self) || index.is_paused()
+    }
+}
+
+/// One change to an object. `None` removes the field.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Edit {
+    Label(&'static str, Option<String>),
+    Annotation(&'static str, Option<String>),
+    DisableWait(Action, Option<bool>),
+    Data { binary: bool, key: String, value: String },
+    FreeFields,
+}
+
+impl Edit {
+    /// The edits that give an object all three keys of `release`.
+    pub fn identity(facts: &Facts, release: &Identity) -> Vec<Self> {
+        let mut edits = Vec::new();
+        if facts.managed_by != ManagedBy::Helm {
+            edits.push(Self::Label(names::MANAGED_BY, Some("Helm".into())));
+        }
+        for (key, has, wants) in [
+            (names::RELEASE_NAME, &facts.release_name, &release.name),
+            (names::RELEASE_NAMESPACE, &facts.release_namespace, &release.namespace),
+        ] {
+            if has.as_ref() != Some(wants) {
+                edits.push(Self::Annotation(key, Some(wants.to_string())));
+            }
+        }
+        edits
+    }
+}
+
+/// Names the field, never the value.
+impl fmt::Display for Edit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Label(key, _) | Self::Annotation(key, _) => f.write_str(key),
+            Self::DisableWait(action, _) => write!(f, "spec.{}.disableWait", action.field()),
+            Self::Data { binary, key, .. } => {
+                write!(f, "{}.{key}", if *binary { "binaryData" } else { "data" })
+            }
+            Self::FreeFields => f.write_str("managedFields"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Effect {
+    /// `warn` tells the writer as well as the log.
+    Repair {
+        edits: Vec<Edit>,
+        warn: bool,
+    },
+    Deny,
+    Warn,
+    /// A warning that a check could not be made, so the write passes unchecked.
+    Unchecked,
+    /// For the log alone.
+    Note,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Finding {
+    pub rule: Rule,
+    /// The rule that this one acts for. If either is in audit mode, nothing happens.
+    pub within: Option<Rule>,
+    pub effect: Effect,
+    /// Names the object and the parties. Not yet safe to print.
+    pub message: String,
+    pub audited: bool,
+}
+
+impl Finding {
+    pub fn edits(&self) -> &[Edit] {
+        match &self.effect {
+            Effect::Repair { edits, .. } => edits,
+            _ => &[],
+        }
+    }
+
+    /// The `outcome` label of the decisions metric.
+    pub fn outcome(&self) -> &'static str {
+        match (&self.effect, self.audited) {
+            (Effect::Repair { .. }, false) => "repaired",
+            (Effect::Repair { .. }, true) => "would_repair",
+            (Effect::Deny, false) => "denied",
+            (Effect::Deny, true) => "would_deny",
+            (Effect::Warn | Effect::Unchecked, _) => "warned",
+            (Effect::Note, _) => "noted",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Decision {
+    pub findings: Vec<Finding>,
+}
+
+impl Decision {
+    pub fn add(&mut self, rule: Rule, effect: Effect, message: String) -> &mut Self {
+        self.findings.push(Finding { rule, within: None, effect, message, audited: false });
+        self
+    }
+
+    /// Marks the latest finding as made on behalf of `rule`.
+    pub(super) fn within(&mut self, rule: Rule) {
+        if let Some(finding) = self.findings.last_mut() {
+            finding.within = Some(rule);
+        }
+    }
+
+    /// Denies if the evidence was confirmed against the API server, and only warns if not.
+    pub(super) fn deny_if(&mut self, rule: Rule, confirmed: Result<(), String>, message: String) {
+        match confirmed {
+            Ok(()) => self.add(rule, Effect::Deny, message),
+            Err(cause) => self.add(
+                rule,
+                Effect::Unchecked,
+                format!("allowed, as this is unconfirmed ({cause}): {message}"),
+            ),
+        };
+    }
+
+    /// Releases other writers' fields along with a repair of the identity, if any are held.
+    pub(super) fn free_fields(&mut self, write: &super::Write, within: Rule) {
+        if write.new.fields_held {
+            let effect = Effect::Repair { edits: vec![Edit::FreeFields], warn: false };
+            let message =
+                format!("{}: release its fields so that Helm 4 can apply the chart's values", write.key);
+            self.add(Rule::FreeFields, effect, message).within(within);
+        }
+    }
+
+    /// Marks what the mode holds back. `via` is backfill, when that is the caller.
+    pub fn with_mode(mut self, index: &Index, via: Option<Rule>) -> Self {
+        for finding in &mut self.findings {
+            finding.audited =
+                [Some(finding.rule), finding.within, via].iter().flatten().any(|rule| rule.is_audited(index));
+        }
+        self
+    }
+
+    pub fn enforced(&self) -> impl Iterator<Item = &Finding> {
+        self.findings.iter().filter(|finding| !finding.audited)
+    }
+
+    pub fn edits(&self) -> impl Iterator<Item = &Edit> {
+        self.enforced().flat_map(Finding::edits)
+    }
+
+    pub fn denials(&self) -> impl Iterator<Item = &Finding> {
+        self.enforced().filter(|finding| finding.effect == Effect::Deny)
+    }
+
+    pub fn denies(&self) -> bool {
+        self.denials().next().is_some()
+    }
+}

@@ -1,0 +1,50 @@
+//! Duplicate HelmRelease: two objects that make Flux fight over one stored release.
+
+use super::{Decision, Effect, Rule, Write};
+use crate::{
+    cache::View,
+    object::{Facts, Target},
+};
+
+pub fn duplicate(view: &View, write: &Write, decision: &mut Decision) {
+    let Write { key, new, old, .. } = *write;
+    let Some(target) = new.helm_release.as_ref().map(|release| &release.target) else { return };
+    if new.deleting || old.is_some_and(|old| old.opted_out) {
+        return;
+    }
+    let is_existing = old.and_then(|old| old.helm_release.as_ref()).is_some_and(|old| old.target == *target);
+    if is_existing && !is_active(new, target) {
+        return;
+    }
+    let objects = &view.index.objects;
+    let others = objects.with_target(target).iter().filter(|other| *other != key);
+    let mut warning = None;
+    // Bounds the live reads when one tenant has made very many.
+    for other in
+        others.filter(|other| objects.existing(other).is_some_and(|facts| is_active(facts, target))).take(16)
+    {
+        let message = format!(
+            "{key} and {other} both manage {target}; remove one, or suspend {} first to rename it",
+            other.name()
+        );
+        // Anyone can aim a HelmRelease at another namespace's storage, which must not lock its owner out.
+        if is_existing
+            || !(other.namespace() == target.storage_namespace || view.settings.trusts(other.namespace()))
+        {
+            warning.get_or_insert(message);
+            continue;
+        }
+        match view.live(other) {
+            Ok(live) if !live.is_some_and(|facts| is_active(facts, target)) => {}
+            live => return decision.deny_if(Rule::DuplicateHelmRelease, live.map(drop), message),
+        }
+    }
+    if let Some(message) = warning {
+        decision.add(Rule::DuplicateHelmRelease, Effect::Warn, message);
+    }
+}
+
+fn is_active(facts: &Facts, target: &Target) -> bool {
+    !facts.deleting
+        && facts.helm_release.as_ref().is_some_and(|release| !release.suspended && release.target == *target)
+}

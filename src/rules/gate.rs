@@ -1,0 +1,107 @@
+//! Release gate: judge a whole manifest when its record is created, before Helm applies anything.
+//!
+//! Denying one object would leave a failed release that lists it, and uninstalling that release
+//! deletes the rightful owner's object. Denying the record leaves nothing behind.
+
+use super::{Decision, Effect, Rule, Write, issuer, takeover::takeover};
+use crate::{
+    cache::View,
+    helm::{HistoryId, Identity, Listing},
+    names,
+    object::{CLUSTER_ISSUER, Facts, ManagedBy, ObjectKey},
+};
+
+/// How many objects one review may read from the API server.
+const MAX_LIVE_READS: usize = 100;
+
+/// `resolve` gives the key under which a listed object is stored, which depends on its kind's scope.
+pub fn gate(
+    view: &View,
+    history: &HistoryId,
+    listing: &Listing,
+    resolve: &dyn Fn(&ObjectKey) -> ObjectKey,
+) -> Decision {
+    let release = &listing.release;
+    let mut candidates: Vec<_> = (listing.objects.iter())
+        .map(|listed| (resolve(&listed.key), listed.hook))
+        .filter(|(key, _)| !view.index.excludes(key) && is_candidate(view, key, history, release))
+        .collect();
+    candidates.sort_by_cached_key(|(key, hook)| (!key.is(&CLUSTER_ISSUER), key.clone(), *hook));
+    candidates.dedup();
+
+    let mut decision = Decision::default();
+    for (key, hook) in candidates.iter().take(MAX_LIVE_READS) {
+        match view.live(key) {
+            Ok(live) if key.is(&CLUSTER_ISSUER) => {
+                check_issuer(view, key, live, release, *hook, &mut decision)
+            }
+            Ok(Some(live)) => {
+                takeover(view, key, live, release, key.namespace() == history.namespace(), &mut decision)
+            }
+            Ok(None) => {}
+            Err(cause) => drop(decision.add(
+                Rule::ReleaseGate,
+                Effect::Unchecked,
+                format!("{key} was not checked: {cause}"),
+            )),
+        }
+    }
+    if let Some(unread @ 1..) = candidates.len().checked_sub(MAX_LIVE_READS) {
+        let message =
+            format!("release {release}: {unread} more objects that others may own were not checked");
+        decision.add(Rule::ReleaseGate, Effect::Unchecked, message);
+    }
+    // The gate answers in its own name, and stays quiet about a rule that is in audit mode.
+    for finding in &mut decision.findings {
+        finding.within = Some(std::mem::replace(&mut finding.rule, Rule::ReleaseGate));
+    }
+    decision
+}
+
+fn is_candidate(view: &View, key: &ObjectKey, history: &HistoryId, release: &Identity) -> bool {
+    let index = view.index;
+    key.is(&CLUSTER_ISSUER)
+        || index.merged.declared(key).iter().any(|claim| claim.release != *release)
+        || index.releases.listing(key).any(|other| other != history)
+        || index.objects.existing(key).and_then(|facts| facts.named()).is_some_and(|owner| owner != *release)
+}
+
+fn check_issuer(
+    view: &View,
+    key: &ObjectKey,
+    live: Option<&Facts>,
+    release: &Identity,
+    hook: bool,
+    decision: &mut Decision,
+) {
+    // A hook arrives with no identity, and replaces whatever has its name.
+    let arriving = if hook {
+        Facts { is_hook: true, ..Facts::default() }
+    } else {
+        let (release_name, release_namespace) = (Some(release.name.clone()), Some(release.namespace.clone()));
+        Facts { managed_by: ManagedBy::Helm, release_name, release_namespace, ..Facts::default() }
+    };
+    let write = Write { old: live.filter(|_| !hook), ..Write::create(key, &arriving) };
+    let mut own = Decision::default();
+    issuer::reserved(view, &write, &mut own);
+    if let Some(live) = live.filter(|_| !own.denies()) {
+        takeover(view, key, live, release, true, &mut own);
+    }
+    if !own.denies() {
+        issuer::claimed(view, &write, &mut own);
+    }
+    let is_unowned = |live: &Facts| live.named().is_none() && !(hook && live.is_hook);
+    let may_adopt = |live: &Facts| {
+        live.opted_out || live.hands_over_to(release) || view.policies().declares(key, release)
+    };
+    if !own.denies() && live.is_some_and(|live| is_unowned(live) && !may_adopt(live)) {
+        view.refresh_policies();
+        let message = format!(
+            "{key} exists and belongs to no release, and release {release} would replace it; \
+             rename it in the chart, or hand it over: annotate it {}={release}",
+            names::TRANSFER_TO
+        );
+        own.add(Rule::ReleaseGate, Effect::Deny, message);
+    }
+    decision.findings.append(&mut own.findings);
+}

@@ -1,0 +1,105 @@
+//! The rules: pure functions from a write and a [`View`] to a [`Decision`]. Admission, backfill and
+//! the commands all call these.
+
+mod decision;
+mod delete_guard;
+mod duplicate;
+mod gate;
+mod issuer;
+mod preserve;
+mod restore_data;
+pub mod stamp;
+mod takeover;
+#[cfg(test)]
+mod tests;
+pub mod wait;
+
+pub use decision::{Decision, Edit, Effect, Finding, Rule};
+pub use delete_guard::delete_guard;
+pub use gate::gate;
+pub use issuer::not_ready;
+
+use crate::{
+    cache::View,
+    object::{CLUSTER_ISSUER, Facts, Object, ObjectKey},
+};
+
+/// A CREATE or an UPDATE. Backfill presents a stored object as an update to itself.
+#[derive(Clone, Copy)]
+pub struct Write<'a> {
+    pub key: &'a ObjectKey,
+    pub new: &'a Facts,
+    pub old: Option<&'a Facts>,
+    /// The whole new object, where the caller has it.
+    pub object: Option<&'a Object<'a>>,
+    /// Unknown for a file that nobody has applied yet.
+    pub user: Option<&'a str>,
+}
+
+impl<'a> Write<'a> {
+    pub fn create(key: &'a ObjectKey, new: &'a Facts) -> Self {
+        Self { key, new, old: None, object: None, user: None }
+    }
+
+    pub fn unchanged(key: &'a ObjectKey, facts: &'a Facts) -> Self {
+        Self { old: Some(facts), ..Self::create(key, facts) }
+    }
+
+    fn may_mutate(&self, view: &View) -> bool {
+        let exempt = |facts: &Facts| facts.opted_out || facts.is_hook || facts.is_storage;
+        !(exempt(self.new) || self.old.is_some_and(|old| old.opted_out) || view.index.excludes(self.key))
+    }
+
+    fn changes_owner(&self) -> bool {
+        self.old.is_none_or(|old| !old.same_owner_keys(self.new))
+    }
+}
+
+pub fn mutate(view: &View, write: &Write) -> Decision {
+    let mut decision = Decision::default();
+    if write.may_mutate(view) {
+        match write.old.and_then(Facts::identity) {
+            Some(owner) => preserve::preserve(view, write, &owner, &mut decision),
+            None => stamp::stamp(view, write, &mut decision),
+        }
+        wait::wait(view, write, &mut decision);
+    }
+    decision
+}
+
+/// What is safe on a cache that is not yet whole.
+pub fn mutate_unsynced(view: &View, write: &Write) -> Decision {
+    let mut decision = Decision::default();
+    // An issuer's name might be reserved, and another tool's label needs a claim to overrule it.
+    let needs_cache =
+        write.key.is(&CLUSTER_ISSUER) || write.new.managed_by == crate::object::ManagedBy::AnotherTool;
+    if let Some(owner) =
+        write.old.and_then(Facts::identity).filter(|_| !needs_cache && write.may_mutate(view))
+    {
+        preserve::preserve(view, write, &owner, &mut decision);
+    }
+    decision
+}
+
+pub fn validate(view: &View, write: &Write) -> Decision {
+    let mut decision = Decision::default();
+    if view.index.excludes(write.key) || write.new.is_storage {
+        return decision;
+    }
+    if write.key.is(&CLUSTER_ISSUER) {
+        issuer::reserved(view, write, &mut decision);
+    }
+    if let (Some(old), Some(taker)) = (write.old, write.new.named()) {
+        takeover::takeover(view, write.key, old, &taker, true, &mut decision);
+    }
+    if write.key.is(&CLUSTER_ISSUER) && !decision.denies() {
+        issuer::claimed(view, write, &mut decision);
+    }
+    duplicate::duplicate(view, write, &mut decision);
+    decision
+}
+
+/// The command that lifts the rules for one object.
+fn opt_out() -> String {
+    format!("annotate it {}=true", crate::names::IGNORE)
+}

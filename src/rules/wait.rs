@@ -1,0 +1,136 @@
+//! Wait: hold a HelmRelease's `disableWait` fields where their source wants them.
+
+use super::{Decision, Edit, Effect, Rule, Write};
+use crate::{
+    cache::View,
+    names,
+    object::{Action, HelmRelease, ObjectKey},
+    policy::Wait,
+    text,
+};
+
+const KIND_LABEL: &str = "apps.cozystack.io/application.kind";
+const GROUP_LABEL: &str = "apps.cozystack.io/application.group";
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Source {
+    Nothing,
+    /// With the name of the policy or definition.
+    Says(Wait, String),
+    /// With the reason. Treated as `Preserved`.
+    Unclear(String),
+}
+
+/// Reads the annotation as Cozystack does: `1`, `yes` and `on` are errors. Empty is no source.
+pub fn parse_annotation(value: &str) -> Result<Option<Wait>, String> {
+    match value.trim().to_ascii_lowercase().as_str() {
+        "" => Ok(None),
+        "true" => Ok(Some(Wait::Disabled)),
+        "false" => Ok(Some(Wait::Enabled)),
+        _ => Err(format!("its disable-wait annotation is {:?}, not true or false", text::clipped(value, 24))),
+    }
+}
+
+pub fn source(view: &View, key: &ObjectKey, release: &HelmRelease) -> Source {
+    let rules = view.policies().wait_rules(key.namespace(), &release.labels);
+    let mut sources: Vec<_> =
+        rules.iter().map(|rule| (rule.wait, format!("OwnershipPolicy/{}", rule.policy))).collect();
+    let label = |name| release.labels.get(name).map(String::as_str);
+    if sources.is_empty() && label(GROUP_LABEL) == Some("apps.cozystack.io") {
+        let definitions = view.index.definitions.iter();
+        for (name, definition) in definitions.filter(|(_, d)| label(KIND_LABEL) == Some(&d.application_kind))
+        {
+            match parse_annotation(&definition.disable_wait) {
+                Ok(wait) => sources.extend(wait.map(|wait| (wait, format!("ApplicationDefinition/{name}")))),
+                Err(cause) => return Source::Unclear(format!("ApplicationDefinition/{name}: {cause}")),
+            }
+        }
+    }
+    let Some((first, name)) = sources.first() else { return Source::Nothing };
+    match sources.iter().find(|(wait, _)| wait != first) {
+        Some((other, other_name)) => {
+            Source::Unclear(format!("{name} says {first:?} but {other_name} says {other:?}"))
+        }
+        None => Source::Says(*first, name.clone()),
+    }
+}
+
+pub fn wait(view: &View, write: &Write, decision: &mut Decision) {
+    let key = write.key;
+    let Some(new) = write.new.helm_release.as_deref().filter(|_| !write.new.deleting) else { return };
+    let old = write.old.and_then(|old| old.helm_release.as_deref());
+    let mut warn = false;
+    let (edits, message) = match source(view, key, new) {
+        Source::Says(Wait::Disabled, source) => {
+            let edits = disable(new, &source);
+            let overridden = overridden(new, &edits);
+            warn = !overridden.is_empty();
+            let aside =
+                if warn { format!(", overriding {}", text::listed(overridden)) } else { String::new() };
+            (edits, format!("turn waiting off, as {source} says{aside}"))
+        }
+        Source::Says(Wait::Enabled, source) => (clear(new), format!("turn waiting on, as {source} says")),
+        Source::Says(Wait::Preserved, source) => {
+            (keep_stored(new, old), format!("keep disableWait, as {source} says"))
+        }
+        Source::Unclear(cause) => {
+            decision.add(Rule::Wait, Effect::Warn, format!("{key}: disableWait stays as it is: {cause}"));
+            (keep_stored(new, old), "keep disableWait while its source is unclear".into())
+        }
+        Source::Nothing if new.wait_disabled_by.is_some() => {
+            (clear(new), "turn waiting back on, as the source that turned it off is gone".into())
+        }
+        Source::Nothing => return,
+    };
+    if !edits.is_empty() {
+        decision.add(Rule::Wait, Effect::Repair { edits, warn }, format!("{key}: {message}"));
+    }
+}
+
+fn note(source: Option<&str>) -> Edit {
+    Edit::Annotation(names::WAIT_DISABLED_BY, source.map(Into::into))
+}
+
+fn disable(new: &HelmRelease, source: &str) -> Vec<Edit> {
+    let waiting = Action::BOTH.into_iter().filter(|action| new.disable_wait(*action) != Some(true));
+    let mut edits: Vec<_> = waiting.map(|action| Edit::DisableWait(action, Some(true))).collect();
+    // A true that the writer set gets no note, so that it outlives the source.
+    let is_ours = !edits.is_empty() || new.wait_disabled_by.is_some();
+    if is_ours && new.wait_disabled_by.as_deref() != Some(source) {
+        edits.push(note(Some(source)));
+    }
+    edits
+}
+
+fn overridden(new: &HelmRelease, edits: &[Edit]) -> Vec<&'static str> {
+    let changes = edits.iter().any(|edit| matches!(edit, Edit::DisableWait(..)));
+    let explicit = Action::BOTH.iter().any(|action| new.disable_wait(*action) == Some(false));
+    [
+        (explicit, "disableWait: false"),
+        (new.has_health_checks, "healthCheckExprs"),
+        (new.has_wait_strategy, "waitStrategy"),
+    ]
+    .into_iter()
+    .filter_map(|(present, what)| (changes && present).then_some(what))
+    .collect()
+}
+
+fn clear(new: &HelmRelease) -> Vec<Edit> {
+    let disabled = Action::BOTH.into_iter().filter(|action| new.disable_wait(*action) == Some(true));
+    disabled
+        .map(|action| Edit::DisableWait(action, None))
+        .chain(new.wait_disabled_by.as_ref().map(|_| note(None)))
+        .collect()
+}
+
+fn keep_stored(new: &HelmRelease, old: Option<&HelmRelease>) -> Vec<Edit> {
+    let Some(old) = old else { return Vec::new() };
+    let omitted = Action::BOTH.into_iter().filter(|action| new.disable_wait(*action).is_none());
+    let mut edits: Vec<_> = omitted
+        .filter_map(|action| Some(Edit::DisableWait(action, Some(old.disable_wait(action)?))))
+        .collect();
+    if !edits.is_empty() && new.wait_disabled_by.is_none() {
+        edits.extend(old.wait_disabled_by.as_deref().map(|source| note(Some(source))));
+    }
+    edits
+}

@@ -1,0 +1,99 @@
+//! Reads a request body within limits of size, time and total memory.
+
+use std::time::Duration;
+
+use axum::body::{Body, HttpBody};
+use http::StatusCode;
+use http_body_util::BodyExt;
+use tokio::{
+    sync::{Semaphore, SemaphorePermit},
+    time::timeout,
+};
+
+/// A review holds two copies of an object, and JSON escapes can make a 1 MiB ConfigMap six times larger.
+const MAX_BYTES: usize = 16 << 20;
+const READ_TIME: Duration = Duration::from_secs(10);
+/// Leaves most of the API server's timeout for the answer.
+const QUEUE_TIME: Duration = Duration::from_secs(1);
+
+// Bodies wait for room in a pool of bytes. Small ones need none, and huge ones have their own, so that
+// neither kind of large review can starve ordinary writes.
+const SMALL_BYTES: usize = 64 << 10;
+const MEDIUM_BYTES: usize = 3 << 20;
+static MEDIUM: Semaphore = Semaphore::const_new(24 << 20);
+static LARGE: Semaphore = Semaphore::const_new(2 * MAX_BYTES);
+
+pub type Refusal = (StatusCode, String);
+
+/// Holds its share of a pool until dropped.
+pub struct Buffered {
+    pub bytes: Vec<u8>,
+    _room: Option<SemaphorePermit<'static>>,
+}
+
+fn too_large() -> Refusal {
+    (StatusCode::PAYLOAD_TOO_LARGE, format!("the body is larger than the limit of {} MiB", MAX_BYTES >> 20))
+}
+
+async fn reserve(size: usize) -> Result<Option<SemaphorePermit<'static>>, Refusal> {
+    let pool = match size {
+        ..=SMALL_BYTES => return Ok(None),
+        _ if size <= MEDIUM_BYTES => &MEDIUM,
+        _ if size <= MAX_BYTES => &LARGE,
+        _ => return Err(too_large()),
+    };
+    match timeout(QUEUE_TIME, pool.acquire_many(u32::try_from(size).map_err(|_| too_large())?)).await {
+        Ok(Ok(room)) => Ok(Some(room)),
+        _ => {
+            Err((StatusCode::SERVICE_UNAVAILABLE, "overloaded: too many large reviews at once; retry".into()))
+        }
+    }
+}
+
+pub async fn read(mut body: Body) -> Result<Buffered, Refusal> {
+    let declared = usize::try_from(body.size_hint().lower()).map_err(|_| too_large())?;
+    let (mut room, mut allowed) = (reserve(declared).await?, declared.max(SMALL_BYTES));
+    let mut bytes = Vec::with_capacity(declared);
+    let reading = async {
+        while let Some(frame) = body.frame().await {
+            let frame =
+                frame.map_err(|cause| (StatusCode::BAD_REQUEST, format!("cannot read the body: {cause}")))?;
+            let Some(data) = frame.data_ref() else { continue };
+            // Only a body of no declared length gets here.
+            if bytes.len() + data.len() > allowed {
+                if bytes.len() + data.len() > MAX_BYTES {
+                    return Err(too_large());
+                }
+                (room, allowed) = (reserve(MAX_BYTES).await?, MAX_BYTES);
+            }
+            bytes.extend_from_slice(data);
+        }
+        Ok(())
+    };
+    let slow = |_| {
+        (StatusCode::REQUEST_TIMEOUT, format!("the body did not arrive within {} s", READ_TIME.as_secs()))
+    };
+    timeout(READ_TIME, reading).await.map_err(slow)??;
+    Ok(Buffered { bytes, _room: room })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use bytes::Bytes;
+    use futures::stream;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_stalled_body_times_out_and_an_endless_one_is_cut_off() {
+        let stalled = Body::from_stream(stream::pending::<std::io::Result<Bytes>>());
+        assert_eq!(read(stalled).await.err().unwrap().0, StatusCode::REQUEST_TIMEOUT);
+        let endless =
+            Body::from_stream(stream::repeat_with(|| std::io::Result::Ok(Bytes::from(vec![0; 1 << 16]))));
+        assert_eq!(read(endless).await.err().unwrap(), too_large());
+
+        let held = [reserve(MAX_BYTES).await.unwrap(), reserve(MAX_BYTES).await.unwrap()];
+        assert_eq!(reserve(MAX_BYTES).await.unwrap_err().0, StatusCode::SERVICE_UNAVAILABLE);
+        assert!(reserve(MEDIUM_BYTES).await.is_ok(), "large reviews must not starve smaller ones");
+        drop(held);
+    }
+}

@@ -1,0 +1,6 @@
+//! The two listeners: HTTPS for the API server, and plain HTTP for probes and Prometheus.
+
+pub mod admin;
+pub mod body;
+pub mod listener;
+pub mod webhook;

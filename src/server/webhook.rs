@@ -1,0 +1,66 @@
+//! `POST /mutate` and `POST /validate`.
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{
+    Router,
+    extract::{Request, State},
+    response::{IntoResponse, Response},
+    routing::post,
+};
+use http::{StatusCode, header};
+use tokio::time::Instant;
+
+use super::body::{self, Refusal};
+use crate::{
+    admission::{self, Route},
+    app::App,
+    text::{clipped, printable},
+};
+
+/// What the chart registers, assumed if the caller does not say.
+const USUAL_TIMEOUT: u64 = 3;
+
+pub fn router(app: Arc<App>) -> Router {
+    let handler = |route| post(move |State(app), request| handle(app, route, request));
+    Router::new()
+        .route("/mutate", handler(Route::Mutate))
+        .route("/validate", handler(Route::Validate))
+        .with_state(app)
+}
+
+async fn handle(app: Arc<App>, route: Route, request: Request) -> Response {
+    let start = Instant::now();
+    let response = match review(&app, route, start, request).await {
+        Ok(json) => ([(header::CONTENT_TYPE, "application/json")], json).into_response(),
+        Err((status, cause)) => {
+            if status == StatusCode::SERVICE_UNAVAILABLE {
+                app.metrics.failed_open.with_label_values(&["overload"]).inc();
+            }
+            (status, format!("{}\n", clipped(&printable(&cause), 500))).into_response()
+        }
+    };
+    app.metrics.reviews.with_label_values(&[route.name(), response.status().as_str()]).inc();
+    app.metrics.review_duration.with_label_values(&[route.name()]).observe(start.elapsed().as_secs_f64());
+    response
+}
+
+async fn review(app: &App, route: Route, start: Instant, request: Request) -> Result<Vec<u8>, Refusal> {
+    let content_type = request.headers().get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
+    if !content_type
+        .and_then(|value| value.split(';').next())
+        .is_some_and(|t| t.trim().eq_ignore_ascii_case("application/json"))
+    {
+        return Err((StatusCode::UNSUPPORTED_MEDIA_TYPE, "the Content-Type must be application/json".into()));
+    }
+    // The API server rounds its timeout up, and an answer that comes late carries no warning.
+    let timeout = request
+        .uri()
+        .query()
+        .and_then(|query| query.strip_prefix("timeout=")?.strip_suffix('s')?.parse().ok());
+    let deadline = start + Duration::from_secs(timeout.unwrap_or(USUAL_TIMEOUT).clamp(1, 30)) * 2 / 3;
+    let body = body::read(request.into_body()).await?;
+    admission::respond(app, route, &body.bytes, deadline)
+        .await
+        .map_err(|cause| (StatusCode::BAD_REQUEST, cause.to_string()))
+}

@@ -1,0 +1,138 @@
+//! Kubernetes Events for repairs and refusals, without floods.
+
+use std::{collections::HashMap, time::Duration};
+
+use k8s_openapi::jiff::Timestamp;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::{sync::mpsc, time::Instant};
+
+use crate::{
+    cluster::Api,
+    object::{Kind, ObjectKey},
+    rules::{Decision, Effect, Rule},
+    text::{clipped, printable},
+};
+
+const EVENT: Kind = Kind::known("", "Event");
+/// One Event for each object and rule in this long.
+const WINDOW: Duration = Duration::from_secs(300);
+/// This many repairs of one object in a window are a fight, not a coincidence.
+const LOOP_REPAIRS: u32 = 20;
+const MAX_TRACKED: usize = 4096;
+const QUEUE: usize = 64;
+const SEND_INTERVAL: Duration = Duration::from_millis(200);
+
+/// What an Event needs besides the key, so that `kubectl describe` finds it.
+pub struct Subject<'a> {
+    pub api_version: &'a str,
+    /// Empty while an object is being created.
+    pub uid: &'a str,
+}
+
+pub struct Raised {
+    pub is_looping: bool,
+}
+
+pub struct Events {
+    queue: mpsc::Sender<(ObjectKey, Value)>,
+    recent: Mutex<Recent>,
+}
+
+struct Recent {
+    since: Instant,
+    counts: HashMap<(ObjectKey, Rule), u32>,
+}
+
+pub struct Sender(mpsc::Receiver<(ObjectKey, Value)>);
+
+impl Events {
+    pub fn new() -> (Self, Sender) {
+        let (queue, receiver) = mpsc::channel(QUEUE);
+        (
+            Self { queue, recent: Mutex::new(Recent { since: Instant::now(), counts: HashMap::new() }) },
+            Sender(receiver),
+        )
+    }
+
+    /// How often this has come up in the current window. None when too much has to keep count.
+    fn count(&self, key: &ObjectKey, rule: Rule) -> Option<u32> {
+        let mut recent = self.recent.lock();
+        if recent.since.elapsed() > WINDOW {
+            *recent = Recent { since: Instant::now(), counts: HashMap::new() };
+        }
+        let entry = (key.clone(), rule);
+        if recent.counts.len() >= MAX_TRACKED && !recent.counts.contains_key(&entry) {
+            return None;
+        }
+        let count = recent.counts.entry(entry).or_default();
+        *count = count.saturating_add(1);
+        Some(*count)
+    }
+
+    pub fn raise(&self, key: &ObjectKey, subject: &Subject, decision: &Decision) -> Raised {
+        let mut is_looping = false;
+        for finding in decision.enforced().filter(|finding| finding.rule != Rule::FreeFields) {
+            let (kind, reason) = match finding.effect {
+                Effect::Repair { .. } => ("Normal", "Repaired"),
+                Effect::Deny => ("Warning", "Refused"),
+                Effect::Warn if finding.rule == Rule::Backfill => ("Warning", "RepairLoop"),
+                _ => continue,
+            };
+            match self.count(key, finding.rule) {
+                Some(1) => self.enqueue(key, subject, kind, reason, &finding.message),
+                // Some writers drop the wait fields on every update, and that is no fight.
+                Some(LOOP_REPAIRS) => is_looping |= matches!(finding.rule, Rule::Preserve | Rule::Stamp),
+                _ => {}
+            }
+        }
+        Raised { is_looping }
+    }
+
+    fn enqueue(&self, key: &ObjectKey, subject: &Subject, kind: &str, reason: &str, message: &str) {
+        let now = format!("{:.0}", Timestamp::now());
+        let event = json!({
+            "apiVersion": "v1",
+            "kind": "Event",
+            "metadata": {"generateName": "titledeed-"},
+            "involvedObject": {
+                "apiVersion": subject.api_version,
+                "kind": key.kind_name(),
+                "namespace": key.namespace(),
+                "name": key.name(),
+                "uid": subject.uid,
+            },
+            "type": kind,
+            "reason": reason,
+            "message": clipped(&printable(message), 1000),
+            "source": {"component": "titledeed"},
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+            "count": 1,
+        });
+        // A full queue drops the Event. The log and the metrics still have the decision.
+        let _ = self.queue.try_send((key.clone(), event));
+    }
+}
+
+impl Sender {
+    pub async fn run(mut self, api: Api) {
+        let mut last_code = None;
+        while let Some((key, mut event)) = self.0.recv().await {
+            // By then an object that was being created has a uid.
+            tokio::time::sleep(SEND_INTERVAL).await;
+            if let Some(uid) = event.pointer_mut("/involvedObject/uid").filter(|uid| *uid == "")
+                && let Ok(Some(json)) = api.get_as(&key, true).await
+                && let Ok(object) = crate::object::Object::parse(&json)
+            {
+                *uid = (*object.metadata.uid).into();
+            }
+            let namespace = if key.namespace().is_empty() { "default" } else { key.namespace() };
+            let error = api.create(&EVENT.key(namespace, ""), &event).await.err();
+            if let Some(error) = error.as_ref().filter(|error| Some(error.code) != last_code) {
+                tracing::warn!(%error, "an Event was lost");
+            }
+            last_code = error.map(|error| error.code);
+        }
+    }
+}

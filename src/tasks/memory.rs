@@ -1,0 +1,103 @@
+//! Keeps remembered claims in ConfigMaps of our own namespace, one for each namespace that they are about.
+
+use std::{sync::Arc, time::Duration};
+
+use serde_json::json;
+
+use super::next_turn;
+use crate::{
+    cache::{
+        Cache, Fresh, Index, View,
+        memory::{self, Departure, FormatError},
+        read_memory,
+    },
+    clock::{self, Millis},
+    cluster::{Api, ApiError},
+    names,
+    object::Object,
+};
+
+/// A replica that lags still sees an uninstalling release as deployed. It must not erase what another
+/// has only just stored.
+const GRACE: Millis = 30_000;
+
+pub async fn run(cache: Arc<Cache>, api: Api) {
+    let (mut changes, mut last_fault) = (cache.changes(), String::new());
+    loop {
+        next_turn(&cache, &mut changes, Duration::from_millis(100), Duration::from_secs(2)).await;
+        if let Err(error) = save_all(&cache, &api).await {
+            let is_race = error.downcast_ref().is_some_and(|error: &ApiError| error.is_conflict());
+            if !is_race {
+                if std::mem::replace(&mut last_fault, error.to_string()) != last_fault {
+                    tracing::warn!(
+                        error = last_fault,
+                        "remembered claims are not saved; only this replica has them"
+                    );
+                }
+                tokio::time::sleep(Duration::from_secs(2)).await;
+            }
+        }
+    }
+}
+
+/// Also called on shutdown, so that a restart straight after an uninstall loses nothing.
+pub async fn save_all(cache: &Cache, api: &Api) -> anyhow::Result<()> {
+    let mut due = Vec::new();
+    cache.write(|index| {
+        let (now, remember) = (clock::now(), clock::millis(index.settings.remember));
+        index.memory.settle(|_, departure| now.saturating_sub(departure.at) >= remember);
+        let differs = |namespace: &&str| {
+            let stored = index.memory.stored(namespace);
+            let wanted = wanted(index, namespace, stored.unwrap_or_default().into());
+            stored.map_or(!wanted.is_empty(), |stored| stored.is_empty() || wanted != stored)
+        };
+        // With remembering off there may be no permission to write, and nothing stored has any effect.
+        if remember > 0 {
+            due.extend(index.memory.namespaces().into_iter().filter(differs).map(String::from));
+        }
+        false
+    });
+    let mut result = Ok(());
+    for namespace in due {
+        result = result.and(save(cache, api, &namespace).await);
+    }
+    result
+}
+
+fn wanted(index: &Index, namespace: &str, stored: Vec<Departure>) -> Vec<Departure> {
+    let (fresh, now) = (Fresh::new(), clock::now());
+    let view = View::new(index, &fresh, now);
+    let mut all = memory::merge(stored, index.memory.unsaved(namespace));
+    all.retain(|one| {
+        !(index.expired(one, now)
+            || (now.saturating_sub(one.at) > GRACE && view.has_returned(one, namespace)))
+    });
+    all
+}
+
+async fn save(cache: &Cache, api: &Api, namespace: &str) -> anyhow::Result<()> {
+    let key = cache.read().memory_key(namespace);
+    let json = api.get(&key).await?;
+    let object = json.as_deref().map(Object::parse).transpose()?;
+    let stored = match object.as_ref().map(read_memory) {
+        Some(Ok(stored)) => stored,
+        Some(Err(newer @ FormatError::Newer(_))) => anyhow::bail!("{key}: {newer}"),
+        Some(Err(FormatError::Damaged(_))) | None => Vec::new(),
+    };
+    let wanted = wanted(&cache.read(), namespace, stored.clone());
+    let version = object.as_ref().map(|object| &*object.metadata.resource_version);
+    let config_map = json!({
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": {"name": key.name(), "resourceVersion": version, "labels": {names::REMEMBERED_FOR: namespace}},
+        "data": {memory::DATA_KEY: memory::encode(&wanted)?},
+    });
+    match version {
+        None if wanted.is_empty() => return Ok(()),
+        None => api.create(&key, &config_map).await?,
+        Some(version) if wanted.is_empty() => api.delete(&key, version).await?,
+        Some(_) if wanted == stored => return Ok(()),
+        Some(_) => api.replace(&key, &config_map).await?,
+    };
+    Ok(())
+}

@@ -1,0 +1,104 @@
+//! Builders that the unit tests share.
+
+use std::io::Write;
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use serde_json::{Value, json};
+
+use crate::{
+    input::{Entry, Place},
+    object::{Facts, Object, ObjectKey},
+};
+
+/// Fails if a generated file is out of date; `make generate` rewrites it.
+pub fn assert_generated(path: &str, expected: &str) {
+    let path = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join(path);
+    if std::env::var_os("TITLEDEED_GENERATE").is_some() {
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(&path, expected).unwrap();
+    }
+    assert!(
+        std::fs::read_to_string(&path).unwrap() == expected,
+        "{path:?} is out of date: run `make generate`"
+    );
+}
+
+pub fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
+pub fn entry(value: &Value) -> Entry {
+    Entry { place: Place { file: "test".into(), document: 1, line: 1 }, value: value.clone() }
+}
+
+pub fn key(object: &Value) -> ObjectKey {
+    entry(object).key("default", |_| None)
+}
+
+pub fn facts(object: &Value) -> Facts {
+    Facts::read(&key(object), &Object::parse(object.to_string().as_bytes()).unwrap()).unwrap()
+}
+
+pub fn config_map(namespace: &str, name: &str) -> Value {
+    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"namespace": namespace, "name": name}})
+}
+
+pub fn issuer(name: &str) -> Value {
+    json!({"apiVersion": "cert-manager.io/v1", "kind": "ClusterIssuer", "metadata": {"name": name}})
+}
+
+pub fn helm_release(namespace: &str, name: &str, spec: Value) -> Value {
+    let metadata = json!({"namespace": namespace, "name": name});
+    json!({"apiVersion": "helm.toolkit.fluxcd.io/v2", "kind": "HelmRelease", "metadata": metadata, "spec": spec})
+}
+
+pub fn policy(spec: Value) -> Value {
+    json!({"apiVersion": "titledeed.dev/v1", "kind": "OwnershipPolicy", "metadata": {"name": "p"}, "spec": spec})
+}
+
+/// A record stored in `storage` for `release` (NAMESPACE/NAME), changed just now.
+pub fn record(storage: &str, release: &str, revision: u32, status: &str, objects: &[&Value]) -> Value {
+    let (namespace, name) = release.split_once('/').unwrap();
+    let manifest: String = objects.iter().map(|object| format!("---\n{object}\n")).collect();
+    let body = json!({"name": name, "namespace": namespace, "manifest": manifest});
+    let labels = json!({
+        "owner": "helm", "name": name, "version": revision.to_string(), "status": status,
+        "modifiedAt": (crate::clock::now() / 1000).to_string(),
+    });
+    json!({
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {"namespace": storage, "name": format!("sh.helm.release.v1.{name}.v{revision}"), "labels": labels},
+        "data": {"release": STANDARD.encode(STANDARD.encode(body.to_string()))},
+    })
+}
+
+pub trait Marks {
+    fn label(&self, key: &str, value: &str) -> Value;
+    fn annotate(&self, key: &str, value: &str) -> Value;
+
+    /// With the identity of `release` (NAMESPACE/NAME).
+    fn owned_by(&self, release: &str) -> Value {
+        let (namespace, name) = release.split_once('/').unwrap();
+        let labelled = self.label(crate::names::MANAGED_BY, "Helm");
+        labelled
+            .annotate(crate::names::RELEASE_NAME, name)
+            .annotate(crate::names::RELEASE_NAMESPACE, namespace)
+    }
+}
+
+impl Marks for Value {
+    fn label(&self, key: &str, value: &str) -> Value {
+        let mut copy = self.clone();
+        copy["metadata"]["labels"][key] = value.into();
+        copy
+    }
+
+    fn annotate(&self, key: &str, value: &str) -> Value {
+        let mut copy = self.clone();
+        copy["metadata"]["annotations"][key] = value.into();
+        copy
+    }
+}

@@ -1,0 +1,49 @@
+//! Keeps other people's text inert in warnings, logs and terminals.
+
+use std::borrow::Cow;
+
+/// Controls, line separators and the marks that reorder text on screen.
+fn is_active(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// One line, with anything that a terminal or header would act on written as an escape.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    if !text.contains(is_active) {
+        return Cow::Borrowed(text);
+    }
+    let mut out = String::with_capacity(text.len());
+    for c in text.chars() {
+        if is_active(c) { out.extend(c.escape_default()) } else { out.push(c) }
+    }
+    Cow::Owned(out)
+}
+
+/// At most `max` characters, ending in `...` if any were cut.
+pub fn clipped(text: &str, max: usize) -> Cow<'_, str> {
+    if text.chars().nth(max).is_none() {
+        return Cow::Borrowed(text);
+    }
+    Cow::Owned(text.chars().take(max.saturating_sub(3)).chain("...".chars()).collect())
+}
+
+/// The items, separated by commas.
+pub fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn active_characters_become_escapes() {
+        assert_eq!(printable("a\r\nb\u{1b}[2J\u{202e}é"), r"a\r\nb\u{1b}[2J\u{202e}é");
+    }
+
+    #[test]
+    fn clipping_counts_characters() {
+        assert_eq!(clipped("ééééé", 5), "ééééé");
+        assert_eq!(clipped("éééééé", 5), "éé...");
+    }
+}

@@ -1,0 +1,127 @@
+//! YAML, read as leniently as Helm reads it.
+
+use serde::de::DeserializeOwned;
+use serde_saphyr::options::{DuplicateKeyPolicy, NonFiniteFloatPolicy};
+
+/// The API server takes no object over 3 MiB. This leaves room for comments and lists.
+pub const MAX_DOCUMENT_BYTES: usize = 8 << 20;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Document<'a> {
+    /// Position in the stream, from 1. Documents with no content do not count.
+    pub number: usize,
+    /// The line of the stream on which `text` starts, from 1.
+    pub line: usize,
+    pub text: &'a str,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("document {document}, line {line}: {cause}")]
+pub struct Error {
+    pub document: usize,
+    pub line: usize,
+    /// Can quote the input, so it must not be shown for a release's manifest.
+    pub cause: String,
+}
+
+/// Splits before parsing, so that one bad document costs one object.
+pub fn documents(stream: &str) -> impl Iterator<Item = Document<'_>> {
+    let (mut rest, mut next_line, mut number) = (stream, 1, 0);
+    std::iter::from_fn(move || {
+        while !rest.is_empty() {
+            let (line, mut length, mut has_content, mut marker) = (next_line, 0, false, 0);
+            for text in rest.split_inclusive('\n') {
+                if is_marker(text) && (length > 0 || line == next_line) {
+                    marker = 3;
+                    break;
+                }
+                has_content = has_content || !(is_blank(text) || text.starts_with('%'));
+                length += text.len();
+                next_line += usize::from(text.ends_with('\n'));
+            }
+            let text = rest.get(..length)?;
+            rest = rest.get(length + marker..)?;
+            if has_content {
+                number += 1;
+                return Some(Document { number, line, text });
+            }
+        }
+        None
+    })
+}
+
+fn is_marker(line: &str) -> bool {
+    let after = line.strip_prefix("---").or_else(|| line.strip_prefix("..."));
+    after.is_some_and(|after| after.chars().next().is_none_or(|c| c.is_ascii_whitespace() || c == '#'))
+}
+
+/// Whether a line is empty or only a comment.
+pub fn is_blank(line: &str) -> bool {
+    line.trim_start().chars().next().is_none_or(|c| c == '#')
+}
+
+impl Document<'_> {
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        if self.text.len() > MAX_DOCUMENT_BYTES {
+            return Err(self.error(format!("larger than {} MiB", MAX_DOCUMENT_BYTES >> 20)));
+        }
+        let options = serde_saphyr::options! {
+            duplicate_keys: DuplicateKeyPolicy::LastWins,
+            non_finite_float_policy: NonFiniteFloatPolicy::AsString,
+            // A snippet would quote the lines around the fault, which may be a Secret's.
+            with_snippet: false,
+            emit_comments: false,
+            budget: serde_saphyr::budget! {
+                max_depth: 128,
+                max_nodes: 1_000_000,
+                enforce_alias_anchor_ratio: false,
+            },
+        };
+        serde_saphyr::from_str_with_options(self.text, options).map_err(|error| {
+            let within = error.location().and_then(|at| usize::try_from(at.line()).ok()).unwrap_or(1);
+            // The parser counts lines from the start of the document, which would mislead.
+            let message = error.to_string();
+            let cause = message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause);
+            Error { document: self.number, line: self.line + within.saturating_sub(1), cause: cause.into() }
+        })
+    }
+
+    /// The line of the stream on which the content starts.
+    pub fn first_line(&self) -> usize {
+        self.line + self.text.lines().take_while(|line| is_blank(line)).count()
+    }
+
+    pub fn error(&self, cause: impl Into<String>) -> Error {
+        Error { document: self.number, line: self.first_line(), cause: cause.into() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::{Value, json};
+
+    fn read(stream: &str) -> Vec<(usize, Value)> {
+        documents(stream).map(|doc| (doc.first_line(), doc.parse().unwrap())).collect()
+    }
+
+    #[test]
+    fn splits_on_markers_and_skips_empty_documents() {
+        let stream = "---\n# only a comment\n---\r\na: 1\r\n--- # note\nb: |\n  ---\n...\n---\n--- {c: 3}";
+        assert_eq!(read(stream), [(4, json!({"a": 1})), (6, json!({"b": "---\n"})), (10, json!({"c": 3}))]);
+    }
+
+    #[test]
+    fn accepts_what_helm_accepts() {
+        assert_eq!(read("a: 1\na: 2\n")[0].1, json!({"a": 2}));
+        assert!(read("sha: 123e4567\n")[0].1["sha"].is_string());
+    }
+
+    #[test]
+    fn an_error_names_the_line_in_the_stream_and_quotes_no_neighbour() {
+        let stream = "a: 1\n---\npassword: hunter2\nb: c: d\n";
+        let error = documents(stream).nth(1).unwrap().parse::<Value>().unwrap_err();
+        assert_eq!((error.document, error.line), (2, 4));
+        assert!(!error.to_string().contains("hunter2"), "{error}");
+    }
+}
