@@ -4,6 +4,8 @@ export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
 # Everything but packaging. Needs haproxy, prometheus and promtool on PATH.
 test: tools
+	@for program in haproxy prometheus promtool; do PATH="$$PATH:/usr/sbin" command -v $$program >/dev/null || \
+	  { echo "make test needs $$program. On Debian: apt-get install haproxy prometheus" >&2; exit 1; }; done
 	cargo test --locked
 
 # The scenarios on the oldest supported Kubernetes.
@@ -30,7 +32,7 @@ bench: tools
 	cargo bench --locked --bench compare
 
 demo: tools
-	cargo test --locked --quiet --test demo
+	cargo test --locked --quiet --test demo -- --nocapture
 
 tools:
 	@scripts/fetch-tools

@@ -5,4 +5,11 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod balancer;
+mod certificates;
+mod chart;
+mod faults;
+mod install;
+mod monitoring;
 mod registration;
+mod traffic;

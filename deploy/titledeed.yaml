@@ -1,0 +1,914 @@
+# Generated from deploy/chart by `make generate`.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: titledeed
+  labels:
+    pod-security.kubernetes.io/enforce: restricted
+---
+# Source: titledeed/crds/ownershippolicies.yaml
+# Generated from src/policy/resource.rs by `make generate`.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: ownershippolicies.titledeed.dev
+spec:
+  group: titledeed.dev
+  names:
+    kind: OwnershipPolicy
+    plural: ownershippolicies
+    singular: ownershippolicy
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Entries
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          OwnershipPolicy tells titledeed what it cannot learn from Helm's release
+          records.
+        properties:
+          spec:
+            description: |-
+              Declares which Helm release owns an object, which ClusterIssuer names are reserved, and which Flux
+              HelmReleases wait. All policies in the cluster are merged.
+            properties:
+              claims:
+                description: Objects that belong to a release, whether or not it is installed yet.
+                items:
+                  description: One release's title to one object.
+                  properties:
+                    object:
+                      description: The object. It is stamped only if its kind is guarded.
+                      properties:
+                        group:
+                          description: API group, without the version. Omit it for the core group.
+                          maxLength: 253
+                          pattern: ^[a-z0-9.-]*$
+                          type: string
+                        kind:
+                          description: Kind, such as ConfigMap.
+                          maxLength: 63
+                          pattern: ^[A-Z][A-Za-z0-9-]*$
+                          type: string
+                        name:
+                          description: Name, exactly. There are no wildcards.
+                          maxLength: 253
+                          pattern: ^[^/%*]+$
+                          type: string
+                        namespace:
+                          description: Namespace. Omit it for a cluster-scoped kind.
+                          maxLength: 63
+                          pattern: ^[a-z0-9-]*$
+                          type: string
+                      required:
+                      - kind
+                      - name
+                      type: object
+                    release:
+                      description: The release that owns it.
+                      properties:
+                        name:
+                          description: Release name, as `helm list` shows it.
+                          maxLength: 53
+                          pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                          type: string
+                        namespace:
+                          description: Release namespace. Under Flux this is the target namespace.
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([a-z0-9-]*[a-z0-9])?$
+                          type: string
+                      required:
+                      - name
+                      - namespace
+                      type: object
+                    restoreData:
+                      default: false
+                      description: >-
+                        When stamping a ConfigMap, add the keys that the release's manifest has and the
+                        object lacks.
+                      type: boolean
+                  required:
+                  - object
+                  - release
+                  type: object
+                  x-kubernetes-validations:
+                  - message: restoreData applies only to ConfigMaps
+                    rule: "!has(self.restoreData) || !self.restoreData || self.object.kind == 'ConfigMap'"
+                type: array
+              reservedIssuers:
+                description: >-
+                  ClusterIssuer names that no Helm release may use, unless it has a claim on the
+                  name.
+                items:
+                  description: A ClusterIssuer name that belongs to someone outside Helm.
+                  properties:
+                    name:
+                      description: Name of the ClusterIssuer.
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                      type: string
+                    reason:
+                      description: Shown to whoever is refused.
+                      maxLength: 256
+                      type: string
+                    users:
+                      description: If given, only these Kubernetes user names may create the issuer.
+                      items:
+                        type: string
+                      type: array
+                  required:
+                  - name
+                  type: object
+                type: array
+              waitRules:
+                description: >-
+                  Settings for spec.install.disableWait and spec.upgrade.disableWait of Flux
+                  HelmReleases.
+                items:
+                  description: A wait setting for the HelmReleases that a selector matches.
+                  properties:
+                    namespaces:
+                      description: If given, only HelmReleases in these namespaces match.
+                      items:
+                        type: string
+                      type: array
+                    selector:
+                      description: Labels of the HelmReleases. An empty selector matches all.
+                      properties:
+                        matchExpressions:
+                          description: >-
+                            matchExpressions is a list of label selector requirements. The requirements are
+                            ANDed.
+                          items:
+                            description: >-
+                              A label selector requirement is a selector that contains values, a key, and an
+                              operator that relates the key and values.
+                            properties:
+                              key:
+                                description: key is the label key that the selector applies to.
+                                type: string
+                              operator:
+                                description: >-
+                                  operator represents a key's relationship to a set of values. Valid operators
+                                  are In, NotIn, Exists and DoesNotExist.
+                                type: string
+                              values:
+                                description: >-
+                                  values is an array of string values. If the operator is In or NotIn, the values
+                                  array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                  array must be empty. This array is replaced during a strategic merge patch.
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: >-
+                            matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                            matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                            "key", the operator is "In", and the values array contains only "value". The
+                            requirements are ANDed.
+                          type: object
+                      type: object
+                    wait:
+                      description: |-
+                        Disabled sets both fields to true. Enabled clears a true. Preserved keeps the stored values when
+                        a write omits them.
+                      enum:
+                      - Disabled
+                      - Enabled
+                      - Preserved
+                      type: string
+                  required:
+                  - selector
+                  - wait
+                  type: object
+                type: array
+            type: object
+          status:
+            description: What titledeed makes of the policy.
+            nullable: true
+            properties:
+              conditions:
+                default: []
+                description: Ready is true when no entry is invalid or in conflict.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              entries:
+                default: []
+                description: The state of each entry of the spec.
+                items:
+                  properties:
+                    entry:
+                      description: Which entry, such as `claims[0]`.
+                      type: string
+                    message:
+                      description: Why.
+                      type: string
+                    state:
+                      description: InForce, Unmatched, Conflict or Invalid.
+                      enum:
+                      - InForce
+                      - Unmatched
+                      - Conflict
+                      - Invalid
+                      type: string
+                  required:
+                  - entry
+                  - message
+                  - state
+                  type: object
+                type: array
+            type: object
+        required:
+        - spec
+        title: OwnershipPolicy
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+
+---
+# Source: titledeed/templates/disruption-budget.yaml
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: titledeed
+  namespace: "titledeed"
+  labels:
+    app.kubernetes.io/name: titledeed
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  # Unlike minAvailable, these never block a drain when there is one replica or none is healthy.
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: titledeed
+
+---
+# Source: titledeed/templates/rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: titledeed
+  namespace: "titledeed"
+  labels:
+    app.kubernetes.io/name: titledeed
+    app.kubernetes.io/version: "0.1.0"
+---
+# Source: titledeed/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: titledeed
+  labels:
+    app.kubernetes.io/name: titledeed
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  # Helm's release records. RBAC cannot narrow this to the label owner=helm.
+  - apiGroups: [""]
+    resources: [configmaps, secrets]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [list, watch]
+  - apiGroups: [titledeed.dev]
+    resources: [ownershippolicies]
+    verbs: [get, list, watch]
+  - apiGroups: [titledeed.dev]
+    resources: [ownershippolicies/status]
+    verbs: [patch]
+  - apiGroups: [cozystack.io]
+    resources: [applicationdefinitions]
+    verbs: [get, list, watch]
+  # The guarded kinds. Only backfill patches.
+  - apiGroups: [""]
+    resources: ["configmaps"]
+    verbs: [get, list, watch, patch]
+  - apiGroups: ["cert-manager.io"]
+    resources: ["clusterissuers"]
+    verbs: [get, list, watch, patch]
+  - apiGroups: ["helm.toolkit.fluxcd.io"]
+    resources: ["helmreleases"]
+    verbs: [get, list, watch, patch]
+  # The release gate reads an object live before it refuses a release for it.
+  - apiGroups: [""]
+    resources: ["configmaps","persistentvolumeclaims","secrets","serviceaccounts","services"]
+    verbs: [get]
+  - apiGroups: ["apiextensions.k8s.io"]
+    resources: ["customresourcedefinitions"]
+    verbs: [get]
+  - apiGroups: ["apps"]
+    resources: ["daemonsets","deployments","statefulsets"]
+    verbs: [get]
+  - apiGroups: ["autoscaling"]
+    resources: ["horizontalpodautoscalers"]
+    verbs: [get]
+  - apiGroups: ["batch"]
+    resources: ["cronjobs","jobs"]
+    verbs: [get]
+  - apiGroups: ["cert-manager.io"]
+    resources: ["certificates","clusterissuers","issuers"]
+    verbs: [get]
+  - apiGroups: ["helm.toolkit.fluxcd.io"]
+    resources: ["helmreleases"]
+    verbs: [get]
+  - apiGroups: ["networking.k8s.io"]
+    resources: ["ingressclasses","ingresses","networkpolicies"]
+    verbs: [get]
+  - apiGroups: ["policy"]
+    resources: ["poddisruptionbudgets"]
+    verbs: [get]
+  - apiGroups: ["rbac.authorization.k8s.io"]
+    resources: ["clusterrolebindings","clusterroles","rolebindings","roles"]
+    verbs: [get]
+  - apiGroups: ["scheduling.k8s.io"]
+    resources: ["priorityclasses"]
+    verbs: [get]
+  - apiGroups: ["storage.k8s.io"]
+    resources: ["storageclasses"]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  # To inject caBundle.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [titledeed]
+    verbs: [get, list, watch, patch]
+---
+# Source: titledeed/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: titledeed
+  labels:
+    app.kubernetes.io/name: titledeed
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: titledeed}
+subjects:
+  - {kind: ServiceAccount, name: titledeed, namespace: "titledeed"}
+---
+# Source: titledeed/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: titledeed
+  namespace: "titledeed"
+  labels:
+    app.kubernetes.io/name: titledeed
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  # Remembered claims.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create, update, delete]
+  # The certificate. RBAC cannot narrow create to a name.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [titledeed-tls]
+    verbs: [update]
+---
+# Source: titledeed/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: titledeed
+  namespace: "titledeed"
+  labels:
+    app.kubernetes.io/name: titledeed
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: titledeed}
+subjects:
+  - {kind: ServiceAccount, name: titledeed, namespace: "titledeed"}
+
+---
+# Source: titledeed/templates/service.yaml
+apiVersion: v1
+kind: Service
+metadata:
+  name: titledeed
+  namespace: "titledeed"
+  labels:
+    app.kubernetes.io/name: titledeed
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selector:
+    app.kubernetes.io/name: titledeed
+  ports:
+    - {name: webhook, port: 8443, targetPort: webhook, protocol: TCP}
+    - {name: admin, port: 8080, targetPort: admin, protocol: TCP}
+
+---
+# Source: titledeed/templates/deployment.yaml
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: titledeed
+  namespace: "titledeed"
+  labels:
+    app.kubernetes.io/name: titledeed
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  replicas: 2
+  strategy:
+    type: RollingUpdate
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: titledeed
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: titledeed
+        app.kubernetes.io/version: 0.1.0
+    spec:
+      serviceAccountName: titledeed
+      enableServiceLinks: false
+      securityContext: {"runAsNonRoot":true,"seccompProfile":{"type":"RuntimeDefault"}}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          matchLabelKeys: [pod-template-hash]
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: titledeed
+        - topologyKey: topology.kubernetes.io/zone
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          matchLabelKeys: [pod-template-hash]
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: titledeed
+      containers:
+        - name: titledeed
+          image: "titledeed:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - serve
+            - --listen=0.0.0.0:8443
+            - --admin-listen=0.0.0.0:8080
+            - --namespace=titledeed
+            - --mode=enforce
+            - --on-takeover=warn
+            - --trusted-namespaces=flux-system
+            - --exclude-namespaces=kube-system
+            - --remember=1h
+            - --log-format=json
+            - --log-level=info
+            - --shutdown-delay=10s
+            - --tls-secret=titledeed-tls
+            - --tls-lifetime=365d
+          ports:
+            - {name: webhook, containerPort: 8443, protocol: TCP}
+            - {name: admin, containerPort: 8080, protocol: TCP}
+          readinessProbe:
+            httpGet: {path: /readyz, port: admin}
+            periodSeconds: 2
+            timeoutSeconds: 2
+          livenessProbe:
+            httpGet: {path: /healthz, port: admin}
+            periodSeconds: 10
+            timeoutSeconds: 5
+          resources: {"limits":{"memory":"256Mi"},"requests":{"cpu":"50m","memory":"64Mi"}}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          terminationMessagePolicy: FallbackToLogsOnError
+
+---
+# Source: titledeed/templates/mutating-webhooks.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: titledeed
+  labels:
+    app.kubernetes.io/name: titledeed
+    app.kubernetes.io/version: "0.1.0"
+  annotations:
+    admissions.enforcer/disabled: "true"
+webhooks:
+  # Preserve and Stamp. A write that keeps the identity, or never had one, makes no call.
+  - name: ownership.titledeed.dev
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    matchPolicy: Equivalent
+    timeoutSeconds: 3
+    failurePolicy: Ignore
+    clientConfig:
+      service:
+        name: titledeed
+        namespace: "titledeed"
+        port: 8443
+        path: /mutate
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: ["kube-system","titledeed"]
+        - {key: titledeed.dev/ignore, operator: NotIn, values: ["true"]}
+    reinvocationPolicy: IfNeeded
+    rules:
+      - apiGroups: [""]
+        apiVersions: ["*"]
+        resources: ["configmaps"]
+        operations: ["CREATE","UPDATE"]
+        scope: "*"
+      - apiGroups: ["cert-manager.io"]
+        apiVersions: ["*"]
+        resources: ["clusterissuers"]
+        operations: ["CREATE","UPDATE"]
+        scope: "*"
+    matchConditions:
+      - name: lacks-identity
+        expression: >-
+          !(object.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue('') == 'Helm' &&
+          object.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('') != '' &&
+          object.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('') != '')
+      - name: is-new-or-had-identity
+        expression: >-
+          request.operation == 'CREATE' ||
+          (oldObject.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue('') == 'Helm' &&
+          oldObject.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('') != '' &&
+          oldObject.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('') != '')
+      - name: not-helm-storage
+        expression: >-
+          !(request.kind.group == '' && request.kind.kind in ['ConfigMap', 'Secret'] &&
+          object.metadata.?labels[?'owner'].orValue('') == 'helm')
+      - name: not-a-hook
+        expression: >-
+          !object.metadata.?annotations[?'helm.sh/hook'].hasValue()
+      - name: not-opted-out
+        expression: >-
+          object.metadata.?annotations[?'titledeed.dev/ignore'].orValue('') != 'true'
+
+  # The wait rules, and the ownership rules for HelmReleases.
+  - name: wait.titledeed.dev
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    matchPolicy: Equivalent
+    timeoutSeconds: 3
+    failurePolicy: Ignore
+    clientConfig:
+      service:
+        name: titledeed
+        namespace: "titledeed"
+        port: 8443
+        path: /mutate
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: ["kube-system","titledeed"]
+        - {key: titledeed.dev/ignore, operator: NotIn, values: ["true"]}
+    reinvocationPolicy: IfNeeded
+    rules:
+      - apiGroups: ["helm.toolkit.fluxcd.io"]
+        apiVersions: ["*"]
+        resources: ["helmreleases"]
+        operations: ["CREATE","UPDATE"]
+        scope: "*"
+    matchConditions:
+      - name: not-opted-out
+        expression: >-
+          object.metadata.?annotations[?'titledeed.dev/ignore'].orValue('') != 'true'
+
+---
+# Source: titledeed/templates/validating-webhooks.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: titledeed
+  labels:
+    app.kubernetes.io/name: titledeed
+    app.kubernetes.io/version: "0.1.0"
+  annotations:
+    admissions.enforcer/disabled: "true"
+webhooks:
+  # HelmReleases and ClusterIssuers get this rule through their own webhooks, below.
+  - name: takeover.titledeed.dev
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    matchPolicy: Equivalent
+    timeoutSeconds: 3
+    failurePolicy: Ignore
+    clientConfig:
+      service:
+        name: titledeed
+        namespace: "titledeed"
+        port: 8443
+        path: /validate
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: ["kube-system","titledeed"]
+        - {key: titledeed.dev/ignore, operator: NotIn, values: ["true"]}
+    rules:
+      - apiGroups: [""]
+        apiVersions: ["*"]
+        resources: ["configmaps"]
+        operations: ["UPDATE"]
+        scope: "*"
+    matchConditions:
+      - name: had-identity
+        expression: >-
+          oldObject.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue('') == 'Helm' &&
+          oldObject.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('') != '' &&
+          oldObject.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('') != ''
+      - name: names-another-release
+        expression: >-
+          !(object.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('') in
+          ['', oldObject.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('')] &&
+          object.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('') in
+          ['', oldObject.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('')])
+
+  - name: duplicates.titledeed.dev
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    matchPolicy: Equivalent
+    timeoutSeconds: 3
+    failurePolicy: Ignore
+    clientConfig:
+      service:
+        name: titledeed
+        namespace: "titledeed"
+        port: 8443
+        path: /validate
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: ["kube-system","titledeed"]
+        - {key: titledeed.dev/ignore, operator: NotIn, values: ["true"]}
+    rules:
+      - apiGroups: ["helm.toolkit.fluxcd.io"]
+        apiVersions: ["*"]
+        resources: ["helmreleases"]
+        operations: ["CREATE","UPDATE"]
+        scope: "*"
+
+  # The only webhook that fails closed by default, so it sees only new issuers and changes of owner.
+  - name: issuers.titledeed.dev
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    matchPolicy: Equivalent
+    timeoutSeconds: 3
+    failurePolicy: Fail
+    clientConfig:
+      service:
+        name: titledeed
+        namespace: "titledeed"
+        port: 8443
+        path: /validate
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: ["kube-system","titledeed"]
+        - {key: titledeed.dev/ignore, operator: NotIn, values: ["true"]}
+    rules:
+      - apiGroups: ["cert-manager.io"]
+        apiVersions: ["*"]
+        resources: ["clusterissuers"]
+        operations: ["CREATE","UPDATE"]
+        scope: "*"
+    matchConditions:
+      - name: is-new-or-changes-owner
+        expression: >-
+          request.operation == 'CREATE' ||
+          !(object.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue('') ==
+          oldObject.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue('') &&
+          object.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('') ==
+          oldObject.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('') &&
+          object.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('') ==
+          oldObject.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue(''))
+
+  # Only warns of violations that already exist.
+  - name: existing-issuers.titledeed.dev
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    matchPolicy: Equivalent
+    timeoutSeconds: 3
+    failurePolicy: Ignore
+    clientConfig:
+      service:
+        name: titledeed
+        namespace: "titledeed"
+        port: 8443
+        path: /validate
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: ["kube-system","titledeed"]
+        - {key: titledeed.dev/ignore, operator: NotIn, values: ["true"]}
+    rules:
+      - apiGroups: ["cert-manager.io"]
+        apiVersions: ["*"]
+        resources: ["clusterissuers"]
+        operations: ["UPDATE"]
+        scope: "*"
+    matchConditions:
+      - name: keeps-owner
+        expression: >-
+          object.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue('') ==
+          oldObject.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue('') &&
+          object.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('') ==
+          oldObject.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('') &&
+          object.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('') ==
+          oldObject.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('')
+      - name: comes-from-helm
+        expression: >-
+          object.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue('') == 'Helm' ||
+          (object.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('') != '' &&
+          object.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('') != '') ||
+          object.metadata.?annotations[?'helm.sh/hook'].hasValue() ||
+          object.metadata.?labels[?'helm.sh/chart'].hasValue()
+
+  - name: release-gate.titledeed.dev
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    matchPolicy: Equivalent
+    timeoutSeconds: 3
+    failurePolicy: Ignore
+    clientConfig:
+      service:
+        name: titledeed
+        namespace: "titledeed"
+        port: 8443
+        path: /validate
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: ["kube-system","titledeed"]
+        - {key: titledeed.dev/ignore, operator: NotIn, values: ["true"]}
+    rules:
+      - apiGroups: [""]
+        apiVersions: ["*"]
+        resources: ["configmaps","secrets"]
+        operations: ["CREATE"]
+        scope: "*"
+    objectSelector:
+      matchLabels: {owner: helm}
+      matchExpressions:
+        - {key: status, operator: In, values: [pending-install, pending-upgrade]}
+
+  - name: delete-guard.titledeed.dev
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    matchPolicy: Equivalent
+    timeoutSeconds: 3
+    failurePolicy: Ignore
+    clientConfig:
+      service:
+        name: titledeed
+        namespace: "titledeed"
+        port: 8443
+        path: /validate
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: ["kube-system","titledeed"]
+        - {key: titledeed.dev/ignore, operator: NotIn, values: ["true"]}
+    rules:
+      - apiGroups: [""]
+        apiVersions: ["*"]
+        resources: ["configmaps","persistentvolumeclaims","secrets","serviceaccounts","services"]
+        operations: ["DELETE"]
+        scope: "*"
+      - apiGroups: ["apiextensions.k8s.io"]
+        apiVersions: ["*"]
+        resources: ["customresourcedefinitions"]
+        operations: ["DELETE"]
+        scope: "*"
+      - apiGroups: ["apps"]
+        apiVersions: ["*"]
+        resources: ["daemonsets","deployments","statefulsets"]
+        operations: ["DELETE"]
+        scope: "*"
+      - apiGroups: ["autoscaling"]
+        apiVersions: ["*"]
+        resources: ["horizontalpodautoscalers"]
+        operations: ["DELETE"]
+        scope: "*"
+      - apiGroups: ["batch"]
+        apiVersions: ["*"]
+        resources: ["cronjobs","jobs"]
+        operations: ["DELETE"]
+        scope: "*"
+      - apiGroups: ["cert-manager.io"]
+        apiVersions: ["*"]
+        resources: ["certificates","clusterissuers","issuers"]
+        operations: ["DELETE"]
+        scope: "*"
+      - apiGroups: ["helm.toolkit.fluxcd.io"]
+        apiVersions: ["*"]
+        resources: ["helmreleases"]
+        operations: ["DELETE"]
+        scope: "*"
+      - apiGroups: ["networking.k8s.io"]
+        apiVersions: ["*"]
+        resources: ["ingressclasses","ingresses","networkpolicies"]
+        operations: ["DELETE"]
+        scope: "*"
+      - apiGroups: ["policy"]
+        apiVersions: ["*"]
+        resources: ["poddisruptionbudgets"]
+        operations: ["DELETE"]
+        scope: "*"
+      - apiGroups: ["rbac.authorization.k8s.io"]
+        apiVersions: ["*"]
+        resources: ["clusterrolebindings","clusterroles","rolebindings","roles"]
+        operations: ["DELETE"]
+        scope: "*"
+      - apiGroups: ["scheduling.k8s.io"]
+        apiVersions: ["*"]
+        resources: ["priorityclasses"]
+        operations: ["DELETE"]
+        scope: "*"
+      - apiGroups: ["storage.k8s.io"]
+        apiVersions: ["*"]
+        resources: ["storageclasses"]
+        operations: ["DELETE"]
+        scope: "*"
+    matchConditions:
+      - name: not-namespace-deletion-or-garbage-collection
+        expression: >-
+          !(request.userInfo.?username.orValue('') in [
+          'system:kube-controller-manager',
+          'system:serviceaccount:kube-system:generic-garbage-collector',
+          'system:serviceaccount:kube-system:namespace-controller'])
+      - name: managed-by-helm-or-an-issuer
+        expression: >-
+          oldObject != null &&
+          ((request.kind.group == 'cert-manager.io' && request.kind.kind == 'ClusterIssuer') ||
+          oldObject.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue('') == 'Helm')
