@@ -13,7 +13,7 @@ test-oldest: tools
 	scripts/fetch-tools kube-apiserver-1.30
 	TITLEDEED_TEST_APISERVER=kube-apiserver-1.30 cargo test --locked --test scenarios --test deployment
 
-# The image and `cargo install`. These are release builds, so slow. Needs buildah.
+# The image and `cargo install`. Takes minutes, and needs buildah and root.
 test-packaging:
 	scripts/test-packaging
 
