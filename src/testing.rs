@@ -1,13 +1,23 @@
 //! Builders that the unit tests share.
 
-use std::io::Write;
+use std::{io::Write, time::Duration};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
 
 use crate::{
+    admission::Route,
+    app::App,
+    cache::{
+        Cache, Index,
+        files::{self, Snapshot},
+    },
+    cluster::Source,
     input::{Entry, Place},
+    metrics::Metrics,
     object::{Facts, Object, ObjectKey},
+    settings::Settings,
+    tasks::events::Events,
 };
 
 /// Fails if a generated file is out of date; `make generate` rewrites it.
@@ -101,4 +111,71 @@ impl Marks for Value {
         copy["metadata"]["annotations"][key] = value.into();
         copy
     }
+}
+
+/// A standalone server's state: `objects` as if from `--objects`, under the given rule flags.
+pub fn app(flags: &[&str], objects: &[Value]) -> App {
+    let (mut index, mut snapshot, metrics) =
+        (Index::new(settings(flags)), Snapshot::default(), Metrics::new().unwrap());
+    for object in objects {
+        files::add(&entry(object), &mut index, &mut snapshot, &metrics).unwrap();
+    }
+    let (cache, source) = (Cache::new(index, &[]).into(), Source::Files(snapshot.into()));
+    App { cache, metrics: metrics.into(), source, events: Events::new().0 }
+}
+
+pub fn settings(flags: &[&str]) -> Settings {
+    #[derive(clap::Parser)]
+    struct Flags {
+        #[command(flatten)]
+        settings: Settings,
+    }
+    <Flags as clap::Parser>::parse_from([&["test"], flags].concat()).settings
+}
+
+/// The response to a review. With no `new` object it is a DELETE.
+pub fn review(app: &App, route: Route, new: Option<&Value>, old: Option<&Value>) -> Value {
+    review_within(Duration::from_secs(60), app, route, new, old)
+}
+
+pub fn review_within(
+    time: Duration,
+    app: &App,
+    route: Route,
+    new: Option<&Value>,
+    old: Option<&Value>,
+) -> Value {
+    let key = key(new.or(old).unwrap());
+    let operation = match (new, old) {
+        (Some(_), None) => "CREATE",
+        (Some(_), Some(_)) => "UPDATE",
+        (None, _) => "DELETE",
+    };
+    let request = json!({
+        "uid": "1", "kind": {"group": key.group(), "kind": key.kind_name()}, "name": key.name(),
+        "operation": operation, "userInfo": {"username": "someone"}, "object": new, "oldObject": old,
+    });
+    let body = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request})
+        .to_string();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+    let deadline = tokio::time::Instant::now() + time;
+    let answer = runtime.block_on(crate::admission::respond(app, route, body.as_bytes(), deadline)).unwrap();
+    serde_json::from_slice::<Value>(&answer).unwrap()["response"].take()
+}
+
+/// The object as it would be stored, and the response.
+pub fn mutated(app: &App, new: &Value, old: Option<&Value>) -> (Value, Value) {
+    let (mut stored, response) = (new.clone(), review(app, Route::Mutate, Some(new), old));
+    if let Some(patch) = response["patch"].as_str() {
+        let patch: json_patch::Patch = serde_json::from_slice(&STANDARD.decode(patch).unwrap()).unwrap();
+        json_patch::patch(&mut stored, &patch).unwrap();
+    }
+    (stored, response)
+}
+
+/// The entry of a policy that gives `object` to `release` (NAMESPACE/NAME).
+pub fn claim(object: &Value, release: &str) -> Value {
+    let (key, (namespace, name)) = (key(object), release.split_once('/').unwrap());
+    let object = json!({"group": key.group(), "kind": key.kind_name(), "namespace": key.namespace(), "name": key.name()});
+    json!({"object": object, "release": {"name": name, "namespace": namespace}})
 }

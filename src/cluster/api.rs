@@ -147,15 +147,25 @@ impl Api {
         }
     }
 
-    /// Returns once the headers are in. A 304 counts as success.
-    pub(super) async fn open(
+    /// Returns once the headers are in, whatever the status.
+    pub(super) async fn exchange(
         &self,
         action: &str,
         request: http::request::Builder,
         body: Vec<u8>,
     ) -> Result<Response<Body>, ApiError> {
         let request = request.body(body.into()).map_err(|error| ApiError::transport(action, error))?;
-        let response = within_timeout(action, self.client.send(request)).await?;
+        within_timeout(action, self.client.send(request)).await
+    }
+
+    /// The same, but a status other than success or 304 is an error.
+    pub(super) async fn open(
+        &self,
+        action: &str,
+        request: http::request::Builder,
+        body: Vec<u8>,
+    ) -> Result<Response<Body>, ApiError> {
+        let response = self.exchange(action, request, body).await?;
         let status = response.status();
         if status.is_success() || status == http::StatusCode::NOT_MODIFIED {
             return Ok(response);

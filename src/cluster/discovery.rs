@@ -106,16 +106,22 @@ impl Api {
     /// Costs one empty answer when nothing has changed, and needs no permission on CRDs.
     pub async fn discover(&self) -> Result<(), ApiError> {
         const ACTION: &str = "discover the API server's resources";
-        let mut next = Discovery::default();
-        for path in ["/apis", "/api"] {
-            let mut request = Request::get(path).header(header::ACCEPT, ACCEPT_AGGREGATED_DISCOVERY_V2);
-            if let Some(etag) = self.discovery().etag.clone().filter(|_| path == "/apis") {
-                request = request.header(header::IF_NONE_MATCH, etag);
-            }
-            let response = self.open(ACTION, request, Vec::new()).await?;
+        let request = |path| Request::get(path).header(header::ACCEPT, ACCEPT_AGGREGATED_DISCOVERY_V2);
+        if let Some(etag) = self.discovery().etag.clone() {
+            let response =
+                self.open(ACTION, request("/apis").header(header::IF_NONE_MATCH, etag), Vec::new()).await?;
             if response.status() == StatusCode::NOT_MODIFIED {
                 return Ok(());
             }
+        }
+        // Until its start-up hooks have run, it may leave CRDs out, and that would read as "no policies".
+        let readiness = self.exchange(ACTION, Request::get("/readyz"), Vec::new()).await?;
+        if String::from_utf8_lossy(&read(ACTION, readiness).await?).contains("[-]poststarthook/") {
+            return Err(ApiError::new(ACTION, 503, "it is still starting"));
+        }
+        let mut next = Discovery::default();
+        for path in ["/apis", "/api"] {
+            let response = self.open(ACTION, request(path), Vec::new()).await?;
             next.etag = next.etag.or_else(|| response.headers().get(header::ETAG).cloned());
             let list = serde_json::from_slice(&read(ACTION, response).await?);
             next.add(list.map_err(|_| {

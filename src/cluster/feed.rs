@@ -115,8 +115,8 @@ impl Feed {
                     Duration::from_millis(250)
                 }
                 Err(error) => {
-                    // After a restart the server can also find our version too new.
-                    if error.code != 0 && error.code != 429 && error.code != 503 {
+                    // Resume where that can work. Otherwise the version has expired, or is too new after a restart.
+                    if !matches!(error.code, 0 | 401 | 403 | 429 | 503) {
                         position = None;
                     }
                     self.metrics.watch_errors.with_label_values(&[self.topic.to_string()]).inc();

@@ -7,7 +7,10 @@ use serde::{Deserialize, de::IgnoredAny};
 use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 
-use super::{Metadata, ObjectKey};
+use super::{
+    Metadata, ObjectKey,
+    wire::{Map, optional_map},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
@@ -63,7 +66,9 @@ struct Block {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Spec {
+    #[serde(default, deserialize_with = "optional_map")]
     install: Option<Block>,
+    #[serde(default, deserialize_with = "optional_map")]
     upgrade: Option<Block>,
     health_check_exprs: Option<Vec<IgnoredAny>>,
     wait_strategy: Option<IgnoredAny>,
@@ -90,15 +95,7 @@ struct Reference {
 
 impl HelmRelease {
     pub(super) fn read(key: &ObjectKey, meta: &Metadata, spec: &RawValue) -> serde_json::Result<Self> {
-        // Serde would also fill a struct from an array, which no patch of ours fits.
-        let fields: BTreeMap<super::Text, &RawValue> = serde_json::from_str(spec.get())?;
-        if Action::BOTH
-            .iter()
-            .any(|action| fields.get(action.field()).is_some_and(|v| v.get().starts_with('[')))
-        {
-            return Err(serde::de::Error::custom("spec.install and spec.upgrade must be maps"));
-        }
-        let spec: Spec = serde_json::from_str(spec.get())?;
+        let Map::<Spec>(spec) = serde_json::from_str(spec.get())?;
         let set = |value: Option<String>| value.filter(|text| !text.is_empty());
         let name = set(spec.release_name).unwrap_or_else(|| match set(spec.target_namespace) {
             Some(target) => format!("{target}-{}", key.name()),

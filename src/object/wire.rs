@@ -1,8 +1,11 @@
 //! A borrowed view of an object's JSON. Bodies are skipped, not built.
 
-use std::{borrow::Cow, collections::BTreeMap, ops::Deref};
+use std::{borrow::Cow, collections::BTreeMap, fmt, marker::PhantomData, ops::Deref};
 
-use serde::{Deserialize, de::IgnoredAny};
+use serde::{
+    Deserialize, Deserializer,
+    de::{IgnoredAny, MapAccess, Visitor, value::MapAccessDeserializer},
+};
 use serde_json::value::RawValue;
 
 use super::{Kind, ObjectKey};
@@ -26,11 +29,41 @@ impl std::borrow::Borrow<str> for Text<'_> {
     }
 }
 
+/// A struct read from a map only. Serde would also fill it from an array, which no patch of ours fits.
+pub struct Map<T>(pub T);
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Map<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct OnlyMaps<T>(PhantomData<T>);
+        impl<'de, T: Deserialize<'de>> Visitor<'de> for OnlyMaps<T> {
+            type Value = T;
+
+            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str("a map")
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<T, A::Error> {
+                T::deserialize(MapAccessDeserializer::new(map))
+            }
+        }
+        deserializer.deserialize_map(OnlyMaps(PhantomData)).map(Self)
+    }
+}
+
+fn map<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<T, D::Error> {
+    Map::deserialize(deserializer).map(|Map(value)| value)
+}
+
+pub fn optional_map<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<Option<T>, D::Error> {
+    Ok(Option::deserialize(from)?.map(|Map(value)| value))
+}
+
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
 pub struct Object<'a> {
     #[serde(default)]
     pub api_version: Text<'a>,
+    #[serde(deserialize_with = "map")]
     pub metadata: Metadata<'a>,
     pub spec: Option<&'a RawValue>,
     pub data: Option<&'a RawValue>,
@@ -48,6 +81,7 @@ pub struct Metadata<'a> {
     pub creation_timestamp: Option<Text<'a>>,
     pub deletion_timestamp: Option<IgnoredAny>,
     pub labels: Option<BTreeMap<Text<'a>, Option<Text<'a>>>>,
+    #[serde(deserialize_with = "optional_map")]
     pub annotations: Option<Annotations<'a>>,
     pub owner_references: Option<Vec<OwnerReference>>,
     pub managed_fields: Option<Vec<Manager<'a>>>,

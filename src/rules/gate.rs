@@ -5,7 +5,7 @@
 
 use super::{Decision, Effect, Rule, Write, issuer, takeover::takeover};
 use crate::{
-    cache::View,
+    cache::{Trust, View},
     helm::{HistoryId, Identity, Listing},
     names,
     object::{CLUSTER_ISSUER, Facts, ManagedBy, ObjectKey},
@@ -91,8 +91,15 @@ fn check_issuer(
         issuer::claimed(view, &write, &mut own);
     }
     let is_unowned = |live: &Facts| live.named().is_none() && !(hook && live.is_hook);
+    let has_recorded_claim = || {
+        let claims = view.recorded(key, &[]);
+        claims.iter().any(|claim| claim.release == release && claim.deployed && claim.trust == Trust::Full)
+    };
     let may_adopt = |live: &Facts| {
-        live.opted_out || live.hands_over_to(release) || view.policies().declares(key, release)
+        live.opted_out
+            || live.hands_over_to(release)
+            || view.policies().declares(key, release)
+            || has_recorded_claim()
     };
     if !own.denies() && live.is_some_and(|live| is_unowned(live) && !may_adopt(live)) {
         view.refresh_policies();

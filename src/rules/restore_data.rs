@@ -3,7 +3,7 @@
 use base64::{Engine, engine::general_purpose::STANDARD};
 
 use super::{Decision, Edit, Effect, Rule, Write};
-use crate::{cache::View, helm::Identity};
+use crate::{cache::View, helm::Identity, object::Object};
 
 /// The API server's limit on a ConfigMap. A repair that passed it would fail the user's write.
 const MAX_BYTES: usize = 1 << 20;
@@ -11,7 +11,10 @@ const MAX_BYTES: usize = 1 << 20;
 pub fn restore(view: &View, write: &Write, release: &Identity, decision: &mut Decision) {
     let key = write.key;
     let wanted = view.policies().declared(key).iter().any(|claim| claim.restore_data);
-    let Some(object) = write.object.filter(|_| wanted) else { return };
+    let has_maps = |object: &&Object| {
+        [object.data, object.binary_data].iter().flatten().all(|map| map.get().starts_with('{'))
+    };
+    let Some(object) = write.object.filter(|_| wanted).filter(has_maps) else { return };
     // With no help from the object, only a record in its namespace or a trusted one speaks for it.
     let claims = view.recorded(key, &[]);
     let placed = claims.iter().filter(|claim| view.settings.speaks_for(claim.history.namespace(), key));

@@ -7,7 +7,7 @@ use tokio::time::{Instant, MissedTickBehavior};
 use super::{events::Subject, next_turn};
 use crate::{
     app::{App, Occasion},
-    cache::{Fresh, View},
+    cache::{Fresh, Need, Trust, View},
     clock,
     cluster::{Api, ApiError, writer},
     object::{Facts, Object, ObjectKey},
@@ -127,10 +127,17 @@ impl Backfill {
         if !self.app.cache.read().settings.selects_object(&object.metadata) {
             return Ok(());
         }
-        let rule =
-            |view: &View| plan(view, key, &facts, Some(&object)).with_mode(view.index, Some(Rule::Backfill));
-        let mut decision =
+        let rule = |view: &View| {
+            // Unlike admission, backfill has time to make sure that a watch is not lagging.
+            let claims = view.recorded(key, &[facts.named()]).into_iter();
+            let stamping = claims.filter(|claim| facts.identity().is_none() && claim.trust > Trust::SetAside);
+            view.confirm(stamping.map(|claim| Need::History(claim.history.clone())))?;
+            Ok(plan(view, key, &facts, Some(&object)).with_mode(view.index, Some(Rule::Backfill)))
+        };
+        let decided =
             self.app.source.decide(&self.app.cache, Instant::now() + Duration::from_secs(10), rule).await;
+        let mut decision =
+            decided.map_err(|cause| ApiError { action: "confirm the claim".into(), code: 0, cause })?;
         // Data is restored only with the stamp, so a record that could not be read is worth another try.
         if decision.findings.iter().any(|finding| finding.effect == Effect::Unchecked)
             && !self.attempts.contains_key(key)

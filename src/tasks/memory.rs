@@ -44,15 +44,21 @@ pub async fn run(cache: Arc<Cache>, api: Api) {
 pub async fn save_all(cache: &Cache, api: &Api) -> anyhow::Result<()> {
     let mut due = Vec::new();
     cache.write(|index| {
-        let (now, remember) = (clock::now(), clock::millis(index.settings.remember));
-        index.memory.settle(|_, departure| now.saturating_sub(departure.at) >= remember);
+        let mut over = Vec::new();
+        for namespace in index.memory.namespaces() {
+            let unsaved = index.memory.unsaved(namespace).iter().filter(|one| is_over(index, namespace, one));
+            over.extend(unsaved.map(|one| (namespace.to_owned(), one.release.clone())));
+        }
+        index
+            .memory
+            .settle(|namespace, one| over.iter().any(|over| over.0 == namespace && over.1 == one.release));
         let differs = |namespace: &&str| {
             let stored = index.memory.stored(namespace);
             let wanted = wanted(index, namespace, stored.unwrap_or_default().into());
             stored.map_or(!wanted.is_empty(), |stored| stored.is_empty() || wanted != stored)
         };
         // With remembering off there may be no permission to write, and nothing stored has any effect.
-        if remember > 0 {
+        if !index.settings.remember.is_zero() {
             due.extend(index.memory.namespaces().into_iter().filter(differs).map(String::from));
         }
         false
@@ -64,14 +70,16 @@ pub async fn save_all(cache: &Cache, api: &Api) -> anyhow::Result<()> {
     result
 }
 
-fn wanted(index: &Index, namespace: &str, stored: Vec<Departure>) -> Vec<Departure> {
+fn is_over(index: &Index, namespace: &str, departure: &Departure) -> bool {
     let (fresh, now) = (Fresh::new(), clock::now());
-    let view = View::new(index, &fresh, now);
+    let is_settled = now.saturating_sub(departure.at) > GRACE;
+    index.expired(departure, now)
+        || (is_settled && View::new(index, &fresh, now).has_returned(departure, namespace))
+}
+
+fn wanted(index: &Index, namespace: &str, stored: Vec<Departure>) -> Vec<Departure> {
     let mut all = memory::merge(stored, index.memory.unsaved(namespace));
-    all.retain(|one| {
-        !(index.expired(one, now)
-            || (now.saturating_sub(one.at) > GRACE && view.has_returned(one, namespace)))
-    });
+    all.retain(|departure| !is_over(index, namespace, departure));
     all
 }
 
