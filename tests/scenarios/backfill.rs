@@ -1,0 +1,146 @@
+//! Repairs of objects that nobody writes.
+
+use std::time::Instant;
+
+use crate::steps::*;
+
+fn managers(object: &Value) -> Vec<&str> {
+    object["metadata"]["managedFields"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|entry| entry["manager"].as_str().unwrap())
+        .collect()
+}
+
+fn settled(cluster: &Cluster, object: &Value, release: &Release) -> bool {
+    let stored = cluster.get(object).ok();
+    owner(&stored) == Some(release.id()) && !managers(&stored).contains(&"titledeed")
+}
+
+#[test]
+fn an_existing_object_is_stamped_and_helm_meets_no_conflict_of_ours() {
+    let cluster = Cluster::start();
+    let mut titledeed = cluster.titledeed(json!({}));
+    for (helm, namespace) in each_helm("fill") {
+        let web = cluster.release(helm, &namespace, "web");
+        let version = |value: &str| ["first", "outage"].map(|name| web.config(name, json!({"mode": value})));
+        let [first, outage] = version("operator");
+        cluster.recreate(&first).ok();
+        cluster.declare(&namespace, json!({"claims": [web.claim(&first), web.claim(&outage)]}));
+        within(BACKFILL, "a new claim is backfilled", || settled(&cluster, &first, &web));
+
+        titledeed.kill();
+        assert_eq!(owner(&cluster.recreate(&outage).ok()), None);
+        titledeed.restart();
+        within(BACKFILL, "a write that slipped by is backfilled", || settled(&cluster, &outage, &web));
+
+        web.install(&version("one").each_ref()).ok();
+        web.upgrade(&version("two").each_ref()).ok();
+        web.run("rollback", &["1"]).ok();
+        assert_eq!(cluster.get(&first).ok()["data"]["mode"], "one");
+
+        // A takeover changes the very keys that backfill wrote.
+        let taken = web.config("taken", json!({}));
+        cluster.recreate(&taken).ok();
+        cluster.declare(&namespace, json!({"claims": [web.claim(&taken)]}));
+        within(BACKFILL, "it is stamped", || settled(&cluster, &taken, &web));
+        cluster.declare(&namespace, json!({"claims": []}));
+        cluster
+            .release(helm, &namespace, "next")
+            .with_chart("install", &[&taken], &["--take-ownership"])
+            .ok();
+    }
+
+    // As a replica leaves it that dies between its two writes.
+    let cut_short = owned_by(config_map("default", "cut-short"), "default/web");
+    cluster.manager("titledeed").create(&cut_short).ok();
+    within(BACKFILL, "our entry is removed", || managers(&cluster.get(&cut_short).ok()) == ["unmanaged"]);
+}
+
+#[test]
+fn two_replicas_lose_no_concurrent_write_and_honour_exclusions() {
+    let cluster = Cluster::start();
+    let selector = json!({"matchExpressions": [{"key": "skip", "operator": "DoesNotExist"}]});
+    let titledeed = cluster.titledeed(json!({"objectSelector": selector, "namespaceSelector": selector}));
+    let _second = titledeed.replica();
+    let web = cluster.release(Helm::V4, "ui", "web");
+    for (name, label) in [("ignored", IGNORE), ("unselected", "skip")] {
+        cluster.create(&labelled(&object("v1", "Namespace", "", name), label, "true")).ok();
+    }
+    let mut excluded =
+        ["kube-system", NAMESPACE, "ignored", "unselected"].map(|ns| config_map(ns, "a")).to_vec();
+    excluded.extend([
+        annotated(&config_map("ui", "a"), IGNORE, "true"),
+        labelled(&config_map("ui", "b"), "skip", "1"),
+    ]);
+    let busy: Vec<_> = (0..20).map(|n| config_map("ui", &format!("busy{n}"))).collect();
+    let last = config_map("ui", "zz-sorts-last");
+    let all = || excluded.iter().chain(&busy).chain([&last]);
+    all().for_each(|object| drop(cluster.create(object).ok()));
+
+    cluster
+        .create(&policy("p", json!({"claims": all().map(|object| web.claim(object)).collect::<Vec<_>>()})))
+        .ok();
+    let mut writes = 0;
+    within(BACKFILL * 2, "all are stamped while being written", || {
+        writes += 1;
+        busy.iter()
+            .for_each(|object| drop(cluster.patch(object, json!({"data": {format!("k{writes}"): ""}})).ok()));
+        busy.iter().chain([&last]).all(|object| settled(&cluster, object, &web))
+    });
+    for object in &busy {
+        assert_eq!(cluster.get(object).ok()["data"].as_object().unwrap().len(), writes);
+    }
+    for object in &excluded {
+        assert_eq!(cluster.owner_of(object), None, "{object}");
+    }
+}
+
+#[test]
+fn a_controller_that_strips_the_keys_causes_a_back_off_not_a_storm() {
+    let cluster = Cluster::start();
+    // Admission would put the keys straight back, and backfill would never see the fight.
+    let mut titledeed = cluster.titledeed(json!({"auditRules": ["preserve"]}));
+    let web = cluster.release(Helm::V4, "ui", "web");
+    let bare = config_map("ui", "contested");
+    cluster.create(&bare).ok();
+    cluster.declare("p", json!({"claims": [web.claim(&bare)]}));
+    let loops = |server: &Server| server.metric("titledeed_repair_loops_total", &[("kind", "ConfigMap")]);
+    let mut stamps = Vec::new();
+    eventually("backfill has backed off twice", || {
+        if settled(&cluster, &bare, &web) {
+            stamps.push(Instant::now());
+            cluster.replace(&bare).ok();
+        }
+        stamps.len() == 4
+    });
+    assert!((stamps[3] - stamps[2]).as_secs() >= 3, "the fourth repair waits");
+    eventually("it is counted", || loops(&titledeed) == 2.0);
+    assert_eq!(titledeed.metric("titledeed_backfill_writes_total", &[("result", "repaired")]), 4.0);
+    assert!(titledeed.logs().contains("keeps undoing this repair; backing off for 10 s"));
+
+    titledeed.reconfigure(json!({}));
+    within(BACKFILL, "it is stamped", || settled(&cluster, &bare, &web));
+    let versions: Vec<_> =
+        (0..30).map(|_| cluster.replace(&bare).ok()["metadata"]["resourceVersion"].take()).collect();
+    assert_eq!(versions[1], versions[29], "a repaired write changes nothing, so it wakes no controller");
+    assert_eq!(loops(&titledeed), 1.0);
+}
+
+#[test]
+fn a_lagging_watch_makes_it_stamp_nothing_for_a_release_that_has_let_go() {
+    let cluster = Cluster::start();
+    let (titledeed, proxy) = cluster.titledeed_behind_proxy(json!({"auditRules": ["preserve"]}));
+    let web = cluster.release(Helm::V4, "ui", "web");
+    let [dropped, listed] = ["dropped", "listed"].map(|name| config_map("ui", name));
+    web.install(&[&annotated(&dropped, KEEP, "keep"), &listed]).ok();
+    cluster.catch_up(&titledeed);
+    proxy.hold_only("/secrets");
+    web.upgrade(&[&listed]).ok();
+    for object in [&dropped, &listed] {
+        assert_eq!(owner(&cluster.replace(object).ok()), None);
+    }
+    within(BACKFILL, "the later of the two is stamped", || settled(&cluster, &listed, &web));
+    assert_eq!(cluster.owner_of(&dropped), None);
+}

@@ -1,0 +1,18 @@
+//! What titledeed does on a real kube-apiserver, under the chart's own webhooks and RBAC, with Helm 3
+//! and Helm 4. Where it prevents a harm, the test first shows the harm without it.
+
+#![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod backfill;
+mod cache;
+mod conflicts;
+mod issuers;
+mod modes;
+mod ownership;
+mod remembered;
+mod steps;
+mod wait;
+mod workflows;

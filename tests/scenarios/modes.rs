@@ -1,0 +1,141 @@
+//! Audit mode, Pause, and how decisions are made visible.
+
+use crate::steps::*;
+
+#[test]
+fn audit_mode_changes_and_denies_nothing_whether_whole_per_rule_or_paused() {
+    let cluster = Cluster::start();
+    let mut titledeed = cluster.titledeed(json!({"mode": "audit"}));
+    let web = cluster.release(Helm::V4, "ui", "web");
+    let (bare, issuer) = (config_map("ui", "settings"), owned_by(cluster_issuer("corp-ca"), "ui/web"));
+    let existing = cluster.create(&config_map("ui", "existing")).ok();
+    cluster.declare(
+        "p",
+        json!({"claims": [web.claim(&bare), web.claim(&existing)], "reservedIssuers": [{"name": "corp-ca"}]}),
+    );
+    let dry = cluster.dry_run();
+    let only_warns = || {
+        assert_eq!(owner(&dry.create(&bare).warns("(audit) would repair ConfigMap ui/settings")), None);
+        dry.create(&issuer).warns("(audit) would deny: ClusterIssuer corp-ca is reserved");
+    };
+    eventually("backfill says what it would do", || decisions(&titledeed, "stamp", "would_repair") == 1.0);
+    only_warns();
+    assert!(web.install(&[&cluster_issuer("corp-ca")]).ok().contains("would deny"));
+    web.uninstall().ok();
+    assert_eq!(decisions(&titledeed, "release-gate", "would_deny"), 1.0);
+    titledeed.kill();
+    dry.create(&issuer).ok();
+
+    titledeed.reconfigure(json!({"auditRules": ["backfill", "reserved-issuer"]}));
+    eventually("backfill says what it would do", || decisions(&titledeed, "stamp", "would_repair") == 1.0);
+    assert_eq!(owner(&dry.create(&bare).ok()), Some(web.id()));
+    dry.create(&issuer).warns("would deny");
+
+    let own_namespace = object("v1", "Namespace", "", NAMESPACE);
+    cluster.annotate(&own_namespace, "titledeed.dev/paused", "true").ok();
+    titledeed.reconfigure(json!({}));
+    eventually("backfill says what it would do", || decisions(&titledeed, "stamp", "would_repair") == 1.0);
+    only_warns();
+    assert_eq!(cluster.get(&existing).ok(), existing);
+
+    cluster.annotate(&own_namespace, "titledeed.dev/paused", Value::Null).ok();
+    within(BACKFILL, "it enforces again", || cluster.owner_of(&existing) == Some(web.id()));
+    dry.create(&issuer).fails_with(403, "is reserved");
+    cluster.annotate(&own_namespace, "titledeed.dev/paused", "true").ok();
+    within(BACKFILL, "it pauses with no restart", || titledeed.metric("titledeed_paused", &[]) == 1.0);
+    only_warns();
+}
+
+#[test]
+fn decisions_show_in_events_and_the_audit_log_but_a_dry_run_raises_no_event() {
+    let folder = tempfile::tempdir().unwrap();
+    let (rules, log) = (folder.path().join("policy.yaml"), folder.path().join("audit.log"));
+    let audit = "apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{level: Metadata, namespaces: [ui]}]";
+    std::fs::write(&rules, audit).unwrap();
+    let apiserver_args = vec![
+        format!("--audit-policy-file={}", rules.display()),
+        format!("--audit-log-path={}", log.display()),
+    ];
+    let cluster = Cluster::start_with(ClusterOptions { apiserver_args, ..Default::default() });
+    let titledeed = cluster.titledeed(json!({}));
+    let web = cluster.release(Helm::V4, "ui", "web");
+    let [dry, real] = ["dry", "real"].map(|name| config_map("ui", name));
+    cluster.declare(
+        "p",
+        json!({"claims": [web.claim(&dry), web.claim(&real)], "reservedIssuers": [{"name": "corp-ca"}]}),
+    );
+
+    cluster.dry_run().create(&dry).ok();
+    cluster.create(&real).ok();
+    (0..10).for_each(|_| drop(cluster.replace(&real).ok()));
+    cluster.create(&owned_by(cluster_issuer("corp-ca"), "ui/web")).fails_with(403, "is reserved");
+    let events = eventually_some("the refusal, which came last, has its Event", || {
+        let events = cluster
+            .list("v1", "Event", "", "")
+            .into_iter()
+            .filter(|event| event["source"]["component"] == "titledeed");
+        let mut events: Vec<_> =
+            events.map(|event| format!("{} {}", event["reason"], event["involvedObject"]["name"])).collect();
+        events.sort();
+        events.iter().any(|event| event.contains("Refused")).then_some(events)
+    });
+    assert_eq!(events, [r#""Refused" "corp-ca""#, r#""Repaired" "real""#, r#""Repaired" "real""#]);
+    assert!(
+        cluster
+            .kubectl(&["describe", "configmap/real", "-n", "ui"])
+            .ok()
+            .contains("stamp for release ui/web")
+    );
+
+    let annotation = r#""ownership.titledeed.dev/preserve":"repaired: app.kubernetes.io/managed-by, meta.helm.sh/release-name"#;
+    eventually("the audit log has it", || std::fs::read_to_string(&log).unwrap().contains(annotation));
+    let lines = titledeed.logs();
+    let line: Value =
+        serde_json::from_str(lines.lines().find(|line| line.contains("\"preserve\"")).unwrap()).unwrap();
+    assert_eq!((&line["object"], &line["outcome"]), (&json!("ConfigMap ui/real"), &json!("repaired")));
+
+    let scraped = folder.path().join("metrics");
+    std::fs::write(&scraped, titledeed.metrics().0).unwrap();
+    run(command("promtool").args(["check", "metrics"]).stdin(std::fs::File::open(scraped).unwrap())).ok();
+}
+
+#[test]
+fn a_policy_is_validated_explained_and_reports_on_each_entry() {
+    let cluster = Cluster::start();
+    let _titledeed = cluster.titledeed(json!({}));
+    let [web, rival] = ["web", "rival"].map(|name| cluster.release(Helm::V4, "ui", name));
+    let [held, absent, tied] = ["held", "absent", "tied"].map(|name| config_map("ui", name));
+    for (spec, reason) in [
+        (json!({"waitRules": [{"selector": {}, "wait": "Off"}]}), "Unsupported value"),
+        (json!({"claims": [{"object": {"kind": "ConfigMap", "name": "a"}}]}), "release: Required value"),
+        (
+            json!({"claims": [merged(web.claim(&cluster_issuer("a")), json!({"restoreData": true}))]}),
+            "only to ConfigMaps",
+        ),
+    ] {
+        cluster.create(&policy("bad", spec)).fails_with(422, reason);
+    }
+    cluster.create(&held).ok();
+    let bad_selector = json!({"matchExpressions": [{"key": "a", "operator": "Near"}]});
+    let spec = json!({
+        "claims": [web.claim(&held), web.claim(&absent), web.claim(&tied), rival.claim(&tied)],
+        "reservedIssuers": [{"name": "corp-ca"}],
+        "waitRules": [{"selector": {}, "wait": "Disabled"}, {"selector": bad_selector, "wait": "Disabled"}],
+    });
+    let status = cluster.declare("platform", spec);
+    let states: Vec<_> = status["entries"].as_array().unwrap().iter().map(|entry| &entry["state"]).collect();
+    assert_eq!(states, ["InForce", "Unmatched", "Conflict", "Conflict", "InForce", "Unmatched", "Invalid"]);
+    assert_eq!(owner(&cluster.create(&tied).warns("releases ui/rival, ui/web all claim it")), None);
+
+    let table = cluster.kubectl(&["get", "ownershippolicies"]).ok();
+    assert!(
+        table.contains("False") && table.contains("2 in force, 2 unmatched, 2 in conflict, 1 invalid"),
+        "{table}"
+    );
+    eventually("kubectl explains the fields", || {
+        cluster
+            .kubectl(&["explain", "ownershippolicy.spec.claims.restoreData"])
+            .text()
+            .contains("When stamping a ConfigMap")
+    });
+}
