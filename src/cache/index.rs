@@ -8,12 +8,14 @@ use super::{
 };
 use crate::{
     clock::{self, Millis},
-    helm::{HistoryId, RecordHead, Status},
+    helm::{HistoryId, Listing, RecordError, RecordHead, Status},
     object::{CONFIG_MAP, DEFINITION, HELM_RELEASE, NAMESPACE, ObjectKey, POLICY},
     policy::{OwnershipPolicy, Policies},
     settings::Settings,
 };
 
+/// Room for over 200,000 objects with ordinary names.
+const MAX_NAMESPACE_WEIGHT: usize = 32 << 20;
 const MEMORY_PREFIX: &str = "titledeed-remembered-";
 
 #[derive(Debug)]
@@ -62,6 +64,21 @@ impl Index {
     /// The ConfigMap that holds the remembered claims on objects in `namespace`.
     pub fn memory_key(&self, namespace: &str) -> ObjectKey {
         CONFIG_MAP.key(&self.settings.own_namespace, &format!("{MEMORY_PREFIX}{namespace}"))
+    }
+
+    /// Refuses a listing once its namespace has had its share of memory. Without that, anyone who can write
+    /// Secrets could fill ours, and new ClusterIssuers are refused while we are down.
+    pub fn admit(&self, head: &RecordHead, listing: Listing) -> Result<Listing, RecordError> {
+        let namespace = head.history.namespace();
+        let replaced =
+            self.releases.get(&head.history).and_then(|history| history.get(head.number)?.listing());
+        let weight = (self.releases.weight(namespace) + listing.weight())
+            .saturating_sub(replaced.map_or(0, |old| old.weight()));
+        if weight > MAX_NAMESPACE_WEIGHT && !self.settings.trusts(namespace) {
+            Err(RecordError::NamespaceFull)
+        } else {
+            Ok(listing)
+        }
     }
 
     /// Returns false if the rules would see no difference.
@@ -204,5 +221,52 @@ impl Index {
         for (namespace, objects) in by_namespace {
             self.memory.add(namespace, Departure { release: listing.release.clone(), at: now, objects });
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::helm::{Driver, Identity, Listed};
+
+    #[test]
+    fn one_namespace_cannot_fill_the_cache() {
+        let mut index = Index::new(crate::testing::settings(&[]));
+        let head = |namespace, number| {
+            let history = HistoryId::new(Driver::Secret, namespace, "web");
+            RecordHead { history, number, status: Status::Failed, resource_version: "".into(), changed_at: 0 }
+        };
+        let listed = Listed {
+            key: CONFIG_MAP.key("ui", &"a".repeat(1 << 20)),
+            keep: false,
+            survives_uninstall: false,
+            hook: false,
+        };
+        let add = |index: &mut Index, head: RecordHead| {
+            let objects = vec![listed.clone(); 20].into();
+            let listing = Listing {
+                release: Identity::new("ui", "web"),
+                objects,
+                uninstalled: false,
+                unreadable: [].into(),
+            };
+            let admitted = index.admit(&head, listing);
+            let error = admitted.as_ref().err().copied();
+            index.put(head.history.record(head.number), Item::Record(head, admitted.into()), 0);
+            error
+        };
+        let heads = [
+            ("tenant", 1),
+            ("tenant", 1),
+            ("tenant", 2),
+            ("other", 1),
+            ("flux-system", 1),
+            ("flux-system", 2),
+        ];
+        let errors = heads.map(|(namespace, number)| add(&mut index, head(namespace, number)));
+        assert_eq!(errors, [None, None, Some(RecordError::NamespaceFull), None, None, None]);
+
+        index.remove(&Topic::Records(Driver::Secret), &head("tenant", 1).history.record(1), 0);
+        assert_eq!(add(&mut index, head("tenant", 3)), None);
     }
 }

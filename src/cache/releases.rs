@@ -20,6 +20,8 @@ pub struct Releases {
     histories: BTreeMap<HistoryId, History>,
     listers: BTreeSet<(ObjectKey, HistoryId)>,
     by_identity: BTreeSet<(Identity, HistoryId)>,
+    /// The weight of the listings stored in each namespace.
+    weights: BTreeMap<String, usize>,
 }
 
 impl Releases {
@@ -29,6 +31,10 @@ impl Releases {
 
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&HistoryId, &History)> {
         self.histories.iter()
+    }
+
+    pub fn weight(&self, namespace: &str) -> usize {
+        self.weights.get(namespace).copied().unwrap_or(0)
     }
 
     pub fn claim_count(&self) -> usize {
@@ -80,6 +86,12 @@ impl Releases {
         if before.iter().map(Arc::as_ptr).eq(after.iter().map(Arc::as_ptr)) {
             return Vec::new();
         }
+        let weigh =
+            |listings: &[Arc<Listing>]| listings.iter().map(|listing| listing.weight()).sum::<usize>();
+        match (self.weight(id.namespace()) + weigh(&after)).saturating_sub(weigh(&before)) {
+            0 => self.weights.remove(id.namespace()),
+            weight => self.weights.insert(id.namespace().into(), weight),
+        };
         for listing in &before {
             self.by_identity.remove(&(listing.release.clone(), id.clone()));
             for object in &listing.objects {

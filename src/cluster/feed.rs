@@ -198,6 +198,7 @@ impl Feed {
             Ok(Item::Record(head, _)) => {
                 let listing =
                     decode::listing(Payload::of(head.history.driver(), &object), &head.history, None).await;
+                let listing = listing.and_then(|listing| self.cache.read().admit(&head, listing));
                 self.metrics.note_record(&key, listing.as_ref());
                 Item::Record(head, listing.into())
             }

@@ -34,6 +34,8 @@ pub enum RecordError {
     TooLarge,
     #[error("it lists more than {MAX_OBJECTS} objects")]
     TooManyObjects,
+    #[error("the records of its namespace list too many objects, and the namespace is not trusted")]
+    NamespaceFull,
     #[error("it is not a release in JSON (byte {0})")]
     Json(usize),
     #[error("the release inside has an invalid name or namespace, or another name than its label")]
@@ -200,6 +202,11 @@ pub struct Listing {
 }
 
 impl Listing {
+    /// Roughly what it costs the cache, in bytes.
+    pub fn weight(&self) -> usize {
+        self.objects.iter().map(|listed| listed.key.size() + 100).sum()
+    }
+
     pub fn find(&self, key: &ObjectKey) -> Option<&Listed> {
         let start = self.objects.partition_point(|listed| listed.key < *key);
         self.objects

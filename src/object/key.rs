@@ -95,6 +95,10 @@ impl ObjectKey {
         self.0.rsplit('/').next().unwrap_or_default()
     }
 
+    pub fn size(&self) -> usize {
+        self.0.len()
+    }
+
     pub fn kind(&self) -> Kind {
         Kind::new(self.group(), self.kind_name())
     }

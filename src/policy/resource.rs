@@ -173,6 +173,15 @@ mod tests {
     use kube::CustomResourceExt;
 
     #[test]
+    fn version_1_opens_whole() {
+        let stored: serde_json::Value =
+            serde_saphyr::from_str(include_str!("../../tests/fixtures/policy-v1.yaml")).unwrap();
+        let policy = crate::cache::read_policy(stored.to_string().as_bytes()).unwrap();
+        assert_eq!(serde_json::to_value(&policy).unwrap(), stored);
+        assert_eq!(crate::policy::faults(&policy.spec), []);
+    }
+
+    #[test]
     fn the_shipped_crd_matches_the_type() {
         let yaml = serde_saphyr::to_string(&super::OwnershipPolicy::crd()).unwrap();
         crate::testing::assert_generated(

@@ -176,3 +176,30 @@ fn an_unowned_issuer_is_adopted_only_with_a_title_to_it() {
         assert_eq!(verdict(&[], &cache, Some(&upgrade), None), expected, "{case}");
     }
 }
+
+#[test]
+fn duplicate_helm_releases() {
+    let aimed = |namespace, name, suspend: bool| {
+        helm_release(
+            namespace,
+            name,
+            json!({"releaseName": "db", "storageNamespace": "apps", "suspend": suspend}),
+        )
+    };
+    let new = aimed("apps", "second", false);
+    let mut deleting = aimed("apps", "first", false);
+    deleting["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z".into();
+    for (case, other, old, expected) in [
+        ("beside it", aimed("apps", "first", false), None, "deny"),
+        ("trusted", aimed("flux-system", "first", false), None, "deny"),
+        ("untrusted", aimed("far", "first", false), None, "warn"),
+        ("already there", aimed("apps", "first", false), Some(&new), "warn"),
+        ("suspended", aimed("apps", "first", true), None, ""),
+        ("being deleted", deleting, None, ""),
+        ("itself", new.clone(), Some(&new), ""),
+    ] {
+        let expected =
+            if expected.is_empty() { String::new() } else { format!("{expected}: duplicate-helmrelease") };
+        assert_eq!(verdict(&[], &[other], Some(&new), old), expected, "{case}");
+    }
+}
