@@ -128,8 +128,13 @@ fn a_secret_of_the_users_or_from_cert_manager_is_served() {
 
     let own = Authority::generate();
     let values = json!({"certificate": {"mode": "secret", "secretName": "own", "caBundle": own.pem()}});
-    let install = Install::on(cluster, Helm::V4, values);
+    // Starts self-managed: Helm 4 must be able to take over the caBundle that titledeed injected.
+    let install = Install::on(cluster, Helm::V4, json!({}));
     let cluster = &install.cluster;
+    drop(install.replica(0));
+    install.balancer.wait_for(0, "DOWN");
+    cluster.delete(&certificate_secret()).ok();
+    install.helm("upgrade", values);
     store(cluster, &json!("own"), &own, own.issue());
     let replica = install.replica(0);
     install.probe().ok();
