@@ -248,7 +248,10 @@ pub(super) async fn read(action: &str, response: Response<Body>) -> Result<Bytes
     Ok(within_timeout(action, response.into_body().collect()).await?.to_bytes())
 }
 
-async fn within_timeout<T>(action: &str, step: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
+pub(super) async fn within_timeout<T>(
+    action: &str,
+    step: impl Future<Output = kube::Result<T>>,
+) -> Result<T, ApiError> {
     let result =
         tokio::time::timeout(TIMEOUT, step).await.map_err(|_| ApiError::new(action, 0, "timed out"))?;
     result.map_err(|error| ApiError::transport(action, error))

@@ -59,10 +59,9 @@ impl Feed {
     pub fn new(api: &Api, cache: &Arc<Cache>, metrics: &Arc<Metrics>, topic: Topic) -> Self {
         let settings = cache.read().settings.clone();
         let metadata = Query::metadata(topic.kind());
-        let whole = Query { metadata_only: false, page_size: 50, ..metadata.clone() };
+        let whole = Query { metadata_only: false, ..metadata.clone() };
         let query = match &topic {
-            // A record can be 1.4 MB as JSON, and two pages are in memory at once.
-            Topic::Records(_) => Query { labels: "owner=helm".into(), page_size: 25, ..whole },
+            Topic::Records(_) => Query { labels: "owner=helm".into(), ..whole },
             Topic::Memory => Query {
                 labels: names::REMEMBERED_FOR.into(),
                 namespace: settings.own_namespace.clone(),

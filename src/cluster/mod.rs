@@ -4,6 +4,7 @@ mod api;
 pub mod decode;
 mod discovery;
 pub mod feed;
+mod items;
 mod live;
 pub mod watch;
 pub mod writer;

@@ -6,14 +6,20 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures::TryStreamExt;
+use futures::{FutureExt, TryStreamExt};
 use http::{Request, header};
 use http_body_util::BodyExt;
+use kube::client::Body;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt};
 
-use super::{Api, ApiError, Query, api::accept, discovery::Resource};
+use super::{
+    Api, ApiError, Query,
+    api::{accept, within_timeout},
+    discovery::Resource,
+    items::Items,
+};
 
 /// The server ends each watch after this long, so a longer silence is a dead connection.
 const WATCH_SECONDS: u64 = 120;
@@ -43,29 +49,52 @@ pub struct Pages<'a> {
     query: &'a Query,
     resource: &'a Resource,
     next: Option<String>,
+    arriving: Option<(Body, Items)>,
     pub resource_version: String,
 }
 
 impl<'a> Pages<'a> {
     pub fn new(api: &'a Api, query: &'a Query, resource: &'a Resource) -> Self {
-        Self { api, query, resource, next: Some(String::new()), resource_version: String::new() }
+        Self {
+            api,
+            query,
+            resource,
+            next: Some(String::new()),
+            arriving: None,
+            resource_version: String::new(),
+        }
     }
 
-    /// The JSON of each object on the next page.
+    /// The JSON of the next few objects.
     pub async fn next(&mut self) -> Result<Option<Vec<Bytes>>, ApiError> {
-        let Some(token) = self.next.take() else { return Ok(None) };
         let action = format!("list {}", self.resource);
-        let url = self
-            .query
-            .url(self.resource, &[("limit", &self.query.page_size.to_string()), ("continue", &token)]);
-        let body = self
-            .api
-            .fetch(&action, &url, &accept(self.query.metadata_only, "PartialObjectMetadataList"))
-            .await?;
-        let page: Positioned = serde_json::from_slice(&body).map_err(|_| unreadable(&action))?;
+        let (mut body, mut items) = match (self.arriving.take(), self.next.take()) {
+            (Some(arriving), _) => arriving,
+            (None, Some(token)) => (self.open(&action, &token).await?, Items::default()),
+            (None, None) => return Ok(None),
+        };
+        while let Some(frame) = within_timeout(&action, body.frame().map(Option::transpose)).await? {
+            if frame.data_ref().is_some_and(|data| items.push(data)) {
+                let objects = items.take();
+                self.arriving = Some((body, items));
+                return Ok(Some(objects));
+            }
+        }
+        let (mut objects, rest) = (items.take(), items.rest());
+        let page: Positioned = serde_json::from_slice(&rest).map_err(|_| unreadable(&action))?;
         self.next = Some(page.metadata.r#continue).filter(|token| !token.is_empty());
         self.resource_version = page.metadata.resource_version;
-        Ok(Some(page.items.iter().flatten().map(|item| body.slice_ref(item.get().as_bytes())).collect()))
+        objects.extend(page.items.iter().flatten().map(|item| rest.slice_ref(item.get().as_bytes())));
+        Ok(Some(objects))
+    }
+
+    async fn open(&mut self, action: &str, token: &str) -> Result<Body, ApiError> {
+        let url = self
+            .query
+            .url(self.resource, &[("limit", &self.query.page_size.to_string()), ("continue", token)]);
+        let accept = accept(self.query.metadata_only, "PartialObjectMetadataList");
+        let request = Request::get(url).header(header::ACCEPT, accept);
+        Ok(self.api.open(action, request, Vec::new()).await?.into_body())
     }
 }
 

@@ -1,0 +1,81 @@
+//! Takes the objects out of a list's JSON while it arrives, so that a page is never in memory whole.
+
+use bytes::{Buf, Bytes, BytesMut};
+use serde::de::IgnoredAny;
+
+/// Cannot occur inside a string, where the quotes would be escaped.
+const OPENING: &[u8] = br#""items":["#;
+const BATCH_BYTES: usize = 256 << 10;
+
+#[derive(Default)]
+pub struct Items {
+    pending: BytesMut,
+    /// The list up to its first item, once that has arrived.
+    head: Option<BytesMut>,
+    /// How much was left pending by the last `take`.
+    left: usize,
+}
+
+impl Items {
+    /// Returns whether a `take` is worth it. Each one scans an unfinished object again, hence the doubling.
+    pub fn push(&mut self, data: &[u8]) -> bool {
+        self.pending.extend_from_slice(data);
+        self.pending.len() >= BATCH_BYTES.max(self.left * 2)
+    }
+
+    /// The objects that have arrived in full.
+    pub fn take(&mut self) -> Vec<Bytes> {
+        if self.head.is_none() {
+            let start = self.pending.windows(OPENING.len()).position(|window| window == OPENING);
+            self.head = start.map(|start| self.pending.split_to(start + OPENING.len())[..].into());
+        }
+        let mut objects = Vec::new();
+        while self.head.is_some() {
+            let gap = self.pending.iter().take_while(|b| **b == b',' || b.is_ascii_whitespace()).count();
+            self.pending.advance(gap);
+            let mut values = serde_json::Deserializer::from_slice(&self.pending).into_iter::<IgnoredAny>();
+            // The end of the items, or an unfinished one. What is malformed stays, and spoils `rest`.
+            let Some(Ok(_)) = values.next() else { break };
+            let length = values.byte_offset();
+            objects.push(self.pending.split_to(length).freeze());
+        }
+        self.left = self.pending.len();
+        objects
+    }
+
+    /// The list without the objects that were taken. If the JSON was not compact, none were.
+    pub fn rest(self) -> Bytes {
+        [self.head.unwrap_or_default(), self.pending].concat().into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_splits_the_same_wherever_it_is_cut() {
+        let objects = [r#"{"a":"\"items\":[}"}"#, r#"{"items":[{"b":"é"}]}"#];
+        let (head, tail) = (r#"{"kind":"List","items":["#, r#"],"metadata":{"continue":"x"}}"#);
+        let list = format!("{head}{}\n{tail}", objects.join("\n,"));
+        for size in 1..=list.len() {
+            let (mut items, mut found) = (Items::default(), Vec::new());
+            for chunk in list.as_bytes().chunks(size) {
+                items.push(chunk);
+                found.extend(items.take());
+            }
+            assert_eq!(found, objects);
+            assert_eq!(items.rest(), format!("{head}{tail}"));
+        }
+    }
+
+    #[test]
+    fn a_list_that_is_cut_short_does_not_pass_for_a_whole_one() {
+        for list in [r#"{"items":[{},"#, r#"{"items":[{},{"a":"#, r#"{"items":[{"a"},{}]}"#] {
+            let mut items = Items::default();
+            items.push(list.as_bytes());
+            items.take();
+            assert!(serde_json::from_slice::<IgnoredAny>(&items.rest()).is_err(), "{list}");
+        }
+    }
+}
