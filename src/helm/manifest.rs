@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
+use super::plain;
 use crate::{
     object::{CONFIG_MAP, Kind, ObjectKey},
     yaml::{self, Document},
@@ -43,6 +44,21 @@ struct Metadata {
 struct Annotations {
     #[serde(rename = "helm.sh/resource-policy")]
     resource_policy: Option<String>,
+}
+
+impl<D: Default> From<plain::Heading<'_>> for Node<D> {
+    fn from(heading: plain::Heading) -> Self {
+        let owned = |text: Option<&str>| text.map(String::from);
+        let annotations = Some(Annotations { resource_policy: owned(heading.resource_policy) });
+        let metadata =
+            Some(Metadata { name: owned(heading.name), namespace: owned(heading.namespace), annotations });
+        Self {
+            api_version: owned(heading.api_version),
+            kind: owned(heading.kind),
+            metadata,
+            ..Self::default()
+        }
+    }
 }
 
 impl<D> Node<D> {
@@ -112,7 +128,10 @@ fn parse_heading(document: Document) -> Option<Node<serde::de::IgnoredAny>> {
             }
         }
     }
-    wanted.is_empty().then(|| Document { text: &heading, ..document }.parse().ok())?
+    if !wanted.is_empty() {
+        return None;
+    }
+    plain::read(&heading).map(Node::from).or_else(|| Document { text: &heading, ..document }.parse().ok())
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -2,6 +2,7 @@
 
 mod identity;
 pub mod manifest;
+mod plain;
 pub mod record;
 
 pub use identity::Identity;
