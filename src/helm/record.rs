@@ -1,15 +1,22 @@
 //! Release records: the Secrets and ConfigMaps in which Helm stores each revision.
 
-use std::{io::Read, sync::Arc, time::Instant};
+use std::{
+    cell::RefCell,
+    io::{Cursor, Read},
+    sync::Arc,
+    time::Instant,
+};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
+use bytes::Bytes;
+use flate2::bufread::GzDecoder;
 use k8s_openapi::jiff::Timestamp;
 use serde::Deserialize;
 
 use super::{Identity, Listed, manifest};
 use crate::{
     clock::Millis,
-    object::{CONFIG_MAP, Kind, Metadata, Object, ObjectKey, SECRET, Text},
+    object::{CONFIG_MAP, Kind, Metadata, Object, ObjectKey, SECRET, Text, bounded},
     yaml,
 };
 
@@ -164,29 +171,36 @@ impl RecordHead {
 
 /// A record's content with the base64 removed: gzip, or plain JSON.
 #[derive(Clone)]
-pub struct Payload(Vec<u8>);
+pub struct Payload(Bytes);
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Release {
+    #[serde(deserialize_with = "bounded::string")]
     name: String,
+    #[serde(deserialize_with = "bounded::string")]
     pub namespace: String,
+    #[serde(deserialize_with = "bounded::string")]
     pub manifest: String,
+    #[serde(deserialize_with = "bounded::list")]
     hooks: Option<Vec<Hook>>,
     info: Option<Info>,
     /// `ssa` if Helm 4 applied it on the server.
+    #[serde(deserialize_with = "bounded::string")]
     pub apply_method: String,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Hook {
+    #[serde(deserialize_with = "bounded::string")]
     manifest: String,
 }
 
 #[derive(Deserialize)]
 struct Info {
-    deleted: Option<String>,
+    #[serde(default, deserialize_with = "bounded::string")]
+    deleted: String,
 }
 
 /// What is kept of a record: names, no content.
@@ -219,11 +233,16 @@ impl Listing {
 
 impl Payload {
     pub fn of(driver: Driver, record: &Object) -> Result<Self, RecordError> {
-        let entries = record.data_entries();
-        let value = entries.get("release").ok_or(RecordError::Empty)?;
-        let text: Text = serde_json::from_str(value.get()).map_err(|_| RecordError::Base64)?;
+        #[derive(Deserialize)]
+        struct Data<'a> {
+            #[serde(borrow)]
+            release: Option<Text<'a>>,
+        }
+        let data = record.data.ok_or(RecordError::Empty)?;
+        let data: Data = serde_json::from_str(data.get()).map_err(|_| RecordError::Base64)?;
+        let text = data.release.ok_or(RecordError::Empty)?;
         let bytes = base64(text.as_bytes())?;
-        Ok(Self(if driver == Driver::Secret { base64(&bytes)? } else { bytes }))
+        Ok(Self(if driver == Driver::Secret { base64(&bytes)? } else { bytes }.into()))
     }
 
     fn is_gzip(&self) -> bool {
@@ -243,13 +262,13 @@ impl Payload {
         if size > MAX_UNPACKED_BYTES {
             return Err(RecordError::TooLarge);
         }
-        let parse = |json| serde_json::from_slice(json).map_err(|error| RecordError::Json(error.column()));
+        let parse =
+            |json: &[u8]| serde_json::from_slice(json).map_err(|error| RecordError::Json(error.column()));
         if !self.is_gzip() {
             return parse(&self.0);
         }
-        let mut json = Vec::with_capacity(size + 1);
-        match flate2::bufread::GzDecoder::new(&*self.0).take(size as u64 + 1).read_to_end(&mut json) {
-            Ok(length) if length == size => parse(&json),
+        match gunzip(self.0.clone(), size + 1) {
+            Ok(json) if json.len() == size => parse(&json),
             _ => Err(RecordError::Gzip),
         }
     }
@@ -280,7 +299,7 @@ impl Payload {
         objects.sort_by(|a, b| a.key.cmp(&b.key));
         // Helm 3 writes an unset time as "", and its early versions as year 1.
         let deleted =
-            record.info.and_then(|info| info.deleted).filter(|at| !at.is_empty() && !at.starts_with("0001"));
+            record.info.map(|info| info.deleted).filter(|at| !at.is_empty() && !at.starts_with("0001"));
         Ok(Listing {
             release,
             objects: objects.into(),
@@ -288,6 +307,21 @@ impl Payload {
             unreadable: unreadable.into(),
         })
     }
+}
+
+fn gunzip(gzip: Bytes, limit: usize) -> std::io::Result<Vec<u8>> {
+    thread_local! {
+        // Reused because its state is an aligned allocation, whose hole glibc does not fill with the next
+        // one. A new decoder for each record cost 32 KiB of memory for each release.
+        static DECODER: RefCell<GzDecoder<Cursor<Bytes>>> = GzDecoder::new(Cursor::default()).into();
+    }
+    DECODER.with_borrow_mut(|decoder| {
+        let mut unpacked = Vec::with_capacity(limit);
+        decoder.reset(Cursor::new(gzip));
+        let read = decoder.take(limit as u64).read_to_end(&mut unpacked);
+        *decoder.get_mut() = Cursor::default();
+        read.map(|_| unpacked)
+    })
 }
 
 /// Go's decoder skips line breaks, which `base64` adds when someone edits a record by hand.
@@ -304,7 +338,7 @@ mod tests {
     use serde_json::json;
 
     fn listing(payload: Vec<u8>) -> Result<Listing, RecordError> {
-        Payload(payload).listing(&HistoryId::new(Driver::Secret, "ui", "web"), None)
+        Payload(payload.into()).listing(&HistoryId::new(Driver::Secret, "ui", "web"), None)
     }
 
     fn release(manifest: &str) -> Vec<u8> {
@@ -332,7 +366,7 @@ mod tests {
             (bomb, RecordError::TooLarge),
             (understated, RecordError::Gzip),
             (vec![0x1f, 0x8b, 0x08, 0, 0, 0, 0], RecordError::Gzip),
-            (b"{\"name\": 1}".to_vec(), RecordError::Json(10)),
+            (b"{\"name\": 1}".to_vec(), RecordError::Json(11)),
             (br#"{"name": "other", "namespace": "ui"}"#.to_vec(), RecordError::Identity),
             (br#"{"name": "web", "namespace": "ui\n"}"#.to_vec(), RecordError::Identity),
             (release(&"---\n{}\n".repeat(MAX_OBJECTS + 2)), RecordError::TooManyObjects),

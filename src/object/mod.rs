@@ -1,5 +1,6 @@
 //! Kubernetes objects, reduced on entry to the little that the rules read.
 
+pub mod bounded;
 mod facts;
 mod flux;
 mod key;

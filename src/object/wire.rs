@@ -8,7 +8,7 @@ use serde::{
 };
 use serde_json::value::RawValue;
 
-use super::{Kind, ObjectKey};
+use super::{Kind, ObjectKey, bounded};
 use crate::names;
 
 /// A string that borrows from the input unless it has escapes.
@@ -80,10 +80,12 @@ pub struct Metadata<'a> {
     pub resource_version: Text<'a>,
     pub creation_timestamp: Option<Text<'a>>,
     pub deletion_timestamp: Option<IgnoredAny>,
+    #[serde(deserialize_with = "bounded::map")]
     pub labels: Option<BTreeMap<Text<'a>, Option<Text<'a>>>>,
     #[serde(deserialize_with = "optional_map")]
     pub annotations: Option<Annotations<'a>>,
     pub owner_references: Option<Vec<OwnerReference>>,
+    #[serde(deserialize_with = "bounded::list")]
     pub managed_fields: Option<Vec<Manager<'a>>>,
 }
 
