@@ -68,6 +68,8 @@ impl Document<'_> {
         let options = serde_saphyr::options! {
             duplicate_keys: DuplicateKeyPolicy::LastWins,
             non_finite_float_policy: NonFiniteFloatPolicy::AsString,
+            // `defaultMode: 0644` is 420 to Helm.
+            legacy_octal_numbers: true,
             // A snippet would quote the lines around the fault, which may be a Secret's.
             with_snippet: false,
             emit_comments: false,
@@ -114,6 +116,7 @@ mod tests {
     #[test]
     fn accepts_what_helm_accepts() {
         assert_eq!(read("a: 1\na: 2\n")[0].1, json!({"a": 2}));
+        assert_eq!(read("mode: 0644\n")[0].1, json!({"mode": 420}));
         assert!(read("sha: 123e4567\n")[0].1["sha"].is_string());
     }
 
