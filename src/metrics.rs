@@ -25,7 +25,7 @@ pub struct Metrics {
     pub repair_loops: IntCounterVec,
     pub certificate_expiry: Gauge,
     pub certificate_errors: IntCounter,
-    undecodable_records: IntCounter,
+    pub undecodable_records: IntCounter,
     unreadable_documents: IntCounter,
     cache_entries: IntGaugeVec,
     cache_synced: IntGaugeVec,

@@ -88,10 +88,14 @@ pub fn build<'e>(object: &Object, facts: &Facts, edits: impl IntoIterator<Item =
 
 /// Takes our own entry out of managedFields.
 pub fn give_back_fields(object: &Object) -> Patch {
+    let is_held = object.metadata.managers().iter().any(Manager::is_ours);
+    if is_held { release_fields(object, |manager| manager.is_ours()) } else { Patch::default() }
+}
+
+/// Takes the entries that `drops` marks out of managedFields.
+pub fn release_fields(object: &Object, drops: impl Fn(&Manager) -> bool) -> Patch {
     let mut patch = Builder::default();
-    if object.metadata.managers().iter().any(Manager::is_ours) {
-        patch.release(object, |manager| manager.is_ours());
-    }
+    patch.release(object, drops);
     Patch(patch.operations)
 }
 
