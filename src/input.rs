@@ -38,6 +38,23 @@ pub struct Entry {
 /// The documents of one file that have content.
 pub struct Input {
     pub documents: Vec<Entry>,
+    pub sources: Sources,
+}
+
+/// The `# Source:` comments that Helm and Helmfile put above what they print, with their lines.
+pub struct Sources(Vec<(usize, String)>);
+
+impl Sources {
+    fn find(text: &str) -> Self {
+        let path = |line: &str| Some(line.strip_prefix('#')?.trim().strip_prefix("Source: ")?.to_owned());
+        Self((1..).zip(text.lines()).filter_map(|(number, line)| Some((number, path(line)?))).collect())
+    }
+
+    /// The path in the nearest comment above `place`.
+    pub fn of(&self, place: &Place) -> Option<&str> {
+        let above = self.0.partition_point(|(line, _)| *line < place.line).checked_sub(1)?;
+        self.0.get(above).map(|(_, path)| path.as_str())
+    }
 }
 
 /// `-` is standard input.
@@ -70,7 +87,7 @@ pub fn from_reader(name: &str, reader: impl Read) -> anyhow::Result<Input> {
             values.into_iter().filter(|v| !v.is_null()).map(|value| Entry { place: place.clone(), value }),
         );
     }
-    Ok(Input { documents })
+    Ok(Input { documents, sources: Sources::find(&text) })
 }
 
 /// Windows PowerShell redirects output as UTF-16.

@@ -9,6 +9,7 @@ mod clock;
 mod cluster;
 mod commands;
 mod helm;
+mod helmfile;
 mod input;
 mod metrics;
 mod names;

@@ -11,7 +11,10 @@ use kube::client::Body;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::discovery::{Discovery, Resource};
+use super::{
+    apply::FieldFault,
+    discovery::{Discovery, Resource},
+};
 use crate::{
     names,
     object::{Kind, ObjectKey},
@@ -31,14 +34,17 @@ pub struct ApiError {
     /// The HTTP status; 0 if there was no answer.
     pub code: u16,
     pub cause: String,
+    /// The fields that a conflict or an invalid write is about.
+    pub fields: Vec<FieldFault>,
 }
 
 impl ApiError {
-    pub(super) fn new(action: &str, code: u16, cause: impl fmt::Display) -> Self {
+    pub fn new(action: &str, code: u16, cause: impl fmt::Display) -> Self {
         Self {
             action: action.into(),
             code,
             cause: text::clipped(&text::printable(&cause.to_string()), 1000).into(),
+            fields: Vec::new(),
         }
     }
 
@@ -55,12 +61,13 @@ impl ApiError {
             message: String,
         }
         let status: Status = serde_json::from_slice(body).unwrap_or_default();
-        match status.code.unwrap_or(code) {
+        let error = match status.code.unwrap_or(code) {
             // The message would quote the invalid value.
             422 => Self::new(action, 422, "the API server found the result invalid"),
             code if status.message.is_empty() => Self::new(action, code, format!("HTTP status {code}")),
             code => Self::new(action, code, status.message),
-        }
+        };
+        Self { fields: FieldFault::all_in(body), ..error }
     }
 
     pub fn is_not_found(&self) -> bool {

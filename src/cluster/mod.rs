@@ -1,6 +1,7 @@
 //! Everything that talks to the API server.
 
 mod api;
+pub mod apply;
 pub mod decode;
 mod discovery;
 pub mod feed;

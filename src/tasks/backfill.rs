@@ -136,8 +136,7 @@ impl Backfill {
         };
         let decided =
             self.app.source.decide(&self.app.cache, Instant::now() + Duration::from_secs(10), rule).await;
-        let mut decision =
-            decided.map_err(|cause| ApiError { action: "confirm the claim".into(), code: 0, cause })?;
+        let mut decision = decided.map_err(|cause: String| ApiError::new("confirm the claim", 0, cause))?;
         // Data is restored only with the stamp, so a record that could not be read is worth another try.
         if decision.findings.iter().any(|finding| finding.effect == Effect::Unchecked)
             && !self.attempts.contains_key(key)

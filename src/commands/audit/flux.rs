@@ -1,0 +1,65 @@
+//! Wait settings that are out of line with their source, and what they do to `dependsOn`.
+
+use serde_json::Value;
+
+use super::scan::Scan;
+use crate::{
+    cache::View,
+    commands::shared::{
+        report::{Finding, Report},
+        survey::Survey,
+    },
+    object::{Action, DEFINITION, HELM_RELEASE, ObjectKey},
+    rules::{Edit, Effect, Rule, wait},
+    tasks::backfill,
+};
+
+pub fn check(survey: &Survey, scan: &Scan, report: &mut Report) {
+    survey.view(|view| {
+        for (name, definition) in view.index.definitions.iter().filter(|_| scan.only.is_none()) {
+            if let Err(fault) = wait::parse_annotation(&definition.disable_wait) {
+                report.add(Finding::on(
+                    "invalid-wait-annotation",
+                    &DEFINITION.key("", name),
+                    format!("is invalid: {fault}"),
+                ));
+            }
+        }
+        for (key, seen) in view.index.objects.of_kind(&HELM_RELEASE) {
+            for finding in backfill::plan(view, key, &seen.facts, None)
+                .findings
+                .iter()
+                .filter(|it| it.rule == Rule::Wait)
+            {
+                let is_repair = matches!(finding.effect, Effect::Repair { .. });
+                let aside = if is_repair { " (not done yet)" } else { "" };
+                report.add(Finding::new("wait-setting", format!("{}{aside}", finding.message)).about(key));
+            }
+            let depends_on =
+                scan.bodies.get(key).and_then(|body| body.pointer("/spec/dependsOn")?.as_array());
+            for reference in depends_on.into_iter().flatten() {
+                let text =
+                    |field| reference.get(field).and_then(Value::as_str).filter(|text| !text.is_empty());
+                let other = HELM_RELEASE
+                    .key(text("namespace").unwrap_or(key.namespace()), text("name").unwrap_or_default());
+                if !scan.covers(&other) {
+                    report.note(format!("{key} depends on {other}, which is outside this audit"));
+                } else if let Some(verb) = stops_waiting(view, &other) {
+                    let why =
+                        format!("depends on {other}, which {verb}, and so is Ready before its workload is");
+                    report.add(Finding::on("depends-on-no-wait", key, why));
+                }
+            }
+        }
+    });
+}
+
+fn stops_waiting(view: &View, key: &ObjectKey) -> Option<&'static str> {
+    let facts = view.index.objects.existing(key)?;
+    let release = facts.helm_release.as_ref()?;
+    if Action::BOTH.iter().any(|action| release.disable_wait(*action) == Some(true)) {
+        return Some("does not wait");
+    }
+    let disables = |edit: &Edit| matches!(edit, Edit::DisableWait(_, Some(true)));
+    backfill::plan(view, key, facts, None).edits().any(disables).then_some("will stop waiting")
+}

@@ -1,0 +1,36 @@
+//! Issuers that share one ACME account key, so that each acts on the other's account.
+
+use std::collections::BTreeMap;
+
+use super::scan::Scan;
+use crate::{
+    commands::shared::report::{Finding, Report},
+    text,
+};
+
+/// Where cert-manager keeps a ClusterIssuer's Secrets unless told otherwise.
+const CLUSTER_RESOURCE_NAMESPACE: &str = "cert-manager";
+
+pub fn shared_keys(scan: &Scan, report: &mut Report) {
+    let mut users = BTreeMap::<_, Vec<_>>::new();
+    for (key, body) in &scan.bodies {
+        if let Some(secret) =
+            body.pointer("/spec/acme/privateKeySecretRef/name").and_then(|name| name.as_str())
+        {
+            let namespace =
+                Some(key.namespace()).filter(|name| !name.is_empty()).unwrap_or(CLUSTER_RESOURCE_NAMESPACE);
+            users.entry((namespace, secret)).or_default().push(key);
+        }
+    }
+    for ((_, secret), issuers) in users {
+        if let [first, others @ ..] = issuers.as_slice()
+            && !others.is_empty()
+        {
+            let why = format!(
+                "shares its ACME account key Secret {secret} with {}; give each its own",
+                text::listed(others)
+            );
+            report.add(Finding::on("shared-acme-key", first, why));
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! Exactly what backfill would write once the webhook enforces.
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::scan::Scan;
+use crate::{
+    cache::View,
+    commands::shared::{manifest, report::Report, survey::Survey},
+    object::{Facts, Object, ObjectKey},
+    policy::ObjectRef,
+    rules::{Decision, Edit, Effect, Rule},
+    tasks::backfill,
+};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Planned {
+    pub object: ObjectRef,
+    pub rules: BTreeSet<&'static str>,
+    pub fields: Vec<String>,
+    /// A change to a HelmRelease's spec resets its failure count.
+    pub flux_retries: bool,
+}
+
+/// Honours `--audit-rules`, but not the mode or a pause: the question is what ending those would do.
+fn enforcing(view: &View, key: &ObjectKey, facts: &Facts, object: Option<&Object>) -> Decision {
+    let mut decision = backfill::plan(view, key, facts, object);
+    let is_held = |rule: &Rule| view.settings.audit_rules.contains(rule);
+    decision
+        .findings
+        .retain(|it| ![Some(it.rule), it.within, Some(Rule::Backfill)].iter().flatten().any(is_held));
+    decision
+}
+
+pub async fn plan(survey: &Survey, scan: &Scan, report: &mut Report) -> Vec<Planned> {
+    let due: Vec<_> = survey.view(|view| {
+        let guarded =
+            view.index.objects.after(None).filter(|(key, seen)| seen.selected && view.settings.guards(key));
+        let due =
+            guarded.filter(|(key, seen)| enforcing(view, key, &seen.facts, None).edits().next().is_some());
+        due.map(|(key, _)| key.clone()).collect()
+    });
+    let mut plan = Vec::new();
+    for read in survey.get_all(&due).await {
+        let Some(live) = report.attempt(read).flatten() else { continue };
+        let object = manifest::parse(&live.json).ok();
+        let decision = survey.decide(|view| enforcing(view, &live.key, &live.facts, object.as_ref())).await;
+        decision
+            .findings
+            .iter()
+            .filter(|it| it.effect == Effect::Unchecked)
+            .for_each(|it| report.skip(&it.message));
+        let repairs = decision.findings.iter().filter(|finding| !finding.edits().is_empty());
+        let is_running = live.facts.helm_release.as_ref().is_some_and(|release| !release.suspended);
+        let planned = Planned {
+            object: ObjectRef::of(&live.key),
+            rules: repairs.map(|finding| finding.rule.name()).collect(),
+            fields: decision.edits().map(ToString::to_string).collect(),
+            flux_retries: is_running
+                && decision.edits().any(|edit| matches!(edit, Edit::DisableWait(..)))
+                && scan.bodies.get(&live.key).is_some_and(has_failed),
+        };
+        plan.extend((!planned.fields.is_empty()).then_some(planned));
+    }
+    plan
+}
+
+/// Ready is also false for a release that only waits for its source or a dependency.
+fn has_failed(release: &Value) -> bool {
+    let conditions = release.pointer("/status/conditions").and_then(Value::as_array);
+    conditions.into_iter().flatten().any(|condition| {
+        let text = |field| condition.get(field).and_then(Value::as_str).unwrap_or_default();
+        match (text("type"), text("status")) {
+            ("Released", "False") => true,
+            ("Stalled", "True") => text("reason") == "RetriesExceeded",
+            ("Ready", "False") => ["Install", "Upgrade", "Test", "Rollback", "Uninstall"]
+                .iter()
+                .any(|it| text("reason").starts_with(it)),
+            _ => false,
+        }
+    })
+}

@@ -1,0 +1,336 @@
+//! Finds every object on which Helm's install or upgrade would fail. Helm stops at the first.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures::StreamExt;
+use serde_json::json;
+
+use super::{
+    Bundle, HelmVersion,
+    manifests::{self, Placed},
+};
+use crate::{
+    cache::Topic,
+    cluster::ApiError,
+    commands::shared::{
+        PARALLEL_READS,
+        manifest::{self, CRD, Role},
+        output::progress,
+        plan::denier,
+        report::{Finding, Report},
+        survey::{Live, Survey},
+    },
+    helm::{HistoryId, Identity, Listed, Listing, Status},
+    input::{Entry, Place},
+    names,
+    object::{CLUSTER_ISSUER, HELM_RELEASE, ObjectKey},
+    rules::{self, Effect},
+    text, yaml,
+};
+
+/// What the release's records make of the next `helm upgrade --install`.
+struct Next<'a> {
+    survey: &'a Survey,
+    release: &'a Identity,
+    /// The objects of the current revision, with their apiVersions. Helm checks the owner of all others.
+    current: BTreeSet<(String, ObjectKey)>,
+    is_install: bool,
+    server_side: bool,
+}
+
+pub async fn check(
+    mut survey: Survey,
+    bundles: &[Bundle],
+    policies: &[Entry],
+    helm: HelmVersion,
+    report: &mut Report,
+) -> anyhow::Result<()> {
+    let objects = manifests::place(bundles, Some(&survey.api), Some(&survey.namespace));
+    let owned =
+        objects.iter().filter(|object| object.role == Role::Ordinary).map(|object| object.key.clone());
+    let reads = survey.get_all(&Vec::from_iter(owned.collect::<BTreeSet<_>>())).await;
+    let live: BTreeMap<_, _> = (reads.into_iter())
+        .filter_map(|read| report.attempt(read.map_err(|cause| format!("{cause:#}")))?)
+        .map(|live| (live.key.clone(), live))
+        .collect();
+    let releases: BTreeSet<_> = objects.iter().filter_map(|object| object.release.as_ref()).collect();
+    let has_records = survey.load_around(live.values(), releases.iter().copied(), report).await;
+    let has_records = report.attempt(has_records).is_some();
+    // Here a policy or a duplicate decides the verdict, so a missing permission is more than a note.
+    for (kind, topic) in [(CLUSTER_ISSUER, Topic::Policies), (HELM_RELEASE, Topic::Objects(HELM_RELEASE))] {
+        if objects.iter().any(|object| object.key.is(&kind)) {
+            report.attempt(survey.load(topic).await);
+        }
+    }
+    survey.cache.write(|index| {
+        manifests::check(index, &objects, policies, report);
+        false
+    });
+    unserved(&survey, &objects, report).await;
+    for release in releases.into_iter().filter(|_| has_records) {
+        let own: Vec<_> = objects.iter().filter(|object| object.release.as_ref() == Some(release)).collect();
+        match Next::read(&survey, release, helm, report).await {
+            Ok(next) => next.judge_all(&own, &live, report).await,
+            Err(cause) => report.skip(format!("release {release}: {cause:#}")),
+        }
+    }
+    Ok(())
+}
+
+/// Helm must know every kind before it starts, and installs only crds/ ahead of that.
+async fn unserved(survey: &Survey, objects: &[Placed<'_>], report: &mut Report) {
+    let crds: Vec<_> =
+        objects.iter().filter(|it| it.key.is(&CRD)).map(|it| (manifest::defined_by(it.entry), it)).collect();
+    let mut served = BTreeMap::new();
+    for object in objects.iter().filter(|object| object.role == Role::Ordinary) {
+        let (key, api_version) = (&object.key, object.entry.text("/apiVersion"));
+        if !served.contains_key(api_version) {
+            served.insert(api_version, report.attempt(survey.api.kinds_at(api_version).await));
+        }
+        let is_missing = |kinds: &Vec<String>| !kinds.iter().any(|kind| kind == key.kind_name());
+        let comes_first = |crd: &Placed| crd.role == Role::Crd || crd.release != object.release;
+        if served.get(api_version).and_then(Option::as_ref).is_some_and(is_missing)
+            && !crds.iter().any(|(kind, crd)| key.is(kind) && comes_first(crd))
+        {
+            let why = format!(
+                "has a kind that the cluster does not serve at {api_version}; install its CRD first, or change the version"
+            );
+            report.add(Finding::on("kind-not-served", key, why).at(&object.entry.place));
+        }
+    }
+}
+
+impl<'a> Next<'a> {
+    async fn read(
+        survey: &'a Survey,
+        release: &'a Identity,
+        helm: HelmVersion,
+        report: &mut Report,
+    ) -> anyhow::Result<Self> {
+        let mut next = Self {
+            survey,
+            release,
+            current: BTreeSet::new(),
+            is_install: true,
+            server_side: helm == HelmVersion::V4,
+        };
+        let Some(id) = survey.history_of(release) else { return Ok(next) };
+        let history = survey.view(|view| view.history(&id).cloned()).unwrap_or_default();
+        let Some(newest) = history.revisions().last() else { return Ok(next) };
+        if !matches!(newest.status, Status::Deployed | Status::Superseded | Status::Failed) {
+            let message =
+                format!("release {release} is in the middle of an operation, and Helm starts no other");
+            let history = survey.connection.suggest(&["helm", "history", &release.name], id.namespace());
+            report.add(Finding::new("release-busy", format!("{message}; see {history}")));
+        }
+        let deployed = history.revisions().iter().rfind(|revision| revision.status == Status::Deployed);
+        let record = id.record(deployed.unwrap_or(newest).number);
+        let stored = survey.release_in(&record).await?;
+        // An upgrade applies as the newest revision did.
+        let method = match id.record(newest.number) {
+            newest if newest == record => stored.apply_method,
+            newest => survey.release_in(&newest).await?.apply_method,
+        };
+        next.is_install = false;
+        next.server_side &= method == "ssa";
+        let mut entries = Vec::new();
+        for document in yaml::documents(&stored.manifest) {
+            let place = Place { file: "".into(), document: document.number, line: document.line };
+            let value = document.parse::<Option<_>>().ok();
+            let listed = value.and_then(|value| {
+                value.map_or(Ok(()), |value| Entry { place, value }.flatten(&mut entries)).ok()
+            });
+            anyhow::ensure!(listed.is_some(), "document {} in {record} cannot be read", document.number);
+        }
+        let scopes = manifest::Scopes::new(Some(&survey.api), []);
+        next.current = entries
+            .iter()
+            .map(|it| (it.text("/apiVersion").into(), scopes.key(it, &release.namespace)))
+            .collect();
+        Ok(next)
+    }
+
+    async fn judge_all(
+        &self,
+        objects: &[&Placed<'_>],
+        live: &BTreeMap<ObjectKey, Live>,
+        report: &mut Report,
+    ) {
+        let ordinary = objects.iter().filter(|object| object.role == Role::Ordinary);
+        let existing: Vec<_> =
+            ordinary.filter_map(|object| Some((*object, live.get(&object.key)?))).collect();
+        let bar = progress("Trying each object as a dry run", existing.len());
+        let verdicts = futures::stream::iter(existing).map(|(object, live)| self.judge(object, live));
+        for verdict in verdicts.buffered(PARALLEL_READS).inspect(|_| bar.inc(1)).collect::<Vec<_>>().await {
+            report.absorb(verdict);
+        }
+        self.gate(objects, report).await;
+    }
+
+    async fn judge(&self, object: &Placed<'_>, live: &Live) -> Report {
+        let (mut report, key) = (Report::default(), &object.key);
+        let is_listed = self.current.contains(&(object.entry.text("/apiVersion").into(), key.clone()));
+        let finding = if is_listed || live.facts.identity().as_ref() == Some(self.release) {
+            if let Some(owner) = live.facts.named().filter(|owner| owner != self.release) {
+                report.note(format!(
+                    "{key} belongs to release {owner}, and upgrading release {} takes it back",
+                    self.release
+                ));
+            }
+            let rehearsal = self.rehearse(object).await;
+            rehearsal.err().and_then(|error| self.refused(key, is_listed, &error, &mut report))
+        } else {
+            Some(self.not_its_own(live))
+        };
+        report
+            .findings
+            .extend(finding.map(|finding| finding.owner(live.facts.named()).at(&object.entry.place)));
+        report
+    }
+
+    /// Helm's "invalid ownership metadata".
+    fn not_its_own(&self, live: &Live) -> Finding {
+        let (key, release, connection) = (&live.key, self.release, &self.survey.connection);
+        let (code, why, fix) = match (self.survey.rival(live, release), live.facts.named()) {
+            (Some((_, why)), _) => ("other-owner", why, connection.suggest_move(key, release)),
+            (None, Some(former)) if former != *release => (
+                "orphaned",
+                format!("names release {former}, which is gone"),
+                connection.suggest_adopt(key, release),
+            ),
+            (None, _) => (
+                "unowned",
+                "exists without Helm's three ownership keys".into(),
+                connection.suggest_adopt(key, release),
+            ),
+        };
+        let may_have_it = self.survey.reserved_against(key, release).is_none();
+        Finding::on(code, key, format!("{why}, so release {release} cannot have it"))
+            .fix(may_have_it.then_some(fix))
+    }
+
+    async fn rehearse(&self, object: &Placed<'_>) -> Result<(), ApiError> {
+        let (mut stamped, Identity { name, namespace }) = (object.entry.value.clone(), self.release);
+        let metadata = json!({
+            "namespace": Some(object.key.namespace()).filter(|name| !name.is_empty()),
+            "labels": {names::MANAGED_BY: "Helm"},
+            "annotations": {names::RELEASE_NAME: name, names::RELEASE_NAMESPACE: namespace},
+        });
+        json_patch::merge(&mut stamped, &json!({"metadata": metadata}));
+        // A client-side patch knows no conflicts, so there a forced apply comes closest.
+        let api = &self.survey.api;
+        match api.rehearse_apply(&object.key, &stamped, !self.server_side).await {
+            // An install first takes over the fields that Helm 3 left.
+            Err(error)
+                if self.is_install && error.is_conflict() && conflicts(&error).keys().eq([&"helm"]) =>
+            {
+                api.rehearse_apply(&object.key, &stamped, true).await
+            }
+            rehearsed => rehearsed,
+        }
+    }
+
+    /// The server's own message is never shown, as it can quote values.
+    fn refused(
+        &self,
+        key: &ObjectKey,
+        is_listed: bool,
+        error: &ApiError,
+        report: &mut Report,
+    ) -> Option<Finding> {
+        let held = conflicts(error);
+        let fields = text::listed(error.fields.iter().map(|fault| &fault.field).collect::<BTreeSet<_>>());
+        let is_mistyped = error.cause.contains("failed to create typed patch object");
+        if !held.is_empty() {
+            let held =
+                held.iter().map(|(manager, fields)| format!("{manager} holds {}", text::listed(fields)));
+            let why = format!("makes Helm 4 fail with a conflict: {}", held.collect::<Vec<_>>().join("; "));
+            let connection = &self.survey.connection;
+            let upgrade = ["helm", "upgrade", &self.release.name, "CHART", "--force-conflicts"];
+            let fix = if is_listed {
+                connection.suggest(&upgrade, &self.release.namespace)
+            } else {
+                connection.suggest_adopt(key, self.release)
+            };
+            return Some(Finding::on("field-conflict", key, why).fix(fix));
+        }
+        if let Some(denier) = denier(error) {
+            return Some(Finding::on("rejected", key, format!("would be denied by {denier}")));
+        }
+        match error.code {
+            422 if error.fields.iter().any(|fault| fault.immutable) => {
+                let why = format!(
+                    "cannot be changed in place ({fields}); restore the value, or rename or delete the object"
+                );
+                return Some(Finding::on("immutable-field", key, why));
+            }
+            422 if self.server_side => {
+                return Some(Finding::on("rejected", key, format!("would be invalid at {fields}")));
+            }
+            422 => report.note(format!("{key} may be refused as invalid at {fields}")),
+            _ if is_mistyped && self.server_side => {
+                return Some(Finding::on(
+                    "rejected",
+                    key,
+                    "has an unknown field, a repeated list key or a value of the wrong type",
+                ));
+            }
+            _ if is_mistyped => {
+                report.note(format!("{key} does not fit its schema, which Helm 4 would refuse on an install"))
+            }
+            // Its version is not served, which is reported already.
+            404 => {}
+            0 | 401 => report.skip(error),
+            403 if error.cause.contains("cannot patch resource") => report.skip(error),
+            code => report.skip(format!("{key}: a dry run of the write failed with HTTP status {code}")),
+        }
+        None
+    }
+
+    /// What the webhook's release gate would add.
+    async fn gate(&self, objects: &[&Placed<'_>], report: &mut Report) {
+        let flagged: BTreeSet<_> =
+            report.findings.iter().filter_map(|it| Some(it.object.as_ref()?.key())).collect();
+        let [history, _] = HistoryId::usual(self.release);
+        let history = self.survey.history_of(self.release).unwrap_or(history);
+        // One at a time, as the gate's findings do not carry their object.
+        for object in
+            objects.iter().filter(|object| object.role != Role::Crd && !flagged.contains(&object.key))
+        {
+            let listed = Listed {
+                key: object.key.clone(),
+                keep: false,
+                survives_uninstall: false,
+                hook: object.role == Role::Hook,
+            };
+            let listing = Listing {
+                release: self.release.clone(),
+                objects: [listed].into(),
+                uninstalled: false,
+                unreadable: [].into(),
+            };
+            let decision =
+                self.survey.decide(|view| rules::gate(view, &history, &listing, &ObjectKey::clone)).await;
+            for finding in &decision.findings {
+                match finding.effect {
+                    Effect::Deny => {
+                        report.add(Finding::of_rule(&object.key, finding).at(&object.entry.place))
+                    }
+                    Effect::Unchecked => report.skip(&finding.message),
+                    _ => {}
+                }
+            }
+        }
+    }
+}
+
+/// The conflicting fields, by the manager that holds them.
+fn conflicts(error: &ApiError) -> BTreeMap<&str, BTreeSet<&str>> {
+    let mut held = BTreeMap::<_, BTreeSet<_>>::new();
+    for (manager, field) in
+        error.fields.iter().filter_map(|it| Some((it.manager.as_deref()?, it.field.as_str())))
+    {
+        held.entry(manager).or_default().insert(field);
+    }
+    held
+}

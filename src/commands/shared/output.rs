@@ -1,0 +1,101 @@
+//! Tables, JSON and progress. Everything for a terminal passes through `printable` here.
+
+use std::{
+    io::{ErrorKind, Write},
+    time::Duration,
+};
+
+use anyhow::Context;
+use clap::{Args, ValueEnum};
+use comfy_table::{ColumnConstraint, ContentArrangement, Table, presets};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde::Serialize;
+
+use crate::text::printable;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    Table,
+    Json,
+}
+
+#[derive(Args, Clone, Copy, Debug)]
+pub struct Output {
+    /// How to print the result
+    #[arg(short, long, value_enum, default_value = "table", value_name = "FORMAT")]
+    pub output: Format,
+}
+
+impl Output {
+    pub fn show(self, result: &impl Serialize, readable: impl FnOnce() -> Page) -> anyhow::Result<()> {
+        match self.output {
+            Format::Table => print(&readable().0),
+            Format::Json => print(&(serde_json::to_string_pretty(result)? + "\n")),
+        }
+    }
+}
+
+/// A reader that has left, such as `head`, does not change the result.
+pub fn print(text: &str) -> anyhow::Result<()> {
+    let mut stdout = std::io::stdout().lock();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot write the result"),
+    }
+}
+
+/// Readable output: blocks with an empty line between them.
+#[derive(Default)]
+pub struct Page(String);
+
+impl Page {
+    pub fn text(&self) -> &str {
+        &self.0
+    }
+
+    pub fn line(&mut self, text: &str) {
+        self.block([printable(text).into_owned()]);
+    }
+
+    /// Items are never wrapped, so that a command can be copied.
+    pub fn list(&mut self, heading: &str, items: impl IntoIterator<Item = impl AsRef<str>>) {
+        let items: Vec<_> = items.into_iter().map(|item| format!("  {}", printable(item.as_ref()))).collect();
+        if !items.is_empty() {
+            self.block([format!("{heading}:")].into_iter().chain(items));
+        }
+    }
+
+    pub fn table<const N: usize>(&mut self, header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
+        let mut table = Table::new();
+        table
+            .load_style(presets::NOTHING)
+            .set_content_arrangement(ContentArrangement::Dynamic)
+            .set_header(header);
+        table.add_rows(rows.into_iter().map(|row| row.map(|cell| printable(&cell).into_owned())));
+        table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+        table.set_constraints([ColumnConstraint::ContentWidth]);
+        if !table.is_empty() {
+            self.block(table.lines());
+        }
+    }
+
+    fn block(&mut self, lines: impl IntoIterator<Item = String>) {
+        if !self.0.is_empty() {
+            self.0.push('\n');
+        }
+        self.0.extend(lines.into_iter().map(|line| format!("{}\n", line.trim_end())));
+    }
+}
+
+/// Drawn on standard error if that is a terminal, and cleared when dropped.
+pub fn progress(what: &'static str, steps: usize) -> ProgressBar {
+    let style = ProgressStyle::with_template("{spinner} {msg} {wide_bar} {pos}/{len}");
+    let bar = ProgressBar::new(steps as u64)
+        .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+        .with_message(what)
+        .with_finish(ProgressFinish::AndClear);
+    if !bar.is_hidden() {
+        bar.enable_steady_tick(Duration::from_millis(120));
+    }
+    bar
+}

@@ -1,0 +1,124 @@
+//! Findings. Their codes and JSON fields are public.
+
+use std::{collections::BTreeSet, process::ExitCode};
+
+use serde::Serialize;
+
+use super::output::Page;
+use crate::{helm::Identity, object::ObjectKey, policy::ObjectRef};
+
+#[derive(Debug, Serialize)]
+pub struct Finding {
+    pub code: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub object: Option<ObjectRef>,
+    /// The release that the live object names.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    owner: Option<Identity>,
+    /// Where in the input.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    location: Option<String>,
+    message: String,
+    /// A shell command.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    fix: Option<String>,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Report {
+    pub findings: Vec<Finding>,
+    /// Worth knowing, with no effect on the exit code.
+    pub notes: BTreeSet<String>,
+    /// What could not be looked at.
+    pub unchecked: BTreeSet<String>,
+}
+
+impl Finding {
+    pub fn new(code: &'static str, message: String) -> Self {
+        Self { code, object: None, owner: None, location: None, message, fix: None }
+    }
+
+    /// `predicate` continues a sentence that starts with the object.
+    pub fn on(code: &'static str, key: &ObjectKey, predicate: impl AsRef<str>) -> Self {
+        Self::new(code, format!("{key} {}", predicate.as_ref())).about(key)
+    }
+
+    /// What a rule said, under the rule's name.
+    pub fn of_rule(key: &ObjectKey, finding: &crate::rules::Finding) -> Self {
+        Self::new(finding.within.unwrap_or(finding.rule).name(), finding.message.clone()).about(key)
+    }
+
+    pub fn about(self, key: &ObjectKey) -> Self {
+        Self { object: Some(ObjectRef::of(key)), ..self }
+    }
+
+    pub fn owner(self, owner: Option<Identity>) -> Self {
+        Self { owner, ..self }
+    }
+
+    pub fn at(self, location: impl ToString) -> Self {
+        Self { location: Some(location.to_string()), ..self }
+    }
+
+    pub fn fix(self, fix: impl Into<Option<String>>) -> Self {
+        Self { fix: fix.into(), ..self }
+    }
+}
+
+impl Report {
+    pub fn add(&mut self, finding: Finding) {
+        self.findings.push(finding);
+    }
+
+    pub fn note(&mut self, note: impl ToString) {
+        self.notes.insert(note.to_string());
+    }
+
+    pub fn skip(&mut self, cause: impl ToString) {
+        self.unchecked.insert(cause.to_string());
+    }
+
+    /// Records a failure as unchecked.
+    pub fn attempt<T>(&mut self, result: Result<T, impl ToString>) -> Option<T> {
+        result.map_err(|cause| self.skip(cause)).ok()
+    }
+
+    pub fn absorb(&mut self, other: Self) {
+        self.findings.extend(other.findings);
+        self.notes.extend(other.notes);
+        self.unchecked.extend(other.unchecked);
+    }
+
+    pub fn is_clean(&self) -> bool {
+        self.findings.is_empty() && self.unchecked.is_empty()
+    }
+
+    pub fn exit_code(&self) -> ExitCode {
+        ExitCode::from(if self.unchecked.is_empty() { u8::from(!self.findings.is_empty()) } else { 2 })
+    }
+
+    pub fn write(&self, page: &mut Page) {
+        let row = |finding: &Finding| {
+            let location = finding.location.as_ref().map(|at| format!(" ({at})")).unwrap_or_default();
+            [finding.code.into(), format!("{}{location}", finding.message)]
+        };
+        page.table(["FINDING", "DETAIL"], self.findings.iter().map(row));
+        let mut seen = BTreeSet::new();
+        page.list(
+            "To fix",
+            self.findings.iter().filter_map(|f| f.fix.as_ref()).filter(|fix| seen.insert(*fix)),
+        );
+        page.list("Notes", &self.notes);
+        page.list("Not checked", &self.unchecked);
+    }
+
+    /// `scope` says what was looked at.
+    pub fn summary(&self, scope: &str) -> String {
+        let gap = if self.unchecked.is_empty() { "" } else { ", but not everything could be checked" };
+        format!("{} in {scope}{gap}.", counted(self.findings.len(), "finding"))
+    }
+}
+
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

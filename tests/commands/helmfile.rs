@@ -1,0 +1,110 @@
+//! `check` on Helmfile states, with the real helmfile.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::{common::*, support::*};
+
+fn run_in(folder: &Path, line: &str) -> Output {
+    let mut shell = with_path(command("sh"));
+    for name in ["HELM_CACHE_HOME", "HELM_CONFIG_HOME", "HELM_DATA_HOME", "HELMFILE_CACHE_HOME"] {
+        shell.env(name, folder.join(name));
+    }
+    run(shell.env("HELMFILE_HELM_BINARY", "helm4").current_dir(folder).args(["-c", line]))
+}
+
+fn release(name: &str, chart: &Chart, more: Value) -> Value {
+    merged(json!({"name": name, "namespace": "certs", "chart": chart.path()}), more)
+}
+
+#[test]
+fn a_release_in_two_states_and_a_need_across_states_are_both_reported() {
+    let (folder, chart) = (TempDir::new().unwrap(), Chart::new(&[config_map("", "settings")]));
+    let folder = folder.path();
+    write(folder, "helmfile.yaml", "helmfiles: [platform/helmfile.yaml, apps/helmfile.yaml]");
+    let platform = [release("issuer", &chart, json!({})), release("db", &chart, json!({}))];
+    write(folder, "platform/helmfile.yaml", stream(&[json!({"releases": platform})]));
+    let apps = [
+        release("issuer", &chart, json!({"condition": "issuer.enabled"})),
+        release("web", &chart, json!({"needs": ["db", "issuer"]})),
+        release("db", &chart, json!({"namespace": "other"})),
+        release("db", &chart, json!({"kubeContext": "far"})),
+    ];
+    let values = json!([{"issuer": {"enabled": false}, "password": SECRET_VALUE}]);
+    write(folder, "apps/helmfile.yaml", stream(&[json!({"values": values, "releases": apps})]));
+
+    for line in
+        ["helmfile build | titledeed check -o json -", "titledeed check -o json --helmfile helmfile.yaml"]
+    {
+        let report = json_of(&run_in(folder, line), 1);
+        assert_eq!(findings(&report), ["duplicate-release -", "undeclared-need -"], "{report:#}");
+        let [twice, need] = [0, 1].map(|at| report["findings"][at]["message"].as_str().unwrap());
+        for phrase in
+            ["certs/issuer", "platform/helmfile.yaml", "apps/helmfile.yaml (condition issuer.enabled)"]
+        {
+            assert!(twice.contains(phrase), "{twice}");
+        }
+        assert!(
+            need.contains("certs/web needs certs/db") && need.contains("platform/helmfile.yaml"),
+            "{need}"
+        );
+    }
+    says(
+        &run_in(folder, "helmfile -f platform/helmfile.yaml build | titledeed check -"),
+        0,
+        &["2 release declarations"],
+    );
+    says(
+        &run_in(folder, "helmfile -f missing.yaml build | titledeed check -"),
+        2,
+        &["standard input is empty"],
+    );
+    says(&run_in(folder, "titledeed check helmfile.yaml"), 2, &["has not been built"]);
+}
+
+#[test]
+fn a_rendered_reserved_issuer_is_a_finding_and_a_state_that_fails_is_an_error() {
+    let folder = TempDir::new().unwrap();
+    let folder = folder.path();
+    let role = object("rbac.authorization.k8s.io/v1", "ClusterRole", "", "reader");
+    let issuer = Chart::new(&[cluster_issuer("corp-ca"), role.clone(), config_map("", "settings")]);
+    let plain = Chart::new(&[role, config_map("", "settings")]);
+    write(folder, "policy.yaml", stream(&[policy("p", json!({"reservedIssuers": [{"name": "corp-ca"}]}))]));
+    let environments = json!({"default": {"values": [{"ca": {"enabled": false}}]}, "prod": {"values": [{"ca": {"enabled": true}}]}});
+    let releases = [
+        release("ca", &issuer, json!({"condition": "ca.enabled"})),
+        release("web", &plain, json!({"namespace": "ui"})),
+    ];
+    write(
+        folder,
+        "states/1.yaml",
+        stream(&[json!({"environments": environments}), json!({"releases": releases})]),
+    );
+    let check = "titledeed check --policy policy.yaml --helmfile states";
+
+    says(&run_in(folder, check), 0, &["0 findings"]);
+    let report = json_of(&run_in(folder, &format!("{check} -e default -e prod -o json")), 1);
+    // The two ConfigMaps go to different namespaces, though the rendered text does not say so.
+    assert_eq!(findings(&report), ["listed-twice reader", "reserved-issuer corp-ca"]);
+    assert!(report["findings"][1]["message"].as_str().unwrap().contains("release certs/ca"), "{report:#}");
+
+    let broken = Chart::new(&[]);
+    write(Path::new(broken.path()), "templates/a.yaml", format!("{{{{ fail \"{SECRET_VALUE}\" }}}}"));
+    write(
+        folder,
+        "states/2.yaml.gotmpl",
+        stream(&[json!({"releases": [release("late", &broken, json!({}))]})]),
+    );
+    says(&run_in(folder, check), 2, &["helmfile template failed"]);
+
+    write(
+        folder,
+        "states/2.yaml.gotmpl",
+        format!("# {SECRET_VALUE}\nreleases: {{{{ requiredEnv \"NO_SUCH_VARIABLE\" }}}}"),
+    );
+    let build = run_in(folder, "helmfile --sequential-helmfiles -f states build");
+    assert!(!build.succeeded() && build.stdout.contains("name: web"), "{build:?}");
+    says(&run_in(folder, check), 2, &["helmfile build failed", "run: helmfile --file=states build"]);
+}
