@@ -38,7 +38,7 @@ fn scaler(version: &str) -> Value {
 }
 
 /// Name, preparation, the finding under Helm 3 and under Helm 4, and what a failing Helm says.
-const CASES: [(&str, Prepare, [&str; 2], &str); 14] = [
+const CASES: [(&str, Prepare, [&str; 2], &str); 17] = [
     ("bare", |c, _, ns| create(c, data(ns, "a", "old")), ["unowned"; 2], OWNERSHIP),
     ("orphan", |c, _, ns| create(c, owned_by(data(ns, "a", "old"), "gone/gone")), ["orphaned"; 2], OWNERSHIP),
     (
@@ -115,6 +115,21 @@ const CASES: [(&str, Prepare, [&str; 2], &str); 14] = [
         ["immutable-field"; 2],
         "immutable",
     ),
+    (
+        "bad-key",
+        |_, _, _| vec![merged(config_map("", "a"), json!({"data": {"no spaces": SECRET_VALUE}}))],
+        ["rejected"; 2],
+        "a valid config key",
+    ),
+    ("elsewhere", |_, _, _| vec![config_map("absent", "a")], ["namespace-missing"; 2], "not found"),
+    (
+        "own-namespace",
+        |_, _, ns| {
+            vec![config_map(&format!("{ns}-more"), "a"), object("v1", "Namespace", "", &format!("{ns}-more"))]
+        },
+        [""; 2],
+        "",
+    ),
     ("old-api", |_, _, _| vec![scaler("v2beta1")], ["kind-not-served"; 2], "no matches for kind"),
 ];
 
@@ -149,7 +164,7 @@ fn the_verdict_is_what_helm_then_does_and_the_fix_works() {
                     deploy_chart(&cluster, helm, &release, &chart, &[]).ok();
                 }
                 None => {
-                    assert!(["immutable-field", "kind-not-served"].contains(&code), "{namespace} has no fix")
+                    assert!(reason != OWNERSHIP && reason != "conflict", "{namespace} has no fix")
                 }
             }
         }

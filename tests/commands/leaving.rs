@@ -67,6 +67,11 @@ fn renames_and_leaves(cluster: &Cluster) {
         shell(cluster, command).ok();
     };
 
+    cluster
+        .patch(&objects[2], json!({"metadata": {"labels": {"helm.toolkit.fluxcd.io/name": "before"}}}))
+        .ok();
+    says(&titledeed(cluster, "disown sa/web -n ui --dry-run"), 0, &["unless its HelmRelease is suspended"]);
+
     // By hand, the webhook refuses both.
     let by_hand = |name: Value| json!({"metadata": {"annotations": {"meta.helm.sh/release-name": name}}});
     cluster.patch(&objects[0], by_hand("after".into())).fails_with(403, "belongs to release ui/before");

@@ -3,39 +3,36 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures::StreamExt;
-use serde_json::json;
 
 use super::{
     Bundle, HelmVersion,
     manifests::{self, Placed},
+    rehearsal::Shipped,
 };
 use crate::{
     cache::Topic,
-    cluster::ApiError,
     commands::shared::{
         PARALLEL_READS,
         manifest::{self, CRD, Role},
         output::progress,
-        plan::denier,
         report::{Finding, Report},
         survey::{Live, Survey},
     },
     helm::{HistoryId, Identity, Listed, Listing, Status},
     input::{Entry, Place},
-    names,
     object::{CLUSTER_ISSUER, HELM_RELEASE, ObjectKey},
     rules::{self, Effect},
-    text, yaml,
+    yaml,
 };
 
 /// What the release's records make of the next `helm upgrade --install`.
-struct Next<'a> {
-    survey: &'a Survey,
-    release: &'a Identity,
+pub struct Next<'a> {
+    pub survey: &'a Survey,
+    pub release: &'a Identity,
     /// The objects of the current revision, with their apiVersions. Helm checks the owner of all others.
     current: BTreeSet<(String, ObjectKey)>,
-    is_install: bool,
-    server_side: bool,
+    pub is_install: bool,
+    pub server_side: bool,
 }
 
 pub async fn check(
@@ -48,13 +45,14 @@ pub async fn check(
     let objects = manifests::place(bundles, Some(&survey.api), Some(&survey.namespace));
     let owned =
         objects.iter().filter(|object| object.role == Role::Ordinary).map(|object| object.key.clone());
-    let reads = survey.get_all(&Vec::from_iter(owned.collect::<BTreeSet<_>>())).await;
-    let live: BTreeMap<_, _> = (reads.into_iter())
-        .filter_map(|read| report.attempt(read.map_err(|cause| format!("{cause:#}")))?)
-        .map(|live| (live.key.clone(), live))
+    let keys = Vec::from_iter(owned.filter(|key| !key.name().is_empty()).collect::<BTreeSet<_>>());
+    let reads = survey.get_all(&keys).await;
+    // None is an object that does not exist. One that could not be read has no entry.
+    let live: BTreeMap<_, _> = (keys.into_iter().zip(reads))
+        .filter_map(|(key, read)| Some((key, report.attempt(read.map_err(|cause| format!("{cause:#}")))?)))
         .collect();
     let releases: BTreeSet<_> = objects.iter().filter_map(|object| object.release.as_ref()).collect();
-    let has_records = survey.load_around(live.values(), releases.iter().copied(), report).await;
+    let has_records = survey.load_around(live.values().flatten(), releases.iter().copied(), report).await;
     let has_records = report.attempt(has_records).is_some();
     // Here a policy or a duplicate decides the verdict, so a missing permission is more than a note.
     for (kind, topic) in [(CLUSTER_ISSUER, Topic::Policies), (HELM_RELEASE, Topic::Objects(HELM_RELEASE))] {
@@ -67,10 +65,11 @@ pub async fn check(
         false
     });
     unserved(&survey, &objects, report).await;
+    let shipped = Shipped::in_manifests(&objects);
     for release in releases.into_iter().filter(|_| has_records) {
         let own: Vec<_> = objects.iter().filter(|object| object.release.as_ref() == Some(release)).collect();
         match Next::read(&survey, release, helm, report).await {
-            Ok(next) => next.judge_all(&own, &live, report).await,
+            Ok(next) => next.judge_all(&own, &shipped, &live, report).await,
             Err(cause) => report.skip(format!("release {release}: {cause:#}")),
         }
     }
@@ -150,41 +149,45 @@ impl<'a> Next<'a> {
         Ok(next)
     }
 
+    pub fn lists(&self, key: &ObjectKey) -> bool {
+        self.current.iter().any(|(_, listed)| listed == key)
+    }
+
     async fn judge_all(
         &self,
         objects: &[&Placed<'_>],
-        live: &BTreeMap<ObjectKey, Live>,
+        shipped: &Shipped,
+        live: &BTreeMap<ObjectKey, Option<Live>>,
         report: &mut Report,
     ) {
         let ordinary = objects.iter().filter(|object| object.role == Role::Ordinary);
-        let existing: Vec<_> =
-            ordinary.filter_map(|object| Some((*object, live.get(&object.key)?))).collect();
-        let bar = progress("Trying each object as a dry run", existing.len());
-        let verdicts = futures::stream::iter(existing).map(|(object, live)| self.judge(object, live));
+        let read: Vec<_> =
+            ordinary.filter_map(|object| Some((*object, live.get(&object.key)?.as_ref()))).collect();
+        let bar = progress("Trying each object as a dry run", read.len());
+        let verdicts = futures::stream::iter(read).map(|(object, live)| self.judge(object, shipped, live));
         for verdict in verdicts.buffered(PARALLEL_READS).inspect(|_| bar.inc(1)).collect::<Vec<_>>().await {
             report.absorb(verdict);
         }
         self.gate(objects, report).await;
     }
 
-    async fn judge(&self, object: &Placed<'_>, live: &Live) -> Report {
-        let (mut report, key) = (Report::default(), &object.key);
-        let is_listed = self.current.contains(&(object.entry.text("/apiVersion").into(), key.clone()));
-        let finding = if is_listed || live.facts.identity().as_ref() == Some(self.release) {
-            if let Some(owner) = live.facts.named().filter(|owner| owner != self.release) {
-                report.note(format!(
-                    "{key} belongs to release {owner}, and upgrading release {} takes it back",
-                    self.release
-                ));
+    async fn judge(&self, object: &Placed<'_>, shipped: &Shipped, live: Option<&Live>) -> Report {
+        let (mut report, key, release) = (Report::default(), &object.key, self.release);
+        let is_current = self.current.contains(&(object.entry.text("/apiVersion").into(), key.clone()));
+        let owner = live.and_then(|live| live.facts.named());
+        let finding = match live.filter(|live| !is_current && live.facts.identity().as_ref() != Some(release))
+        {
+            Some(live) => Some(self.not_its_own(live)),
+            None => {
+                if let Some(owner) = owner.as_ref().filter(|owner| *owner != release) {
+                    report.note(format!(
+                        "{key} belongs to release {owner}, and upgrading release {release} takes it back"
+                    ));
+                }
+                self.rehearse(object, shipped, &mut report).await
             }
-            let rehearsal = self.rehearse(object).await;
-            rehearsal.err().and_then(|error| self.refused(key, is_listed, &error, &mut report))
-        } else {
-            Some(self.not_its_own(live))
         };
-        report
-            .findings
-            .extend(finding.map(|finding| finding.owner(live.facts.named()).at(&object.entry.place)));
+        report.findings.extend(finding.map(|finding| finding.owner(owner).at(&object.entry.place)));
         report
     }
 
@@ -207,84 +210,6 @@ impl<'a> Next<'a> {
         let may_have_it = self.survey.reserved_against(key, release).is_none();
         Finding::on(code, key, format!("{why}, so release {release} cannot have it"))
             .fix(may_have_it.then_some(fix))
-    }
-
-    async fn rehearse(&self, object: &Placed<'_>) -> Result<(), ApiError> {
-        let (mut stamped, Identity { name, namespace }) = (object.entry.value.clone(), self.release);
-        let metadata = json!({
-            "namespace": Some(object.key.namespace()).filter(|name| !name.is_empty()),
-            "labels": {names::MANAGED_BY: "Helm"},
-            "annotations": {names::RELEASE_NAME: name, names::RELEASE_NAMESPACE: namespace},
-        });
-        json_patch::merge(&mut stamped, &json!({"metadata": metadata}));
-        // A client-side patch knows no conflicts, so there a forced apply comes closest.
-        let api = &self.survey.api;
-        match api.rehearse_apply(&object.key, &stamped, !self.server_side).await {
-            // An install first takes over the fields that Helm 3 left.
-            Err(error)
-                if self.is_install && error.is_conflict() && conflicts(&error).keys().eq([&"helm"]) =>
-            {
-                api.rehearse_apply(&object.key, &stamped, true).await
-            }
-            rehearsed => rehearsed,
-        }
-    }
-
-    /// The server's own message is never shown, as it can quote values.
-    fn refused(
-        &self,
-        key: &ObjectKey,
-        is_listed: bool,
-        error: &ApiError,
-        report: &mut Report,
-    ) -> Option<Finding> {
-        let held = conflicts(error);
-        let fields = text::listed(error.fields.iter().map(|fault| &fault.field).collect::<BTreeSet<_>>());
-        let is_mistyped = error.cause.contains("failed to create typed patch object");
-        if !held.is_empty() {
-            let held =
-                held.iter().map(|(manager, fields)| format!("{manager} holds {}", text::listed(fields)));
-            let why = format!("makes Helm 4 fail with a conflict: {}", held.collect::<Vec<_>>().join("; "));
-            let connection = &self.survey.connection;
-            let upgrade = ["helm", "upgrade", &self.release.name, "CHART", "--force-conflicts"];
-            let fix = if is_listed {
-                connection.suggest(&upgrade, &self.release.namespace)
-            } else {
-                connection.suggest_adopt(key, self.release)
-            };
-            return Some(Finding::on("field-conflict", key, why).fix(fix));
-        }
-        if let Some(denier) = denier(error) {
-            return Some(Finding::on("rejected", key, format!("would be denied by {denier}")));
-        }
-        match error.code {
-            422 if error.fields.iter().any(|fault| fault.immutable) => {
-                let why = format!(
-                    "cannot be changed in place ({fields}); restore the value, or rename or delete the object"
-                );
-                return Some(Finding::on("immutable-field", key, why));
-            }
-            422 if self.server_side => {
-                return Some(Finding::on("rejected", key, format!("would be invalid at {fields}")));
-            }
-            422 => report.note(format!("{key} may be refused as invalid at {fields}")),
-            _ if is_mistyped && self.server_side => {
-                return Some(Finding::on(
-                    "rejected",
-                    key,
-                    "has an unknown field, a repeated list key or a value of the wrong type",
-                ));
-            }
-            _ if is_mistyped => {
-                report.note(format!("{key} does not fit its schema, which Helm 4 would refuse on an install"))
-            }
-            // Its version is not served, which is reported already.
-            404 => {}
-            0 | 401 => report.skip(error),
-            403 if error.cause.contains("cannot patch resource") => report.skip(error),
-            code => report.skip(format!("{key}: a dry run of the write failed with HTTP status {code}")),
-        }
-        None
     }
 
     /// What the webhook's release gate would add.
@@ -322,15 +247,4 @@ impl<'a> Next<'a> {
             }
         }
     }
-}
-
-/// The conflicting fields, by the manager that holds them.
-fn conflicts(error: &ApiError) -> BTreeMap<&str, BTreeSet<&str>> {
-    let mut held = BTreeMap::<_, BTreeSet<_>>::new();
-    for (manager, field) in
-        error.fields.iter().filter_map(|it| Some((it.manager.as_deref()?, it.field.as_str())))
-    {
-        held.entry(manager).or_default().insert(field);
-    }
-    held
 }

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod manifests;
+mod rehearsal;
 mod render;
 mod states;
 

@@ -40,6 +40,11 @@ impl Leaving {
         for lister in &listers {
             *self.releases.entry(lister.release.clone()).or_default() |= !lister.survives_uninstall;
         }
+        if let Some(owner) = live.facts.named().filter(|owner| Some(owner) != to && live.is_from_flux()) {
+            report.note(format!(
+                "Flux manages release {owner}, and takes its objects back unless its HelmRelease is suspended"
+            ));
+        }
         // A record that is out of sight or unreadable may list the object too.
         let is_unknown = |owner: &Identity| {
             let damaged =

@@ -37,6 +37,12 @@ pub struct Live {
     pub facts: Facts,
 }
 
+impl Live {
+    pub fn is_from_flux(&self) -> bool {
+        manifest::parse(&self.json).is_ok_and(|it| it.metadata.label("helm.toolkit.fluxcd.io/name").is_some())
+    }
+}
+
 /// A release whose stored manifest lists an object. Helm acts on that whether or not we trust it.
 pub struct Lister {
     pub release: Identity,

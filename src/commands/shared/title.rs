@@ -1,7 +1,7 @@
 //! Whether a release may be given an object. `check`, `explain`, `adopt` and `move` agree through this.
 
 use super::{
-    manifest::{self, CRD},
+    manifest::CRD,
     report::{Finding, Report},
     survey::{Live, Survey},
 };
@@ -14,7 +14,7 @@ use crate::{
 impl Survey {
     /// The other release that stands in the way of adoption, and why.
     pub fn rival(&self, live: &Live, release: &Identity) -> Option<(Identity, String)> {
-        let Live { key, facts, json } = live;
+        let Live { key, facts, .. } = live;
         if facts.identity().as_ref() == Some(release) {
             return None;
         }
@@ -23,9 +23,7 @@ impl Survey {
                 return Some((owner.clone(), format!("belongs to release {owner}")));
             }
             // Flux can store a release's records in any namespace.
-            let from_flux = manifest::parse(json)
-                .is_ok_and(|it| it.metadata.label("helm.toolkit.fluxcd.io/name").is_some());
-            if from_flux && !self.sees_all_records {
+            if live.is_from_flux() && !self.sees_all_records {
                 return Some((
                     owner.clone(),
                     format!("belongs to Flux release {owner}, whose records may be out of sight"),
