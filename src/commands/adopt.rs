@@ -97,6 +97,14 @@ fn consider(survey: &Survey, live: Live, release: &Identity, plan: &mut Plan) {
             "release {former} has no record in this cluster, so its objects count as orphaned"
         ));
     }
+    for lister in
+        survey.listers(key, Some(facts)).iter().filter(|it| it.release != *release && !it.survives_uninstall)
+    {
+        plan.report.note(format!(
+            "{key} is also listed by release {}, whose uninstall would delete it",
+            lister.release
+        ));
+    }
     if !is_its {
         title::warn_of_risks(&live, release, &mut plan.report);
     }

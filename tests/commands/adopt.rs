@@ -27,11 +27,18 @@ fn adopts_and_installs(cluster: &Cluster, helm: Helm, ns: &str) {
         .ok();
     cluster.manager("kubectl").apply(&data(ns, "applied", "old")).ok();
     cluster.manager("helm-controller").apply(&owned_by(data(ns, "orphan", "old"), "gone/former")).ok();
+    cluster.kubectl(&["create", "deployment", "server", "--image=old", "-n", ns]).ok();
+    cluster.kubectl(&["scale", "deployment/server", "--replicas=3", "-n", ns]).ok();
+    let labels = json!({"app": "server"});
+    let pod =
+        json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "old", "image": "new"}]}});
+    let spec = json!({"spec": {"replicas": 2, "selector": {"matchLabels": labels}, "template": pod}});
+    let server = merged(object("apps/v1", "Deployment", ns, "server"), spec);
     for name in ["unrelated", "hook"] {
         cluster.create(&data(ns, name, "old")).ok();
     }
     let mut objects = Vec::from(["bare", "applied", "orphan", "missing"].map(|name| data("", name, "new")));
-    objects.extend([role, secret("new"), object("v1", "Namespace", "", ns)]);
+    objects.extend([role, server.clone(), secret("new"), object("v1", "Namespace", "", ns)]);
     objects.push(annotated(data("", "hook", "new"), "helm.sh/hook", "test"));
     let chart = Chart::new(&objects);
     let file = template(cluster, helm, &release, &chart);
@@ -55,7 +62,7 @@ fn adopts_and_installs(cluster: &Cluster, helm: Helm, ns: &str) {
     let changes = result["changes"].as_array().unwrap();
     let mut names: Vec<_> = changes.iter().map(|it| it["object"]["name"].as_str().unwrap()).collect();
     names.retain(|name| *name != ns);
-    assert_eq!((names, changes.len()), (vec!["applied", "bare", "orphan", "token"], 6));
+    assert_eq!((names, changes.len()), (vec!["applied", "bare", "orphan", "token", "server"], 7));
     assert_eq!(
         changes[2]["fields"][0],
         json!({"field": "meta.helm.sh/release-name", "previous": "former", "new": "web"})
@@ -65,6 +72,7 @@ fn adopts_and_installs(cluster: &Cluster, helm: Helm, ns: &str) {
     says(&titledeed(cluster, &format!("{adopt} {file}")), 0, &["Nothing to change"]);
 
     deploy_chart(cluster, helm, &release, &chart, &[]).ok();
+    assert_eq!(cluster.get(&server).ok()["spec"]["replicas"], 2);
     let after = cluster.get(&before).ok();
     assert_eq!(
         (&after["metadata"]["uid"], &after["data"]),
@@ -92,6 +100,13 @@ fn refuses_before_any_write(cluster: &Cluster) {
     says(&adopt("charts/absent.yaml"), 2, &["neither a file nor an object"]);
     let viewer = confined(cluster, "four", "viewer", &["get", "list"]);
     says(&adopt(&format!("--kubeconfig {viewer}")), 2, &["cannot patch configmaps", "Nothing was changed"]);
+
+    let invalid = merged(config_map("four", "invalid"), json!({"data": {"no spaces": ""}}));
+    deploy(cluster, Helm::V3, "four/failed", &[config_map("four", "listed"), invalid])
+        .fails_with("valid config key");
+    cluster.replace(&config_map("four", "listed")).ok();
+    let risky = titledeed(cluster, "adopt --release other -n four --dry-run cm/listed");
+    says(&risky, 0, &["listed by release four/failed, whose uninstall would delete it"]);
 
     // A release whose record cannot be read is not gone.
     let record = object("v1", "Secret", "four", "sh.helm.release.v1.web.v1");

@@ -36,7 +36,7 @@ pub fn check(survey: &Survey, scan: &Scan, report: &mut Report) {
                 key,
                 format!("is listed by releases {releases}; remove it from all charts but one"),
             ));
-        } else if let Some(lister) = listers.iter().find(|lister| !lister.trusted) {
+        } else if let Some(lister) = listers.iter().find(|lister| !lister.trusted && facts.is_some()) {
             let why = format!(
                 "is listed by release {}, but that claim is set aside: its record is in {}, which is not in --trusted-namespaces",
                 lister.release,
