@@ -114,8 +114,10 @@ impl Change {
         if !build(&self.live, &[], self.free)?.0.is_empty() {
             let object = manifest::parse(&self.live.json)?;
             let dropped = object.metadata.managers().iter().filter(|entry| self.free.drops(entry));
-            let previous = Some(crate::text::listed(dropped.map(|entry| &*entry.manager)));
-            fields.push(Field { field: Edit::FreeFields.to_string(), previous, new: None });
+            let previous =
+                Some(crate::text::listed(dropped.map(|entry| &*entry.manager))).filter(|it| !it.is_empty());
+            let new = previous.is_none().then(|| names::PLACEHOLDER_MANAGER.into());
+            fields.push(Field { field: Edit::FreeFields.to_string(), previous, new });
         }
         Ok(fields)
     }
