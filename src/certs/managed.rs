@@ -158,18 +158,24 @@ impl Manager {
         Ok(lacked)
     }
 
-    /// Only speeds up the loop, which also runs on a timer and reports what is wrong.
+    /// Only speeds up the loop, which also runs on a timer and reports every other fault.
     async fn notify_of_changes(&self, key: ObjectKey, changed: &Notify) {
-        let query = Query::one(&key);
+        let (query, mut was_forbidden) = (Query::one(&key), false);
         loop {
-            if let Ok((resource, _)) = self.api.resource("watch", &query.kind)
-                && let Ok(mut watch) = self.api.watch(&query, &resource, "0").await
-            {
+            let watching = async {
+                let (resource, _) = self.api.resource("watch", &query.kind)?;
+                let mut watch = self.api.watch(&query, &resource, "0").await?;
                 changed.notify_one();
-                while let Ok(Some(_)) = watch.next().await {
+                while watch.next().await?.is_some() {
                     changed.notify_one();
                 }
+                Ok::<_, ApiError>(())
+            };
+            let forbidden = watching.await.err().filter(|error| error.code == 403);
+            if let Some(error) = forbidden.as_ref().filter(|_| !was_forbidden) {
+                tracing::warn!(%error, "changes to the certificate or caBundle will be noticed late");
             }
+            was_forbidden = forbidden.is_some();
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
     }

@@ -83,7 +83,10 @@ impl Certificate {
     }
 
     pub fn awaited(&self) -> Option<String> {
-        self.current.load().is_none().then(|| self.awaited.lock().clone())
+        match self.current.load().as_ref() {
+            None => Some(self.awaited.lock().clone()),
+            Some(pair) => (pair.not_after <= crate::clock::now() / 1000).then(|| "it has expired".into()),
+        }
     }
 }
 

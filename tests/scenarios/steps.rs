@@ -67,7 +67,7 @@ impl Cluster {
 
     /// What an operator does: delete it if it is there, and make its own copy.
     pub fn recreate(&self, object: &Value) -> Reply {
-        self.delete(object);
+        let _absent_is_fine = self.delete(object);
         self.manager("operator").create(object)
     }
 }

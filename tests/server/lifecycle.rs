@@ -139,3 +139,15 @@ fn on_sigterm_it_goes_unready_serves_on_and_exits_cleanly() {
     assert!(reply.status() == 200 && reply.headers()["connection"] == "close");
     assert!(server.wait().success());
 }
+
+#[test]
+fn it_is_unready_while_its_certificate_has_expired() {
+    let mut server = Server::start(&[]);
+    let folder = server.cert.parent().unwrap().to_owned();
+    let soon = time::OffsetDateTime::now_utc() + std::time::Duration::from_secs(6);
+    server.authority.issue_with(|params| params.not_after = soon).write(&folder);
+    let expired = Some((503, "waiting for the certificate: it has expired\n".into()));
+    eventually("it says why it is unready", || server.admin("/readyz") == expired);
+    server.authority.issue().write(&folder);
+    server.wait_until_ready();
+}
