@@ -4,12 +4,12 @@ use std::{io::IsTerminal, net::SocketAddr, path::PathBuf, sync::Arc, time::Durat
 
 use anyhow::{Context, bail};
 use clap::{Args, ValueEnum};
-use kube::config::Kubeconfig;
 use tokio::{net::TcpListener, task::JoinSet};
 use tracing_subscriber::{
     filter::LevelFilter, filter::Targets, layer::SubscriberExt, util::SubscriberInitExt,
 };
 
+use super::shared::connection::Connection;
 use crate::{
     app::App,
     cache::{Cache, Index, Topic, files},
@@ -162,18 +162,9 @@ impl Serve {
     /// The cluster, if any, and the pod's namespace.
     async fn connect(&self) -> anyhow::Result<(Option<Api>, Option<String>)> {
         if let Some(path) = &self.kubeconfig {
-            let api = async {
-                let config =
-                    kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &Default::default())
-                        .await?;
-                anyhow::Ok(Api::new(config)?)
-            };
-            // The parser's own message can quote the file, which holds credentials.
-            let cause =
-                |error: anyhow::Error| error.to_string().lines().next().unwrap_or_default().to_owned();
-            let api = api
-                .await
-                .map_err(|error| anyhow::anyhow!("--kubeconfig {}: {}", path.display(), cause(error)))?;
+            let connection = Connection { kubeconfig: Some(path.clone()), context: None, namespace: None };
+            let (api, _) =
+                connection.client().await.with_context(|| format!("--kubeconfig {}", path.display()))?;
             return Ok((Some(api), None));
         }
         if !self.objects.is_empty() || std::env::var_os("KUBERNETES_SERVICE_HOST").is_none() {

@@ -55,7 +55,8 @@ pub fn delete_guard(view: &View, key: &ObjectKey, stored: &Facts, user: &str) ->
     }
     let recent = others.iter().find_map(|claim| {
         let (what, since) = removal_by(claim.history, claim.release)?;
-        (view.now.saturating_sub(since) < RECENT).then_some((claim.release, what))
+        // Either way: the record's writer sets the time, and one in the future must not last for ever.
+        (view.now.abs_diff(since) < RECENT.unsigned_abs()).then_some((claim.release, what))
     });
     if let Some((release, what)) = recent {
         let holder =

@@ -32,6 +32,13 @@ fn namespace(text: &str) -> Result<String, &'static str> {
 impl Connection {
     /// The cluster with its kinds discovered, and the namespace to work in.
     pub async fn open(&self) -> anyhow::Result<(Api, String)> {
+        let (api, namespace) = self.client().await?;
+        api.discover().await?;
+        Ok((api, namespace))
+    }
+
+    /// The same without a request to the cluster. No error quotes a credential.
+    pub async fn client(&self) -> anyhow::Result<(Api, String)> {
         let config = self.config().await?;
         let namespace = self.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
         // A credential plugin's failure goes on to quote its output.
@@ -42,7 +49,6 @@ impl Connection {
                 text.split(['\n', '\'', '{']).next().unwrap_or_default()
             )
         })?;
-        api.discover().await?;
         Ok((api, namespace))
     }
 

@@ -90,6 +90,8 @@ fn delete_guard() {
         ("uninstall", vec![leaving.clone()], &owned, true),
         ("upgrade", dropping.clone(), &owned, true),
         ("rollback", vec![listing.clone(), old(2, "pending-rollback", &[])], &owned, true),
+        ("stuck", vec![leaving.label("modifiedAt", "1000000000")], &owned, false),
+        ("dated in the future", vec![leaving.label("modifiedAt", "9000000000")], &owned, false),
         ("at rest", vec![listing.clone()], &owned, false),
         ("an upgrade that keeps it", vec![listing, old(2, "pending-upgrade", &[&bare])], &owned, false),
         ("Helm would spare it", vec![old(1, "uninstalling", &[&kept])], &owned, false),
