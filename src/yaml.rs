@@ -6,6 +6,11 @@ use serde_saphyr::options::{DuplicateKeyPolicy, NonFiniteFloatPolicy};
 /// The API server takes no object over 3 MiB. This leaves room for comments and lists.
 pub const MAX_DOCUMENT_BYTES: usize = 8 << 20;
 
+/// The parser holds some 200 bytes for each scalar or bracket, aliases expanded.
+const FILE_EVENTS: usize = 1_000_000;
+/// Whoever can write a Secret can make the server parse a record, and three are parsed at once.
+const RECORD_EVENTS: usize = 100_000;
+
 #[derive(Clone, Copy, Debug)]
 pub struct Document<'a> {
     /// Position in the stream, from 1. Documents with no content do not count.
@@ -62,23 +67,36 @@ pub fn is_blank(line: &str) -> bool {
 
 impl Document<'_> {
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        self.parse_within(FILE_EVENTS)
+    }
+
+    /// For a document of a release record.
+    pub fn parse_recorded<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        self.parse_within(RECORD_EVENTS)
+    }
+
+    fn parse_within<T: DeserializeOwned>(&self, events: usize) -> Result<T, Error> {
         if self.text.len() > MAX_DOCUMENT_BYTES {
             return Err(self.error(format!("larger than {} MiB", MAX_DOCUMENT_BYTES >> 20)));
         }
         let options = serde_saphyr::options! {
-            duplicate_keys: DuplicateKeyPolicy::LastWins,
-            non_finite_float_policy: NonFiniteFloatPolicy::AsString,
-            // `defaultMode: 0644` is 420 to Helm.
-            legacy_octal_numbers: true,
-            // A snippet would quote the lines around the fault, which may be a Secret's.
-            with_snippet: false,
-            emit_comments: false,
-            budget: serde_saphyr::budget! {
-                max_depth: 128,
-                max_nodes: 1_000_000,
-                enforce_alias_anchor_ratio: false,
-            },
-        };
+                    duplicate_keys: DuplicateKeyPolicy::LastWins,
+                    non_finite_float_policy: NonFiniteFloatPolicy::AsString,
+                    // `defaultMode: 0644` is 420 to Helm.
+                    legacy_octal_numbers: true,
+                    // A snippet would quote the lines around the fault, which may be a Secret's.
+                    with_snippet: false,
+                    emit_comments: false,
+                    alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: events },
+                    budget: serde_saphyr::budget! {
+                        max_depth: 128,
+                        max_nodes: events,
+        max_events: events,
+        max_recorded_anchor_events: events,
+        max_total_scalar_bytes: 2 * MAX_DOCUMENT_BYTES,
+                        enforce_alias_anchor_ratio: false,
+                    },
+                };
         serde_saphyr::from_str_with_options(self.text, options).map_err(|error| {
             let within = error.location().and_then(|at| usize::try_from(at.line()).ok()).unwrap_or(1);
             // The parser counts lines from the start of the document, which would mislead.
@@ -118,6 +136,13 @@ mod tests {
         assert_eq!(read("a: 1\na: 2\n")[0].1, json!({"a": 2}));
         assert_eq!(read("mode: 0644\n")[0].1, json!({"mode": 420}));
         assert!(read("sha: 123e4567\n")[0].1["sha"].is_string());
+    }
+
+    #[test]
+    fn aliases_cannot_blow_up_a_recorded_document() {
+        let stream = format!("{{a: &a [{}], b: [{}]}}", "1,".repeat(400), "*a,".repeat(300));
+        let document = documents(&stream).next().unwrap();
+        assert!(document.parse::<Value>().is_ok() && document.parse_recorded::<Value>().is_err());
     }
 
     #[test]

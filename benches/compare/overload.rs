@@ -52,7 +52,7 @@ pub fn run(effort: Effort, fleet: &Fleet) {
     };
     // One replica takes it all, so each peak includes whatever the floods before it left behind.
     let (server, _) = fleet.replica();
-    let (endpoint, time) = (&fleet::endpoint(&server), effort.seconds(8));
+    let (endpoint, time) = (&fleet::endpoint(&server), effort.seconds(6));
 
     let review = reviews::stripping_update(LARGEST_REVIEW);
     let request = post("/mutate", &review);
@@ -72,6 +72,14 @@ pub fn run(effort: Effort, fleet: &Fleet) {
     let requests: Vec<_> = requests.iter().map(Vec::as_slice).collect();
     let flooded = beside_small_reviews(endpoint, || flood(endpoint, &requests, time, &judge_gate));
     report(&format!("{} clients sending 64 MiB records to the gate", records.len()), &server, flooded);
+
+    let flooded = beside_small_reviews(endpoint, || {
+        thread::scope(|scope| {
+            let gate = scope.spawn(|| flood(endpoint, &requests, time, &judge_gate));
+            [flood(endpoint, &[&request[..]; 64], time, &judge), gate.join().unwrap()].concat()
+        })
+    });
+    report("Both floods at once", &server, flooded);
 
     let claims = fleet::cached(&server, "claims") + records.len() * OBJECTS_PER_RECORD;
     let stored = beside_small_reviews(endpoint, || {

@@ -94,7 +94,7 @@ pub fn list(
 ) -> Result<(), yaml::Error> {
     let top: Node<serde::de::IgnoredAny> = match parse_heading(document) {
         Some(node) => node,
-        None => document.parse::<Option<_>>()?.unwrap_or_default(),
+        None => document.parse_recorded::<Option<_>>()?.unwrap_or_default(),
     };
     top.flatten(&mut |node| {
         found.extend(node.key(namespace).map(|key| Listed {
@@ -131,7 +131,9 @@ fn parse_heading(document: Document) -> Option<Node<serde::de::IgnoredAny>> {
     if !wanted.is_empty() {
         return None;
     }
-    plain::read(&heading).map(Node::from).or_else(|| Document { text: &heading, ..document }.parse().ok())
+    plain::read(&heading)
+        .map(Node::from)
+        .or_else(|| Document { text: &heading, ..document }.parse_recorded().ok())
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -159,7 +161,7 @@ pub fn config_map_data(
         {
             continue;
         }
-        let Ok(top) = document.parse::<Node<serde_json::Value>>() else { continue };
+        let Ok(top) = document.parse_recorded::<Node<serde_json::Value>>() else { continue };
         top.flatten(&mut |node| {
             let data = || Data { text: strings(&node.data), binary: strings(&node.binary_data) };
             found.extend(node.key(namespace).filter(wanted).map(|key| (key, data())));

@@ -23,6 +23,10 @@ const MEDIUM_BYTES: usize = 3 << 20;
 static MEDIUM: Semaphore = Semaphore::const_new(24 << 20);
 static LARGE: Semaphore = Semaphore::const_new(2 * MAX_BYTES);
 
+/// glibc gives an allocation of this size back to the system when it is freed. Smaller ones stay with
+/// their thread, which after a flood kept 100 MiB. Only the part that is written takes memory.
+const RETURNED_BYTES: usize = 32 << 20;
+
 pub type Refusal = (StatusCode, String);
 
 /// Holds its share of a pool until dropped.
@@ -53,7 +57,7 @@ async fn reserve(size: usize) -> Result<Option<SemaphorePermit<'static>>, Refusa
 pub async fn read(mut body: Body) -> Result<Buffered, Refusal> {
     let declared = usize::try_from(body.size_hint().lower()).map_err(|_| too_large())?;
     let (mut room, mut allowed) = (reserve(declared).await?, declared.max(SMALL_BYTES));
-    let mut bytes = Vec::with_capacity(declared);
+    let mut bytes = Vec::with_capacity(if declared > MEDIUM_BYTES { RETURNED_BYTES } else { declared });
     let reading = async {
         while let Some(frame) = body.frame().await {
             let frame =
