@@ -1,0 +1,12 @@
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: a
+  namespace: "ui"
+  labels:
+    app: 'web'
+  annotations:
+    helm.sh/resource-policy: keep
+data:
+  k: |
+    text

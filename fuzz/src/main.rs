@@ -1,0 +1,40 @@
+//! libFuzzer targets for titledeed's own parsers. Run them with scripts/fuzz.
+//!
+//! titledeed has no library, so its source files are included, and most of each goes unused.
+
+#![no_main]
+#![allow(dead_code, unused_imports)]
+
+#[path = "../../src/clock.rs"]
+mod clock;
+#[path = "../../src/helm/mod.rs"]
+mod helm;
+#[path = "../../src/helmfile.rs"]
+mod helmfile;
+#[path = "../../src/input.rs"]
+mod input;
+#[path = "../../src/cluster/items.rs"]
+mod items;
+#[path = "../../src/names.rs"]
+mod names;
+#[path = "../../src/object/mod.rs"]
+mod object;
+#[path = "../../src/admission/review.rs"]
+mod review;
+#[path = "../../src/yaml.rs"]
+mod yaml;
+
+mod targets;
+
+use std::sync::LazyLock;
+
+static TARGET: LazyLock<fn(&[u8])> = LazyLock::new(|| match std::env::var("FUZZ_TARGET").as_deref() {
+    Ok("review") => targets::review,
+    Ok("record") => targets::record,
+    Ok("manifest") => targets::manifest,
+    Ok("input") => targets::input,
+    Ok("list") => targets::list,
+    other => panic!("FUZZ_TARGET is {other:?}"),
+});
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| TARGET(bytes));
