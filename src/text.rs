@@ -9,7 +9,8 @@ fn is_active(c: char) -> bool {
 
 /// One line, with anything that a terminal or header would act on written as an escape.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    if !text.contains(is_active) {
+    let is_plain_ascii = text.bytes().fold(true, |plain, byte| plain & matches!(byte, b' '..=b'~'));
+    if is_plain_ascii || !text.contains(is_active) {
         return Cow::Borrowed(text);
     }
     let mut out = String::with_capacity(text.len());
@@ -21,7 +22,7 @@ pub fn printable(text: &str) -> Cow<'_, str> {
 
 /// At most `max` characters, ending in `...` if any were cut.
 pub fn clipped(text: &str, max: usize) -> Cow<'_, str> {
-    if text.chars().nth(max).is_none() {
+    if text.len() <= max || text.chars().nth(max).is_none() {
         return Cow::Borrowed(text);
     }
     Cow::Owned(text.chars().take(max.saturating_sub(3)).chain("...".chars()).collect())

@@ -4,19 +4,28 @@ use std::io::Write;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use flate2::{Compression, write::GzEncoder};
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use crate::{
     helm::{Driver, HistoryId, Listing, Payload, RecordError, RecordHead, manifest},
     helmfile, input,
     items::Items,
-    object::{Facts, Object},
-    review::{self, Review},
+    object::{Facts, Object, Skimmer},
+    review,
     yaml::{self, Document},
 };
 
 pub fn review(bytes: &[u8]) {
-    let Ok(Review::Readable(request)) = review::parse(bytes) else { return };
+    let skimmed = Skimmer::whole(bytes, Skimmer::skip);
+    match serde_json::from_slice::<IgnoredAny>(bytes) {
+        Ok(_) => assert_eq!(skimmed.unwrap(), bytes.trim_ascii()),
+        // Only the inside of a skipped string goes unchecked.
+        Err(error) => assert!(
+            skimmed.is_err() || ["invalid escape", "control character"].iter().any(|it| error.to_string().contains(it))
+        ),
+    }
+    let Ok(request) = review::parse(bytes) else { return };
     for object in request.object.iter().chain(&request.old_object) {
         let key = request.key(object);
         let facts = Facts::read(&key, object).map(|facts| facts.identity().map(|owner| owner.to_string()));

@@ -5,7 +5,7 @@ use tokio::time::Instant;
 
 use super::{
     answer,
-    review::{self, NotAReview, Request, Review},
+    review::{self, NotAReview, Request},
 };
 use crate::{
     app::{App, Occasion},
@@ -35,15 +35,13 @@ impl Route {
 
 /// The JSON of the response. Live reads that have not finished by `deadline` count as failed.
 pub async fn respond(app: &App, route: Route, body: &[u8], deadline: Instant) -> Result<Vec<u8>, NotAReview> {
-    let (uid, outcome) = match review::parse(body)? {
-        Review::Readable(request) => (request.uid.clone(), decide(app, route, &request, deadline).await.ok()),
-        Review::Odd(uid) => (uid, None),
-    };
+    let request = review::parse(body)?;
+    let outcome = if request.is_odd { None } else { decide(app, route, &request, deadline).await.ok() };
     if outcome.is_none() {
         app.metrics.failed_open.with_label_values(&["unreadable"]).inc();
     }
     let (decision, patch) = outcome.unwrap_or_default();
-    Ok(answer::encode(&uid, &decision, &patch)?)
+    Ok(answer::encode(&request.uid, &decision, &patch)?)
 }
 
 async fn decide(

@@ -1,8 +1,8 @@
 //! The narrow view of an AdmissionReview request, read in one pass.
 
-use serde::{Deserialize, de::IgnoredAny};
+use serde::Deserialize;
 
-use crate::object::{Object, ObjectKey, Text};
+use crate::object::{Object, ObjectKey, Skimmer, Text};
 
 pub const API_VERSION: &str = "admission.k8s.io/v1";
 
@@ -16,33 +16,20 @@ pub enum NotAReview {
     NoRequest,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase", bound(deserialize = "'de: 'a, O: Deserialize<'de>"))]
-struct Envelope<'a, O> {
-    api_version: Text<'a>,
-    kind: Text<'a>,
-    request: Option<Request<'a, O>>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase", bound(deserialize = "'de: 'a, O: Deserialize<'de>"))]
-pub struct Request<'a, O = Object<'a>> {
+#[derive(Default)]
+pub struct Request<'a> {
     pub uid: Text<'a>,
-    #[serde(default)]
     pub kind: GroupKind<'a>,
-    #[serde(default)]
     pub sub_resource: Text<'a>,
-    #[serde(default)]
     pub name: Text<'a>,
-    #[serde(default)]
     pub namespace: Text<'a>,
-    #[serde(default)]
     pub operation: Text<'a>,
-    #[serde(default)]
     pub user_info: User<'a>,
     pub dry_run: Option<bool>,
-    pub object: Option<O>,
-    pub old_object: Option<O>,
+    pub object: Option<Object<'a>>,
+    pub old_object: Option<Object<'a>>,
+    /// The review is sound, but one of its objects is not shaped like an object.
+    pub is_odd: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -58,28 +45,48 @@ pub struct User<'a> {
     pub username: Text<'a>,
 }
 
-pub enum Review<'a> {
-    Readable(Box<Request<'a>>),
-    /// A sound review of an object that is not shaped like one. Holds the uid.
-    Odd(Text<'a>),
-}
-
-pub fn parse(body: &[u8]) -> Result<Review<'_>, NotAReview> {
-    match request::<Object>(body) {
-        Ok(request) => Ok(Review::Readable(Box::new(request))),
-        Err(_) => request::<IgnoredAny>(body).map(|request| Review::Odd(request.uid)),
-    }
-}
-
-fn request<'a, O: Deserialize<'a>>(body: &'a [u8]) -> Result<Request<'a, O>, NotAReview> {
-    let envelope: Envelope<O> = serde_json::from_slice(body)?;
-    if &*envelope.api_version != API_VERSION || &*envelope.kind != "AdmissionReview" {
+pub fn parse(body: &[u8]) -> Result<Request<'_>, NotAReview> {
+    let (mut api_version, mut kind, mut request) = (Text::default(), Text::default(), Request::default());
+    Skimmer::whole(body, |json| {
+        json.members(|json, key| match key {
+            b"apiVersion" => json.parse().map(|text| api_version = text),
+            b"kind" => json.parse().map(|text| kind = text),
+            b"request" => json.optional(|json| json.members(|json, key| request.read(json, key))).map(drop),
+            _ => json.skip().map(drop),
+        })
+    })?;
+    if &*api_version != API_VERSION || &*kind != "AdmissionReview" {
         return Err(NotAReview::Type);
     }
-    envelope.request.filter(|request| !request.uid.is_empty()).ok_or(NotAReview::NoRequest)
+    if request.uid.is_empty() { Err(NotAReview::NoRequest) } else { Ok(request) }
 }
 
-impl Request<'_> {
+impl<'a> Request<'a> {
+    fn read(&mut self, json: &mut Skimmer<'a>, key: &[u8]) -> serde_json::Result<()> {
+        match key {
+            b"uid" => self.uid = json.parse()?,
+            b"kind" => self.kind = json.parse()?,
+            b"subResource" => self.sub_resource = json.parse()?,
+            b"name" => self.name = json.parse()?,
+            b"namespace" => self.namespace = json.parse()?,
+            b"operation" => self.operation = json.parse()?,
+            b"userInfo" => self.user_info = json.parse()?,
+            b"dryRun" => self.dry_run = json.parse()?,
+            b"object" => self.object = self.read_object(json)?,
+            b"oldObject" => self.old_object = self.read_object(json)?,
+            _ => drop(json.skip()?),
+        }
+        Ok(())
+    }
+
+    fn read_object(&mut self, json: &mut Skimmer<'a>) -> serde_json::Result<Option<Object<'a>>> {
+        let start = *json;
+        json.optional(Object::read).or_else(|_| {
+            (*json, self.is_odd) = (start, true);
+            json.skip().map(|_| None)
+        })
+    }
+
     pub fn key(&self, object: &Object) -> ObjectKey {
         let meta = &object.metadata;
         let name = if meta.name.is_empty() { &self.name } else { &meta.name };

@@ -139,7 +139,7 @@ impl Definition {
         struct Application {
             kind: String,
         }
-        let spec: Spec = serde_json::from_str(object.spec.map_or("{}", |spec| spec.get()))?;
+        let spec: Spec = serde_json::from_slice(object.spec.unwrap_or(b"{}"))?;
         let annotation = object.metadata.annotations.as_ref().and_then(|a| a.disable_wait.as_deref());
         Ok(Self {
             application_kind: spec.application.kind,

@@ -10,7 +10,7 @@ use crate::helm::{HistoryId, Listing, Payload, RecordError};
 const ORDINARY_BYTES: usize = 4 << 20;
 
 // Separate lanes, so that a flood of huge records cannot hold up ordinary ones. Decoding takes about
-// twice the unpacked size, which makes 16 MiB for the first lane and 128 MiB for the second.
+// the unpacked size, which makes 8 MiB for the first lane and 64 MiB for the second.
 static ORDINARY: Semaphore = Semaphore::const_new(2);
 static LARGE: Semaphore = Semaphore::const_new(1);
 

@@ -1,7 +1,8 @@
 //! Takes the objects out of a list's JSON while it arrives, so that a page is never in memory whole.
 
 use bytes::{Buf, Bytes, BytesMut};
-use serde::de::IgnoredAny;
+
+use crate::object::Skimmer;
 
 /// Cannot occur inside a string, where the quotes would be escaped.
 const OPENING: &[u8] = br#""items":["#;
@@ -33,10 +34,8 @@ impl Items {
         while self.head.is_some() {
             let gap = self.pending.iter().take_while(|b| **b == b',' || b.is_ascii_whitespace()).count();
             self.pending.advance(gap);
-            let mut values = serde_json::Deserializer::from_slice(&self.pending).into_iter::<IgnoredAny>();
             // The end of the items, or an unfinished one. What is malformed stays, and spoils `rest`.
-            let Some(Ok(_)) = values.next() else { break };
-            let length = values.byte_offset();
+            let Ok(length) = Skimmer::new(&self.pending).skip().map(<[u8]>::len) else { break };
             objects.push(self.pending.split_to(length).freeze());
         }
         self.left = self.pending.len();
@@ -52,6 +51,7 @@ impl Items {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use serde::de::IgnoredAny;
 
     #[test]
     fn a_list_splits_the_same_wherever_it_is_cut() {

@@ -87,7 +87,9 @@ impl Source {
                 let wanted = config_map.clone();
                 let mut data = decode::run(self.payload(record).await?, move |payload| {
                     let release = payload.unpack()?;
-                    Ok(manifest::config_map_data(&release.manifest, &release.namespace, |key| *key == wanted))
+                    Ok(manifest::config_map_data(release.manifest(), &release.namespace, |key| {
+                        *key == wanted
+                    }))
                 })
                 .await?;
                 Answer::Data(data.remove(config_map).unwrap_or_default())

@@ -3,8 +3,10 @@
 mod identity;
 pub mod manifest;
 mod plain;
-pub mod record;
+mod record;
+mod release;
 
 pub use identity::Identity;
 pub use manifest::Listed;
 pub use record::{Driver, HistoryId, Listing, Payload, RecordError, RecordHead, Status};
+pub use release::Release;

@@ -13,10 +13,10 @@ use flate2::bufread::GzDecoder;
 use k8s_openapi::jiff::Timestamp;
 use serde::Deserialize;
 
-use super::{Identity, Listed, manifest};
+use super::{Identity, Listed, Release, manifest};
 use crate::{
     clock::Millis,
-    object::{CONFIG_MAP, Kind, Metadata, Object, ObjectKey, SECRET, Text, bounded},
+    object::{CONFIG_MAP, Kind, Metadata, Object, ObjectKey, SECRET, Text},
     yaml,
 };
 
@@ -173,36 +173,6 @@ impl RecordHead {
 #[derive(Clone)]
 pub struct Payload(Bytes);
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct Release {
-    #[serde(deserialize_with = "bounded::string")]
-    name: String,
-    #[serde(deserialize_with = "bounded::string")]
-    pub namespace: String,
-    #[serde(deserialize_with = "bounded::string")]
-    pub manifest: String,
-    #[serde(deserialize_with = "bounded::list")]
-    hooks: Option<Vec<Hook>>,
-    info: Option<Info>,
-    /// `ssa` if Helm 4 applied it on the server.
-    #[serde(deserialize_with = "bounded::string")]
-    pub apply_method: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Hook {
-    #[serde(deserialize_with = "bounded::string")]
-    manifest: String,
-}
-
-#[derive(Deserialize)]
-struct Info {
-    #[serde(default, deserialize_with = "bounded::string")]
-    deleted: String,
-}
-
 /// What is kept of a record: names, no content.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Listing {
@@ -239,7 +209,7 @@ impl Payload {
             release: Option<Text<'a>>,
         }
         let data = record.data.ok_or(RecordError::Empty)?;
-        let data: Data = serde_json::from_str(data.get()).map_err(|_| RecordError::Base64)?;
+        let data: Data = serde_json::from_slice(data).map_err(|_| RecordError::Base64)?;
         let text = data.release.ok_or(RecordError::Empty)?;
         let bytes = base64(text.as_bytes())?;
         Ok(Self(if driver == Driver::Secret { base64(&bytes)? } else { bytes }.into()))
@@ -262,13 +232,12 @@ impl Payload {
         if size > MAX_UNPACKED_BYTES {
             return Err(RecordError::TooLarge);
         }
-        let parse =
-            |json: &[u8]| serde_json::from_slice(json).map_err(|error| RecordError::Json(error.column()));
+        let parse = |json| Release::read(json).map_err(RecordError::Json);
         if !self.is_gzip() {
-            return parse(&self.0);
+            return parse(self.0.to_vec());
         }
         match gunzip(self.0.clone(), size + 1) {
-            Ok(json) if json.len() == size => parse(&json),
+            Ok(json) if json.len() == size => parse(json),
             _ => Err(RecordError::Gzip),
         }
     }
@@ -279,9 +248,9 @@ impl Payload {
         if record.name != history.name() || !release.is_valid() {
             return Err(RecordError::Identity);
         }
-        let hooks = record.hooks.iter().flatten().flat_map(|hook| yaml::documents(&hook.manifest));
+        let hooks = record.hooks().flat_map(yaml::documents);
         let documents =
-            yaml::documents(&record.manifest).map(|doc| (doc, false)).chain(hooks.map(|doc| (doc, true)));
+            yaml::documents(record.manifest()).map(|doc| (doc, false)).chain(hooks.map(|doc| (doc, true)));
         let (mut objects, mut unreadable) = (Vec::new(), Vec::new());
         for (position, (document, hook)) in documents.enumerate() {
             if deadline.is_some_and(|deadline| Instant::now() > deadline) {
@@ -298,14 +267,8 @@ impl Payload {
         }
         objects.sort_by(|a, b| a.key.cmp(&b.key));
         // Helm 3 writes an unset time as "", and its early versions as year 1.
-        let deleted =
-            record.info.map(|info| info.deleted).filter(|at| !at.is_empty() && !at.starts_with("0001"));
-        Ok(Listing {
-            release,
-            objects: objects.into(),
-            uninstalled: deleted.is_some(),
-            unreadable: unreadable.into(),
-        })
+        let uninstalled = !record.deleted.is_empty() && !record.deleted.starts_with("0001");
+        Ok(Listing { release, objects: objects.into(), uninstalled, unreadable: unreadable.into() })
     }
 }
 
@@ -366,7 +329,7 @@ mod tests {
             (bomb, RecordError::TooLarge),
             (understated, RecordError::Gzip),
             (vec![0x1f, 0x8b, 0x08, 0, 0, 0, 0], RecordError::Gzip),
-            (b"{\"name\": 1}".to_vec(), RecordError::Json(11)),
+            (b"{\"name\": 1}".to_vec(), RecordError::Json(9)),
             (br#"{"name": "other", "namespace": "ui"}"#.to_vec(), RecordError::Identity),
             (br#"{"name": "web", "namespace": "ui\n"}"#.to_vec(), RecordError::Identity),
             (release(&"---\n{}\n".repeat(MAX_OBJECTS + 2)), RecordError::TooManyObjects),

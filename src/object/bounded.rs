@@ -6,13 +6,9 @@ use serde::{
     Deserialize, Deserializer,
     de::{Error, MapAccess, SeqAccess, Visitor},
 };
-use serde_json::value::RawValue;
 
 /// Three bytes of JSON can make an entry twenty times as large. No real list or map comes near this.
 const MAX_ENTRIES: usize = 50_000;
-const PIECE_BYTES: usize = 1 << 20;
-/// A surrogate pair.
-const LONGEST_ESCAPE: usize = 12;
 
 fn counted<T, E: Error>(
     mut next: impl FnMut() -> Result<Option<T>, E>,
@@ -71,45 +67,10 @@ pub fn map<'de, D: Deserializer<'de>, K: Deserialize<'de> + Ord, V: Deserialize<
     json.deserialize_any(Map(PhantomData))
 }
 
-/// Unescapes a long string piece by piece. serde_json would hold a third copy of all of it.
-pub fn string<'de, D: Deserializer<'de>>(json: D) -> Result<String, D::Error> {
-    let (raw, invalid) = (<&RawValue>::deserialize(json)?.get(), || D::Error::custom("expected a string"));
-    if raw == "null" {
-        return Ok(String::new());
-    }
-    let mut rest = raw.strip_prefix('"').and_then(|raw| raw.strip_suffix('"')).ok_or_else(invalid)?;
-    let mut text = String::with_capacity(rest.len());
-    while !rest.is_empty() {
-        // A piece that ends inside an escape does not parse, and a slightly longer one does.
-        let piece = (PIECE_BYTES..PIECE_BYTES + LONGEST_ESCAPE).find_map(|length| {
-            let (piece, after) = rest.split_at_checked(length.min(rest.len()))?;
-            Some((serde_json::from_str::<String>(&format!("\"{piece}\"")).ok()?, after))
-        });
-        let (piece, after) = piece.ok_or_else(invalid)?;
-        text.push_str(&piece);
-        rest = after;
-    }
-    Ok(text)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
     use serde_json::Deserializer as Json;
-
-    #[test]
-    fn a_long_string_reads_the_same_wherever_a_piece_ends() {
-        let ending = r#"\\\"é\ud83d\ude00\n"#;
-        for short in 0..=ending.len() {
-            let json = format!("\"{}{ending}\"", "x".repeat(PIECE_BYTES - short));
-            assert!(
-                string(&mut Json::from_str(&json)).unwrap() == serde_json::from_str::<String>(&json).unwrap()
-            );
-        }
-        assert!(
-            string(&mut Json::from_str(r#""\ud83d""#)).is_err() && string(&mut Json::from_str("1")).is_err()
-        );
-    }
 
     #[test]
     fn lists_and_maps_end_at_the_cap() {

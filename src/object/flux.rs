@@ -4,7 +4,6 @@
 use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, de::IgnoredAny};
-use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 
 use super::{
@@ -94,8 +93,8 @@ struct Reference {
 }
 
 impl HelmRelease {
-    pub(super) fn read(key: &ObjectKey, meta: &Metadata, spec: &RawValue) -> serde_json::Result<Self> {
-        let Map::<Spec>(spec) = serde_json::from_str(spec.get())?;
+    pub(super) fn read(key: &ObjectKey, meta: &Metadata, spec: &[u8]) -> serde_json::Result<Self> {
+        let Map::<Spec>(spec) = serde_json::from_slice(spec)?;
         let set = |value: Option<String>| value.filter(|text| !text.is_empty());
         let name = set(spec.release_name).unwrap_or_else(|| match set(spec.target_namespace) {
             Some(target) => format!("{target}-{}", key.name()),

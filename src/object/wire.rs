@@ -8,7 +8,7 @@ use serde::{
 };
 use serde_json::value::RawValue;
 
-use super::{Kind, ObjectKey, bounded};
+use super::{Kind, ObjectKey, Skimmer, bounded};
 use crate::names;
 
 /// A string that borrows from the input unless it has escapes.
@@ -50,25 +50,19 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Map<T> {
     }
 }
 
-fn map<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<T, D::Error> {
-    Map::deserialize(deserializer).map(|Map(value)| value)
-}
-
 pub fn optional_map<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<Option<T>, D::Error> {
     Ok(Option::deserialize(from)?.map(|Map(value)| value))
 }
 
-#[derive(Debug, Deserialize)]
-#[serde(rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
+/// The bodies are left as JSON, and are None if null.
+#[derive(Debug, Default)]
 pub struct Object<'a> {
-    #[serde(default)]
     pub api_version: Text<'a>,
-    #[serde(deserialize_with = "map")]
     pub metadata: Metadata<'a>,
-    pub spec: Option<&'a RawValue>,
-    pub data: Option<&'a RawValue>,
-    pub binary_data: Option<&'a RawValue>,
-    pub immutable: Option<&'a RawValue>,
+    pub spec: Option<&'a [u8]>,
+    pub data: Option<&'a [u8]>,
+    pub binary_data: Option<&'a [u8]>,
+    pub is_frozen: bool,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -169,7 +163,25 @@ impl<'a> Metadata<'a> {
 
 impl<'a> Object<'a> {
     pub fn parse(json: &'a [u8]) -> serde_json::Result<Self> {
-        serde_json::from_slice(json)
+        Skimmer::whole(json, Self::read)
+    }
+
+    pub fn read(json: &mut Skimmer<'a>) -> serde_json::Result<Self> {
+        let (mut object, mut metadata) = (Self::default(), None);
+        json.members(|json, key| {
+            match key {
+                b"apiVersion" => object.api_version = json.parse()?,
+                b"metadata" => metadata = Some(json.parse()?),
+                b"spec" => object.spec = json.optional(Skimmer::skip)?,
+                b"data" => object.data = json.optional(Skimmer::skip)?,
+                b"binaryData" => object.binary_data = json.optional(Skimmer::skip)?,
+                b"immutable" => object.is_frozen = json.skip()? == b"true",
+                _ => drop(json.skip()?),
+            }
+            Ok(())
+        })?;
+        let Map(metadata) = metadata.ok_or_else(|| json.fault("missing field `metadata`"))?;
+        Ok(Self { metadata, ..object })
     }
 
     /// The entries of `data`, with their values still as JSON.
@@ -180,12 +192,8 @@ impl<'a> Object<'a> {
     pub fn binary_entries(&self) -> BTreeMap<Text<'a>, &'a RawValue> {
         entries(self.binary_data)
     }
-
-    pub fn is_frozen(&self) -> bool {
-        self.immutable.is_some_and(|value| value.get() == "true")
-    }
 }
 
-fn entries(map: Option<&RawValue>) -> BTreeMap<Text<'_>, &RawValue> {
-    map.and_then(|map| serde_json::from_str(map.get()).ok()).unwrap_or_default()
+fn entries(map: Option<&[u8]>) -> BTreeMap<Text<'_>, &RawValue> {
+    map.and_then(|map| serde_json::from_slice(map).ok()).unwrap_or_default()
 }

@@ -12,7 +12,7 @@ pub fn restore(view: &View, write: &Write, release: &Identity, decision: &mut De
     let key = write.key;
     let wanted = view.policies().declared(key).iter().any(|claim| claim.restore_data);
     let has_maps = |object: &&Object| {
-        [object.data, object.binary_data].iter().flatten().all(|map| map.get().starts_with('{'))
+        [object.data, object.binary_data].iter().flatten().all(|map| map.starts_with(b"{"))
     };
     let Some(object) = write.object.filter(|_| wanted).filter(has_maps) else { return };
     // With no help from the object, only a record in its namespace or a trusted one speaks for it.
@@ -47,7 +47,7 @@ pub fn restore(view: &View, write: &Write, release: &Identity, decision: &mut De
     if edits.is_empty() {
     } else if size > MAX_BYTES {
         give_up(Effect::Warn, "the ConfigMap would pass 1 MiB");
-    } else if object.is_frozen() && write.old.is_some() {
+    } else if object.is_frozen && write.old.is_some() {
         give_up(Effect::Warn, "its data can no longer be changed");
     } else {
         let message = format!("{key}: add {} missing key(s) from release {release}", edits.len());

@@ -57,7 +57,7 @@ async fn compare(
     let stored = survey.release_in(record).await?;
     let mut findings = Vec::new();
     for (key, shipped) in
-        manifest::config_map_data(&stored.manifest, &stored.namespace, |key| keys.contains(key))
+        manifest::config_map_data(stored.manifest(), &stored.namespace, |key| keys.contains(key))
     {
         let Some(live) = survey.get(&key).await? else { continue };
         let object = shared::manifest::parse(&live.json)?;

@@ -127,13 +127,13 @@ impl<'a> Next<'a> {
         let stored = survey.release_in(&record).await?;
         // An upgrade applies as the newest revision did.
         let method = match id.record(newest.number) {
-            newest if newest == record => stored.apply_method,
+            newest if newest == record => stored.apply_method.clone(),
             newest => survey.release_in(&newest).await?.apply_method,
         };
         next.is_install = false;
         next.server_side &= method == "ssa";
         let mut entries = Vec::new();
-        for document in yaml::documents(&stored.manifest) {
+        for document in yaml::documents(stored.manifest()) {
             let place = Place { file: "".into(), document: document.number, line: document.line };
             let value = document.parse::<Option<_>>().ok();
             let listed = value.and_then(|value| {

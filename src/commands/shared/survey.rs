@@ -12,7 +12,7 @@ use crate::{
     cache::{Cache, Contents, Fresh, Index, Topic, Trust, View},
     clock,
     cluster::{Api, ApiError, Source, feed::Feed},
-    helm::{Driver, HistoryId, Identity, Status, record::Release},
+    helm::{Driver, HistoryId, Identity, Release, Status},
     metrics::Metrics,
     object::{Facts, ObjectKey},
     settings::Settings,
