@@ -20,6 +20,8 @@ test-packaging:
 lint:
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
+	cargo fmt --check --manifest-path fuzz/Cargo.toml
+	cargo clippy --locked --manifest-path fuzz/Cargo.toml --target-dir target --no-default-features -- -D warnings
 	shellcheck .ci/run scripts/*
 
 # Rewrites the files that are derived from the source and the chart.
