@@ -5,6 +5,7 @@ use std::time::Duration;
 use axum::body::{Body, HttpBody};
 use http::StatusCode;
 use http_body_util::BodyExt;
+use parking_lot::Mutex;
 use tokio::{
     sync::{Semaphore, SemaphorePermit},
     time::timeout,
@@ -27,12 +28,39 @@ static LARGE: Semaphore = Semaphore::const_new(2 * MAX_BYTES);
 /// their thread, which after a flood kept 100 MiB. Only the part that is written takes memory.
 const RETURNED_BYTES: usize = 32 << 20;
 
+/// Buffers of medium bodies, kept because fresh pages cost a third of such a review's CPU time.
+static SPARE: Mutex<Vec<Vec<u8>>> = Mutex::new(Vec::new());
+const MAX_SPARE: usize = 8;
+
 pub type Refusal = (StatusCode, String);
 
 /// Holds its share of a pool until dropped.
 pub struct Buffered {
     pub bytes: Vec<u8>,
     _room: Option<SemaphorePermit<'static>>,
+}
+
+impl Drop for Buffered {
+    fn drop(&mut self) {
+        if (SMALL_BYTES + 1..=MEDIUM_BYTES).contains(&self.bytes.capacity())
+            && let mut spare = SPARE.lock()
+            && spare.len() < MAX_SPARE
+        {
+            self.bytes.clear();
+            spare.push(std::mem::take(&mut self.bytes));
+        }
+    }
+}
+
+fn buffer(size: usize) -> Vec<u8> {
+    match size {
+        ..=SMALL_BYTES => Vec::with_capacity(size),
+        _ if size <= MEDIUM_BYTES => {
+            let spare = SPARE.lock().pop();
+            spare.filter(|spare| spare.capacity() >= size).unwrap_or_else(|| Vec::with_capacity(size))
+        }
+        _ => Vec::with_capacity(RETURNED_BYTES),
+    }
 }
 
 fn too_large() -> Refusal {
@@ -57,7 +85,7 @@ async fn reserve(size: usize) -> Result<Option<SemaphorePermit<'static>>, Refusa
 pub async fn read(mut body: Body) -> Result<Buffered, Refusal> {
     let declared = usize::try_from(body.size_hint().lower()).map_err(|_| too_large())?;
     let (mut room, mut allowed) = (reserve(declared).await?, declared.max(SMALL_BYTES));
-    let mut bytes = Vec::with_capacity(if declared > MEDIUM_BYTES { RETURNED_BYTES } else { declared });
+    let mut bytes = buffer(declared);
     let reading = async {
         while let Some(frame) = body.frame().await {
             let frame =
@@ -86,6 +114,13 @@ mod tests {
     use super::*;
     use bytes::Bytes;
     use futures::stream;
+
+    #[tokio::test]
+    async fn a_reused_buffer_holds_nothing_of_the_last_body() {
+        for body in [vec![1; SMALL_BYTES + 2], vec![2; SMALL_BYTES + 1]] {
+            assert!(read(body.clone().into()).await.unwrap().bytes == body);
+        }
+    }
 
     #[tokio::test(start_paused = true)]
     async fn a_stalled_body_times_out_and_an_endless_one_is_cut_off() {
