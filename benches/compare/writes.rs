@@ -105,6 +105,8 @@ pub fn single(effort: Effort) {
         );
     }
 
+    explain(&cluster, &titledeed, count);
+
     cluster.create(&bare("webhook", "unowned", 0)).ok();
     let (before, updates) = (webhook_calls(&cluster), effort.count(500));
     assert!(before >= count as f64, "the API server's counter missed the repairs");
@@ -115,6 +117,26 @@ pub fn single(effort: Effort) {
     let calls = webhook_calls(&cluster) - before;
     let measure = format!("{} updates that no rule concerns", updates * 2);
     row(&measure, &format!("{calls} webhook calls by the API server's counter"), "none", calls == 0.0);
+}
+
+/// Where the time of a repair goes, by the servers' own clocks.
+fn explain(cluster: &Cluster, titledeed: &Server, writes: usize) {
+    let (theirs, each) = (cluster.apiserver_metrics(), |seconds: f64| seconds * 1000.0 / writes as f64);
+    let spent = |what: &str, label| {
+        each(
+            theirs.sum(&format!("apiserver_admission_{what}_seconds_sum"), &[("operation", "UPDATE"), label]),
+        )
+    };
+    let plugin = |name| spent("controller_admission_duration", ("name", name));
+    let result = format!(
+        "webhooks {:.2} ms, of which match conditions {:.2}, the call {:.2} and within it titledeed {:.2}; policy {:.2}",
+        plugin("MutatingAdmissionWebhook") + plugin("ValidatingAdmissionWebhook"),
+        spent("match_condition_evaluation", ("kind", "webhook")),
+        spent("webhook_admission_duration", ("name", "ownership.titledeed.dev")),
+        each(titledeed.metric("titledeed_review_duration_seconds_sum", &[])),
+        plugin("MutatingAdmissionPolicy"),
+    );
+    println!("| Mean time of its admission | {result} | | |");
 }
 
 pub fn helm_upgrade(effort: Effort) {
@@ -144,7 +166,7 @@ pub fn helm_upgrade(effort: Effort) {
     charts.iter().for_each(|chart| _ = upgrade(chart));
 
     // For each Helm, the times without titledeed and with it.
-    let (mut times, rounds) = ([const { [Vec::new(), Vec::new()] }; 2], effort.count(9));
+    let (mut times, rounds) = ([const { [Vec::new(), Vec::new()] }; 2], effort.count(15));
     for turn in (0..rounds).flat_map(turns::<2>) {
         let present = turn == 1;
         register(&cluster, &configurations, present);
@@ -168,11 +190,16 @@ pub fn helm_upgrade(effort: Effort) {
     for ((helm, _), times) in charts.iter().zip(times) {
         let stored = cluster.get(&config_map(helm.program(), "web-part-0")).ok();
         assert_eq!(stored["metadata"]["annotations"]["revision"], format!("r{}", rounds * 2 + 1));
-        let [without, with] = times.map(|all| median(&all));
-        let cost = (with / without - 1.0) * 100.0;
+        // Round by round, because a shared machine's speed drifts by more than the target.
+        let costs: Vec<_> =
+            times[0].iter().zip(&times[1]).map(|(without, with)| (with / without - 1.0) * 100.0).collect();
+        let [low, cost, high] = [25, 50, 75].map(|percent| percentile(&costs, percent));
         row(
             &format!("`{} upgrade` of 200 objects", helm.program()),
-            &format!("{with:.0} ms against {without:.0} with no webhook: {cost:+.1}%"),
+            &format!(
+                "{cost:+.1}% on {:.0} ms with no webhook; quartiles {low:+.1}% and {high:+.1}%",
+                median(&times[0])
+            ),
             "+5%",
             cost <= 5.0,
         );
