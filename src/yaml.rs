@@ -35,7 +35,7 @@ pub fn documents(stream: &str) -> impl Iterator<Item = Document<'_>> {
     std::iter::from_fn(move || {
         while !rest.is_empty() {
             let (line, mut length, mut has_content, mut marker) = (next_line, 0, false, 0);
-            for text in rest.split_inclusive('\n') {
+            for text in lines(rest) {
                 if is_marker(text) && (length > 0 || line == next_line) {
                     marker = 3;
                     break;
@@ -52,6 +52,16 @@ pub fn documents(stream: &str) -> impl Iterator<Item = Document<'_>> {
             }
         }
         None
+    })
+}
+
+/// Each line with its ending, faster than `split_inclusive` finds them.
+pub fn lines(mut text: &str) -> impl Iterator<Item = &str> {
+    std::iter::from_fn(move || {
+        let length = memchr::memchr(b'\n', text.as_bytes()).map_or(text.len(), |end| end + 1);
+        let (line, rest) = text.split_at_checked(length).filter(|_| length > 0)?;
+        text = rest;
+        Some(line)
     })
 }
 
@@ -79,24 +89,25 @@ impl Document<'_> {
         if self.text.len() > MAX_DOCUMENT_BYTES {
             return Err(self.error(format!("larger than {} MiB", MAX_DOCUMENT_BYTES >> 20)));
         }
+        let budget = serde_saphyr::budget! {
+            max_depth: 128,
+            max_nodes: events,
+            max_events: events,
+            max_recorded_anchor_events: events,
+            max_total_scalar_bytes: 2 * MAX_DOCUMENT_BYTES,
+            enforce_alias_anchor_ratio: false,
+        };
         let options = serde_saphyr::options! {
-                    duplicate_keys: DuplicateKeyPolicy::LastWins,
-                    non_finite_float_policy: NonFiniteFloatPolicy::AsString,
-                    // `defaultMode: 0644` is 420 to Helm.
-                    legacy_octal_numbers: true,
-                    // A snippet would quote the lines around the fault, which may be a Secret's.
-                    with_snippet: false,
-                    emit_comments: false,
-                    alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: events },
-                    budget: serde_saphyr::budget! {
-                        max_depth: 128,
-                        max_nodes: events,
-        max_events: events,
-        max_recorded_anchor_events: events,
-        max_total_scalar_bytes: 2 * MAX_DOCUMENT_BYTES,
-                        enforce_alias_anchor_ratio: false,
-                    },
-                };
+            duplicate_keys: DuplicateKeyPolicy::LastWins,
+            non_finite_float_policy: NonFiniteFloatPolicy::AsString,
+            // `defaultMode: 0644` is 420 to Helm.
+            legacy_octal_numbers: true,
+            // A snippet would quote the lines around the fault, which may be a Secret's.
+            with_snippet: false,
+            emit_comments: false,
+            alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: events },
+            budget: budget,
+        };
         serde_saphyr::from_str_with_options(self.text, options).map_err(|error| {
             let within = error.location().and_then(|at| usize::try_from(at.line()).ok()).unwrap_or(1);
             // The parser counts lines from the start of the document, which would mislead.

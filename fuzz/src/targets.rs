@@ -22,7 +22,8 @@ pub fn review(bytes: &[u8]) {
         Ok(_) => assert_eq!(skimmed.unwrap(), bytes.trim_ascii()),
         // Only the inside of a skipped string goes unchecked.
         Err(error) => assert!(
-            skimmed.is_err() || ["invalid escape", "control character"].iter().any(|it| error.to_string().contains(it))
+            skimmed.is_err()
+                || ["invalid escape", "control character"].iter().any(|it| error.to_string().contains(it))
         ),
     }
     let Ok(request) = review::parse(bytes) else { return };

@@ -13,6 +13,7 @@ use kube::client::Body;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     Api, ApiError, Query,
@@ -50,6 +51,8 @@ pub struct Pages<'a> {
     resource: &'a Resource,
     next: Option<String>,
     arriving: Option<(Body, Items)>,
+    /// The next page, asked for early so that the API server prepares it while we read this one.
+    asked: Option<AbortOnDropHandle<Result<Body, ApiError>>>,
     pub resource_version: String,
 }
 
@@ -61,6 +64,7 @@ impl<'a> Pages<'a> {
             resource,
             next: Some(String::new()),
             arriving: None,
+            asked: None,
             resource_version: String::new(),
         }
     }
@@ -70,12 +74,18 @@ impl<'a> Pages<'a> {
         let action = format!("list {}", self.resource);
         let (mut body, mut items) = match (self.arriving.take(), self.next.take()) {
             (Some(arriving), _) => arriving,
-            (None, Some(token)) => (self.open(&action, &token).await?, Items::default()),
+            (None, Some(token)) => {
+                let asked = self.asked.take().unwrap_or_else(|| self.ask(&action, &token));
+                (asked.await.map_err(|error| ApiError::transport(&action, error))??, Items::default())
+            }
             (None, None) => return Ok(None),
         };
         while let Some(frame) = within_timeout(&action, body.frame().map(Option::transpose)).await? {
             if frame.data_ref().is_some_and(|data| items.push(data)) {
                 let objects = items.take();
+                if self.asked.is_none() {
+                    self.asked = early_token(&items).map(|token| self.ask(&action, &token));
+                }
                 self.arriving = Some((body, items));
                 return Ok(Some(objects));
             }
@@ -88,14 +98,23 @@ impl<'a> Pages<'a> {
         Ok(Some(objects))
     }
 
-    async fn open(&mut self, action: &str, token: &str) -> Result<Body, ApiError> {
+    fn ask(&self, action: &str, token: &str) -> AbortOnDropHandle<Result<Body, ApiError>> {
         let url = self
             .query
             .url(self.resource, &[("limit", &self.query.page_size.to_string()), ("continue", token)]);
         let accept = accept(self.query.metadata_only, "PartialObjectMetadataList");
         let request = Request::get(url).header(header::ACCEPT, accept);
-        Ok(self.api.open(action, request, Vec::new()).await?.into_body())
+        let (api, action) = (self.api.clone(), action.to_owned());
+        AbortOnDropHandle::new(tokio::spawn(async move {
+            Ok(api.open(&action, request, Vec::new()).await?.into_body())
+        }))
     }
+}
+
+/// Built-in kinds say where the next page starts before their items, and custom ones after.
+fn early_token(items: &Items) -> Option<String> {
+    let head = serde_json::from_slice::<Positioned>(&items.head()?).ok()?.metadata;
+    Some(head.r#continue).filter(|token| !token.is_empty())
 }
 
 /// The parser's own message could quote the body.

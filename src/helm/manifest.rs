@@ -111,8 +111,8 @@ pub fn list(
 /// Gives up on anything but a plain block mapping, which leaves the decision to the full parser.
 fn parse_heading(document: Document) -> Option<Node<serde::de::IgnoredAny>> {
     let (mut heading, mut wanted, mut copying) =
-        (String::new(), vec!["apiVersion", "kind", "metadata"], false);
-    for line in document.text.split_inclusive('\n') {
+        (String::with_capacity(1024), vec!["apiVersion", "kind", "metadata"], false);
+    for line in yaml::lines(document.text) {
         if !line.starts_with([' ', '\t', '\r', '\n', '#', '-']) {
             let (key, _) =
                 line.split_once(':').filter(|(key, _)| key.bytes().all(|b| b.is_ascii_alphanumeric()))?;

@@ -51,6 +51,20 @@ fn a_bad_record_or_document_costs_nothing_else() {
 }
 
 #[test]
+fn a_list_of_several_pages_is_read_whole_and_each_page_once() {
+    let cluster = Cluster::start();
+    let objects: Vec<_> = (0..1100).map(|n| config_map("default", &format!("c{n}"))).collect();
+    for (n, object) in objects.iter().enumerate() {
+        cluster.create(&record("default", &format!("default/r{n}"), "deployed", &[object])).ok();
+    }
+    let (titledeed, proxy) = cluster.titledeed_behind_proxy(json!({}));
+    assert_eq!(titledeed.metric("titledeed_cache_entries", &[("type", "claims")]), 1100.0);
+    let is_page = |request: &&String| request.contains("/api/v1/secrets?") && request.contains("limit=");
+    let lists = titledeed.metric("titledeed_cache_relists_total", &[("source", "records/Secret")]);
+    assert_eq!((lists, proxy.requests().iter().filter(is_page).count()), (1.0, 3));
+}
+
+#[test]
 fn an_old_revision_is_read_once_it_counts_and_a_relist_drops_what_vanished() {
     let cluster = Cluster::start();
     let web = cluster.release(Helm::V4, "ui", "web");
