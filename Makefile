@@ -1,12 +1,20 @@
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: test test-oldest test-packaging lint generate bench demo tools
+.PHONY: test test-quick test-controllers test-oldest test-packaging lint generate bench demo tools
 
-# Everything but packaging. Needs haproxy, prometheus and promtool on PATH.
+# Named one by one, because `controllers` and `e2e` need more than `make test` may ask for.
+SUITES := server scenarios deployment commands demo $(notdir $(wildcard tests/differential))
+
 test: tools
-	@for program in haproxy prometheus promtool; do PATH="$$PATH:/usr/sbin" command -v $$program >/dev/null || \
-	  { echo "make test needs $$program. On Debian: apt-get install haproxy prometheus" >&2; exit 1; }; done
-	cargo test --locked
+	cargo test --locked --bins $(SUITES:%=--test %)
+
+# The tests that start no cluster and need no other program.
+test-quick:
+	cargo test --locked --bins --test server
+
+# Takes helm-controller, source-controller, cert-manager-controller and cert-manager-cainjector from PATH.
+test-controllers: tools
+	cargo test --locked --test controllers
 
 # The scenarios on the oldest supported Kubernetes.
 test-oldest: tools
