@@ -30,7 +30,7 @@ lint:
 	cargo clippy --locked --all-targets -- -D warnings
 	cargo fmt --check --manifest-path fuzz/Cargo.toml
 	cargo clippy --locked --manifest-path fuzz/Cargo.toml --target-dir target --no-default-features -- -D warnings
-	shellcheck .ci/run scripts/*
+	shellcheck .ci/run deploy/helm-plugin/plugin.complete $$(find scripts -type f)
 
 # Rewrites the files that are derived from the source and the chart.
 generate: tools
