@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use crate::{
     cache::Cache,
-    cluster::Source,
+    events::{Events, Subject},
     metrics::Metrics,
     object::ObjectKey,
     rules::{Decision, Effect},
-    tasks::events::{Events, Subject},
+    sync::Source,
     text::{self, printable},
 };
 
@@ -34,28 +34,28 @@ impl App {
         Metrics::kind(&self.cache.read().settings, key)
     }
 
-    /// Logs one line for each finding, counts it, and raises an Event for a repair or refusal.
+    /// Logs one line for each verdict, counts it, and raises an Event for a repair or refusal.
     pub fn report(&self, occasion: &Occasion, decision: &Decision) {
-        if decision.findings.is_empty() {
+        if decision.verdicts.is_empty() {
             return;
         }
         let (kind, object) = (self.kind_label(occasion.key), occasion.key.to_string());
-        for finding in &decision.findings {
-            let (rule, outcome) = (finding.rule.name(), finding.outcome());
+        for verdict in &decision.verdicts {
+            let (rule, outcome) = (verdict.rule.name(), verdict.outcome());
             self.metrics.decisions.with_label_values(&[rule, kind, outcome]).inc();
             tracing::info!(
                 object = &*printable(&object),
                 rule,
                 outcome,
-                fields = text::listed(finding.edits()),
+                fields = text::listed(verdict.edits()),
                 operation = occasion.operation,
                 user = &*printable(occasion.user),
                 dry_run = occasion.dry_run,
                 "{}",
-                printable(&finding.message)
+                printable(&verdict.message)
             );
         }
-        if decision.findings.iter().any(|finding| finding.effect == Effect::Unchecked) {
+        if decision.verdicts.iter().any(|verdict| verdict.effect == Effect::Unchecked) {
             self.metrics.failed_open.with_label_values(&["unchecked"]).inc();
         }
         if !occasion.dry_run && self.events.raise(occasion.key, &occasion.subject, decision).is_looping {

@@ -159,14 +159,14 @@ impl Metrics {
         let index = cache.read();
         let count = |n: usize| i64::try_from(n).unwrap_or(i64::MAX);
         let remembered =
-            index.memory.namespaces().into_iter().flat_map(|namespace| index.memory.of(namespace));
+            index.remembered.namespaces().into_iter().flat_map(|namespace| index.remembered.of(namespace));
         for (what, entries) in [
             ("releases", index.releases.iter().len()),
             ("claims", index.releases.claim_count()),
             ("objects", index.objects.count()),
             ("policies", index.policies.len()),
             ("definitions", index.definitions.len()),
-            ("remembered", remembered.map(|departure| departure.objects.len()).sum()),
+            ("remembered", remembered.map(|uninstall| uninstall.objects.len()).sum()),
         ] {
             self.cache_entries.with_label_values(&[what]).set(count(entries));
         }

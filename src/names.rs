@@ -5,6 +5,8 @@ pub const RELEASE_NAME: &str = "meta.helm.sh/release-name";
 pub const RELEASE_NAMESPACE: &str = "meta.helm.sh/release-namespace";
 pub const RESOURCE_POLICY: &str = "helm.sh/resource-policy";
 
+pub const ACCEPT: &str = "titledeed.dev/accept";
+pub const FORMER_OWNERS: &str = "titledeed.dev/former-owners";
 pub const IGNORE: &str = "titledeed.dev/ignore";
 pub const TRANSFER_TO: &str = "titledeed.dev/transfer-to";
 pub const WAIT_DISABLED_BY: &str = "titledeed.dev/wait-disabled-by";

@@ -1,15 +1,11 @@
-//! The flags that change what the rules decide. `serve` and the commands share them.
+//! The settings that change what the rules decide.
 
 use std::time::Duration;
 
-use clap::{Args, ValueEnum};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use clap::ValueEnum;
 use kube::core::{Selector, SelectorExt};
 
-use crate::{
-    object::{CLUSTER_ISSUER, CONFIG_MAP, HELM_RELEASE, Kind, Metadata, ObjectKey},
-    rules::Rule,
-};
+use crate::object::{CLUSTER_ISSUER, CONFIG_MAP, HELM_RELEASE, Kind, Metadata, ObjectKey};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Mode {
@@ -23,50 +19,56 @@ pub enum OnTakeover {
     Deny,
 }
 
-#[derive(Args, Clone, Debug)]
-#[command(next_help_heading = "Rules")]
+/// These names are public: flags, logs, metrics and audit annotations use them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, ValueEnum)]
+pub enum Rule {
+    Preserve,
+    Stamp,
+    FreeFields,
+    RestoreData,
+    Wait,
+    Takeover,
+    ReservedIssuer,
+    ClaimedIssuer,
+    ReleaseGate,
+    DeleteGuard,
+    #[value(name = "duplicate-helmrelease")]
+    DuplicateHelmRelease,
+    Backfill,
+}
+
+impl Rule {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Preserve => "preserve",
+            Self::Stamp => "stamp",
+            Self::FreeFields => "free-fields",
+            Self::RestoreData => "restore-data",
+            Self::Wait => "wait",
+            Self::Takeover => "takeover",
+            Self::ReservedIssuer => "reserved-issuer",
+            Self::ClaimedIssuer => "claimed-issuer",
+            Self::ReleaseGate => "release-gate",
+            Self::DeleteGuard => "delete-guard",
+            Self::DuplicateHelmRelease => "duplicate-helmrelease",
+            Self::Backfill => "backfill",
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
 pub struct Settings {
-    /// In audit mode nothing is changed or denied; titledeed warns, logs and counts instead
-    #[arg(long, env = "TITLEDEED_MODE", value_enum, default_value = "enforce")]
     pub mode: Mode,
-
-    /// Rules, or backfill, to keep in audit mode while the rest enforce
-    #[arg(long, env = "TITLEDEED_AUDIT_RULES", value_enum, value_delimiter = ',', value_name = "RULE")]
     pub audit_rules: Vec<Rule>,
-
-    /// Kinds to guard besides ConfigMap, HelmRelease and ClusterIssuer
-    #[arg(long, env = "TITLEDEED_GUARD", value_delimiter = ',', value_name = "KIND.GROUP")]
+    /// Guarded besides [`ALWAYS_GUARDED`].
     pub guard: Vec<Kind>,
-
-    /// Namespaces to leave alone. titledeed's own is always excluded
-    #[arg(long, env = "TITLEDEED_EXCLUDE_NAMESPACES", value_delimiter = ',', value_name = "NAMESPACE")]
-    #[arg(default_value = "kube-system", value_parser = namespace)]
     pub exclude_namespaces: Vec<String>,
-
-    /// Act only in namespaces that match this label selector, given as JSON
-    #[arg(long, env = "TITLEDEED_NAMESPACE_SELECTOR", value_name = "JSON", value_parser = selector)]
     pub namespace_selector: Option<Selector>,
-
-    /// Backfill only objects that match this label selector, given as JSON
-    #[arg(long, env = "TITLEDEED_OBJECT_SELECTOR", value_name = "JSON", value_parser = selector)]
     pub object_selector: Option<Selector>,
-
-    /// What to do when a release takes an object that another still lists
-    #[arg(long, env = "TITLEDEED_ON_TAKEOVER", value_enum, default_value = "warn")]
     pub on_takeover: OnTakeover,
-
-    /// Namespaces whose release records speak for objects anywhere; * trusts all
-    #[arg(long, env = "TITLEDEED_TRUSTED_NAMESPACES", value_delimiter = ',', value_name = "NAMESPACE")]
-    #[arg(default_value = "flux-system", value_parser = namespace_or_all)]
     pub trusted_namespaces: Vec<String>,
-
-    /// How long an uninstalled release keeps its claims; 0 turns this off
-    #[arg(long, env = "TITLEDEED_REMEMBER", default_value = "1h", value_name = "DURATION")]
-    #[arg(value_parser = humantime::parse_duration)]
     pub remember: Duration,
-
-    /// Where titledeed's own state lives. Each command sets it from its own flag.
-    #[arg(skip = String::from("titledeed"))]
+    /// Where titledeed's own state lives.
     pub own_namespace: String,
 }
 
@@ -97,28 +99,4 @@ impl Settings {
     pub fn selects_namespace(&self, meta: &Metadata) -> bool {
         self.namespace_selector.as_ref().is_none_or(|selector| selector.matches(&meta.label_map()))
     }
-}
-
-/// An empty value is allowed, so that a default list can be emptied.
-pub fn namespace(text: &str) -> Result<String, &'static str> {
-    let name = text.trim();
-    let valid = name.len() <= 63 && name.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-'));
-    valid.then(|| name.into()).ok_or("a namespace has at most 63 lowercase letters, digits and hyphens")
-}
-
-fn namespace_or_all(text: &str) -> Result<String, &'static str> {
-    if text.trim() == "*" { Ok("*".into()) } else { namespace(text) }
-}
-
-fn selector(json: &str) -> Result<Selector, String> {
-    let fields: serde_json::Map<_, _> =
-        serde_json::from_str(json).map_err(|cause| format!("not a JSON object: {cause}"))?;
-    // A misspelt field would otherwise select everything.
-    if let Some(unknown) =
-        fields.keys().find(|key| !matches!(key.as_str(), "matchLabels" | "matchExpressions"))
-    {
-        return Err(format!("unknown field {unknown:?}; expected matchLabels or matchExpressions"));
-    }
-    let selector: LabelSelector = serde_json::from_value(fields.into()).map_err(|cause| cause.to_string())?;
-    Selector::try_from(selector).map_err(|cause| cause.to_string())
 }

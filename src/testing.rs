@@ -8,16 +8,16 @@ use serde_json::{Value, json};
 use crate::{
     admission::Route,
     app::App,
-    cache::{
-        Cache, Index,
-        files::{self, Snapshot},
-    },
-    cluster::Source,
+    cache::{Cache, Index},
+    events::Events,
     input::{Entry, Place},
     metrics::Metrics,
     object::{Facts, Object, ObjectKey},
     settings::Settings,
-    tasks::events::Events,
+    sync::{
+        Source,
+        files::{self, Snapshot},
+    },
 };
 
 /// Fails if a generated file is out of date; `make generate` rewrites it.
@@ -125,12 +125,7 @@ pub fn app(flags: &[&str], objects: &[Value]) -> App {
 }
 
 pub fn settings(flags: &[&str]) -> Settings {
-    #[derive(clap::Parser)]
-    struct Flags {
-        #[command(flatten)]
-        settings: Settings,
-    }
-    <Flags as clap::Parser>::parse_from([&["test"], flags].concat()).settings
+    crate::commands::RuleFlags::parse(flags).unwrap().settings("titledeed")
 }
 
 /// The response to a review. With no `new` object it is a DELETE.

@@ -13,8 +13,8 @@ mod helm;
 mod helmfile;
 #[path = "../../src/input.rs"]
 mod input;
-#[path = "../../src/cluster/items.rs"]
-mod items;
+#[path = "../../src/cluster/list_stream.rs"]
+mod list_stream;
 #[path = "../../src/names.rs"]
 mod names;
 #[path = "../../src/object/mod.rs"]

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::{
     helm::{Driver, HistoryId, Listing, Payload, RecordError, RecordHead, manifest},
     helmfile, input,
-    items::Items,
+    list_stream::ListStream,
     object::{Facts, Object, Skimmer},
     review,
     yaml::{self, Document},
@@ -88,7 +88,7 @@ pub fn input(bytes: &[u8]) {
 pub fn list(bytes: &[u8]) {
     let Ok(objects) = serde_json::from_slice::<Vec<serde_json::Map<String, Value>>>(bytes) else { return };
     let page = [br#"{"items":"#, bytes.trim_ascii(), b"}"].concat();
-    let (mut items, mut found) = (Items::default(), Vec::new());
+    let (mut items, mut found) = (ListStream::default(), Vec::new());
     for piece in page.chunks(bytes.len() % 61 + 1) {
         items.push(piece);
         found.extend(

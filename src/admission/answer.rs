@@ -8,7 +8,8 @@ use serde::Serialize;
 
 use super::review::API_VERSION;
 use crate::{
-    rules::{Decision, Effect, Finding, Rule},
+    rules::{Decision, Effect, Verdict},
+    settings::Rule,
     text::{self, clipped, printable},
 };
 
@@ -51,23 +52,23 @@ struct Status {
 pub fn encode(uid: &str, decision: &Decision, patch: &Patch) -> serde_json::Result<Vec<u8>> {
     let status = refusal(decision);
     let patch = if patch.0.is_empty() { None } else { Some(STANDARD.encode(serde_json::to_vec(patch)?)) };
-    let mut warnings: Vec<_> = decision.findings.iter().filter_map(warning).collect();
+    let mut warnings: Vec<_> = decision.verdicts.iter().filter_map(warning).collect();
     if let Some(more @ 1..) = warnings.len().checked_sub(MAX_WARNINGS) {
         warnings.truncate(MAX_WARNINGS);
         warnings.push(format!("titledeed: {more} more warnings are in its log"));
     }
     let mut audit_annotations = BTreeMap::new();
     // A denial goes last, so that it stands for its rule.
-    for finding in
-        decision.findings.iter().filter(|finding| finding.effect != Effect::Note).chain(decision.denials())
+    for verdict in
+        decision.verdicts.iter().filter(|verdict| verdict.effect != Effect::Note).chain(decision.denials())
     {
-        let fields = text::listed(finding.edits());
+        let fields = text::listed(verdict.edits());
         let value = if fields.is_empty() {
-            finding.outcome().into()
+            verdict.outcome().into()
         } else {
-            format!("{}: {fields}", finding.outcome())
+            format!("{}: {fields}", verdict.outcome())
         };
-        audit_annotations.insert(finding.rule.name(), clipped(&value, 512).into_owned());
+        audit_annotations.insert(verdict.rule.name(), clipped(&value, 512).into_owned());
     }
     let patch_type = patch.as_ref().map(|_| "JSONPatch");
     let response =
@@ -78,7 +79,7 @@ pub fn encode(uid: &str, decision: &Decision, patch: &Patch) -> serde_json::Resu
 fn refusal(decision: &Decision) -> Option<Status> {
     let denials: Vec<_> = decision.denials().collect();
     let messages: Vec<_> =
-        denials.iter().map(|finding| clipped(&printable(&finding.message), 1000).into_owned()).collect();
+        denials.iter().map(|verdict| clipped(&printable(&verdict.message), 1000).into_owned()).collect();
     let message = match messages.as_slice() {
         [] => return None,
         [only] => only.clone(),
@@ -89,20 +90,20 @@ fn refusal(decision: &Decision) -> Option<Status> {
     let message =
         message.replace("is immutable", "is-immutable").replace("immutable field", "immutable-field");
     // Helm takes a 404 as "already gone" and finishes. A 403 leaves Helm 4 in `uninstalling` for good.
-    let is_delete = denials.iter().all(|finding| finding.rule == Rule::DeleteGuard);
+    let is_delete = denials.iter().all(|verdict| verdict.rule == Rule::DeleteGuard);
     let (code, reason) = if is_delete { (404, "NotFound") } else { (403, "Forbidden") };
     Some(Status { code, reason, message })
 }
 
-fn warning(finding: &Finding) -> Option<String> {
-    let prefix = match (&finding.effect, finding.audited) {
+fn warning(verdict: &Verdict) -> Option<String> {
+    let prefix = match (&verdict.effect, verdict.audited) {
         (Effect::Repair { .. }, true) => "titledeed (audit) would repair ",
         (Effect::Deny, true) => "titledeed (audit) would deny: ",
         (Effect::Repair { warn: true, .. }, false) => "titledeed repaired ",
         (Effect::Warn | Effect::Unchecked, _) => "titledeed: ",
         _ => return None,
     };
-    Some(clipped(&format!("{prefix}{}", printable(&finding.message)), MAX_WARNING_CHARS).into_owned())
+    Some(clipped(&format!("{prefix}{}", printable(&verdict.message)), MAX_WARNING_CHARS).into_owned())
 }
 
 #[cfg(test)]

@@ -10,12 +10,13 @@ use super::{
 use crate::{
     app::{App, Occasion},
     cache::View,
-    cluster::decode,
+    events::Subject,
     helm::{Payload, RecordHead, Status},
     object::{Facts, Object, ObjectKey},
     patch,
-    rules::{self, Decision, Effect, Rule, Write},
-    tasks::events::Subject,
+    rules::{self, Decision, Effect, Write},
+    settings::Rule,
+    sync::decode,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

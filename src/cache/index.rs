@@ -3,27 +3,27 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::{
-    Contents, Definition, History, Item, NamespaceFacts, Objects, Releases, Topic,
-    memory::{Departure, Memory, Remembered},
+    Contents, Definition, History, NamespaceFacts, Objects, Releases, Topic, Update,
+    remembered::{Remembered, RememberedClaims, Uninstall},
 };
 use crate::{
     clock::{self, Millis},
     helm::{HistoryId, Listing, RecordError, RecordHead, Status},
     object::{CONFIG_MAP, DEFINITION, HELM_RELEASE, NAMESPACE, ObjectKey, POLICY},
     policy::{OwnershipPolicy, Policies},
-    settings::Settings,
+    settings::{Mode, Rule, Settings},
 };
 
 /// Room for over 200,000 objects with ordinary names.
 const MAX_NAMESPACE_WEIGHT: usize = 32 << 20;
-const MEMORY_PREFIX: &str = "titledeed-remembered-";
+const REMEMBERED_PREFIX: &str = "titledeed-remembered-";
 
 #[derive(Debug)]
 pub struct Index {
     pub settings: Settings,
     pub releases: Releases,
     pub objects: Objects,
-    pub memory: Memory,
+    pub remembered: RememberedClaims,
     pub merged: Policies,
     pub policies: BTreeMap<String, OwnershipPolicy>,
     pub definitions: BTreeMap<String, Definition>,
@@ -37,7 +37,7 @@ impl Index {
             settings,
             releases: Releases::default(),
             objects: Objects::default(),
-            memory: Memory::default(),
+            remembered: RememberedClaims::default(),
             merged: Policies::default(),
             policies: BTreeMap::new(),
             definitions: BTreeMap::new(),
@@ -53,6 +53,11 @@ impl Index {
         self.namespace(&self.settings.own_namespace).paused
     }
 
+    /// Whether `rule` only reports what it would do.
+    pub fn audits(&self, rule: Rule) -> bool {
+        self.settings.mode == Mode::Audit || self.settings.audit_rules.contains(&rule) || self.is_paused()
+    }
+
     pub fn excludes(&self, key: &ObjectKey) -> bool {
         let home = key.home();
         !home.is_empty()
@@ -62,8 +67,8 @@ impl Index {
     }
 
     /// The ConfigMap that holds the remembered claims on objects in `namespace`.
-    pub fn memory_key(&self, namespace: &str) -> ObjectKey {
-        CONFIG_MAP.key(&self.settings.own_namespace, &format!("{MEMORY_PREFIX}{namespace}"))
+    pub fn remembered_key(&self, namespace: &str) -> ObjectKey {
+        CONFIG_MAP.key(&self.settings.own_namespace, &format!("{REMEMBERED_PREFIX}{namespace}"))
     }
 
     /// Refuses a listing once its namespace has had its share of memory. Without that, anyone who can write
@@ -82,23 +87,23 @@ impl Index {
     }
 
     /// Returns false if the rules would see no difference.
-    pub fn put(&mut self, key: ObjectKey, item: Item, now: Millis) -> bool {
+    pub fn put(&mut self, key: ObjectKey, item: Update, now: Millis) -> bool {
         let name = key.name().to_owned();
         match item {
-            Item::Object { facts, selected } => {
+            Update::Object { facts, selected } => {
                 return self.objects.put(self.releases.shared(key), facts, selected);
             }
-            Item::Record(head, contents) => self.put_record(head, contents, now),
-            Item::Policy(policy) => {
+            Update::Record(head, contents) => self.put_record(head, contents, now),
+            Update::Policy(policy) => {
                 self.policies.insert(name, *policy);
                 self.merge_policies();
             }
-            Item::Definition(definition) => drop(self.definitions.insert(name, definition)),
-            Item::Namespace(facts) if facts == NamespaceFacts::default() => {
+            Update::Definition(definition) => drop(self.definitions.insert(name, definition)),
+            Update::Namespace(facts) if facts == NamespaceFacts::default() => {
                 return self.namespaces.remove(&name).is_some();
             }
-            Item::Namespace(facts) => drop(self.namespaces.insert(name, facts)),
-            Item::Memory(departures) => self.set_memory(&key, Some(departures)),
+            Update::Namespace(facts) => drop(self.namespaces.insert(name, facts)),
+            Update::Remembered(uninstalls) => self.set_remembered(&key, Some(uninstalls)),
         }
         true
     }
@@ -119,7 +124,7 @@ impl Index {
             }
             Topic::Definitions => drop(self.definitions.remove(key.name())),
             Topic::Namespaces => drop(self.namespaces.remove(key.name())),
-            Topic::Memory => self.set_memory(key, None),
+            Topic::Remembered => self.set_remembered(key, None),
             Topic::Objects(_) => self.objects.remove(key, self.releases.listing(key).next().is_some()),
         }
     }
@@ -141,8 +146,8 @@ impl Index {
             Topic::Namespaces => {
                 self.namespaces.keys().map(|name| NAMESPACE.key("", name)).filter(gone).collect()
             }
-            Topic::Memory => {
-                self.memory.namespaces().iter().map(|ns| self.memory_key(ns)).filter(gone).collect()
+            Topic::Remembered => {
+                self.remembered.namespaces().iter().map(|ns| self.remembered_key(ns)).filter(gone).collect()
             }
             Topic::Objects(kind) => {
                 self.objects.of_kind(kind).map(|(key, _)| key.clone()).filter(gone).collect()
@@ -152,8 +157,8 @@ impl Index {
         !gone.is_empty()
     }
 
-    pub fn expired(&self, departure: &Departure, now: Millis) -> bool {
-        now.saturating_sub(departure.at) >= clock::millis(self.settings.remember)
+    pub fn expired(&self, uninstall: &Uninstall, now: Millis) -> bool {
+        now.saturating_sub(uninstall.at) >= clock::millis(self.settings.remember)
     }
 
     fn merge_policies(&mut self) {
@@ -161,9 +166,9 @@ impl Index {
             Policies::merge(self.policies.iter().map(|(name, policy)| (name.as_str(), &policy.spec)));
     }
 
-    fn set_memory(&mut self, key: &ObjectKey, departures: Option<Vec<Departure>>) {
-        if let Some(namespace) = key.name().strip_prefix(MEMORY_PREFIX) {
-            self.memory.set_stored(namespace, departures);
+    fn set_remembered(&mut self, key: &ObjectKey, uninstalls: Option<Vec<Uninstall>>) {
+        if let Some(namespace) = key.name().strip_prefix(REMEMBERED_PREFIX) {
+            self.remembered.set_stored(namespace, uninstalls);
         }
     }
 
@@ -202,7 +207,7 @@ impl Index {
             if listed.hook || !(key.is(&CONFIG_MAP) || key.is(&HELM_RELEASE)) || self.excludes(key) {
                 continue;
             }
-            let was_its_own = match self.objects.get(key).and_then(|seen| seen.facts.named()) {
+            let was_its_own = match self.objects.get(key).and_then(|seen| seen.facts.annotated_release()) {
                 Some(owner) if owner != listing.release => false,
                 _ if self.settings.speaks_for(id.namespace(), key) => true,
                 Some(_) => !self.releases.gives_way(id, &listing.release, key, &self.settings),
@@ -219,7 +224,7 @@ impl Index {
             }
         }
         for (namespace, objects) in by_namespace {
-            self.memory.add(namespace, Departure { release: listing.release.clone(), at: now, objects });
+            self.remembered.add(namespace, Uninstall { release: listing.release.clone(), at: now, objects });
         }
     }
 }
@@ -227,7 +232,10 @@ impl Index {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::helm::{Driver, Identity, Listed};
+    use crate::{
+        helm::{Driver, Listed},
+        object::Identity,
+    };
 
     #[test]
     fn one_namespace_cannot_fill_the_cache() {
@@ -252,7 +260,7 @@ mod tests {
             };
             let admitted = index.admit(&head, listing);
             let error = admitted.as_ref().err().copied();
-            index.put(head.history.record(head.number), Item::Record(head, admitted.into()), 0);
+            index.put(head.history.record(head.number), Update::Record(head, admitted.into()), 0);
             error
         };
         let heads = [

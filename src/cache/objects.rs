@@ -6,10 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use crate::{
-    helm::Identity,
-    object::{Facts, Kind, ObjectKey, Target},
-};
+use crate::object::{Facts, Identity, Kind, ObjectKey, Target};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Seen {
@@ -65,9 +62,11 @@ impl Objects {
         {
             return false;
         }
-        let former = self.take(&key).and_then(|before| match before.facts.named() {
+        let former = self.take(&key).and_then(|before| match before.facts.annotated_release() {
             // A move made one annotation at a time passes through a release that never was.
-            Some(named) if Some(&named) != facts.named().as_ref() && !is_halfway(&before, &facts) => {
+            Some(named)
+                if Some(&named) != facts.annotated_release().as_ref() && !is_halfway(&before, &facts) =>
+            {
                 Some(named.into())
             }
             _ => before.former,
@@ -108,7 +107,9 @@ impl Objects {
 
 /// Whether `before` had the new release's name or namespace and the former release's other half.
 fn is_halfway(before: &Seen, now: &Facts) -> bool {
-    let (Some(former), Some(middle), Some(last)) = (&before.former, before.facts.named(), now.named()) else {
+    let (Some(former), Some(middle), Some(last)) =
+        (&before.former, before.facts.annotated_release(), now.annotated_release())
+    else {
         return false;
     };
     former.name != last.name

@@ -7,8 +7,8 @@ use std::{
 
 use super::History;
 use crate::{
-    helm::{Driver, HistoryId, Identity, Listing},
-    object::ObjectKey,
+    helm::{Driver, HistoryId, Listing},
+    object::{Identity, ObjectKey},
     settings::Settings,
 };
 

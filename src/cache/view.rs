@@ -6,11 +6,11 @@ use std::{
     sync::Arc,
 };
 
-use super::{History, Index, memory::Departure};
+use super::{History, Index, remembered::Uninstall};
 use crate::{
     clock::Millis,
-    helm::{HistoryId, Identity, Listed, manifest::Data},
-    object::{Facts, ObjectKey},
+    helm::{HistoryId, Listed, manifest::Data},
+    object::{Facts, Identity, ObjectKey},
     policy::Policies,
     settings::Settings,
 };
@@ -140,7 +140,7 @@ impl<'a> View<'a> {
 
     /// The release that the cache last saw on the object, even if it has since been deleted.
     pub fn last_seen(&self, key: &ObjectKey) -> Option<Identity> {
-        self.index.objects.get(key)?.facts.named()
+        self.index.objects.get(key)?.facts.annotated_release()
     }
 
     /// Every history that lists `key`, trusted or not. `carried` is what the object names, or last named.
@@ -172,8 +172,8 @@ impl<'a> View<'a> {
     }
 
     /// Whether the release has been installed again since, which makes its records the better witness.
-    pub fn has_returned(&self, departure: &Departure, namespace: &str) -> bool {
-        let release = &departure.release;
+    pub fn has_returned(&self, uninstall: &Uninstall, namespace: &str) -> bool {
+        let release = &uninstall.release;
         self.index.releases.named(release).any(|id| {
             let storage = id.namespace();
             (storage == namespace || storage == &*release.namespace || self.settings.trusts(storage))
@@ -186,11 +186,11 @@ impl<'a> View<'a> {
     /// The release that owned `key` most lately before an uninstall, and whether it had `keep`.
     pub fn remembered(&self, key: &ObjectKey) -> Option<(&'a Identity, bool)> {
         let namespace = key.namespace();
-        (self.index.memory.of(namespace))
-            .filter_map(|departure| Some((departure, departure.find(key)?.keep)))
-            .filter(|(departure, _)| !self.index.expired(departure, self.now))
-            .max_by_key(|(departure, _)| (departure.at, &departure.release))
-            .filter(|(departure, _)| !self.has_returned(departure, namespace))
-            .map(|(departure, keep)| (&departure.release, keep))
+        (self.index.remembered.of(namespace))
+            .filter_map(|uninstall| Some((uninstall, uninstall.find(key)?.keep)))
+            .filter(|(uninstall, _)| !self.index.expired(uninstall, self.now))
+            .max_by_key(|(uninstall, _)| (uninstall.at, &uninstall.release))
+            .filter(|(uninstall, _)| !self.has_returned(uninstall, namespace))
+            .map(|(uninstall, keep)| (&uninstall.release, keep))
     }
 }

@@ -1,6 +1,6 @@
 //! Requests on kube's client, with bodies left as bytes for our own narrow parsers.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use arc_swap::ArcSwap;
 use bytes::Bytes;
@@ -8,76 +8,18 @@ use http::{Method, Request, Response, header};
 use http_body_util::BodyExt;
 use json_patch::Patch;
 use kube::client::Body;
-use serde::Deserialize;
 use serde_json::Value;
 
-use super::{
-    apply::FieldFault,
-    discovery::{Discovery, Resource},
-};
+use super::{ApiError, Discovery, Resource, resources::escape};
 use crate::{
     names,
     object::{Kind, ObjectKey},
-    text,
 };
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 const AGENT: http::HeaderValue =
     http::HeaderValue::from_static(concat!("titledeed/", env!("CARGO_PKG_VERSION")));
 const JSON: &str = "application/json";
-
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("cannot {action}: {cause}")]
-pub struct ApiError {
-    /// The RBAC verb and resource.
-    pub action: String,
-    /// The HTTP status; 0 if there was no answer.
-    pub code: u16,
-    pub cause: String,
-    /// The fields that a conflict or an invalid write is about.
-    pub fields: Vec<FieldFault>,
-}
-
-impl ApiError {
-    pub fn new(action: &str, code: u16, cause: impl fmt::Display) -> Self {
-        Self {
-            action: action.into(),
-            code,
-            cause: text::clipped(&text::printable(&cause.to_string()), 1000).into(),
-            fields: Vec::new(),
-        }
-    }
-
-    pub(super) fn transport(action: &str, error: impl Into<anyhow::Error>) -> Self {
-        Self::new(action, 0, error.into().root_cause())
-    }
-
-    /// From a Status object.
-    pub(super) fn refusal(action: &str, code: u16, body: &[u8]) -> Self {
-        #[derive(Default, Deserialize)]
-        #[serde(default)]
-        struct Status {
-            code: Option<u16>,
-            message: String,
-        }
-        let status: Status = serde_json::from_slice(body).unwrap_or_default();
-        let error = match status.code.unwrap_or(code) {
-            // The message would quote the invalid value.
-            422 => Self::new(action, 422, "the API server found the result invalid"),
-            code if status.message.is_empty() => Self::new(action, code, format!("HTTP status {code}")),
-            code => Self::new(action, code, status.message),
-        };
-        Self { fields: FieldFault::all_in(body), ..error }
-    }
-
-    pub fn is_not_found(&self) -> bool {
-        self.code == 404
-    }
-
-    pub fn is_conflict(&self) -> bool {
-        self.code == 409
-    }
-}
 
 /// A set of objects to list or watch.
 #[derive(Clone, Debug)]
@@ -111,12 +53,6 @@ impl Query {
         let query: Vec<_> = pairs.map(|(name, value)| format!("{name}={}", escape(value))).collect();
         format!("{}?{}", resource.collection(&self.namespace), query.join("&"))
     }
-}
-
-/// Names come from other people's manifests, so none may add to a URL's path or query.
-pub(super) fn escape(text: &str) -> impl fmt::Display {
-    const UNSAFE: &percent_encoding::AsciiSet = &percent_encoding::NON_ALPHANUMERIC.remove(b'-').remove(b'.');
-    percent_encoding::utf8_percent_encode(text, UNSAFE)
 }
 
 pub(super) fn accept(metadata_only: bool, shape: &str) -> String {

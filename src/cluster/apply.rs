@@ -1,46 +1,10 @@
 //! Asks the API server what it would make of Helm's write, without making it.
 
 use http::{Request, header};
-use serde::Deserialize;
 use serde_json::Value;
 
-use super::{
-    Api, ApiError,
-    api::{escape, read},
-};
+use super::{Api, ApiError, api::read, resources::escape};
 use crate::object::ObjectKey;
-
-/// One cause of a refused write, less its message, which can quote the value.
-#[derive(Clone, Debug)]
-pub struct FieldFault {
-    pub field: String,
-    /// The field manager that holds it, in a conflict.
-    pub manager: Option<String>,
-    pub immutable: bool,
-}
-
-impl FieldFault {
-    pub(super) fn all_in(status: &[u8]) -> Vec<Self> {
-        #[derive(Default, Deserialize)]
-        #[serde(default)]
-        struct Cause {
-            reason: String,
-            message: String,
-            field: String,
-        }
-        let status: Value = serde_json::from_slice(status).unwrap_or_default();
-        let causes = status.pointer("/details/causes").and_then(|list| Vec::<Cause>::deserialize(list).ok());
-        let fault = |cause: Cause| Self {
-            field: cause.field.trim_start_matches('.').into(),
-            manager: (cause.reason == "FieldManagerConflict")
-                .then(|| cause.message.split('"').nth(1).unwrap_or_default().into()),
-            immutable: ["immutable", "may not change", "cannot change", "updates to statefulset spec"]
-                .iter()
-                .any(|words| cause.message.contains(words)),
-        };
-        causes.into_iter().flatten().map(fault).collect()
-    }
-}
 
 fn root(api_version: &str) -> String {
     match api_version.split_once('/') {

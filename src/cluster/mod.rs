@@ -1,14 +1,14 @@
 //! Everything that talks to the API server.
 
 mod api;
-pub mod apply;
-pub mod decode;
+mod apply;
 mod discovery;
-pub mod feed;
-mod items;
-mod live;
+mod error;
+mod list_stream;
+mod resources;
 pub mod watch;
 pub mod writer;
 
-pub use api::{Api, ApiError, Query};
-pub use live::Source;
+pub use api::{Api, Query};
+pub use error::ApiError;
+pub use resources::{Discovery, Resource};

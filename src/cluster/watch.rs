@@ -16,10 +16,9 @@ use tokio::io::{AsyncBufRead, AsyncBufReadExt};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    Api, ApiError, Query,
+    Api, ApiError, Query, Resource,
     api::{accept, within_timeout},
-    discovery::Resource,
-    items::Items,
+    list_stream::ListStream,
 };
 
 /// The server ends each watch after this long, so a longer silence is a dead connection.
@@ -50,7 +49,7 @@ pub struct Pages<'a> {
     query: &'a Query,
     resource: &'a Resource,
     next: Option<String>,
-    arriving: Option<(Body, Items)>,
+    arriving: Option<(Body, ListStream)>,
     /// The next page, asked for early so that the API server prepares it while we read this one.
     asked: Option<AbortOnDropHandle<Result<Body, ApiError>>>,
     pub resource_version: String,
@@ -76,7 +75,7 @@ impl<'a> Pages<'a> {
             (Some(arriving), _) => arriving,
             (None, Some(token)) => {
                 let asked = self.asked.take().unwrap_or_else(|| self.ask(&action, &token));
-                (asked.await.map_err(|error| ApiError::transport(&action, error))??, Items::default())
+                (asked.await.map_err(|error| ApiError::transport(&action, error))??, ListStream::default())
             }
             (None, None) => return Ok(None),
         };
@@ -112,7 +111,7 @@ impl<'a> Pages<'a> {
 }
 
 /// Built-in kinds say where the next page starts before their items, and custom ones after.
-fn early_token(items: &Items) -> Option<String> {
+fn early_token(items: &ListStream) -> Option<String> {
     let head = serde_json::from_slice::<Positioned>(&items.head()?).ok()?.metadata;
     Some(head.r#continue).filter(|token| !token.is_empty())
 }

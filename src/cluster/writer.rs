@@ -40,11 +40,3 @@ pub async fn write(api: &Api, key: &ObjectKey, read: &Object<'_>, patch: Patch) 
         }
     }
 }
-
-impl ApiError {
-    /// Whether a patch may have failed only because the object changed first. The API server applies
-    /// a patch before it compares versions, so one that no longer fits gives 422, not 409.
-    pub fn is_stale(&self) -> bool {
-        self.is_conflict() || self.code == 422
-    }
-}

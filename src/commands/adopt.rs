@@ -5,17 +5,21 @@ use std::{collections::BTreeSet, path::Path, process::ExitCode};
 use anyhow::{Context, ensure};
 use clap::Args;
 
-use super::shared::{
-    self,
-    change::{self, Change, Free},
+use super::{
     connection::Connection,
-    manifest::{self, Role, Scopes},
-    plan::{self, Consent, Plan},
-    report::Finding,
+    flags,
     survey::{Live, Survey},
     title,
+    write::{
+        self, Consent, Plan,
+        change::{self, Change, Free},
+    },
 };
-use crate::helm::Identity;
+use crate::{
+    findings::Finding,
+    object::Identity,
+    rendered::{self, Role, Scopes},
+};
 
 #[derive(Args, Debug)]
 pub struct Adopt {
@@ -40,17 +44,17 @@ impl Adopt {
         let (files, names): (Vec<_>, Vec<_>) = self.inputs.iter().partition(is_file);
         let mut rendered = Vec::new();
         for file in files {
-            let objects = manifest::objects(manifest::read(Path::new(file))?)?;
+            let objects = rendered::objects(rendered::read(Path::new(file))?)?;
             ensure!(!objects.is_empty(), "{file} holds no objects");
             rendered.extend(objects);
         }
 
-        let mut survey = Survey::open(&self.connection, shared::default_settings()?).await?;
-        let release = shared::release(&self.release, &survey.namespace)?;
+        let mut survey = Survey::open(&self.connection, flags::default_settings()?).await?;
+        let release = flags::release(&self.release, &survey.namespace)?;
         for name in &names {
             survey.resolve(name).with_context(|| format!("{name} is neither a file nor an object"))?;
         }
-        let mut objects = plan::named(&survey, names).await?;
+        let mut objects = write::named(&survey, names).await?;
         let scopes = Scopes::new(Some(&survey.api), &rendered);
         let ordinary = rendered.iter().filter(|object| object.role == Role::Ordinary);
         let mut keys: BTreeSet<_> =
@@ -69,7 +73,7 @@ impl Adopt {
 
 fn consider(survey: &Survey, live: Live, release: &Identity, plan: &mut Plan) {
     let Live { key, facts, .. } = &live;
-    let is_its = facts.identity().as_ref() == Some(release);
+    let is_its = facts.owner().as_ref() == Some(release);
     if is_its && survey.listers(key, Some(facts)).iter().any(|it| it.deployed && it.release == *release) {
         // Who holds its fields is now between Helm and them. This only finishes an interrupted write.
         return plan.changes.push(Change {
@@ -83,16 +87,16 @@ fn consider(survey: &Survey, live: Live, release: &Identity, plan: &mut Plan) {
         let (_, why) = survey.rival(&live, release)?;
         Some(
             Finding::on("other-owner", key, why)
-                .owner(facts.named())
-                .fix(survey.connection.suggest_move(key, release)),
+                .owner(facts.annotated_release())
+                .fix(survey.connection.commands().r#move(key, release)),
         )
     };
     if let Some(refusal) =
-        plan::untouchable(&live).or_else(|| survey.reserved_against(key, release)).or_else(taken)
+        write::untouchable(&live).or_else(|| survey.reserved_against(key, release)).or_else(taken)
     {
         return plan.report.add(refusal);
     }
-    if let Some(former) = facts.named().filter(|former| former != release) {
+    if let Some(former) = facts.annotated_release().filter(|former| former != release) {
         plan.report.note(format!(
             "release {former} has no record in this cluster, so its objects count as orphaned"
         ));

@@ -4,13 +4,15 @@ use std::process::ExitCode;
 
 use clap::Args;
 
-use super::shared::{
-    self,
-    change::{Change, Free, annotation},
+use super::{
     connection::Connection,
-    leaving::Leaving,
-    plan::{self, Consent, Plan},
+    flags,
     survey::Survey,
+    write::{
+        self, Consent, Plan,
+        change::{Change, Free, annotation},
+        leaving::Leaving,
+    },
 };
 use crate::{names, object::ManagedBy, rules::Edit};
 
@@ -33,12 +35,12 @@ pub struct Disown {
 
 impl Disown {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        let mut survey = Survey::open(&self.connection, shared::default_settings()?).await?;
-        let from = self.release.map(|release| shared::release(&release, &survey.namespace)).transpose()?;
+        let mut survey = Survey::open(&self.connection, flags::default_settings()?).await?;
+        let from = self.release.map(|release| flags::release(&release, &survey.namespace)).transpose()?;
 
         let (mut plan, mut leaving) = (Plan::default(), Leaving::default());
-        for live in plan::select(&mut survey, &self.objects, from.as_ref(), None, &mut plan.report).await? {
-            if let Some(refusal) = plan::untouchable(&live) {
+        for live in write::select(&mut survey, &self.objects, from.as_ref(), None, &mut plan.report).await? {
+            if let Some(refusal) = write::untouchable(&live) {
                 plan.report.add(refusal);
                 continue;
             }

@@ -6,20 +6,20 @@ use anyhow::ensure;
 use clap::Args;
 use serde::Serialize;
 
-use super::shared::{
-    Rules,
+use super::{
     connection::Connection,
-    manifest,
+    flags::Rules,
     output::{Output, Page},
-    report::Report,
     survey::{Lister, Live, Survey},
 };
 use crate::{
     cache::{Topic, View},
-    helm::{HistoryId, Identity},
+    findings::Report,
+    helm::HistoryId,
     names,
-    object::{HELM_RELEASE, ObjectKey},
+    object::{HELM_RELEASE, Identity, ObjectKey},
     policy::ObjectRef,
+    rendered,
     rules::{self, Write, stamp::Basis},
     tasks::backfill,
 };
@@ -77,7 +77,7 @@ impl Explain {
         let key = survey.resolve(&self.object)?;
         let live = survey.get(&key).await?;
         let facts = live.as_ref().map(|live| &live.facts);
-        let named = facts.and_then(|facts| facts.named());
+        let named = facts.and_then(|facts| facts.annotated_release());
         let mut report = Report::default();
         load(&mut survey, &key, named.as_ref(), &mut report).await;
 
@@ -118,7 +118,7 @@ impl Explain {
         let explanation = Explanation {
             object: ObjectRef::of(&key),
             exists: live.is_some(),
-            owner: facts.and_then(|facts| facts.identity()),
+            owner: facts.and_then(|facts| facts.owner()),
             claims,
             next,
             webhook,
@@ -138,7 +138,7 @@ async fn load(survey: &mut Survey, key: &ObjectKey, named: Option<&Identity>, re
     }
     let for_flux =
         [Topic::Definitions, Topic::Objects(HELM_RELEASE)].into_iter().filter(|_| key.is(&HELM_RELEASE));
-    for topic in [Topic::Policies, Topic::Namespaces, Topic::Memory].into_iter().chain(for_flux) {
+    for topic in [Topic::Policies, Topic::Namespaces, Topic::Remembered].into_iter().chain(for_flux) {
         report.attempt(survey.load(topic).await);
     }
 }
@@ -157,7 +157,7 @@ fn claims(view: &View, key: &ObjectKey, listers: &[Lister]) -> Vec<Claim> {
         claim(&it.release, Basis::Recorded, it.trusted, format!("{} ({state})", it.record))
     });
     let remembered = view.remembered(key).map(|(release, _)| {
-        let evidence = format!("its uninstall, noted in {}", view.index.memory_key(key.namespace()));
+        let evidence = format!("its uninstall, noted in {}", view.index.remembered_key(key.namespace()));
         claim(release, Basis::Remembered, true, evidence)
     });
     declared.chain(recorded).chain(remembered).collect()
@@ -167,7 +167,7 @@ fn claims(view: &View, key: &ObjectKey, listers: &[Lister]) -> Vec<Claim> {
 fn arrival(live: Option<&Live>, release: Option<&Identity>) -> (&'static str, String) {
     match live.map(|live| &live.facts) {
         None => ("creates", "if its chart has the object".into()),
-        Some(facts) if release.is_none() || facts.identity().as_ref() != release => {
+        Some(facts) if release.is_none() || facts.owner().as_ref() != release => {
             ("fails", "with \"invalid ownership metadata\", if its chart has the object".into())
         }
         Some(facts) if facts.fields_held => {
@@ -200,7 +200,7 @@ fn forecast(survey: &Survey, live: Option<&Live>, release: &Identity, lister: Op
             next("uninstall", ("nothing", "as the object does not exist")),
         ];
     };
-    let upgrade = match facts.identity() {
+    let upgrade = match facts.owner() {
         Some(owner) if owner == *release => ("updates", "as the object is its own"),
         Some(_) => ("takes", "as Helm checks no owner for an object that the release already lists"),
         None => ("takes", "and puts its three keys back"),
@@ -232,13 +232,13 @@ fn webhook(view: &View, key: &ObjectKey, live: Option<&Live>) -> Vec<String> {
         said.push(format!("its kind is not guarded, short of --guard {}", key.kind()));
     } else if let Some(Live { facts, json, .. }) = live {
         said.extend(facts.opted_out.then(|| format!("it has opted out with {}", names::IGNORE)));
-        let object = manifest::parse(json).ok();
+        let object = rendered::parse(json).ok();
         let decisions = [
             backfill::plan(view, key, facts, object.as_ref()),
             rules::validate(view, &Write::unchanged(key, facts)),
         ];
         said.extend(
-            decisions.into_iter().flat_map(|decision| decision.findings).map(|finding| finding.message),
+            decisions.into_iter().flat_map(|decision| decision.verdicts).map(|finding| finding.message),
         );
     }
     said

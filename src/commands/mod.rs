@@ -3,17 +3,24 @@
 mod adopt;
 mod audit;
 mod check;
+mod connection;
 mod disown;
 mod explain;
+mod flags;
 mod r#move;
+mod output;
 #[cfg(test)]
 mod reference;
 mod serve;
-mod shared;
+mod survey;
+mod title;
+mod write;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+#[cfg(test)]
+pub use flags::RuleFlags;
 
 /// Keeps it true which Helm release owns which Kubernetes object
 #[derive(Debug, Parser)]
@@ -61,7 +68,7 @@ impl Cli {
                 // The generator panics on a closed pipe, so it writes to memory.
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Self::command(), "titledeed", &mut script);
-                shared::output::print(&String::from_utf8_lossy(&script)).map(|()| ExitCode::SUCCESS)
+                output::print(&String::from_utf8_lossy(&script)).map(|()| ExitCode::SUCCESS)
             }
         }
     }

@@ -5,14 +5,16 @@ use std::process::ExitCode;
 use anyhow::ensure;
 use clap::Args;
 
-use super::shared::{
-    self,
-    change::{self, Change, Free, annotation},
+use super::{
     connection::Connection,
-    leaving::Leaving,
-    plan::{self, Consent, Plan},
+    flags,
     survey::Survey,
     title,
+    write::{
+        self, Consent, Plan,
+        change::{self, Change, Free, annotation},
+        leaving::Leaving,
+    },
 };
 use crate::{names, rules::Edit};
 
@@ -39,18 +41,18 @@ pub struct Move {
 
 impl Move {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        let mut survey = Survey::open(&self.connection, shared::default_settings()?).await?;
-        let to = shared::release(&self.to, &survey.namespace)?;
-        let from = self.release.map(|release| shared::release(&release, &survey.namespace)).transpose()?;
+        let mut survey = Survey::open(&self.connection, flags::default_settings()?).await?;
+        let to = flags::release(&self.to, &survey.namespace)?;
+        let from = self.release.map(|release| flags::release(&release, &survey.namespace)).transpose()?;
         ensure!(from.as_ref() != Some(&to), "--release and --to are the same release");
 
         let (mut plan, mut leaving) = (Plan::default(), Leaving::default());
         let mut is_unlisted = false;
         for live in
-            plan::select(&mut survey, &self.objects, from.as_ref(), Some(&to), &mut plan.report).await?
+            write::select(&mut survey, &self.objects, from.as_ref(), Some(&to), &mut plan.report).await?
         {
             if let Some(refusal) =
-                plan::untouchable(&live).or_else(|| survey.reserved_against(&live.key, &to))
+                write::untouchable(&live).or_else(|| survey.reserved_against(&live.key, &to))
             {
                 plan.report.add(refusal);
                 continue;
@@ -59,7 +61,7 @@ impl Move {
                 survey.listers(&live.key, Some(&live.facts)).iter().any(|it| it.deployed && it.release == to);
             is_unlisted |= !is_listed;
             let mut prepare = leaving.protect(&survey, &live, Some(&to), &mut plan.report);
-            let has_moved = live.facts.identity().as_ref() == Some(&to);
+            let has_moved = live.facts.owner().as_ref() == Some(&to);
             if !has_moved {
                 prepare.push(annotation(names::TRANSFER_TO, &to));
                 title::warn_of_risks(&live, &to, &mut plan.report);

@@ -6,20 +6,27 @@ use anyhow::{Context, bail};
 use clap::{Args, ValueEnum};
 use tokio::{net::TcpListener, task::JoinSet};
 use tracing_subscriber::{
-    filter::LevelFilter, filter::Targets, layer::SubscriberExt, util::SubscriberInitExt,
+    filter::{LevelFilter, Targets},
+    layer::SubscriberExt,
+    util::SubscriberInitExt,
 };
 
-use super::shared::connection::Connection;
+use super::{
+    connection::Connection,
+    flags::{self, RuleFlags},
+};
 use crate::{
     app::App,
-    cache::{Cache, Index, Topic, files},
+    cache::{Cache, Index, Topic},
     certs::{Certificate, files::Files, managed},
-    cluster::{Api, Source, feed},
+    cluster::Api,
+    events::Events,
     metrics::Metrics,
     object::SECRET,
     server::{admin, listener, webhook},
-    settings::{self, Settings},
-    tasks::{self, backfill::Backfill, events::Events},
+    settings::Settings,
+    sync::{Source, feed, files},
+    tasks::{self, backfill::Backfill},
 };
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -72,7 +79,7 @@ pub struct Serve {
     objects: Vec<PathBuf>,
 
     /// Where titledeed's own state lives. Without it: the pod's namespace, else titledeed
-    #[arg(long, env = "TITLEDEED_NAMESPACE", value_parser = settings::namespace)]
+    #[arg(long, env = "TITLEDEED_NAMESPACE", value_parser = flags::namespace)]
     namespace: Option<String>,
 
     /// How long to keep serving after SIGTERM, while unready, so that endpoints can drop the pod
@@ -89,7 +96,7 @@ pub struct Serve {
     log_level: LevelFilter,
 
     #[command(flatten)]
-    settings: Settings,
+    rules: RuleFlags,
 }
 
 fn lifetime(text: &str) -> Result<Duration, String> {
@@ -101,16 +108,17 @@ fn lifetime(text: &str) -> Result<Duration, String> {
 }
 
 impl Serve {
-    pub async fn run(mut self) -> anyhow::Result<()> {
+    pub async fn run(self) -> anyhow::Result<()> {
         self.start_logging();
         let stop = signal()?;
         let (api, pod_namespace) = self.connect().await?;
-        let namespace = self.namespace.take().filter(|name| !name.is_empty()).or(pod_namespace);
-        self.settings.own_namespace = namespace.unwrap_or(self.settings.own_namespace);
+        let namespace = self.namespace.clone().filter(|name| !name.is_empty()).or(pod_namespace);
+        let settings = self.rules.settings(namespace.as_deref().unwrap_or("titledeed"));
 
         let (metrics, mut background) = (Arc::new(Metrics::new()?), JoinSet::new());
-        let certificate = self.certificate(api.as_ref(), &metrics, &mut background)?;
-        let app = self.app(api, metrics, &mut background)?;
+        let certificate =
+            self.certificate(api.as_ref(), &settings.own_namespace, &metrics, &mut background)?;
+        let app = self.app(api, settings, metrics, &mut background)?;
 
         let bind = async |flag, address| {
             TcpListener::bind(address).await.with_context(|| format!("cannot bind {flag} {address}"))
@@ -143,7 +151,8 @@ impl Serve {
         servers.join_all().await;
         if let Source::Cluster(api) = &app.source {
             let _ =
-                tokio::time::timeout(Duration::from_secs(2), tasks::memory::save_all(&app.cache, api)).await;
+                tokio::time::timeout(Duration::from_secs(2), tasks::remembered::save_all(&app.cache, api))
+                    .await;
         }
         Ok(())
     }
@@ -178,12 +187,12 @@ impl Serve {
     fn certificate(
         &self,
         api: Option<&Api>,
+        namespace: &str,
         metrics: &Arc<Metrics>,
         background: &mut JoinSet<()>,
     ) -> anyhow::Result<Arc<Certificate>> {
         let certificate = Arc::new(Certificate::new(metrics.certificate_expiry.clone()));
         if let Some(secret) = &self.tls_secret {
-            let namespace = &self.settings.own_namespace;
             let manager = managed::Manager {
                 api: api.context("--tls-secret needs a cluster; pass --kubeconfig")?.clone(),
                 secret: SECRET.key(namespace, secret),
@@ -209,22 +218,23 @@ impl Serve {
     fn app(
         &self,
         api: Option<Api>,
+        settings: Settings,
         metrics: Arc<Metrics>,
         background: &mut JoinSet<()>,
     ) -> anyhow::Result<Arc<App>> {
-        let (mut index, (events, sender)) = (Index::new(self.settings.clone()), Events::new());
+        let (mut index, (events, sender)) = (Index::new(settings), Events::new());
         let Some(api) = api else {
             let source = Source::Files(Arc::new(files::load(&self.objects, &mut index, &metrics)?));
             return Ok(Arc::new(App { cache: Arc::new(Cache::new(index, &[])), metrics, source, events }));
         };
-        let topics = Topic::all(self.settings.guarded_kinds());
+        let topics = Topic::all(index.settings.guarded_kinds());
         let cache = Arc::new(Cache::new(index, &topics));
         background.spawn(feed::follow_all(api.clone(), cache.clone(), metrics.clone(), topics));
         let app =
             Arc::new(App { cache: cache.clone(), metrics, source: Source::Cluster(api.clone()), events });
         background.spawn(Backfill::new(app.clone(), api.clone()).run());
-        background.spawn(tasks::memory::run(cache.clone(), api.clone()));
-        background.spawn(tasks::status::run(cache, api.clone()));
+        background.spawn(tasks::remembered::run(cache.clone(), api.clone()));
+        background.spawn(tasks::policy_status::run(cache, api.clone()));
         background.spawn(sender.run(api));
         Ok(app)
     }

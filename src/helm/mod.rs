@@ -1,12 +1,10 @@
-//! What Helm stores, and how it names a release.
+//! What Helm stores.
 
-mod identity;
 pub mod manifest;
 mod plain;
 mod record;
 mod release;
 
-pub use identity::Identity;
 pub use manifest::Listed;
 pub use record::{Driver, HistoryId, Listing, Payload, RecordError, RecordHead, Status};
 pub use release::Release;

@@ -13,10 +13,10 @@ use flate2::bufread::GzDecoder;
 use k8s_openapi::jiff::Timestamp;
 use serde::Deserialize;
 
-use super::{Identity, Listed, Release, manifest};
+use super::{Listed, Release, manifest};
 use crate::{
     clock::Millis,
-    object::{CONFIG_MAP, Kind, Metadata, Object, ObjectKey, SECRET, Text},
+    object::{CONFIG_MAP, Identity, Kind, Metadata, Object, ObjectKey, SECRET, Text},
     yaml,
 };
 

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::{CONFIG_MAP, HELM_RELEASE, HelmRelease, Object, ObjectKey, SECRET, Text};
-use crate::{helm::Identity, names};
+use super::{CONFIG_MAP, HELM_RELEASE, HelmRelease, Identity, Object, ObjectKey, SECRET, Text};
+use crate::names;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum ManagedBy {
@@ -82,13 +82,13 @@ impl Facts {
     }
 
     /// The release that both annotations name, whatever the label says.
-    pub fn named(&self) -> Option<Identity> {
+    pub fn annotated_release(&self) -> Option<Identity> {
         Some(Identity { name: self.release_name.clone()?, namespace: self.release_namespace.clone()? })
     }
 
     /// The release for which all three keys are in place.
-    pub fn identity(&self) -> Option<Identity> {
-        self.named().filter(|_| self.managed_by == ManagedBy::Helm)
+    pub fn owner(&self) -> Option<Identity> {
+        self.annotated_release().filter(|_| self.managed_by == ManagedBy::Helm)
     }
 
     /// Whether the release annotations that are present all fit `release`.
@@ -103,7 +103,7 @@ impl Facts {
     }
 
     pub fn hands_over_to(&self, release: &Identity) -> bool {
-        self.transfer_to.as_ref() == Some(release) || self.named().as_ref() == Some(release)
+        self.transfer_to.as_ref() == Some(release) || self.annotated_release().as_ref() == Some(release)
     }
 
     pub fn is_another_tools(&self) -> bool {
@@ -116,7 +116,10 @@ impl Facts {
     }
 
     pub fn comes_from_helm(&self) -> bool {
-        self.managed_by == ManagedBy::Helm || self.named().is_some() || self.is_hook || self.has_chart_label
+        self.managed_by == ManagedBy::Helm
+            || self.annotated_release().is_some()
+            || self.is_hook
+            || self.has_chart_label
     }
 
     /// Helm's pruning tests the live annotation for exactly this value.

@@ -6,10 +6,7 @@ use kube::core::{Selector, SelectorExt};
 use serde_json::{Value, json};
 
 use super::{Claim, OwnershipPolicy, PolicySpec, ReservedIssuer, Wait, WaitRule};
-use crate::{
-    helm::Identity,
-    object::{CLUSTER_ISSUER, CONFIG_MAP, HELM_RELEASE, Kind, ObjectKey},
-};
+use crate::object::{CLUSTER_ISSUER, CONFIG_MAP, HELM_RELEASE, Identity, Kind, ObjectKey};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Declared {

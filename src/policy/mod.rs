@@ -2,7 +2,6 @@
 
 mod merged;
 mod resource;
-pub mod status;
 
 pub use merged::{Policies, faults, refuse_unknown_fields};
 pub use resource::*;

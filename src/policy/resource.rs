@@ -5,10 +5,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    helm::Identity,
-    object::{CLUSTER_ISSUER, ObjectKey},
-};
+use crate::object::{CLUSTER_ISSUER, Identity, ObjectKey};
 
 /// Declares which Helm release owns an object, which ClusterIssuer names are reserved, and which Flux
 /// HelmReleases wait. All policies in the cluster are merged.
@@ -176,7 +173,7 @@ mod tests {
     fn version_1_opens_whole() {
         let stored: serde_json::Value =
             serde_saphyr::from_str(include_str!("../../tests/fixtures/policy-v1.yaml")).unwrap();
-        let policy = crate::cache::read_policy(stored.to_string().as_bytes()).unwrap();
+        let policy = serde_json::from_value::<super::OwnershipPolicy>(stored.clone()).unwrap();
         assert_eq!(serde_json::to_value(&policy).unwrap(), stored);
         assert_eq!(crate::policy::faults(&policy.spec), []);
     }

@@ -2,56 +2,12 @@
 
 use std::fmt;
 
-use clap::ValueEnum;
-
 use crate::{
     cache::Index,
-    helm::Identity,
     names,
-    object::{Action, Facts, ManagedBy},
-    settings::Mode,
+    object::{Action, Facts, Identity, ManagedBy},
+    settings::Rule,
 };
-
-/// These names are public: flags, logs, metrics and audit annotations use them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, ValueEnum)]
-pub enum Rule {
-    Preserve,
-    Stamp,
-    FreeFields,
-    RestoreData,
-    Wait,
-    Takeover,
-    ReservedIssuer,
-    ClaimedIssuer,
-    ReleaseGate,
-    DeleteGuard,
-    #[value(name = "duplicate-helmrelease")]
-    DuplicateHelmRelease,
-    Backfill,
-}
-
-impl Rule {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Preserve => "preserve",
-            Self::Stamp => "stamp",
-            Self::FreeFields => "free-fields",
-            Self::RestoreData => "restore-data",
-            Self::Wait => "wait",
-            Self::Takeover => "takeover",
-            Self::ReservedIssuer => "reserved-issuer",
-            Self::ClaimedIssuer => "claimed-issuer",
-            Self::ReleaseGate => "release-gate",
-            Self::DeleteGuard => "delete-guard",
-            Self::DuplicateHelmRelease => "duplicate-helmrelease",
-            Self::Backfill => "backfill",
-        }
-    }
-
-    pub fn is_audited(self, index: &Index) -> bool {
-        index.settings.mode == Mode::Audit || index.settings.audit_rules.contains(&self) || index.is_paused()
-    }
-}
 
 /// One change to an object. `None` removes the field.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -112,7 +68,7 @@ pub enum Effect {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Finding {
+pub struct Verdict {
     pub rule: Rule,
     /// The rule that this one acts for. If either is in audit mode, nothing happens.
     pub within: Option<Rule>,
@@ -122,7 +78,7 @@ pub struct Finding {
     pub audited: bool,
 }
 
-impl Finding {
+impl Verdict {
     pub fn edits(&self) -> &[Edit] {
         match &self.effect {
             Effect::Repair { edits, .. } => edits,
@@ -145,19 +101,19 @@ impl Finding {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Decision {
-    pub findings: Vec<Finding>,
+    pub verdicts: Vec<Verdict>,
 }
 
 impl Decision {
     pub fn add(&mut self, rule: Rule, effect: Effect, message: String) -> &mut Self {
-        self.findings.push(Finding { rule, within: None, effect, message, audited: false });
+        self.verdicts.push(Verdict { rule, within: None, effect, message, audited: false });
         self
     }
 
-    /// Marks the latest finding as made on behalf of `rule`.
+    /// Marks the latest verdict as made on behalf of `rule`.
     pub(super) fn within(&mut self, rule: Rule) {
-        if let Some(finding) = self.findings.last_mut() {
-            finding.within = Some(rule);
+        if let Some(verdict) = self.verdicts.last_mut() {
+            verdict.within = Some(rule);
         }
     }
 
@@ -185,23 +141,23 @@ impl Decision {
 
     /// Marks what the mode holds back. `via` is backfill, when that is the caller.
     pub fn with_mode(mut self, index: &Index, via: Option<Rule>) -> Self {
-        for finding in &mut self.findings {
-            finding.audited =
-                [Some(finding.rule), finding.within, via].iter().flatten().any(|rule| rule.is_audited(index));
+        for verdict in &mut self.verdicts {
+            verdict.audited =
+                [Some(verdict.rule), verdict.within, via].iter().flatten().any(|rule| index.audits(*rule));
         }
         self
     }
 
-    pub fn enforced(&self) -> impl Iterator<Item = &Finding> {
-        self.findings.iter().filter(|finding| !finding.audited)
+    pub fn enforced(&self) -> impl Iterator<Item = &Verdict> {
+        self.verdicts.iter().filter(|verdict| !verdict.audited)
     }
 
     pub fn edits(&self) -> impl Iterator<Item = &Edit> {
-        self.enforced().flat_map(Finding::edits)
+        self.enforced().flat_map(Verdict::edits)
     }
 
-    pub fn denials(&self) -> impl Iterator<Item = &Finding> {
-        self.enforced().filter(|finding| finding.effect == Effect::Deny)
+    pub fn denials(&self) -> impl Iterator<Item = &Verdict> {
+        self.enforced().filter(|verdict| verdict.effect == Effect::Deny)
     }
 
     pub fn denies(&self) -> bool {

@@ -3,12 +3,13 @@
 //! A DELETE does not say that Helm sent it, so the records must: a former owner is removing the
 //! object at this moment, and its owner is not.
 
-use super::{Decision, Rule, opt_out};
+use super::{Decision, opt_out};
 use crate::{
     cache::{History, Need, Recorded, Trust, View},
     clock::Millis,
-    helm::{Identity, Status},
-    object::{Facts, ObjectKey},
+    helm::Status,
+    object::{Facts, Identity, ObjectKey},
+    settings::Rule,
 };
 
 /// After this long a record is taken to be stuck, and stops blocking deletions by people.
@@ -23,7 +24,7 @@ const CONTROLLERS: [&str; 3] = [
 
 pub fn delete_guard(view: &View, key: &ObjectKey, stored: &Facts, user: &str) -> Decision {
     let mut decision = Decision::default();
-    let owner = stored.identity();
+    let owner = stored.owner();
     let is_reserved = view.policies().reservation(key).is_some();
     let exempt = stored.opted_out || stored.is_storage || stored.deleting || CONTROLLERS.contains(&user);
     let leaving = view.index.excludes(key) || view.index.namespace(key.namespace()).terminating;
@@ -37,7 +38,7 @@ pub fn delete_guard(view: &View, key: &ObjectKey, stored: &Facts, user: &str) ->
         let at_home = storage == &*claim.release.namespace;
         // Whoever can write a record beside the owner's could forge the owner's own.
         let beside_owner = owner.as_ref().is_some_and(|owner| storage == &*owner.namespace);
-        stored.named().as_ref() != Some(claim.release)
+        stored.annotated_release().as_ref() != Some(claim.release)
             && (claim.trust == Trust::Full || (at_home && (beside_owner || is_reserved)))
     };
     let claims = view.recorded(key, &[former, view.last_seen(key)]);

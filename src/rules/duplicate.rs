@@ -1,9 +1,10 @@
 //! Duplicate HelmRelease: two objects that make Flux fight over one stored release.
 
-use super::{Decision, Effect, Rule, Write};
+use super::{Decision, Effect, Write};
 use crate::{
     cache::View,
     object::{Facts, Target},
+    settings::Rule,
 };
 
 pub fn duplicate(view: &View, write: &Write, decision: &mut Decision) {

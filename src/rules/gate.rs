@@ -3,12 +3,13 @@
 //! Denying one object would leave a failed release that lists it, and uninstalling that release
 //! deletes the rightful owner's object. Denying the record leaves nothing behind.
 
-use super::{Decision, Effect, Rule, Write, issuer, takeover::takeover};
+use super::{Decision, Effect, Write, issuer, takeover::takeover};
 use crate::{
     cache::{Trust, View},
-    helm::{HistoryId, Identity, Listing},
+    helm::{HistoryId, Listing},
     names,
-    object::{CLUSTER_ISSUER, Facts, ManagedBy, ObjectKey},
+    object::{CLUSTER_ISSUER, Facts, Identity, ManagedBy, ObjectKey},
+    settings::Rule,
 };
 
 /// How many objects one review may read from the API server.
@@ -52,8 +53,8 @@ pub fn gate(
         decision.add(Rule::ReleaseGate, Effect::Unchecked, message);
     }
     // The gate answers in its own name, and stays quiet about a rule that is in audit mode.
-    for finding in &mut decision.findings {
-        finding.within = Some(std::mem::replace(&mut finding.rule, Rule::ReleaseGate));
+    for verdict in &mut decision.verdicts {
+        verdict.within = Some(std::mem::replace(&mut verdict.rule, Rule::ReleaseGate));
     }
     decision
 }
@@ -63,7 +64,11 @@ fn is_candidate(view: &View, key: &ObjectKey, history: &HistoryId, release: &Ide
     key.is(&CLUSTER_ISSUER)
         || index.merged.declared(key).iter().any(|claim| claim.release != *release)
         || index.releases.listing(key).any(|other| other != history)
-        || index.objects.existing(key).and_then(|facts| facts.named()).is_some_and(|owner| owner != *release)
+        || index
+            .objects
+            .existing(key)
+            .and_then(|facts| facts.annotated_release())
+            .is_some_and(|owner| owner != *release)
 }
 
 fn check_issuer(
@@ -90,7 +95,7 @@ fn check_issuer(
     if !own.denies() {
         issuer::claimed(view, &write, &mut own);
     }
-    let is_unowned = |live: &Facts| live.named().is_none() && !(hook && live.is_hook);
+    let is_unowned = |live: &Facts| live.annotated_release().is_none() && !(hook && live.is_hook);
     let has_recorded_claim = || {
         let claims = view.recorded(key, &[]);
         claims.iter().any(|claim| claim.release == release && claim.deployed && claim.trust == Trust::Full)
@@ -110,5 +115,5 @@ fn check_issuer(
         );
         own.add(Rule::ReleaseGate, Effect::Deny, message);
     }
-    decision.findings.append(&mut own.findings);
+    decision.verdicts.append(&mut own.verdicts);
 }

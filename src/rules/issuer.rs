@@ -1,11 +1,11 @@
 //! ClusterIssuer names: reserved by a policy, or claimed by a release.
 
-use super::{Decision, Effect, Rule, Write};
+use super::{Decision, Effect, Write};
 use crate::{
     cache::{Need, Recorded, Trust, View},
-    helm::Identity,
     names,
-    object::{CLUSTER_ISSUER, Facts, ManagedBy, ObjectKey},
+    object::{CLUSTER_ISSUER, Facts, Identity, ManagedBy, ObjectKey},
+    settings::Rule,
     text,
 };
 
@@ -36,7 +36,7 @@ fn acquires(old: &Facts, new: &Facts) -> bool {
 pub fn reserved(view: &View, write: &Write, decision: &mut Decision) {
     let Write { key, new, old, user, .. } = *write;
     let Some(reservation) = view.policies().reservation(key) else { return };
-    if new.identity().is_some_and(|release| view.policies().declares(key, &release)) {
+    if new.owner().is_some_and(|release| view.policies().declares(key, &release)) {
         return;
     }
     let is_new = old.is_none_or(|old| acquires(old, new));
@@ -45,7 +45,7 @@ pub fn reserved(view: &View, write: &Write, decision: &mut Decision) {
     let reason =
         if reservation.reason.is_empty() { String::new() } else { format!(" ({})", reservation.reason) };
     let reserved = format!("{key} is reserved by OwnershipPolicy {}{reason}", reservation.policy);
-    let message = match (new.named(), outsider) {
+    let message = match (new.annotated_release(), outsider) {
         (Some(release), _) => format!(
             "{reserved} and may not come from release {release}; rename it in the chart, or declare a claim on it in a policy"
         ),
@@ -66,13 +66,14 @@ pub fn reserved(view: &View, write: &Write, decision: &mut Decision) {
 
 pub fn claimed(view: &View, write: &Write, decision: &mut Decision) {
     let Write { key, new, old, .. } = *write;
-    let writer = new.identity();
-    let handed_over = |old: &Facts| new.named().is_some_and(|release| old.hands_over_to(&release));
+    let writer = new.owner();
+    let handed_over =
+        |old: &Facts| new.annotated_release().is_some_and(|release| old.hands_over_to(&release));
     if old.is_some_and(|old| old.opted_out || (write.changes_owner() && writer.is_some() && handed_over(old)))
     {
         return;
     }
-    let previous = old.map_or_else(|| view.last_seen(key), Facts::named);
+    let previous = old.map_or_else(|| view.last_seen(key), Facts::annotated_release);
     let claims = view.recorded(key, &[previous.clone(), writer.clone()]);
     let is_writer = |release: &Identity| writer.as_ref() == Some(release);
     let declared = view.policies().declared(key);

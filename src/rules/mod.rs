@@ -14,7 +14,7 @@ mod takeover;
 mod tests;
 pub mod wait;
 
-pub use decision::{Decision, Edit, Effect, Finding, Rule};
+pub use decision::{Decision, Edit, Effect, Verdict};
 pub use delete_guard::delete_guard;
 pub use gate::gate;
 pub use issuer::not_ready;
@@ -58,7 +58,7 @@ impl<'a> Write<'a> {
 pub fn mutate(view: &View, write: &Write) -> Decision {
     let mut decision = Decision::default();
     if write.may_mutate(view) {
-        match write.old.and_then(Facts::identity) {
+        match write.old.and_then(Facts::owner) {
             Some(owner) => preserve::preserve(view, write, &owner, &mut decision),
             None => stamp::stamp(view, write, &mut decision),
         }
@@ -73,9 +73,7 @@ pub fn mutate_unsynced(view: &View, write: &Write) -> Decision {
     // An issuer's name might be reserved, and another tool's label needs a claim to overrule it.
     let needs_cache =
         write.key.is(&CLUSTER_ISSUER) || write.new.managed_by == crate::object::ManagedBy::AnotherTool;
-    if let Some(owner) =
-        write.old.and_then(Facts::identity).filter(|_| !needs_cache && write.may_mutate(view))
-    {
+    if let Some(owner) = write.old.and_then(Facts::owner).filter(|_| !needs_cache && write.may_mutate(view)) {
         preserve::preserve(view, write, &owner, &mut decision);
     }
     decision
@@ -89,7 +87,7 @@ pub fn validate(view: &View, write: &Write) -> Decision {
     if write.key.is(&CLUSTER_ISSUER) {
         issuer::reserved(view, write, &mut decision);
     }
-    if let (Some(old), Some(taker)) = (write.old, write.new.named()) {
+    if let (Some(old), Some(taker)) = (write.old, write.new.annotated_release()) {
         takeover::takeover(view, write.key, old, &taker, true, &mut decision);
     }
     if write.key.is(&CLUSTER_ISSUER) && !decision.denies() {

@@ -1,11 +1,11 @@
 //! Preserve: put back the identity keys that an update drops.
 
-use super::{Decision, Edit, Effect, Rule, Write, issuer, opt_out};
+use super::{Decision, Edit, Effect, Write, issuer, opt_out};
 use crate::{
     cache::{Trust, View},
-    helm::Identity,
     names,
-    object::ManagedBy,
+    object::{Identity, ManagedBy},
+    settings::Rule,
 };
 
 /// `owner` is the stored object's identity.

@@ -2,8 +2,12 @@
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 
-use super::{Decision, Edit, Effect, Rule, Write};
-use crate::{cache::View, helm::Identity, object::Object};
+use super::{Decision, Edit, Effect, Write};
+use crate::{
+    cache::View,
+    object::{Identity, Object},
+    settings::Rule,
+};
 
 /// The API server's limit on a ConfigMap. A repair that passed it would fail the user's write.
 const MAX_BYTES: usize = 1 << 20;

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use super::{Decision, Edit, Effect, Rule, Write, opt_out, restore_data};
+use super::{Decision, Edit, Effect, Write, opt_out, restore_data};
 use crate::{
     cache::{Trust, View},
-    helm::Identity,
     names,
-    object::{CLUSTER_ISSUER, ObjectKey},
+    object::{CLUSTER_ISSUER, Identity, ObjectKey},
+    settings::Rule,
     text,
 };
 
@@ -71,10 +71,10 @@ pub fn title<'a>(view: &View<'a>, key: &ObjectKey, carried: Option<Identity>) ->
 
 pub fn stamp(view: &View, write: &Write, decision: &mut Decision) {
     let Write { key, new, old, .. } = *write;
-    if new.identity().is_some() || new.deleting || new.left_for_gitops() || key.name().is_empty() {
+    if new.owner().is_some() || new.deleting || new.left_for_gitops() || key.name().is_empty() {
         return;
     }
-    let carried = old.map_or_else(|| view.last_seen(key), |old| old.named());
+    let carried = old.map_or_else(|| view.last_seen(key), |old| old.annotated_release());
     let (release, basis, keep) = match title(view, key, carried.clone()) {
         Title::Unclaimed => return,
         Title::Untrusted(release) => {

@@ -1,12 +1,11 @@
 //! Takeover: an object passes from a release that still lists it to another.
 
-use super::{Decision, Effect, Rule, issuer};
+use super::{Decision, Effect, issuer};
 use crate::{
     cache::{Need, Trust, View},
-    helm::Identity,
     names,
-    object::{CLUSTER_ISSUER, Facts, ObjectKey},
-    settings::OnTakeover,
+    object::{CLUSTER_ISSUER, Facts, Identity, ObjectKey},
+    settings::{OnTakeover, Rule},
 };
 
 /// Without `disclose`, the message does not say who owns the object.
@@ -18,7 +17,7 @@ pub fn takeover(
     disclose: bool,
     decision: &mut Decision,
 ) {
-    let Some(owner) = stored.identity() else { return };
+    let Some(owner) = stored.owner() else { return };
     if stored.opted_out || stored.hands_over_to(taker) || issuer::is_stray(view, key, &owner) {
         return;
     }

@@ -1,11 +1,12 @@
 //! Wait: hold a HelmRelease's `disableWait` fields where their source wants them.
 
-use super::{Decision, Edit, Effect, Rule, Write};
+use super::{Decision, Edit, Effect, Write};
 use crate::{
     cache::View,
     names,
     object::{Action, HelmRelease, ObjectKey},
     policy::Wait,
+    settings::Rule,
     text,
 };
 
@@ -13,7 +14,7 @@ const KIND_LABEL: &str = "apps.cozystack.io/application.kind";
 const GROUP_LABEL: &str = "apps.cozystack.io/application.group";
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Source {
+pub enum WaitSource {
     Nothing,
     /// With the name of the policy or definition.
     Says(Wait, String),
@@ -31,7 +32,7 @@ pub fn parse_annotation(value: &str) -> Result<Option<Wait>, String> {
     }
 }
 
-pub fn source(view: &View, key: &ObjectKey, release: &HelmRelease) -> Source {
+pub fn source(view: &View, key: &ObjectKey, release: &HelmRelease) -> WaitSource {
     let rules = view.policies().wait_rules(key.namespace(), &release.labels);
     let mut sources: Vec<_> =
         rules.iter().map(|rule| (rule.wait, format!("OwnershipPolicy/{}", rule.policy))).collect();
@@ -42,16 +43,16 @@ pub fn source(view: &View, key: &ObjectKey, release: &HelmRelease) -> Source {
         {
             match parse_annotation(&definition.disable_wait) {
                 Ok(wait) => sources.extend(wait.map(|wait| (wait, format!("ApplicationDefinition/{name}")))),
-                Err(cause) => return Source::Unclear(format!("ApplicationDefinition/{name}: {cause}")),
+                Err(cause) => return WaitSource::Unclear(format!("ApplicationDefinition/{name}: {cause}")),
             }
         }
     }
-    let Some((first, name)) = sources.first() else { return Source::Nothing };
+    let Some((first, name)) = sources.first() else { return WaitSource::Nothing };
     match sources.iter().find(|(wait, _)| wait != first) {
         Some((other, other_name)) => {
-            Source::Unclear(format!("{name} says {first:?} but {other_name} says {other:?}"))
+            WaitSource::Unclear(format!("{name} says {first:?} but {other_name} says {other:?}"))
         }
-        None => Source::Says(*first, name.clone()),
+        None => WaitSource::Says(*first, name.clone()),
     }
 }
 
@@ -61,7 +62,7 @@ pub fn wait(view: &View, write: &Write, decision: &mut Decision) {
     let old = write.old.and_then(|old| old.helm_release.as_deref());
     let mut warn = false;
     let (edits, message) = match source(view, key, new) {
-        Source::Says(Wait::Disabled, source) => {
+        WaitSource::Says(Wait::Disabled, source) => {
             let edits = disable(new, &source);
             let overridden = overridden(new, &edits);
             warn = !overridden.is_empty();
@@ -69,18 +70,18 @@ pub fn wait(view: &View, write: &Write, decision: &mut Decision) {
                 if warn { format!(", overriding {}", text::listed(overridden)) } else { String::new() };
             (edits, format!("turn waiting off, as {source} says{aside}"))
         }
-        Source::Says(Wait::Enabled, source) => (clear(new), format!("turn waiting on, as {source} says")),
-        Source::Says(Wait::Preserved, source) => {
+        WaitSource::Says(Wait::Enabled, source) => (clear(new), format!("turn waiting on, as {source} says")),
+        WaitSource::Says(Wait::Preserved, source) => {
             (keep_stored(new, old), format!("keep disableWait, as {source} says"))
         }
-        Source::Unclear(cause) => {
+        WaitSource::Unclear(cause) => {
             decision.add(Rule::Wait, Effect::Warn, format!("{key}: disableWait stays as it is: {cause}"));
             (keep_stored(new, old), "keep disableWait while its source is unclear".into())
         }
-        Source::Nothing if new.wait_disabled_by.is_some() => {
+        WaitSource::Nothing if new.wait_disabled_by.is_some() => {
             (clear(new), "turn waiting back on, as the source that turned it off is gone".into())
         }
-        Source::Nothing => return,
+        WaitSource::Nothing => return,
     };
     if !edits.is_empty() {
         decision.add(Rule::Wait, Effect::Repair { edits, warn }, format!("{key}: {message}"));

@@ -4,15 +4,17 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use tokio::time::{Instant, MissedTickBehavior};
 
-use super::{events::Subject, next_turn};
+use super::next_turn;
 use crate::{
     app::{App, Occasion},
     cache::{Fresh, Need, Trust, View},
     clock,
     cluster::{Api, ApiError, writer},
+    events::Subject,
     object::{Facts, Object, ObjectKey},
     patch,
-    rules::{self, Decision, Effect, Rule, Write},
+    rules::{self, Decision, Effect, Write},
+    settings::Rule,
     text::printable,
 };
 
@@ -91,16 +93,16 @@ impl Backfill {
                     cursor = Some(key.clone());
                     let facts = &seen.facts;
                     let is_settled =
-                        facts.identity().is_some() && facts.helm_release.is_none() && !facts.has_our_manager;
+                        facts.owner().is_some() && facts.helm_release.is_none() && !facts.has_our_manager;
                     if is_settled || !seen.selected {
                         continue;
                     }
                     let decision = plan(&view, key, facts, None).with_mode(&index, Some(Rule::Backfill));
                     let unfinished =
-                        facts.has_our_manager && !Rule::Backfill.is_audited(&index) && !index.excludes(key);
+                        facts.has_our_manager && !index.audits(Rule::Backfill) && !index.excludes(key);
                     if unfinished || decision.edits().next().is_some() {
                         due.push(key.clone());
-                    } else if !decision.findings.is_empty() {
+                    } else if !decision.verdicts.is_empty() {
                         to_say.push((key.clone(), decision));
                     }
                 }
@@ -129,8 +131,8 @@ impl Backfill {
         }
         let rule = |view: &View| {
             // Unlike admission, backfill has time to make sure that a watch is not lagging.
-            let claims = view.recorded(key, &[facts.named()]).into_iter();
-            let stamping = claims.filter(|claim| facts.identity().is_none() && claim.trust > Trust::SetAside);
+            let claims = view.recorded(key, &[facts.annotated_release()]).into_iter();
+            let stamping = claims.filter(|claim| facts.owner().is_none() && claim.trust > Trust::SetAside);
             view.confirm(stamping.map(|claim| Need::History(claim.history.clone())))?;
             Ok(plan(view, key, &facts, Some(&object)).with_mode(view.index, Some(Rule::Backfill)))
         };
@@ -138,7 +140,7 @@ impl Backfill {
             self.app.source.decide(&self.app.cache, Instant::now() + Duration::from_secs(10), rule).await;
         let mut decision = decided.map_err(|cause: String| ApiError::new("confirm the claim", 0, cause))?;
         // Data is restored only with the stamp, so a record that could not be read is worth another try.
-        if decision.findings.iter().any(|finding| finding.effect == Effect::Unchecked)
+        if decision.verdicts.iter().any(|verdict| verdict.effect == Effect::Unchecked)
             && !self.attempts.contains_key(key)
         {
             self.attempt(key, Vec::new());
@@ -146,7 +148,7 @@ impl Backfill {
         }
         let patch = patch::build(&object, &facts, decision.edits());
         if patch.0.is_empty() {
-            let unfinished = facts.has_our_manager && !Rule::Backfill.is_audited(&self.app.cache.read());
+            let unfinished = facts.has_our_manager && !self.app.cache.read().audits(Rule::Backfill);
             return if unfinished { writer::write(&self.api, key, &object, patch).await } else { Ok(()) };
         }
         writer::write(&self.api, key, &object, patch).await?;

@@ -1,9 +1,8 @@
 //! What a server does in the background. Every replica runs all of it; there is no leader.
 
 pub mod backfill;
-pub mod events;
-pub mod memory;
-pub mod status;
+pub mod policy_status;
+pub mod remembered;
 
 use std::time::Duration;
 

@@ -4,15 +4,11 @@ use futures::StreamExt;
 
 use super::scan::Scan;
 use crate::{
-    commands::shared::{
-        self,
-        output::progress,
-        report::{Finding, Report},
-        survey::Survey,
-    },
-    helm::{Identity, manifest},
-    object::{CONFIG_MAP, ObjectKey},
-    text,
+    commands::{output::progress, survey::Survey},
+    findings::{Finding, Report},
+    helm::manifest,
+    object::{CONFIG_MAP, Identity, ObjectKey},
+    rendered, text,
 };
 
 /// Each of these holds a whole unpacked record.
@@ -60,7 +56,7 @@ async fn compare(
         manifest::config_map_data(stored.manifest(), &stored.namespace, |key| keys.contains(key))
     {
         let Some(live) = survey.get(&key).await? else { continue };
-        let object = shared::manifest::parse(&live.json)?;
+        let object = rendered::parse(&live.json)?;
         let (text, binary) = (object.data_entries(), object.binary_entries());
         let is_missing =
             |name: &&String| !text.contains_key(name.as_str()) && !binary.contains_key(name.as_str());
@@ -70,7 +66,7 @@ async fn compare(
                 "lacks keys that release {release} ships: {}; an upgrade puts them back",
                 text::listed(missing)
             );
-            findings.push(Finding::on("missing-keys", &key, why).owner(live.facts.named()));
+            findings.push(Finding::on("missing-keys", &key, why).owner(live.facts.annotated_release()));
         }
     }
     Ok(findings)

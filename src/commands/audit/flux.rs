@@ -5,12 +5,11 @@ use serde_json::Value;
 use super::scan::Scan;
 use crate::{
     cache::View,
-    commands::shared::{
-        report::{Finding, Report},
-        survey::Survey,
-    },
+    commands::survey::Survey,
+    findings::{Finding, Report},
     object::{Action, DEFINITION, HELM_RELEASE, ObjectKey},
-    rules::{Edit, Effect, Rule, wait},
+    rules::{Edit, Effect, wait},
+    settings::Rule,
     tasks::backfill,
 };
 
@@ -27,7 +26,7 @@ pub fn check(survey: &Survey, scan: &Scan, report: &mut Report) {
         }
         for (key, seen) in view.index.objects.of_kind(&HELM_RELEASE) {
             for finding in backfill::plan(view, key, &seen.facts, None)
-                .findings
+                .verdicts
                 .iter()
                 .filter(|it| it.rule == Rule::Wait)
             {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::scan::Scan;
 use crate::{
-    commands::shared::report::{Finding, Report},
+    findings::{Finding, Report},
     text,
 };
 

@@ -13,18 +13,17 @@ use anyhow::bail;
 use clap::Args;
 use serde::Serialize;
 
-use super::shared::{
-    Rules,
-    connection::Connection,
-    manifest,
-    output::{Output, Page},
-    report::{Finding, Report, counted},
-    survey::Survey,
-};
 use crate::{
     cache::Topic,
+    commands::{
+        connection::Connection,
+        flags::Rules,
+        output::{Output, Page},
+        survey::Survey,
+    },
+    findings::{Finding, Report, counted},
     object::POLICY,
-    policy,
+    policy, rendered,
     rules::{self, Write},
     text,
 };
@@ -59,7 +58,7 @@ struct Outcome {
 
 impl Audit {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        let policies = manifest::policies(&self.policy)?;
+        let policies = rendered::policies(&self.policy)?;
         let mut survey = Survey::open(&self.connection, self.rules.settings()).await?;
         let (mut report, only) = (Report::default(), self.connection.namespace.as_deref());
 
@@ -70,14 +69,14 @@ impl Audit {
                 .skip("cannot list release records in all namespaces, so claims from elsewhere are unknown");
         }
         survey.sees_all_records &= has_records;
-        for topic in [Topic::Policies, Topic::Definitions, Topic::Namespaces, Topic::Memory] {
+        for topic in [Topic::Policies, Topic::Definitions, Topic::Namespaces, Topic::Remembered] {
             report.attempt(survey.load(topic).await);
         }
         let mut invalid = None;
         survey.cache.write(|index| {
             invalid = policies
                 .iter()
-                .find_map(|entry| Some((entry, manifest::put_policy(index, entry).into_iter().next()?)));
+                .find_map(|entry| Some((entry, rendered::put_policy(index, entry).into_iter().next()?)));
             false
         });
         if let Some((entry, fault)) = invalid {
@@ -135,10 +134,11 @@ fn sources(survey: &Survey, scan: &scan::Scan, report: &mut Report) {
 fn violations(survey: &Survey, report: &mut Report) {
     survey.view(|view| {
         for (key, seen) in view.index.objects.after(None) {
-            for finding in rules::validate(view, &Write::unchanged(key, &seen.facts)).findings {
-                let is_stray = finding.rule == rules::Rule::ReservedIssuer && seen.facts.named().is_some();
-                let fix = is_stray.then(|| survey.connection.suggest_disown(key));
-                report.add(Finding::of_rule(key, &finding).owner(seen.facts.named()).fix(fix));
+            for finding in rules::validate(view, &Write::unchanged(key, &seen.facts)).verdicts {
+                let is_stray = finding.rule == crate::settings::Rule::ReservedIssuer
+                    && seen.facts.annotated_release().is_some();
+                let fix = is_stray.then(|| survey.connection.commands().disown(key));
+                report.add(Finding::of_rule(key, &finding).owner(seen.facts.annotated_release()).fix(fix));
             }
         }
     });
@@ -147,7 +147,7 @@ fn violations(survey: &Survey, report: &mut Report) {
 impl Outcome {
     fn page(&self, objects: usize) -> Page {
         let mut page = Page::default();
-        self.report.write(&mut page);
+        page.report(&self.report);
         if let Some(plan) = &self.plan {
             let row = |it: &patches::Planned| {
                 [it.object.key().to_string(), text::listed(&it.rules), text::listed(&it.fields)]

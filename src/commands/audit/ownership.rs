@@ -4,10 +4,8 @@ use std::collections::BTreeSet;
 
 use super::scan::Scan;
 use crate::{
-    commands::shared::{
-        report::{Finding, Report},
-        survey::{Lister, Survey},
-    },
+    commands::survey::{Lister, Survey},
+    findings::{Finding, Report},
     object::{Facts, ObjectKey},
     rules::stamp::{self, Title},
     text,
@@ -49,16 +47,16 @@ pub fn check(survey: &Survey, scan: &Scan, report: &mut Report) {
             found.extend(orphaned(survey, scan, key, facts));
             found.extend(endangered(survey, key, facts, &listers));
         }
-        let owner = facts.and_then(|facts| facts.named());
+        let owner = facts.and_then(|facts| facts.annotated_release());
         report.findings.extend(found.into_iter().map(|finding| finding.owner(owner.clone())));
     }
 }
 
 fn unowned(survey: &Survey, key: &ObjectKey, facts: &Facts, listers: &[Lister]) -> Option<Finding> {
-    if facts.identity().is_some() || facts.opted_out {
+    if facts.owner().is_some() || facts.opted_out {
         return None;
     }
-    let (claim, release) = survey.view(|view| match stamp::title(view, key, facts.named()) {
+    let (claim, release) = survey.view(|view| match stamp::title(view, key, facts.annotated_release()) {
         Title::Held { release, basis, .. } => {
             Some((format!("release {release} has a {} claim", basis.name()), Some(release.clone())))
         }
@@ -69,12 +67,13 @@ fn unowned(survey: &Survey, key: &ObjectKey, facts: &Facts, listers: &[Lister]) 
         Title::Unclaimed => None,
     })?;
     let release = release.filter(|release| survey.reserved_against(key, release).is_none());
-    let fix = release.map(|release| survey.connection.suggest_adopt(key, &release));
+    let fix = release.map(|release| survey.connection.commands().adopt(key, &release));
     Some(Finding::on("unowned", key, format!("lacks Helm's ownership keys, though {claim}")).fix(fix))
 }
 
 fn orphaned(survey: &Survey, scan: &Scan, key: &ObjectKey, facts: &Facts) -> Option<Finding> {
-    let release = facts.named().filter(|_| survey.sees_all_records && !scan.dependents.contains(key))?;
+    let release =
+        facts.annotated_release().filter(|_| survey.sees_all_records && !scan.dependents.contains(key))?;
     // A declared claim is how an object waits for its release.
     let is_awaited = survey.view(|view| view.policies().declares(key, &release));
     let why = format!("names release {release}, which is gone; adopt, disown or delete it");
@@ -83,7 +82,7 @@ fn orphaned(survey: &Survey, scan: &Scan, key: &ObjectKey, facts: &Facts) -> Opt
 
 /// Helm deletes what a manifest lists, whoever owns it now.
 fn endangered(survey: &Survey, key: &ObjectKey, facts: &Facts, listers: &[Lister]) -> Vec<Finding> {
-    let owner = facts.named();
+    let owner = facts.annotated_release();
     let is_reserved = survey.view(|view| view.policies().reservation(key).is_some());
     let has_left = owner.is_some() || facts.opted_out || facts.left_for_gitops() || is_reserved;
     let former = listers.iter().filter(|lister| has_left && Some(&lister.release) != owner.as_ref());
@@ -96,8 +95,8 @@ fn endangered(survey: &Survey, key: &ObjectKey, facts: &Facts, listers: &[Lister
         };
         // Either command adds `keep`, and says what remains to do.
         let fix = match &owner {
-            Some(owner) => owner.is_valid().then(|| survey.connection.suggest_move(key, owner)),
-            None => Some(survey.connection.suggest_disown(key)),
+            Some(owner) => owner.is_valid().then(|| survey.connection.commands().r#move(key, owner)),
+            None => Some(survey.connection.commands().disown(key)),
         };
         let why = format!("would be deleted when release {}, which does not own it, {when}", lister.release);
         Some(Finding::on("former-owner-deletes", key, why).fix(fix))

@@ -8,10 +8,13 @@ use serde_json::Value;
 use super::scan::Scan;
 use crate::{
     cache::View,
-    commands::shared::{manifest, report::Report, survey::Survey},
+    commands::survey::Survey,
+    findings::Report,
     object::{Facts, Object, ObjectKey},
     policy::ObjectRef,
-    rules::{Decision, Edit, Effect, Rule},
+    rendered,
+    rules::{Decision, Edit, Effect},
+    settings::Rule,
     tasks::backfill,
 };
 
@@ -30,7 +33,7 @@ fn enforcing(view: &View, key: &ObjectKey, facts: &Facts, object: Option<&Object
     let mut decision = backfill::plan(view, key, facts, object);
     let is_held = |rule: &Rule| view.settings.audit_rules.contains(rule);
     decision
-        .findings
+        .verdicts
         .retain(|it| ![Some(it.rule), it.within, Some(Rule::Backfill)].iter().flatten().any(is_held));
     decision
 }
@@ -46,14 +49,14 @@ pub async fn plan(survey: &Survey, scan: &Scan, report: &mut Report) -> Vec<Plan
     let mut plan = Vec::new();
     for read in survey.get_all(&due).await {
         let Some(live) = report.attempt(read).flatten() else { continue };
-        let object = manifest::parse(&live.json).ok();
+        let object = rendered::parse(&live.json).ok();
         let decision = survey.decide(|view| enforcing(view, &live.key, &live.facts, object.as_ref())).await;
         decision
-            .findings
+            .verdicts
             .iter()
             .filter(|it| it.effect == Effect::Unchecked)
             .for_each(|it| report.skip(&it.message));
-        let repairs = decision.findings.iter().filter(|finding| !finding.edits().is_empty());
+        let repairs = decision.verdicts.iter().filter(|finding| !finding.edits().is_empty());
         let is_running = live.facts.helm_release.as_ref().is_some_and(|release| !release.suspended);
         let planned = Planned {
             object: ObjectRef::of(&live.key),

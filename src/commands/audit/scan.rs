@@ -10,9 +10,13 @@ use serde_json::Value;
 use crate::{
     cache::Topic,
     cluster::{Query, watch::Pages},
-    commands::shared::{PARALLEL_READS, manifest, output::progress, report::Report, survey::Survey},
+    commands::{
+        output::progress,
+        survey::{PARALLEL_READS, Survey},
+    },
+    findings::Report,
     object::{CLUSTER_ISSUER, HELM_RELEASE, Kind, NAMESPACE, ObjectKey},
-    text,
+    rendered, text,
 };
 
 pub const ISSUER: Kind = Kind::known("cert-manager.io", "Issuer");
@@ -111,11 +115,11 @@ impl Scan {
     }
 
     fn keep(&mut self, survey: &Survey, kind: &Kind, json: &Bytes) -> anyhow::Result<()> {
-        let object = manifest::parse(json).with_context(|| format!("a {kind}"))?;
+        let object = rendered::parse(json).with_context(|| format!("a {kind}"))?;
         let key = object.metadata.key(kind);
-        let facts = manifest::facts(&key, json).with_context(|| key.to_string())?;
+        let facts = rendered::facts(&key, json).with_context(|| key.to_string())?;
         let matters = WHOLE.contains(kind)
-            || facts.named().is_some()
+            || facts.annotated_release().is_some()
             || survey.view(|view| view.settings.guards(&key) || !view.policies().declared(&key).is_empty())
             || survey.cache.read().releases.listing(&key).next().is_some();
         if facts.is_storage || !matters {
@@ -131,7 +135,7 @@ impl Scan {
         }
         let mut put = Ok(());
         survey.cache.write(|index| {
-            put = manifest::put(index, &Topic::Objects(kind.clone()), &key, json);
+            put = rendered::put(index, &Topic::Objects(kind.clone()), &key, json);
             false
         });
         put

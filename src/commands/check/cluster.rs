@@ -2,28 +2,54 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use clap::{Args, ValueEnum};
 use futures::StreamExt;
 
 use super::{
-    Bundle, HelmVersion,
+    Bundle,
     manifests::{self, Placed},
     rehearsal::Shipped,
 };
 use crate::{
     cache::Topic,
-    commands::shared::{
-        PARALLEL_READS,
-        manifest::{self, CRD, Role},
+    commands::{
+        connection::Connection,
         output::progress,
-        report::{Finding, Report},
-        survey::{Live, Survey},
+        survey::{Live, PARALLEL_READS, Survey},
     },
-    helm::{HistoryId, Identity, Listed, Listing, Status},
+    findings::{Finding, Report},
+    helm::{HistoryId, Listed, Listing, Status},
     input::{Entry, Place},
-    object::{CLUSTER_ISSUER, HELM_RELEASE, ObjectKey},
+    object::{CLUSTER_ISSUER, HELM_RELEASE, Identity, ObjectKey},
+    rendered::{self, CRD, Role},
     rules::{self, Effect},
     yaml,
 };
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum HelmVersion {
+    #[value(name = "3")]
+    V3,
+    #[value(name = "4")]
+    V4,
+}
+
+#[derive(Args, Debug)]
+pub struct Flags {
+    /// Also find every object on which the install or upgrade would fail
+    #[arg(long)]
+    cluster: bool,
+
+    /// With --cluster: the major version of Helm that will deploy
+    #[arg(long, value_enum, default_value = "4", value_name = "VERSION")]
+    helm_version: HelmVersion,
+}
+
+impl Flags {
+    pub fn is_on(&self) -> bool {
+        self.cluster
+    }
+}
 
 /// What the release's records make of the next `helm upgrade --install`.
 pub struct Next<'a> {
@@ -36,12 +62,14 @@ pub struct Next<'a> {
 }
 
 pub async fn check(
-    mut survey: Survey,
+    flags: &Flags,
+    connection: &Connection,
     bundles: &[Bundle],
     policies: &[Entry],
-    helm: HelmVersion,
     report: &mut Report,
 ) -> anyhow::Result<()> {
+    let (mut survey, helm) =
+        (Survey::open(connection, crate::commands::flags::default_settings()?).await?, flags.helm_version);
     let objects = manifests::place(bundles, Some(&survey.api), Some(&survey.namespace));
     let owned =
         objects.iter().filter(|object| object.role == Role::Ordinary).map(|object| object.key.clone());
@@ -79,7 +107,7 @@ pub async fn check(
 /// Helm must know every kind before it starts, and installs only crds/ ahead of that.
 async fn unserved(survey: &Survey, objects: &[Placed<'_>], report: &mut Report) {
     let crds: Vec<_> =
-        objects.iter().filter(|it| it.key.is(&CRD)).map(|it| (manifest::defined_by(it.entry), it)).collect();
+        objects.iter().filter(|it| it.key.is(&CRD)).map(|it| (rendered::defined_by(it.entry), it)).collect();
     let mut served = BTreeMap::new();
     for object in objects.iter().filter(|object| object.role == Role::Ordinary) {
         let (key, api_version) = (&object.key, object.entry.text("/apiVersion"));
@@ -119,7 +147,8 @@ impl<'a> Next<'a> {
         if !matches!(newest.status, Status::Deployed | Status::Superseded | Status::Failed) {
             let message =
                 format!("release {release} is in the middle of an operation, and Helm starts no other");
-            let history = survey.connection.suggest(&["helm", "history", &release.name], id.namespace());
+            let history =
+                survey.connection.commands().line(&["helm", "history", &release.name], id.namespace());
             report.add(Finding::new("release-busy", format!("{message}; see {history}")));
         }
         let deployed = history.revisions().iter().rfind(|revision| revision.status == Status::Deployed);
@@ -141,7 +170,7 @@ impl<'a> Next<'a> {
             });
             anyhow::ensure!(listed.is_some(), "document {} in {record} cannot be read", document.number);
         }
-        let scopes = manifest::Scopes::new(Some(&survey.api), []);
+        let scopes = rendered::Scopes::new(Some(&survey.api), []);
         next.current = entries
             .iter()
             .map(|it| (it.text("/apiVersion").into(), scopes.key(it, &release.namespace)))
@@ -174,9 +203,8 @@ impl<'a> Next<'a> {
     async fn judge(&self, object: &Placed<'_>, shipped: &Shipped, live: Option<&Live>) -> Report {
         let (mut report, key, release) = (Report::default(), &object.key, self.release);
         let is_current = self.current.contains(&(object.entry.text("/apiVersion").into(), key.clone()));
-        let owner = live.and_then(|live| live.facts.named());
-        let finding = match live.filter(|live| !is_current && live.facts.identity().as_ref() != Some(release))
-        {
+        let owner = live.and_then(|live| live.facts.annotated_release());
+        let finding = match live.filter(|live| !is_current && live.facts.owner().as_ref() != Some(release)) {
             Some(live) => Some(self.not_its_own(live)),
             None => {
                 if let Some(owner) = owner.as_ref().filter(|owner| *owner != release) {
@@ -194,17 +222,17 @@ impl<'a> Next<'a> {
     /// Helm's "invalid ownership metadata".
     fn not_its_own(&self, live: &Live) -> Finding {
         let (key, release, connection) = (&live.key, self.release, &self.survey.connection);
-        let (code, why, fix) = match (self.survey.rival(live, release), live.facts.named()) {
-            (Some((_, why)), _) => ("other-owner", why, connection.suggest_move(key, release)),
+        let (code, why, fix) = match (self.survey.rival(live, release), live.facts.annotated_release()) {
+            (Some((_, why)), _) => ("other-owner", why, connection.commands().r#move(key, release)),
             (None, Some(former)) if former != *release => (
                 "orphaned",
                 format!("names release {former}, which is gone"),
-                connection.suggest_adopt(key, release),
+                connection.commands().adopt(key, release),
             ),
             (None, _) => (
                 "unowned",
                 "exists without Helm's three ownership keys".into(),
-                connection.suggest_adopt(key, release),
+                connection.commands().adopt(key, release),
             ),
         };
         let may_have_it = self.survey.reserved_against(key, release).is_none();
@@ -236,7 +264,7 @@ impl<'a> Next<'a> {
             };
             let decision =
                 self.survey.decide(|view| rules::gate(view, &history, &listing, &ObjectKey::clone)).await;
-            for finding in &decision.findings {
+            for finding in &decision.verdicts {
                 match finding.effect {
                     Effect::Deny => {
                         report.add(Finding::of_rule(&object.key, finding).at(&object.entry.place))

@@ -7,15 +7,13 @@ use crate::{
     cache::{Fresh, Index, Topic, View},
     clock,
     cluster::Api,
-    commands::shared::{
-        self,
-        manifest::{self, Role, Scopes},
-        report::{Finding, Report},
-    },
-    helm::Identity,
+    commands::flags,
+    findings::{Finding, Report},
     input::Entry,
-    object::{CLUSTER_ISSUER, DEFINITION, Facts, HELM_RELEASE, ManagedBy, ObjectKey, POLICY},
-    rules::{self, Rule, Write, wait},
+    object::{CLUSTER_ISSUER, DEFINITION, Facts, HELM_RELEASE, Identity, ManagedBy, ObjectKey, POLICY},
+    rendered::{self, Role, Scopes},
+    rules::{self, Write, wait},
+    settings::Rule,
 };
 
 /// An object with the key under which it would be stored.
@@ -34,7 +32,7 @@ pub fn place<'a>(bundles: &'a [Bundle], api: Option<&Api>, namespace: Option<&st
     for bundle in bundles {
         let home = bundle.namespace.as_deref().or(namespace).unwrap_or("default");
         let is_homeless = namespace.is_none() && bundle.name.is_none();
-        for manifest::Rendered { entry, role } in &bundle.objects {
+        for rendered::Rendered { entry, role } in &bundle.objects {
             let key = scopes.key(entry, home);
             let is_adrift =
                 is_homeless && !key.namespace().is_empty() && entry.text("/metadata/namespace").is_empty();
@@ -45,20 +43,20 @@ pub fn place<'a>(bundles: &'a [Bundle], api: Option<&Api>, namespace: Option<&st
 }
 
 pub fn validate_policies(policies: &[Entry], report: &mut Report) -> anyhow::Result<()> {
-    let mut scratch = Index::new(shared::default_settings()?);
+    let mut scratch = Index::new(flags::default_settings()?);
     policies.iter().for_each(|entry| add_policy(&mut scratch, entry, report));
     Ok(())
 }
 
 fn add_policy(index: &mut Index, entry: &Entry, report: &mut Report) {
     let key = POLICY.key("", entry.text("/metadata/name"));
-    for fault in manifest::put_policy(index, entry) {
+    for fault in rendered::put_policy(index, entry) {
         report.add(Finding::on("invalid-policy", &key, format!("is invalid: {fault}")).at(&entry.place));
     }
 }
 
 pub fn check(index: &mut Index, objects: &[Placed], policies: &[Entry], report: &mut Report) {
-    policies.iter().for_each(|entry| _ = manifest::put_policy(index, entry));
+    policies.iter().for_each(|entry| _ = rendered::put_policy(index, entry));
     for object in objects.iter().filter(|object| object.key.is(&POLICY)) {
         add_policy(index, object.entry, report);
     }
@@ -71,8 +69,8 @@ pub fn check(index: &mut Index, objects: &[Placed], policies: &[Entry], report: 
         let topic = [Topic::Objects(HELM_RELEASE), Topic::Definitions]
             .into_iter()
             .find(|topic| key.is(&topic.kind()));
-        let indexed = topic.map_or(Ok(()), |topic| manifest::put(index, &topic, key, &json));
-        match indexed.and_then(|()| manifest::facts(key, &json)) {
+        let indexed = topic.map_or(Ok(()), |topic| rendered::put(index, &topic, key, &json));
+        match indexed.and_then(|()| rendered::facts(key, &json)) {
             Ok(facts) => readable.push((object, facts)),
             Err(cause) => report.add(
                 Finding::on("invalid-object", key, format!("is invalid: {cause}")).at(&object.entry.place),
@@ -97,7 +95,7 @@ pub fn check(index: &mut Index, objects: &[Placed], policies: &[Entry], report: 
         } else {
             let decision = rules::validate(&view, &Write::unchanged(key, &facts));
             let duplicates =
-                decision.findings.iter().filter(|finding| finding.rule == Rule::DuplicateHelmRelease);
+                decision.verdicts.iter().filter(|finding| finding.rule == Rule::DuplicateHelmRelease);
             duplicates.map(|finding| Finding::of_rule(key, finding)).collect()
         };
         report.findings.extend(found.into_iter().map(|finding| finding.at(&object.entry.place)));
@@ -129,7 +127,7 @@ fn issuer(view: &View, object: &Placed, written: Facts, report: &mut Report) -> 
             arriving.release_name = Some(release.name.clone());
             arriving.release_namespace = Some(release.namespace.clone());
         }
-        (None, Role::Ordinary) if arriving.identity().is_none() => {
+        (None, Role::Ordinary) if arriving.owner().is_none() => {
             if let Some(claim) = view.policies().declared(key).first() {
                 report.note(format!(
                     "{key} may come only from release {}; pass --release to check that",

@@ -9,25 +9,22 @@ mod states;
 use std::{collections::BTreeMap, path::PathBuf, process::ExitCode};
 
 use anyhow::{bail, ensure};
-use clap::{Args, ValueEnum};
+use clap::Args;
 
-use super::shared::{
-    self,
-    connection::Connection,
-    manifest::{self, Rendered},
-    output::{Output, Page},
-    report::{Report, counted},
-    survey::Survey,
+use super::flags::Accept;
+use crate::{
+    cache::Index,
+    commands::{
+        connection::Connection,
+        flags,
+        output::{Output, Page},
+    },
+    findings::{Report, counted},
+    helmfile,
+    input::Entry,
+    object::Identity,
+    rendered::{self, Rendered},
 };
-use crate::{cache::Index, helm::Identity, helmfile, input::Entry};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-enum HelmVersion {
-    #[value(name = "3")]
-    V3,
-    #[value(name = "4")]
-    V4,
-}
 
 #[derive(Args, Debug)]
 pub struct Check {
@@ -43,13 +40,8 @@ pub struct Check {
     #[arg(long, value_name = "[NAMESPACE/]NAME")]
     release: Option<String>,
 
-    /// Also find every object on which the install or upgrade would fail
-    #[arg(long)]
-    cluster: bool,
-
-    /// With --cluster: the major version of Helm that will deploy
-    #[arg(long, value_enum, default_value = "4", value_name = "VERSION")]
-    helm_version: HelmVersion,
+    #[command(flatten)]
+    cluster: cluster::Flags,
 
     /// Run `helmfile build` and `helmfile template` on this file or folder, and check both
     #[arg(long, conflicts_with_all = ["files", "release"], value_name = "PATH")]
@@ -58,6 +50,9 @@ pub struct Check {
     /// With --helmfile: the environments to check, each on its own
     #[arg(short, long, requires = "helmfile", conflicts_with = "files", value_name = "NAME")]
     environment: Vec<String>,
+
+    #[command(flatten)]
+    accept: Accept,
 
     #[command(flatten)]
     output: Output,
@@ -89,7 +84,7 @@ struct Tally {
 
 impl Check {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        let (policies, mut tally) = (manifest::policies(&self.policy)?, Tally::default());
+        let (policies, mut tally) = (rendered::policies(&self.policy)?, Tally::default());
         manifests::validate_policies(&policies, &mut tally.report)?;
         tally.objects += policies.len();
         match &self.helmfile {
@@ -102,13 +97,14 @@ impl Check {
                 }
             }
         }
-        let Tally { report, objects, declarations } = tally;
+        let Tally { mut report, objects, declarations } = tally;
+        self.accept.apply(&mut report);
         self.output.show(&report, || {
             let counts = [(objects, "object"), (declarations, "release declaration")];
             let scope: Vec<_> =
                 counts.iter().filter(|(count, _)| *count > 0).map(|(n, noun)| counted(*n, noun)).collect();
             let mut page = Page::default();
-            report.write(&mut page);
+            page.report(&report);
             page.line(&report.summary(&scope.join(" and ")));
             page
         })?;
@@ -118,10 +114,10 @@ impl Check {
     async fn check_files(&self, policies: &[Entry], tally: &mut Tally) -> anyhow::Result<()> {
         let (mut states, mut objects) = (Vec::new(), Vec::new());
         for path in &self.files {
-            let mut input = manifest::read(path)?;
+            let mut input = rendered::read(path)?;
             let own_states = helmfile::states(&input, "default")?;
             input.documents.retain(|document| !helmfile::is_state(document));
-            let own_objects = manifest::objects(input)?;
+            let own_objects = rendered::objects(input)?;
             let is_empty = own_objects.is_empty() && own_states.iter().all(|state| state.releases.is_empty());
             ensure!(!is_empty, "{} holds no objects and declares no releases", path.display());
             states.extend(own_states);
@@ -129,11 +125,11 @@ impl Check {
         }
         tally.declarations += states::check(&states, None, &mut tally.report).declarations;
 
-        if self.cluster && (self.release.is_none() || objects.is_empty()) {
+        if self.cluster.is_on() && (self.release.is_none() || objects.is_empty()) {
             bail!("--cluster needs rendered manifests and their --release, or --helmfile");
         }
         let given = self.release.as_deref();
-        let release = given.map(|release| shared::release(release, "default")).transpose()?;
+        let release = given.map(|release| flags::release(release, "default")).transpose()?;
         let bundle = Bundle {
             name: release.as_ref().map(|release| release.name.to_string()),
             namespace: given.and_then(|release| Some(release.split_once('/')?.0.into())),
@@ -180,10 +176,9 @@ impl Check {
         tally: &mut Tally,
     ) -> anyhow::Result<()> {
         tally.objects += bundles.iter().map(|bundle| bundle.objects.len()).sum::<usize>();
-        let (settings, report) = (shared::default_settings()?, &mut tally.report);
-        if self.cluster {
-            let survey = Survey::open(connection, settings).await?;
-            return cluster::check(survey, bundles, policies, self.helm_version, report).await;
+        let (settings, report) = (flags::default_settings()?, &mut tally.report);
+        if self.cluster.is_on() {
+            return cluster::check(&self.cluster, connection, bundles, policies, report).await;
         }
         let placed = manifests::place(bundles, None, connection.namespace.as_deref());
         manifests::check(&mut Index::new(settings), &placed, policies, report);

@@ -7,14 +7,10 @@ use serde_json::json;
 use super::{cluster::Next, manifests::Placed};
 use crate::{
     cluster::ApiError,
-    commands::shared::{
-        manifest::{self, CRD, Role},
-        plan::denier,
-        report::{Finding, Report},
-    },
-    helm::Identity,
+    findings::{Finding, Report},
     names,
-    object::{Kind, NAMESPACE, ObjectKey},
+    object::{Identity, Kind, NAMESPACE, ObjectKey},
+    rendered::{self, CRD, Role},
     text,
 };
 
@@ -31,7 +27,7 @@ impl Shipped {
             namespaces: of(NAMESPACE).map(|object| object.key.name().into()).collect(),
             schemas: of(CRD)
                 .filter(|crd| crd.role != Role::Crd)
-                .map(|crd| manifest::defined_by(crd.entry))
+                .map(|crd| rendered::defined_by(crd.entry))
                 .collect(),
         }
     }
@@ -49,7 +45,7 @@ impl Next<'_> {
         if error.is_conflict() && !conflicts(&error).is_empty() {
             return Some(self.conflict(key, &error));
         }
-        if let Some(denier) = denier(&error) {
+        if let Some(denier) = error.denier() {
             return Some(Finding::on("rejected", key, format!("would be denied by {denier}")));
         }
         let is_mistyped = error.cause.contains("failed to create typed patch object");
@@ -120,12 +116,9 @@ impl Next<'_> {
         let why = format!("makes Helm 4 fail with a conflict: {}", held.collect::<Vec<_>>().join("; "));
         // `adopt` leaves a deployed object alone.
         let fix = if self.survey.listers(key, None).iter().any(|it| it.deployed && it.release == *release) {
-            connection.suggest(
-                &["helm", "upgrade", &release.name, "CHART", "--force-conflicts"],
-                &release.namespace,
-            )
+            connection.commands().adopt(key, release)
         } else {
-            connection.suggest_adopt(key, release)
+            connection.commands().adopt(key, release)
         };
         Finding::on("field-conflict", key, why).fix(fix)
     }

@@ -12,9 +12,10 @@ use anyhow::{Context, ensure};
 
 use super::Bundle;
 use crate::{
-    commands::shared::{connection::Connection, manifest, output::progress, suggest::shell},
+    commands::{connection::Connection, output::progress},
+    findings::shell,
     helmfile::{self, State},
-    input,
+    input, rendered,
 };
 
 /// Helmfile prints no boundary between releases, so each gets a folder. The `_` keeps an empty part.
@@ -112,7 +113,7 @@ impl Helmfile<'_> {
             let environment =
                 self.environment.map(|name| format!(" in environment {name}")).unwrap_or_default();
             let label = format!("{} of release {name}{environment}", template.join("/"));
-            let objects = manifest::objects(input::from_reader(&label, fs::File::open(&file)?)?)?;
+            let objects = rendered::objects(input::from_reader(&label, fs::File::open(&file)?)?)?;
             by_release.entry((context, namespace, name, state.to_string())).or_default().extend(objects);
         }
 

@@ -1,7 +1,7 @@
 //! Faults in Helmfile states that Helmfile itself does not report.
 
 use crate::{
-    commands::shared::report::{Finding, Report},
+    findings::{Finding, Report},
     helmfile::{self, Site, State},
 };
 
@@ -23,7 +23,7 @@ pub fn check(states: &[State], environment: Option<&str>, report: &mut Report) -
     let mut add = |code, message| {
         let finding = Finding::new(code, message);
         report.add(match environment {
-            Some(name) => finding.at(format!("environment {name}")),
+            Some(name) => Finding { location: Some(format!("environment {name}")), ..finding },
             None => finding,
         });
     };

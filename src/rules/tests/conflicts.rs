@@ -148,8 +148,8 @@ fn a_record_that_cannot_be_confirmed_refuses_nothing() {
     assert!(!rules::validate(&view, &write).denies());
     let failed =
         view.into_needs().into_iter().map(|need| (need, Answer::Failed("out of time".into()))).collect();
-    let finding = rules::validate(&View::new(&index, &failed, 0), &write).findings.remove(0);
-    assert!(finding.effect == Effect::Unchecked && finding.message.contains("unconfirmed (out of time)"));
+    let verdict = rules::validate(&View::new(&index, &failed, 0), &write).verdicts.remove(0);
+    assert!(verdict.effect == Effect::Unchecked && verdict.message.contains("unconfirmed (out of time)"));
 }
 
 #[test]

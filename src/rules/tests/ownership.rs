@@ -3,7 +3,7 @@ use serde_json::{Value, json};
 use crate::{names::*, testing::*};
 
 fn owner(object: &Value) -> String {
-    facts(object).identity().map(|release| release.to_string()).unwrap_or_default()
+    facts(object).owner().map(|release| release.to_string()).unwrap_or_default()
 }
 
 #[test]

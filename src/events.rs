@@ -10,7 +10,8 @@ use tokio::{sync::mpsc, time::Instant};
 use crate::{
     cluster::Api,
     object::{Kind, ObjectKey},
-    rules::{Decision, Effect, Rule},
+    rules::{Decision, Effect},
+    settings::Rule,
     text::{clipped, printable},
 };
 
@@ -72,17 +73,17 @@ impl Events {
 
     pub fn raise(&self, key: &ObjectKey, subject: &Subject, decision: &Decision) -> Raised {
         let mut is_looping = false;
-        for finding in decision.enforced().filter(|finding| finding.rule != Rule::FreeFields) {
-            let (kind, reason) = match finding.effect {
+        for verdict in decision.enforced().filter(|verdict| verdict.rule != Rule::FreeFields) {
+            let (kind, reason) = match verdict.effect {
                 Effect::Repair { .. } => ("Normal", "Repaired"),
                 Effect::Deny => ("Warning", "Refused"),
-                Effect::Warn if finding.rule == Rule::Backfill => ("Warning", "RepairLoop"),
+                Effect::Warn if verdict.rule == Rule::Backfill => ("Warning", "RepairLoop"),
                 _ => continue,
             };
-            match self.count(key, finding.rule) {
-                Some(1) => self.enqueue(key, subject, kind, reason, &finding.message),
+            match self.count(key, verdict.rule) {
+                Some(1) => self.enqueue(key, subject, kind, reason, &verdict.message),
                 // Some writers drop the wait fields on every update, and that is no fight.
-                Some(LOOP_REPAIRS) => is_looping |= matches!(finding.rule, Rule::Preserve | Rule::Stamp),
+                Some(LOOP_REPAIRS) => is_looping |= matches!(verdict.rule, Rule::Preserve | Rule::Stamp),
                 _ => {}
             }
         }

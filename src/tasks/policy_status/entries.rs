@@ -7,13 +7,13 @@ use k8s_openapi::{
     jiff::Timestamp,
 };
 
-use super::{Claim, EntryState, EntryStatus, OwnershipPolicy, PolicyStatus, ReservedIssuer, faults};
 use crate::{
     cache::View,
     object::HELM_RELEASE,
+    policy::{Claim, EntryState, EntryStatus, OwnershipPolicy, PolicyStatus, ReservedIssuer, faults},
     rules::{
         stamp::{Title, title},
-        wait::{self, Source},
+        wait::{self, WaitSource},
     },
     text,
 };
@@ -95,7 +95,12 @@ fn claim_state(view: &View, claim: &Claim) -> State {
 
 fn reservation_state(view: &View, issuer: &ReservedIssuer) -> State {
     let key = issuer.key();
-    match view.index.objects.existing(&key).filter(|facts| facts.comes_from_helm()).map(|facts| facts.named())
+    match view
+        .index
+        .objects
+        .existing(&key)
+        .filter(|facts| facts.comes_from_helm())
+        .map(|facts| facts.annotated_release())
     {
         Some(Some(release)) if view.policies().declares(&key, &release) => {
             (EntryState::InForce, format!("{key} is reserved for release {release}"))
@@ -126,7 +131,7 @@ fn wait_states(view: &View, policy: &str, rules: usize) -> Vec<State> {
                 continue;
             };
             *state = match wait::source(view, key, release) {
-                Source::Unclear(cause) => (EntryState::Conflict, format!("for {key}, {cause}")),
+                WaitSource::Unclear(cause) => (EntryState::Conflict, format!("for {key}, {cause}")),
                 _ => (EntryState::InForce, "matches at least one HelmRelease".into()),
             };
         }

@@ -1,5 +1,8 @@
 //! What the commands that write share: check everything, show the plan, ask, then write.
 
+pub mod change;
+pub mod leaving;
+
 use std::{
     collections::BTreeSet,
     io::{BufRead, BufReader, IsTerminal, Write},
@@ -11,14 +14,17 @@ use clap::Args;
 use futures::StreamExt;
 use serde::Serialize;
 
+use self::change::{Change, Field};
 use super::{
-    PARALLEL_READS,
-    change::{Change, Field},
     output::{self, Format, Output, Page, progress},
-    report::{Finding, Report, counted},
-    survey::{Live, Survey},
+    survey::{Live, PARALLEL_READS, Survey},
 };
-use crate::{cluster::ApiError, helm::Identity, object::ObjectKey, policy::ObjectRef};
+use crate::{
+    cluster::ApiError,
+    findings::{Finding, Report, counted},
+    object::{Identity, ObjectKey},
+    policy::ObjectRef,
+};
 
 #[derive(Args, Debug)]
 pub struct Consent {
@@ -94,7 +100,7 @@ pub async fn select(
     });
     for live in survey.get_all(&Vec::from_iter(keys)).await {
         let Some(live) = live? else { continue };
-        match live.facts.named().filter(|owner| owner != release && Some(owner) != also) {
+        match live.facts.annotated_release().filter(|owner| owner != release && Some(owner) != also) {
             // Helm would delete it with the release, so the release's records must go by hand.
             Some(owner) => report.note(format!("{} is left alone: it belongs to release {owner}", live.key)),
             None => objects.push(live),
@@ -182,7 +188,7 @@ impl Outcome {
             })
         });
         page.table(["OBJECT", "FIELD", "PREVIOUS", "NEW"], rows);
-        self.report.write(&mut page);
+        page.report(&self.report);
         page
     }
 }
@@ -194,7 +200,7 @@ async fn rehearse(survey: &Survey, changes: &[Change], report: &mut Report) {
     for (change, error) in
         changes.iter().zip(results).filter_map(|(change, result)| Some((change, result.err()?)))
     {
-        match error.downcast_ref().and_then(denier) {
+        match error.downcast_ref().and_then(ApiError::denier) {
             Some(denier) => report.add(Finding::on(
                 "rejected",
                 change.key(),
@@ -203,14 +209,6 @@ async fn rehearse(survey: &Survey, changes: &[Change], report: &mut Report) {
             None => report.skip(format!("{}: {error:#}", change.key())),
         }
     }
-}
-
-/// The admission webhook or policy that denied a write. Its message is left out, as it can quote values.
-pub fn denier(error: &ApiError) -> Option<String> {
-    let name = |before, quote| Some(error.cause.split_once(before)?.1.split_once(quote)?.0);
-    (name("admission webhook \"", '"').map(|name| format!("admission webhook {name}"))).or_else(|| {
-        name("ValidatingAdmissionPolicy '", '\'').map(|name| format!("ValidatingAdmissionPolicy {name}"))
-    })
 }
 
 async fn apply(survey: &Survey, changes: &[Change], shown: &mut [Shown]) -> anyhow::Result<()> {

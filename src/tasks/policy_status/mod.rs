@@ -1,5 +1,7 @@
 //! Writes the status of each OwnershipPolicy.
 
+mod entries;
+
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use serde_json::json;
@@ -10,7 +12,7 @@ use crate::{
     clock,
     cluster::Api,
     object::POLICY,
-    policy::{EntryStatus, status},
+    policy::EntryStatus,
 };
 
 pub async fn run(cache: Arc<Cache>, api: Api) {
@@ -25,7 +27,9 @@ pub async fn run(cache: Arc<Cache>, api: Api) {
             let view = View::new(&index, &fresh, clock::now());
             let policies = index.policies.iter();
             policies
-                .map(|(name, policy)| (POLICY.key("", name), policy.clone(), status::of(&view, name, policy)))
+                .map(|(name, policy)| {
+                    (POLICY.key("", name), policy.clone(), entries::of(&view, name, policy))
+                })
                 .collect()
         };
         let before = std::mem::take(&mut settled);

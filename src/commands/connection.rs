@@ -6,7 +6,7 @@ use anyhow::{Context, anyhow, bail};
 use clap::Args;
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 
-use crate::cluster::Api;
+use crate::{cluster::Api, findings::Commands};
 
 #[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Cluster")]
@@ -26,10 +26,16 @@ pub struct Connection {
 
 fn namespace(text: &str) -> Result<String, &'static str> {
     // An unset variable in a script must not widen or redirect the command.
-    Some(crate::settings::namespace(text)?).filter(|name| !name.is_empty()).ok_or("it is empty")
+    Some(super::flags::namespace(text)?).filter(|name| !name.is_empty()).ok_or("it is empty")
 }
 
 impl Connection {
+    /// What a suggested command needs to reach the same cluster.
+    pub fn commands(&self) -> Commands {
+        let kubeconfig = self.kubeconfig.as_ref().map(|path| path.display().to_string());
+        Commands { context: self.context.clone(), kubeconfig }
+    }
+
     /// The cluster with its kinds discovered, and the namespace to work in.
     pub async fn open(&self) -> anyhow::Result<(Api, String)> {
         let (api, namespace) = self.client().await?;

@@ -5,14 +5,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{
-    change::annotation,
-    report::Report,
-    survey::{Live, Survey},
-};
+use super::change::annotation;
 use crate::{
-    helm::{HistoryId, Identity},
+    commands::survey::{Live, Survey},
+    findings::Report,
+    helm::HistoryId,
     names,
+    object::Identity,
     rules::Edit,
 };
 
@@ -40,7 +39,9 @@ impl Leaving {
         for lister in &listers {
             *self.releases.entry(lister.release.clone()).or_default() |= !lister.survives_uninstall;
         }
-        if let Some(owner) = live.facts.named().filter(|owner| Some(owner) != to && live.is_from_flux()) {
+        if let Some(owner) =
+            live.facts.annotated_release().filter(|owner| Some(owner) != to && live.is_from_flux())
+        {
             report.note(format!(
                 "Flux manages release {owner}, and takes its objects back unless its HelmRelease is suspended"
             ));
@@ -52,8 +53,10 @@ impl Leaving {
             damaged.into_iter().any(|(id, _)| id.name() == &*owner.name)
                 || (!survey.sees_all_records && survey.is_gone(owner))
         };
-        let unknown =
-            live.facts.named().filter(|owner| listers.is_empty() && Some(owner) != to && is_unknown(owner));
+        let unknown = live
+            .facts
+            .annotated_release()
+            .filter(|owner| listers.is_empty() && Some(owner) != to && is_unknown(owner));
         if let Some(owner) = &unknown {
             report.note(format!(
                 "the records of release {owner} could not be read, so it is taken to list its objects"
@@ -82,7 +85,8 @@ impl Leaving {
                     let selector = format!("owner=helm,name={}", id.name());
                     let command = survey
                         .connection
-                        .suggest(&["kubectl", "delete", &kind, "-l", &selector], id.namespace());
+                        .commands()
+                        .line(&["kubectl", "delete", &kind, "-l", &selector], id.namespace());
                     let danger = if *would_delete { ", which would delete the objects" } else { "" };
                     format!(
                         "Do not uninstall release {release}{danger}. Delete its records instead: {command}"

@@ -11,7 +11,10 @@ use comfy_table::{ColumnConstraint, ContentArrangement, Table, presets};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
-use crate::text::printable;
+use crate::{
+    findings::{Finding, Fix, Report},
+    text::printable,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Format {
@@ -53,11 +56,22 @@ impl Page {
         &self.0
     }
 
+    pub fn report(&mut self, report: &Report) {
+        let row = |finding: &Finding| {
+            let location = finding.location.as_ref().map(|at| format!(" ({at})")).unwrap_or_default();
+            [finding.code.into(), format!("{}{location}", finding.message)]
+        };
+        self.table(["FINDING", "DETAIL"], report.findings.iter().map(row));
+        self.list("To fix", Fix::merged(report.findings.iter().filter_map(|finding| finding.fix.as_ref())));
+        self.list("Notes", &report.notes);
+        self.list("Not checked", &report.unchecked);
+    }
+
     pub fn line(&mut self, text: &str) {
         self.block([printable(text).into_owned()]);
     }
 
-    /// Items are never wrapped, so that a command can be copied.
+    /// ListStream are never wrapped, so that a command can be copied.
     pub fn list(&mut self, heading: &str, items: impl IntoIterator<Item = impl AsRef<str>>) {
         let items: Vec<_> = items.into_iter().map(|item| format!("  {}", printable(item.as_ref()))).collect();
         if !items.is_empty() {

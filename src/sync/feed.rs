@@ -4,14 +4,14 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 
-use super::{
-    Api, ApiError, Query, decode,
-    discovery::Resource,
-    watch::{Event, Pages},
-};
+use super::decode;
 use crate::{
-    cache::{Cache, Contents, Item, Topic},
+    cache::{Cache, Contents, Topic, Update},
     clock,
+    cluster::{
+        Api, ApiError, Query, Resource,
+        watch::{Event, Pages},
+    },
     helm::{HistoryId, Payload, RecordHead, Status},
     metrics::Metrics,
     names,
@@ -62,7 +62,7 @@ impl Feed {
         let whole = Query { metadata_only: false, ..metadata.clone() };
         let query = match &topic {
             Topic::Records(_) => Query { labels: "owner=helm".into(), ..whole },
-            Topic::Memory => Query {
+            Topic::Remembered => Query {
                 labels: names::REMEMBERED_FOR.into(),
                 namespace: settings.own_namespace.clone(),
                 ..whole
@@ -187,19 +187,19 @@ impl Feed {
     async fn apply(&self, json: &Bytes, in_list: bool) -> Option<ObjectKey> {
         let object = Object::parse(json).ok()?;
         let key = object.metadata.key(&self.query.kind);
-        let item = match Item::read(&self.topic, &key, &object, json, &self.settings) {
-            Ok(Item::Record(head, _)) if in_list && self.is_known(&head) => return Some(key),
-            Ok(Item::Record(head, _))
+        let item = match Update::read(&self.topic, &key, &object, json, &self.settings) {
+            Ok(Update::Record(head, _)) if in_list && self.is_known(&head) => return Some(key),
+            Ok(Update::Record(head, _))
                 if head.status == Status::Uninstalled || (in_list && head.status == Status::Superseded) =>
             {
-                Item::Record(head, Contents::Unread)
+                Update::Record(head, Contents::Unread)
             }
-            Ok(Item::Record(head, _)) => {
+            Ok(Update::Record(head, _)) => {
                 let listing =
                     decode::listing(Payload::of(head.history.driver(), &object), &head.history, None).await;
                 let listing = listing.and_then(|listing| self.cache.read().admit(&head, listing));
                 self.metrics.note_record(&key, listing.as_ref());
-                Item::Record(head, listing.into())
+                Update::Record(head, listing.into())
             }
             Ok(item) => item,
             Err(cause) => {

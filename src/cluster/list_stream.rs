@@ -9,7 +9,7 @@ const OPENING: &[u8] = br#""items":["#;
 const BATCH_BYTES: usize = 256 << 10;
 
 #[derive(Default)]
-pub struct Items {
+pub struct ListStream {
     pending: BytesMut,
     /// The list up to its first item, once that has arrived.
     head: Option<BytesMut>,
@@ -17,7 +17,7 @@ pub struct Items {
     left: usize,
 }
 
-impl Items {
+impl ListStream {
     /// Returns whether a `take` is worth it. Each one scans an unfinished object again, hence the doubling.
     pub fn push(&mut self, data: &[u8]) -> bool {
         self.pending.extend_from_slice(data);
@@ -64,7 +64,7 @@ mod tests {
         let (head, tail) = (r#"{"kind":"List","items":["#, r#"],"metadata":{"continue":"x"}}"#);
         let list = format!("{head}{}\n{tail}", objects.join("\n,"));
         for size in 1..=list.len() {
-            let (mut items, mut found) = (Items::default(), Vec::new());
+            let (mut items, mut found) = (ListStream::default(), Vec::new());
             for chunk in list.as_bytes().chunks(size) {
                 items.push(chunk);
                 found.extend(items.take());
@@ -77,7 +77,7 @@ mod tests {
     #[test]
     fn a_list_that_is_cut_short_does_not_pass_for_a_whole_one() {
         for list in [r#"{"items":[{},"#, r#"{"items":[{},{"a":"#, r#"{"items":[{"a"},{}]}"#] {
-            let mut items = Items::default();
+            let mut items = ListStream::default();
             items.push(list.as_bytes());
             items.take();
             assert!(serde_json::from_slice::<IgnoredAny>(&items.rest()).is_err(), "{list}");

@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{clock::Millis, helm::Identity, object::ObjectKey};
+use crate::{
+    clock::Millis,
+    object::{Identity, ObjectKey},
+};
 
 /// At about 330 bytes for the longest name, a full namespace stays well inside one ConfigMap.
 pub const MAX_OBJECTS_PER_NAMESPACE: usize = 1000;
@@ -16,7 +19,7 @@ const SAME_MOMENT: Millis = 2000;
 /// What one release owned in one namespace when it was uninstalled.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Departure {
+pub struct Uninstall {
     pub release: Identity,
     #[serde(rename = "uninstalledAtMillis")]
     pub at: Millis,
@@ -31,7 +34,7 @@ pub struct Remembered {
     pub keep: bool,
 }
 
-impl Departure {
+impl Uninstall {
     pub fn find(&self, key: &ObjectKey) -> Option<&Remembered> {
         let name = key.name();
         self.objects.iter().find(|o| o.name == name && o.kind == key.kind_name() && o.group == key.group())
@@ -58,58 +61,58 @@ struct Stored<R> {
     releases: R,
 }
 
-pub fn decode(json: &str) -> Result<Vec<Departure>, FormatError> {
+pub fn decode(json: &str) -> Result<Vec<Uninstall>, FormatError> {
     match serde_json::from_str::<Stored<Option<serde::de::IgnoredAny>>>(json)?.format {
         ..=FORMAT => Ok(serde_json::from_str::<Stored<_>>(json)?.releases),
         newer => Err(FormatError::Newer(newer)),
     }
 }
 
-pub fn encode(releases: &[Departure]) -> serde_json::Result<String> {
+pub fn encode(releases: &[Uninstall]) -> serde_json::Result<String> {
     serde_json::to_string(&Stored { format: FORMAT, releases })
 }
 
-/// Keeps the latest departure of each release, newest first, up to the cap.
-pub fn merge(mut all: Vec<Departure>, more: &[Departure]) -> Vec<Departure> {
-    for departure in more {
-        if !all.iter().any(|known| known.supersedes(departure)) {
-            all.retain(|known| known.release != departure.release);
-            all.push(departure.clone());
+/// Keeps the latest uninstall of each release, newest first, up to the cap.
+pub fn merge(mut all: Vec<Uninstall>, more: &[Uninstall]) -> Vec<Uninstall> {
+    for uninstall in more {
+        if !all.iter().any(|known| known.supersedes(uninstall)) {
+            all.retain(|known| known.release != uninstall.release);
+            all.push(uninstall.clone());
         }
     }
     all.sort_by(|a, b| b.at.cmp(&a.at).then_with(|| a.release.cmp(&b.release)));
     let mut room = MAX_OBJECTS_PER_NAMESPACE;
-    all.retain_mut(|departure| {
-        departure.objects.truncate(room);
-        room -= departure.objects.len();
-        !departure.objects.is_empty()
+    all.retain_mut(|uninstall| {
+        uninstall.objects.truncate(room);
+        room -= uninstall.objects.len();
+        !uninstall.objects.is_empty()
     });
     all
 }
 
 /// By the namespace of the objects.
 #[derive(Debug, Default)]
-pub struct Memory {
-    stored: BTreeMap<String, Vec<Departure>>,
+pub struct RememberedClaims {
+    stored: BTreeMap<String, Vec<Uninstall>>,
     /// Seen here but not yet read back from the cluster. They count at once, so that there is no gap.
-    unsaved: BTreeMap<String, Vec<Departure>>,
+    unsaved: BTreeMap<String, Vec<Uninstall>>,
 }
 
-impl Memory {
-    pub fn add(&mut self, namespace: &str, departure: Departure) {
+impl RememberedClaims {
+    pub fn add(&mut self, namespace: &str, uninstall: Uninstall) {
         let unsaved = self.unsaved.entry(namespace.into()).or_default();
-        *unsaved = merge(std::mem::take(unsaved), &[departure]);
+        *unsaved = merge(std::mem::take(unsaved), &[uninstall]);
     }
 
-    pub fn set_stored(&mut self, namespace: &str, departures: Option<Vec<Departure>>) {
-        match departures {
-            Some(departures) => self.stored.insert(namespace.into(), departures),
+    pub fn set_stored(&mut self, namespace: &str, uninstalls: Option<Vec<Uninstall>>) {
+        match uninstalls {
+            Some(uninstalls) => self.stored.insert(namespace.into(), uninstalls),
             None => self.stored.remove(namespace),
         };
     }
 
-    /// Drops the unsaved departures that the store now covers, and those that `is_over` marks.
-    pub fn settle(&mut self, is_over: impl Fn(&str, &Departure) -> bool) {
+    /// Drops the unsaved uninstalls that the store now covers, and those that `is_over` marks.
+    pub fn settle(&mut self, is_over: impl Fn(&str, &Uninstall) -> bool) {
         self.unsaved.retain(|namespace, unsaved| {
             let stored = self.stored.get(namespace).cloned().unwrap_or_default();
             unsaved.retain(|one| {
@@ -123,16 +126,16 @@ impl Memory {
         self.stored.keys().chain(self.unsaved.keys()).map(String::as_str).collect()
     }
 
-    pub fn stored(&self, namespace: &str) -> Option<&[Departure]> {
+    pub fn stored(&self, namespace: &str) -> Option<&[Uninstall]> {
         self.stored.get(namespace).map(Vec::as_slice)
     }
 
-    pub fn unsaved(&self, namespace: &str) -> &[Departure] {
+    pub fn unsaved(&self, namespace: &str) -> &[Uninstall] {
         self.unsaved.get(namespace).map_or(&[], Vec::as_slice)
     }
 
-    /// The latest departure of each release.
-    pub fn of(&self, namespace: &str) -> impl Iterator<Item = &Departure> {
+    /// The latest uninstall of each release.
+    pub fn of(&self, namespace: &str) -> impl Iterator<Item = &Uninstall> {
         let (stored, unsaved) = (self.stored(namespace).unwrap_or_default(), self.unsaved(namespace));
         let current = stored.iter().filter(|old| !unsaved.iter().any(|new| new.supersedes(old)));
         current.chain(
@@ -147,14 +150,14 @@ impl Memory {
 mod tests {
     use super::*;
 
-    fn departure(name: &str, at: Millis, objects: usize) -> Departure {
+    fn uninstall(name: &str, at: Millis, objects: usize) -> Uninstall {
         let object = |n| Remembered {
             group: String::new(),
             kind: "ConfigMap".into(),
             name: format!("c{n}"),
             keep: false,
         };
-        Departure { release: Identity::new("ui", name), at, objects: (0..objects).map(object).collect() }
+        Uninstall { release: Identity::new("ui", name), at, objects: (0..objects).map(object).collect() }
     }
 
     #[test]
@@ -179,15 +182,15 @@ mod tests {
 
     #[test]
     fn the_cap_drops_the_oldest() {
-        let merged = merge(vec![departure("old", 1, 5), departure("mid", 2, 5)], &[departure("new", 3, 998)]);
-        assert_eq!(merged, [departure("new", 3, 998), departure("mid", 2, 2)]);
+        let merged = merge(vec![uninstall("old", 1, 5), uninstall("mid", 2, 5)], &[uninstall("new", 3, 998)]);
+        assert_eq!(merged, [uninstall("new", 3, 998), uninstall("mid", 2, 2)]);
     }
 
     #[test]
     fn a_second_replica_has_nothing_to_add() {
-        let mut memory = Memory::default();
-        memory.add("ui", departure("web", 1050, 2));
-        memory.set_stored("ui", Some(vec![departure("web", 1000, 2)]));
+        let mut memory = RememberedClaims::default();
+        memory.add("ui", uninstall("web", 1050, 2));
+        memory.set_stored("ui", Some(vec![uninstall("web", 1000, 2)]));
         memory.settle(|_, _| false);
         assert_eq!((memory.unsaved("ui").len(), memory.of("ui").count()), (0, 1));
     }

@@ -6,7 +6,7 @@ use anyhow::{Context, anyhow, bail, ensure};
 use serde_json::Value;
 
 use crate::{
-    cache::{Index, Item, Topic},
+    cache::{Index, Topic, Update},
     clock,
     cluster::Api,
     input::{self, Entry, Input},
@@ -132,7 +132,7 @@ pub fn facts(key: &ObjectKey, json: &[u8]) -> anyhow::Result<Facts> {
 
 /// Puts one object into the index as a watch would.
 pub fn put(index: &mut Index, topic: &Topic, key: &ObjectKey, json: &[u8]) -> anyhow::Result<()> {
-    let item = Item::read(topic, key, &parse(json)?, json, &index.settings);
+    let item = Update::read(topic, key, &parse(json)?, json, &index.settings);
     index.put(
         key.clone(),
         item.map_err(|_| anyhow!("its spec has a value of the wrong type"))?,
@@ -150,7 +150,7 @@ pub fn put_policy(index: &mut Index, entry: &Entry) -> Vec<String> {
     let unknown = policy::refuse_unknown_fields(&entry.value, &policy).err().map(|cause| cause.to_string());
     let faults = policy::faults(&policy.spec).into_iter().map(|(entry, fault)| format!("{entry}: {fault}"));
     let faults = unknown.into_iter().chain(faults).collect();
-    index.put(POLICY.key("", entry.text("/metadata/name")), Item::Policy(Box::new(policy)), clock::now());
+    index.put(POLICY.key("", entry.text("/metadata/name")), Update::Policy(Box::new(policy)), clock::now());
     faults
 }
 

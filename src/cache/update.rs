@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::{
     Contents,
-    memory::{self, Departure},
+    remembered::{self, Uninstall},
 };
 use crate::{
     helm::{Driver, Listing, RecordError, RecordHead},
@@ -23,7 +23,7 @@ pub enum Topic {
     Policies,
     Definitions,
     Namespaces,
-    Memory,
+    Remembered,
     Objects(Kind),
 }
 
@@ -34,14 +34,14 @@ impl Topic {
             Self::Policies => POLICY,
             Self::Definitions => DEFINITION,
             Self::Namespaces => NAMESPACE,
-            Self::Memory => CONFIG_MAP,
+            Self::Remembered => CONFIG_MAP,
             Self::Objects(kind) => kind.clone(),
         }
     }
 
     /// Everything that the rules read, given which kinds' objects matter.
     pub fn all(kinds: impl IntoIterator<Item = Kind>) -> Vec<Self> {
-        let fixed = [Self::Policies, Self::Definitions, Self::Namespaces, Self::Memory];
+        let fixed = [Self::Policies, Self::Definitions, Self::Namespaces, Self::Remembered];
         Driver::BOTH
             .map(Self::Records)
             .into_iter()
@@ -60,7 +60,7 @@ impl fmt::Display for Topic {
             Self::Policies => f.write_str("policies"),
             Self::Definitions => f.write_str("definitions"),
             Self::Namespaces => f.write_str("namespaces"),
-            Self::Memory => f.write_str("remembered-claims"),
+            Self::Remembered => f.write_str("remembered-claims"),
             Self::Objects(kind) => write!(f, "objects/{kind}"),
         }
     }
@@ -81,16 +81,16 @@ pub struct NamespaceFacts {
     pub terminating: bool,
 }
 
-pub enum Item {
+pub enum Update {
     Record(RecordHead, Contents),
     Policy(Box<OwnershipPolicy>),
     Definition(Definition),
     Namespace(NamespaceFacts),
-    Memory(Vec<Departure>),
+    Remembered(Vec<Uninstall>),
     Object { facts: Facts, selected: bool },
 }
 
-impl Item {
+impl Update {
     /// Reads only the head of a record: its contents are costly, and the caller knows if they are needed.
     pub fn read(
         topic: &Topic,
@@ -110,7 +110,7 @@ impl Item {
                 paused: annotations.and_then(|a| a.paused.as_deref()) == Some("true"),
                 terminating: meta.deletion_timestamp.is_some(),
             }),
-            Topic::Memory => Self::Memory(read_memory(object)?),
+            Topic::Remembered => Self::Remembered(read_remembered(object)?),
             Topic::Objects(_) => {
                 Self::Object { facts: Facts::read(key, object)?, selected: settings.selects_object(meta) }
             }
@@ -122,9 +122,9 @@ pub fn read_policy(json: &[u8]) -> serde_json::Result<OwnershipPolicy> {
     serde_json::from_slice(json)
 }
 
-pub fn read_memory(object: &Object) -> Result<Vec<Departure>, memory::FormatError> {
-    let json = object.data_entries().get(memory::DATA_KEY).map_or("\"\"", |value| value.get());
-    memory::decode(&serde_json::from_str::<String>(json)?)
+pub fn read_remembered(object: &Object) -> Result<Vec<Uninstall>, remembered::FormatError> {
+    let json = object.data_entries().get(remembered::DATA_KEY).map_or("\"\"", |value| value.get());
+    remembered::decode(&serde_json::from_str::<String>(json)?)
 }
 
 impl Definition {

@@ -1,24 +1,21 @@
 //! Whether a release may be given an object. `check`, `explain`, `adopt` and `move` agree through this.
 
-use super::{
-    manifest::CRD,
-    report::{Finding, Report},
-    survey::{Live, Survey},
-};
+use super::survey::{Live, Survey};
 use crate::{
-    helm::Identity,
+    findings::{Finding, Report},
     names,
-    object::{NAMESPACE, ObjectKey},
+    object::{Identity, NAMESPACE, ObjectKey},
+    rendered::CRD,
 };
 
 impl Survey {
     /// The other release that stands in the way of adoption, and why.
     pub fn rival(&self, live: &Live, release: &Identity) -> Option<(Identity, String)> {
         let Live { key, facts, .. } = live;
-        if facts.identity().as_ref() == Some(release) {
+        if facts.owner().as_ref() == Some(release) {
             return None;
         }
-        if let Some(owner) = facts.named().filter(|owner| owner != release) {
+        if let Some(owner) = facts.annotated_release().filter(|owner| owner != release) {
             if !self.is_gone(&owner) {
                 return Some((owner.clone(), format!("belongs to release {owner}")));
             }

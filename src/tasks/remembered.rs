@@ -7,9 +7,8 @@ use serde_json::json;
 use super::next_turn;
 use crate::{
     cache::{
-        Cache, Fresh, Index, View,
-        memory::{self, Departure, FormatError},
-        read_memory,
+        Cache, Fresh, Index, View, read_remembered,
+        remembered::{self, FormatError, Uninstall},
     },
     clock::{self, Millis},
     cluster::{Api, ApiError},
@@ -45,21 +44,22 @@ pub async fn save_all(cache: &Cache, api: &Api) -> anyhow::Result<()> {
     let mut due = Vec::new();
     cache.write(|index| {
         let mut over = Vec::new();
-        for namespace in index.memory.namespaces() {
-            let unsaved = index.memory.unsaved(namespace).iter().filter(|one| is_over(index, namespace, one));
+        for namespace in index.remembered.namespaces() {
+            let unsaved =
+                index.remembered.unsaved(namespace).iter().filter(|one| is_over(index, namespace, one));
             over.extend(unsaved.map(|one| (namespace.to_owned(), one.release.clone())));
         }
         index
-            .memory
+            .remembered
             .settle(|namespace, one| over.iter().any(|over| over.0 == namespace && over.1 == one.release));
         let differs = |namespace: &&str| {
-            let stored = index.memory.stored(namespace);
+            let stored = index.remembered.stored(namespace);
             let wanted = wanted(index, namespace, stored.unwrap_or_default().into());
             stored.map_or(!wanted.is_empty(), |stored| stored.is_empty() || wanted != stored)
         };
         // With remembering off there may be no permission to write, and nothing stored has any effect.
         if !index.settings.remember.is_zero() {
-            due.extend(index.memory.namespaces().into_iter().filter(differs).map(String::from));
+            due.extend(index.remembered.namespaces().into_iter().filter(differs).map(String::from));
         }
         false
     });
@@ -70,24 +70,24 @@ pub async fn save_all(cache: &Cache, api: &Api) -> anyhow::Result<()> {
     result
 }
 
-fn is_over(index: &Index, namespace: &str, departure: &Departure) -> bool {
+fn is_over(index: &Index, namespace: &str, uninstall: &Uninstall) -> bool {
     let (fresh, now) = (Fresh::new(), clock::now());
-    let is_settled = now.saturating_sub(departure.at) > GRACE;
-    index.expired(departure, now)
-        || (is_settled && View::new(index, &fresh, now).has_returned(departure, namespace))
+    let is_settled = now.saturating_sub(uninstall.at) > GRACE;
+    index.expired(uninstall, now)
+        || (is_settled && View::new(index, &fresh, now).has_returned(uninstall, namespace))
 }
 
-fn wanted(index: &Index, namespace: &str, stored: Vec<Departure>) -> Vec<Departure> {
-    let mut all = memory::merge(stored, index.memory.unsaved(namespace));
-    all.retain(|departure| !is_over(index, namespace, departure));
+fn wanted(index: &Index, namespace: &str, stored: Vec<Uninstall>) -> Vec<Uninstall> {
+    let mut all = remembered::merge(stored, index.remembered.unsaved(namespace));
+    all.retain(|uninstall| !is_over(index, namespace, uninstall));
     all
 }
 
 async fn save(cache: &Cache, api: &Api, namespace: &str) -> anyhow::Result<()> {
-    let key = cache.read().memory_key(namespace);
+    let key = cache.read().remembered_key(namespace);
     let json = api.get(&key).await?;
     let object = json.as_deref().map(Object::parse).transpose()?;
-    let stored = match object.as_ref().map(read_memory) {
+    let stored = match object.as_ref().map(read_remembered) {
         Some(Ok(stored)) => stored,
         Some(Err(newer @ FormatError::Newer(_))) => anyhow::bail!("{key}: {newer}"),
         Some(Err(FormatError::Damaged(_))) | None => Vec::new(),
@@ -98,7 +98,7 @@ async fn save(cache: &Cache, api: &Api, namespace: &str) -> anyhow::Result<()> {
         "apiVersion": "v1",
         "kind": "ConfigMap",
         "metadata": {"name": key.name(), "resourceVersion": version, "labels": {names::REMEMBERED_FOR: namespace}},
-        "data": {memory::DATA_KEY: memory::encode(&wanted)?},
+        "data": {remembered::DATA_KEY: remembered::encode(&wanted)?},
     });
     match version {
         None if wanted.is_empty() => return Ok(()),

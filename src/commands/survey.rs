@@ -7,15 +7,18 @@ use bytes::Bytes;
 use futures::StreamExt;
 use tokio::time::Instant;
 
-use super::{PARALLEL_READS, connection::Connection, manifest, output::progress, report::Report};
+use super::{connection::Connection, output::progress};
 use crate::{
     cache::{Cache, Contents, Fresh, Index, Topic, Trust, View},
     clock,
-    cluster::{Api, ApiError, Source, feed::Feed},
-    helm::{Driver, HistoryId, Identity, Release, Status},
+    cluster::{Api, ApiError},
+    findings::Report,
+    helm::{Driver, HistoryId, Release, Status},
     metrics::Metrics,
-    object::{Facts, ObjectKey},
+    object::{Facts, Identity, ObjectKey},
+    rendered,
     settings::Settings,
+    sync::{Source, feed::Feed},
     text,
 };
 
@@ -39,7 +42,7 @@ pub struct Live {
 
 impl Live {
     pub fn is_from_flux(&self) -> bool {
-        manifest::parse(&self.json).is_ok_and(|it| it.metadata.label("helm.toolkit.fluxcd.io/name").is_some())
+        rendered::parse(&self.json).is_ok_and(|it| it.metadata.label("helm.toolkit.fluxcd.io/name").is_some())
     }
 }
 
@@ -109,7 +112,10 @@ impl Survey {
         for live in objects {
             needed.insert(live.key.namespace().into());
             needed.extend(
-                live.facts.named().filter(Identity::is_valid).map(|owner| owner.namespace.to_string()),
+                live.facts
+                    .annotated_release()
+                    .filter(Identity::is_valid)
+                    .map(|owner| owner.namespace.to_string()),
             );
         }
         needed.remove("");
@@ -173,7 +179,7 @@ impl Survey {
 
     pub async fn get(&self, key: &ObjectKey) -> anyhow::Result<Option<Live>> {
         let Some(json) = self.api.get(key).await? else { return Ok(None) };
-        let facts = manifest::facts(key, &json).with_context(|| key.to_string())?;
+        let facts = rendered::facts(key, &json).with_context(|| key.to_string())?;
         Ok(Some(Live { key: key.clone(), json, facts }))
     }
 
@@ -215,7 +221,7 @@ impl Survey {
     /// One entry for each release that lists `key`.
     pub fn listers(&self, key: &ObjectKey, facts: Option<&Facts>) -> Vec<Lister> {
         let mut listers: Vec<_> = self.view(|view| {
-            let claims = view.recorded(key, &[facts.and_then(Facts::named)]).into_iter();
+            let claims = view.recorded(key, &[facts.and_then(Facts::annotated_release)]).into_iter();
             claims
                 .map(|claim| Lister {
                     release: claim.release.clone(),
@@ -254,3 +260,6 @@ impl Survey {
         self.history_of(release).is_none() && !self.cache.read().releases.iter().any(might_be_its)
     }
 }
+
+/// How many requests a command has in flight.
+pub const PARALLEL_READS: usize = 8;

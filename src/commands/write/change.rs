@@ -6,16 +6,12 @@ use json_patch::Patch;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{
-    manifest,
-    survey::{Live, Survey},
-};
 use crate::{
     cluster::writer,
-    helm::Identity,
+    commands::survey::{Live, Survey},
     names,
-    object::{Facts, Manager, ObjectKey},
-    patch,
+    object::{Facts, Identity, Manager, ObjectKey},
+    patch, rendered,
     rules::Edit,
 };
 
@@ -89,7 +85,7 @@ fn pending<'e>(json: &[u8], edits: impl IntoIterator<Item = &'e Edit>) -> Vec<(&
 }
 
 fn build(live: &Live, edits: &[Edit], free: Free) -> anyhow::Result<Patch> {
-    let object = manifest::parse(&live.json)?;
+    let object = rendered::parse(&live.json)?;
     let mut patch =
         patch::build(&object, &live.facts, pending(&live.json, edits).into_iter().map(|(edit, _)| edit));
     // With no entries at all, Helm 4 would conflict with `before-first-apply`.
@@ -112,7 +108,7 @@ impl Change {
         let mut fields: Vec<_> =
             pending(&self.live.json, lasting).into_iter().map(|(_, field)| field).collect();
         if !build(&self.live, &[], self.free)?.0.is_empty() {
-            let object = manifest::parse(&self.live.json)?;
+            let object = rendered::parse(&self.live.json)?;
             let dropped = object.metadata.managers().iter().filter(|entry| self.free.drops(entry));
             let previous =
                 Some(crate::text::listed(dropped.map(|entry| &*entry.manager))).filter(|it| !it.is_empty());
@@ -151,10 +147,10 @@ impl Change {
 
     /// Each write is conditional on a read that still shows the object and owner that the plan showed.
     async fn write(&self, survey: &Survey, edits: &[Edit], free: Free) -> anyhow::Result<()> {
-        let planned = manifest::parse(&self.live.json)?;
+        let planned = rendered::parse(&self.live.json)?;
         for attempt in 1.. {
             let now = survey.get(self.key()).await?.context("it was deleted after the plan was made")?;
-            let object = manifest::parse(&now.json)?;
+            let object = rendered::parse(&now.json)?;
             let is_as_planned =
                 now.facts.same_owner_keys(&self.live.facts) || pending(&now.json, &self.edits).is_empty();
             if object.metadata.uid != planned.metadata.uid || !is_as_planned {

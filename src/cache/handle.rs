@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use super::{Index, Topic};
 
 #[derive(Clone, Default)]
-pub struct Feed {
+pub struct FeedHealth {
     /// Has been listed in full at least once.
     pub synced: bool,
     /// Why it is not following the API server now.
@@ -20,7 +20,7 @@ pub struct Feed {
 
 pub struct Cache {
     index: RwLock<Index>,
-    feeds: Mutex<BTreeMap<Topic, Feed>>,
+    feeds: Mutex<BTreeMap<Topic, FeedHealth>>,
     synced: AtomicBool,
     changed: watch::Sender<()>,
 }
@@ -30,7 +30,7 @@ impl Cache {
     pub fn new(index: Index, topics: &[Topic]) -> Self {
         Self {
             index: RwLock::new(index),
-            feeds: Mutex::new(topics.iter().map(|topic| (topic.clone(), Feed::default())).collect()),
+            feeds: Mutex::new(topics.iter().map(|topic| (topic.clone(), FeedHealth::default())).collect()),
             synced: AtomicBool::new(topics.is_empty()),
             changed: watch::Sender::new(()),
         }
@@ -61,7 +61,7 @@ impl Cache {
         self.is_synced() && self.feeds.lock().values().all(|feed| feed.fault.is_none())
     }
 
-    pub fn feeds(&self) -> BTreeMap<Topic, Feed> {
+    pub fn feeds(&self) -> BTreeMap<Topic, FeedHealth> {
         self.feeds.lock().clone()
     }
 

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, HashSet};
 
 use proptest::{prelude::*, test_runner::RngSeed};
 
-use super::{Contents, Index, Item, Releases, Topic};
 use crate::{
-    helm::{Driver, HistoryId, Identity, Listed, Listing, RecordHead, Status},
-    object::CONFIG_MAP,
+    cache::{Contents, Index, Releases, Topic, Update},
+    helm::{Driver, HistoryId, Listed, Listing, RecordHead, Status},
+    object::{CONFIG_MAP, Identity},
     testing::settings,
 };
 
@@ -64,7 +64,7 @@ fn feed(index: &mut Index, (history, number): &Name, record: &Record, read: bool
         unreadable: [].into(),
     };
     let contents = if read { Ok(listing).into() } else { Contents::Unread };
-    index.put(history.record(*number), Item::Record(head, contents), 0);
+    index.put(history.record(*number), Update::Record(head, contents), 0);
 }
 
 fn read_wanted(index: &mut Index, records: &BTreeMap<Name, Record>) {

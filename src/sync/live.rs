@@ -6,10 +6,11 @@ use anyhow::{Context, anyhow};
 use futures::StreamExt;
 use tokio::time::Instant;
 
-use super::{Api, Query, decode, discovery::Discovery};
+use super::{decode, files::Snapshot};
 use crate::{
-    cache::{Answer, Cache, Contents, Fresh, History, Need, View, files::Snapshot, read_policy},
+    cache::{Answer, Cache, Contents, Fresh, History, Need, View, read_policy},
     clock,
+    cluster::{Api, Discovery, Query},
     helm::{Driver, HistoryId, Payload, RecordError, RecordHead, manifest},
     object::{Facts, HELM_RELEASE, Object, ObjectKey, POLICY},
     policy::Policies,
@@ -130,7 +131,7 @@ async fn history(
     mut history: History,
     deadline: Instant,
 ) -> anyhow::Result<History> {
-    if !crate::helm::Identity::new(id.namespace(), id.name()).is_valid() {
+    if !crate::object::Identity::new(id.namespace(), id.name()).is_valid() {
         return Ok(History::default());
     }
     let kind = id.driver().kind();

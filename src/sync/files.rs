@@ -8,8 +8,8 @@ use std::{
 
 use anyhow::{Context, bail};
 
-use super::{Index, Item, Topic};
 use crate::{
+    cache::{Index, Topic, Update},
     clock,
     helm::{Driver, Payload},
     input::{self, Entry},
@@ -57,19 +57,19 @@ pub fn add(
         _ if key.is(&DEFINITION) => Some(Topic::Definitions),
         _ if key.is(&NAMESPACE) => Some(Topic::Namespaces),
         _ if key.is(&CONFIG_MAP) && meta.label(names::REMEMBERED_FOR).is_some() => {
-            (key.namespace() == index.settings.own_namespace).then_some(Topic::Memory)
+            (key.namespace() == index.settings.own_namespace).then_some(Topic::Remembered)
         }
         _ => None,
     });
     for topic in topics {
-        let item = match (Item::read(&topic, &key, &object, &json, &index.settings), &topic) {
-            (Ok(Item::Record(head, _)), Topic::Records(driver)) => {
+        let item = match (Update::read(&topic, &key, &object, &json, &index.settings), &topic) {
+            (Ok(Update::Record(head, _)), Topic::Records(driver)) => {
                 let payload = Payload::of(*driver, &object);
                 let listing =
                     payload.as_ref().map_err(|cause| *cause).and_then(|p| p.listing(&head.history, None));
                 snapshot.records.extend(payload.ok().map(|payload| (key.clone(), payload)));
                 metrics.note_record(&key, listing.as_ref());
-                Item::Record(head, listing.into())
+                Update::Record(head, listing.into())
             }
             (Err(cause), Topic::Records(_)) => {
                 metrics.note_undecodable(&key, &cause);
@@ -77,7 +77,7 @@ pub fn add(
             }
             (item, _) => item?,
         };
-        if let Item::Policy(policy) = &item {
+        if let Update::Policy(policy) = &item {
             policy::refuse_unknown_fields(&entry.value, policy)?;
             if let Some((entry, fault)) = policy::faults(&policy.spec).first() {
                 bail!("{key}: {entry}: {fault}");

@@ -1,3 +1,5 @@
+//! What names a release.
+
 use std::{fmt, str::FromStr, sync::Arc};
 
 use serde::{Deserialize, Serialize};

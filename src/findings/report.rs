@@ -4,27 +4,38 @@ use std::{collections::BTreeSet, process::ExitCode};
 
 use serde::Serialize;
 
-use super::output::Page;
-use crate::{helm::Identity, object::ObjectKey, policy::ObjectRef};
+use super::Fix;
+use crate::{
+    input::Place,
+    object::{Identity, ObjectKey},
+    policy::ObjectRef,
+    rules::Verdict,
+};
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Finding {
     pub code: &'static str,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub object: Option<ObjectRef>,
     /// The release that the live object names.
     #[serde(skip_serializing_if = "Option::is_none")]
-    owner: Option<Identity>,
+    pub owner: Option<Identity>,
+    /// The release whose deploy the finding concerns.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub release: Option<Identity>,
     /// Where in the input.
     #[serde(skip_serializing_if = "Option::is_none")]
-    location: Option<String>,
-    message: String,
+    pub location: Option<String>,
+    /// The same, for formats that point to a line.
+    #[serde(skip)]
+    pub place: Option<Place>,
+    pub message: String,
     /// A shell command.
     #[serde(skip_serializing_if = "Option::is_none")]
-    fix: Option<String>,
+    pub fix: Option<Fix>,
 }
 
-#[derive(Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Report {
     pub findings: Vec<Finding>,
     /// Worth knowing, with no effect on the exit code.
@@ -35,7 +46,16 @@ pub struct Report {
 
 impl Finding {
     pub fn new(code: &'static str, message: String) -> Self {
-        Self { code, object: None, owner: None, location: None, message, fix: None }
+        Self {
+            code,
+            object: None,
+            owner: None,
+            release: None,
+            place: None,
+            location: None,
+            message,
+            fix: None,
+        }
     }
 
     /// `predicate` continues a sentence that starts with the object.
@@ -44,8 +64,8 @@ impl Finding {
     }
 
     /// What a rule said, under the rule's name.
-    pub fn of_rule(key: &ObjectKey, finding: &crate::rules::Finding) -> Self {
-        Self::new(finding.within.unwrap_or(finding.rule).name(), finding.message.clone()).about(key)
+    pub fn of_rule(key: &ObjectKey, verdict: &Verdict) -> Self {
+        Self::new(verdict.within.unwrap_or(verdict.rule).name(), verdict.message.clone()).about(key)
     }
 
     pub fn about(self, key: &ObjectKey) -> Self {
@@ -56,11 +76,15 @@ impl Finding {
         Self { owner, ..self }
     }
 
-    pub fn at(self, location: impl ToString) -> Self {
-        Self { location: Some(location.to_string()), ..self }
+    pub fn of_release(self, release: &Identity) -> Self {
+        Self { release: Some(release.clone()), ..self }
     }
 
-    pub fn fix(self, fix: impl Into<Option<String>>) -> Self {
+    pub fn at(self, place: &Place) -> Self {
+        Self { location: Some(place.to_string()), place: Some(place.clone()), ..self }
+    }
+
+    pub fn fix(self, fix: impl Into<Option<Fix>>) -> Self {
         Self { fix: fix.into(), ..self }
     }
 }
@@ -95,21 +119,6 @@ impl Report {
 
     pub fn exit_code(&self) -> ExitCode {
         ExitCode::from(if self.unchecked.is_empty() { u8::from(!self.findings.is_empty()) } else { 2 })
-    }
-
-    pub fn write(&self, page: &mut Page) {
-        let row = |finding: &Finding| {
-            let location = finding.location.as_ref().map(|at| format!(" ({at})")).unwrap_or_default();
-            [finding.code.into(), format!("{}{location}", finding.message)]
-        };
-        page.table(["FINDING", "DETAIL"], self.findings.iter().map(row));
-        let mut seen = BTreeSet::new();
-        page.list(
-            "To fix",
-            self.findings.iter().filter_map(|f| f.fix.as_ref()).filter(|fix| seen.insert(*fix)),
-        );
-        page.list("Notes", &self.notes);
-        page.list("Not checked", &self.unchecked);
     }
 
     /// `scope` says what was looked at.

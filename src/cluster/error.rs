@@ -1,0 +1,107 @@
+//! Why a request failed, in words that quote no value.
+
+use std::fmt;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::text;
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("cannot {action}: {cause}")]
+pub struct ApiError {
+    /// The RBAC verb and resource.
+    pub action: String,
+    /// The HTTP status; 0 if there was no answer.
+    pub code: u16,
+    pub cause: String,
+    /// The fields that a conflict or an invalid write is about.
+    pub fields: Vec<FieldFault>,
+}
+
+impl ApiError {
+    pub fn new(action: &str, code: u16, cause: impl fmt::Display) -> Self {
+        Self {
+            action: action.into(),
+            code,
+            cause: text::clipped(&text::printable(&cause.to_string()), 1000).into(),
+            fields: Vec::new(),
+        }
+    }
+
+    pub(super) fn transport(action: &str, error: impl Into<anyhow::Error>) -> Self {
+        Self::new(action, 0, error.into().root_cause())
+    }
+
+    /// From a Status object.
+    pub(super) fn refusal(action: &str, code: u16, body: &[u8]) -> Self {
+        #[derive(Default, Deserialize)]
+        #[serde(default)]
+        struct Status {
+            code: Option<u16>,
+            message: String,
+        }
+        let status: Status = serde_json::from_slice(body).unwrap_or_default();
+        let error = match status.code.unwrap_or(code) {
+            // The message would quote the invalid value.
+            422 => Self::new(action, 422, "the API server found the result invalid"),
+            code if status.message.is_empty() => Self::new(action, code, format!("HTTP status {code}")),
+            code => Self::new(action, code, status.message),
+        };
+        Self { fields: FieldFault::all_in(body), ..error }
+    }
+
+    pub fn is_not_found(&self) -> bool {
+        self.code == 404
+    }
+
+    pub fn is_conflict(&self) -> bool {
+        self.code == 409
+    }
+
+    /// Whether a patch may have failed only because the object changed first. The API server applies
+    /// a patch before it compares versions, so one that no longer fits gives 422, not 409.
+    pub fn is_stale(&self) -> bool {
+        self.is_conflict() || self.code == 422
+    }
+
+    /// The admission webhook or policy that denied a write. Its message is left out, as it can quote values.
+    pub fn denier(&self) -> Option<String> {
+        let name = |before, quote| Some(self.cause.split_once(before)?.1.split_once(quote)?.0);
+        (name("admission webhook \"", '"').map(|name| format!("admission webhook {name}"))).or_else(|| {
+            name("ValidatingAdmissionPolicy '", '\'').map(|name| format!("ValidatingAdmissionPolicy {name}"))
+        })
+    }
+}
+
+/// One cause of a refused write, less its message, which can quote the value.
+#[derive(Clone, Debug)]
+pub struct FieldFault {
+    pub field: String,
+    /// The field manager that holds it, in a conflict.
+    pub manager: Option<String>,
+    pub immutable: bool,
+}
+
+impl FieldFault {
+    pub(super) fn all_in(status: &[u8]) -> Vec<Self> {
+        #[derive(Default, Deserialize)]
+        #[serde(default)]
+        struct Cause {
+            reason: String,
+            message: String,
+            field: String,
+        }
+        let status: Value = serde_json::from_slice(status).unwrap_or_default();
+        let causes = status.pointer("/details/causes").and_then(|list| Vec::<Cause>::deserialize(list).ok());
+        let fault = |cause: Cause| Self {
+            field: cause.field.trim_start_matches('.').into(),
+            manager: (cause.reason == "FieldManagerConflict")
+                .then(|| cause.message.split('"').nth(1).unwrap_or_default().into()),
+            immutable: ["immutable", "may not change", "cannot change", "updates to statefulset spec"]
+                .iter()
+                .any(|words| cause.message.contains(words)),
+        };
+        causes.into_iter().flatten().map(fault).collect()
+    }
+}

@@ -1,0 +1,10 @@
+//! Fills the cache from the API server or from files, and reads live what a rule wants confirmed.
+
+pub mod decode;
+pub mod feed;
+pub mod files;
+mod live;
+#[cfg(test)]
+mod property_tests;
+
+pub use live::Source;
