@@ -9,7 +9,7 @@ use rcgen::{
 use time::OffsetDateTime;
 
 /// An API server whose clock is behind ours must not find the certificate not yet valid.
-const BACKDATE: Duration = Duration::from_secs(3600);
+pub const BACKDATE: Duration = Duration::from_secs(3600);
 
 /// All in PEM.
 pub struct Issued {

@@ -21,6 +21,8 @@ use rustls::{
 pub struct Pair {
     key: Arc<CertifiedKey>,
     /// Unix seconds.
+    not_before: i64,
+    /// Unix seconds.
     pub not_after: i64,
     pub dns_names: Vec<String>,
 }
@@ -33,6 +35,7 @@ impl Pair {
         let leaf = chain.first().context("there is no PEM certificate")?;
         let (_, leaf) = x509_parser::parse_x509_certificate(leaf)
             .map_err(|_| anyhow!("the certificate is not valid X.509"))?;
+        let not_before = leaf.validity().not_before.timestamp();
         let not_after = leaf.validity().not_after.timestamp();
         let names = leaf
             .subject_alternative_name()
@@ -49,7 +52,7 @@ impl Pair {
         let key = PrivateKeyDer::from_pem_slice(key).map_err(|_| anyhow!("there is no PEM private key"))?;
         let key = CertifiedKey::from_der(chain, key, &rustls::crypto::aws_lc_rs::default_provider())
             .context("the key does not fit the certificate")?;
-        Ok(Self { key: Arc::new(key), not_after, dns_names })
+        Ok(Self { key: Arc::new(key), not_before, not_after, dns_names })
     }
 }
 

@@ -5,17 +5,34 @@ use std::time::Duration;
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use x509_parser::pem::Pem;
 
-use super::{Pair, issue::issue};
+use super::{
+    Pair,
+    issue::{BACKDATE, issue},
+};
 
 const FORMAT_ANNOTATION: &str = "titledeed.dev/format";
 const FORMAT: &str = "1";
 const END: &str = "-----END CERTIFICATE-----\n";
 /// Bounds the bundle when the Secret is deleted again and again.
 const MAX_CAS: usize = 4;
+/// A certificate that outlasts the wanted lifetime is kept until it is this old. While a rollout changes the
+/// lifetime, old and new replicas each replace the other's certificate. Without this pause they would push
+/// the CA in use out of the bundle within a second.
+const MIN_AGE: Duration = Duration::from_secs(60);
 
 pub struct Wanted {
     pub dns_name: String,
     pub lifetime: Duration,
+}
+
+impl Wanted {
+    fn is_met_by(&self, pair: &Pair, now: i64) -> bool {
+        let seconds = |count: i64| Duration::from_secs(count.try_into().unwrap_or(0));
+        let left = seconds(pair.not_after - now);
+        let age = seconds(now - pair.not_before).saturating_sub(BACKDATE);
+        let lasts_too_long = left > self.lifetime && age >= MIN_AGE;
+        left > self.lifetime / 3 && !lasts_too_long && pair.dns_names.contains(&self.dns_name)
+    }
 }
 
 /// What a Secret holds: `tls.crt`, `tls.key`, and in `ca.crt` their CA followed by earlier ones.
@@ -63,14 +80,10 @@ pub fn renewed(secret: &Secret, wanted: &Wanted, in_use: &str, now: i64) -> anyh
             "it has format {newer:?}, which only a newer titledeed can renew; delete it to start afresh"
         ),
     }
-    let renew_before = i64::try_from(wanted.lifetime.as_secs() / 3)?;
-    let is_good = |stored: &&Stored| {
-        stored.pair.not_after - now > renew_before && stored.pair.dns_names.contains(&wanted.dns_name)
-    };
     let mut next = secret.clone();
     let data = next.data.get_or_insert_default();
     let mut set = |key: &str, value: String| data.insert(key.into(), ByteString(value.into()));
-    if let Some(stored) = stored.as_ref().filter(is_good) {
+    if let Some(stored) = stored.as_ref().filter(|stored| wanted.is_met_by(&stored.pair, now)) {
         let bundle: String = unexpired(&stored.bundle, now).collect();
         if bundle == stored.bundle || bundle.is_empty() {
             return Ok(None);
@@ -92,9 +105,36 @@ pub fn renewed(secret: &Secret, wanted: &Wanted, in_use: &str, now: i64) -> anyh
 mod tests {
     use super::*;
 
+    fn wanted(seconds: u64) -> Wanted {
+        Wanted { dns_name: "t.t.svc".into(), lifetime: Duration::from_secs(seconds) }
+    }
+
+    #[test]
+    fn a_shorter_lifetime_replaces_the_certificate_and_keeps_its_ca_trusted() {
+        let now = crate::clock::now() / 1000;
+        let long = renewed(&Secret::default(), &wanted(86400), "", now).unwrap().unwrap();
+        let short = read(&renewed(&long, &wanted(3000), "", now + 120).unwrap().unwrap()).unwrap();
+        assert!((3000..3060).contains(&(short.pair.not_after - now)));
+        assert!(short.bundle.ends_with(&read(&long).unwrap().bundle));
+    }
+
+    #[test]
+    fn replicas_with_different_lifetimes_do_not_keep_replacing_the_certificate() {
+        let now = crate::clock::now() / 1000;
+        let short = renewed(&Secret::default(), &wanted(3000), "", now).unwrap().unwrap();
+        let long = renewed(&short, &wanted(86400), "", now).unwrap().unwrap();
+        assert!(renewed(&long, &wanted(3000), "", now + 50).unwrap().is_none());
+    }
+
+    #[test]
+    fn a_replica_whose_clock_is_behind_keeps_a_new_certificate() {
+        let now = crate::clock::now() / 1000;
+        let secret = renewed(&Secret::default(), &wanted(3000), "", now).unwrap().unwrap();
+        assert!(renewed(&secret, &wanted(3000), "", now - 600).unwrap().is_none());
+    }
+
     #[test]
     fn renewal_comes_early_overlaps_and_then_drops_the_expired_ca() {
-        let wanted = |seconds| Wanted { dns_name: "t.t.svc".into(), lifetime: Duration::from_secs(seconds) };
         let now = crate::clock::now() / 1000;
         let first = renewed(&Secret::default(), &wanted(300), "", now).unwrap().unwrap();
         assert!(renewed(&first, &wanted(300), "", now + 190).unwrap().is_none());

@@ -119,6 +119,19 @@ fn a_stored_certificate_is_kept_while_valid_and_replaced_once_expired() {
 }
 
 #[test]
+fn a_stored_certificate_that_outlasts_the_lifetime_is_replaced() {
+    let install = Install::new(Helm::V4, json!({"certificate": {"lifetime": "30d"}}));
+    let authority = Authority::generate();
+    install.cluster.create(&fixture(&authority, &valid_for_days(&authority, -1, 364))).ok();
+
+    let replica = install.replica(0);
+
+    install.probe().ok();
+    let days_left = (replica.metric(EXPIRY, &[]) as i64 - OffsetDateTime::now_utc().unix_timestamp()) / 86400;
+    assert!((29..=30).contains(&days_left), "{days_left} days left");
+}
+
+#[test]
 fn a_secret_of_the_users_or_from_cert_manager_is_served() {
     let cluster = Cluster::start();
     cluster.install_crds(&[crd("cert-manager.io/v1", "Certificate", "Namespaced")]);
