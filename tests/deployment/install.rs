@@ -5,6 +5,7 @@ use std::{fs, path::PathBuf, process::Command};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
+pub use crate::traffic::{claimed, with_claims};
 use crate::{balancer::Balancer, support::*};
 
 /// With no kube-proxy, a cluster IP leads nowhere that is ours. This keeps the Service's DNS name.
@@ -123,19 +124,4 @@ pub fn certificate_secret() -> Value {
 
 pub fn decode(base64: &Value) -> String {
     String::from_utf8(BASE64_STANDARD.decode(base64.as_str().unwrap()).unwrap()).unwrap()
-}
-
-/// Values that declare the ConfigMaps `app/claimed-0` to `claimed-9` to be release `app/web`'s.
-pub fn with_claims(values: Value) -> Value {
-    let claim = |index| {
-        json!({
-            "object": {"kind": "ConfigMap", "namespace": "app", "name": format!("claimed-{index}")},
-            "release": {"name": "web", "namespace": "app"},
-        })
-    };
-    merged(values, json!({"policies": {"platform": {"claims": (0..10).map(claim).collect::<Vec<_>>()}}}))
-}
-
-pub fn claimed(index: usize) -> Value {
-    config_map("app", &format!("claimed-{index}"))
 }

@@ -9,10 +9,27 @@ use std::{
     time::Duration,
 };
 
-use crate::{install::claimed, support::*};
+use serde_json::{Value, json};
+
+use crate::support::*;
 
 const PACE: Duration = Duration::from_millis(20);
-const MAX_WRITES: usize = 20_000;
+const MAX_WRITES: usize = 50_000;
+
+/// Values that declare the ConfigMaps `app/claimed-0` to `claimed-9` to be release `app/web`'s.
+pub fn with_claims(values: Value) -> Value {
+    let claim = |index| {
+        json!({
+            "object": {"kind": "ConfigMap", "namespace": "app", "name": format!("claimed-{index}")},
+            "release": {"name": "web", "namespace": "app"},
+        })
+    };
+    merged(values, json!({"policies": {"platform": {"claims": (0..10).map(claim).collect::<Vec<_>>()}}}))
+}
+
+pub fn claimed(index: usize) -> Value {
+    config_map("app", &format!("claimed-{index}"))
+}
 
 /// Recreates `claimed(0)` bare and strips it with a PUT, in turn.
 pub struct Traffic {

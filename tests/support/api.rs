@@ -23,6 +23,7 @@ type Resource = (String, bool);
 pub struct Api {
     pub url: String,
     client: Client,
+    token: Option<&'static str>,
     resources: Arc<Mutex<HashMap<String, Resource>>>,
     user: Option<String>,
     manager: String,
@@ -40,8 +41,13 @@ pub struct Reply {
 
 impl Api {
     pub(super) fn new(url: String, client: Client) -> Self {
-        let manager = "test".into();
-        Self { url, client, resources: Arc::default(), user: None, manager, force: false, dry_run: false }
+        Self { token: Some(ADMIN_TOKEN), ..Self::anonymous(url, client) }
+    }
+
+    /// Sends no credentials, for a proxy that adds its own.
+    pub fn anonymous(url: String, client: Client) -> Self {
+        let (resources, manager) = (Arc::default(), "test".into());
+        Self { url, client, token: None, resources, user: None, manager, force: false, dry_run: false }
     }
 
     /// Another user name, with an administrator's rights.
@@ -148,7 +154,10 @@ impl Api {
     }
 
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        let request = self.client.request(method, format!("{}{path}", self.url)).bearer_auth(ADMIN_TOKEN);
+        let mut request = self.client.request(method, format!("{}{path}", self.url));
+        if let Some(token) = self.token {
+            request = request.bearer_auth(token);
+        }
         match &self.user {
             Some(user) => {
                 request.header("impersonate-user", user).header("impersonate-group", "system:masters")

@@ -39,13 +39,10 @@ fn locate(program: &str) -> PathBuf {
         return env!("CARGO_BIN_EXE_titledeed").into();
     }
     let path = env::var_os("PATH").unwrap_or_default();
-    let mut folders = [repository().join(".tools/bin")]
-        .into_iter()
-        .chain(env::split_paths(&path))
-        .chain(["/usr/sbin".into()]);
-    folders.find_map(|folder| Some(folder.join(program)).filter(|file| file.is_file())).unwrap_or_else(|| {
-        panic!("{program} is not in .tools/bin or on PATH; see scripts/fetch-tools and .ci/run")
-    })
+    let mut folders = [repository().join(".tools/bin")].into_iter().chain(env::split_paths(&path));
+    folders
+        .find_map(|folder| Some(folder.join(program)).filter(|file| file.is_file()))
+        .unwrap_or_else(|| panic!("{program} is not in .tools/bin or on PATH; see docs/development.md"))
 }
 
 /// A loopback port that stays ours until this process ends, so that a server can restart on it.
