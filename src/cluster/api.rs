@@ -21,6 +21,14 @@ const AGENT: http::HeaderValue =
     http::HeaderValue::from_static(concat!("titledeed/", env!("CARGO_PKG_VERSION")));
 const JSON: &str = "application/json";
 
+/// How often a command repeats a request that was answered with 429. kubectl has the same limit.
+const BUSY_RETRIES: u32 = 10;
+/// The longest Retry-After that is heeded, so that one request waits for 100 seconds at most.
+const LONGEST_WAIT_SECONDS: u64 = 10;
+
+/// Gives the Authorization header for the next request.
+type Tokens = Arc<dyn Fn() -> anyhow::Result<http::HeaderValue> + Send + Sync>;
+
 /// A set of objects to list or watch.
 #[derive(Clone, Debug)]
 pub struct Query {
@@ -62,6 +70,9 @@ pub(super) fn accept(metadata_only: bool, shape: &str) -> String {
 #[derive(Clone)]
 pub struct Api {
     client: kube::Client,
+    server: Arc<str>,
+    busy_retries: u32,
+    tokens: Option<Tokens>,
     pub(super) discovery: Arc<ArcSwap<Discovery>>,
 }
 
@@ -71,7 +82,24 @@ impl Api {
         config.default_retry = false;
         config.connect_timeout = Some(Duration::from_secs(5));
         config.headers.push((header::USER_AGENT, AGENT));
-        Ok(Self { client: config.try_into()?, discovery: Arc::default() })
+        let server = config.cluster_url.to_string().trim_end_matches('/').into();
+        Ok(Self {
+            client: config.try_into()?,
+            server,
+            busy_retries: 0,
+            tokens: None,
+            discovery: Arc::default(),
+        })
+    }
+
+    /// A client that waits and tries again when the API server answers 429, as kubectl does.
+    pub fn for_command(self, tokens: Option<Tokens>) -> Self {
+        Self { busy_retries: BUSY_RETRIES, tokens, ..self }
+    }
+
+    /// The API server's URL, with no slash at the end.
+    pub fn server(&self) -> &str {
+        &self.server
     }
 
     pub fn discovery(&self) -> Arc<Discovery> {
@@ -97,8 +125,22 @@ impl Api {
         request: http::request::Builder,
         body: Vec<u8>,
     ) -> Result<Response<Body>, ApiError> {
-        let request = request.body(body.into()).map_err(|error| ApiError::transport(action, error))?;
-        within_timeout(action, self.client.send(request)).await
+        let request = request.body(Bytes::from(body)).map_err(|error| ApiError::transport(action, error))?;
+        let mut retries_left = self.busy_retries;
+        loop {
+            let mut attempt = request.clone().map(Body::from);
+            if let Some(tokens) = &self.tokens {
+                let token = tokens().map_err(|error| ApiError::new(action, 0, format!("{error:#}")))?;
+                attempt.headers_mut().insert(header::AUTHORIZATION, token);
+            }
+            let response = within_timeout(action, self.client.send(attempt)).await?;
+            // The API server sends 429 before it acts, so a write can be repeated too.
+            if response.status() != http::StatusCode::TOO_MANY_REQUESTS || retries_left == 0 {
+                return Ok(response);
+            }
+            retries_left -= 1;
+            tokio::time::sleep(retry_after(response.headers())).await;
+        }
     }
 
     /// The same, but a status other than success or 304 is an error.
@@ -187,6 +229,11 @@ impl Api {
     }
 }
 
+fn retry_after(headers: &http::HeaderMap) -> Duration {
+    let seconds = headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+    Duration::from_secs(seconds.unwrap_or(1).min(LONGEST_WAIT_SECONDS))
+}
+
 pub(super) async fn read(action: &str, response: Response<Body>) -> Result<Bytes, ApiError> {
     Ok(within_timeout(action, response.into_body().collect()).await?.to_bytes())
 }
@@ -198,4 +245,36 @@ pub(super) async fn within_timeout<T>(
     let result =
         tokio::time::timeout(TIMEOUT, step).await.map_err(|_| ApiError::new(action, 0, "timed out"))?;
     result.map_err(|error| ApiError::transport(action, error))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wait_is_what_the_server_asks_for_within_a_limit() {
+        for (asked, seconds) in [("3", 3), ("86400", 10), ("soon", 1)] {
+            let headers = [(header::RETRY_AFTER, asked.parse().unwrap())].into_iter().collect();
+            assert_eq!(retry_after(&headers).as_secs(), seconds, "{asked}");
+        }
+    }
+
+    #[tokio::test]
+    async fn the_webhooks_client_does_not_wait_for_a_busy_server() {
+        use tokio::io::{AsyncReadExt, AsyncWriteExt};
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        // It answers once, so a second attempt would end in another error than 429.
+        tokio::spawn(async move {
+            let (mut stream, _) = listener.accept().await.unwrap();
+            assert!(stream.read(&mut [0; 4096]).await.unwrap() > 0);
+            stream
+                .write_all(b"HTTP/1.1 429 Busy\r\nretry-after: 0\r\ncontent-length: 0\r\n\r\n")
+                .await
+                .unwrap();
+        });
+        let api = Api::new(kube::Config::new(url.parse().unwrap())).unwrap();
+        assert_eq!(api.server(), url);
+        assert_eq!(api.fetch("get", "/api", JSON).await.unwrap_err().code, 429);
+    }
 }

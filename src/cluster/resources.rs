@@ -1,6 +1,10 @@
 //! Which kinds the API server serves, and at which paths.
 
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    sync::Arc,
+};
 
 use http::HeaderValue;
 use kube::core::discovery::v2::APIGroupDiscoveryList;
@@ -59,6 +63,7 @@ impl fmt::Display for Resource {
 #[derive(Debug, Default)]
 pub struct Discovery {
     resources: BTreeMap<Kind, Arc<Resource>>,
+    stale: BTreeSet<String>,
     pub(super) etag: Option<HeaderValue>,
 }
 
@@ -82,6 +87,11 @@ impl Discovery {
         self.resources.values()
     }
 
+    /// Each `group/version` whose own server did not answer the API server. Its kinds may be missing here.
+    pub fn stale_groups(&self) -> impl Iterator<Item = &str> {
+        self.stale.iter().map(String::as_str)
+    }
+
     /// The key under which an object from a manifest is stored.
     pub fn resolve(&self, listed: &ObjectKey) -> ObjectKey {
         let namespaced =
@@ -94,6 +104,9 @@ impl Discovery {
             let name = group.metadata.and_then(|meta| meta.name).unwrap_or_default();
             // Versions come in order of preference.
             for version in group.versions {
+                if version.freshness.as_deref() == Some("Stale") {
+                    self.stale.insert(format!("{name}/{}", version.version.as_deref().unwrap_or_default()));
+                }
                 for resource in version.resources {
                     let kind =
                         resource.response_kind.and_then(|gvk| gvk.kind).filter(|kind| !kind.is_empty());
@@ -112,5 +125,19 @@ impl Discovery {
                 }
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_group_whose_discovery_is_stale_is_named() {
+        let group = |name, freshness| serde_json::json!({"metadata": {"name": name}, "versions": [{"version": "v1", "freshness": freshness}]});
+        let list = serde_json::json!({"items": [group("apps", "Current"), group("metrics.k8s.io", "Stale")]});
+        let mut discovery = Discovery::default();
+        discovery.add(serde_json::from_value(list).unwrap());
+        assert_eq!(discovery.stale_groups().collect::<Vec<_>>(), ["metrics.k8s.io/v1"]);
     }
 }

@@ -1,14 +1,18 @@
 //! Finds the cluster as kubectl does.
 
-use std::path::PathBuf;
+mod kubeconfig;
+mod plugin;
+mod proxy;
+
+use std::{fmt, path::PathBuf};
 
 use anyhow::{Context, anyhow, bail};
 use clap::Args;
-use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+use kube::config::{Kubeconfig, KubeconfigError};
 
 use crate::{cluster::Api, findings::Commands};
 
-#[derive(Args, Clone, Debug)]
+#[derive(Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Cluster")]
 pub struct Connection {
     /// Without it: KUBECONFIG, else ~/.kube/config, else the pod's service account
@@ -22,6 +26,35 @@ pub struct Connection {
     /// The namespace. Without it: the context's, or all of them for audit
     #[arg(short, long, value_parser = namespace)]
     pub namespace: Option<String>,
+
+    #[arg(skip)]
+    pub overrides: Overrides,
+}
+
+/// What Helm's `--kube-*` flags put in place of the kubeconfig's settings.
+#[derive(Clone, Default)]
+pub struct Overrides {
+    pub api_server: Option<String>,
+    pub token: Option<String>,
+    pub as_user: Option<String>,
+    pub as_groups: Vec<String>,
+    pub ca_file: Option<PathBuf>,
+    pub insecure_skip_tls_verify: bool,
+    pub tls_server_name: Option<String>,
+}
+
+impl fmt::Debug for Overrides {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Overrides")
+            .field("api_server", &self.api_server)
+            .field("token", &self.token.as_ref().map(|_| "(hidden)"))
+            .field("as_user", &self.as_user)
+            .field("as_groups", &self.as_groups)
+            .field("ca_file", &self.ca_file)
+            .field("insecure_skip_tls_verify", &self.insecure_skip_tls_verify)
+            .field("tls_server_name", &self.tls_server_name)
+            .finish()
+    }
 }
 
 fn namespace(text: &str) -> Result<String, &'static str> {
@@ -36,16 +69,24 @@ impl Connection {
         Commands { context: self.context.clone(), kubeconfig }
     }
 
-    /// The cluster with its kinds discovered, and the namespace to work in.
+    /// The cluster with its kinds discovered, and the namespace to work in. This is for commands: the
+    /// client waits when the API server is busy, and shares one run of a credential plugin.
     pub async fn open(&self) -> anyhow::Result<(Api, String)> {
-        let (api, namespace) = self.client().await?;
+        let mut config = self.config()?;
+        let tokens = plugin::take_over(&mut config.auth_info)?;
+        let (api, namespace) = self.connect(config)?;
+        let api = api.for_command(tokens);
         api.discover().await?;
         Ok((api, namespace))
     }
 
-    /// The same without a request to the cluster. No error quotes a credential.
+    /// For `serve`, which has deadlines of its own: a client that has made no request and never waits.
     pub async fn client(&self) -> anyhow::Result<(Api, String)> {
-        let config = self.config().await?;
+        self.connect(self.config()?)
+    }
+
+    /// No error quotes a credential.
+    fn connect(&self, config: kube::Config) -> anyhow::Result<(Api, String)> {
         let namespace = self.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
         // A credential plugin's failure goes on to quote its output.
         let api = Api::new(config).map_err(|error| {
@@ -58,24 +99,23 @@ impl Connection {
         Ok((api, namespace))
     }
 
-    async fn config(&self) -> anyhow::Result<kube::Config> {
+    fn config(&self) -> anyhow::Result<kube::Config> {
         let in_pod = self.context.is_none() && std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
         let read = match &self.kubeconfig {
             Some(path) => Kubeconfig::read_from(path),
             None => from_environment(),
         };
-        let options = KubeConfigOptions { context: self.context.clone(), ..Default::default() };
-        match async { kube::Config::from_custom_kubeconfig(read?, &options).await }.await {
-            Ok(config) => Ok(config),
-            Err(KubeconfigError::ReadConfig(..) | KubeconfigError::FindPath)
-                if in_pod && self.kubeconfig.is_none() =>
-            {
-                kube::Config::incluster().context("cannot use the pod's service account")
-            }
+        let is_absent = self.kubeconfig.is_none()
+            && matches!(read, Err(KubeconfigError::ReadConfig(..) | KubeconfigError::FindPath));
+        let kubeconfig = match read {
+            Ok(kubeconfig) => kubeconfig,
+            Err(_) if is_absent && self.overrides.api_server.is_some() => Kubeconfig::default(),
+            Err(_) if is_absent && in_pod => return kubeconfig::in_pod(&self.overrides),
             // The parser's message can quote the file, which holds credentials.
             Err(KubeconfigError::Parse(_)) => bail!("the kubeconfig is not valid YAML, or not a kubeconfig"),
             Err(error) => bail!("no cluster to use: {error}"),
-        }
+        };
+        kubeconfig::resolve(kubeconfig, self.context.as_deref(), &self.overrides).context("no cluster to use")
     }
 }
 

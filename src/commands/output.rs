@@ -33,9 +33,24 @@ impl Output {
     pub fn show(self, result: &impl Serialize, readable: impl FnOnce() -> Page) -> anyhow::Result<()> {
         match self.output {
             Format::Table => print(&readable().0),
-            Format::Json => print(&(serde_json::to_string_pretty(result)? + "\n")),
+            Format::Json => print(&json(result)?),
         }
     }
+}
+
+/// JSON that a terminal only shows. serde_json escapes the ASCII controls and leaves the others, and
+/// the marks that reorder text, as they are. Those can stand only in strings, where `\uXXXX` means the same.
+pub fn json(value: &impl Serialize) -> anyhow::Result<String> {
+    let mut text = String::new();
+    for c in serde_json::to_string_pretty(value)?.chars() {
+        let is_active = || c == '\u{61c}' || printable(c.encode_utf8(&mut [0; 4])).starts_with('\\');
+        if c > '~' && is_active() {
+            text.push_str(&format!("\\u{:04x}", u32::from(c)));
+        } else {
+            text.push(c);
+        }
+    }
+    Ok(text + "\n")
 }
 
 /// A reader that has left, such as `head`, does not change the result.
@@ -71,7 +86,7 @@ impl Page {
         self.block([printable(text).into_owned()]);
     }
 
-    /// ListStream are never wrapped, so that a command can be copied.
+    /// Items are never wrapped, so that a command can be copied.
     pub fn list(&mut self, heading: &str, items: impl IntoIterator<Item = impl AsRef<str>>) {
         let items: Vec<_> = items.into_iter().map(|item| format!("  {}", printable(item.as_ref()))).collect();
         if !items.is_empty() {

@@ -171,7 +171,7 @@ impl Serve {
     /// The cluster, if any, and the pod's namespace.
     async fn connect(&self) -> anyhow::Result<(Option<Api>, Option<String>)> {
         if let Some(path) = &self.kubeconfig {
-            let connection = Connection { kubeconfig: Some(path.clone()), context: None, namespace: None };
+            let connection = Connection { kubeconfig: Some(path.clone()), ..Default::default() };
             let (api, _) =
                 connection.client().await.with_context(|| format!("--kubeconfig {}", path.display()))?;
             return Ok((Some(api), None));

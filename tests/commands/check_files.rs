@@ -1,5 +1,8 @@
 //! `check` on files, with no cluster, and what every command shares.
 
+#[path = "network.rs"]
+mod network;
+
 use std::{fs::File, process::Stdio};
 
 use serde_json::{Value, json};
@@ -122,6 +125,15 @@ fn names_from_a_file_cannot_drive_the_terminal() {
     let output = check(json!([object, object]).to_string(), "");
     says(&output, 1, &["FINDING", r"ConfigMap ui/a\u{1b}[2J\nb is also in in.yaml"]);
     assert!(!output.stdout.contains('\u{1b}'));
+}
+
+#[test]
+fn json_escapes_what_a_terminal_would_act_on_and_keeps_the_value() {
+    let name = "é\u{1b}\u{7f}\u{9b}\u{61c}\u{202e}\u{2066}";
+    let object = config_map("ui", name);
+    let output = check(json!([object, object]).to_string(), "-o json");
+    says(&output, 1, &[r"é\u001b\u007f\u009b\u061c\u202e\u2066"]);
+    assert_eq!(json_of(&output, 1)["findings"][0]["object"]["name"], name);
 }
 
 #[test]

@@ -1,0 +1,201 @@
+//! Turns a kubeconfig and Helm's overrides into a client's settings, by the rules of kubectl and Helm.
+//!
+//! kube's own loader is not used: it refuses values of NO_PROXY that kubectl accepts.
+
+use anyhow::{Context, anyhow, ensure};
+use base64::{Engine, engine::general_purpose::STANDARD};
+use kube::config::{AuthInfo, Cluster, Config, Kubeconfig};
+use rustls::pki_types::{CertificateDer, pem::PemObject};
+
+use super::{Overrides, proxy};
+
+pub fn resolve(file: Kubeconfig, context: Option<&str>, overrides: &Overrides) -> anyhow::Result<Config> {
+    let context = match context.or(set(&file.current_context)) {
+        Some(name) => {
+            let named = file.contexts.into_iter().find(|named| named.name == name);
+            named
+                .and_then(|it| it.context)
+                .with_context(|| format!("the kubeconfig has no context {name}"))?
+        }
+        None => {
+            ensure!(set(&overrides.api_server).is_some(), "the kubeconfig has no current context");
+            Default::default()
+        }
+    };
+    let cluster = file.clusters.into_iter().find(|named| named.name == context.cluster);
+    let mut cluster = cluster.and_then(|named| named.cluster).unwrap_or_default();
+    let user = file.auth_infos.into_iter().find(|named| Some(&named.name) == context.user.as_ref());
+    let mut user = user.and_then(|named| named.auth_info).unwrap_or_default();
+    override_cluster(&mut cluster, overrides);
+    override_user(&mut user, overrides)?;
+    if let Some(exec) = user.exec.as_mut().filter(|exec| exec.provide_cluster_info) {
+        exec.cluster = Some((&cluster).try_into()?);
+    }
+
+    let server = set(&cluster.server)
+        .with_context(|| format!("the kubeconfig has no server for cluster {}", context.cluster))?;
+    let root_cert = authorities(&cluster)?;
+    let is_insecure = cluster.insecure_skip_tls_verify == Some(true);
+    let has_certificate = user.client_certificate.is_some() || user.client_certificate_data.is_some();
+    let url = match (server.contains("://"), root_cert.is_some() || is_insecure || has_certificate) {
+        (true, _) => server.into(),
+        (false, true) => format!("https://{server}"),
+        (false, false) => format!("http://{server}"),
+    };
+    let mut config = Config::new(url.parse().context("the API server's address is not a URL")?);
+    config.proxy_url =
+        proxy::choose(&config.cluster_url, set(&cluster.proxy_url), |name| std::env::var(name).ok())?;
+    config.default_namespace = set(&context.namespace).unwrap_or("default").into();
+    config.root_cert = root_cert;
+    config.accept_invalid_certs = is_insecure;
+    config.tls_server_name = set(&cluster.tls_server_name).map(Into::into);
+    let is_overridden = overrides.api_server.is_some() || overrides.token.is_some();
+    if is_overridden && config.cluster_url.scheme_str() != Some("https") {
+        // Helm sends no token in the clear. Only a kubeconfig that pairs the two itself does so here.
+        forget_tokens(&mut user);
+    }
+    config.auth_info = user;
+    Ok(config)
+}
+
+/// The pod's service account.
+pub fn in_pod(overrides: &Overrides) -> anyhow::Result<Config> {
+    let mut config = Config::incluster().context("cannot use the pod's service account")?;
+    let mut cluster = Cluster::default();
+    override_cluster(&mut cluster, overrides);
+    if let Some(authorities) = authorities(&cluster)? {
+        (config.root_cert, config.root_cert_file) = (Some(authorities), None);
+    }
+    config.accept_invalid_certs = overrides.insecure_skip_tls_verify;
+    config.tls_server_name = cluster.tls_server_name;
+    override_user(&mut config.auth_info, overrides)?;
+    Ok(config)
+}
+
+/// An empty setting is no setting.
+fn set(value: &Option<String>) -> Option<&str> {
+    value.as_deref().filter(|text| !text.is_empty())
+}
+
+fn override_cluster(cluster: &mut Cluster, overrides: &Overrides) {
+    if let Some(server) = set(&overrides.api_server) {
+        // The kubeconfig's TLS name belongs to the kubeconfig's server.
+        (cluster.server, cluster.tls_server_name) = (Some(server.into()), None);
+    }
+    if let Some(name) = set(&overrides.tls_server_name) {
+        cluster.tls_server_name = Some(name.into());
+    }
+    // Either flag replaces all that the kubeconfig says about trust.
+    if overrides.insecure_skip_tls_verify || overrides.ca_file.is_some() {
+        cluster.insecure_skip_tls_verify = Some(overrides.insecure_skip_tls_verify);
+        cluster.certificate_authority = overrides.ca_file.as_ref().map(|path| path.display().to_string());
+        cluster.certificate_authority_data = None;
+    }
+}
+
+fn override_user(user: &mut AuthInfo, overrides: &Overrides) -> anyhow::Result<()> {
+    if let Some(token) = set(&overrides.token) {
+        forget_tokens(user);
+        user.token = Some(token.into());
+    }
+    if let Some(name) = set(&overrides.as_user) {
+        user.impersonate = Some(name.into());
+    }
+    if !overrides.as_groups.is_empty() {
+        ensure!(user.impersonate.is_some(), "--kube-as-group needs --kube-as-user");
+        user.impersonate_groups = Some(overrides.as_groups.clone());
+    }
+    Ok(())
+}
+
+/// Drops every source of an Authorization header. A client certificate stays, as it does in Helm.
+fn forget_tokens(user: &mut AuthInfo) {
+    (user.token, user.token_file, user.exec, user.auth_provider) = (None, None, None, None);
+    (user.username, user.password) = (None, None);
+}
+
+fn authorities(cluster: &Cluster) -> anyhow::Result<Option<Vec<Vec<u8>>>> {
+    let pem = match (set(&cluster.certificate_authority_data), set(&cluster.certificate_authority)) {
+        (Some(data), _) => STANDARD
+            .decode(data.split_whitespace().collect::<String>())
+            .map_err(|_| anyhow!("certificate-authority-data is not base64"))?,
+        (None, Some(path)) => {
+            std::fs::read(path).with_context(|| format!("cannot read the certificate authority {path}"))?
+        }
+        (None, None) => return Ok(None),
+    };
+    let found: Result<Vec<_>, _> =
+        CertificateDer::pem_slice_iter(&pem).map(|it| it.map(|der| der.to_vec())).collect();
+    let found = found.ok().filter(|certificates| !certificates.is_empty());
+    found.map(Some).context("the certificate authority is not a PEM certificate")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FILE: &str = "current-context: c\ncontexts: [{name: c, context: {cluster: c, user: u, namespace: ui}}]\n\
+        clusters: [{name: c, cluster: {server: 'https://127.0.0.1:1', tls-server-name: old, insecure-skip-tls-verify: true}}]\n\
+        users: [{name: u, user: {exec: {command: login}}}]";
+
+    fn with(overrides: Overrides) -> anyhow::Result<Config> {
+        resolve(Kubeconfig::from_yaml(FILE).unwrap(), None, &overrides)
+    }
+
+    fn server(url: &str) -> Overrides {
+        Overrides { api_server: Some(url.into()), token: Some("hunter2".into()), ..Default::default() }
+    }
+
+    #[test]
+    fn another_server_keeps_the_namespace_and_drops_the_tls_name() {
+        let config = with(server("127.0.0.1:2")).unwrap();
+        assert_eq!(config.cluster_url, "https://127.0.0.1:2");
+        assert_eq!((config.default_namespace.as_str(), config.tls_server_name), ("ui", None));
+    }
+
+    #[test]
+    fn a_token_replaces_the_credential_plugin() {
+        let user = with(server("https://127.0.0.1:2")).unwrap().auth_info;
+        assert!(user.token.is_some() && user.exec.is_none());
+    }
+
+    #[test]
+    fn a_server_and_a_token_need_no_kubeconfig() {
+        let config = resolve(Kubeconfig::default(), None, &server("https://127.0.0.1:2")).unwrap();
+        assert_eq!(config.cluster_url, "https://127.0.0.1:2");
+        assert!(config.auth_info.token.is_some());
+    }
+
+    #[test]
+    fn a_token_is_not_sent_without_tls() {
+        assert!(with(server("http://127.0.0.1:2")).unwrap().auth_info.token.is_none());
+    }
+
+    #[test]
+    fn a_ca_file_turns_verification_back_on() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let made = rcgen::generate_simple_self_signed(["ca".into()]).unwrap();
+        std::fs::write(&file, made.cert.pem()).unwrap();
+        let config = with(Overrides { ca_file: Some(file.path().into()), ..Default::default() }).unwrap();
+        assert_eq!(
+            (config.accept_invalid_certs, config.root_cert),
+            (false, Some(vec![made.cert.der().to_vec()]))
+        );
+    }
+
+    #[test]
+    fn groups_are_impersonated_only_with_a_user() {
+        let groups = Overrides { as_groups: vec!["dev".into()], ..Default::default() };
+        assert!(with(groups.clone()).unwrap_err().to_string().contains("needs --kube-as-user"));
+        let user = with(Overrides { as_user: Some("ci".into()), ..groups }).unwrap().auth_info;
+        assert_eq!(
+            (user.impersonate, user.impersonate_groups),
+            (Some("ci".into()), Some(vec!["dev".into()]))
+        );
+    }
+
+    #[test]
+    fn debug_output_hides_the_token() {
+        assert!(!format!("{:?}", server("https://127.0.0.1:2")).contains("hunter2"));
+    }
+}
