@@ -352,6 +352,40 @@ rules:
   - apiGroups: ["helm.toolkit.fluxcd.io"]
     resources: ["helmreleases"]
     verbs: [get, list, watch, patch]
+  # The common kinds, whose metadata is watched.
+  - apiGroups: [""]
+    resources: ["persistentvolumeclaims","secrets","serviceaccounts","services"]
+    verbs: [get, list, watch]
+  - apiGroups: ["apiextensions.k8s.io"]
+    resources: ["customresourcedefinitions"]
+    verbs: [get, list, watch]
+  - apiGroups: ["apps"]
+    resources: ["daemonsets","deployments","statefulsets"]
+    verbs: [get, list, watch]
+  - apiGroups: ["autoscaling"]
+    resources: ["horizontalpodautoscalers"]
+    verbs: [get, list, watch]
+  - apiGroups: ["batch"]
+    resources: ["cronjobs"]
+    verbs: [get, list, watch]
+  - apiGroups: ["cert-manager.io"]
+    resources: ["certificates","issuers"]
+    verbs: [get, list, watch]
+  - apiGroups: ["networking.k8s.io"]
+    resources: ["ingressclasses","ingresses","networkpolicies"]
+    verbs: [get, list, watch]
+  - apiGroups: ["policy"]
+    resources: ["poddisruptionbudgets"]
+    verbs: [get, list, watch]
+  - apiGroups: ["rbac.authorization.k8s.io"]
+    resources: ["clusterrolebindings","clusterroles","rolebindings","roles"]
+    verbs: [get, list, watch]
+  - apiGroups: ["scheduling.k8s.io"]
+    resources: ["priorityclasses"]
+    verbs: [get, list, watch]
+  - apiGroups: ["storage.k8s.io"]
+    resources: ["storageclasses"]
+    verbs: [get, list, watch]
   # The release gate reads an object live before it refuses a release for it.
   - apiGroups: [""]
     resources: ["configmaps","persistentvolumeclaims","secrets","serviceaccounts","services"]
@@ -420,6 +454,10 @@ metadata:
     app.kubernetes.io/name: titledeed
     app.kubernetes.io/version: "0.1.0"
 rules:
+  # To say why a pod is not ready.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
   # Remembered claims.
   - apiGroups: [""]
     resources: [configmaps]
@@ -515,6 +553,28 @@ spec:
             - --admin-listen=0.0.0.0:8080
             - --namespace=titledeed
             - --mode=enforce
+            - --common-kinds=PersistentVolumeClaim
+            - --common-kinds=Secret
+            - --common-kinds=Service
+            - --common-kinds=ServiceAccount
+            - --common-kinds=CustomResourceDefinition.apiextensions.k8s.io
+            - --common-kinds=DaemonSet.apps
+            - --common-kinds=Deployment.apps
+            - --common-kinds=StatefulSet.apps
+            - --common-kinds=HorizontalPodAutoscaler.autoscaling
+            - --common-kinds=CronJob.batch
+            - --common-kinds=Certificate.cert-manager.io
+            - --common-kinds=Issuer.cert-manager.io
+            - --common-kinds=Ingress.networking.k8s.io
+            - --common-kinds=IngressClass.networking.k8s.io
+            - --common-kinds=NetworkPolicy.networking.k8s.io
+            - --common-kinds=PodDisruptionBudget.policy
+            - --common-kinds=ClusterRole.rbac.authorization.k8s.io
+            - --common-kinds=ClusterRoleBinding.rbac.authorization.k8s.io
+            - --common-kinds=Role.rbac.authorization.k8s.io
+            - --common-kinds=RoleBinding.rbac.authorization.k8s.io
+            - --common-kinds=PriorityClass.scheduling.k8s.io
+            - --common-kinds=StorageClass.storage.k8s.io
             - --on-takeover=warn
             - --trusted-namespaces=flux-system
             - --exclude-namespaces=kube-system
@@ -524,6 +584,9 @@ spec:
             - --shutdown-delay=10s
             - --tls-secret=titledeed-tls
             - --tls-lifetime=365d
+          env:
+            - {name: TITLEDEED_POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            - {name: TITLEDEED_POD_UID, valueFrom: {fieldRef: {fieldPath: metadata.uid}}}
           ports:
             - {name: webhook, containerPort: 8443, protocol: TCP}
             - {name: admin, containerPort: 8080, protocol: TCP}
@@ -597,16 +660,16 @@ webhooks:
           (oldObject.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue('') == 'Helm' &&
           oldObject.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('') != '' &&
           oldObject.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('') != '')
-      - name: not-helm-storage
-        expression: >-
-          !(request.kind.group == '' && request.kind.kind in ['ConfigMap', 'Secret'] &&
-          object.metadata.?labels[?'owner'].orValue('') == 'helm')
       - name: not-a-hook
         expression: >-
           !object.metadata.?annotations[?'helm.sh/hook'].hasValue()
       - name: not-opted-out
         expression: >-
           object.metadata.?annotations[?'titledeed.dev/ignore'].orValue('') != 'true'
+      - name: not-labelled-as-helm-storage
+        expression: >-
+          !(request.kind.group == '' && request.kind.kind in ['ConfigMap', 'Secret'] &&
+          object.metadata.?labels[?'owner'].orValue('') == 'helm')
 
   # The wait rules, and the ownership rules for HelmReleases.
   - name: wait.titledeed.dev
@@ -638,6 +701,366 @@ webhooks:
       - name: not-opted-out
         expression: >-
           object.metadata.?annotations[?'titledeed.dev/ignore'].orValue('') != 'true'
+
+  # The webhooks below always fail open.
+
+  # Preserve and Stamp for an ordinary object that has the label of Helm's release records.
+  - name: owner-label.titledeed.dev
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    matchPolicy: Equivalent
+    timeoutSeconds: 3
+    failurePolicy: Ignore
+    clientConfig:
+      service:
+        name: titledeed
+        namespace: "titledeed"
+        port: 8443
+        path: /mutate
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: ["kube-system","titledeed"]
+        - {key: titledeed.dev/ignore, operator: NotIn, values: ["true"]}
+    reinvocationPolicy: IfNeeded
+    objectSelector: {"matchExpressions":[{"key":"owner","operator":"In","values":["helm"]}]}
+    rules:
+      - apiGroups: [""]
+        apiVersions: ["*"]
+        resources: ["configmaps"]
+        operations: ["CREATE","UPDATE"]
+        scope: "*"
+    matchConditions:
+      - name: not-a-release-record
+        expression: >-
+          !(request.kind.group == '' && request.kind.kind in ['ConfigMap', 'Secret'] &&
+          object.metadata.?labels[?'owner'].orValue('') == 'helm' &&
+          object.metadata.?name.orValue('').startsWith('sh.helm.release.v1.'))
+      - name: lacks-identity
+        expression: >-
+          !(object.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue('') == 'Helm' &&
+          object.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('') != '' &&
+          object.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('') != '')
+      - name: is-new-or-had-identity
+        expression: >-
+          request.operation == 'CREATE' ||
+          (oldObject.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue('') == 'Helm' &&
+          oldObject.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('') != '' &&
+          oldObject.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('') != '')
+      - name: not-a-hook
+        expression: >-
+          !object.metadata.?annotations[?'helm.sh/hook'].hasValue()
+      - name: not-opted-out
+        expression: >-
+          object.metadata.?annotations[?'titledeed.dev/ignore'].orValue('') != 'true'
+
+  # Preserve and Stamp for the common kinds.
+  - name: common-kinds.titledeed.dev
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    matchPolicy: Equivalent
+    timeoutSeconds: 3
+    failurePolicy: Ignore
+    clientConfig:
+      service:
+        name: titledeed
+        namespace: "titledeed"
+        port: 8443
+        path: /mutate
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: ["kube-system","titledeed"]
+        - {key: titledeed.dev/ignore, operator: NotIn, values: ["true"]}
+    reinvocationPolicy: IfNeeded
+    rules:
+      - apiGroups: [""]
+        apiVersions: ["*"]
+        resources: ["persistentvolumeclaims","secrets","serviceaccounts","services"]
+        operations: ["CREATE","UPDATE"]
+        scope: "*"
+      - apiGroups: ["apiextensions.k8s.io"]
+        apiVersions: ["*"]
+        resources: ["customresourcedefinitions"]
+        operations: ["CREATE","UPDATE"]
+        scope: "*"
+      - apiGroups: ["apps"]
+        apiVersions: ["*"]
+        resources: ["daemonsets","deployments","statefulsets"]
+        operations: ["CREATE","UPDATE"]
+        scope: "*"
+      - apiGroups: ["autoscaling"]
+        apiVersions: ["*"]
+        resources: ["horizontalpodautoscalers"]
+        operations: ["CREATE","UPDATE"]
+        scope: "*"
+      - apiGroups: ["batch"]
+        apiVersions: ["*"]
+        resources: ["cronjobs"]
+        operations: ["CREATE","UPDATE"]
+        scope: "*"
+      - apiGroups: ["cert-manager.io"]
+        apiVersions: ["*"]
+        resources: ["certificates","issuers"]
+        operations: ["CREATE","UPDATE"]
+        scope: "*"
+      - apiGroups: ["networking.k8s.io"]
+        apiVersions: ["*"]
+        resources: ["ingressclasses","ingresses","networkpolicies"]
+        operations: ["CREATE","UPDATE"]
+        scope: "*"
+      - apiGroups: ["policy"]
+        apiVersions: ["*"]
+        resources: ["poddisruptionbudgets"]
+        operations: ["CREATE","UPDATE"]
+        scope: "*"
+      - apiGroups: ["rbac.authorization.k8s.io"]
+        apiVersions: ["*"]
+        resources: ["clusterrolebindings","clusterroles","rolebindings","roles"]
+        operations: ["CREATE","UPDATE"]
+        scope: "*"
+      - apiGroups: ["scheduling.k8s.io"]
+        apiVersions: ["*"]
+        resources: ["priorityclasses"]
+        operations: ["CREATE","UPDATE"]
+        scope: "*"
+      - apiGroups: ["storage.k8s.io"]
+        apiVersions: ["*"]
+        resources: ["storageclasses"]
+        operations: ["CREATE","UPDATE"]
+        scope: "*"
+    matchConditions:
+      - name: lacks-identity
+        expression: >-
+          !(object.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue('') == 'Helm' &&
+          object.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('') != '' &&
+          object.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('') != '')
+      - name: is-new-or-had-identity
+        expression: >-
+          request.operation == 'CREATE' ||
+          (oldObject.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue('') == 'Helm' &&
+          oldObject.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('') != '' &&
+          oldObject.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('') != '')
+      - name: not-a-hook
+        expression: >-
+          !object.metadata.?annotations[?'helm.sh/hook'].hasValue()
+      - name: not-opted-out
+        expression: >-
+          object.metadata.?annotations[?'titledeed.dev/ignore'].orValue('') != 'true'
+      - name: not-a-release-record
+        expression: >-
+          !(request.kind.group == '' && request.kind.kind in ['ConfigMap', 'Secret'] &&
+          object.metadata.?labels[?'owner'].orValue('') == 'helm' &&
+          object.metadata.?name.orValue('').startsWith('sh.helm.release.v1.'))
+      - name: has-no-controller
+        expression: >-
+          !object.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false))
+      - name: not-kubernetes-itself
+        expression: >-
+          !request.userInfo.?username.orValue('').matches('^system:(apiserver|kube-controller-manager|kube-scheduler|node:.*|serviceaccount:kube-system:(generic-garbage-collector|horizontal-pod-autoscaler|persistent-volume-binder|(clusterrole-aggregation|cronjob|daemon-set|deployment|disruption|ephemeral-volume|expand|job|namespace|pvc-protection|service|service-account|statefulset|ttl-after-finished)-controller|token-cleaner|legacy-service-account-token-cleaner))$')
+
+  # Notes the release that an object leaves, for the delete guard, and keeps that note.
+  - name: former-owners.titledeed.dev
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    matchPolicy: Equivalent
+    timeoutSeconds: 3
+    failurePolicy: Ignore
+    clientConfig:
+      service:
+        name: titledeed
+        namespace: "titledeed"
+        port: 8443
+        path: /mutate
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: ["kube-system","titledeed"]
+        - {key: titledeed.dev/ignore, operator: NotIn, values: ["true"]}
+    objectSelector: {"matchExpressions":[{"key":"app.kubernetes.io/managed-by","operator":"In","values":["Helm"]}]}
+    rules:
+      - apiGroups: [""]
+        apiVersions: ["*"]
+        resources: ["configmaps","persistentvolumeclaims","secrets","serviceaccounts","services"]
+        operations: ["UPDATE"]
+        scope: "*"
+      - apiGroups: ["apiextensions.k8s.io"]
+        apiVersions: ["*"]
+        resources: ["customresourcedefinitions"]
+        operations: ["UPDATE"]
+        scope: "*"
+      - apiGroups: ["apps"]
+        apiVersions: ["*"]
+        resources: ["daemonsets","deployments","statefulsets"]
+        operations: ["UPDATE"]
+        scope: "*"
+      - apiGroups: ["autoscaling"]
+        apiVersions: ["*"]
+        resources: ["horizontalpodautoscalers"]
+        operations: ["UPDATE"]
+        scope: "*"
+      - apiGroups: ["batch"]
+        apiVersions: ["*"]
+        resources: ["cronjobs","jobs"]
+        operations: ["UPDATE"]
+        scope: "*"
+      - apiGroups: ["cert-manager.io"]
+        apiVersions: ["*"]
+        resources: ["certificates","clusterissuers","issuers"]
+        operations: ["UPDATE"]
+        scope: "*"
+      - apiGroups: ["networking.k8s.io"]
+        apiVersions: ["*"]
+        resources: ["ingressclasses","ingresses","networkpolicies"]
+        operations: ["UPDATE"]
+        scope: "*"
+      - apiGroups: ["policy"]
+        apiVersions: ["*"]
+        resources: ["poddisruptionbudgets"]
+        operations: ["UPDATE"]
+        scope: "*"
+      - apiGroups: ["rbac.authorization.k8s.io"]
+        apiVersions: ["*"]
+        resources: ["clusterrolebindings","clusterroles","rolebindings","roles"]
+        operations: ["UPDATE"]
+        scope: "*"
+      - apiGroups: ["scheduling.k8s.io"]
+        apiVersions: ["*"]
+        resources: ["priorityclasses"]
+        operations: ["UPDATE"]
+        scope: "*"
+      - apiGroups: ["storage.k8s.io"]
+        apiVersions: ["*"]
+        resources: ["storageclasses"]
+        operations: ["UPDATE"]
+        scope: "*"
+    matchConditions:
+      - name: changes-owner-or-drops-the-note
+        expression: >-
+          (oldObject.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('') != '' &&
+          oldObject.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('') != '' &&
+          !(object.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('') in
+          ['', oldObject.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('')] &&
+          object.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('') in
+          ['', oldObject.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('')])) ||
+          (oldObject.metadata.?annotations[?'titledeed.dev/former-owners'].orValue('') != '' &&
+          object.metadata.?annotations[?'titledeed.dev/former-owners'].orValue('') == '')
+
+  # Only warns, of a kubectl write that takes a field from Helm 4. It is here because the API server
+  # shows a Scale's field managers to mutating webhooks alone.
+  - name: edits.titledeed.dev
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    matchPolicy: Equivalent
+    timeoutSeconds: 3
+    failurePolicy: Ignore
+    clientConfig:
+      service:
+        name: titledeed
+        namespace: "titledeed"
+        port: 8443
+        path: /mutate
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: ["kube-system","titledeed"]
+        - {key: titledeed.dev/ignore, operator: NotIn, values: ["true"]}
+    objectSelector: {"matchExpressions":[{"key":"app.kubernetes.io/managed-by","operator":"In","values":["Helm"]}]}
+    rules:
+      - apiGroups: [""]
+        apiVersions: ["*"]
+        resources: ["configmaps","persistentvolumeclaims","secrets","serviceaccounts","services"]
+        operations: ["UPDATE"]
+        scope: "*"
+      - apiGroups: ["apiextensions.k8s.io"]
+        apiVersions: ["*"]
+        resources: ["customresourcedefinitions"]
+        operations: ["UPDATE"]
+        scope: "*"
+      - apiGroups: ["apps"]
+        apiVersions: ["*"]
+        resources: ["daemonsets","deployments","statefulsets"]
+        operations: ["UPDATE"]
+        scope: "*"
+      - apiGroups: ["autoscaling"]
+        apiVersions: ["*"]
+        resources: ["horizontalpodautoscalers"]
+        operations: ["UPDATE"]
+        scope: "*"
+      - apiGroups: ["batch"]
+        apiVersions: ["*"]
+        resources: ["cronjobs"]
+        operations: ["UPDATE"]
+        scope: "*"
+      - apiGroups: ["cert-manager.io"]
+        apiVersions: ["*"]
+        resources: ["certificates","clusterissuers","issuers"]
+        operations: ["UPDATE"]
+        scope: "*"
+      - apiGroups: ["networking.k8s.io"]
+        apiVersions: ["*"]
+        resources: ["ingressclasses","ingresses","networkpolicies"]
+        operations: ["UPDATE"]
+        scope: "*"
+      - apiGroups: ["policy"]
+        apiVersions: ["*"]
+        resources: ["poddisruptionbudgets"]
+        operations: ["UPDATE"]
+        scope: "*"
+      - apiGroups: ["rbac.authorization.k8s.io"]
+        apiVersions: ["*"]
+        resources: ["clusterrolebindings","clusterroles","rolebindings","roles"]
+        operations: ["UPDATE"]
+        scope: "*"
+      - apiGroups: ["scheduling.k8s.io"]
+        apiVersions: ["*"]
+        resources: ["priorityclasses"]
+        operations: ["UPDATE"]
+        scope: "*"
+      - apiGroups: ["storage.k8s.io"]
+        apiVersions: ["*"]
+        resources: ["storageclasses"]
+        operations: ["UPDATE"]
+        scope: "*"
+    matchConditions:
+      - name: kubectl-writes-what-helm-applies
+        expression: >-
+          request.?options.?fieldManager.orValue('').startsWith('kubectl') &&
+          oldObject.metadata.?managedFields.orValue([]).exists(entry, entry.manager == 'helm' && entry.operation == 'Apply')
+
+  - name: scale-edits.titledeed.dev
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    matchPolicy: Equivalent
+    timeoutSeconds: 3
+    failurePolicy: Ignore
+    clientConfig:
+      service:
+        name: titledeed
+        namespace: "titledeed"
+        port: 8443
+        path: /mutate
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: ["kube-system","titledeed"]
+        - {key: titledeed.dev/ignore, operator: NotIn, values: ["true"]}
+    rules:
+      - apiGroups: ["apps"]
+        apiVersions: ["*"]
+        resources: ["deployments/scale","statefulsets/scale"]
+        operations: ["UPDATE"]
+        scope: "*"
+    matchConditions:
+      - name: kubectl-scales-what-helm-applies
+        expression: >-
+          object.metadata.?managedFields.orValue([]).exists(entry, entry.manager.startsWith('kubectl')) &&
+          oldObject.metadata.?managedFields.orValue([]).exists(entry, entry.manager == 'helm' && entry.operation == 'Apply')
 
 ---
 # Source: titledeed/templates/validating-webhooks.yaml
@@ -714,7 +1137,7 @@ webhooks:
         operations: ["CREATE","UPDATE"]
         scope: "*"
 
-  # The only webhook that fails closed by default, so it sees only new issuers and changes of owner.
+  # This fails closed by default, so it sees only new issuers and changes of owner.
   - name: issuers.titledeed.dev
     admissionReviewVersions: [v1]
     sideEffects: NoneOnDryRun
@@ -749,6 +1172,50 @@ webhooks:
           oldObject.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('') &&
           object.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('') ==
           oldObject.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue(''))
+
+  # A refused issuer makes Flux uninstall the release, which would delete the rightful one in an outage.
+  - name: issuer-deletions.titledeed.dev
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    matchPolicy: Equivalent
+    timeoutSeconds: 3
+    failurePolicy: Fail
+    clientConfig:
+      service:
+        name: titledeed
+        namespace: "titledeed"
+        port: 8443
+        path: /validate
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: ["kube-system","titledeed"]
+        - {key: titledeed.dev/ignore, operator: NotIn, values: ["true"]}
+    rules:
+      - apiGroups: ["cert-manager.io"]
+        apiVersions: ["*"]
+        resources: ["clusterissuers"]
+        operations: ["DELETE"]
+        scope: "*"
+    matchConditions:
+      - name: not-namespace-deletion-or-garbage-collection
+        expression: >-
+          !(request.userInfo.?username.orValue('') in [
+          'system:kube-controller-manager',
+          'system:serviceaccount:kube-system:generic-garbage-collector',
+          'system:serviceaccount:kube-system:namespace-controller'])
+      - name: not-opted-out
+        expression: >-
+          oldObject != null && oldObject.metadata.?annotations[?'titledeed.dev/ignore'].orValue('') != 'true'
+      - name: not-a-release-record
+        expression: >-
+          oldObject != null && !(request.kind.group == '' && request.kind.kind in ['ConfigMap', 'Secret'] &&
+          oldObject.metadata.?labels[?'owner'].orValue('') == 'helm' &&
+          oldObject.metadata.?name.orValue('').startsWith('sh.helm.release.v1.'))
+      - name: not-titledeed-itself
+        expression: >-
+          !(request.kind.kind in ['ClusterRole', 'ClusterRoleBinding'] && request.?name.orValue('') == 'titledeed')
 
   # Only warns of violations that already exist.
   - name: existing-issuers.titledeed.dev
@@ -816,10 +1283,31 @@ webhooks:
         resources: ["configmaps","secrets"]
         operations: ["CREATE"]
         scope: "*"
-    objectSelector:
-      matchLabels: {owner: helm}
+    objectSelector: {matchLabels: {owner: helm}, matchExpressions: [{key: status, operator: In, values: [pending-install, pending-upgrade]}]}
+
+  # For releases in these namespaces, the gate judges only cluster-scoped objects.
+  - name: excluded-release-gate.titledeed.dev
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    matchPolicy: Equivalent
+    timeoutSeconds: 3
+    failurePolicy: Ignore
+    clientConfig:
+      service:
+        name: titledeed
+        namespace: "titledeed"
+        port: 8443
+        path: /validate
+    namespaceSelector:
       matchExpressions:
-        - {key: status, operator: In, values: [pending-install, pending-upgrade]}
+        - {key: kubernetes.io/metadata.name, operator: In, values: ["kube-system"]}
+    rules:
+      - apiGroups: [""]
+        apiVersions: ["*"]
+        resources: ["configmaps","secrets"]
+        operations: ["CREATE"]
+        scope: "*"
+    objectSelector: {matchLabels: {owner: helm}, matchExpressions: [{key: status, operator: In, values: [pending-install, pending-upgrade]}]}
 
   - name: delete-guard.titledeed.dev
     admissionReviewVersions: [v1]
@@ -867,7 +1355,7 @@ webhooks:
         scope: "*"
       - apiGroups: ["cert-manager.io"]
         apiVersions: ["*"]
-        resources: ["certificates","clusterissuers","issuers"]
+        resources: ["certificates","issuers"]
         operations: ["DELETE"]
         scope: "*"
       - apiGroups: ["helm.toolkit.fluxcd.io"]
@@ -900,6 +1388,8 @@ webhooks:
         resources: ["storageclasses"]
         operations: ["DELETE"]
         scope: "*"
+    objectSelector:
+      matchLabels: {app.kubernetes.io/managed-by: Helm}
     matchConditions:
       - name: not-namespace-deletion-or-garbage-collection
         expression: >-
@@ -907,8 +1397,119 @@ webhooks:
           'system:kube-controller-manager',
           'system:serviceaccount:kube-system:generic-garbage-collector',
           'system:serviceaccount:kube-system:namespace-controller'])
-      - name: managed-by-helm-or-an-issuer
+      - name: not-opted-out
         expression: >-
-          oldObject != null &&
-          ((request.kind.group == 'cert-manager.io' && request.kind.kind == 'ClusterIssuer') ||
-          oldObject.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue('') == 'Helm')
+          oldObject != null && oldObject.metadata.?annotations[?'titledeed.dev/ignore'].orValue('') != 'true'
+      - name: not-a-release-record
+        expression: >-
+          oldObject != null && !(request.kind.group == '' && request.kind.kind in ['ConfigMap', 'Secret'] &&
+          oldObject.metadata.?labels[?'owner'].orValue('') == 'helm' &&
+          oldObject.metadata.?name.orValue('').startsWith('sh.helm.release.v1.'))
+      - name: not-titledeed-itself
+        expression: >-
+          !(request.kind.kind in ['ClusterRole', 'ClusterRoleBinding'] && request.?name.orValue('') == 'titledeed')
+
+  # A failed install may list an object that Helm never got to label, and its uninstall deletes that too.
+  - name: unlabelled-delete-guard.titledeed.dev
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    matchPolicy: Equivalent
+    timeoutSeconds: 3
+    failurePolicy: Ignore
+    clientConfig:
+      service:
+        name: titledeed
+        namespace: "titledeed"
+        port: 8443
+        path: /validate
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: ["kube-system","titledeed"]
+        - {key: titledeed.dev/ignore, operator: NotIn, values: ["true"]}
+    rules:
+      - apiGroups: [""]
+        apiVersions: ["*"]
+        resources: ["configmaps","persistentvolumeclaims","secrets","serviceaccounts","services"]
+        operations: ["DELETE"]
+        scope: "*"
+      - apiGroups: ["apiextensions.k8s.io"]
+        apiVersions: ["*"]
+        resources: ["customresourcedefinitions"]
+        operations: ["DELETE"]
+        scope: "*"
+      - apiGroups: ["apps"]
+        apiVersions: ["*"]
+        resources: ["daemonsets","deployments","statefulsets"]
+        operations: ["DELETE"]
+        scope: "*"
+      - apiGroups: ["autoscaling"]
+        apiVersions: ["*"]
+        resources: ["horizontalpodautoscalers"]
+        operations: ["DELETE"]
+        scope: "*"
+      - apiGroups: ["batch"]
+        apiVersions: ["*"]
+        resources: ["cronjobs","jobs"]
+        operations: ["DELETE"]
+        scope: "*"
+      - apiGroups: ["cert-manager.io"]
+        apiVersions: ["*"]
+        resources: ["certificates","issuers"]
+        operations: ["DELETE"]
+        scope: "*"
+      - apiGroups: ["helm.toolkit.fluxcd.io"]
+        apiVersions: ["*"]
+        resources: ["helmreleases"]
+        operations: ["DELETE"]
+        scope: "*"
+      - apiGroups: ["networking.k8s.io"]
+        apiVersions: ["*"]
+        resources: ["ingressclasses","ingresses","networkpolicies"]
+        operations: ["DELETE"]
+        scope: "*"
+      - apiGroups: ["policy"]
+        apiVersions: ["*"]
+        resources: ["poddisruptionbudgets"]
+        operations: ["DELETE"]
+        scope: "*"
+      - apiGroups: ["rbac.authorization.k8s.io"]
+        apiVersions: ["*"]
+        resources: ["clusterrolebindings","clusterroles","rolebindings","roles"]
+        operations: ["DELETE"]
+        scope: "*"
+      - apiGroups: ["scheduling.k8s.io"]
+        apiVersions: ["*"]
+        resources: ["priorityclasses"]
+        operations: ["DELETE"]
+        scope: "*"
+      - apiGroups: ["storage.k8s.io"]
+        apiVersions: ["*"]
+        resources: ["storageclasses"]
+        operations: ["DELETE"]
+        scope: "*"
+    objectSelector:
+      matchExpressions:
+        - {key: app.kubernetes.io/managed-by, operator: NotIn, values: [Helm]}
+    matchConditions:
+      - name: not-namespace-deletion-or-garbage-collection
+        expression: >-
+          !(request.userInfo.?username.orValue('') in [
+          'system:kube-controller-manager',
+          'system:serviceaccount:kube-system:generic-garbage-collector',
+          'system:serviceaccount:kube-system:namespace-controller'])
+      - name: not-opted-out
+        expression: >-
+          oldObject != null && oldObject.metadata.?annotations[?'titledeed.dev/ignore'].orValue('') != 'true'
+      - name: not-a-release-record
+        expression: >-
+          oldObject != null && !(request.kind.group == '' && request.kind.kind in ['ConfigMap', 'Secret'] &&
+          oldObject.metadata.?labels[?'owner'].orValue('') == 'helm' &&
+          oldObject.metadata.?name.orValue('').startsWith('sh.helm.release.v1.'))
+      - name: not-titledeed-itself
+        expression: >-
+          !(request.kind.kind in ['ClusterRole', 'ClusterRoleBinding'] && request.?name.orValue('') == 'titledeed')
+      - name: not-kubernetes-itself
+        expression: >-
+          !request.userInfo.?username.orValue('').matches('^system:(apiserver|kube-controller-manager|kube-scheduler|node:.*|serviceaccount:kube-system:(generic-garbage-collector|horizontal-pod-autoscaler|persistent-volume-binder|(clusterrole-aggregation|cronjob|daemon-set|deployment|disruption|ephemeral-volume|expand|job|namespace|pvc-protection|service|service-account|statefulset|ttl-after-finished)-controller|token-cleaner|legacy-service-account-token-cleaner))$')

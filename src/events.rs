@@ -90,7 +90,7 @@ impl Events {
         Raised { is_looping }
     }
 
-    fn enqueue(&self, key: &ObjectKey, subject: &Subject, kind: &str, reason: &str, message: &str) {
+    pub fn enqueue(&self, key: &ObjectKey, subject: &Subject, kind: &str, reason: &str, message: &str) {
         let now = format!("{:.0}", Timestamp::now());
         let event = json!({
             "apiVersion": "v1",

@@ -6,9 +6,10 @@ use prometheus::{
 };
 
 use crate::{
-    cache::{Cache, Index, Trust, View},
-    helm::{Listing, RecordError},
-    object::ObjectKey,
+    cache::{Cache, Index, View},
+    helm::{HistoryId, Listed, Listing, RecordError},
+    object::{CLUSTER_ISSUER, ObjectKey},
+    ownership::Ownership,
     settings::Settings,
     text::{self, printable},
 };
@@ -126,9 +127,9 @@ impl Metrics {
         Ok(metrics)
     }
 
-    /// The `kind` label: callers choose the kind of a review, so only guarded ones get their own.
+    /// The `kind` label: callers choose the kind of a review, so only watched ones get their own.
     pub fn kind<'a>(settings: &Settings, key: &'a ObjectKey) -> &'a str {
-        if settings.guards(key) { key.kind_name() } else { "other" }
+        if settings.watches(key) { key.kind_name() } else { "other" }
     }
 
     pub fn note_undecodable(&self, record: &ObjectKey, cause: &dyn std::fmt::Display) {
@@ -181,24 +182,20 @@ impl Metrics {
 }
 
 fn untrusted_claims(index: &Index) -> usize {
-    let (fresh, settings) = (Default::default(), &index.settings);
-    let view = View::new(index, &fresh, 0);
-    let deployed = index.releases.iter().filter_map(|(id, history)| Some((id, history.deployed()?.1)));
-    let claims =
-        deployed.flat_map(|(id, listing)| listing.objects.iter().map(move |listed| (id, listing, listed)));
-    claims
-        .filter(|(id, listing, listed)| {
-            if listed.hook || !settings.guards(&listed.key) {
-                return false;
-            }
-            // Only an object that has been seen tells the scope of an added kind.
-            let is_cluster_scoped = listed.key.is(&crate::object::CLUSTER_ISSUER)
-                || (settings.guard.iter().any(|kind| listed.key.is(kind))
-                    && index.objects.get(&listed.key.cluster_scoped()).is_some());
-            let key = if is_cluster_scoped { listed.key.cluster_scoped() } else { listed.key.clone() };
-            let carried = || view.last_seen(&key).as_ref() == Some(&listing.release);
-            !settings.speaks_for(id.namespace(), &key)
-                && view.trust(id, &listing.release, &key, carried()) == Trust::SetAside
-        })
-        .count()
+    let (view, settings) = (View::of_cache(index), &index.settings);
+    let deployed = index.releases.iter().filter_map(|(id, history)| Some((id, history.deployed()?.listing)));
+    let claims = deployed.flat_map(|(id, listing)| listing.objects.iter().map(move |listed| (id, listed)));
+    let is_set_aside = |(id, listed): &(&HistoryId, &Listed)| {
+        // Only an object that has been seen tells the scope of an added kind.
+        let is_cluster_scoped = listed.key.is(&CLUSTER_ISSUER)
+            || (settings.guard.iter().any(|kind| listed.key.is(kind))
+                && index.objects.get(&listed.key.cluster_scoped()).is_some());
+        let key = if is_cluster_scoped { listed.key.cluster_scoped() } else { listed.key.clone() };
+        key.namespace() != id.namespace()
+            && Ownership::of(&view, &key, None)
+                .recorded
+                .iter()
+                .any(|claim| claim.id == *id && !claim.is_trusted())
+    };
+    claims.filter(|(_, listed)| !listed.hook && settings.guards(&listed.key)).filter(is_set_aside).count()
 }

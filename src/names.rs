@@ -4,6 +4,8 @@ pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 pub const RELEASE_NAME: &str = "meta.helm.sh/release-name";
 pub const RELEASE_NAMESPACE: &str = "meta.helm.sh/release-namespace";
 pub const RESOURCE_POLICY: &str = "helm.sh/resource-policy";
+/// How the name of each of Helm's release records starts.
+pub const RECORD_PREFIX: &str = "sh.helm.release.v1.";
 
 pub const ACCEPT: &str = "titledeed.dev/accept";
 pub const FORMER_OWNERS: &str = "titledeed.dev/former-owners";

@@ -10,11 +10,9 @@ use crate::{
     clock,
     cluster::Api,
     input::{self, Entry, Input},
-    object::{Facts, Kind, Object, ObjectKey, POLICY},
+    object::{CRD, Facts, Kind, Object, ObjectKey, POLICY},
     policy::{self, OwnershipPolicy},
 };
-
-pub const CRD: Kind = Kind::known("apiextensions.k8s.io", "CustomResourceDefinition");
 
 /// The cluster-scoped kinds that charts commonly ship, for when there is no cluster to ask.
 const CLUSTER_SCOPED: [(&str, &[&str]); 13] = [

@@ -1,6 +1,6 @@
 //! The settings that change what the rules decide.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use clap::ValueEnum;
 use kube::core::{Selector, SelectorExt};
@@ -35,6 +35,8 @@ pub enum Rule {
     #[value(name = "duplicate-helmrelease")]
     DuplicateHelmRelease,
     Backfill,
+    ReleaseTarget,
+    EditWarning,
 }
 
 impl Rule {
@@ -52,6 +54,8 @@ impl Rule {
             Self::DeleteGuard => "delete-guard",
             Self::DuplicateHelmRelease => "duplicate-helmrelease",
             Self::Backfill => "backfill",
+            Self::ReleaseTarget => "release-target",
+            Self::EditWarning => "edit-warning",
         }
     }
 }
@@ -62,6 +66,8 @@ pub struct Settings {
     pub audit_rules: Vec<Rule>,
     /// Guarded besides [`ALWAYS_GUARDED`].
     pub guard: Vec<Kind>,
+    /// Repaired at admission only, and only where no controller owns the object.
+    pub common_kinds: Vec<Kind>,
     pub exclude_namespaces: Vec<String>,
     pub namespace_selector: Option<Selector>,
     pub object_selector: Option<Selector>,
@@ -75,7 +81,7 @@ pub struct Settings {
 pub const ALWAYS_GUARDED: [Kind; 3] = [CONFIG_MAP, HELM_RELEASE, CLUSTER_ISSUER];
 
 impl Settings {
-    pub fn guarded_kinds(&self) -> std::collections::BTreeSet<Kind> {
+    pub fn guarded_kinds(&self) -> BTreeSet<Kind> {
         ALWAYS_GUARDED.into_iter().chain(self.guard.iter().cloned()).collect()
     }
 
@@ -83,13 +89,23 @@ impl Settings {
         ALWAYS_GUARDED.iter().chain(&self.guard).any(|kind| key.is(kind))
     }
 
-    pub fn trusts(&self, namespace: &str) -> bool {
-        self.trusted_namespaces.iter().any(|trusted| trusted == "*" || trusted == namespace)
+    /// The guarded and the common kinds.
+    pub fn watched_kinds(&self) -> BTreeSet<Kind> {
+        self.guarded_kinds().into_iter().chain(self.common_kinds.iter().cloned()).collect()
     }
 
-    /// Whether a record stored in `storage` speaks for `key` with no help from the object.
-    pub fn speaks_for(&self, storage: &str, key: &ObjectKey) -> bool {
-        storage == key.namespace() || self.trusts(storage)
+    pub fn watches(&self, key: &ObjectKey) -> bool {
+        self.guards(key) || self.common_kinds.iter().any(|kind| key.is(kind))
+    }
+
+    /// Whether `namespace` is in `--exclude-namespaces`. Its releases still answer for cluster-scoped objects.
+    pub fn lists_as_excluded(&self, namespace: &str) -> bool {
+        namespace != self.own_namespace
+            && self.exclude_namespaces.iter().any(|excluded| excluded == namespace)
+    }
+
+    pub fn trusts(&self, namespace: &str) -> bool {
+        self.trusted_namespaces.iter().any(|trusted| trusted == "*" || trusted == namespace)
     }
 
     pub fn selects_object(&self, meta: &Metadata) -> bool {

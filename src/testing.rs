@@ -68,19 +68,37 @@ pub fn policy(spec: Value) -> Value {
     json!({"apiVersion": "titledeed.dev/v1", "kind": "OwnershipPolicy", "metadata": {"name": "p"}, "spec": spec})
 }
 
-/// A record stored in `storage` for `release` (NAMESPACE/NAME), changed just now.
+/// A record stored in `storage` for `release` (NAMESPACE/NAME), whose operation began just now.
 pub fn record(storage: &str, release: &str, revision: u32, status: &str, objects: &[&Value]) -> Value {
+    record_started(&ago(0), storage, release, revision, status, objects)
+}
+
+/// A time so many seconds in the past.
+pub fn ago(seconds: i64) -> String {
+    k8s_openapi::jiff::Timestamp::from_second(crate::clock::now() / 1000 - seconds).unwrap().to_string()
+}
+
+pub fn record_started(
+    started: &str,
+    storage: &str,
+    release: &str,
+    revision: u32,
+    status: &str,
+    objects: &[&Value],
+) -> Value {
+    let deleted = status.starts_with("uninstall").then_some(started);
+    let info = json!({"first_deployed": started, "last_deployed": started, "deleted": deleted});
     let (namespace, name) = release.split_once('/').unwrap();
     let manifest: String = objects.iter().map(|object| format!("---\n{object}\n")).collect();
-    let body = json!({"name": name, "namespace": namespace, "manifest": manifest});
+    let body = json!({"name": name, "namespace": namespace, "manifest": manifest, "info": info});
     let labels = json!({
         "owner": "helm", "name": name, "version": revision.to_string(), "status": status,
-        "modifiedAt": (crate::clock::now() / 1000).to_string(),
+        "modifiedAt": "1000000000",
     });
     json!({
         "apiVersion": "v1",
         "kind": "Secret",
-        "metadata": {"namespace": storage, "name": format!("sh.helm.release.v1.{name}.v{revision}"), "labels": labels},
+        "metadata": {"namespace": storage, "name": format!("sh.helm.release.v1.{name}.v{revision}"), "labels": labels, "creationTimestamp": started},
         "data": {"release": STANDARD.encode(STANDARD.encode(body.to_string()))},
     })
 }
@@ -88,6 +106,7 @@ pub fn record(storage: &str, release: &str, revision: u32, status: &str, objects
 pub trait Marks {
     fn label(&self, key: &str, value: &str) -> Value;
     fn annotate(&self, key: &str, value: &str) -> Value;
+    fn aged(&self, seconds: i64) -> Value;
 
     /// With the identity of `release` (NAMESPACE/NAME).
     fn owned_by(&self, release: &str) -> Value {
@@ -100,6 +119,12 @@ pub trait Marks {
 }
 
 impl Marks for Value {
+    fn aged(&self, seconds: i64) -> Value {
+        let mut copy = self.clone();
+        copy["metadata"]["creationTimestamp"] = ago(seconds).into();
+        copy
+    }
+
     fn label(&self, key: &str, value: &str) -> Value {
         let mut copy = self.clone();
         copy["metadata"]["labels"][key] = value.into();

@@ -16,6 +16,31 @@ remember: 1h
 #   - {group: rbac.authorization.k8s.io, kind: ClusterRole, resource: clusterroles}
 guard: []
 
+# Kinds whose ownership keys are repaired at admission only, with no write permission. [] turns this off.
+commonKinds:
+  - {kind: PersistentVolumeClaim, resource: persistentvolumeclaims}
+  - {kind: Secret, resource: secrets}
+  - {kind: Service, resource: services}
+  - {kind: ServiceAccount, resource: serviceaccounts}
+  - {group: apiextensions.k8s.io, kind: CustomResourceDefinition, resource: customresourcedefinitions}
+  - {group: apps, kind: DaemonSet, resource: daemonsets}
+  - {group: apps, kind: Deployment, resource: deployments}
+  - {group: apps, kind: StatefulSet, resource: statefulsets}
+  - {group: autoscaling, kind: HorizontalPodAutoscaler, resource: horizontalpodautoscalers}
+  - {group: batch, kind: CronJob, resource: cronjobs}
+  - {group: cert-manager.io, kind: Certificate, resource: certificates}
+  - {group: cert-manager.io, kind: Issuer, resource: issuers}
+  - {group: networking.k8s.io, kind: Ingress, resource: ingresses}
+  - {group: networking.k8s.io, kind: IngressClass, resource: ingressclasses}
+  - {group: networking.k8s.io, kind: NetworkPolicy, resource: networkpolicies}
+  - {group: policy, kind: PodDisruptionBudget, resource: poddisruptionbudgets}
+  - {group: rbac.authorization.k8s.io, kind: ClusterRole, resource: clusterroles}
+  - {group: rbac.authorization.k8s.io, kind: ClusterRoleBinding, resource: clusterrolebindings}
+  - {group: rbac.authorization.k8s.io, kind: Role, resource: roles}
+  - {group: rbac.authorization.k8s.io, kind: RoleBinding, resource: rolebindings}
+  - {group: scheduling.k8s.io, kind: PriorityClass, resource: priorityclasses}
+  - {group: storage.k8s.io, kind: StorageClass, resource: storageclasses}
+
 # OwnershipPolicies, as name: spec.
 #   platform:
 #     reservedIssuers: [{name: corp-ca, reason: run by the PKI team}]

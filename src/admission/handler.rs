@@ -14,7 +14,7 @@ use crate::{
     helm::{Payload, RecordHead, Status},
     object::{Facts, Object, ObjectKey},
     patch,
-    rules::{self, Decision, Effect, Write},
+    rules::{self, Decision, Deletion, Edit, Effect, Write},
     settings::Rule,
     sync::decode,
 };
@@ -38,11 +38,43 @@ impl Route {
 pub async fn respond(app: &App, route: Route, body: &[u8], deadline: Instant) -> Result<Vec<u8>, NotAReview> {
     let request = review::parse(body)?;
     let outcome = if request.is_odd { None } else { decide(app, route, &request, deadline).await.ok() };
-    if outcome.is_none() {
+    let (decision, patch) = outcome.unwrap_or_else(|| (unreadable(app, route, &request), Patch::default()));
+    Ok(answer::encode(&request.uid, &decision, &patch)?)
+}
+
+fn unreadable(app: &App, route: Route, request: &Request) -> Decision {
+    let (key, operation) = (&request.key(&Object::default()), &*request.operation);
+    let is_judged = route == Route::Validate && matches!(operation, "CREATE" | "UPDATE");
+    let decision = if is_judged {
+        rules::unreadable(key).with_mode(&app.cache.read(), None)
+    } else {
+        Decision::default()
+    };
+    if !decision.denies() {
         app.metrics.failed_open.with_label_values(&["unreadable"]).inc();
     }
-    let (decision, patch) = outcome.unwrap_or_default();
-    Ok(answer::encode(&request.uid, &decision, &patch)?)
+    report(app, request, key, &Object::default(), &decision);
+    decision
+}
+
+fn report(app: &App, request: &Request, key: &ObjectKey, object: &Object, decision: &Decision) {
+    let subject = Subject { api_version: &object.api_version, uid: &object.metadata.uid };
+    let (operation, user) = (&*request.operation, &*request.user_info.username);
+    app.report(&Occasion { key, subject, operation, user, dry_run: request.dry_run == Some(true) }, decision);
+}
+
+/// `kubectl scale` writes a Scale, which stands for the workload of the same name.
+fn scale(app: &App, request: &Request, objects: [&Object; 2]) -> Decision {
+    let mut decision = Decision::default();
+    let kind = match (&*request.resource.group, &*request.resource.resource) {
+        ("apps", "deployments") => "Deployment",
+        ("apps", "statefulsets") => "StatefulSet",
+        _ => return decision,
+    };
+    let key = ObjectKey::new("apps", kind, &request.namespace, &request.name);
+    rules::edit_warning(&View::of_cache(&app.cache.read()), &key, None, objects, &mut decision);
+    report(app, request, &key, objects[1], &decision);
+    decision
 }
 
 async fn decide(
@@ -52,7 +84,7 @@ async fn decide(
     deadline: Instant,
 ) -> serde_json::Result<(Decision, Patch)> {
     let operation = &*request.operation;
-    let (object, old) = match (operation, &request.object, &request.old_object) {
+    let (object, old_object) = match (operation, &request.object, &request.old_object) {
         ("CREATE", Some(object), _) => (object, None),
         ("UPDATE", Some(object), Some(old)) => (object, Some(old)),
         // Deleting a whole collection names no object, and Helm never does it.
@@ -60,34 +92,49 @@ async fn decide(
         _ => return Ok(Default::default()),
     };
     if !request.sub_resource.is_empty() {
-        return Ok(Default::default());
+        let old = old_object.filter(|_| route == Route::Mutate && &*request.sub_resource == "scale");
+        return Ok((old.map(|old| scale(app, request, [old, object])).unwrap_or_default(), Patch::default()));
     }
     let (key, user) = (&request.key(object), &*request.user_info.username);
     let facts = Facts::read(key, object)?;
-    let old = old.map(|old| Facts::read(key, old)).transpose()?;
+    let old = old_object.map(|old| Facts::read(key, old)).transpose()?;
     let write = Write { key, new: &facts, old: old.as_ref(), object: Some(object), user: Some(user) };
 
+    let deletion = Deletion { key, stored: &facts, created_at: None, user };
+
     let (synced, guarded) = (app.cache.is_synced(), app.cache.read().settings.guards(key));
-    let decision = match (route, operation) {
+    let mut decision = match (route, operation) {
         (Route::Validate, "CREATE") if synced && facts.is_storage => gate(app, key, object, deadline).await,
         (_, "DELETE") if synced => {
-            run(app, deadline, |view| rules::delete_guard(view, key, &facts, user)).await
+            // Helm sends hundreds of deletions at once, and an answer that comes late lets one through.
+            let deadline = deadline - deadline.saturating_duration_since(Instant::now()) / 2;
+            let deletion = Deletion { created_at: object.metadata.created_at(), ..deletion };
+            run(app, deadline, |view| rules::delete_guard(view, &deletion)).await
         }
-        (_, "DELETE") => Decision::default(),
-        _ if !guarded => Decision::default(),
+        (_, "DELETE") => run(app, deadline, |_| rules::not_ready_to_delete(&deletion)).await,
         (Route::Mutate, _) if synced => run(app, deadline, |view| rules::mutate(view, &write)).await,
         (Route::Mutate, _) => run(app, deadline, |view| rules::mutate_unsynced(view, &write)).await,
+        (Route::Validate, _) if !guarded => Decision::default(),
         (Route::Validate, _) if synced => run(app, deadline, |view| rules::validate(view, &write)).await,
         (Route::Validate, _) => run(app, deadline, |_| rules::not_ready(&write)).await,
     };
+    // A repair that frees the fields has already prevented the conflict.
+    if let Some(old_object) = old_object
+        && route == Route::Mutate
+        && decision.edits().all(|edit| *edit != Edit::FreeFields)
+    {
+        rules::edit_warning(
+            &View::of_cache(&app.cache.read()),
+            key,
+            old.as_ref(),
+            [old_object, object],
+            &mut decision,
+        );
+    }
     if !synced && !decision.denies() {
         app.metrics.failed_open.with_label_values(&["not_ready"]).inc();
     }
-    let subject = Subject { api_version: &object.api_version, uid: &object.metadata.uid };
-    app.report(
-        &Occasion { key, subject, operation, user, dry_run: request.dry_run == Some(true) },
-        &decision,
-    );
+    report(app, request, key, object, &decision);
     let patch = patch::build(object, &facts, decision.edits());
     Ok((decision, patch))
 }
@@ -98,7 +145,7 @@ async fn run(app: &App, deadline: Instant, rule: impl Fn(&View) -> Decision) -> 
 
 async fn gate(app: &App, key: &ObjectKey, record: &Object<'_>, deadline: Instant) -> Decision {
     let mut decision = Decision::default();
-    let head = RecordHead::read(key, &record.metadata).ok().filter(|_| !app.cache.read().excludes(key));
+    let head = RecordHead::read(key, &record.metadata).ok();
     let Some(head) =
         head.filter(|head| matches!(head.status, Status::PendingInstall | Status::PendingUpgrade))
     else {

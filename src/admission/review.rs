@@ -20,6 +20,7 @@ pub enum NotAReview {
 pub struct Request<'a> {
     pub uid: Text<'a>,
     pub kind: GroupKind<'a>,
+    pub resource: GroupResource<'a>,
     pub sub_resource: Text<'a>,
     pub name: Text<'a>,
     pub namespace: Text<'a>,
@@ -37,6 +38,13 @@ pub struct Request<'a> {
 pub struct GroupKind<'a> {
     pub group: Text<'a>,
     pub kind: Text<'a>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+pub struct GroupResource<'a> {
+    pub group: Text<'a>,
+    pub resource: Text<'a>,
 }
 
 #[derive(Default, Deserialize)]
@@ -66,6 +74,7 @@ impl<'a> Request<'a> {
         match key {
             b"uid" => self.uid = json.parse()?,
             b"kind" => self.kind = json.parse()?,
+            b"resource" => self.resource = json.parse()?,
             b"subResource" => self.sub_resource = json.parse()?,
             b"name" => self.name = json.parse()?,
             b"namespace" => self.namespace = json.parse()?,

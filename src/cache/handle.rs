@@ -16,6 +16,15 @@ pub struct FeedHealth {
     pub synced: bool,
     /// Why it is not following the API server now.
     pub fault: Option<String>,
+    /// A common kind. Those fail open, so a fault in its feed holds nothing else up.
+    pub optional: bool,
+}
+
+impl FeedHealth {
+    /// Whether readiness still waits for it.
+    pub fn is_awaited(&self) -> bool {
+        !(self.synced || (self.optional && self.fault.is_some()))
+    }
 }
 
 pub struct Cache {
@@ -28,9 +37,14 @@ pub struct Cache {
 impl Cache {
     /// The cache counts as synced once each of `topics` has been.
     pub fn new(index: Index, topics: &[Topic]) -> Self {
+        let guarded = index.settings.guarded_kinds();
+        let health = |topic: &Topic| FeedHealth {
+            optional: matches!(topic, Topic::Objects(kind) if !guarded.contains(kind)),
+            ..FeedHealth::default()
+        };
         Self {
             index: RwLock::new(index),
-            feeds: Mutex::new(topics.iter().map(|topic| (topic.clone(), FeedHealth::default())).collect()),
+            feeds: Mutex::new(topics.iter().map(|topic| (topic.clone(), health(topic))).collect()),
             synced: AtomicBool::new(topics.is_empty()),
             changed: watch::Sender::new(()),
         }
@@ -56,9 +70,14 @@ impl Cache {
         self.synced.load(Ordering::Acquire)
     }
 
-    /// Synced, and every feed is following the API server now.
+    /// Synced, and every feed that repairs rest on is following the API server now.
     pub fn is_current(&self) -> bool {
-        self.is_synced() && self.feeds.lock().values().all(|feed| feed.fault.is_none())
+        self.is_synced() && self.feeds.lock().values().all(|feed| feed.optional || feed.fault.is_none())
+    }
+
+    /// Whether this one feed is following the API server now.
+    pub fn follows(&self, topic: &Topic) -> bool {
+        self.feeds.lock().get(topic).is_some_and(|feed| feed.synced && feed.fault.is_none())
     }
 
     pub fn feeds(&self) -> BTreeMap<Topic, FeedHealth> {
@@ -73,7 +92,7 @@ impl Cache {
         feed.synced |= fault.is_none();
         feed.fault = fault;
         if is_news {
-            self.synced.fetch_or(feeds.values().all(|feed| feed.synced), Ordering::Release);
+            self.synced.fetch_or(feeds.values().all(|feed| !feed.is_awaited()), Ordering::Release);
             self.changed.send_replace(());
         }
         is_news

@@ -19,11 +19,11 @@ pub enum Contents {
 pub struct Revision {
     pub number: u32,
     pub status: Status,
-    pub changed_at: Millis,
+    pub created_at: Millis,
     pub resource_version: Box<str>,
     pub contents: Contents,
-    /// Seen going from pending or failed straight to uninstalling. The record itself does not say.
-    never_deployed: bool,
+    /// The status that an uninstalling revision had before, if we saw it. The record itself does not say.
+    before_uninstall: Option<Status>,
     /// The release was uninstalled at this revision, so nothing up to it counts.
     ended: bool,
 }
@@ -36,14 +36,41 @@ impl Revision {
         }
     }
 
+    /// When its operation began: the install, upgrade or rollback that made it, or its uninstall.
+    pub fn started_at(&self) -> Millis {
+        let deleted =
+            self.listing().filter(|_| self.status == Status::Uninstalling).and_then(|it| it.times.deleted);
+        deleted.unwrap_or(self.created_at)
+    }
+
     /// A superseded or uninstalling revision was deployed once. One that is broken hides those before it.
     fn was_deployed(&self) -> bool {
         match self.status {
             Status::Deployed | Status::Superseded => true,
-            Status::Uninstalling => !self.never_deployed,
+            Status::Uninstalling => self
+                .before_uninstall
+                .is_none_or(|before| matches!(before, Status::Deployed | Status::Superseded)),
             _ => false,
         }
     }
+}
+
+/// Whether a revision was ever deployed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    Deployed,
+    /// It was already uninstalling when first seen, and no other revision was deployed.
+    Unknown,
+    /// Pending or failed.
+    NeverDeployed,
+}
+
+/// A revision that still affects ownership, with what it lists.
+#[derive(Clone, Copy, Debug)]
+pub struct Active<'a> {
+    pub revision: &'a Revision,
+    pub listing: &'a Arc<Listing>,
+    pub stage: Stage,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -72,73 +99,95 @@ impl History {
     }
 
     pub fn put(&mut self, head: RecordHead, contents: Contents) {
-        use Status::{Deployed, Superseded, Uninstalled, Uninstalling};
-        let never_deployed = head.status == Uninstalling
-            && self.get(head.number).is_some_and(|before| {
-                before.never_deployed || !matches!(before.status, Deployed | Superseded | Uninstalling)
-            });
-        let was_uninstalled = matches!(&contents, Contents::Read(listing) if listing.uninstalled);
+        use Status::{Superseded, Uninstalled, Uninstalling};
+        let before = self.get(head.number).filter(|_| head.status == Uninstalling);
+        let before_uninstall = before.and_then(|before| {
+            if before.status == Uninstalling { before.before_uninstall } else { Some(before.status) }
+        });
+        let was_uninstalled = matches!(&contents, Contents::Read(listing) if listing.times.deleted.is_some());
         let revision = Revision {
             number: head.number,
             status: head.status,
-            changed_at: head.changed_at,
+            created_at: head.created_at,
             resource_version: head.resource_version,
             ended: head.status == Uninstalled || (head.status == Superseded && was_uninstalled),
             contents,
-            never_deployed,
+            before_uninstall,
         };
         let range = match self.position(revision.number) {
             Ok(position) => position..position + 1,
             Err(position) => position..position,
         };
         self.revisions.splice(range, [revision]);
-        self.drop_spent();
+        self.drop_old_listings();
     }
 
     pub fn retain(&mut self, keep: impl Fn(u32) -> bool) {
         self.revisions.retain(|revision| keep(revision.number));
-        self.drop_spent();
+        self.drop_old_listings();
     }
 
-    /// Where the revisions that count begin, and whether the first of them holds the claim.
-    fn start(&self) -> (usize, bool) {
+    /// Index of the first revision since the release was last installed.
+    fn installed_at(&self) -> usize {
         let life = self.revisions.iter().enumerate().rev().find_map(|(position, revision)| {
             let begins = (revision.status == Status::PendingInstall).then_some(position);
             revision.ended.then_some(position + 1).or(begins)
         });
-        let life = life.unwrap_or(0);
+        life.unwrap_or(0)
+    }
+
+    /// Index of the last deployed revision. Older ones no longer affect ownership.
+    fn last_deployed(&self) -> Option<usize> {
+        let life = self.installed_at();
         let newest =
             |test: fn(&Revision) -> bool| self.revisions.iter().rposition(test).filter(|at| *at >= life);
         // A failed rollback marks a failed revision superseded, so `deployed` goes first.
-        let claim =
-            newest(|revision| revision.status == Status::Deployed && revision.contents != Contents::Broken)
-                .or_else(|| newest(Revision::was_deployed));
-        (claim.unwrap_or(life), claim.is_some())
+        newest(|revision| revision.status == Status::Deployed && revision.contents != Contents::Broken)
+            .or_else(|| newest(Revision::was_deployed))
     }
 
-    fn drop_spent(&mut self) {
-        let (start, _) = self.start();
-        for spent in self.revisions.iter_mut().take(start).filter(|revision| revision.listing().is_some()) {
-            spent.contents = Contents::Unread;
+    fn first_active(&self) -> usize {
+        self.last_deployed().unwrap_or_else(|| self.installed_at())
+    }
+
+    fn drop_old_listings(&mut self) {
+        let start = self.first_active();
+        for old in self.revisions.iter_mut().take(start).filter(|revision| revision.listing().is_some()) {
+            old.contents = Contents::Unread;
         }
     }
 
-    /// The newest revision that was deployed (marked true), then each newer pending or failed one.
-    pub fn standing(&self) -> impl Iterator<Item = (&Revision, &Arc<Listing>, bool)> {
-        let (start, has_claim) = self.start();
-        let in_play = self.revisions.iter().skip(start).enumerate();
-        in_play.filter_map(move |(offset, revision)| {
-            Some((revision, revision.listing()?, has_claim && offset == 0))
-        })
+    /// The last deployed revision, then each newer pending or failed one.
+    pub fn active(&self) -> impl Iterator<Item = Active<'_>> {
+        let (deployed, life) = (self.last_deployed(), self.installed_at());
+        self.revisions.iter().enumerate().skip(deployed.unwrap_or(life)).filter_map(
+            move |(index, revision)| {
+                let is_only_witness = || {
+                    revision.status == Status::Uninstalling
+                        && revision.before_uninstall.is_none()
+                        && !self.revisions.iter().take(index).skip(life).any(Revision::was_deployed)
+                };
+                let stage = match deployed {
+                    Some(deployed) if deployed == index && is_only_witness() => Stage::Unknown,
+                    Some(deployed) if deployed == index => Stage::Deployed,
+                    _ => Stage::NeverDeployed,
+                };
+                Some(Active { revision, listing: revision.listing()?, stage })
+            },
+        )
     }
 
-    pub fn deployed(&self) -> Option<(&Revision, &Arc<Listing>)> {
-        self.standing().find(|(.., deployed)| *deployed).map(|(revision, listing, _)| (revision, listing))
+    pub fn deployed(&self) -> Option<Active<'_>> {
+        self.active().find(|active| active.stage != Stage::NeverDeployed)
     }
 
-    /// The revisions that count but have not been read.
+    pub fn newest(&self) -> Option<&Revision> {
+        self.revisions.last()
+    }
+
+    /// The active revisions that have not been read.
     pub fn wanted(&self) -> impl Iterator<Item = u32> {
-        let in_play = self.revisions.iter().skip(self.start().0);
+        let in_play = self.revisions.iter().skip(self.first_active());
         in_play.filter(|revision| revision.contents == Contents::Unread).map(|revision| revision.number)
     }
 

@@ -1,9 +1,9 @@
 //! The one cache that all rules share. It is synchronous and does no I/O.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::{
-    Contents, Definition, History, NamespaceFacts, Objects, Releases, Topic, Update,
+    Active, Contents, Definition, History, NamespaceFacts, Objects, Placement, Releases, Topic, Update,
     remembered::{Remembered, RememberedClaims, Uninstall},
 };
 use crate::{
@@ -24,9 +24,12 @@ pub struct Index {
     pub releases: Releases,
     pub objects: Objects,
     pub remembered: RememberedClaims,
-    pub merged: Policies,
+    /// Read through [`super::View::policies`], which prefers a live read.
+    pub(super) merged: Policies,
     pub policies: BTreeMap<String, OwnershipPolicy>,
     pub definitions: BTreeMap<String, Definition>,
+    /// Where a command was not allowed to list records. A release there may well exist.
+    pub unread_namespaces: BTreeSet<String>,
     /// Only those of which something is true.
     namespaces: BTreeMap<String, NamespaceFacts>,
 }
@@ -41,6 +44,7 @@ impl Index {
             merged: Policies::default(),
             policies: BTreeMap::new(),
             definitions: BTreeMap::new(),
+            unread_namespaces: BTreeSet::new(),
             namespaces: BTreeMap::new(),
         }
     }
@@ -90,8 +94,8 @@ impl Index {
     pub fn put(&mut self, key: ObjectKey, item: Update, now: Millis) -> bool {
         let name = key.name().to_owned();
         match item {
-            Update::Object { facts, selected } => {
-                return self.objects.put(self.releases.shared(key), facts, selected);
+            Update::Object { facts, selected, version } => {
+                return self.objects.put(self.releases.shared(key), facts, selected, version);
             }
             Update::Record(head, contents) => self.put_record(head, contents, now),
             Update::Policy(policy) => {
@@ -200,18 +204,19 @@ impl Index {
     /// Notes the claims that a release holds now, as of now.
     fn remember(&mut self, id: &HistoryId, now: Millis) {
         let deployed = self.releases.get(id).and_then(History::deployed);
-        let Some((_, listing)) = deployed.filter(|_| !self.settings.remember.is_zero()) else { return };
+        let Some(Active { listing, .. }) = deployed.filter(|_| !self.settings.remember.is_zero()) else {
+            return;
+        };
         let mut by_namespace = BTreeMap::<&str, Vec<Remembered>>::new();
         for listed in &listing.objects {
             let key = &listed.key;
             if listed.hook || !(key.is(&CONFIG_MAP) || key.is(&HELM_RELEASE)) || self.excludes(key) {
                 continue;
             }
+            let placement = self.placement(id, &listing.release, key);
             let was_its_own = match self.objects.get(key).and_then(|seen| seen.facts.annotated_release()) {
-                Some(owner) if owner != listing.release => false,
-                _ if self.settings.speaks_for(id.namespace(), key) => true,
-                Some(_) => !self.releases.gives_way(id, &listing.release, key, &self.settings),
-                None => false,
+                Some(owner) => owner == listing.release && placement > Placement::Shadowed,
+                None => placement == Placement::Authoritative,
             };
             if was_its_own {
                 let [group, kind, name] = [key.group(), key.kind_name(), key.name()].map(Into::into);
@@ -242,22 +247,11 @@ mod tests {
         let mut index = Index::new(crate::testing::settings(&[]));
         let head = |namespace, number| {
             let history = HistoryId::new(Driver::Secret, namespace, "web");
-            RecordHead { history, number, status: Status::Failed, resource_version: "".into(), changed_at: 0 }
+            RecordHead { history, number, status: Status::Failed, resource_version: "".into(), created_at: 0 }
         };
-        let listed = Listed {
-            key: CONFIG_MAP.key("ui", &"a".repeat(1 << 20)),
-            keep: false,
-            survives_uninstall: false,
-            hook: false,
-        };
+        let listed = Listed::plain(CONFIG_MAP.key("ui", &"a".repeat(1 << 20)));
         let add = |index: &mut Index, head: RecordHead| {
-            let objects = vec![listed.clone(); 20].into();
-            let listing = Listing {
-                release: Identity::new("ui", "web"),
-                objects,
-                uninstalled: false,
-                unreadable: [].into(),
-            };
+            let listing = Listing::new(Identity::new("ui", "web"), vec![listed.clone(); 20]);
             let admitted = index.admit(&head, listing);
             let error = admitted.as_ref().err().copied();
             index.put(head.history.record(head.number), Update::Record(head, admitted.into()), 0);

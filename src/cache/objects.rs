@@ -1,4 +1,4 @@
-//! The guarded objects as last seen.
+//! The objects of the watched kinds, as last seen.
 
 use std::{
     collections::{BTreeMap, HashSet},
@@ -17,6 +17,8 @@ pub struct Seen {
     pub exists: bool,
     /// Matches `--object-selector`.
     pub selected: bool,
+    /// A hash of its resourceVersion, by which the scan knows what to read again.
+    pub version: u64,
 }
 
 #[derive(Debug, Default)]
@@ -56,10 +58,14 @@ impl Objects {
         self.by_target.get(target).map_or(&[], Vec::as_slice)
     }
 
-    /// Returns whether anything changed.
-    pub fn put(&mut self, key: ObjectKey, facts: Facts, selected: bool) -> bool {
-        if self.get(&key).is_some_and(|seen| seen.exists && seen.selected == selected && *seen.facts == facts)
+    /// Returns whether anything changed that the rules read.
+    pub fn put(&mut self, key: ObjectKey, facts: Facts, selected: bool, version: u64) -> bool {
+        if let Some(seen) = self.seen.get_mut(&key)
+            && seen.exists
+            && seen.selected == selected
+            && *seen.facts == facts
         {
+            seen.version = version;
             return false;
         }
         let former = self.take(&key).and_then(|before| match before.facts.annotated_release() {
@@ -77,7 +83,7 @@ impl Objects {
         }
         let facts = self.shared.get(&facts).cloned().unwrap_or_else(|| Arc::new(facts));
         self.shared.insert(facts.clone());
-        self.seen.insert(key, Seen { facts, former, exists: true, selected });
+        self.seen.insert(key, Seen { facts, former, exists: true, selected, version });
         true
     }
 

@@ -9,7 +9,6 @@ use super::History;
 use crate::{
     helm::{Driver, HistoryId, Listing},
     object::{Identity, ObjectKey},
-    settings::Settings,
 };
 
 /// Sorts before every real history.
@@ -18,7 +17,7 @@ static FIRST: LazyLock<HistoryId> = LazyLock::new(|| HistoryId::new(Driver::Secr
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Releases {
     histories: BTreeMap<HistoryId, History>,
-    listers: BTreeSet<(ObjectKey, HistoryId)>,
+    by_object: BTreeSet<(ObjectKey, HistoryId)>,
     by_identity: BTreeSet<(Identity, HistoryId)>,
     /// The weight of the listings stored in each namespace.
     weights: BTreeMap<String, usize>,
@@ -38,11 +37,11 @@ impl Releases {
     }
 
     pub fn claim_count(&self) -> usize {
-        self.listers.len()
+        self.by_object.len()
     }
 
     pub fn listing(&self, key: &ObjectKey) -> impl Iterator<Item = &HistoryId> {
-        let from_key = self.listers.range((key.clone(), FIRST.clone())..);
+        let from_key = self.by_object.range((key.clone(), FIRST.clone())..);
         from_key.take_while(|(listed, _)| key.covers(listed)).map(|(_, id)| id)
     }
 
@@ -51,30 +50,16 @@ impl Releases {
         from_release.take_while(move |(named, _)| named == release).map(|(_, id)| id)
     }
 
-    /// Whether `id` is stored away from its release while a better-placed history has the same identity.
-    pub fn gives_way(
-        &self,
-        id: &HistoryId,
-        release: &Identity,
-        key: &ObjectKey,
-        settings: &Settings,
-    ) -> bool {
-        let well_placed = |id: &HistoryId| {
-            id.namespace() == &*release.namespace || settings.speaks_for(id.namespace(), key)
-        };
-        !well_placed(id) && self.named(release).any(well_placed)
-    }
-
     /// The index's own copy of `key`, so that one allocation serves both.
     pub fn shared(&self, key: ObjectKey) -> ObjectKey {
-        let next = self.listers.range((key.clone(), FIRST.clone())..).next();
+        let next = self.by_object.range((key.clone(), FIRST.clone())..).next();
         next.filter(|(listed, _)| *listed == key).map_or(key, |(listed, _)| listed.clone())
     }
 
     /// Changes one history and the lookups with it. Returns the listings that counted before, if they changed.
     pub fn edit(&mut self, id: &HistoryId, change: impl FnOnce(&mut History)) -> Vec<Arc<Listing>> {
         let listings =
-            |history: &History| history.standing().map(|(_, listing, _)| listing.clone()).collect::<Vec<_>>();
+            |history: &History| history.active().map(|active| active.listing.clone()).collect::<Vec<_>>();
         let (id, mut history) =
             self.histories.remove_entry(id).unwrap_or_else(|| (id.clone(), History::default()));
         let before = listings(&history);
@@ -95,13 +80,13 @@ impl Releases {
         for listing in &before {
             self.by_identity.remove(&(listing.release.clone(), id.clone()));
             for object in &listing.objects {
-                self.listers.remove(&(object.key.clone(), id.clone()));
+                self.by_object.remove(&(object.key.clone(), id.clone()));
             }
         }
         for listing in &after {
             self.by_identity.insert((listing.release.clone(), id.clone()));
             let claimed = listing.objects.iter().filter(|object| !object.hook);
-            self.listers.extend(claimed.map(|object| (object.key.clone(), id.clone())));
+            self.by_object.extend(claimed.map(|object| (object.key.clone(), id.clone())));
         }
         before
     }

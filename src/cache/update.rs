@@ -1,6 +1,10 @@
 //! Turns one object from a watch or a file into the small value that the index keeps.
 
-use std::{fmt, sync::Arc};
+use std::{
+    fmt,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    sync::Arc,
+};
 
 use serde::Deserialize;
 
@@ -87,7 +91,7 @@ pub enum Update {
     Definition(Definition),
     Namespace(NamespaceFacts),
     Remembered(Vec<Uninstall>),
-    Object { facts: Facts, selected: bool },
+    Object { facts: Facts, selected: bool, version: u64 },
 }
 
 impl Update {
@@ -111,9 +115,11 @@ impl Update {
                 terminating: meta.deletion_timestamp.is_some(),
             }),
             Topic::Remembered => Self::Remembered(read_remembered(object)?),
-            Topic::Objects(_) => {
-                Self::Object { facts: Facts::read(key, object)?, selected: settings.selects_object(meta) }
-            }
+            Topic::Objects(_) => Self::Object {
+                facts: Facts::read(key, object)?,
+                selected: settings.selects_object(meta),
+                version: BuildHasherDefault::<DefaultHasher>::default().hash_one(&*meta.resource_version),
+            },
         })
     }
 }

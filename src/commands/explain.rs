@@ -18,10 +18,10 @@ use crate::{
     helm::HistoryId,
     names,
     object::{HELM_RELEASE, Identity, ObjectKey},
+    ownership::{Basis, Ownership},
     policy::ObjectRef,
     rendered,
-    rules::{self, Write, stamp::Basis},
-    tasks::backfill,
+    rules::{self, Write},
 };
 
 #[derive(Args, Debug)]
@@ -156,7 +156,7 @@ fn claims(view: &View, key: &ObjectKey, listers: &[Lister]) -> Vec<Claim> {
         let state = if it.deployed { "deployed" } else { "pending or failed" };
         claim(&it.release, Basis::Recorded, it.trusted, format!("{} ({state})", it.record))
     });
-    let remembered = view.remembered(key).map(|(release, _)| {
+    let remembered = Ownership::of(view, key, None).remembered().map(|(release, _)| {
         let evidence = format!("its uninstall, noted in {}", view.index.remembered_key(key.namespace()));
         claim(release, Basis::Remembered, true, evidence)
     });
@@ -234,7 +234,7 @@ fn webhook(view: &View, key: &ObjectKey, live: Option<&Live>) -> Vec<String> {
         said.extend(facts.opted_out.then(|| format!("it has opted out with {}", names::IGNORE)));
         let object = rendered::parse(json).ok();
         let decisions = [
-            backfill::plan(view, key, facts, object.as_ref()),
+            rules::backfill(view, key, facts, object.as_ref()),
             rules::validate(view, &Write::unchanged(key, facts)),
         ];
         said.extend(

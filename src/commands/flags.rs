@@ -27,6 +27,10 @@ pub struct RuleFlags {
     #[arg(long, env = "TITLEDEED_GUARD", value_delimiter = ',', value_name = "KIND.GROUP")]
     guard: Vec<Kind>,
 
+    /// Kinds whose ownership keys are repaired at admission only, unless a controller owns the object
+    #[arg(long, env = "TITLEDEED_COMMON_KINDS", value_delimiter = ',', value_name = "KIND.GROUP")]
+    common_kinds: Vec<Kind>,
+
     /// Namespaces to leave alone. titledeed's own is always excluded
     #[arg(long, env = "TITLEDEED_EXCLUDE_NAMESPACES", value_delimiter = ',', value_name = "NAMESPACE")]
     #[arg(default_value = "kube-system", value_parser = namespace)]
@@ -62,6 +66,7 @@ impl RuleFlags {
             mode: flags.mode,
             audit_rules: flags.audit_rules,
             guard: flags.guard,
+            common_kinds: flags.common_kinds,
             exclude_namespaces: flags.exclude_namespaces,
             namespace_selector: flags.namespace_selector,
             object_selector: flags.object_selector,

@@ -23,7 +23,7 @@ use crate::{
     events::Events,
     metrics::Metrics,
     object::SECRET,
-    server::{admin, listener, webhook},
+    server::{admin, listener, readiness, webhook},
     settings::Settings,
     sync::{Source, feed, files},
     tasks::{self, backfill::Backfill},
@@ -82,6 +82,14 @@ pub struct Serve {
     #[arg(long, env = "TITLEDEED_NAMESPACE", value_parser = flags::namespace)]
     namespace: Option<String>,
 
+    /// The pod that this process runs in. While it is not ready, it says why in an Event on that pod
+    #[arg(long, env = "TITLEDEED_POD_NAME", requires = "pod_uid", value_name = "NAME")]
+    pod_name: Option<String>,
+
+    /// That pod's uid, by which `kubectl describe` finds the Event
+    #[arg(long, env = "TITLEDEED_POD_UID", requires = "pod_name", value_name = "UID")]
+    pod_uid: Option<String>,
+
     /// How long to keep serving after SIGTERM, while unready, so that endpoints can drop the pod
     #[arg(long, env = "TITLEDEED_SHUTDOWN_DELAY", default_value = "0s", value_name = "DURATION")]
     #[arg(value_parser = humantime::parse_duration)]
@@ -129,6 +137,9 @@ impl Serve {
         tracing::info!(webhook = %https.local_addr()?, admin = %http.local_addr()?, standalone, "listening");
         let shutdown = listener::Shutdown::default();
         let admin = admin::router(app.clone(), certificate.clone(), shutdown.clone());
+        if let Some((name, uid)) = self.pod_name.clone().zip(self.pod_uid.clone()) {
+            background.spawn(readiness::announce(app.clone(), certificate.clone(), name, uid));
+        }
         let mut servers = JoinSet::new();
         servers.spawn(listener::serve(
             https,
@@ -149,7 +160,7 @@ impl Serve {
         tokio::time::sleep(self.shutdown_delay).await;
         shutdown.closing.cancel();
         servers.join_all().await;
-        if let Source::Cluster(api) = &app.source {
+        if let Source::Cluster(api, _) = &app.source {
             let _ =
                 tokio::time::timeout(Duration::from_secs(2), tasks::remembered::save_all(&app.cache, api))
                     .await;
@@ -227,11 +238,11 @@ impl Serve {
             let source = Source::Files(Arc::new(files::load(&self.objects, &mut index, &metrics)?));
             return Ok(Arc::new(App { cache: Arc::new(Cache::new(index, &[])), metrics, source, events }));
         };
-        let topics = Topic::all(index.settings.guarded_kinds());
+        let topics = Topic::all(index.settings.watched_kinds());
         let cache = Arc::new(Cache::new(index, &topics));
         background.spawn(feed::follow_all(api.clone(), cache.clone(), metrics.clone(), topics));
         let app =
-            Arc::new(App { cache: cache.clone(), metrics, source: Source::Cluster(api.clone()), events });
+            Arc::new(App { cache: cache.clone(), metrics, source: Source::cluster(api.clone()), events });
         background.spawn(Backfill::new(app.clone(), api.clone()).run());
         background.spawn(tasks::remembered::run(cache.clone(), api.clone()));
         background.spawn(tasks::policy_status::run(cache, api.clone()));

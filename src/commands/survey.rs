@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::{connection::Connection, output::progress};
 use crate::{
-    cache::{Cache, Contents, Fresh, Index, Topic, Trust, View},
+    cache::{Cache, Contents, Fresh, Index, Topic, View},
     clock,
     cluster::{Api, ApiError},
     findings::Report,
@@ -139,7 +139,7 @@ impl Survey {
     pub fn damaged_records(&self) -> Vec<(ObjectKey, String)> {
         let (index, mut damaged) = (self.cache.read(), Vec::new());
         for (id, history) in index.releases.iter() {
-            let since = history.deployed().map_or(0, |(revision, _)| revision.number);
+            let since = history.deployed().map_or(0, |it| it.revision.number);
             for revision in history.revisions().iter().filter(|revision| revision.number >= since) {
                 let fault = match &revision.contents {
                     Contents::Broken => "cannot be decoded, so what it lists is unknown".into(),
@@ -169,11 +169,11 @@ impl Survey {
     /// Runs a rule with the live reads that it asks for.
     pub async fn decide<T>(&self, rule: impl Fn(&View) -> T) -> T {
         let deadline = Instant::now() + Duration::from_secs(60);
-        Source::Cluster(self.api.clone()).decide(&self.cache, deadline, rule).await
+        Source::cluster(self.api.clone()).decide(&self.cache, deadline, rule).await
     }
 
     pub async fn release_in(&self, record: &ObjectKey) -> anyhow::Result<Release> {
-        let payload = Source::Cluster(self.api.clone()).payload(record).await?;
+        let payload = Source::cluster(self.api.clone()).payload(record).await?;
         payload.unpack().with_context(|| record.to_string())
     }
 
@@ -221,13 +221,13 @@ impl Survey {
     /// One entry for each release that lists `key`.
     pub fn listers(&self, key: &ObjectKey, facts: Option<&Facts>) -> Vec<Lister> {
         let mut listers: Vec<_> = self.view(|view| {
-            let claims = view.recorded(key, &[facts.and_then(Facts::annotated_release)]).into_iter();
+            let claims = crate::ownership::Ownership::of(view, key, facts).recorded.into_iter();
             claims
                 .map(|claim| Lister {
                     release: claim.release.clone(),
-                    record: claim.history.record(claim.revision),
-                    deployed: claim.deployed,
-                    trusted: claim.trust > Trust::SetAside,
+                    record: claim.record(),
+                    deployed: claim.is_deployed(),
+                    trusted: claim.is_trusted(),
                     survives_uninstall: claim.listed.survives_uninstall,
                 })
                 .collect()
@@ -245,7 +245,9 @@ impl Survey {
                 let newest = history.revisions().last();
                 // Under Flux, a record here can be that of a release of the same name elsewhere.
                 newest.is_some_and(|newest| newest.status != Status::Uninstalled)
-                    && history.standing().all(|(_, listing, _)| listing.release == *release)
+                    && history
+                        .active()
+                        .all(|crate::cache::Active { listing, .. }| listing.release == *release)
             })
         };
         HistoryId::usual(release).into_iter().find(is_its).or_else(|| releases.named(release).next().cloned())

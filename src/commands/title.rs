@@ -4,8 +4,7 @@ use super::survey::{Live, Survey};
 use crate::{
     findings::{Finding, Report},
     names,
-    object::{Identity, NAMESPACE, ObjectKey},
-    rendered::CRD,
+    object::{CRD, Identity, NAMESPACE, ObjectKey},
 };
 
 impl Survey {

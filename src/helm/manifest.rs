@@ -21,6 +21,13 @@ pub struct Listed {
     pub hook: bool,
 }
 
+impl Listed {
+    /// An object with no resource policy that is no hook.
+    pub fn plain(key: ObjectKey) -> Self {
+        Self { key, keep: false, survives_uninstall: false, hook: false }
+    }
+}
+
 /// `D` is how much of a ConfigMap's data to build.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", bound = "D: Deserialize<'de> + Default")]

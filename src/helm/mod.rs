@@ -7,4 +7,4 @@ mod release;
 
 pub use manifest::Listed;
 pub use record::{Driver, HistoryId, Listing, Payload, RecordError, RecordHead, Status};
-pub use release::Release;
+pub use release::{Release, Times};

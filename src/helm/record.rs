@@ -10,12 +10,12 @@ use std::{
 use base64::{Engine, engine::general_purpose::STANDARD};
 use bytes::Bytes;
 use flate2::bufread::GzDecoder;
-use k8s_openapi::jiff::Timestamp;
 use serde::Deserialize;
 
-use super::{Listed, Release, manifest};
+use super::{Listed, Release, Times, manifest};
 use crate::{
     clock::Millis,
+    names::RECORD_PREFIX,
     object::{CONFIG_MAP, Identity, Kind, Metadata, Object, ObjectKey, SECRET, Text},
     yaml,
 };
@@ -24,7 +24,6 @@ use crate::{
 pub const MAX_UNPACKED_BYTES: usize = 64 << 20;
 /// Bounds what one forged record can add to the cache.
 const MAX_OBJECTS: usize = 20_000;
-const NAME_PREFIX: &str = "sh.helm.release.v1.";
 
 /// No variant carries any of the record's content.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -88,13 +87,13 @@ impl HistoryId {
 
     /// The history and revision number that a record's name stands for.
     pub fn of_record(key: &ObjectKey) -> Option<(Self, u32)> {
-        let (name, digits) = key.name().strip_prefix(NAME_PREFIX)?.rsplit_once(".v")?;
+        let (name, digits) = key.name().strip_prefix(RECORD_PREFIX)?.rsplit_once(".v")?;
         let number = digits.parse::<u32>().ok().filter(|number| number.to_string() == digits)?;
         Some((Self::new(Driver::of(key)?, key.namespace(), name), number))
     }
 
     pub fn record(&self, number: u32) -> ObjectKey {
-        self.driver().kind().key(self.namespace(), &format!("{NAME_PREFIX}{}.v{number}", self.name()))
+        self.driver().kind().key(self.namespace(), &format!("{RECORD_PREFIX}{}.v{number}", self.name()))
     }
 
     pub fn driver(&self) -> Driver {
@@ -125,18 +124,32 @@ pub enum Status {
 }
 
 impl Status {
-    fn parse(label: &str) -> Self {
-        match label {
-            "pending-install" => Self::PendingInstall,
-            "pending-upgrade" => Self::PendingUpgrade,
-            "pending-rollback" => Self::PendingRollback,
-            "deployed" => Self::Deployed,
-            "superseded" => Self::Superseded,
-            "failed" => Self::Failed,
-            "uninstalling" => Self::Uninstalling,
-            "uninstalled" => Self::Uninstalled,
-            _ => Self::Unknown,
-        }
+    const LABELS: [(Self, &str); 8] = [
+        (Self::PendingInstall, "pending-install"),
+        (Self::PendingUpgrade, "pending-upgrade"),
+        (Self::PendingRollback, "pending-rollback"),
+        (Self::Deployed, "deployed"),
+        (Self::Superseded, "superseded"),
+        (Self::Failed, "failed"),
+        (Self::Uninstalling, "uninstalling"),
+        (Self::Uninstalled, "uninstalled"),
+    ];
+
+    pub fn parse(label: &str) -> Self {
+        Self::LABELS.iter().find(|(_, known)| *known == label).map_or(Self::Unknown, |(status, _)| *status)
+    }
+
+    pub fn label(self) -> &'static str {
+        Self::LABELS.iter().find(|(status, _)| *status == self).map_or("unknown", |(_, label)| label)
+    }
+
+    pub fn is_pending(self) -> bool {
+        matches!(self, Self::PendingInstall | Self::PendingUpgrade | Self::PendingRollback)
+    }
+
+    /// An operation has begun and not ended.
+    pub fn is_busy(self) -> bool {
+        self.is_pending() || self == Self::Uninstalling
     }
 }
 
@@ -147,7 +160,8 @@ pub struct RecordHead {
     pub number: u32,
     pub status: Status,
     pub resource_version: Box<str>,
-    pub changed_at: Millis,
+    /// Helm copies its own `modifiedAt` label into each new revision, so that says nothing about this one.
+    pub created_at: Millis,
 }
 
 impl RecordHead {
@@ -157,14 +171,12 @@ impl RecordHead {
             && meta.label("version").and_then(|version| version.parse().ok()) == Some(number);
         let status = meta.label("status").filter(|_| labelled).ok_or(RecordError::Labels)?;
         let seconds = |label| meta.label(label)?.parse::<Millis>().ok()?.checked_mul(1000);
-        let created =
-            || Some(meta.creation_timestamp.as_deref()?.parse::<Timestamp>().ok()?.as_millisecond());
         Ok(Self {
             history,
             number,
             status: Status::parse(status),
             resource_version: (*meta.resource_version).into(),
-            changed_at: seconds("modifiedAt").or_else(created).or_else(|| seconds("createdAt")).unwrap_or(0),
+            created_at: meta.created_at().or_else(|| seconds("createdAt")).unwrap_or(0),
         })
     }
 }
@@ -179,13 +191,26 @@ pub struct Listing {
     pub release: Identity,
     /// Ordered by key.
     pub objects: Box<[Listed]>,
-    /// An uninstall of this revision began. Reinstalling over kept history hides that from the status.
-    pub uninstalled: bool,
+    pub times: Times,
+    /// Helm 4 applied this revision on the server.
+    pub server_side: bool,
     /// The numbers of the documents that could not be read (the first hundred).
     pub unreadable: Box<[usize]>,
 }
 
 impl Listing {
+    /// `objects` may come in any order.
+    pub fn new(release: Identity, mut objects: Vec<Listed>) -> Self {
+        objects.sort_by(|a, b| a.key.cmp(&b.key));
+        Self {
+            release,
+            objects: objects.into(),
+            times: Times::default(),
+            server_side: false,
+            unreadable: [].into(),
+        }
+    }
+
     /// Roughly what it costs the cache, in bytes.
     pub fn weight(&self) -> usize {
         self.objects.iter().map(|listed| listed.key.size() + 100).sum()
@@ -265,10 +290,12 @@ impl Payload {
                 return Err(RecordError::TooManyObjects);
             }
         }
-        objects.sort_by(|a, b| a.key.cmp(&b.key));
-        // Helm 3 writes an unset time as "", and its early versions as year 1.
-        let uninstalled = !record.deleted.is_empty() && !record.deleted.starts_with("0001");
-        Ok(Listing { release, objects: objects.into(), uninstalled, unreadable: unreadable.into() })
+        Ok(Listing {
+            times: record.times,
+            server_side: record.server_side,
+            unreadable: unreadable.into(),
+            ..Listing::new(release, objects)
+        })
     }
 }
 
@@ -316,7 +343,7 @@ mod tests {
         for payload in [release(manifest), gzip(&release(manifest))] {
             let listing = listing(payload).unwrap();
             assert_eq!(*listing.unreadable, [1]);
-            assert!(listing.find(&CONFIG_MAP.key("ui", "a")).is_some() && !listing.uninstalled);
+            assert!(listing.find(&CONFIG_MAP.key("ui", "a")).is_some() && listing.times.deleted.is_none());
         }
     }
 

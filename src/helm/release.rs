@@ -2,7 +2,10 @@
 
 use std::ops::Range;
 
-use crate::object::Skimmer;
+use crate::{
+    clock::{self, Millis},
+    object::Skimmer,
+};
 
 /// Names, times and the like.
 const MAX_SHORT_BYTES: usize = 4096;
@@ -11,14 +14,36 @@ const PIECE_BYTES: usize = 1 << 20;
 /// A surrogate pair.
 const LONGEST_ESCAPE: usize = 12;
 
+/// By the clock of the machine that ran Helm.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Times {
+    /// When the release's first install began.
+    pub first_deployed: Option<Millis>,
+    /// When this revision's operation began.
+    pub last_deployed: Option<Millis>,
+    /// When an uninstall of this revision began. Reinstalling over kept history hides that from the status.
+    pub deleted: Option<Millis>,
+}
+
+impl Times {
+    fn read_member(&mut self, json: &mut Skimmer, key: &[u8]) -> serde_json::Result<()> {
+        let time = match key {
+            b"first_deployed" => &mut self.first_deployed,
+            b"last_deployed" => &mut self.last_deployed,
+            b"deleted" => &mut self.deleted,
+            _ => return json.skip().map(drop),
+        };
+        short(json).map(|text| *time = clock::parse(&text))
+    }
+}
+
 #[derive(Default)]
 pub struct Release {
     pub name: String,
     pub namespace: String,
-    /// When an uninstall began.
-    pub deleted: String,
-    /// `ssa` if Helm 4 applied it on the server.
-    pub apply_method: String,
+    pub times: Times,
+    /// Helm 4 applied it on the server.
+    pub server_side: bool,
     /// The JSON, with each manifest unescaped where it stood.
     buffer: Vec<u8>,
     manifest: Range<usize>,
@@ -45,9 +70,11 @@ impl Release {
         match key {
             b"name" => self.name = short(json)?,
             b"namespace" => self.namespace = short(json)?,
-            b"apply_method" => self.apply_method = short(json)?,
+            b"apply_method" => self.server_side = short(json)? == "ssa",
             b"manifest" => self.manifest = place(json)?,
-            b"info" => self.deleted = member(json, b"deleted", short)?,
+            b"info" => {
+                drop(json.optional(|json| json.members(|json, key| self.times.read_member(json, key)))?)
+            }
             b"hooks" => {
                 self.hooks.clear();
                 let hook = |json: &mut Skimmer| {
@@ -135,10 +162,10 @@ mod tests {
     #[test]
     fn hooks_and_nulls_are_read() {
         let json = r#"{"hooks":[{"manifest":"a\n"},{},{"name":"x","manifest":"\"b"}],"name":"w\u0065b",
-                       "namespace":null,"manifest":"c\td","info":{"deleted":"today"},"chart":{"name":1}}"#;
+                       "namespace":null,"manifest":"c\td","info":{"deleted":"1970-01-01T01:00:02+01:00"},"chart":{"name":1}}"#;
         let release = Release::read(json.into()).unwrap();
         assert_eq!(release.hooks().collect::<Vec<_>>(), ["a\n", "", "\"b"]);
-        assert_eq!([&release.name, &release.namespace, &release.deleted], ["web", "", "today"]);
+        assert_eq!((&*release.name, &*release.namespace, release.times.deleted), ("web", "", Some(2000)));
         assert_eq!(release.manifest(), "c\td");
         let empty = Release::read(r#"{"hooks":null,"info":null,"manifest":null}"#.into()).unwrap();
         assert_eq!((empty.manifest(), empty.hooks().count()), ("", 0));

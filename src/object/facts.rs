@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{CONFIG_MAP, HELM_RELEASE, HelmRelease, Identity, Object, ObjectKey, SECRET, Text};
+use super::{
+    CONFIG_MAP, FormerOwner, HELM_RELEASE, HelmRelease, Identity, Metadata, Object, ObjectKey, SECRET, Text,
+};
 use crate::names;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -11,6 +13,26 @@ pub enum ManagedBy {
     Nobody,
     Helm,
     AnotherTool,
+}
+
+/// A tool other than Helm that has left its marks on an object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Tool {
+    ArgoCd,
+    FluxKustomization,
+    Fleet,
+    KubectlApply,
+}
+
+impl Tool {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::ArgoCd => "Argo CD",
+            Self::FluxKustomization => "a Flux Kustomization",
+            Self::Fleet => "Fleet",
+            Self::KubectlApply => "kubectl apply",
+        }
+    }
 }
 
 /// Holds no name, so that the objects of one release can share one copy in the cache.
@@ -26,10 +48,16 @@ pub struct Facts {
     /// One of the Secrets or ConfigMaps in which Helm stores releases.
     pub is_storage: bool,
     pub has_chart_label: bool,
-    /// Tracked by Argo CD or a Flux Kustomization.
-    pub gitops_tracked: bool,
-    /// Has a controller, or the marks of `kubectl apply` or Fleet.
-    pub otherwise_managed: bool,
+    pub tool: Option<Tool>,
+    pub has_owner_reference: bool,
+    pub has_controller: bool,
+    /// The HelmRelease through which Flux deployed it.
+    pub flux_origin: Option<ObjectKey>,
+    pub former_owners: Box<[FormerOwner]>,
+    /// The codes of accepted findings, with commas between them.
+    pub accepted: Option<Arc<str>>,
+    /// Someone besides its deployer has written more than its status.
+    pub edited: bool,
     pub deleting: bool,
     /// Helm 4 would conflict with the recorded field managers, or with the lack of any.
     pub fields_held: bool,
@@ -47,6 +75,18 @@ impl Facts {
         let annotations = meta.annotations.as_ref().unwrap_or(&no_annotations);
         let text = |value: &Option<Text>| value.as_deref().filter(|text| !text.is_empty()).map(Arc::from);
         let has_label = |key| meta.label(key).is_some();
+        let marks = [
+            (Tool::ArgoCd, annotations.argo_tracking.is_some() || has_label("argocd.argoproj.io/instance")),
+            (Tool::FluxKustomization, has_label("kustomize.toolkit.fluxcd.io/name")),
+            (Tool::Fleet, annotations.fleet_tracking.is_some() || has_label("objectset.rio.cattle.io/hash")),
+            (Tool::KubectlApply, annotations.last_applied.is_some()),
+        ];
+        let references = meta.owner_references.as_deref().unwrap_or_default();
+        let origin = meta
+            .label("helm.toolkit.fluxcd.io/namespace")
+            .or(Some(key.namespace()))
+            .zip(meta.label("helm.toolkit.fluxcd.io/name"));
+        let mut writers = meta.managers().iter().filter(|manager| &*manager.subresource != "status");
         Ok(Self {
             managed_by: match meta.label(names::MANAGED_BY) {
                 None | Some("") => ManagedBy::Nobody,
@@ -59,15 +99,20 @@ impl Facts {
             transfer_to: annotations.transfer_to.as_deref().and_then(|to| to.parse().ok()),
             opted_out: annotations.ignore.as_deref() == Some("true"),
             is_hook: annotations.hook.is_some(),
-            is_storage: meta.label("owner") == Some("helm") && (key.is(&SECRET) || key.is(&CONFIG_MAP)),
+            is_storage: Self::is_record(key, meta),
             has_chart_label: has_label("helm.sh/chart"),
-            gitops_tracked: annotations.argo_tracking.is_some()
-                || has_label("argocd.argoproj.io/instance")
-                || has_label("kustomize.toolkit.fluxcd.io/name"),
-            otherwise_managed: annotations.last_applied.is_some()
-                || annotations.fleet_tracking.is_some()
-                || has_label("objectset.rio.cattle.io/hash")
-                || meta.owner_references.iter().flatten().any(|owner| owner.controller == Some(true)),
+            tool: marks.into_iter().find(|(_, is_there)| *is_there).map(|(tool, _)| tool),
+            has_owner_reference: !references.is_empty(),
+            has_controller: references.iter().any(|owner| owner.controller == Some(true)),
+            flux_origin: origin.map(|(namespace, name)| HELM_RELEASE.key(namespace, name)),
+            former_owners: annotations
+                .former_owners
+                .as_deref()
+                .map(FormerOwner::parse_all)
+                .unwrap_or_default(),
+            accepted: text(&annotations.accept),
+            edited: writers.next().is_none_or(|first| !matches!(&*first.manager, "helm" | "helm-controller"))
+                || writers.next().is_some(),
             deleting: meta.deletion_timestamp.is_some(),
             fields_held: match meta.managers() {
                 [] => !meta.uid.is_empty(),
@@ -79,6 +124,13 @@ impl Facts {
                 _ => None,
             },
         })
+    }
+
+    /// Whether this is one of the Secrets or ConfigMaps in which Helm stores releases.
+    pub fn is_record(key: &ObjectKey, meta: &Metadata) -> bool {
+        meta.label("owner") == Some("helm")
+            && key.name().starts_with(names::RECORD_PREFIX)
+            && (key.is(&SECRET) || key.is(&CONFIG_MAP))
     }
 
     /// The release that both annotations name, whatever the label says.
@@ -97,6 +149,19 @@ impl Facts {
             && self.release_namespace.as_ref().is_none_or(|namespace| *namespace == release.namespace)
     }
 
+    /// The release that an update from `old` names, where an annotation that it drops keeps its old value.
+    pub fn release_after(&self, old: &Self) -> Option<Identity> {
+        let name = self.release_name.as_ref().or(old.release_name.as_ref())?;
+        let namespace = self.release_namespace.as_ref().or(old.release_namespace.as_ref())?;
+        Some(Identity { name: name.clone(), namespace: namespace.clone() })
+    }
+
+    /// What Helm's write gives an object of `release`.
+    pub fn stamped(self, release: &Identity) -> Self {
+        let (release_name, release_namespace) = (Some(release.name.clone()), Some(release.namespace.clone()));
+        Self { managed_by: ManagedBy::Helm, release_name, release_namespace, ..self }
+    }
+
     pub fn same_owner_keys(&self, other: &Self) -> bool {
         (self.managed_by, &self.release_name, &self.release_namespace)
             == (other.managed_by, &other.release_name, &other.release_namespace)
@@ -107,12 +172,13 @@ impl Facts {
     }
 
     pub fn is_another_tools(&self) -> bool {
-        self.managed_by == ManagedBy::AnotherTool || self.gitops_tracked || self.otherwise_managed
+        self.managed_by == ManagedBy::AnotherTool || self.tool.is_some() || self.has_controller
     }
 
     /// A GitOps tool has put its own name in the label, which is how an object leaves Helm for it.
     pub fn left_for_gitops(&self) -> bool {
-        self.managed_by == ManagedBy::AnotherTool && self.gitops_tracked
+        self.managed_by == ManagedBy::AnotherTool
+            && matches!(self.tool, Some(Tool::ArgoCd | Tool::FluxKustomization))
     }
 
     pub fn comes_from_helm(&self) -> bool {

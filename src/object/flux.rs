@@ -7,7 +7,7 @@ use serde::{Deserialize, de::IgnoredAny};
 use sha2::{Digest, Sha256};
 
 use super::{
-    Metadata, ObjectKey,
+    Identity, Metadata, ObjectKey,
     wire::{Map, optional_map},
 };
 
@@ -39,6 +39,8 @@ pub struct HelmRelease {
     pub has_wait_strategy: bool,
     pub suspended: bool,
     pub target: Target,
+    /// The namespace that the release is installed in.
+    pub release_namespace: String,
 }
 
 /// Where Flux stores the release. Two HelmReleases with one target overwrite each other.
@@ -96,7 +98,8 @@ impl HelmRelease {
     pub(super) fn read(key: &ObjectKey, meta: &Metadata, spec: &[u8]) -> serde_json::Result<Self> {
         let Map::<Spec>(spec) = serde_json::from_slice(spec)?;
         let set = |value: Option<String>| value.filter(|text| !text.is_empty());
-        let name = set(spec.release_name).unwrap_or_else(|| match set(spec.target_namespace) {
+        let target_namespace = set(spec.target_namespace);
+        let name = set(spec.release_name).unwrap_or_else(|| match &target_namespace {
             Some(target) => format!("{target}-{}", key.name()),
             None => key.name().into(),
         });
@@ -116,12 +119,17 @@ impl HelmRelease {
             has_health_checks: spec.health_check_exprs.is_some_and(|checks| !checks.is_empty()),
             has_wait_strategy: spec.wait_strategy.is_some(),
             suspended: spec.suspend == Some(true),
+            release_namespace: target_namespace.unwrap_or_else(|| key.namespace().into()),
             target: Target {
                 cluster,
                 storage_namespace: set(spec.storage_namespace).unwrap_or_else(|| key.namespace().into()),
                 release_name: shortened(name),
             },
         })
+    }
+
+    pub fn release(&self) -> Identity {
+        Identity::new(&self.release_namespace, &self.target.release_name)
     }
 
     fn block(&self, action: Action) -> Option<Block> {

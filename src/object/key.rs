@@ -11,6 +11,8 @@ pub struct Kind {
 pub const CONFIG_MAP: Kind = Kind::known("", "ConfigMap");
 pub const SECRET: Kind = Kind::known("", "Secret");
 pub const NAMESPACE: Kind = Kind::known("", "Namespace");
+pub const VOLUME_CLAIM: Kind = Kind::known("", "PersistentVolumeClaim");
+pub const CRD: Kind = Kind::known("apiextensions.k8s.io", "CustomResourceDefinition");
 pub const HELM_RELEASE: Kind = Kind::known("helm.toolkit.fluxcd.io", "HelmRelease");
 pub const CLUSTER_ISSUER: Kind = Kind::known("cert-manager.io", "ClusterIssuer");
 pub const POLICY: Kind = Kind::known("titledeed.dev", "OwnershipPolicy");
@@ -115,6 +117,11 @@ impl ObjectKey {
     /// Whether `listed`, a key from a manifest, means this object.
     pub fn covers(&self, listed: &Self) -> bool {
         if self.0.ends_with('/') { listed.0.starts_with(&*self.0) } else { self == listed }
+    }
+
+    /// Whether deleting the object takes other objects or data with it.
+    pub fn holds_data(&self) -> bool {
+        [CRD, NAMESPACE, VOLUME_CLAIM].iter().any(|kind| self.is(kind))
     }
 
     /// The namespace whose exclusion covers this object.

@@ -2,16 +2,22 @@
 
 mod bounded;
 mod facts;
+mod fields;
 mod flux;
+mod former_owner;
 mod identity;
 mod key;
 mod skim;
 mod wire;
 
-pub use facts::{Facts, ManagedBy};
+pub use facts::{Facts, ManagedBy, Tool};
+pub use fields::{FieldPath, is_person};
 pub use flux::{Action, HelmRelease, Target};
+pub use former_owner::FormerOwner;
 pub use identity::Identity;
-pub use key::{CLUSTER_ISSUER, CONFIG_MAP, DEFINITION, HELM_RELEASE, NAMESPACE, POLICY, SECRET};
+pub use key::{
+    CLUSTER_ISSUER, CONFIG_MAP, CRD, DEFINITION, HELM_RELEASE, NAMESPACE, POLICY, SECRET, VOLUME_CLAIM,
+};
 pub use key::{Kind, ObjectKey};
 pub use skim::Skimmer;
 pub use wire::{Manager, Metadata, Object, Text};

@@ -8,8 +8,11 @@ use serde::{
 };
 use serde_json::value::RawValue;
 
-use super::{Kind, ObjectKey, Skimmer, bounded};
-use crate::names;
+use super::{FieldPath, Kind, ObjectKey, Skimmer, bounded};
+use crate::{
+    clock::{self, Millis},
+    names,
+};
 
 /// A string that borrows from the input unless it has escapes.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Eq, PartialOrd, Ord)]
@@ -97,6 +100,10 @@ pub struct Annotations<'a> {
     pub hook: Option<IgnoredAny>,
     #[serde(rename = "titledeed.dev/ignore")]
     pub ignore: Option<Text<'a>>,
+    #[serde(rename = "titledeed.dev/accept")]
+    pub accept: Option<Text<'a>>,
+    #[serde(rename = "titledeed.dev/former-owners")]
+    pub former_owners: Option<Text<'a>>,
     #[serde(rename = "titledeed.dev/paused")]
     pub paused: Option<Text<'a>>,
     #[serde(rename = "titledeed.dev/transfer-to")]
@@ -118,13 +125,15 @@ pub struct OwnerReference {
     pub controller: Option<bool>,
 }
 
-/// The heading of one managedFields entry.
+/// One managedFields entry.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, bound(deserialize = "'de: 'a"))]
 pub struct Manager<'a> {
     pub manager: Text<'a>,
     pub operation: Text<'a>,
     pub subresource: Text<'a>,
+    #[serde(rename = "fieldsV1")]
+    fields: Option<&'a RawValue>,
 }
 
 impl Manager<'_> {
@@ -135,6 +144,16 @@ impl Manager<'_> {
         &*self.operation == "Update"
             && self.subresource.is_empty()
             && !matches!(&*self.manager, "helm" | "helm-controller" | names::PLACEHOLDER_MANAGER)
+    }
+
+    /// The entry that Helm 4's server-side apply keeps.
+    pub fn is_helm_apply(&self) -> bool {
+        (&*self.manager, &*self.operation) == ("helm", "Apply")
+    }
+
+    /// The fields that it holds.
+    pub fn fields(&self) -> Vec<FieldPath> {
+        self.fields.map(|fields| FieldPath::all_in(fields.get())).unwrap_or_default()
     }
 
     pub fn is_ours(&self) -> bool {
@@ -154,6 +173,10 @@ impl<'a> Metadata<'a> {
 
     pub fn managers(&self) -> &[Manager<'a>] {
         self.managed_fields.as_deref().unwrap_or_default()
+    }
+
+    pub fn created_at(&self) -> Option<Millis> {
+        clock::parse(self.creation_timestamp.as_deref()?)
     }
 
     pub fn key(&self, kind: &Kind) -> ObjectKey {

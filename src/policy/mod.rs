@@ -3,5 +3,5 @@
 mod merged;
 mod resource;
 
-pub use merged::{Policies, faults, refuse_unknown_fields};
+pub use merged::{Declared, Policies, Reservation, faults, refuse_unknown_fields};
 pub use resource::*;

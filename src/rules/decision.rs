@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::{
-    cache::Index,
+    cache::{Index, Unconfirmed},
     names,
     object::{Action, Facts, Identity, ManagedBy},
     settings::Rule,
@@ -118,7 +118,7 @@ impl Decision {
     }
 
     /// Denies if the evidence was confirmed against the API server, and only warns if not.
-    pub(super) fn deny_if(&mut self, rule: Rule, confirmed: Result<(), String>, message: String) {
+    pub(super) fn deny_if(&mut self, rule: Rule, confirmed: Result<(), Unconfirmed>, message: String) {
         match confirmed {
             Ok(()) => self.add(rule, Effect::Deny, message),
             Err(cause) => self.add(

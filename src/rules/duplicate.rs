@@ -13,10 +13,12 @@ pub fn duplicate(view: &View, write: &Write, decision: &mut Decision) {
     if new.deleting || old.is_some_and(|old| old.opted_out) {
         return;
     }
-    let is_existing = old.and_then(|old| old.helm_release.as_ref()).is_some_and(|old| old.target == *target);
-    if is_existing && !is_active(new, target) {
+    let had_target = old.and_then(|old| old.helm_release.as_ref()).is_some_and(|old| old.target == *target);
+    if had_target && !is_active(new, target) {
         return;
     }
+    // Resuming a suspended HelmRelease starts the fight just as creating one does.
+    let is_existing = old.is_some_and(|old| is_active(old, target));
     let objects = &view.index.objects;
     let others = objects.with_target(target).iter().filter(|other| *other != key);
     let mut warning = None;
@@ -24,10 +26,15 @@ pub fn duplicate(view: &View, write: &Write, decision: &mut Decision) {
     for other in
         others.filter(|other| objects.existing(other).is_some_and(|facts| is_active(facts, target))).take(16)
     {
-        let message = format!(
-            "{key} and {other} both manage {target}; remove one, or suspend {} first to rename it",
-            other.name()
-        );
+        let way_out = if objects.existing(other).is_some_and(|facts| facts.deleting) {
+            format!(
+                "{} is being deleted, which uninstalls that release, so wait until it is gone",
+                other.name()
+            )
+        } else {
+            "suspend one, then delete it, as deleting an active one uninstalls the release".into()
+        };
+        let message = format!("{key} and {other} both manage {target}; {way_out}");
         // Anyone can aim a HelmRelease at another namespace's storage, which must not lock its owner out.
         if is_existing
             || !(other.namespace() == target.storage_namespace || view.settings.trusts(other.namespace()))
@@ -45,7 +52,7 @@ pub fn duplicate(view: &View, write: &Write, decision: &mut Decision) {
     }
 }
 
+/// One that is being deleted counts too: unless it is suspended, Flux is uninstalling its release.
 fn is_active(facts: &Facts, target: &Target) -> bool {
-    !facts.deleting
-        && facts.helm_release.as_ref().is_some_and(|release| !release.suspended && release.target == *target)
+    facts.helm_release.as_ref().is_some_and(|release| !release.suspended && release.target == *target)
 }

@@ -3,12 +3,16 @@
 //! Denying one object would leave a failed release that lists it, and uninstalling that release
 //! deletes the rightful owner's object. Denying the record leaves nothing behind.
 
-use super::{Decision, Effect, Write, issuer, takeover::takeover};
+use super::{
+    Decision, Effect, Write, issuer,
+    takeover::{OwnerName, takeover},
+};
 use crate::{
-    cache::{Trust, View},
-    helm::{HistoryId, Listing},
+    cache::View,
+    helm::{HistoryId, Listed, Listing},
     names,
-    object::{CLUSTER_ISSUER, Facts, Identity, ManagedBy, ObjectKey},
+    object::{CLUSTER_ISSUER, Facts, Identity, ObjectKey},
+    ownership::Ownership,
     settings::Rule,
 };
 
@@ -23,21 +27,29 @@ pub fn gate(
     resolve: &dyn Fn(&ObjectKey) -> ObjectKey,
 ) -> Decision {
     let release = &listing.release;
+    // A release in an excluded namespace is left alone, but for what it does outside any namespace.
+    let is_excluded = view.index.excludes(&history.record(0));
+    if is_excluded && !view.settings.lists_as_excluded(history.namespace()) {
+        return Decision::default();
+    }
     let mut candidates: Vec<_> = (listing.objects.iter())
-        .map(|listed| (resolve(&listed.key), listed.hook))
+        .map(|listed| (resolve(&listed.key), listed))
+        .filter(|(key, _)| !is_excluded || key.namespace().is_empty())
         .filter(|(key, _)| !view.index.excludes(key) && is_candidate(view, key, history, release))
         .collect();
-    candidates.sort_by_cached_key(|(key, hook)| (!key.is(&CLUSTER_ISSUER), key.clone(), *hook));
-    candidates.dedup();
+    candidates.sort_by_cached_key(|(key, listed)| (!key.is(&CLUSTER_ISSUER), key.clone(), listed.hook));
+    candidates.dedup_by_key(|(key, listed)| (key.clone(), listed.hook));
 
     let mut decision = Decision::default();
-    for (key, hook) in candidates.iter().take(MAX_LIVE_READS) {
+    for (key, listed) in candidates.iter().take(MAX_LIVE_READS) {
         match view.live(key) {
             Ok(live) if key.is(&CLUSTER_ISSUER) => {
-                check_issuer(view, key, live, release, *hook, &mut decision)
+                check_issuer(view, key, live, release, listed, &mut decision)
             }
             Ok(Some(live)) => {
-                takeover(view, key, live, release, key.namespace() == history.namespace(), &mut decision)
+                let name =
+                    if key.namespace() == history.namespace() { OwnerName::Shown } else { OwnerName::Hidden };
+                takeover(view, key, live, release, name, &mut decision)
             }
             Ok(None) => {}
             Err(cause) => drop(decision.add(
@@ -62,7 +74,7 @@ pub fn gate(
 fn is_candidate(view: &View, key: &ObjectKey, history: &HistoryId, release: &Identity) -> bool {
     let index = view.index;
     key.is(&CLUSTER_ISSUER)
-        || index.merged.declared(key).iter().any(|claim| claim.release != *release)
+        || view.policies().declared(key).iter().any(|claim| claim.release != *release)
         || index.releases.listing(key).any(|other| other != history)
         || index
             .objects
@@ -76,35 +88,31 @@ fn check_issuer(
     key: &ObjectKey,
     live: Option<&Facts>,
     release: &Identity,
-    hook: bool,
+    listed: &Listed,
     decision: &mut Decision,
 ) {
+    let hook = listed.hook;
     // A hook arrives with no identity, and replaces whatever has its name.
-    let arriving = if hook {
-        Facts { is_hook: true, ..Facts::default() }
-    } else {
-        let (release_name, release_namespace) = (Some(release.name.clone()), Some(release.namespace.clone()));
-        Facts { managed_by: ManagedBy::Helm, release_name, release_namespace, ..Facts::default() }
-    };
+    let arriving =
+        if hook { Facts { is_hook: true, ..Facts::default() } } else { Facts::default().stamped(release) };
     let write = Write { old: live.filter(|_| !hook), ..Write::create(key, &arriving) };
     let mut own = Decision::default();
     issuer::reserved(view, &write, &mut own);
     if let Some(live) = live.filter(|_| !own.denies()) {
-        takeover(view, key, live, release, true, &mut own);
+        takeover(view, key, live, release, OwnerName::Shown, &mut own);
     }
     if !own.denies() {
         issuer::claimed(view, &write, &mut own);
     }
     let is_unowned = |live: &Facts| live.annotated_release().is_none() && !(hook && live.is_hook);
-    let has_recorded_claim = || {
-        let claims = view.recorded(key, &[]);
-        claims.iter().any(|claim| claim.release == release && claim.deployed && claim.trust == Trust::Full)
-    };
+    let ownership = Ownership::of(view, key, live);
     let may_adopt = |live: &Facts| {
         live.opted_out
             || live.hands_over_to(release)
-            || view.policies().declares(key, release)
-            || has_recorded_claim()
+            || ownership.is_declared_for(release)
+            || ownership
+                .recorded_by(release)
+                .is_some_and(|claim| claim.is_deployed() && claim.is_authoritative())
     };
     if !own.denies() && live.is_some_and(|live| is_unowned(live) && !may_adopt(live)) {
         view.refresh_policies();

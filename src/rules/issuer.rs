@@ -1,28 +1,41 @@
 //! ClusterIssuer names: reserved by a policy, or claimed by a release.
 
-use super::{Decision, Effect, Write};
+use super::{Decision, Deletion, Effect, Write};
 use crate::{
-    cache::{Need, Recorded, Trust, View},
+    cache::View,
     names,
     object::{CLUSTER_ISSUER, Facts, Identity, ManagedBy, ObjectKey},
+    ownership::{Ownership, Recorded, Trust},
     settings::Rule,
     text,
 };
 
-/// Whether `release` has no business on a reserved name.
-pub fn is_stray(view: &View, key: &ObjectKey, release: &Identity) -> bool {
-    view.policies().reservation(key).is_some() && !view.policies().declares(key, release)
-}
-
-/// The answer until the cache has synced.
-pub fn not_ready(write: &Write) -> Decision {
+fn cannot_check(key: &ObjectKey, why: &str) -> Decision {
     let mut decision = Decision::default();
-    if write.key.is(&CLUSTER_ISSUER) && write.changes_owner() {
-        let message =
-            format!("{} cannot be checked, as titledeed is not ready; retry in a few seconds", write.key);
+    if key.is(&CLUSTER_ISSUER) {
+        let message = format!("{key} cannot be checked, as {why}");
         decision.add(Rule::ClaimedIssuer, Effect::Deny, message).within(Rule::ReservedIssuer);
     }
     decision
+}
+
+const NOT_READY: &str = "titledeed is not ready; retry in a few seconds";
+
+/// The answer until the cache has synced.
+pub fn not_ready(write: &Write) -> Decision {
+    if write.changes_owner() { cannot_check(write.key, NOT_READY) } else { Decision::default() }
+}
+
+pub fn not_ready_to_delete(deletion: &Deletion) -> Decision {
+    if deletion.is_exempt() { Decision::default() } else { cannot_check(deletion.key, NOT_READY) }
+}
+
+/// The answer to a write whose object cannot be read. Letting an issuer pass would lift its reservation.
+pub fn unreadable(key: &ObjectKey) -> Decision {
+    cannot_check(
+        key,
+        "its metadata has a value of the wrong type, or over 50,000 labels or managedFields entries",
+    )
 }
 
 /// Whether an update gives the object an owner key that it did not have. Removing keys is how a
@@ -35,13 +48,16 @@ fn acquires(old: &Facts, new: &Facts) -> bool {
 
 pub fn reserved(view: &View, write: &Write, decision: &mut Decision) {
     let Write { key, new, old, user, .. } = *write;
-    let Some(reservation) = view.policies().reservation(key) else { return };
-    if new.owner().is_some_and(|release| view.policies().declares(key, &release)) {
+    let ownership = Ownership::of(view, key, old);
+    let Some(reservation) = ownership.reservation else { return };
+    if new.owner().is_some_and(|release| ownership.is_declared_for(&release)) {
         return;
     }
     let is_new = old.is_none_or(|old| acquires(old, new));
     let outsider =
         user.filter(|user| !reservation.users.is_empty() && !reservation.users.iter().any(|u| u == user));
+    // Argo CD leaves a chart's labels on what it renders, so where users are listed they alone decide.
+    let is_vouched_for = !reservation.users.is_empty() && !new.is_hook && (user.is_some() || !is_new);
     let reason =
         if reservation.reason.is_empty() { String::new() } else { format!(" ({})", reservation.reason) };
     let reserved = format!("{key} is reserved by OwnershipPolicy {}{reason}", reservation.policy);
@@ -49,7 +65,7 @@ pub fn reserved(view: &View, write: &Write, decision: &mut Decision) {
         (Some(release), _) => format!(
             "{reserved} and may not come from release {release}; rename it in the chart, or declare a claim on it in a policy"
         ),
-        _ if new.comes_from_helm() => {
+        _ if new.comes_from_helm() && !is_vouched_for => {
             format!("{reserved} and may not come from a Helm chart or hook; rename it in the chart")
         }
         (_, Some(user)) if is_new => format!(
@@ -73,20 +89,18 @@ pub fn claimed(view: &View, write: &Write, decision: &mut Decision) {
     {
         return;
     }
-    let previous = old.map_or_else(|| view.last_seen(key), Facts::annotated_release);
-    let claims = view.recorded(key, &[previous.clone(), writer.clone()]);
+    let ownership = Ownership::of(view, key, old);
     let is_writer = |release: &Identity| writer.as_ref() == Some(release);
-    let declared = view.policies().declared(key);
-    let is_established = declared.iter().any(|claim| is_writer(&claim.release))
-        || claims
-            .iter()
-            .any(|claim| is_writer(claim.release) && claim.deployed && claim.trust > Trust::SetAside);
+    let declared = ownership.declared;
+    let is_established = writer
+        .as_ref()
+        .is_some_and(|writer| ownership.is_declared_for(writer) || ownership.is_deployed_by(writer));
     let is_rival = |claim: &&Recorded| {
         claim.trust == Trust::Full
             && !is_writer(claim.release)
-            && (claim.deployed || !is_established)
-            && !previous.as_ref().is_some_and(is_writer)
-            && !is_stray(view, key, claim.release)
+            && (claim.is_deployed() || !is_established)
+            && !ownership.named.as_ref().is_some_and(is_writer)
+            && ownership.reserved_against(claim.release).is_none()
     };
     let message = |rival: &Identity, how: &str| {
         let way_out = match (old, &writer) {
@@ -110,12 +124,11 @@ pub fn claimed(view: &View, write: &Write, decision: &mut Decision) {
         }
         let how = format!("declared in OwnershipPolicy {}", rival.policy);
         decision.add(Rule::ClaimedIssuer, effect, message(&rival.release, &how));
-    } else if let Some(rival) = claims.iter().find(is_rival) {
+    } else if let Some(rival) = ownership.recorded.iter().find(is_rival) {
         let message = message(rival.release, "its manifest lists it");
         if write.changes_owner() {
             view.refresh_policies();
-            let own = writer.iter().flat_map(|writer| view.histories_of(writer, key));
-            let confirmed = view.confirm(own.chain([rival.history.clone()]).map(Need::History));
+            let confirmed = ownership.confirm([rival], &writer);
             decision.deny_if(Rule::ClaimedIssuer, confirmed, message);
         } else {
             decision.add(Rule::ClaimedIssuer, Effect::Warn, message);

@@ -4,20 +4,24 @@
 mod decision;
 mod delete_guard;
 mod duplicate;
+mod edit_warning;
+mod former_owners;
 mod gate;
 mod issuer;
 mod preserve;
+mod release_target;
 mod restore_data;
-pub mod stamp;
+mod stamp;
 mod takeover;
 #[cfg(test)]
 mod tests;
 pub mod wait;
 
 pub use decision::{Decision, Edit, Effect, Verdict};
-pub use delete_guard::delete_guard;
+pub use delete_guard::{Deletion, delete_guard};
+pub use edit_warning::edit_warning;
 pub use gate::gate;
-pub use issuer::not_ready;
+pub use issuer::{not_ready, not_ready_to_delete, unreadable};
 
 use crate::{
     cache::View,
@@ -50,6 +54,12 @@ impl<'a> Write<'a> {
         !(exempt(self.new) || self.old.is_some_and(|old| old.opted_out) || view.index.excludes(self.key))
     }
 
+    /// On a common kind, an object that a controller owns is the controller's business.
+    fn may_repair(&self, view: &View) -> bool {
+        let is_common = || view.settings.watches(self.key) && !self.new.has_controller;
+        self.may_mutate(view) && (view.settings.guards(self.key) || is_common())
+    }
+
     fn changes_owner(&self) -> bool {
         self.old.is_none_or(|old| !old.same_owner_keys(self.new))
     }
@@ -57,12 +67,15 @@ impl<'a> Write<'a> {
 
 pub fn mutate(view: &View, write: &Write) -> Decision {
     let mut decision = Decision::default();
-    if write.may_mutate(view) {
+    if write.may_repair(view) {
         match write.old.and_then(Facts::owner) {
             Some(owner) => preserve::preserve(view, write, &owner, &mut decision),
             None => stamp::stamp(view, write, &mut decision),
         }
         wait::wait(view, write, &mut decision);
+    }
+    if write.may_mutate(view) {
+        former_owners::note(view, write, &mut decision);
     }
     decision
 }
@@ -73,7 +86,7 @@ pub fn mutate_unsynced(view: &View, write: &Write) -> Decision {
     // An issuer's name might be reserved, and another tool's label needs a claim to overrule it.
     let needs_cache =
         write.key.is(&CLUSTER_ISSUER) || write.new.managed_by == crate::object::ManagedBy::AnotherTool;
-    if let Some(owner) = write.old.and_then(Facts::owner).filter(|_| !needs_cache && write.may_mutate(view)) {
+    if let Some(owner) = write.old.and_then(Facts::owner).filter(|_| !needs_cache && write.may_repair(view)) {
         preserve::preserve(view, write, &owner, &mut decision);
     }
     decision
@@ -87,14 +100,27 @@ pub fn validate(view: &View, write: &Write) -> Decision {
     if write.key.is(&CLUSTER_ISSUER) {
         issuer::reserved(view, write, &mut decision);
     }
-    if let (Some(old), Some(taker)) = (write.old, write.new.annotated_release()) {
-        takeover::takeover(view, write.key, old, &taker, true, &mut decision);
+    if let Some(old) = write.old
+        && let Some(taker) = write.new.release_after(old)
+    {
+        takeover::takeover(view, write.key, old, &taker, takeover::OwnerName::Shown, &mut decision);
     }
     if write.key.is(&CLUSTER_ISSUER) && !decision.denies() {
         issuer::claimed(view, write, &mut decision);
     }
     duplicate::duplicate(view, write, &mut decision);
+    if !decision.denies() {
+        release_target::release_target(write, &mut decision);
+    }
     decision
+}
+
+/// What backfill would do to a stored object, mode aside.
+pub fn backfill(view: &View, key: &ObjectKey, facts: &Facts, object: Option<&Object>) -> Decision {
+    if facts.deleting || !view.settings.guards(key) || view.index.namespace(key.namespace()).terminating {
+        return Decision::default();
+    }
+    mutate(view, &Write { object, ..Write::unchanged(key, facts) })
 }
 
 /// The command that lifts the rules for one object.

@@ -1,22 +1,29 @@
 //! Preserve: put back the identity keys that an update drops.
 
-use super::{Decision, Edit, Effect, Write, issuer, opt_out};
+use super::{Decision, Edit, Effect, Write, opt_out};
 use crate::{
-    cache::{Trust, View},
+    cache::View,
     names,
     object::{Identity, ManagedBy},
+    ownership::Ownership,
     settings::Rule,
 };
 
 /// `owner` is the stored object's identity.
 pub fn preserve(view: &View, write: &Write, owner: &Identity, decision: &mut Decision) {
-    let Write { key, new, .. } = *write;
-    let mut edits = Edit::identity(new, owner);
-    let is_move = !new.agrees_with(owner);
-    if edits.is_empty() || is_move || issuer::is_stray(view, key, owner) {
+    let Write { key, new, old, .. } = *write;
+    // A write that names another release is a move. It gets only the keys that it dropped, so that it
+    // stays a whole identity which the takeover rule can judge.
+    let release = old.and_then(|old| new.release_after(old)).unwrap_or_else(|| owner.clone());
+    let mut edits = Edit::identity(new, &release);
+    if edits.is_empty() || new.left_for_gitops() {
         return;
     }
-    if new.managed_by == ManagedBy::AnotherTool && (new.gitops_tracked || !still_claims(view, write, owner)) {
+    let ownership = Ownership::of(view, key, old);
+    let still_claims = || ownership.is_declared_for(&release) || ownership.is_deployed_by(&release);
+    if ownership.reserved_against(&release).is_some()
+        || (new.managed_by == ManagedBy::AnotherTool && !still_claims())
+    {
         return;
     }
     if let Some(policy) =
@@ -24,16 +31,10 @@ pub fn preserve(view: &View, write: &Write, owner: &Identity, decision: &mut Dec
     {
         edits.push(Edit::Annotation(names::RESOURCE_POLICY, Some(policy.to_string())));
     }
-    let message =
-        format!("{key}: keep the ownership keys of release {owner}; to disown it on purpose, {}", opt_out());
+    let message = format!(
+        "{key}: keep the ownership keys of release {release}; to disown it on purpose, {}",
+        opt_out()
+    );
     decision.add(Rule::Preserve, Effect::Repair { edits, warn: true }, message);
     decision.free_fields(write, Rule::Preserve);
-}
-
-fn still_claims(view: &View, write: &Write, owner: &Identity) -> bool {
-    let recorded = view.recorded(write.key, &[Some(owner.clone())]);
-    view.policies().declares(write.key, owner)
-        || recorded
-            .iter()
-            .any(|claim| claim.deployed && claim.release == owner && claim.trust > Trust::SetAside)
 }

@@ -6,32 +6,38 @@ use super::{Decision, Edit, Effect, Write};
 use crate::{
     cache::View,
     object::{Identity, Object},
+    ownership::Ownership,
     settings::Rule,
 };
 
 /// The API server's limit on a ConfigMap. A repair that passed it would fail the user's write.
 const MAX_BYTES: usize = 1 << 20;
 
-pub fn restore(view: &View, write: &Write, release: &Identity, decision: &mut Decision) {
+pub fn restore(
+    view: &View,
+    write: &Write,
+    ownership: &Ownership,
+    release: &Identity,
+    decision: &mut Decision,
+) {
     let key = write.key;
-    let wanted = view.policies().declared(key).iter().any(|claim| claim.restore_data);
+    let wanted = ownership.declared.iter().any(|claim| claim.restore_data);
     let has_maps = |object: &&Object| {
         [object.data, object.binary_data].iter().flatten().all(|map| map.starts_with(b"{"))
     };
     let Some(object) = write.object.filter(|_| wanted).filter(has_maps) else { return };
-    // With no help from the object, only a record in its namespace or a trusted one speaks for it.
-    let claims = view.recorded(key, &[]);
-    let placed = claims.iter().filter(|claim| view.settings.speaks_for(claim.history.namespace(), key));
-    let Some(claim) = placed.into_iter().find(|claim| claim.deployed && claim.release == release) else {
+    // Data may be secret, so it never comes from a record that only the object vouches for.
+    let mut placed = ownership.recorded.iter().filter(|claim| claim.is_authoritative());
+    let Some(claim) = placed.find(|claim| claim.is_deployed() && claim.release == release) else {
         return;
     };
     let mut give_up = |effect, cause: &str| {
         decision.add(Rule::RestoreData, effect, format!("{key}: data not restored: {cause}"));
     };
-    let shipped = match view.shipped_data(claim) {
+    let shipped = match view.shipped_data(claim.record(), key.clone()) {
         Ok(Some(data)) => data,
         Ok(None) => return,
-        Err(cause) => return give_up(Effect::Unchecked, &cause),
+        Err(failure) => return give_up(Effect::Unchecked, &failure.cause),
     };
 
     let (text, binary) = (object.data_entries(), object.binary_entries());

@@ -1,38 +1,46 @@
 //! Takeover: an object passes from a release that still lists it to another.
 
-use super::{Decision, Effect, issuer};
+use super::{Decision, Effect};
 use crate::{
-    cache::{Need, Trust, View},
+    cache::View,
     names,
     object::{CLUSTER_ISSUER, Facts, Identity, ObjectKey},
+    ownership::{Ownership, Trust},
     settings::{OnTakeover, Rule},
 };
 
-/// Without `disclose`, the message does not say who owns the object.
+/// Whether a message may say who owns the object. A tenant is not told about other namespaces.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum OwnerName {
+    Shown,
+    Hidden,
+}
+
 pub fn takeover(
     view: &View,
     key: &ObjectKey,
     stored: &Facts,
     taker: &Identity,
-    disclose: bool,
+    name: OwnerName,
     decision: &mut Decision,
 ) {
-    let Some(owner) = stored.owner() else { return };
-    if stored.opted_out || stored.hands_over_to(taker) || issuer::is_stray(view, key, &owner) {
+    let Some(owner) = stored.owner().filter(|_| !stored.opted_out && !stored.hands_over_to(taker)) else {
+        return;
+    };
+    let ownership = Ownership::of(view, key, Some(stored));
+    if ownership.reserved_against(&owner).is_some() {
         return;
     }
-    let declared = view.policies().declares(key, &owner);
+    let declared = ownership.is_declared_for(&owner);
     let denies = declared || key.is(&CLUSTER_ISSUER) || view.settings.on_takeover == OnTakeover::Deny;
     if denies {
         view.refresh_policies();
         // Even where the cache shows no claim: the owner may have been installed a moment ago.
-        let _ = view.confirm(view.histories_of(&owner, key).into_iter().map(Need::History));
+        let _ = ownership.confirm([], [&owner]);
     }
-    let claims = view.recorded(key, &[Some(owner.clone())]);
-    let best =
-        claims.iter().filter(|c| *c.release == owner && c.trust > Trust::SetAside).max_by_key(|c| c.trust);
+    let best = ownership.recorded_by(&owner).filter(|claim| claim.is_trusted());
 
-    let party = if disclose { format!("release {owner}") } else { "another release".into() };
+    let party = if name == OwnerName::Shown { format!("release {owner}") } else { "another release".into() };
     let message = |tie: &str| {
         format!(
             "{key} belongs to {party}, {tie}, and release {taker} takes it; to hand it over, first annotate it {}={taker}",
@@ -42,7 +50,7 @@ pub fn takeover(
     match best {
         _ if declared => drop(decision.add(Rule::Takeover, Effect::Deny, message("by a declared claim"))),
         Some(claim) if denies && claim.trust == Trust::Full => {
-            let confirmed = view.confirm([Need::History(claim.history.clone())]);
+            let confirmed = ownership.confirm([claim], []);
             decision.deny_if(Rule::Takeover, confirmed, message("which still lists it"));
         }
         Some(_) => drop(decision.add(Rule::Takeover, Effect::Warn, message("which still lists it"))),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::{Router, extract::State, response::IntoResponse, routing::get};
 use http::{StatusCode, header};
 
-use super::listener::Shutdown;
+use super::{listener::Shutdown, readiness::awaited};
 use crate::{app::App, certs::Certificate};
 
 #[derive(Clone)]
@@ -31,16 +31,9 @@ async fn metrics(State(Admin { app, .. }): State<Admin>) -> impl IntoResponse {
 }
 
 async fn readiness(State(admin): State<Admin>) -> (StatusCode, String) {
-    let mut awaited = String::new();
-    if admin.shutdown.leaving.is_cancelled() {
-        awaited.push_str("shutting down\n");
-    }
-    if let Some(cause) = admin.certificate.awaited() {
-        awaited.push_str(&format!("waiting for the certificate: {cause}\n"));
-    }
-    for (topic, feed) in admin.app.cache.feeds().into_iter().filter(|(_, feed)| !feed.synced) {
-        awaited.push_str(&format!("waiting for {topic}: {}\n", feed.fault.as_deref().unwrap_or("listing")));
-    }
+    let leaving = admin.shutdown.leaving.is_cancelled().then(|| "shutting down".to_owned());
+    let lines = leaving.into_iter().chain(awaited(&admin.app, &admin.certificate));
+    let awaited: String = lines.map(|line| line + "\n").collect();
     if awaited.is_empty() {
         (StatusCode::OK, "ready\n".into())
     } else {

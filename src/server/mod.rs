@@ -3,4 +3,5 @@
 pub mod admin;
 pub mod body;
 pub mod listener;
+pub mod readiness;
 pub mod webhook;

@@ -15,7 +15,7 @@ use crate::{
     helm::{HistoryId, Payload, RecordHead, Status},
     metrics::Metrics,
     names,
-    object::{CONFIG_MAP, HELM_RELEASE, Object, ObjectKey, SECRET},
+    object::{Facts, HELM_RELEASE, Object, ObjectKey},
     settings::Settings,
     text::printable,
 };
@@ -69,9 +69,6 @@ impl Feed {
             },
             Topic::Policies | Topic::Definitions => whole,
             Topic::Objects(kind) if *kind == HELM_RELEASE => whole,
-            Topic::Objects(kind) if [CONFIG_MAP, SECRET].contains(kind) => {
-                Query { labels: "owner!=helm".into(), ..metadata }
-            }
             Topic::Namespaces | Topic::Objects(_) => metadata,
         };
         Self { api: api.clone(), cache: cache.clone(), metrics: metrics.clone(), topic, query, settings }
@@ -115,7 +112,9 @@ impl Feed {
                 }
                 Err(error) => {
                     // Resume where that can work. Otherwise the version has expired, or is too new after a restart.
-                    if !matches!(error.code, 0 | 401 | 403 | 429 | 503) {
+                    // A resumed watch counts as current before it has caught up, so the small topics list again.
+                    let is_large = matches!(self.topic, Topic::Records(_) | Topic::Objects(_));
+                    if !(is_large && matches!(error.code, 0 | 401 | 403 | 429 | 503)) {
                         position = None;
                     }
                     self.metrics.watch_errors.with_label_values(&[self.topic.to_string()]).inc();
@@ -187,6 +186,12 @@ impl Feed {
     async fn apply(&self, json: &Bytes, in_list: bool) -> Option<ObjectKey> {
         let object = Object::parse(json).ok()?;
         let key = object.metadata.key(&self.query.kind);
+        // Only real records are Helm's storage. The label `owner=helm` alone does not make one.
+        let is_record = Facts::is_record(&key, &object.metadata);
+        if matches!(self.topic, Topic::Records(_)) != is_record {
+            let was_an_object = is_record && self.cache.read().objects.existing(&key).is_some();
+            return was_an_object.then(|| self.remove(&object));
+        }
         let item = match Update::read(&self.topic, &key, &object, json, &self.settings) {
             Ok(Update::Record(head, _)) if in_list && self.is_known(&head) => return Some(key),
             Ok(Update::Record(head, _))

@@ -6,9 +6,9 @@ use anyhow::{Context, anyhow};
 use futures::StreamExt;
 use tokio::time::Instant;
 
-use super::{decode, files::Snapshot};
+use super::{decode, files::Snapshot, shared_reads::SharedReads};
 use crate::{
-    cache::{Answer, Cache, Contents, Fresh, History, Need, View, read_policy},
+    cache::{Answer, Cache, Contents, Fresh, History, Need, Topic, Unconfirmed, View, read_policy},
     clock,
     cluster::{Api, Discovery, Query},
     helm::{Driver, HistoryId, Payload, RecordError, RecordHead, manifest},
@@ -22,15 +22,19 @@ const PARALLEL_READS: usize = 8;
 
 #[derive(Clone)]
 pub enum Source {
-    Cluster(Api),
+    Cluster(Api, Arc<SharedReads>),
     /// With no cluster, the files are the truth.
     Files(Arc<Snapshot>),
 }
 
 impl Source {
+    pub fn cluster(api: Api) -> Self {
+        Self::Cluster(api, Arc::default())
+    }
+
     /// Whatever is not read by `deadline` is presented to `rule` as a failed read.
     pub async fn decide<T>(&self, cache: &Cache, deadline: Instant, rule: impl Fn(&View) -> T) -> T {
-        let (mut fresh, mut rounds) = (Fresh::new(), 0);
+        let (mut fresh, mut rounds, asked) = (Fresh::new(), 0, Instant::now());
         loop {
             let (result, needs) = {
                 let index = cache.read();
@@ -42,9 +46,8 @@ impl Source {
                 return result;
             }
             let reads = needs.into_iter().map(|need| async move {
-                let read = tokio::time::timeout_at(deadline, self.read(cache, &need, deadline)).await;
-                let answer = read.unwrap_or_else(|_| Err(anyhow!("out of time")));
-                (need, answer.unwrap_or_else(|cause| Answer::Failed(cause.to_string())))
+                let answer = self.answer(cache, &need, asked, deadline).await;
+                (need, answer)
             });
             // Boxed, so that the many reviews that read nothing do not carry this state.
             let reads: futures::future::BoxFuture<'_, Vec<_>> = Box::pin(
@@ -54,10 +57,27 @@ impl Source {
         }
     }
 
+    async fn answer(&self, cache: &Cache, need: &Need, asked: Instant, deadline: Instant) -> Arc<Answer> {
+        let failed = |cause: String| {
+            let is_watched = matches!(need, Need::History(id) if cache.follows(&Topic::Records(id.driver())));
+            Arc::new(Answer::Failed(Unconfirmed { cause, is_watched }))
+        };
+        let read = async {
+            self.read(cache, need, deadline).await.map_or_else(|cause| failed(cause.to_string()), Arc::new)
+        };
+        let shared = async {
+            match self {
+                Self::Cluster(_, reads) => reads.share(need, asked, read).await,
+                Self::Files(_) => read.await,
+            }
+        };
+        tokio::time::timeout_at(deadline, shared).await.unwrap_or_else(|_| failed("out of time".into()))
+    }
+
     /// The key under which an object from a manifest is stored.
     pub fn resolve(&self, listed: &ObjectKey) -> ObjectKey {
         match self {
-            Self::Cluster(api) => api.discovery().resolve(listed),
+            Self::Cluster(api, _) => api.discovery().resolve(listed),
             Self::Files(files) if files.objects.contains_key(&listed.cluster_scoped()) => {
                 listed.cluster_scoped()
             }
@@ -68,14 +88,16 @@ impl Source {
     async fn read(&self, cache: &Cache, need: &Need, deadline: Instant) -> anyhow::Result<Answer> {
         let cached = |id| cache.read().releases.get(id).cloned().unwrap_or_default();
         Ok(match (self, need) {
-            (Self::Files(_), Need::Policies) => Answer::Policies(cache.read().merged.clone()),
+            (Self::Files(_), Need::Policies) => {
+                Answer::Policies(View::of_cache(&cache.read()).policies().clone())
+            }
             (Self::Files(_), Need::History(id)) => Answer::History(cached(id)),
             (Self::Files(files), Need::Object(key)) => Answer::Object(files.objects.get(key).cloned()),
-            (Self::Cluster(api), Need::Policies) => Answer::Policies(policies(api, cache).await?),
-            (Self::Cluster(api), Need::History(id)) => {
+            (Self::Cluster(api, _), Need::Policies) => Answer::Policies(policies(api, cache).await?),
+            (Self::Cluster(api, _), Need::History(id)) => {
                 Answer::History(history(api, id, cached(id), deadline).await?)
             }
-            (Self::Cluster(api), Need::Object(key)) => {
+            (Self::Cluster(api, _), Need::Object(key)) => {
                 let json =
                     api.get_as(key, !key.is(&HELM_RELEASE)).await.map_err(|error| match error.code {
                         403 => anyhow!("titledeed may not {}", error.action),
@@ -103,7 +125,7 @@ impl Source {
         let gone = || anyhow!("{record} is gone");
         match self {
             Self::Files(files) => files.records.get(record).cloned().ok_or_else(gone),
-            Self::Cluster(api) => {
+            Self::Cluster(api, _) => {
                 let json = api.get(record).await?.ok_or_else(gone)?;
                 let object = Object::parse(&json).map_err(|_| RecordError::Empty)?;
                 Ok(Payload::of(Driver::of(record).ok_or(RecordError::Labels)?, &object)?)
@@ -115,7 +137,7 @@ impl Source {
 async fn policies(api: &Api, cache: &Cache) -> anyhow::Result<Policies> {
     // Discovery can lack the CRD for a moment, which must not read as "no policies".
     if api.discovery().get(&POLICY).is_none() {
-        return Ok(cache.read().merged.clone());
+        return Ok(View::of_cache(&cache.read()).policies().clone());
     }
     let listed = api.list(&Query { metadata_only: false, ..Query::metadata(POLICY) }).await?;
     let read = listed.iter().filter_map(|json| read_policy(json).ok());

@@ -6,5 +6,6 @@ pub mod files;
 mod live;
 #[cfg(test)]
 mod property_tests;
+mod shared_reads;
 
 pub use live::Source;

@@ -49,7 +49,7 @@ fn feed(index: &mut Index, (history, number): &Name, record: &Record, read: bool
         number: *number,
         status: record.status,
         resource_version,
-        changed_at: 0,
+        created_at: 0,
     };
     let listed = |bit| Listed {
         key: CONFIG_MAP.key("ui", &format!("c{bit}")),
@@ -60,7 +60,8 @@ fn feed(index: &mut Index, (history, number): &Name, record: &Record, read: bool
     let listing = Listing {
         release: Identity::new("ui", history.name()),
         objects: (0..8).filter(|bit| record.objects & (1 << bit) != 0).map(listed).collect(),
-        uninstalled: record.uninstalled,
+        times: crate::helm::Times { deleted: record.uninstalled.then_some(1), ..Default::default() },
+        server_side: false,
         unreadable: [].into(),
     };
     let contents = if read { Ok(listing).into() } else { Contents::Unread };
@@ -166,8 +167,8 @@ impl World {
 fn answers(releases: &Releases) -> String {
     let histories = releases.iter().map(|(id, history)| {
         let standing: Vec<_> = history
-            .standing()
-            .map(|(revision, listing, deployed)| (revision.number, listing, deployed))
+            .active()
+            .map(|it| (it.revision.number, it.listing, it.stage == crate::cache::Stage::NeverDeployed))
             .collect();
         let heads: Vec<_> =
             history.revisions().iter().map(|revision| (revision.number, revision.status)).collect();

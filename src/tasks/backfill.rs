@@ -7,13 +7,13 @@ use tokio::time::{Instant, MissedTickBehavior};
 use super::next_turn;
 use crate::{
     app::{App, Occasion},
-    cache::{Fresh, Need, Trust, View},
-    clock,
+    cache::{Need, Unconfirmed, View},
     cluster::{Api, ApiError, writer},
     events::Subject,
     object::{Facts, Object, ObjectKey},
+    ownership::Ownership,
     patch,
-    rules::{self, Decision, Effect, Write},
+    rules::{self, Decision, Effect},
     settings::Rule,
     text::printable,
 };
@@ -42,14 +42,6 @@ pub struct Backfill {
     attempts: HashMap<ObjectKey, Attempts>,
     /// What audit mode has said already, so that each sweep does not say it again.
     reported: HashMap<ObjectKey, Decision>,
-}
-
-/// What backfill would do to a stored object, mode aside.
-pub fn plan(view: &View, key: &ObjectKey, facts: &Facts, object: Option<&Object>) -> Decision {
-    if facts.deleting || view.index.namespace(key.namespace()).terminating {
-        return Decision::default();
-    }
-    rules::mutate(view, &Write { object, ..Write::unchanged(key, facts) })
 }
 
 impl Backfill {
@@ -86,18 +78,19 @@ impl Backfill {
         loop {
             let mut to_say = Vec::new();
             {
-                let (index, fresh) = (self.app.cache.read(), Fresh::new());
-                let view = View::new(&index, &fresh, clock::now());
+                let index = self.app.cache.read();
+                let view = View::of_cache(&index);
                 let from = cursor.take();
                 for (key, seen) in index.objects.after(from.as_ref()).take(CHUNK) {
                     cursor = Some(key.clone());
                     let facts = &seen.facts;
                     let is_settled =
                         facts.owner().is_some() && facts.helm_release.is_none() && !facts.has_our_manager;
-                    if is_settled || !seen.selected {
+                    if is_settled || !seen.selected || !index.settings.guards(key) {
                         continue;
                     }
-                    let decision = plan(&view, key, facts, None).with_mode(&index, Some(Rule::Backfill));
+                    let decision =
+                        rules::backfill(&view, key, facts, None).with_mode(&index, Some(Rule::Backfill));
                     let unfinished =
                         facts.has_our_manager && !index.audits(Rule::Backfill) && !index.excludes(key);
                     if unfinished || decision.edits().next().is_some() {
@@ -131,14 +124,17 @@ impl Backfill {
         }
         let rule = |view: &View| {
             // Unlike admission, backfill has time to make sure that a watch is not lagging.
-            let claims = view.recorded(key, &[facts.annotated_release()]).into_iter();
-            let stamping = claims.filter(|claim| facts.owner().is_none() && claim.trust > Trust::SetAside);
-            view.confirm(stamping.map(|claim| Need::History(claim.history.clone())))?;
-            Ok(plan(view, key, &facts, Some(&object)).with_mode(view.index, Some(Rule::Backfill)))
+            let ownership = Ownership::of(view, key, Some(&facts));
+            let stamping =
+                ownership.recorded.iter().filter(|claim| facts.owner().is_none() && claim.is_trusted());
+            let is_declared = facts.owner().is_none() && !ownership.declared.is_empty();
+            view.confirm(is_declared.then_some(Need::Policies)).and(ownership.confirm(stamping, []))?;
+            Ok(rules::backfill(view, key, &facts, Some(&object)).with_mode(view.index, Some(Rule::Backfill)))
         };
         let decided =
             self.app.source.decide(&self.app.cache, Instant::now() + Duration::from_secs(10), rule).await;
-        let mut decision = decided.map_err(|cause: String| ApiError::new("confirm the claim", 0, cause))?;
+        let mut decision =
+            decided.map_err(|cause: Unconfirmed| ApiError::new("confirm the claim", 0, cause))?;
         // Data is restored only with the stamp, so a record that could not be read is worth another try.
         if decision.verdicts.iter().any(|verdict| verdict.effect == Effect::Unchecked)
             && !self.attempts.contains_key(key)

@@ -7,13 +7,14 @@ use serde_json::json;
 use super::next_turn;
 use crate::{
     cache::{
-        Cache, Fresh, Index, View, read_remembered,
+        Cache, Index, View, read_remembered,
         remembered::{self, FormatError, Uninstall},
     },
     clock::{self, Millis},
     cluster::{Api, ApiError},
     names,
     object::Object,
+    ownership::is_reinstalled,
 };
 
 /// A replica that lags still sees an uninstalling release as deployed. It must not erase what another
@@ -71,10 +72,10 @@ pub async fn save_all(cache: &Cache, api: &Api) -> anyhow::Result<()> {
 }
 
 fn is_over(index: &Index, namespace: &str, uninstall: &Uninstall) -> bool {
-    let (fresh, now) = (Fresh::new(), clock::now());
+    let now = clock::now();
     let is_settled = now.saturating_sub(uninstall.at) > GRACE;
     index.expired(uninstall, now)
-        || (is_settled && View::new(index, &fresh, now).has_returned(uninstall, namespace))
+        || (is_settled && is_reinstalled(&View::of_cache(index), uninstall, namespace))
 }
 
 fn wanted(index: &Index, namespace: &str, stored: Vec<Uninstall>) -> Vec<Uninstall> {

@@ -40,7 +40,16 @@ fn a_write_calls_only_the_webhooks_that_can_act_on_it() {
     let (bare_issuer, issuer) = (cluster_issuer("bare"), owned_by(cluster_issuer("owned"), "app/a"));
     let role = owned_by(object("rbac.authorization.k8s.io/v1", "Role", "app", "owned"), "app/a");
     let release = helm_release("app", "stored");
-    for stored in [&bare, &owned, &bare_issuer, &issuer, &role, &release] {
+    let stored_record = labelled(
+        object("v1", "Secret", "app", "sh.helm.release.v1.s.v1"),
+        json!({"owner": "helm", "app.kubernetes.io/managed-by": "Helm"}),
+    );
+    let own_role = owned_by(
+        object("rbac.authorization.k8s.io/v1", "ClusterRole", "", "titledeed"),
+        "titledeed/titledeed",
+    );
+    let applied = cluster.manager("helm").apply(&owned_by(deployment("app", "applied", "web"), "app/a")).ok();
+    for stored in [&stored_record, &own_role, &bare, &owned, &bare_issuer, &issuer, &role, &release] {
         cluster.create(stored).ok();
     }
 
@@ -53,13 +62,48 @@ fn a_write_calls_only_the_webhooks_that_can_act_on_it() {
     };
     let edited = |object: &Value| annotated(object.clone(), "note", "edited");
     let opted_out = |object: Value| annotated(object, "titledeed.dev/ignore", "true");
-    let record =
-        |kind, status| labelled(object("v1", kind, "app", "r"), json!({"owner": "helm", "status": status}));
+    let record = |kind, status| {
+        labelled(
+            object("v1", kind, "app", "sh.helm.release.v1.r.v1"),
+            json!({"owner": "helm", "status": status}),
+        )
+    };
     let collector = "system:serviceaccount:kube-system:generic-garbage-collector";
+    let statefulsets = "system:serviceaccount:kube-system:statefulset-controller";
+    let secret = object("v1", "Secret", "app", "new");
+    let owner = json!({"apiVersion": "v1", "kind": "Pod", "name": "a", "uid": "1", "controller": true});
+    let controlled = json!({"metadata": {"ownerReferences": [owner]}});
+    let edit_by = |manager: &str, object: &Value| {
+        let (api, object) = (api.manager(manager), object.clone());
+        Box::new(move || api.patch(&object, edited(&json!({})))) as Box<dyn Fn() -> Reply>
+    };
+    let scale_by = |manager: &str| {
+        let (api, scale) = (api.manager(manager), object("apps/v1", "Deployment", "app", "applied/scale"));
+        Box::new(move || api.patch(&scale, json!({"spec": {"replicas": 5}}))) as Box<dyn Fn() -> Reply>
+    };
     let cases = [
         ("bare create", create(new.clone()), "ownership"),
         ("create of an added kind", create(object("v1", "ServiceAccount", "app", "new")), "ownership"),
-        ("create of an unguarded kind", create(object("v1", "Secret", "app", "new")), ""),
+        ("create of another kind", create(object("v1", "LimitRange", "app", "new")), ""),
+        ("create of a common kind", create(secret.clone()), "common-kinds"),
+        ("the same, with a controller", create(merged(secret.clone(), controlled)), ""),
+        ("the same, by Kubernetes", Box::new(move || api.as_user(statefulsets).create(&secret)), ""),
+        ("edit of a common kind", put(edited(&role)), ""),
+        (
+            "stripping of a common kind",
+            put(merged(role.clone(), json!({"metadata": {"labels": null}}))),
+            "common-kinds",
+        ),
+        (
+            "an object with the records' label",
+            create(labelled(new.clone(), json!({"owner": "helm"}))),
+            "owner-label",
+        ),
+        ("kubectl's edit of what Helm 4 applies", edit_by("kubectl-edit", &applied), "edits"),
+        ("a controller's edit of it", edit_by("operator", &applied), ""),
+        ("kubectl's edit of another object", edit_by("kubectl-edit", &owned), ""),
+        ("kubectl scale", scale_by("kubectl"), "scale-edits"),
+        ("an autoscaler", scale_by("kube-controller-manager"), ""),
         ("create with identity", create(owned_by(new.clone(), "app/a")), ""),
         ("create with an empty release name", create(owned_by(new.clone(), "app/")), "ownership"),
         ("hook", create(annotated(new.clone(), "helm.sh/hook", "pre-install")), ""),
@@ -70,8 +114,8 @@ fn a_write_calls_only_the_webhooks_that_can_act_on_it() {
         ("edit of a bare object", put(edited(&bare)), ""),
         ("edit of an owned object", put(edited(&owned)), ""),
         ("stripping", put(config_map("app", "owned")), "ownership"),
-        ("move", put(owned_by(owned.clone(), "app/b")), "takeover"),
-        ("move across namespaces", put(owned_by(owned.clone(), "other/a")), "takeover"),
+        ("move", put(owned_by(owned.clone(), "app/b")), "takeover former-owners"),
+        ("move across namespaces", put(owned_by(owned.clone(), "other/a")), "takeover former-owners"),
         ("new HelmRelease", create(helm_release("app", "new")), "wait duplicates"),
         ("edit of a HelmRelease", put(edited(&release)), "wait duplicates"),
         ("opted-out HelmRelease", put(opted_out(release.clone())), "duplicates"),
@@ -83,10 +127,20 @@ fn a_write_calls_only_the_webhooks_that_can_act_on_it() {
         ("install record", create(record("Secret", "pending-install")), "release-gate"),
         ("upgrade record", create(record("ConfigMap", "pending-upgrade")), "release-gate"),
         ("rollback record", create(record("ConfigMap", "pending-rollback")), ""),
-        ("delete of a bare object", delete("alice", &bare), ""),
+        ("delete of a bare object", delete("alice", &bare), "unlabelled-delete-guard"),
+        ("delete of a release record", delete("alice", &stored_record), ""),
+        ("delete of titledeed's own role", delete("alice", &own_role), ""),
+        (
+            "install record in kube-system",
+            create(merged(
+                record("Secret", "pending-install"),
+                json!({"metadata": {"namespace": "kube-system"}}),
+            )),
+            "excluded-release-gate",
+        ),
         ("delete of an owned object", delete("alice", &owned), "delete-guard"),
         ("delete of a common kind", delete("alice", &role), "delete-guard"),
-        ("delete of an issuer", delete("alice", &bare_issuer), "delete-guard"),
+        ("delete of an issuer", delete("alice", &bare_issuer), "issuer-deletions"),
         ("garbage collection", delete(collector, &owned), ""),
     ];
 

@@ -144,3 +144,22 @@ fn a_lagging_watch_makes_it_stamp_nothing_for_a_release_that_has_let_go() {
     within(BACKFILL, "the later of the two is stamped", || settled(&cluster, &listed, &web));
     assert_eq!(cluster.owner_of(&dropped), None);
 }
+
+#[test]
+fn a_claim_that_was_deleted_while_its_watch_lagged_stamps_nothing() {
+    let cluster = Cluster::start();
+    let (_titledeed, proxy) = cluster.titledeed_behind_proxy(json!({}));
+    let web = cluster.release(Helm::V4, "ui", "web");
+    let [withdrawn, standing] = ["a-withdrawn", "b-standing"].map(|name| config_map("ui", name));
+    cluster.declare("withdrawn", json!({"claims": [web.claim(&withdrawn)]}));
+    cluster.declare("standing", json!({"claims": [web.claim(&standing)]}));
+    proxy.hold_only("/ownershippolicies");
+    cluster.delete(&policy("withdrawn", json!({}))).ok();
+    for object in [&withdrawn, &standing] {
+        // The opt-out gets it past admission, so that only backfill can stamp it.
+        cluster.create(&annotated(object, IGNORE, "true")).ok();
+        cluster.annotate(object, IGNORE, Value::Null).ok();
+    }
+    eventually("the later of the two is stamped", || settled(&cluster, &standing, &web));
+    assert_eq!(cluster.owner_of(&withdrawn), None);
+}

@@ -111,7 +111,7 @@ fn a_former_owner_cannot_delete_a_moved_object() {
     cluster.catch_up(&titledeed);
     let message = cluster.delete(&moved).fails_with(404, "still exists and was not deleted");
     assert!(message.contains("default/old") && message.contains(IGNORE), "{message}");
-    cluster.replace(&labelled(&stuck, "modifiedAt", "1700000000")).ok();
+    cluster.rewrite(&stuck, |release| release["info"]["deleted"] = ago(16 * 60).into());
     cluster.delete(&moved).ok();
 }
 
@@ -182,7 +182,7 @@ fn a_second_helm_release_for_one_stored_release_is_denied() {
 
     cluster
         .create(&second)
-        .fails_with(403, "both manage release db stored in apps; remove one, or suspend db first");
+        .fails_with(403, "both manage release db stored in apps; suspend one, then delete it");
     cluster.patch(&twin, json!({"spec": {"releaseName": "db"}})).fails_with(403, "both manage");
     cluster.patch(&twin, json!({"spec": {"interval": "1m"}})).warns("both manage release old");
     assert!(cluster.create(&helm_release("other", "db")).warnings.is_empty());
@@ -200,6 +200,10 @@ fn a_second_helm_release_for_one_stored_release_is_denied() {
 
     cluster.patch(&first, json!({"spec": {"suspend": true}})).ok();
     cluster.create(&second).ok();
+    eventually("the second is known", || {
+        !cluster.dry_run().patch(&first, json!({"spec": {"suspend": false}})).succeeded()
+    });
+    cluster.patch(&first, json!({"spec": {"suspend": false}})).fails_with(403, "both manage release db");
     cluster.delete(&first).ok();
 }
 
@@ -219,4 +223,41 @@ fn a_record_that_the_gate_cannot_read_passes_with_a_warning() {
     let reads = proxy.requests().iter().filter(|request| request.contains("/clusterissuers/i")).count();
     assert!((1..=100).contains(&reads), "{reads}");
     assert!(titledeed.logs().contains("5 more objects that others may own were not checked"));
+}
+
+#[test]
+fn a_helm_release_that_is_uninstalling_still_counts_as_a_duplicate() {
+    let cluster = Cluster::start();
+    let first =
+        merged(helm_release("default", "db"), json!({"metadata": {"finalizers": ["finalizers.fluxcd.io"]}}));
+    cluster.create(&first).ok();
+    cluster.delete(&first).ok();
+    let _titledeed = cluster.titledeed(json!({}));
+    let second = merged(helm_release("default", "db-2"), json!({"spec": {"releaseName": "db"}}));
+    cluster.create(&second).fails_with(403, "db is being deleted, which uninstalls that release");
+    cluster.patch(&first, json!({"metadata": {"finalizers": null}})).ok();
+    cluster.create(&second).ok();
+    cluster
+        .patch(&second, json!({"spec": {"storageNamespace": "other"}}))
+        .warns("Flux will uninstall release default/db");
+}
+
+#[test]
+fn half_a_move_and_the_records_label_escape_no_rule() {
+    let cluster = Cluster::start();
+    let _titledeed = cluster.titledeed(json!({"onTakeover": "deny"}));
+    for (helm, namespace) in each_helm("slip") {
+        let web = cluster.release(helm, &namespace, "web");
+        let [shipped, claimed] =
+            ["shipped", "claimed"].map(|name| labelled(&config_map(&namespace, name), "owner", "helm"));
+        web.install(&[&shipped]).ok();
+        let half = annotated(&shipped, "meta.helm.sh/release-name", "b");
+        cluster.replace(&half).fails_with(403, &format!("and release {namespace}/b takes it"));
+        assert_eq!(owner(&cluster.replace(&shipped).ok()), Some(web.id()));
+
+        cluster.create(&claimed).ok();
+        cluster.declare(&namespace, json!({"claims": [web.claim(&claimed)]}));
+        eventually("it is backfilled", || cluster.owner_of(&claimed) == Some(web.id()));
+        assert_eq!(owner(&cluster.recreate(&claimed).ok()), Some(web.id()));
+    }
 }

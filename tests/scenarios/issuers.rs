@@ -59,8 +59,12 @@ fn a_reserved_name_is_for_its_external_owner() {
         cluster.create(&from_helm).fails_with(403, RESERVED);
     }
     reserve(&cluster, json!({"users": ["pki"]}));
-    cluster.as_user("argo").create(&issuer).fails_with(403, "for pki, not for argo");
-    assert_eq!(owner(&cluster.as_user("pki").create(&issuer).ok()), None);
+    let rendered =
+        labelled(&labelled(&issuer, "helm.sh/chart", "pki-1.0.0"), "app.kubernetes.io/managed-by", "Helm");
+    for object in [&issuer, &rendered] {
+        cluster.as_user("argo").create(object).fails_with(403, "for pki, not for argo");
+    }
+    assert_eq!(owner(&cluster.as_user("pki").create(&rendered).ok()), None);
 
     cluster.catch_up(&titledeed);
     stray.uninstall().ok();

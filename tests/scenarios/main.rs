@@ -8,7 +8,10 @@ mod support;
 
 mod backfill;
 mod cache;
+mod common_kinds;
 mod conflicts;
+mod delete_guard;
+mod flux;
 mod issuers;
 mod modes;
 mod ownership;

@@ -24,6 +24,7 @@ mod objects;
 mod pki;
 mod process;
 mod proxy;
+mod records;
 mod server;
 mod titledeed;
 mod wait;
@@ -33,10 +34,14 @@ pub use chart::{Chart, Helm, find, parse_yaml, render, try_render};
 pub use cluster::{Cluster, ClusterOptions};
 pub use crds::{crd, helm_release_crd};
 pub use metrics::Metrics;
-pub use objects::{cluster_issuer, config_map, helm_release, merged, object, owned_by, owner, policy};
+pub use objects::{
+    cluster_issuer, cluster_role, config_map, deployment, helm_release, merged, object, owned_by, owner,
+    policy, service,
+};
 pub use pki::{Authority, Pair};
 pub use process::{Output, Process, command, free_port, repository, run};
 pub use proxy::Proxy;
+pub use records::{ago, release_in};
 pub use server::Server;
 pub use titledeed::{NAMESPACE, Titledeed, container_args, is_webhook_configuration};
 pub use wait::{eventually, eventually_some, within};

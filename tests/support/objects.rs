@@ -30,6 +30,24 @@ pub fn helm_release(namespace: &str, name: &str) -> Value {
     merged(object("helm.toolkit.fluxcd.io/v2", "HelmRelease", namespace, name), json!({"spec": spec}))
 }
 
+/// One replica, selected by the label `app`.
+pub fn deployment(namespace: &str, name: &str, app: &str) -> Value {
+    let pod = json!({"metadata": {"labels": {"app": app}}, "spec": {"containers": [{"name": "main", "image": "one"}]}});
+    let spec = json!({"replicas": 1, "selector": {"matchLabels": {"app": app}}, "template": pod});
+    merged(object("apps/v1", "Deployment", namespace, name), json!({"spec": spec}))
+}
+
+pub fn service(namespace: &str, name: &str) -> Value {
+    merged(
+        object("v1", "Service", namespace, name),
+        json!({"spec": {"clusterIP": "None", "ports": [{"port": 80}]}}),
+    )
+}
+
+pub fn cluster_role(name: &str) -> Value {
+    object("rbac.authorization.k8s.io/v1", "ClusterRole", "", name)
+}
+
 pub fn policy(name: &str, spec: Value) -> Value {
     merged(object("titledeed.dev/v1", "OwnershipPolicy", "", name), json!({"spec": spec}))
 }

@@ -144,7 +144,11 @@ pub fn is_webhook_configuration(object: &Value) -> bool {
 /// The Deployment's arguments, less the flags that start with one of `except`.
 pub fn container_args(deployment: &Value, except: &[&str]) -> Vec<String> {
     let container = &deployment["spec"]["template"]["spec"]["containers"][0];
-    assert!(container["env"].is_null(), "the chart sets variables now: pass them on to the process");
+    let mut variables = container["env"].as_array().unwrap().iter().map(|it| it["name"].as_str().unwrap());
+    assert!(
+        variables.all(|name| name.starts_with("TITLEDEED_POD_")),
+        "pass the new variable on to the process"
+    );
     let args = container["args"].as_array().unwrap().iter().map(|arg| arg.as_str().unwrap().to_owned());
     args.filter(|arg| !except.iter().any(|flag| arg.starts_with(flag))).collect()
 }
@@ -153,6 +157,8 @@ fn is_prerequisite(object: &Value) -> bool {
     object["apiVersion"] == "rbac.authorization.k8s.io/v1"
         || object["kind"] == "ServiceAccount"
         || object["kind"] == "OwnershipPolicy"
+        // Nothing runs it, but the commands read the webhook's settings from it.
+        || object["kind"] == "Deployment"
 }
 
 fn apply_prerequisites(api: &Api, rendered: &[Value]) {

@@ -48,3 +48,25 @@ titledeed-tls
 {{- end }}
 {{- toJson $groups }}
 {{- end }}
+
+{{/* The common kinds that are not guarded, by API group, as JSON. */}}
+{{- define "titledeed.common" -}}
+{{- $guarded := include "titledeed.guarded" . | fromJson }}
+{{- $groups := dict }}
+{{- range .Values.commonKinds }}
+{{- $group := .group | default "" }}
+{{- if not (has .resource (get $guarded $group | default list)) }}
+{{- $_ := set $groups $group (append (get $groups $group | default list) .resource | uniq | sortAlpha) }}
+{{- end }}
+{{- end }}
+{{- toJson $groups }}
+{{- end }}
+
+{{/* The guarded and the common kinds together. */}}
+{{- define "titledeed.watched" -}}
+{{- $groups := include "titledeed.guarded" . | fromJson }}
+{{- range $group, $resources := include "titledeed.common" . | fromJson }}
+{{- $_ := set $groups $group (concat (get $groups $group | default list) $resources | sortAlpha) }}
+{{- end }}
+{{- toJson $groups }}
+{{- end }}

@@ -11,7 +11,7 @@ annotations:
 {{- end }}
 
 {{/* What all webhooks share. Takes (list $ NAME PATH FAILURE_POLICY). */}}
-{{- define "titledeed.webhook" -}}
+{{- define "titledeed.client" -}}
 {{- $root := index . 0 }}
 {{- $values := $root.Values -}}
 name: {{ index . 1 }}.titledeed.dev
@@ -30,6 +30,13 @@ clientConfig:
   {{- if eq $values.certificate.mode "secret" }}
   caBundle: {{ required "certificate.mode=secret needs certificate.caBundle" $values.certificate.caBundle | b64enc }}
   {{- end }}
+{{- end }}
+
+{{/* The same, in the namespaces where titledeed acts. */}}
+{{- define "titledeed.webhook" -}}
+{{- $root := index . 0 }}
+{{- $values := $root.Values -}}
+{{ include "titledeed.client" . }}
 namespaceSelector:
   {{- with $values.namespaceSelector.matchLabels }}
   matchLabels: {{ toJson . }}
@@ -42,6 +49,51 @@ namespaceSelector:
     {{- range $values.namespaceSelector.matchExpressions }}
     - {{ toJson . }}
     {{- end }}
+{{- end }}
+
+{{/* The user's objectSelector, narrowed to one label. Takes (list $ KEY VALUE). */}}
+{{- define "titledeed.objectSelector" -}}
+{{- $selector := deepCopy (index . 0).Values.objectSelector }}
+{{- $term := dict "key" (index . 1) "operator" "In" "values" (list (index . 2)) }}
+{{- $_ := set $selector "matchExpressions" (append ($selector.matchExpressions | default list) $term) -}}
+objectSelector: {{ toJson $selector }}
+{{- end }}
+
+{{/* Preserve and Stamp have work only where a write lacks the identity, and is new or had one. */}}
+{{- define "titledeed.repairConditions" -}}
+- name: lacks-identity
+  expression: >-
+    !({{ include "cel.hasIdentity" "object" | indent 4 | trim }})
+- name: is-new-or-had-identity
+  expression: >-
+    request.operation == 'CREATE' ||
+    ({{ include "cel.hasIdentity" "oldObject" | indent 4 | trim }})
+- name: not-a-hook
+  expression: >-
+    !{{ include "cel.isHook" "object" }}
+- name: not-opted-out
+  expression: >-
+    {{ include "cel.notOptedOut" "object" }}
+{{- end }}
+
+{{/* Deletions that the delete guard always lets through. */}}
+{{- define "titledeed.deleteConditions" -}}
+- name: not-namespace-deletion-or-garbage-collection
+  expression: >-
+    !(request.userInfo.?username.orValue('') in [
+    'system:kube-controller-manager',
+    'system:serviceaccount:kube-system:generic-garbage-collector',
+    'system:serviceaccount:kube-system:namespace-controller'])
+- name: not-opted-out
+  expression: >-
+    oldObject != null && {{ include "cel.notOptedOut" "oldObject" }}
+- name: not-a-release-record
+  expression: >-
+    oldObject != null && !({{ include "cel.isRecord" "oldObject" | indent 4 | trim }})
+{{- /* Helm deletes these after the Service, when nothing can answer any more. */}}
+- name: not-titledeed-itself
+  expression: >-
+    !(request.kind.kind in ['ClusterRole', 'ClusterRoleBinding'] && request.?name.orValue('') == 'titledeed')
 {{- end }}
 
 {{/* Takes (list GROUPS_AS_JSON OPERATIONS RESOURCES_TO_LEAVE_OUT), the last as RESOURCE.GROUP. */}}
@@ -92,11 +144,41 @@ rules:
 {{ . }}.metadata.?annotations[?'helm.sh/hook'].hasValue()
 {{- end }}
 
+{{- define "cel.hasOwnerLabel" -}}
+request.kind.group == '' && request.kind.kind in ['ConfigMap', 'Secret'] &&
+{{ . }}.metadata.?labels[?'owner'].orValue('') == 'helm'
+{{- end }}
+
+{{- define "cel.isRecord" -}}
+{{ include "cel.hasOwnerLabel" . }} &&
+{{ . }}.metadata.?name.orValue('').startsWith('sh.helm.release.v1.')
+{{- end }}
+
+{{- define "cel.formerOwners" -}}
+{{ . }}.metadata.?annotations[?'titledeed.dev/former-owners'].orValue('')
+{{- end }}
+
 {{- define "cel.notOptedOut" -}}
 {{ . }}.metadata.?annotations[?'titledeed.dev/ignore'].orValue('') != 'true'
 {{- end }}
 
-{{/* Takes nothing, and is valid only on an UPDATE. */}}
+{{/* Takes nothing. Kubernetes' own components, and those of its controllers that write a common kind. */}}
+{{- define "cel.isKubernetes" -}}
+request.userInfo.?username.orValue('').matches('^system:(apiserver|kube-controller-manager|kube-scheduler|node:.*|
+{{- "" }}serviceaccount:kube-system:(generic-garbage-collector|horizontal-pod-autoscaler|persistent-volume-binder|
+{{- "" }}(clusterrole-aggregation|cronjob|daemon-set|deployment|disruption|ephemeral-volume|expand|job|namespace|
+{{- "" }}pvc-protection|service|service-account|statefulset|ttl-after-finished)-controller|token-cleaner|legacy-service-account-token-cleaner))$')
+{{- end }}
+
+{{/* These take nothing, and are valid only on an UPDATE. */}}
+
+{{- define "cel.namesAnotherRelease" -}}
+!({{ include "cel.releaseName" "object" }} in
+['', {{ include "cel.releaseName" "oldObject" }}] &&
+{{ include "cel.releaseNamespace" "object" }} in
+['', {{ include "cel.releaseNamespace" "oldObject" }}])
+{{- end }}
+
 {{- define "cel.sameOwnerKeys" -}}
 {{ include "cel.managedBy" "object" }} ==
 {{ include "cel.managedBy" "oldObject" }} &&

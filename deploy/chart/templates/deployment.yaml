@@ -59,6 +59,9 @@ spec:
             {{- range .Values.guard }}
             - --guard={{ .kind }}{{ with .group }}.{{ . }}{{ end }}
             {{- end }}
+            {{- range .Values.commonKinds }}
+            - --common-kinds={{ .kind }}{{ with .group }}.{{ . }}{{ end }}
+            {{- end }}
             - --on-takeover={{ .Values.onTakeover }}
             - --trusted-namespaces={{ join "," .Values.trustedNamespaces }}
             - --exclude-namespaces={{ join "," .Values.excludeNamespaces }}
@@ -80,6 +83,9 @@ spec:
             - --tls-cert=/tls/tls.crt
             - --tls-key=/tls/tls.key
             {{- end }}
+          env:
+            - {name: TITLEDEED_POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            - {name: TITLEDEED_POD_UID, valueFrom: {fieldRef: {fieldPath: metadata.uid}}}
           ports:
             - {name: webhook, containerPort: {{ .Values.port }}, protocol: TCP}
             - {name: admin, containerPort: {{ .Values.adminPort }}, protocol: TCP}

@@ -36,6 +36,12 @@ rules:
     resources: {{ toJson $resources }}
     verbs: [get, list, watch{{ if $backfills }}, patch{{ end }}]
   {{- end }}
+  # The common kinds, whose metadata is watched.
+  {{- range $group, $resources := include "titledeed.common" . | fromJson }}
+  - apiGroups: [{{ quote $group }}]
+    resources: {{ toJson $resources }}
+    verbs: [get, list, watch]
+  {{- end }}
   # The release gate reads an object live before it refuses a release for it.
   {{- range $group, $resources := include "titledeed.deleteGuarded" . | fromJson }}
   - apiGroups: [{{ quote $group }}]
@@ -64,13 +70,16 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: titledeed}
 subjects:
   - {kind: ServiceAccount, name: titledeed, namespace: {{ .Release.Namespace | quote }}}
-{{- if or $selfManaged $remembers }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   {{- include "titledeed.metadata" . | nindent 2 }}
 rules:
+  # To say why a pod is not ready.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
   {{- if $remembers }}
   # Remembered claims.
   - apiGroups: [""]
@@ -95,4 +104,3 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: titledeed}
 subjects:
   - {kind: ServiceAccount, name: titledeed, namespace: {{ .Release.Namespace | quote }}}
-{{- end }}

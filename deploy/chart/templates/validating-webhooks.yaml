@@ -1,5 +1,7 @@
 {{- $policy := .Values.failurePolicy -}}
 {{- $issuers := `{"cert-manager.io": ["clusterissuers"]}` -}}
+{{- $pendingRecords := `{matchLabels: {owner: helm}, matchExpressions: [{key: status, operator: In, values: [pending-install, pending-upgrade]}]}` -}}
+{{- $deletions := include "titledeed.rules" (list (include "titledeed.deleteGuarded" .) (list "DELETE") (list "clusterissuers.cert-manager.io")) -}}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata:
@@ -14,15 +16,12 @@ webhooks:
           {{- include "cel.hasIdentity" "oldObject" | nindent 10 }}
       - name: names-another-release
         expression: >-
-          !({{ include "cel.releaseName" "object" }} in
-          ['', {{ include "cel.releaseName" "oldObject" }}] &&
-          {{ include "cel.releaseNamespace" "object" }} in
-          ['', {{ include "cel.releaseNamespace" "oldObject" }}])
+          {{- include "cel.namesAnotherRelease" . | nindent 10 }}
 
   - {{ include "titledeed.webhook" (list $ "duplicates" "/validate" $policy.duplicates) | indent 4 | trim }}
     {{- include "titledeed.rules" (list `{"helm.toolkit.fluxcd.io": ["helmreleases"]}` (list "CREATE" "UPDATE") list) | nindent 4 }}
 
-  # The only webhook that fails closed by default, so it sees only new issuers and changes of owner.
+  # This fails closed by default, so it sees only new issuers and changes of owner.
   - {{ include "titledeed.webhook" (list $ "issuers" "/validate" $policy.issuers) | indent 4 | trim }}
     {{- include "titledeed.rules" (list $issuers (list "CREATE" "UPDATE") list) | nindent 4 }}
     matchConditions:
@@ -30,6 +29,12 @@ webhooks:
         expression: >-
           request.operation == 'CREATE' ||
           !({{ include "cel.sameOwnerKeys" . | indent 10 | trim }})
+
+  # A refused issuer makes Flux uninstall the release, which would delete the rightful one in an outage.
+  - {{ include "titledeed.webhook" (list $ "issuer-deletions" "/validate" $policy.issuers) | indent 4 | trim }}
+    {{- include "titledeed.rules" (list $issuers (list "DELETE") list) | nindent 4 }}
+    matchConditions:
+      {{- include "titledeed.deleteConditions" . | nindent 6 }}
 
   # Only warns of violations that already exist.
   - {{ include "titledeed.webhook" (list $ "existing-issuers" "/validate" "Ignore") | indent 4 | trim }}
@@ -47,22 +52,33 @@ webhooks:
 
   - {{ include "titledeed.webhook" (list $ "release-gate" "/validate" $policy.releaseGate) | indent 4 | trim }}
     {{- include "titledeed.rules" (list `{"": ["configmaps", "secrets"]}` (list "CREATE") list) | nindent 4 }}
-    objectSelector:
-      matchLabels: {owner: helm}
+    objectSelector: {{ $pendingRecords }}
+  {{- with without .Values.excludeNamespaces .Release.Namespace }}
+
+  # For releases in these namespaces, the gate judges only cluster-scoped objects.
+  - {{ include "titledeed.client" (list $ "excluded-release-gate" "/validate" "Ignore") | indent 4 | trim }}
+    namespaceSelector:
       matchExpressions:
-        - {key: status, operator: In, values: [pending-install, pending-upgrade]}
+        - {key: kubernetes.io/metadata.name, operator: In, values: {{ toJson . }}}
+    {{- include "titledeed.rules" (list `{"": ["configmaps", "secrets"]}` (list "CREATE") list) | nindent 4 }}
+    objectSelector: {{ $pendingRecords }}
+  {{- end }}
 
   - {{ include "titledeed.webhook" (list $ "delete-guard" "/validate" $policy.deleteGuard) | indent 4 | trim }}
-    {{- include "titledeed.rules" (list (include "titledeed.deleteGuarded" .) (list "DELETE") list) | nindent 4 }}
+    {{- $deletions | nindent 4 }}
+    objectSelector:
+      matchLabels: {app.kubernetes.io/managed-by: Helm}
     matchConditions:
-      - name: not-namespace-deletion-or-garbage-collection
+      {{- include "titledeed.deleteConditions" . | nindent 6 }}
+
+  # A failed install may list an object that Helm never got to label, and its uninstall deletes that too.
+  - {{ include "titledeed.webhook" (list $ "unlabelled-delete-guard" "/validate" "Ignore") | indent 4 | trim }}
+    {{- $deletions | nindent 4 }}
+    objectSelector:
+      matchExpressions:
+        - {key: app.kubernetes.io/managed-by, operator: NotIn, values: [Helm]}
+    matchConditions:
+      {{- include "titledeed.deleteConditions" . | nindent 6 }}
+      - name: not-kubernetes-itself
         expression: >-
-          !(request.userInfo.?username.orValue('') in [
-          'system:kube-controller-manager',
-          'system:serviceaccount:kube-system:generic-garbage-collector',
-          'system:serviceaccount:kube-system:namespace-controller'])
-      - name: managed-by-helm-or-an-issuer
-        expression: >-
-          oldObject != null &&
-          ((request.kind.group == 'cert-manager.io' && request.kind.kind == 'ClusterIssuer') ||
-          {{ include "cel.managedBy" "oldObject" }} == 'Helm')
+          !{{ include "cel.isKubernetes" . }}

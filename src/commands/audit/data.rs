@@ -18,7 +18,7 @@ pub async fn check(survey: &Survey, scan: &Scan, report: &mut Report) {
     let mut due = Vec::new();
     survey.view(|view| {
         for (id, history) in view.index.releases.iter() {
-            let Some((revision, listing)) = history.deployed() else { continue };
+            let Some(crate::cache::Active { revision, listing, .. }) = history.deployed() else { continue };
             let is_its = |key: &ObjectKey| {
                 let facts =
                     view.index.objects.existing(key).filter(|_| key.is(&CONFIG_MAP) && scan.covers(key));

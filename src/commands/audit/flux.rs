@@ -8,9 +8,8 @@ use crate::{
     commands::survey::Survey,
     findings::{Finding, Report},
     object::{Action, DEFINITION, HELM_RELEASE, ObjectKey},
-    rules::{Edit, Effect, wait},
+    rules::{self, Edit, Effect, wait},
     settings::Rule,
-    tasks::backfill,
 };
 
 pub fn check(survey: &Survey, scan: &Scan, report: &mut Report) {
@@ -25,7 +24,7 @@ pub fn check(survey: &Survey, scan: &Scan, report: &mut Report) {
             }
         }
         for (key, seen) in view.index.objects.of_kind(&HELM_RELEASE) {
-            for finding in backfill::plan(view, key, &seen.facts, None)
+            for finding in rules::backfill(view, key, &seen.facts, None)
                 .verdicts
                 .iter()
                 .filter(|it| it.rule == Rule::Wait)
@@ -60,5 +59,5 @@ fn stops_waiting(view: &View, key: &ObjectKey) -> Option<&'static str> {
         return Some("does not wait");
     }
     let disables = |edit: &Edit| matches!(edit, Edit::DisableWait(_, Some(true)));
-    backfill::plan(view, key, facts, None).edits().any(disables).then_some("will stop waiting")
+    rules::backfill(view, key, facts, None).edits().any(disables).then_some("will stop waiting")
 }

@@ -7,16 +7,16 @@ use crate::{
     commands::survey::{Lister, Survey},
     findings::{Finding, Report},
     object::{Facts, ObjectKey},
-    rules::stamp::{self, Title},
+    ownership::{Holder, Ownership},
     text,
 };
 
 pub fn check(survey: &Survey, scan: &Scan, report: &mut Report) {
     let discovery = survey.api.discovery();
     let keys: BTreeSet<ObjectKey> = survey.view(|view| {
-        let listings = view.index.releases.iter().flat_map(|(_, history)| history.standing());
+        let listings = view.index.releases.iter().flat_map(|(_, history)| history.active());
         let listed = listings
-            .flat_map(|(_, listing, _)| &listing.objects)
+            .flat_map(|crate::cache::Active { listing, .. }| &listing.objects)
             .map(|listed| discovery.resolve(&listed.key));
         listed
             .chain(view.index.objects.after(None).map(|(key, _)| key.clone()))
@@ -56,15 +56,15 @@ fn unowned(survey: &Survey, key: &ObjectKey, facts: &Facts, listers: &[Lister]) 
     if facts.owner().is_some() || facts.opted_out {
         return None;
     }
-    let (claim, release) = survey.view(|view| match stamp::title(view, key, facts.annotated_release()) {
-        Title::Held { release, basis, .. } => {
+    let (claim, release) = survey.view(|view| match Ownership::of(view, key, Some(facts)).holder() {
+        Holder::Release { release, basis, .. } => {
             Some((format!("release {release} has a {} claim", basis.name()), Some(release.clone())))
         }
-        Title::Tie(releases) => Some((format!("releases {} all claim it", text::listed(releases)), None)),
-        Title::Untrusted(release) => {
+        Holder::Tie(releases) => Some((format!("releases {} all claim it", text::listed(releases)), None)),
+        Holder::Untrusted(release) => {
             Some((format!("release {release} lists it"), (listers.len() == 1).then(|| release.clone())))
         }
-        Title::Unclaimed => None,
+        Holder::Nobody => None,
     })?;
     let release = release.filter(|release| survey.reserved_against(key, release).is_none());
     let fix = release.map(|release| survey.connection.commands().adopt(key, &release));

@@ -13,9 +13,8 @@ use crate::{
     object::{Facts, Object, ObjectKey},
     policy::ObjectRef,
     rendered,
-    rules::{Decision, Edit, Effect},
+    rules::{self, Decision, Edit, Effect},
     settings::Rule,
-    tasks::backfill,
 };
 
 #[derive(Serialize)]
@@ -30,7 +29,7 @@ pub struct Planned {
 
 /// Honours `--audit-rules`, but not the mode or a pause: the question is what ending those would do.
 fn enforcing(view: &View, key: &ObjectKey, facts: &Facts, object: Option<&Object>) -> Decision {
-    let mut decision = backfill::plan(view, key, facts, object);
+    let mut decision = rules::backfill(view, key, facts, object);
     let is_held = |rule: &Rule| view.settings.audit_rules.contains(rule);
     decision
         .verdicts

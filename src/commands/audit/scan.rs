@@ -44,9 +44,12 @@ pub async fn scan(survey: &Survey, only: Option<&str>, report: &mut Report) -> a
         let found = survey.api.get_as(&NAMESPACE.key("", namespace), true).await;
         ensure!(!matches!(found, Ok(None)), "namespace {namespace} does not exist");
         scan.beyond = survey.view(|view| {
-            let listings = view.index.releases.iter().flat_map(|(_, history)| history.standing());
-            let own = listings.filter(|(_, listing, _)| &*listing.release.namespace == namespace);
-            let listed = own.flat_map(|(_, listing, _)| &listing.objects).filter(|listed| !listed.hook);
+            let listings = view.index.releases.iter().flat_map(|(_, history)| history.active());
+            let own = listings
+                .filter(|crate::cache::Active { listing, .. }| &*listing.release.namespace == namespace);
+            let listed = own
+                .flat_map(|crate::cache::Active { listing, .. }| &listing.objects)
+                .filter(|listed| !listed.hook);
             listed
                 .map(|listed| discovery.resolve(&listed.key))
                 .filter(|key| key.namespace().is_empty())

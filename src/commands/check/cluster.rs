@@ -20,8 +20,8 @@ use crate::{
     findings::{Finding, Report},
     helm::{HistoryId, Listed, Listing, Status},
     input::{Entry, Place},
-    object::{CLUSTER_ISSUER, HELM_RELEASE, Identity, ObjectKey},
-    rendered::{self, CRD, Role},
+    object::{CLUSTER_ISSUER, CRD, HELM_RELEASE, Identity, ObjectKey},
+    rendered::{self, Role},
     rules::{self, Effect},
     yaml,
 };
@@ -156,11 +156,11 @@ impl<'a> Next<'a> {
         let stored = survey.release_in(&record).await?;
         // An upgrade applies as the newest revision did.
         let method = match id.record(newest.number) {
-            newest if newest == record => stored.apply_method.clone(),
-            newest => survey.release_in(&newest).await?.apply_method,
+            newest if newest == record => stored.server_side,
+            newest => survey.release_in(&newest).await?.server_side,
         };
         next.is_install = false;
-        next.server_side &= method == "ssa";
+        next.server_side &= method;
         let mut entries = Vec::new();
         for document in yaml::documents(stored.manifest()) {
             let place = Place { file: "".into(), document: document.number, line: document.line };
@@ -259,7 +259,8 @@ impl<'a> Next<'a> {
             let listing = Listing {
                 release: self.release.clone(),
                 objects: [listed].into(),
-                uninstalled: false,
+                times: Default::default(),
+                server_side: false,
                 unreadable: [].into(),
             };
             let decision =

@@ -9,8 +9,8 @@ use crate::{
     cluster::ApiError,
     findings::{Finding, Report},
     names,
-    object::{Identity, Kind, NAMESPACE, ObjectKey},
-    rendered::{self, CRD, Role},
+    object::{CRD, Identity, Kind, NAMESPACE, ObjectKey},
+    rendered::{self, Role},
     text,
 };
 

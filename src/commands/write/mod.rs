@@ -94,8 +94,10 @@ pub async fn select(
         bail!("{record} {fault}; name the objects instead");
     }
     let keys: BTreeSet<_> = survey.view(|view| {
-        let listings = view.history(&id).into_iter().flat_map(|history| history.standing());
-        let listed = listings.flat_map(|(_, listing, _)| &listing.objects).filter(|listed| !listed.hook);
+        let listings = view.history(&id).into_iter().flat_map(|history| history.active());
+        let listed = listings
+            .flat_map(|crate::cache::Active { listing, .. }| &listing.objects)
+            .filter(|listed| !listed.hook);
         listed.map(|listed| survey.api.discovery().resolve(&listed.key)).collect()
     });
     for live in survey.get_all(&Vec::from_iter(keys)).await {

@@ -2,18 +2,29 @@ use serde_json::{Value, json};
 
 use crate::{
     admission::Route,
-    cache::{Answer, Fresh, View},
+    cache::{Answer, Fresh, Unconfirmed, View},
     names::*,
     rules::{self, Effect, Write},
     testing::*,
 };
 
-/// "deny: RULE", "warn: RULE" or "".
-fn verdict(flags: &[&str], cache: &[Value], new: Option<&Value>, old: Option<&Value>) -> String {
+/// "deny: RULE", "warn: RULE", "would deny: RULE" or "".
+pub fn verdict(flags: &[&str], cache: &[Value], new: Option<&Value>, old: Option<&Value>) -> String {
     let response = review(&app(flags, cache), Route::Validate, new, old);
-    let rule = response["auditAnnotations"].as_object().and_then(|notes| notes.keys().next_back());
-    rule.map(|rule| format!("{}: {rule}", if response["allowed"] == true { "warn" } else { "deny" }))
-        .unwrap_or_default()
+    let Some((rule, outcome)) = response["auditAnnotations"].as_object().and_then(|it| it.iter().next_back())
+    else {
+        return String::new();
+    };
+    assert!(
+        !response.to_string().contains("not checked") && !response.to_string().contains("confirmed"),
+        "{response}"
+    );
+    match (outcome.as_str().unwrap(), response["allowed"] == true) {
+        ("denied", false) => format!("deny: {rule}"),
+        ("warned", true) => format!("warn: {rule}"),
+        ("would_deny", true) => format!("would deny: {rule}"),
+        _ => panic!("{response}"),
+    }
 }
 
 const DENY: &[&str] = &["--on-takeover", "deny"];
@@ -42,6 +53,8 @@ fn takeover() {
     ] {
         assert_eq!(verdict(flags, &cache, Some(&new), Some(old)), expected, "{case}");
     }
+    let half_a_move = bare.annotate(RELEASE_NAME, "b");
+    assert_eq!(verdict(DENY, &lists("ui", "deployed"), Some(&half_a_move), Some(&old)), "deny: takeover");
     let exempting_itself = new.annotate(IGNORE, "true").annotate(TRANSFER_TO, "ui/b");
     assert_eq!(
         verdict(DENY, &lists("ui", "deployed"), Some(&exempting_itself), Some(&old)),
@@ -79,49 +92,6 @@ fn a_claimed_issuer_name() {
 }
 
 #[test]
-fn delete_guard() {
-    let bare = config_map("ui", "a");
-    let (owned, kept) = (bare.owned_by("ui/new"), bare.annotate(RESOURCE_POLICY, "keep"));
-    let old = |revision, status, objects: &[&Value]| record("ui", "ui/old", revision, status, objects);
-    let (leaving, listing) = (old(1, "uninstalling", &[&bare]), old(1, "deployed", &[&bare]));
-    let dropping = vec![listing.clone(), old(2, "pending-upgrade", &[])];
-    let far = record("far", "far/old", 1, "uninstalling", &[&bare]);
-    for (case, cache, object, refused) in [
-        ("uninstall", vec![leaving.clone()], &owned, true),
-        ("upgrade", dropping.clone(), &owned, true),
-        ("rollback", vec![listing.clone(), old(2, "pending-rollback", &[])], &owned, true),
-        ("stuck", vec![leaving.label("modifiedAt", "1000000000")], &owned, false),
-        ("dated in the future", vec![leaving.label("modifiedAt", "9000000000")], &owned, false),
-        ("at rest", vec![listing.clone()], &owned, false),
-        ("an upgrade that keeps it", vec![listing, old(2, "pending-upgrade", &[&bare])], &owned, false),
-        ("Helm would spare it", vec![old(1, "uninstalling", &[&kept])], &owned, false),
-        ("Helm would not prune it", dropping, &kept.owned_by("ui/new"), false),
-        ("its own", vec![leaving.clone()], &bare.owned_by("ui/old"), false),
-        ("no owner", vec![leaving.clone()], &bare, false),
-        (
-            "both leaving",
-            vec![leaving.clone(), record("ui", "ui/new", 1, "uninstalling", &[&bare])],
-            &owned,
-            false,
-        ),
-        ("opt-out", vec![leaving], &owned.annotate(IGNORE, "true"), false),
-        ("untrusted", vec![far.clone(), owned.clone()], &owned, false),
-        (
-            "seen to own it before",
-            vec![far, bare.owned_by("far/old"), bare.owned_by("far/new"), owned.clone()],
-            &owned,
-            true,
-        ),
-    ] {
-        assert_eq!(
-            verdict(&[], &cache, None, Some(object)),
-            if refused { "deny: delete-guard" } else { "" },
-            "{case}"
-        );
-    }
-}
-
-#[test]
 fn the_gate_lets_rollbacks_and_record_updates_through() {
     let cache = [policy(json!({"reservedIssuers": [{"name": "ca"}]}))];
     let stray = |status| record("ui", "ui/web", 2, status, &[&issuer("ca")]);
@@ -131,7 +101,7 @@ fn the_gate_lets_rollbacks_and_record_updates_through() {
     for audited in ["release-gate", "reserved-issuer"] {
         assert_eq!(
             verdict(&["--audit-rules", audited], &cache, Some(&stray("pending-install")), None),
-            "warn: release-gate"
+            "would deny: release-gate"
         );
     }
 }
@@ -146,8 +116,13 @@ fn a_record_that_cannot_be_confirmed_refuses_nothing() {
     let nothing = Fresh::new();
     let view = View::new(&index, &nothing, 0);
     assert!(!rules::validate(&view, &write).denies());
-    let failed =
-        view.into_needs().into_iter().map(|need| (need, Answer::Failed("out of time".into()))).collect();
+    let failed = view
+        .into_needs()
+        .into_iter()
+        .map(|need| {
+            (need, Answer::Failed(Unconfirmed { cause: "out of time".into(), is_watched: true }).into())
+        })
+        .collect();
     let verdict = rules::validate(&View::new(&index, &failed, 0), &write).verdicts.remove(0);
     assert!(verdict.effect == Effect::Unchecked && verdict.message.contains("unconfirmed (out of time)"));
 }
@@ -197,11 +172,43 @@ fn duplicate_helm_releases() {
         ("untrusted", aimed("far", "first", false), None, "warn"),
         ("already there", aimed("apps", "first", false), Some(&new), "warn"),
         ("suspended", aimed("apps", "first", true), None, ""),
-        ("being deleted", deleting, None, ""),
+        ("being deleted", deleting, None, "deny"),
+        ("resumed", aimed("apps", "first", false), Some(&aimed("apps", "second", true)), "deny"),
         ("itself", new.clone(), Some(&new), ""),
     ] {
         let expected =
             if expected.is_empty() { String::new() } else { format!("{expected}: duplicate-helmrelease") };
         assert_eq!(verdict(&[], &[other], Some(&new), old), expected, "{case}");
+    }
+}
+
+#[test]
+fn a_change_of_a_helm_releases_name_or_namespaces_warns_of_the_uninstall() {
+    let old = helm_release("apps", "db", json!({}));
+    for (spec, expected) in [
+        (json!({"releaseName": "other"}), "warn: release-target"),
+        (json!({"releaseName": "db", "targetNamespace": "prod"}), "warn: release-target"),
+        (json!({"storageNamespace": "prod"}), "warn: release-target"),
+        (json!({"releaseName": "db", "targetNamespace": "apps", "storageNamespace": "apps"}), ""),
+    ] {
+        assert_eq!(
+            verdict(&[], &[], Some(&helm_release("apps", "db", spec.clone())), Some(&old)),
+            expected,
+            "{spec}"
+        );
+    }
+}
+
+#[test]
+fn listed_users_alone_decide_about_an_issuer_that_names_no_release() {
+    let rendered = issuer("ca").label("helm.sh/chart", "pki-1.0.0").label(MANAGED_BY, "Helm");
+    for (users, object, expected) in [
+        (json!(["someone"]), &rendered, ""),
+        (json!(["someone"]), &rendered.owned_by("ui/web"), "deny: reserved-issuer"),
+        (json!(["pki"]), &rendered, "deny: reserved-issuer"),
+        (json!([]), &rendered, "deny: reserved-issuer"),
+    ] {
+        let cache = [policy(json!({"reservedIssuers": [{"name": "ca", "users": users}]}))];
+        assert_eq!(verdict(&[], &cache, Some(object), None), expected, "{users}");
     }
 }

@@ -27,10 +27,12 @@ fn stamp() {
         ("failed", vec![listed("ui", "ui/web", 1, "failed")], &bare, ""),
         (
             "mid-upgrade",
-            vec![listed("ui", "ui/web", 1, "superseded"), empty(2, "pending-upgrade")],
+            vec![listed("ui", "ui/web", 1, "superseded"), listed("ui", "ui/web", 2, "pending-upgrade")],
             &bare,
             "ui/web",
         ),
+        ("being dropped", vec![deployed.clone(), empty(2, "pending-upgrade")], &bare, ""),
+        ("uninstalling, but controlled", vec![listed("ui", "ui/web", 1, "uninstalling")], &controlled, ""),
         ("dropped", vec![listed("ui", "ui/web", 1, "superseded"), empty(2, "deployed")], &bare, ""),
         ("drop failed", vec![deployed.clone(), empty(2, "superseded"), empty(3, "failed")], &bare, "ui/web"),
         ("uninstalling", vec![listed("ui", "ui/web", 1, "uninstalling")], &bare, "ui/web"),
@@ -62,7 +64,7 @@ fn stamp() {
         ("agrees", vec![deployed.clone()], &bare.annotate(RELEASE_NAME, "web"), "ui/web"),
         ("opted out", vec![deployed.clone()], &bare.annotate(IGNORE, "true"), ""),
         ("hook", vec![deployed.clone()], &bare.annotate("helm.sh/hook", "test"), ""),
-        ("storage", vec![deployed.clone()], &bare.label("owner", "helm"), ""),
+        ("the records' label", vec![deployed.clone()], &bare.label("owner", "helm"), "ui/web"),
         ("operator's label", vec![deployed.clone()], &bare.label(MANAGED_BY, "operator"), "ui/web"),
         ("left for Argo CD", vec![deployed.clone()], &argo.label(MANAGED_BY, "argocd"), ""),
         ("remembered", gone.clone(), &bare, "ui/web"),
@@ -109,7 +111,7 @@ fn preserve() {
         ("all dropped", &vec![], &bare, true),
         ("one emptied", &vec![], &stored.annotate(RELEASE_NAME, ""), true),
         ("only keep dropped", &vec![], &bare.owned_by("ui/web"), false),
-        ("moved", &claimed, &bare.annotate(RELEASE_NAME, "other"), false),
+        ("moved", &claimed, &bare.owned_by("ui/other"), false),
         ("moved namespace", &claimed, &stored.annotate(RELEASE_NAMESPACE, "other"), false),
         ("opted out", &claimed, &bare.annotate(IGNORE, "true"), false),
         ("relabelled, claimed", &claimed, &relabelled, true),
@@ -121,6 +123,28 @@ fn preserve() {
             *if restored { &stored } else { new },
             "{case}"
         );
+    }
+}
+
+#[test]
+fn half_a_move_gets_the_keys_that_it_dropped() {
+    let bare = config_map("ui", "a");
+    let (stored, _) =
+        mutated(&app(&[], &[]), &bare.annotate(RELEASE_NAME, "other"), Some(&bare.owned_by("ui/web")));
+    assert_eq!(owner(&stored), "ui/other");
+}
+
+#[test]
+fn a_common_kind_is_repaired_unless_a_controller_owns_the_object() {
+    let bare = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"namespace": "ui", "name": "a"}});
+    let mut controlled = bare.clone();
+    controlled["metadata"]["ownerReferences"] = json!([{"controller": true}]);
+    let (cache, stored) = ([record("ui", "ui/web", 1, "deployed", &[&bare])], bare.owned_by("ui/web"));
+    for old in [None, Some(&stored)] {
+        let after = |flags, object| owner(&mutated(&app(flags, &cache), object, old).0);
+        assert_eq!(after(&["--common-kinds=Secret"], &bare), "ui/web");
+        assert_eq!(after(&["--common-kinds=Secret"], &controlled), "");
+        assert_eq!(after(&[], &bare), "");
     }
 }
 

@@ -9,12 +9,14 @@ use k8s_openapi::{
 
 use crate::{
     cache::View,
-    object::HELM_RELEASE,
+    object::{Facts, HELM_RELEASE},
+    ownership::{Holder, Ownership},
     policy::{Claim, EntryState, EntryStatus, OwnershipPolicy, PolicyStatus, ReservedIssuer, faults},
     rules::{
-        stamp::{Title, title},
+        self, Write,
         wait::{self, WaitSource},
     },
+    settings::Rule,
     text,
 };
 
@@ -71,16 +73,20 @@ pub fn of(view: &View, name: &str, policy: &OwnershipPolicy) -> PolicyStatus {
 fn claim_state(view: &View, claim: &Claim) -> State {
     let (key, release) = (claim.object.key(), claim.release.identity());
     let unmatched = |why: &str| (EntryState::Unmatched, format!("{key} {why}"));
-    if !view.settings.guards(&key) {
-        return unmatched("is not of a guarded kind, so only the release gate applies");
+    if !view.settings.watches(&key) {
+        return unmatched("is not of a guarded or common kind, so only the release gate applies");
     }
     if view.index.excludes(&key) {
         return unmatched("is in an excluded namespace");
     }
-    if let Title::Tie(releases) = title(view, &key, view.last_seen(&key)) {
+    // What a replica last saw of a deleted object is left out, so that all replicas write the same status.
+    let (stored, absent) = (view.index.objects.existing(&key), Facts::default());
+    if let Holder::Tie(releases) =
+        Ownership::of(view, &key, Some(stored.map_or(&absent, |facts| facts))).holder()
+    {
         return (EntryState::Conflict, format!("releases {} all claim {key}", text::listed(releases)));
     }
-    match view.index.objects.existing(&key) {
+    match stored {
         None => unmatched("does not exist; the claim applies once it does"),
         Some(facts) if facts.opted_out => unmatched("has opted out"),
         Some(facts) if !facts.agrees_with(&release) => {
@@ -95,21 +101,17 @@ fn claim_state(view: &View, claim: &Claim) -> State {
 
 fn reservation_state(view: &View, issuer: &ReservedIssuer) -> State {
     let key = issuer.key();
-    match view
-        .index
-        .objects
-        .existing(&key)
-        .filter(|facts| facts.comes_from_helm())
-        .map(|facts| facts.annotated_release())
-    {
-        Some(Some(release)) if view.policies().declares(&key, &release) => {
-            (EntryState::InForce, format!("{key} is reserved for release {release}"))
-        }
-        Some(Some(release)) => {
+    let Some(facts) = view.index.objects.existing(&key) else {
+        return (EntryState::InForce, format!("{key} is reserved"));
+    };
+    let verdicts = rules::validate(view, &Write::unchanged(&key, facts)).verdicts;
+    match (facts.annotated_release(), verdicts.iter().any(|verdict| verdict.rule == Rule::ReservedIssuer)) {
+        (Some(release), false) => (EntryState::InForce, format!("{key} is reserved for release {release}")),
+        (Some(release), true) => {
             (EntryState::Conflict, format!("{key} exists and comes from release {release}"))
         }
-        Some(None) => (EntryState::Conflict, format!("{key} exists and comes from a Helm chart")),
-        None => (EntryState::InForce, format!("{key} is reserved")),
+        (None, true) => (EntryState::Conflict, format!("{key} exists and comes from a Helm chart")),
+        (None, false) => (EntryState::InForce, format!("{key} is reserved")),
     }
 }
 

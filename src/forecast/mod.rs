@@ -1,0 +1,3 @@
+//! What Helm will do.
+
+pub mod removal;

@@ -1,0 +1,1 @@
+//! Faults that real Flux showed, played by a stand-in that behaves as it did.
