@@ -127,6 +127,11 @@ impl Metrics {
         Ok(metrics)
     }
 
+    /// Adds series that another module keeps.
+    pub fn register(&self, collector: Box<dyn Collector>) -> prometheus::Result<()> {
+        self.registry.register(collector)
+    }
+
     /// The `kind` label: callers choose the kind of a review, so only watched ones get their own.
     pub fn kind<'a>(settings: &Settings, key: &'a ObjectKey) -> &'a str {
         if settings.watches(key) { key.kind_name() } else { "other" }

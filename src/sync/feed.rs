@@ -1,6 +1,13 @@
 //! Keeps one topic of the index in step with the API server.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{
+    collections::HashSet,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
 
 use bytes::Bytes;
 
@@ -53,6 +60,8 @@ pub struct Feed {
     topic: Topic,
     pub query: Query,
     settings: Settings,
+    /// How many objects were unreadable.
+    pub(super) skipped: AtomicUsize,
 }
 
 impl Feed {
@@ -71,7 +80,15 @@ impl Feed {
             Topic::Objects(kind) if *kind == HELM_RELEASE => whole,
             Topic::Namespaces | Topic::Objects(_) => metadata,
         };
-        Self { api: api.clone(), cache: cache.clone(), metrics: metrics.clone(), topic, query, settings }
+        Self {
+            api: api.clone(),
+            cache: cache.clone(),
+            metrics: metrics.clone(),
+            topic,
+            query,
+            settings,
+            skipped: AtomicUsize::new(0),
+        }
     }
 
     /// Lists once, for a command.
@@ -167,7 +184,10 @@ impl Feed {
             };
             page = tokio::join!(pages.next(), apply_page).0?;
         }
-        self.cache.write(|index| index.retain(&self.topic, &listed, clock::now()));
+        // A list of one namespace says nothing about the others. Remembered claims have only the one.
+        if self.query.namespace.is_empty() || self.topic == Topic::Remembered {
+            self.cache.write(|index| index.retain(&self.topic, &listed, clock::now()));
+        }
         self.metrics.relists.with_label_values(&[self.topic.to_string()]).inc();
         self.read_wanted(None).await?;
         Ok(pages.resource_version)
@@ -204,10 +224,12 @@ impl Feed {
                     decode::listing(Payload::of(head.history.driver(), &object), &head.history, None).await;
                 let listing = listing.and_then(|listing| self.cache.read().admit(&head, listing));
                 self.metrics.note_record(&key, listing.as_ref());
+                self.skipped.fetch_add(listing.is_err().into(), Ordering::Relaxed);
                 Update::Record(head, listing.into())
             }
             Ok(item) => item,
             Err(cause) => {
+                self.skipped.fetch_add(1, Ordering::Relaxed);
                 if matches!(self.topic, Topic::Records(_)) {
                     self.metrics.note_undecodable(&key, &cause);
                 } else {
@@ -234,7 +256,13 @@ impl Feed {
                 let releases = &self.cache.read().releases;
                 let histories: Vec<_> = match only {
                     Some(id) => releases.get(id).map(|history| (id, history)).into_iter().collect(),
-                    None => releases.iter().filter(|(id, _)| id.driver() == driver).collect(),
+                    None => releases
+                        .iter()
+                        .filter(|(id, _)| {
+                            id.driver() == driver
+                                && (self.query.namespace.is_empty() || id.namespace() == self.query.namespace)
+                        })
+                        .collect(),
                 };
                 let records = histories
                     .into_iter()

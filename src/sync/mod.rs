@@ -4,8 +4,10 @@ pub mod decode;
 pub mod feed;
 pub mod files;
 mod live;
+mod load;
 #[cfg(test)]
 mod property_tests;
 mod shared_reads;
 
 pub use live::Source;
+pub use load::{Loaded, load};
