@@ -62,6 +62,7 @@ impl fmt::Display for Target {
 #[serde(rename_all = "camelCase")]
 struct Block {
     disable_wait: Option<bool>,
+    disable_take_ownership: Option<bool>,
 }
 
 #[derive(Deserialize)]
@@ -137,6 +138,11 @@ impl HelmRelease {
             Action::Install => self.install,
             Action::Upgrade => self.upgrade,
         }
+    }
+
+    /// Flux takes ownership unless it is told not to.
+    pub fn takes_ownership(&self, action: Action) -> bool {
+        self.block(action).is_none_or(|block| block.disable_take_ownership != Some(true))
     }
 
     pub fn has_block(&self, action: Action) -> bool {

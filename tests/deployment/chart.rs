@@ -64,9 +64,13 @@ fn lifecycle(helm: Helm) {
     let replica = install.replica(0);
     assert_eq!(owner(&cluster.create(&claimed(1)).ok()).as_deref(), Some("app/web"));
     assert!(is_allowed(cluster, "patch serviceaccounts -n app"));
-    for action in
-        ["patch secrets -n app", "create secrets -n app", "delete configmaps -n app", "list deployments -A"]
-    {
+    for action in [
+        "patch secrets -n app",
+        "create secrets -n app",
+        "delete configmaps -n app",
+        "patch deployments -n app",
+        "list pods -A",
+    ] {
         assert!(!is_allowed(cluster, action), "{action}");
     }
     assert!(!is_allowed(cluster, "patch validatingwebhookconfigurations/another"));
@@ -160,13 +164,13 @@ fn rendering_is_deterministic_and_leaves_the_bundle_out() {
 }
 
 #[test]
-fn only_the_issuer_webhook_fails_closed_and_not_in_audit_mode() {
+fn only_the_issuer_webhooks_fail_closed_and_not_in_audit_mode() {
     let closed = |values: Value| {
         let configurations = render(&values).into_iter().filter(is_webhook_configuration);
         let webhooks = configurations.flat_map(|it| it["webhooks"].as_array().unwrap().clone());
         webhooks.filter(|it| it["failurePolicy"] != "Ignore").map(|it| it["name"].clone()).collect::<Value>()
     };
-    assert_eq!(closed(json!({})), json!(["issuers.titledeed.dev"]));
+    assert_eq!(closed(json!({})), json!(["issuers.titledeed.dev", "issuer-deletions.titledeed.dev"]));
     assert_eq!(
         closed(json!({"failurePolicy": {"wait": "Fail", "issuers": "Ignore"}})),
         json!(["wait.titledeed.dev"])
