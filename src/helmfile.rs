@@ -1,6 +1,10 @@
 //! Reads what `helmfile build` prints: one document for each state, nested ones included.
 
-use std::{collections::BTreeMap, fmt};
+use std::{
+    collections::BTreeMap,
+    fmt,
+    path::{Component, Path, PathBuf},
+};
 
 use anyhow::{Context, bail};
 use serde_json::Value;
@@ -35,6 +39,17 @@ pub struct Declaration {
 pub struct State {
     pub path: String,
     pub releases: Vec<Declaration>,
+    /// Selectors apply to it, so `releases` may be only some of those that it declares.
+    pub is_filtered: bool,
+    /// Its `helmfiles`.
+    nested: Vec<Nested>,
+}
+
+#[derive(Debug)]
+struct Nested {
+    /// A file or a folder. None for a remote one.
+    path: Option<PathBuf>,
+    has_selectors: bool,
 }
 
 /// A declaration, and the state that makes it.
@@ -53,7 +68,36 @@ pub fn states(input: &Input, environment: &str) -> anyhow::Result<Vec<State>> {
         let path = input.sources.of(&document.place).unwrap_or(document.text("/filepath"));
         State::read(document, path, environment).with_context(|| document.place.to_string())
     };
-    input.documents.iter().filter(|document| is_state(document)).map(read).collect()
+    let mut states: Vec<_> =
+        input.documents.iter().filter(|document| is_state(document)).map(read).collect::<Result<_, _>>()?;
+    // A state is printed after those nested in it, and they inherit its selectors.
+    let mut rest = states.as_mut_slice();
+    while let Some((parent, earlier)) = rest.split_last_mut() {
+        let folder = Path::new(&parent.path).parent().unwrap_or(Path::new(""));
+        for nested in parent.nested.iter().filter(|nested| nested.has_selectors || parent.is_filtered) {
+            for state in earlier.iter_mut() {
+                let path = Path::new(&state.path);
+                // A remote state is printed with its path in Helmfile's cache.
+                state.is_filtered |=
+                    nested.path.as_ref().map_or(!path.starts_with(folder), |it| path.starts_with(it));
+            }
+        }
+        rest = earlier;
+    }
+    Ok(states)
+}
+
+impl Nested {
+    fn read(entry: &Value, parent: &Path) -> Self {
+        let written = entry.as_str().or_else(|| entry.get("path")?.as_str()).unwrap_or_default();
+        let mut path = PathBuf::new();
+        for part in parent.with_file_name("").join(written).components() {
+            if part == Component::ParentDir { _ = path.pop() } else { path.push(part) }
+        }
+        let is_remote = written.contains("::") || written.contains("://");
+        let has_selectors = list(entry, "selectors").is_ok_and(|selectors| !selectors.is_empty());
+        Self { path: (!is_remote).then_some(path), has_selectors }
+    }
 }
 
 // Errors name fields and never values: a state holds its environment's secrets.
@@ -88,7 +132,14 @@ impl State {
         let releases = list(state, "releases")?.iter().enumerate().map(|(position, release)| {
             Declaration::read(release, context, namespace).with_context(|| format!("releases[{position}]"))
         });
-        Ok(Self { path: path.into(), releases: releases.collect::<Result<_, _>>()? })
+        let nested =
+            list(state, "helmfiles")?.iter().map(|entry| Nested::read(entry, Path::new(path))).collect();
+        Ok(Self {
+            path: path.into(),
+            releases: releases.collect::<Result<_, _>>()?,
+            is_filtered: false,
+            nested,
+        })
     }
 }
 

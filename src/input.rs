@@ -42,6 +42,7 @@ pub struct Input {
 }
 
 /// The `# Source:` comments that Helm and Helmfile put above what they print, with their lines.
+#[derive(Default)]
 pub struct Sources(Vec<(usize, String)>);
 
 impl Sources {
@@ -68,15 +69,23 @@ pub fn read(path: &Path) -> anyhow::Result<Input> {
 }
 
 pub fn from_reader(name: &str, reader: impl Read) -> anyhow::Result<Input> {
+    parse(name, &text(name, reader)?)
+}
+
+/// The text of a file, in whichever encoding it was saved.
+pub fn text(name: &str, reader: impl Read) -> anyhow::Result<String> {
     let mut bytes = Vec::new();
     reader.take(MAX_BYTES + 1).read_to_end(&mut bytes).with_context(|| format!("cannot read {name}"))?;
     if bytes.len() as u64 > MAX_BYTES {
         bail!("{name} is larger than the limit of {} MiB", MAX_BYTES >> 20);
     }
-    let text = tidy(&decode(bytes).map_err(|cause| anyhow!("{name}, {cause}"))?);
+    Ok(tidy(&decode(bytes).map_err(|cause| anyhow!("{name}, {cause}"))?))
+}
+
+pub fn parse(name: &str, text: &str) -> anyhow::Result<Input> {
     let file: Arc<str> = name.into();
     let mut documents = Vec::new();
-    for document in yaml::documents(&text) {
+    for document in yaml::documents(text) {
         let place = Place { file: file.clone(), document: document.number, line: document.first_line() };
         // JSON first: it may be several values in a row, as jq prints them, and is not held to YAML's size.
         let values = match serde_json::Deserializer::from_str(document.text).into_iter().collect() {
@@ -87,7 +96,7 @@ pub fn from_reader(name: &str, reader: impl Read) -> anyhow::Result<Input> {
             values.into_iter().filter(|v| !v.is_null()).map(|value| Entry { place: place.clone(), value }),
         );
     }
-    Ok(Input { documents, sources: Sources::find(&text) })
+    Ok(Input { documents, sources: Sources::find(text) })
 }
 
 /// Windows PowerShell redirects output as UTF-16.

@@ -1,7 +1,11 @@
 //! `check` on files, with no cluster, and what every command shares.
 
+#[path = "ci_formats.rs"]
+mod ci_formats;
 #[path = "network.rs"]
 mod network;
+#[path = "repository.rs"]
+mod repository;
 
 use std::{fs::File, process::Stdio};
 
@@ -50,7 +54,7 @@ fn each_fault_in_a_manifest_has_its_finding() {
         (
             vec![stored_as("a", json!({})), stored_as("b", json!({"releaseName": "a"}))],
             "",
-            &["duplicate-helmrelease a", "duplicate-helmrelease b"],
+            &["duplicate-helmrelease b"],
         ),
         (
             vec![stored_as("a", json!({"suspend": true})), stored_as("b", json!({"releaseName": "a"}))],

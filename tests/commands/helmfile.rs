@@ -108,3 +108,50 @@ fn a_rendered_reserved_issuer_is_a_finding_and_a_state_that_fails_is_an_error() 
     assert!(!build.succeeded() && build.stdout.contains("name: web"), "{build:?}");
     says(&run_in(folder, check), 2, &["helmfile build failed", "run: helmfile --file=states build"]);
 }
+
+/// `web` needs `db`, and only `web` has the label `tier: web`. `states` is the root state's `helmfiles`.
+fn check_needs(states: Value, need: &str, flags: &str) -> Output {
+    let (folder, chart) = (TempDir::new().unwrap(), Chart::new(&[config_map("", "settings")]));
+    let releases = [
+        release("db", &chart, json!({"namespace": "data"})),
+        release("web", &chart, json!({"labels": {"tier": "web"}, "needs": [need]})),
+    ];
+    write(folder.path(), "root/helmfile.yaml", stream(&[json!({"helmfiles": states})]));
+    write(
+        folder.path(),
+        "apps/web.yaml",
+        format!("releases:\n- {}\n- {}\n", releases[0], releases[1])
+            .replace("\":", "\": ")
+            .replace("\"name\"", "name"),
+    );
+    run_in(folder.path(), &format!("titledeed check --helmfile root/helmfile.yaml {flags}"))
+}
+
+#[test]
+fn a_need_that_selectors_filter_out_is_not_undeclared() {
+    let states = json!([{"path": "../apps/*.yaml", "selectors": ["tier=web"]}]);
+    says(&check_needs(states, "data/db", ""), 0, &["needs data/db, which selectors may have left out"]);
+}
+
+#[test]
+fn a_mistyped_need_behind_selectors_is_never_a_pass() {
+    let states = json!([{"path": "../apps/web.yaml", "selectors": ["tier=web"]}]);
+    says(&check_needs(states, "data/bd", ""), 2, &["helmfile template failed"]);
+}
+
+#[test]
+fn an_undeclared_need_points_to_the_line_of_its_release() {
+    let output = check_needs(json!(["../apps/web.yaml"]), "data/bd", "-o github");
+    says(&output, 1, &["::error file=apps/web.yaml,line=3,title=undeclared-need::"]);
+}
+
+#[test]
+fn helmfiles_own_messages_go_to_standard_error_on_request() {
+    let folder = TempDir::new().unwrap();
+    write(folder.path(), "helmfile.yaml.gotmpl", "releases: {{ fail \"no \\x1b[2J luck\" }}");
+    let check = "titledeed check --helmfile helmfile.yaml.gotmpl";
+    assert!(!exits(&run_in(folder.path(), check), 2).contains("luck"));
+    let shown = run_in(folder.path(), &format!("{check} --show-helmfile-errors"));
+    assert!(!exits(&shown, 2).contains('\u{1b}'));
+    assert!(shown.stderr.contains("luck") && shown.stdout.is_empty(), "{shown:?}");
+}

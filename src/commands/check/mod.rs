@@ -1,35 +1,38 @@
 //! `titledeed check`: finds faults in what is about to be deployed.
 
 mod cluster;
+mod formats;
 mod manifests;
 mod rehearsal;
 mod render;
+mod repository;
 mod states;
+mod wrong_type;
 
-use std::{collections::BTreeMap, path::PathBuf, process::ExitCode};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
 
-use anyhow::{bail, ensure};
+use anyhow::ensure;
 use clap::Args;
 
 use super::flags::Accept;
 use crate::{
     cache::Index,
-    commands::{
-        connection::Connection,
-        flags,
-        output::{Output, Page},
-    },
+    commands::{connection::Connection, flags},
     findings::{Report, counted},
     helmfile,
-    input::Entry,
-    object::Identity,
+    input::{Entry, Input},
+    object::{Identity, ObjectKey},
     rendered::{self, Rendered},
 };
 
 #[derive(Args, Debug)]
 pub struct Check {
-    /// Rendered manifests, policies or `helmfile build` output, in YAML or JSON; - is standard input
-    #[arg(required_unless_present_any = ["helmfile", "policy"], value_name = "FILE")]
+    /// A repository's folder, or files of manifests, policies or `helmfile build` output; - is standard input
+    #[arg(required_unless_present_any = ["helmfile", "policy"], value_name = "PATH")]
     files: Vec<PathBuf>,
 
     /// OwnershipPolicies to check and apply. Each replaces the cluster's of the same name
@@ -51,11 +54,16 @@ pub struct Check {
     #[arg(short, long, requires = "helmfile", conflicts_with = "files", value_name = "NAME")]
     environment: Vec<String>,
 
+    /// With --helmfile: pass helmfile's own messages to standard error. They can quote secret values
+    #[arg(long, requires = "helmfile", conflicts_with = "files")]
+    show_helmfile_errors: bool,
+
     #[command(flatten)]
     accept: Accept,
 
-    #[command(flatten)]
-    output: Output,
+    /// How to print the result. sarif is for code scanning, and github for annotations in GitHub Actions
+    #[arg(short, long, value_enum, default_value = "table", value_name = "FORMAT")]
+    output: formats::Format,
 
     #[command(flatten)]
     connection: Connection,
@@ -86,34 +94,77 @@ impl Check {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         let (policies, mut tally) = (rendered::policies(&self.policy)?, Tally::default());
         manifests::validate_policies(&policies, &mut tally.report)?;
+        tally.report.accept_annotated(|key| {
+            manifests::accepted(policies.iter().find(|policy| policy.text("/metadata/name") == key.name())?)
+        });
         tally.objects += policies.len();
         match &self.helmfile {
             None => self.check_files(&policies, &mut tally).await?,
             Some(path) => {
                 let given = self.environment.iter().map(|name| Some(name.as_str()));
                 for environment in given.chain(self.environment.is_empty().then_some(None)) {
-                    let helmfile = render::Helmfile { path, environment, connection: &self.connection };
+                    let helmfile = render::Helmfile {
+                        path,
+                        environment,
+                        connection: &self.connection,
+                        shows_errors: self.show_helmfile_errors,
+                    };
                     self.check_helmfile(&helmfile, &policies, &mut tally).await?;
                 }
             }
         }
         let Tally { mut report, objects, declarations } = tally;
         self.accept.apply(&mut report);
-        self.output.show(&report, || {
-            let counts = [(objects, "object"), (declarations, "release declaration")];
-            let scope: Vec<_> =
-                counts.iter().filter(|(count, _)| *count > 0).map(|(n, noun)| counted(*n, noun)).collect();
-            let mut page = Page::default();
-            page.report(&report);
-            page.line(&report.summary(&scope.join(" and ")));
-            page
-        })?;
+        let counts = [(objects, "object"), (declarations, "release declaration")];
+        let scope: Vec<_> =
+            counts.iter().filter(|(count, _)| *count > 0).map(|(n, noun)| counted(*n, noun)).collect();
+        let scope = if scope.is_empty() { counted(0, "object") } else { scope.join(" and ") };
+        self.output.print(&report, &report.summary(&scope))?;
         Ok(report.exit_code())
     }
 
+    async fn check_repository(
+        &self,
+        folder: &Path,
+        policies: &[Entry],
+        tally: &mut Tally,
+    ) -> anyhow::Result<()> {
+        let mut own = Tally::default();
+        for documents in repository::read(folder, &mut own.report)? {
+            let objects = rendered::objects(Input { documents, sources: Default::default() })?;
+            let bundle = Bundle { name: None, namespace: None, objects };
+            self.check_bundles(&self.connection, &[bundle], policies, &mut own).await?;
+        }
+        // A fault in a base shows in every cluster that uses the base.
+        let mut seen = BTreeSet::new();
+        own.report
+            .findings
+            .retain(|finding| seen.insert((finding.location.clone(), finding.message.clone())));
+        tally.objects += own.objects;
+        tally.report.absorb(own.report);
+        Ok(())
+    }
+
     async fn check_files(&self, policies: &[Entry], tally: &mut Tally) -> anyhow::Result<()> {
-        let (mut states, mut objects) = (Vec::new(), Vec::new());
+        const NEEDS_RELEASE: &str = "--cluster needs rendered manifests and their --release, or --helmfile";
+        ensure!(!self.cluster.is_on() || self.release.is_some(), NEEDS_RELEASE);
+        let mut files = Vec::new();
         for path in &self.files {
+            if path.is_dir() && self.release.is_some() {
+                files.extend(repository::manifest_files(path, &mut tally.report)?);
+            } else if path.is_dir() {
+                self.check_repository(path, policies, tally).await?;
+            } else if repository::is_kustomization(path) && path.is_file() && !holds_objects(path) {
+                let advice =
+                    format!("{} is a kustomization; give its folder to have it built", path.display());
+                ensure!(!self.files.iter().all(|other| repository::is_kustomization(other)), advice);
+                tally.report.note(format!("passed over: {advice}"));
+            } else {
+                files.push(path.clone());
+            }
+        }
+        let (mut states, mut objects) = (Vec::new(), Vec::new());
+        for path in &files {
             let mut input = rendered::read(path)?;
             let own_states = helmfile::states(&input, "default")?;
             input.documents.retain(|document| !helmfile::is_state(document));
@@ -125,9 +176,7 @@ impl Check {
         }
         tally.declarations += states::check(&states, None, &mut tally.report).declarations;
 
-        if self.cluster.is_on() && (self.release.is_none() || objects.is_empty()) {
-            bail!("--cluster needs rendered manifests and their --release, or --helmfile");
-        }
+        ensure!(!self.cluster.is_on() || !objects.is_empty(), NEEDS_RELEASE);
         let given = self.release.as_deref();
         let release = given.map(|release| flags::release(release, "default")).transpose()?;
         let bundle = Bundle {
@@ -176,12 +225,34 @@ impl Check {
         tally: &mut Tally,
     ) -> anyhow::Result<()> {
         tally.objects += bundles.iter().map(|bundle| bundle.objects.len()).sum::<usize>();
-        let (settings, report) = (flags::default_settings()?, &mut tally.report);
+        let mut report = Report::default();
         if self.cluster.is_on() {
-            return cluster::check(&self.cluster, connection, bundles, policies, report).await;
+            cluster::check(&self.cluster, connection, bundles, policies, &mut report).await?;
+        } else {
+            let placed = manifests::place(bundles, None, connection.namespace.as_deref());
+            manifests::check(&mut Index::new(flags::default_settings()?), &placed, policies, &mut report);
         }
-        let placed = manifests::place(bundles, None, connection.namespace.as_deref());
-        manifests::check(&mut Index::new(settings), &placed, policies, report);
+        report.accept_annotated(|key| Some(accepted_for(bundles, key)));
+        tally.report.absorb(report);
         Ok(())
     }
+}
+
+/// People also give a Flux Kustomization, which is an object, the name `kustomization.yaml`.
+fn holds_objects(path: &Path) -> bool {
+    let is_object = |entry: &Entry| !entry.text("/apiVersion").starts_with("kustomize.config.k8s.io/");
+    rendered::read(path).and_then(Input::objects).is_ok_and(|objects| objects.iter().any(is_object))
+}
+
+/// The codes that the manifests of one object accept. One that names no namespace may go to any.
+fn accepted_for(bundles: &[Bundle], key: &ObjectKey) -> String {
+    let codes = bundles.iter().flat_map(|bundle| {
+        bundle.objects.iter().filter_map(|Rendered { entry, .. }| {
+            let codes = manifests::accepted(entry)?;
+            let written = entry.key(bundle.namespace.as_deref().unwrap_or_default(), |_| Some(true));
+            let fits = key.namespace().is_empty() || ["", key.namespace()].contains(&written.namespace());
+            (fits && written.is(&key.kind()) && written.name() == key.name()).then_some(codes)
+        })
+    });
+    codes.collect::<Vec<_>>().join(",")
 }

@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     fs,
-    io::Read,
+    io::{Read, Seek, Write},
     path::{Path, PathBuf},
     process::{Command, ExitStatus, Stdio},
 };
@@ -16,6 +16,7 @@ use crate::{
     findings::shell,
     helmfile::{self, State},
     input, rendered,
+    text::printable,
 };
 
 /// Helmfile prints no boundary between releases, so each gets a folder. The `_` keeps an empty part.
@@ -26,6 +27,7 @@ pub struct Helmfile<'a> {
     pub path: &'a Path,
     pub environment: Option<&'a str>,
     pub connection: &'a Connection,
+    pub shows_errors: bool,
 }
 
 impl Helmfile<'_> {
@@ -44,17 +46,32 @@ impl Helmfile<'_> {
             .collect()
     }
 
-    /// Its messages are dropped: a template error prints the lines around it, secrets included.
-    fn command(&self, verb: &str) -> Command {
+    /// The command, and the nameless file that takes its messages.
+    fn command(&self, verb: &str) -> anyhow::Result<(Command, fs::File)> {
+        let messages = tempfile::tempfile().context("cannot make a temporary file")?;
         let mut command = Command::new("helmfile");
-        command.args(self.arguments(verb)).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
         command
+            .args(self.arguments(verb))
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(messages.try_clone()?);
+        Ok((command, messages))
     }
 
-    fn succeeded(&self, verb: &str, status: ExitStatus) -> anyhow::Result<()> {
+    /// Its messages are shown only on request: a template error prints the lines around it, secrets included.
+    fn succeeded(&self, verb: &str, status: ExitStatus, mut messages: fs::File) -> anyhow::Result<()> {
+        if self.shows_errors {
+            let mut text = Vec::new();
+            messages.rewind()?;
+            messages.take(input::MAX_BYTES).read_to_end(&mut text)?;
+            for line in String::from_utf8_lossy(&text).lines() {
+                let _ = writeln!(std::io::stderr(), "helmfile: {}", printable(&line.replace('\t', "    ")));
+            }
+            ensure!(status.success(), "helmfile {verb} failed ({status})");
+        }
         ensure!(
             status.success(),
-            "helmfile {verb} failed ({status}); to see why, run: helmfile {}",
+            "helmfile {verb} failed ({status}); to see why, add --show-helmfile-errors, or run: helmfile {}",
             shell(self.arguments(verb))
         );
         Ok(())
@@ -62,11 +79,9 @@ impl Helmfile<'_> {
 
     pub fn build(&self) -> anyhow::Result<Vec<State>> {
         let _bar = progress("Running helmfile build", 1);
-        let mut child = self
-            .command("build")
-            .stdout(Stdio::piped())
-            .spawn()
-            .context("cannot run helmfile; is it on PATH?")?;
+        let (mut command, messages) = self.command("build")?;
+        let mut child =
+            command.stdout(Stdio::piped()).spawn().context("cannot run helmfile; is it on PATH?")?;
         let mut printed = Vec::new();
         let read =
             child.stdout.take().map(|stdout| stdout.take(input::MAX_BYTES + 1).read_to_end(&mut printed));
@@ -74,7 +89,7 @@ impl Helmfile<'_> {
         read.transpose()?;
         // A failed build still prints the earlier states as valid YAML. Past the limit, we cut it short.
         if printed.len() as u64 <= input::MAX_BYTES {
-            self.succeeded("build", status)?;
+            self.succeeded("build", status, messages)?;
         }
         let from_variable = std::env::var("HELMFILE_ENVIRONMENT").ok();
         let environment = self.environment.or(from_variable.as_deref()).unwrap_or("default");
@@ -91,15 +106,12 @@ impl Helmfile<'_> {
     /// The rendered releases of each kube context.
     pub fn template(&self, states: &[State]) -> anyhow::Result<BTreeMap<String, Vec<Bundle>>> {
         let _bar = progress("Running helmfile template", 1);
-        let scratch = tempfile::tempdir().context("cannot make a temporary folder")?;
-        // Rendered Secrets go here, and Helm makes its files readable by all.
-        #[cfg(unix)]
-        fs::set_permissions(scratch.path(), std::os::unix::fs::PermissionsExt::from_mode(0o700))?;
-        let mut command = self.command("template");
+        let scratch = private_folder()?;
+        let (mut command, messages) = self.command("template")?;
         command
             .args(["--include-crds", "--output-dir-template", FOLDERS, "--output-dir"])
             .arg(scratch.path());
-        self.succeeded("template", command.status().context("cannot run helmfile")?)?;
+        self.succeeded("template", command.status().context("cannot run helmfile")?, messages)?;
 
         let mut by_release = BTreeMap::<_, Vec<_>>::new();
         for file in files_under(scratch.path())? {
@@ -130,6 +142,14 @@ impl Helmfile<'_> {
         }
         Ok(by_context)
     }
+}
+
+/// Rendered Secrets go here, and Helm makes its files readable by all.
+pub fn private_folder() -> anyhow::Result<tempfile::TempDir> {
+    let folder = tempfile::tempdir().context("cannot make a temporary folder")?;
+    #[cfg(unix)]
+    fs::set_permissions(folder.path(), std::os::unix::fs::PermissionsExt::from_mode(0o700))?;
+    Ok(folder)
 }
 
 fn files_under(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
