@@ -1,0 +1,18 @@
+//! titledeed as real pods, on the disposable cluster that TITLEDEED_E2E_CONTEXT names. See docs/development.md.
+
+#![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
+
+#[path = "../support/mod.rs"]
+mod support;
+#[path = "../deployment/traffic.rs"]
+mod traffic;
+
+mod certificates;
+mod cluster;
+mod flood;
+mod install;
+mod large;
+mod manual;
+mod pods;
+mod rollout;
+mod upgrade;
