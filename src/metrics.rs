@@ -27,6 +27,7 @@ pub struct Metrics {
     pub certificate_expiry: Gauge,
     pub certificate_errors: IntCounter,
     pub undecodable_records: IntCounter,
+    pub dropped_log_lines: IntCounter,
     unreadable_documents: IntCounter,
     cache_entries: IntGaugeVec,
     cache_synced: IntGaugeVec,
@@ -102,6 +103,10 @@ impl Metrics {
             unreadable_documents: counter(
                 "unreadable_documents_total",
                 "Manifest documents skipped as unreadable.",
+            )?,
+            dropped_log_lines: counter(
+                "log_lines_dropped_total",
+                "Log lines lost because standard error was not read in time.",
             )?,
             cache_entries: gauges("cache_entries", "What the cache holds.", "type")?,
             cache_synced: gauges("cache_synced", "1 once a source has been listed in full.", "source")?,

@@ -1,15 +1,11 @@
 //! `titledeed serve`: wires the parts together and runs them until a signal.
 
-use std::{io::IsTerminal, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, bail};
-use clap::{Args, ValueEnum};
+use clap::Args;
 use tokio::{net::TcpListener, task::JoinSet};
-use tracing_subscriber::{
-    filter::{LevelFilter, Targets},
-    layer::SubscriberExt,
-    util::SubscriberInitExt,
-};
+use tracing_subscriber::filter::LevelFilter;
 
 use super::{
     connection::Connection,
@@ -23,17 +19,11 @@ use crate::{
     events::Events,
     metrics::Metrics,
     object::SECRET,
-    server::{admin, listener, readiness, webhook},
+    server::{admin, listener, logging, readiness, webhook},
     settings::Settings,
     sync::{Source, feed, files},
     tasks::{self, backfill::Backfill},
 };
-
-#[derive(Clone, Copy, Debug, ValueEnum)]
-enum LogFormat {
-    Text,
-    Json,
-}
 
 #[derive(Args, Debug)]
 pub struct Serve {
@@ -97,7 +87,7 @@ pub struct Serve {
 
     /// Logs go to standard error
     #[arg(long, env = "TITLEDEED_LOG_FORMAT", value_enum, default_value = "text")]
-    log_format: LogFormat,
+    log_format: logging::Format,
 
     /// off, error, warn, info or debug
     #[arg(long, env = "TITLEDEED_LOG_LEVEL", default_value = "info", value_name = "LEVEL")]
@@ -117,13 +107,14 @@ fn lifetime(text: &str) -> Result<Duration, String> {
 
 impl Serve {
     pub async fn run(self) -> anyhow::Result<()> {
-        self.start_logging();
+        let metrics = Arc::new(Metrics::new()?);
+        let _log = logging::start(self.log_format, self.log_level, metrics.dropped_log_lines.clone())?;
         let stop = signal()?;
         let (api, pod_namespace) = self.connect().await?;
         let namespace = self.namespace.clone().filter(|name| !name.is_empty()).or(pod_namespace);
         let settings = self.rules.settings(namespace.as_deref().unwrap_or("titledeed"));
 
-        let (metrics, mut background) = (Arc::new(Metrics::new()?), JoinSet::new());
+        let mut background = JoinSet::new();
         let certificate =
             self.certificate(api.as_ref(), &settings.own_namespace, &metrics, &mut background)?;
         let app = self.app(api, settings, metrics, &mut background)?;
@@ -166,17 +157,6 @@ impl Serve {
                     .await;
         }
         Ok(())
-    }
-
-    fn start_logging(&self) {
-        // Libraries stay silent: their traces can hold request bodies and tokens.
-        let logs =
-            tracing_subscriber::registry().with(Targets::new().with_target("titledeed", self.log_level));
-        let format = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
-        match self.log_format {
-            LogFormat::Text => logs.with(format.with_ansi(std::io::stderr().is_terminal())).init(),
-            LogFormat::Json => logs.with(format.json().flatten_event(true)).init(),
-        }
     }
 
     /// The cluster, if any, and the pod's namespace.

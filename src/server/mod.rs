@@ -3,5 +3,6 @@
 pub mod admin;
 pub mod body;
 pub mod listener;
+pub mod logging;
 pub mod readiness;
 pub mod webhook;

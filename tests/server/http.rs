@@ -104,6 +104,7 @@ fn users_text_stays_text_in_warnings_and_logs() {
     let request = json!({"object": {"metadata": {"name": name}}, "userInfo": {"username": name}});
     let response = server.review("/mutate", &merged(example(), json!({"request": request})));
     assert!(response["warnings"][0].as_str().unwrap().contains(r"a\r\n\u{1b}[2Jforged"));
+    eventually("the decision is logged", || server.logs().contains("forged"));
     let logs = server.logs();
     assert_eq!(logs.lines().filter(|line| line.contains("forged")).count(), 1);
     assert!(!logs.contains(['\u{1b}', '\r']) && !logs.contains("dark"), "{logs}");

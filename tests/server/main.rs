@@ -7,6 +7,7 @@ mod support;
 
 mod http;
 mod lifecycle;
+mod logging;
 
 use serde_json::Value;
 
