@@ -1,0 +1,45 @@
+//! Reading what a controller has written, and waiting for it.
+
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde_json::Value;
+
+use crate::support::Api;
+
+/// Generous, because each step of a controller is many requests on a shared machine.
+const DEADLINE: Duration = Duration::from_secs(180);
+
+/// Returns the stored object once `holds` is true of it. An absent object is passed as null.
+#[track_caller]
+pub fn until(api: &Api, object: &Value, what: &str, mut holds: impl FnMut(&Value) -> bool) -> Value {
+    let start = Instant::now();
+    loop {
+        let reply = api.get(object);
+        let stored = if reply.code == 404 { Value::Null } else { reply.ok() };
+        if holds(&stored) {
+            return stored;
+        }
+        let (path, status) = (api.path(object), &stored["status"]);
+        assert!(start.elapsed() < DEADLINE, "waited in vain until {path} {what}; its status is {status:#}");
+        thread::sleep(Duration::from_millis(200));
+    }
+}
+
+/// The condition of this type, or null if there is none or it describes an earlier generation.
+pub fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
+    let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
+    let is_current = |it: &Value| it["observedGeneration"] == object["metadata"]["generation"];
+    conditions.find(|it| it["type"] == kind && is_current(it)).unwrap_or(&Value::Null)
+}
+
+pub fn is_ready(object: &Value) -> bool {
+    condition(object, "Ready")["status"] == "True"
+}
+
+pub fn secret_value(secret: &Value, key: &str) -> String {
+    String::from_utf8(BASE64_STANDARD.decode(secret["data"][key].as_str().unwrap()).unwrap()).unwrap()
+}
