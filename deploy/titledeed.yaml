@@ -1172,6 +1172,48 @@ webhooks:
           oldObject.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('') &&
           object.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('') ==
           oldObject.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue(''))
+      - name: not-a-drift-check
+        expression: >-
+          !(request.?dryRun.orValue(false) && request.?options.?fieldManager.orValue('') == 'helm-controller')
+
+  # The same for Flux's drift checks. They write nothing, and one that fails makes its HelmRelease unready.
+  - name: issuer-drift-checks.titledeed.dev
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    matchPolicy: Equivalent
+    timeoutSeconds: 3
+    failurePolicy: Ignore
+    clientConfig:
+      service:
+        name: titledeed
+        namespace: "titledeed"
+        port: 8443
+        path: /validate
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: ["kube-system","titledeed"]
+        - {key: titledeed.dev/ignore, operator: NotIn, values: ["true"]}
+    rules:
+      - apiGroups: ["cert-manager.io"]
+        apiVersions: ["*"]
+        resources: ["clusterissuers"]
+        operations: ["CREATE","UPDATE"]
+        scope: "*"
+    matchConditions:
+      - name: is-a-drift-check
+        expression: >-
+          request.?dryRun.orValue(false) && request.?options.?fieldManager.orValue('') == 'helm-controller'
+      - name: is-new-or-changes-owner
+        expression: >-
+          request.operation == 'CREATE' ||
+          !(object.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue('') ==
+          oldObject.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue('') &&
+          object.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('') ==
+          oldObject.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('') &&
+          object.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('') ==
+          oldObject.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue(''))
 
   # A refused issuer makes Flux uninstall the release, which would delete the rightful one in an outage.
   - name: issuer-deletions.titledeed.dev

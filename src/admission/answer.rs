@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use json_patch::Patch;
 use serde::Serialize;
 
 use super::review::API_VERSION;
@@ -49,9 +48,9 @@ struct Status {
     message: String,
 }
 
-pub fn encode(uid: &str, decision: &Decision, patch: &Patch) -> serde_json::Result<Vec<u8>> {
+pub fn encode(uid: &str, decision: &Decision, patch: &[impl Serialize]) -> serde_json::Result<Vec<u8>> {
     let status = refusal(decision);
-    let patch = if patch.0.is_empty() { None } else { Some(STANDARD.encode(serde_json::to_vec(patch)?)) };
+    let patch = if patch.is_empty() { None } else { Some(STANDARD.encode(serde_json::to_vec(patch)?)) };
     let mut warnings: Vec<_> = decision.verdicts.iter().filter_map(warning).collect();
     if let Some(more @ 1..) = warnings.len().checked_sub(MAX_WARNINGS) {
         warnings.truncate(MAX_WARNINGS);
@@ -109,6 +108,7 @@ fn warning(verdict: &Verdict) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use json_patch::Patch;
     use serde_json::Value;
 
     fn response(decision: &Decision) -> Value {

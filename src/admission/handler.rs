@@ -4,7 +4,7 @@ use json_patch::Patch;
 use tokio::time::Instant;
 
 use super::{
-    answer,
+    answer, as_stored,
     review::{self, NotAReview, Request},
 };
 use crate::{
@@ -37,6 +37,13 @@ impl Route {
 /// The JSON of the response. Live reads that have not finished by `deadline` count as failed.
 pub async fn respond(app: &App, route: Route, body: &[u8], deadline: Instant) -> Result<Vec<u8>, NotAReview> {
     let request = review::parse(body)?;
+    if route == Route::Mutate
+        && request.is_drift_check()
+        && let Some(decision) = drift_check(app, &request, deadline).await
+    {
+        let patch = if decision.enforced().next().is_some() { as_stored::patch(body)? } else { Vec::new() };
+        return Ok(answer::encode(&request.uid, &decision, &patch)?);
+    }
     let outcome = if request.is_odd { None } else { decide(app, route, &request, deadline).await.ok() };
     let (decision, patch) = outcome.unwrap_or_else(|| (unreadable(app, route, &request), Patch::default()));
     Ok(answer::encode(&request.uid, &decision, &patch)?)
@@ -61,6 +68,20 @@ fn report(app: &App, request: &Request, key: &ObjectKey, object: &Object, decisi
     let subject = Subject { api_version: &object.api_version, uid: &object.metadata.uid };
     let (operation, user) = (&*request.operation, &*request.user_info.username);
     app.report(&Occasion { key, subject, operation, user, dry_run: request.dry_run == Some(true) }, decision);
+}
+
+/// None unless the object has moved to another release. Every other drift check is an ordinary write.
+async fn drift_check(app: &App, request: &Request<'_>, deadline: Instant) -> Option<Decision> {
+    let (object, stored) = request.object.as_ref().zip(request.old_object.as_ref())?;
+    if !app.cache.is_synced() || !request.sub_resource.is_empty() {
+        return None;
+    }
+    let key = &request.key(object);
+    let (new, old) = (Facts::read(key, object).ok()?, Facts::read(key, stored).ok()?);
+    let write = Write { old: Some(&old), ..Write::create(key, &new) };
+    let decision = run(app, deadline, |view| rules::drift_check(view, &write)).await;
+    report(app, request, key, object, &decision);
+    (!decision.verdicts.is_empty()).then_some(decision)
 }
 
 /// `kubectl scale` writes a Scale, which stands for the workload of the same name.

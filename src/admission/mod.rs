@@ -1,6 +1,7 @@
 //! From an AdmissionReview to its answer.
 
 mod answer;
+mod as_stored;
 mod handler;
 #[cfg(test)]
 mod property_tests;

@@ -27,6 +27,7 @@ pub struct Request<'a> {
     pub operation: Text<'a>,
     pub user_info: User<'a>,
     pub dry_run: Option<bool>,
+    pub options: Option<Options<'a>>,
     pub object: Option<Object<'a>>,
     pub old_object: Option<Object<'a>>,
     /// The review is sound, but one of its objects is not shaped like an object.
@@ -51,6 +52,12 @@ pub struct GroupResource<'a> {
 #[serde(default, bound(deserialize = "'de: 'a"))]
 pub struct User<'a> {
     pub username: Text<'a>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
+pub struct Options<'a> {
+    pub field_manager: Text<'a>,
 }
 
 pub fn parse(body: &[u8]) -> Result<Request<'_>, NotAReview> {
@@ -81,6 +88,7 @@ impl<'a> Request<'a> {
             b"operation" => self.operation = json.parse()?,
             b"userInfo" => self.user_info = json.parse()?,
             b"dryRun" => self.dry_run = json.parse()?,
+            b"options" => self.options = json.parse()?,
             b"object" => self.object = self.read_object(json)?,
             b"oldObject" => self.old_object = self.read_object(json)?,
             _ => drop(json.skip()?),
@@ -94,6 +102,12 @@ impl<'a> Request<'a> {
             (*json, self.is_odd) = (start, true);
             json.skip().map(|_| None)
         })
+    }
+
+    /// Looking for drift is the only thing for which helm-controller makes dry runs.
+    pub fn is_drift_check(&self) -> bool {
+        self.dry_run == Some(true)
+            && self.options.as_ref().is_some_and(|options| &*options.field_manager == "helm-controller")
     }
 
     pub fn key(&self, object: &Object) -> ObjectKey {

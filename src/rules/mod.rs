@@ -3,6 +3,7 @@
 
 mod decision;
 mod delete_guard;
+mod drift_check;
 mod duplicate;
 mod edit_warning;
 mod former_owners;
@@ -19,6 +20,7 @@ pub mod wait;
 
 pub use decision::{Decision, Edit, Effect, Verdict};
 pub use delete_guard::{Deletion, delete_guard};
+pub use drift_check::drift_check;
 pub use edit_warning::edit_warning;
 pub use gate::gate;
 pub use issuer::{not_ready, not_ready_to_delete, unreadable};

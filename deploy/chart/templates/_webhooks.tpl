@@ -170,6 +170,11 @@ request.userInfo.?username.orValue('').matches('^system:(apiserver|kube-controll
 {{- "" }}pvc-protection|service|service-account|statefulset|ttl-after-finished)-controller|token-cleaner|legacy-service-account-token-cleaner))$')
 {{- end }}
 
+{{/* Takes nothing. Looking for drift is the only thing for which Flux's helm-controller makes dry runs. */}}
+{{- define "cel.isDriftCheck" -}}
+request.?dryRun.orValue(false) && request.?options.?fieldManager.orValue('') == 'helm-controller'
+{{- end }}
+
 {{/* These take nothing, and are valid only on an UPDATE. */}}
 
 {{- define "cel.namesAnotherRelease" -}}

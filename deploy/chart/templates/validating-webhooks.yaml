@@ -29,6 +29,21 @@ webhooks:
         expression: >-
           request.operation == 'CREATE' ||
           !({{ include "cel.sameOwnerKeys" . | indent 10 | trim }})
+      - name: not-a-drift-check
+        expression: >-
+          !({{ include "cel.isDriftCheck" . }})
+
+  # The same for Flux's drift checks. They write nothing, and one that fails makes its HelmRelease unready.
+  - {{ include "titledeed.webhook" (list $ "issuer-drift-checks" "/validate" "Ignore") | indent 4 | trim }}
+    {{- include "titledeed.rules" (list $issuers (list "CREATE" "UPDATE") list) | nindent 4 }}
+    matchConditions:
+      - name: is-a-drift-check
+        expression: >-
+          {{ include "cel.isDriftCheck" . }}
+      - name: is-new-or-changes-owner
+        expression: >-
+          request.operation == 'CREATE' ||
+          !({{ include "cel.sameOwnerKeys" . | indent 10 | trim }})
 
   # A refused issuer makes Flux uninstall the release, which would delete the rightful one in an outage.
   - {{ include "titledeed.webhook" (list $ "issuer-deletions" "/validate" $policy.issuers) | indent 4 | trim }}
