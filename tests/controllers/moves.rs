@@ -116,3 +116,17 @@ fn an_uninstall_waits_for_a_guarded_object_until_its_timeout() {
     assert!((SHORT_TIMEOUT..DEFAULT_TIMEOUT).contains(&short));
     assert!(time_deletion(&make("defaults", json!({}))) >= DEFAULT_TIMEOUT);
 }
+
+#[test]
+fn an_upgrade_that_still_lists_them_takes_them_back_until_the_new_release_is_forced() {
+    let flux = Flux::start();
+    let _titledeed = flux.titledeed(json!({}));
+    let case = Move::make(&flux, "shop", "shop", json!({"uninstall": {"timeout": "3s"}}));
+    case.old.change(json!({"values": {"unrelated": true}})).ok();
+    case.old.ready();
+    assert!(case.moved.iter().all(|object| owner(&flux.get(object).ok()) == Some(case.old.id())));
+
+    run(flux.command("flux").args(["reconcile", "helmrelease", "new", "-n", "shop", "--force"])).ok();
+    case.old.delete();
+    case.assert_nothing_lost(&flux);
+}
