@@ -106,6 +106,21 @@ fn what_git_ignores_is_not_read() {
 }
 
 #[test]
+fn a_sourceignore_file_leaves_out_what_git_tracks() {
+    let repository = Repository::new().file("a.yaml", &[web("a")]).file("archive/b.yaml", &[web("b")]);
+    repository.text(".sourceignore", "archive/").finds(&[]);
+}
+
+#[test]
+fn a_policy_that_is_both_given_and_in_the_folder_is_reported_once() {
+    let repository = Repository::new().file("policy.yaml", &[policy("p", json!({"reservedIssuer": []}))]);
+    assert_eq!(
+        findings(&json_of(&repository.check(". --policy policy.yaml -o json"), 1)),
+        ["invalid-policy p"]
+    );
+}
+
+#[test]
 fn a_folder_with_no_manifest_is_an_error() {
     says(&Repository::new().text("values.yaml", "a: 1").check("."), 2, &[". holds no Kubernetes manifest"]);
 }

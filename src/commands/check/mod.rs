@@ -22,7 +22,7 @@ use super::flags::Accept;
 use crate::{
     cache::Index,
     commands::{connection::Connection, flags},
-    findings::{Report, counted},
+    findings::{Finding, Report, counted},
     helmfile,
     input::{Entry, Input},
     object::{Identity, ObjectKey},
@@ -135,11 +135,10 @@ impl Check {
             let bundle = Bundle { name: None, namespace: None, objects };
             self.check_bundles(&self.connection, &[bundle], policies, &mut own).await?;
         }
-        // A fault in a base shows in every cluster that uses the base.
-        let mut seen = BTreeSet::new();
-        own.report
-            .findings
-            .retain(|finding| seen.insert((finding.location.clone(), finding.message.clone())));
+        // A fault in a base shows in every cluster that uses the base, and one in --policy has shown already.
+        let identity = |finding: &Finding| (finding.location.clone(), finding.message.clone());
+        let mut seen: BTreeSet<_> = tally.report.findings.iter().map(identity).collect();
+        own.report.findings.retain(|finding| seen.insert(identity(finding)));
         tally.objects += own.objects;
         tally.report.absorb(own.report);
         Ok(())

@@ -137,7 +137,10 @@ fn apply(
     for (kustomization, cluster) in level {
         let key = kustomization.key("", |_| None);
         let Some(folder) = source::folder(tree, &kustomization, objects(known)) else {
-            followed.report.note(format!("not rendered: {key}, whose path is not in this repository"));
+            let file = &kustomization.place.file;
+            followed
+                .report
+                .note(format!("not rendered: {key} in {file}, whose path is not in this repository"));
             continue;
         };
         let edits = edits(tree, &kustomization, &folder, &mut followed.report);
