@@ -113,7 +113,8 @@ fn a_sourceignore_file_leaves_out_what_git_tracks() {
 
 #[test]
 fn a_policy_that_is_both_given_and_in_the_folder_is_reported_once() {
-    let repository = Repository::new().file("policy.yaml", &[policy("p", json!({"reservedIssuer": []}))]);
+    let repository =
+        Repository::new().file("policy.yaml", &[policy("p", json!({"reservedIssuer": [{"name": "a"}]}))]);
     assert_eq!(
         findings(&json_of(&repository.check(". --policy policy.yaml -o json"), 1)),
         ["invalid-policy p"]
@@ -183,6 +184,37 @@ fn the_patches_of_a_flux_kustomization_apply() {
     let patch = r#"[{"op": "add", "path": "/spec/releaseName", "value": "web"}]"#;
     let patches = json!({"patches": [{"patch": patch, "target": {"kind": "HelmRelease"}}]});
     two_apps(into("ui"), merged(into("ui"), patches), release("next", json!({}))).finds(DUPLICATE);
+}
+
+#[test]
+fn the_components_of_a_flux_kustomization_apply() {
+    let components = merged(into("ui"), json!({"components": ["../../extra"]}));
+    two_apps(into("ui"), components, release("other", json!({})))
+        .kustomization("extra", json!({"kind": "Component", "resources": ["release.yaml"]}))
+        .file("extra/release.yaml", &[web("next")])
+        .finds(&["duplicate-helmrelease extra/release.yaml:2"]);
+}
+
+#[test]
+fn a_flux_instance_joins_the_folders_under_its_path_into_one_cluster() {
+    let repository = Repository::new()
+        .file("cluster/a/apps.yaml", &[flux("a", "apps/a", json!({}))])
+        .file("cluster/b/apps.yaml", &[flux("b", "apps/b", json!({}))])
+        .file("apps/a/release.yaml", &[web("web")])
+        .file("apps/b/release.yaml", &[web("next")]);
+    repository.finds(&[]);
+    let instance = object("fluxcd.controlplane.io/v1", "FluxInstance", "flux-system", "flux");
+    repository
+        .file("flux.yaml", &[merged(instance, json!({"spec": {"sync": {"path": "cluster"}}}))])
+        .finds(DUPLICATE);
+}
+
+#[test]
+fn a_kustomization_that_applies_itself_under_ever_new_names_ends() {
+    let endless = flux("a${N:=}", "cluster", json!({"postBuild": {"substitute": {"N": "x${N:=}"}}}));
+    let first = flux("first", "cluster", json!({"postBuild": {}}));
+    let repository = Repository::new().file("start.yaml", &[first]).file("cluster/a.yaml", &[endless]);
+    says(&repository.check("."), 2, &["followed no further than 12 deep"]);
 }
 
 #[test]

@@ -102,3 +102,22 @@ fn run(plugin: &ExecConfig) -> anyhow::Result<Credential> {
     let answer = answer.or_else(|| serde_saphyr::from_slice(&output.stdout).ok());
     Ok(answer.with_context(|| format!("the credential plugin {program} printed no ExecCredential"))?.status)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_certificate_from_a_plugin_becomes_the_clients_own() {
+        let made = rcgen::generate_simple_self_signed(["user".into()]).unwrap();
+        let status = json!({"clientCertificateData": made.cert.pem(), "clientKeyData": made.signing_key.serialize_pem()});
+        let exec = json!({"command": "printf", "args": ["%s", json!({"status": status}).to_string()]});
+        let mut config = kube::Config::new("https://127.0.0.1:1".parse().unwrap());
+        config.root_cert = Some(vec![made.cert.der().to_vec()]);
+        config.auth_info.exec = serde_json::from_value(exec).unwrap();
+        assert!(take_over(&mut config.auth_info).unwrap().is_none());
+        assert_eq!(config.auth_info.client_certificate_data, Some(STANDARD.encode(made.cert.pem())));
+        // Making the client parses the certificate and its key. It sends nothing.
+        crate::cluster::Api::new(config).unwrap();
+    }
+}
