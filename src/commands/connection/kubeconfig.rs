@@ -15,7 +15,7 @@ pub fn resolve(file: Kubeconfig, context: Option<&str>, overrides: &Overrides) -
             let named = file.contexts.into_iter().find(|named| named.name == name);
             named
                 .and_then(|it| it.context)
-                .with_context(|| format!("the kubeconfig has no context {name}"))?
+                .with_context(|| format!("the kubeconfig has no such context: {name}"))?
         }
         None => {
             ensure!(set(&overrides.api_server).is_some(), "the kubeconfig has no current context");
