@@ -3,6 +3,7 @@
 
 mod admission;
 mod app;
+mod audit;
 mod cache;
 mod certs;
 mod clock;
@@ -20,6 +21,7 @@ mod object;
 mod ownership;
 mod patch;
 mod policy;
+mod probe;
 mod rendered;
 mod rules;
 mod server;
@@ -33,13 +35,11 @@ mod yaml;
 
 use std::{io::Write, process::ExitCode};
 
-use clap::Parser;
-
 /// A pod with no CPU limit sees every core of its node, and each thread costs memory.
 const MAX_WORKERS: usize = 4;
 
 fn main() -> ExitCode {
-    let cli = commands::Cli::parse();
+    let cli = commands::Cli::from_environment();
     let workers = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MAX_WORKERS));
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build();
     match runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(cli.run())) {

@@ -99,6 +99,14 @@ pub fn release_fields(object: &Object, drops: impl Fn(&Manager) -> bool) -> Patc
     Patch(patch.operations)
 }
 
+/// Replaces managedFields whole.
+pub fn set_managers(entries: &[Value]) -> Patch {
+    let mut patch = Builder::default();
+    // An empty list would mean "leave them", and one empty entry means "none".
+    patch.add(["metadata", "managedFields"], if entries.is_empty() { json!([{}]) } else { json!(entries) });
+    Patch(patch.operations)
+}
+
 /// Makes the API server answer 409 if the object has changed since it was read.
 pub fn conditional(object: &Object, patch: Patch) -> Patch {
     let mut guarded = Builder { operations: patch.0, ..Builder::default() };

@@ -9,6 +9,8 @@ use crate::{
     cache::{Index, Topic, Update},
     clock,
     cluster::Api,
+    forecast::{self, Shipped},
+    helm::Listed,
     input::{self, Entry, Input},
     object::{CRD, Facts, Kind, Object, ObjectKey, POLICY},
     policy::{self, OwnershipPolicy},
@@ -59,8 +61,7 @@ pub fn objects(input: Input) -> anyhow::Result<Vec<Rendered>> {
     let mut found = Vec::new();
     for document in input.documents {
         let source = input.sources.of(&document.place).unwrap_or_default();
-        let in_crds =
-            source.split('/').find(|folder| matches!(*folder, "crds" | "templates")) == Some("crds");
+        let in_crds = is_in_crds(source);
         let is_hook = document.value.pointer("/metadata/annotations/helm.sh~1hook").is_some();
         let mut entries = Vec::new();
         document.flatten(&mut entries)?;
@@ -78,6 +79,30 @@ pub fn objects(input: Input) -> anyhow::Result<Vec<Rendered>> {
         }
     }
     Ok(found)
+}
+
+/// Whether a `# Source:` path, `CHART/[charts/SUBCHART/...]FOLDER/FILE`, is in a `crds` folder.
+/// A chart may itself be named `crds`.
+fn is_in_crds(path: &str) -> bool {
+    let mut folders = path.split('/').skip(1);
+    while let Some(folder) = folders.next() {
+        if folder != "charts" {
+            return folder == "crds";
+        }
+        folders.next();
+    }
+    false
+}
+
+/// The object as the forecast takes it. `key` is the one under which it would be stored.
+pub fn shipped(key: &ObjectKey, entry: &Entry, role: Role) -> Shipped {
+    let template = || Shipped::template(Listed::plain(key.clone()), entry.clone());
+    let shipped = match role {
+        Role::Ordinary => template(),
+        Role::Hook => Shipped::hook(key.clone(), entry.clone()),
+        Role::Crd => Shipped { role: forecast::Role::Crd, ..template() },
+    };
+    Shipped { place: Some(entry.place.clone()), ..shipped }
 }
 
 /// Empty input is what a failed command leaves in a pipe, so it is never a pass.

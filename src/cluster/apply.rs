@@ -13,32 +13,50 @@ fn root(api_version: &str) -> String {
     }
 }
 
-impl Api {
-    /// The kinds served at exactly this version. Discovery keeps only each kind's preferred one.
-    pub async fn kinds_at(&self, api_version: &str) -> Result<Vec<String>, ApiError> {
-        let action = format!("discover {api_version}");
-        let body = match self.fetch(&action, &root(api_version), "application/json").await {
-            Err(error) if error.is_not_found() => return Ok(Vec::new()),
-            body => body?,
-        };
-        let list: Value = serde_json::from_slice(&body).unwrap_or_default();
-        let resources = list.get("resources").and_then(Value::as_array).into_iter().flatten();
-        Ok(resources.filter_map(|resource| Some(resource.get("kind")?.as_str()?.to_owned())).collect())
-    }
+/// How Helm writes an object.
+#[derive(Clone, Copy)]
+pub enum DryRun {
+    Create,
+    Apply {
+        force: bool,
+    },
+    /// On the client: a strategic merge patch, or a plain one for a custom resource.
+    Patch,
+}
 
-    /// A server-side apply of `object` as Helm's field manager, as a dry run.
-    pub async fn rehearse_apply(&self, key: &ObjectKey, object: &Value, force: bool) -> Result<(), ApiError> {
-        let (resource, action) = self.resource("patch", &key.kind())?;
+impl Api {
+    /// The write as Helm's field manager, at the object's own apiVersion.
+    pub async fn dry_run(&self, key: &ObjectKey, object: &Value, how: DryRun) -> Result<(), ApiError> {
+        let (resource, action) =
+            self.resource(if matches!(how, DryRun::Create) { "create" } else { "patch" }, &key.kind())?;
         let api_version = object.get("apiVersion").and_then(Value::as_str).unwrap_or_default();
         let scope = match key.namespace() {
             "" => String::new(),
             namespace => format!("/namespaces/{}", escape(namespace)),
         };
-        let (root, plural, name) = (root(api_version), &resource.plural, escape(key.name()));
-        let request = Request::patch(format!(
-            "{root}{scope}/{plural}/{name}?dryRun=All&fieldManager=helm&force={force}"
-        ))
-        .header(header::CONTENT_TYPE, "application/apply-patch+yaml");
-        read(&action, self.open(&action, request, object.to_string().into()).await?).await.map(drop)
+        let (collection, query) =
+            (format!("{}{scope}/{}", root(api_version), resource.plural), "dryRun=All&fieldManager=helm");
+        let url = format!("{collection}/{}?{query}", escape(key.name()));
+        let send = async |request: http::request::Builder, content_type: &str| {
+            let request = request.header(header::CONTENT_TYPE, format!("application/{content_type}"));
+            read(&action, self.open(&action, request, object.to_string().into()).await?).await.map(drop)
+        };
+        match how {
+            DryRun::Create => send(Request::post(format!("{collection}?{query}")), "json").await,
+            DryRun::Apply { force } => {
+                send(Request::patch(format!("{url}&force={force}")), "apply-patch+yaml").await
+            }
+            DryRun::Patch => match send(Request::patch(&url), "strategic-merge-patch+json").await {
+                Err(error) if error.code == 415 => send(Request::patch(&url), "merge-patch+json").await,
+                sent => sent,
+            },
+        }
+    }
+
+    /// The API server's version, such as `v1.34.3`.
+    pub async fn version(&self) -> Result<String, ApiError> {
+        let body = self.fetch("read the API server's version", "/version", "application/json").await?;
+        let version: Value = serde_json::from_slice(&body).unwrap_or_default();
+        Ok(version.get("gitVersion").and_then(Value::as_str).unwrap_or_default().into())
     }
 }

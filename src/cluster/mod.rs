@@ -10,5 +10,6 @@ pub mod watch;
 pub mod writer;
 
 pub use api::{Api, Query};
+pub use apply::DryRun;
 pub use error::ApiError;
 pub use resources::{Discovery, Resource};

@@ -7,18 +7,18 @@ use clap::Args;
 
 use super::{
     connection::Connection,
-    flags,
-    survey::{Live, Survey},
-    title,
-    write::{
-        self, Consent, Plan,
-        change::{self, Change, Free},
-    },
+    flags::{self, Accept, HelmVersion},
+    installed::Installed,
+    preview::Deploy,
+    reader::Reader,
+    snapshot::Snapshot,
+    write::{Consent, Journaled, Plan, adoption},
 };
 use crate::{
-    findings::Finding,
-    object::Identity,
-    rendered::{self, Role, Scopes},
+    findings::Report,
+    forecast::Role,
+    rendered::{self, Scopes},
+    text,
 };
 
 #[derive(Args, Debug)]
@@ -31,6 +31,13 @@ pub struct Adopt {
     #[arg(long, value_name = "[NAMESPACE/]NAME")]
     release: String,
 
+    /// With manifests: the major version of Helm that will deploy them
+    #[arg(long, value_enum, default_value = "4", value_name = "VERSION")]
+    helm_version: HelmVersion,
+
+    #[command(flatten)]
+    accept: Accept,
+
     #[command(flatten)]
     consent: Consent,
 
@@ -40,82 +47,65 @@ pub struct Adopt {
 
 impl Adopt {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        let is_file = |input: &&String| input.matches('/').count() != 1 || Path::new(input).exists();
-        let (files, names): (Vec<_>, Vec<_>) = self.inputs.iter().partition(is_file);
-        let mut rendered = Vec::new();
+        let is_file = |input: &String| input.matches('/').count() != 1 || Path::new(input).exists();
+        let (files, names): (Vec<_>, Vec<_>) = self.inputs.into_iter().partition(is_file);
+        let mut objects = Vec::new();
         for file in files {
-            let objects = rendered::objects(rendered::read(Path::new(file))?)?;
-            ensure!(!objects.is_empty(), "{file} holds no objects");
-            rendered.extend(objects);
+            let own = rendered::objects(rendered::read(Path::new(&file))?)?;
+            ensure!(!own.is_empty(), "{file} holds no objects");
+            objects.extend(own);
         }
 
-        let mut survey = Survey::open(&self.connection, flags::default_settings()?).await?;
-        let release = flags::release(&self.release, &survey.namespace)?;
+        let (reader, mut report) = (Reader::open(&self.connection).await?, Report::default());
+        let release = flags::release(&self.release, &reader.namespace)?;
         for name in &names {
-            survey.resolve(name).with_context(|| format!("{name} is neither a file nor an object"))?;
+            reader.resolve(name).with_context(|| format!("{name} is neither a file nor an object"))?;
         }
-        let mut objects = write::named(&survey, names).await?;
-        let scopes = Scopes::new(Some(&survey.api), &rendered);
-        let ordinary = rendered.iter().filter(|object| object.role == Role::Ordinary);
-        let mut keys: BTreeSet<_> =
-            ordinary.map(|object| scopes.key(&object.entry, &release.namespace)).collect();
-        objects.iter().for_each(|live| _ = keys.remove(&live.key));
-        for live in survey.get_all(&Vec::from_iter(keys)).await {
-            objects.extend(live?);
+        let mut snapshot = Snapshot::new(flags::default_settings()?);
+        let mut keys: BTreeSet<_> = reader.read_named(&mut snapshot, &names).await?;
+        let scopes = Scopes::new(Some(&reader.api), &objects);
+        let shipped = |it: &rendered::Rendered| {
+            rendered::shipped(&scopes.key(&it.entry, &release.namespace), &it.entry, it.role)
+        };
+        let next: Vec<_> = objects.iter().map(shipped).collect();
+        keys.extend(
+            next.iter().filter(|object| object.role == Role::Template).map(|object| object.key().clone()),
+        );
+        reader.read_objects(&mut snapshot, keys.clone(), &mut report).await;
+        reader.load_records(&mut snapshot, &[&release.namespace], &mut report).await?;
+        reader.load_surroundings(&mut snapshot, &mut report).await?;
+
+        let mut plan =
+            Plan::new(Journaled::Reversible(format!("adopt {} for {release}", text::listed(&keys))), report);
+        for live in keys.iter().filter_map(|key| snapshot.live.get(key)?.as_ref()) {
+            adoption::adopt(&reader, &snapshot, live, &release, &mut plan);
         }
-
-        let mut plan = Plan::default();
-        survey.load_around(&objects, [&release], &mut plan.report).await?;
-        objects.into_iter().for_each(|live| consider(&survey, live, &release, &mut plan));
-        plan.carry_out(&survey, &self.consent).await
+        adoption::note_what_stays(&mut plan, &next);
+        if !next.is_empty() && plan.changes.iter().any(|change| !change.fields().is_empty()) {
+            // The uninstall of a failed install deletes what it adopted, so the deploy must be sure to succeed.
+            let mut gaps = Report::default();
+            let deploy = Deploy::of_manifests(
+                &reader,
+                &mut snapshot,
+                &release,
+                next,
+                self.helm_version.into(),
+                &mut gaps,
+            )
+            .await?;
+            let advice = deploy
+                .preview(&reader, &snapshot, &Installed::assumed(snapshot.index.settings.clone()))
+                .await
+                .advice;
+            let refused: BTreeSet<_> =
+                plan.report.findings.iter().filter_map(|finding| finding.key()).collect();
+            plan.report.findings.extend(
+                advice.blockers.into_iter().filter(|it| it.key().is_none_or(|key| !refused.contains(&key))),
+            );
+            let gaps = gaps.unchecked.into_iter().chain(advice.report.unchecked);
+            plan.report.notes.extend(gaps.map(|gap| format!("the deploy was not checked in full: {gap}")));
+        }
+        self.accept.apply(&mut plan.report);
+        plan.carry_out(&reader, &self.consent).await
     }
-}
-
-fn consider(survey: &Survey, live: Live, release: &Identity, plan: &mut Plan) {
-    let Live { key, facts, .. } = &live;
-    let is_its = facts.owner().as_ref() == Some(release);
-    if is_its && survey.listers(key, Some(facts)).iter().any(|it| it.deployed && it.release == *release) {
-        // Who holds its fields is now between Helm and them. This only finishes an interrupted write.
-        return plan.changes.push(Change {
-            live,
-            prepare: Vec::new(),
-            edits: Vec::new(),
-            free: Free::Nobody,
-        });
-    }
-    let taken = || {
-        let (_, why) = survey.rival(&live, release)?;
-        Some(
-            Finding::on("other-owner", key, why)
-                .owner(facts.annotated_release())
-                .fix(survey.connection.commands().r#move(key, release)),
-        )
-    };
-    if let Some(refusal) =
-        write::untouchable(&live).or_else(|| survey.reserved_against(key, release)).or_else(taken)
-    {
-        return plan.report.add(refusal);
-    }
-    if let Some(former) = facts.annotated_release().filter(|former| former != release) {
-        plan.report.note(format!(
-            "release {former} has no record in this cluster, so its objects count as orphaned"
-        ));
-    }
-    for lister in
-        survey.listers(key, Some(facts)).iter().filter(|it| it.release != *release && !it.survives_uninstall)
-    {
-        plan.report.note(format!(
-            "{key} is also listed by release {}, whose uninstall would delete it",
-            lister.release
-        ));
-    }
-    if !is_its {
-        title::warn_of_risks(&live, release, &mut plan.report);
-    }
-    plan.changes.push(Change {
-        live,
-        prepare: Vec::new(),
-        edits: change::identity(release),
-        free: Free::ForHelm,
-    });
 }

@@ -2,12 +2,15 @@
 
 use std::time::Duration;
 
-use clap::{Args, FromArgMatches};
+use clap::{Args, FromArgMatches, ValueEnum};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::Selector;
 
+use super::reader::Reader;
 use crate::{
+    audit::Scope,
     findings::{Accepted, Report},
+    forecast::Program,
     object::{Identity, Kind},
     settings::{Mode, OnTakeover, Rule, Settings},
 };
@@ -19,19 +22,19 @@ pub struct RuleFlags {
     #[arg(long, env = "TITLEDEED_MODE", value_enum, default_value = "enforce")]
     mode: Mode,
 
-    /// Rules, or backfill, to keep in audit mode while the rest enforce
+    /// Rules, or backfill, to keep in audit mode while the rest enforce. Separate them with commas
     #[arg(long, env = "TITLEDEED_AUDIT_RULES", value_enum, value_delimiter = ',', value_name = "RULE")]
     audit_rules: Vec<Rule>,
 
-    /// Kinds to guard besides ConfigMap, HelmRelease and ClusterIssuer
+    /// Kinds to guard besides ConfigMap, HelmRelease and ClusterIssuer, separated by commas
     #[arg(long, env = "TITLEDEED_GUARD", value_delimiter = ',', value_name = "KIND.GROUP")]
     guard: Vec<Kind>,
 
-    /// Kinds whose ownership keys are repaired at admission only, unless a controller owns the object
+    /// Kinds whose ownership keys are repaired at admission only, unless a controller owns the object. Separate them with commas
     #[arg(long, env = "TITLEDEED_COMMON_KINDS", value_delimiter = ',', value_name = "KIND.GROUP")]
     common_kinds: Vec<Kind>,
 
-    /// Namespaces to leave alone. titledeed's own is always excluded
+    /// Namespaces to leave alone, separated by commas. titledeed's own is always excluded
     #[arg(long, env = "TITLEDEED_EXCLUDE_NAMESPACES", value_delimiter = ',', value_name = "NAMESPACE")]
     #[arg(default_value = "kube-system", value_parser = namespace)]
     exclude_namespaces: Vec<String>,
@@ -48,7 +51,7 @@ pub struct RuleFlags {
     #[arg(long, env = "TITLEDEED_ON_TAKEOVER", value_enum, default_value = "warn")]
     on_takeover: OnTakeover,
 
-    /// Namespaces whose release records speak for objects anywhere; * trusts all
+    /// Namespaces whose release records speak for objects anywhere, separated by commas; * trusts all
     #[arg(long, env = "TITLEDEED_TRUSTED_NAMESPACES", value_delimiter = ',', value_name = "NAMESPACE")]
     #[arg(default_value = "flux-system", value_parser = namespace_or_all)]
     trusted_namespaces: Vec<String>,
@@ -89,21 +92,24 @@ pub fn default_settings() -> anyhow::Result<Settings> {
     Ok(RuleFlags::parse(&["--exclude-namespaces="])?.settings(""))
 }
 
-/// The rule flags, for a command that says what the webhook would do.
+/// What `audit` and `list` look at.
 #[derive(Args, Debug)]
-pub struct Rules {
-    #[command(flatten)]
-    flags: RuleFlags,
+pub struct Selection {
+    /// Only this release
+    #[arg(long, value_name = "[NAMESPACE/]NAME")]
+    release: Option<String>,
 
-    /// The namespace in which the webhook runs
-    #[arg(long, env = "TITLEDEED_NAMESPACE", default_value = "titledeed", value_name = "NAMESPACE")]
-    #[arg(value_parser = namespace)]
-    webhook_namespace: String,
+    /// Every namespace. That is the default, except under Helm, which always passes its plugins a namespace
+    #[arg(short = 'A', long, conflicts_with_all = ["release", "namespace"])]
+    all_namespaces: bool,
 }
 
-impl Rules {
-    pub fn settings(&self) -> Settings {
-        self.flags.settings(&self.webhook_namespace)
+impl Selection {
+    pub fn scope(&self, reader: &Reader) -> anyhow::Result<Scope> {
+        let release = self.release.as_ref().map(|name| release(name, &reader.namespace)).transpose()?;
+        let given = reader.given_namespace.clone().filter(|_| !self.all_namespaces);
+        let namespace = release.as_ref().map(|release| release.namespace.to_string()).or(given);
+        Ok(Scope { namespace, release, ..Scope::default() })
     }
 }
 
@@ -117,6 +123,20 @@ pub struct Accept {
 impl Accept {
     pub fn apply(&self, report: &mut Report) {
         report.accept(|finding| self.accept.iter().any(|accepted| accepted.covers(finding)));
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum HelmVersion {
+    #[value(name = "3")]
+    V3,
+    #[value(name = "4")]
+    V4,
+}
+
+impl From<HelmVersion> for Program {
+    fn from(version: HelmVersion) -> Self {
+        if version == HelmVersion::V3 { Self::Helm3 } else { Self::Helm4 }
     }
 }
 

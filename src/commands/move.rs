@@ -1,4 +1,4 @@
-//! `titledeed move`: hands objects to another release.
+//! `titledeed move` and `titledeed disown`: hand objects to another release, or take them out of Helm.
 
 use std::process::ExitCode;
 
@@ -7,30 +7,42 @@ use clap::Args;
 
 use super::{
     connection::Connection,
-    flags,
-    survey::Survey,
-    title,
+    flags::{self, Accept},
+    reader::Reader,
+    snapshot::Snapshot,
     write::{
-        self, Consent, Plan,
-        change::{self, Change, Free, annotation},
-        leaving::Leaving,
+        Consent, Journaled, Plan,
+        handover::{self, Handover},
     },
 };
-use crate::{names, rules::Edit};
+use crate::{findings::Report, text};
 
 #[derive(Args, Debug)]
 pub struct Move {
-    /// The objects to move
-    #[arg(required_unless_present = "release", conflicts_with = "release", value_name = "KIND/NAME")]
-    objects: Vec<String>,
-
-    /// Move every object of this release
-    #[arg(long, value_name = "[NAMESPACE/]NAME")]
-    release: Option<String>,
-
     /// The release that gets the objects. It need not be installed
     #[arg(long, value_name = "[NAMESPACE/]NAME")]
     to: String,
+
+    #[command(flatten)]
+    leaving: Leaving,
+}
+
+#[derive(Args, Debug)]
+pub struct Leaving {
+    /// The objects that leave their release
+    #[arg(required_unless_present = "release", conflicts_with = "release", value_name = "KIND/NAME")]
+    objects: Vec<String>,
+
+    /// Every object of this release
+    #[arg(long, value_name = "[NAMESPACE/]NAME")]
+    release: Option<String>,
+
+    /// Leave the former release's record as it is. Its uninstall then still deletes the objects
+    #[arg(long)]
+    keep_record: bool,
+
+    #[command(flatten)]
+    accept: Accept,
 
     #[command(flatten)]
     consent: Consent,
@@ -41,43 +53,41 @@ pub struct Move {
 
 impl Move {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        let mut survey = Survey::open(&self.connection, flags::default_settings()?).await?;
-        let to = flags::release(&self.to, &survey.namespace)?;
-        let from = self.release.map(|release| flags::release(&release, &survey.namespace)).transpose()?;
-        ensure!(from.as_ref() != Some(&to), "--release and --to are the same release");
+        self.leaving.run(Some(&self.to)).await
+    }
+}
 
-        let (mut plan, mut leaving) = (Plan::default(), Leaving::default());
-        let mut is_unlisted = false;
-        for live in
-            write::select(&mut survey, &self.objects, from.as_ref(), Some(&to), &mut plan.report).await?
-        {
-            if let Some(refusal) =
-                write::untouchable(&live).or_else(|| survey.reserved_against(&live.key, &to))
-            {
-                plan.report.add(refusal);
-                continue;
-            }
-            let is_listed =
-                survey.listers(&live.key, Some(&live.facts)).iter().any(|it| it.deployed && it.release == to);
-            is_unlisted |= !is_listed;
-            let mut prepare = leaving.protect(&survey, &live, Some(&to), &mut plan.report);
-            let has_moved = live.facts.owner().as_ref() == Some(&to);
-            if !has_moved {
-                prepare.push(annotation(names::TRANSFER_TO, &to));
-                title::warn_of_risks(&live, &to, &mut plan.report);
-            }
-            let mut edits = change::identity(&to);
-            edits.push(Edit::Annotation(names::TRANSFER_TO, None));
-            let free = if has_moved && is_listed { Free::Nobody } else { Free::ForHelm };
-            plan.changes.push(Change { live, prepare, edits, free });
-        }
+impl Leaving {
+    /// With no release to go `to`, the objects leave Helm.
+    pub async fn run(self, to: Option<&str>) -> anyhow::Result<ExitCode> {
+        let (reader, mut report) = (Reader::open(&self.connection).await?, Report::default());
+        let release =
+            |name: Option<&str>| name.map(|name| flags::release(name, &reader.namespace)).transpose();
+        let (from, to) = (release(self.release.as_deref())?, release(to)?);
+        ensure!(from.is_none() || from != to, "--release and --to are the same release");
 
-        plan.remaining = leaving.policy_steps();
-        if is_unlisted {
-            plan.remaining
-                .push(format!("Put the objects in the chart of release {to}, and install or upgrade it."));
-        }
-        plan.remaining.extend(leaving.release_steps(&survey, from.as_ref()));
-        plan.carry_out(&survey, &self.consent).await
+        let mut snapshot = Snapshot::new(flags::default_settings()?);
+        let keys = handover::select(
+            &reader,
+            &mut snapshot,
+            &self.objects,
+            [from.as_ref(), to.as_ref()],
+            &mut report,
+        )
+        .await?;
+        let what = from.as_ref().map_or_else(|| text::listed(&keys), |from| format!("release {from}"));
+        let command =
+            to.as_ref().map_or_else(|| format!("disown {what}"), |to| format!("move {what} to {to}"));
+        let mut plan = Plan::new(Journaled::Reversible(command), report);
+        let handover = Handover {
+            reader: &reader,
+            snapshot: &snapshot,
+            to: to.as_ref(),
+            retiring: from.as_ref(),
+            keep_record: self.keep_record,
+        };
+        handover.plan(&keys, &mut plan).await;
+        self.accept.apply(&mut plan.report);
+        plan.carry_out(&reader, &self.consent).await
     }
 }

@@ -31,7 +31,7 @@ fn the_reference_matches_the_flags() {
         "<!-- Generated from src/commands by `make generate`. -->\n# Command-line reference\n\n\
          Every flag of every subcommand. [Commands](commands.md) describes behaviour, output and exit codes.\n",
     );
-    for command in cli.get_subcommands_mut() {
+    for command in cli.get_subcommands_mut().filter(|command| !command.is_hide_set()) {
         let usage = command.render_usage().to_string().replace("Usage: ", "");
         page += &format!(
             "\n## {}\n\n{}.\n\n```\n{usage}\n```\n\n",

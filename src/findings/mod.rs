@@ -1,9 +1,12 @@
 //! What the commands and the scan report, and the commands that they suggest.
 
 mod accepted;
+mod advice;
+mod deletions;
 mod report;
 mod suggest;
 
 pub use accepted::Accepted;
+pub use advice::{Advice, Advisor, Purpose, hands_over};
 pub use report::{Finding, Report, counted};
-pub use suggest::{Commands, Fix, shell};
+pub use suggest::{Commands, Fix, set_program, shell};

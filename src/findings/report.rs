@@ -12,7 +12,7 @@ use crate::{
     rules::Verdict,
 };
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Finding {
     pub code: &'static str,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -68,6 +68,10 @@ impl Finding {
         Self::new(verdict.within.unwrap_or(verdict.rule).name(), verdict.message.clone()).about(key)
     }
 
+    pub fn key(&self) -> Option<ObjectKey> {
+        self.object.as_ref().map(ObjectRef::key)
+    }
+
     pub fn about(self, key: &ObjectKey) -> Self {
         Self { object: Some(ObjectRef::of(key)), ..self }
     }
@@ -111,6 +115,13 @@ impl Report {
         self.findings.extend(other.findings);
         self.notes.extend(other.notes);
         self.unchecked.extend(other.unchecked);
+    }
+
+    /// Keeps the first finding of each code on each object.
+    pub fn drop_repeats(&mut self) {
+        let mut seen = BTreeSet::new();
+        self.findings
+            .retain(|it| it.key().is_none_or(|key| seen.insert((it.code, key, it.location.clone()))));
     }
 
     pub fn is_clean(&self) -> bool {

@@ -1,6 +1,6 @@
 //! Commands to show to the user, quoted for a POSIX shell and aimed at the cluster that was read.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt, sync::OnceLock};
 
 use serde::{Serialize, Serializer};
 
@@ -18,6 +18,17 @@ pub fn shell(words: impl IntoIterator<Item = impl AsRef<str>>) -> String {
 /// `KIND/NAME`, as kubectl takes it too.
 fn name(key: &ObjectKey) -> String {
     format!("{}/{}", key.kind().to_string().to_lowercase(), key.name())
+}
+
+static PROGRAM: OnceLock<[&str; 2]> = OnceLock::new();
+
+/// Says that we run as a plugin of `host`, where `titledeed` alone may not be on PATH.
+pub fn set_program(host: &'static str) {
+    PROGRAM.get_or_init(|| [host, "titledeed"]);
+}
+
+fn program() -> &'static [&'static str] {
+    PROGRAM.get().map_or(&["titledeed"], |words| words)
 }
 
 /// A command that is safe to run as it stands.
@@ -49,13 +60,19 @@ impl Fix {
 
     fn with(&self, subjects: &[&str]) -> String {
         let flags = self.flags.iter().map(String::as_str);
-        shell(["titledeed", self.verb].iter().chain(subjects).copied().chain(flags))
+        shell(program().iter().chain([&self.verb]).chain(subjects).copied().chain(flags))
+    }
+}
+
+impl fmt::Display for Fix {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.with(&[&self.subject]))
     }
 }
 
 impl Serialize for Fix {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        to.serialize_str(&self.with(&[&self.subject]))
+        to.collect_str(self)
     }
 }
 
@@ -81,6 +98,11 @@ impl Commands {
 
     pub fn line(&self, words: &[&str], namespace: &str) -> String {
         shell(self.words(words, namespace))
+    }
+
+    /// One of our own commands.
+    pub fn own(&self, words: &[&str], namespace: &str) -> String {
+        format!("{} {}", shell(program()), self.line(words, namespace))
     }
 
     /// `kubectl VERB OBJECTS... LAST`, once for each namespace.

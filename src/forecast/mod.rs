@@ -1,3 +1,179 @@
-//! What Helm will do.
+//! What an install, upgrade, rollback or uninstall will do: an action for each object, and every reason
+//! for which it fails. It does no I/O. docs/architecture.md works through an example.
 
+mod conflicts;
+mod immutable;
+mod manifest;
 pub mod removal;
+mod run;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+
+pub use conflicts::unset_fields;
+pub use manifest::{Role, Shipped, Stored, StoredRevision};
+pub use run::forecast;
+
+use crate::object::{Identity, Live, ObjectKey};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operation {
+    /// `replace` is Helm's `--replace`.
+    Install {
+        replace: bool,
+    },
+    Upgrade {
+        or_install: bool,
+    },
+    /// `server_side` is how the revision that it returns to was applied.
+    Rollback {
+        server_side: bool,
+    },
+    Uninstall {
+        ignore_missing: bool,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Program {
+    Helm3,
+    Helm4,
+    /// A Helm 4 whose uninstall spares objects that do not name the release.
+    Helm4CheckingUninstall,
+    Flux,
+}
+
+/// Who deploys, and with which flags.
+#[derive(Clone, Copy, Debug)]
+pub struct Deployer {
+    pub program: Program,
+    pub take_ownership: bool,
+    pub force_conflicts: bool,
+    /// None leaves it to Helm: an install applies on the server, and an upgrade as the last revision did.
+    pub server_side: Option<bool>,
+    pub runs_hooks: bool,
+    pub installs_crds: bool,
+    /// `--atomic` or `--rollback-on-failure`.
+    pub undoes_failure: bool,
+}
+
+impl Deployer {
+    pub fn new(program: Program) -> Self {
+        let is_flux = program == Program::Flux;
+        Self {
+            program,
+            take_ownership: is_flux,
+            force_conflicts: is_flux,
+            server_side: None,
+            runs_hooks: true,
+            installs_crds: true,
+            undoes_failure: false,
+        }
+    }
+}
+
+/// None is an object that does not exist. One that has not been read has no entry, and no forecast.
+pub type LiveObjects = BTreeMap<ObjectKey, Option<Live>>;
+
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    pub operation: Operation,
+    pub release: &'a Identity,
+    pub deployer: Deployer,
+    /// None if the release has no record.
+    pub stored: Option<&'a Stored>,
+    /// The next manifest with its hooks and `crds/`. An uninstall has none.
+    pub next: &'a [Shipped],
+    pub live: &'a LiveObjects,
+    /// Whether the cluster serves the object's kind at its version.
+    pub is_served: &'a (dyn Fn(&Shipped) -> bool + Sync),
+}
+
+/// These names are public: `plan -o json` prints them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Action {
+    Create,
+    /// It exists and already names the release.
+    Adopt,
+    /// It exists and does not name the release.
+    Take,
+    Update,
+    /// A hook deletes the existing object of its name.
+    Replace,
+    Delete,
+    /// It leaves the release and survives.
+    Keep,
+}
+
+impl Action {
+    pub fn destroys(self) -> bool {
+        matches!(self, Self::Replace | Self::Delete)
+    }
+}
+
+/// Fields that another field manager holds with values that differ from the chart's.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Conflict {
+    pub manager: String,
+    pub fields: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// The release's newest revision is pending or uninstalling.
+    Busy,
+    NameInUse,
+    NotInstalled,
+    /// Helm's "invalid ownership metadata".
+    NotOwned,
+    /// Helm means to create an object that is there.
+    AlreadyExists,
+    Conflicts(Vec<Conflict>),
+    Immutable(Vec<String>),
+    KindNotServed {
+        api_version: String,
+    },
+    /// Helm cannot even compare with a stored manifest that has such a kind.
+    StoredKindNotServed {
+        api_version: String,
+    },
+    NamespaceMissing,
+    /// Continues a sentence that starts with the object.
+    Rejected(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Failure {
+    /// None if it concerns the whole release.
+    pub key: Option<ObjectKey>,
+    pub cause: Cause,
+}
+
+#[derive(Debug, Default)]
+pub struct Forecast {
+    /// What happens to each object if the operation succeeds.
+    pub steps: BTreeMap<ObjectKey, Action>,
+    pub failures: Vec<Failure>,
+    pub is_install: bool,
+    pub server_side: bool,
+    /// Helm 4 first takes over the fields that it wrote on the client, so those cause no conflict.
+    pub takes_own_fields: bool,
+}
+
+impl Forecast {
+    pub fn fail(&mut self, key: &ObjectKey, cause: Cause) {
+        let failure = Failure { key: Some(key.clone()), cause };
+        if !self.failures.contains(&failure) {
+            self.failures.push(failure);
+        }
+    }
+
+    pub fn causes_for<'a>(&'a self, key: &'a ObjectKey) -> impl Iterator<Item = &'a Cause> {
+        self.failures
+            .iter()
+            .filter(move |failure| failure.key.as_ref() == Some(key))
+            .map(|failure| &failure.cause)
+    }
+}

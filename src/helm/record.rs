@@ -2,14 +2,14 @@
 
 use std::{
     cell::RefCell,
-    io::{Cursor, Read},
+    io::{Cursor, Read, Write},
     sync::Arc,
     time::Instant,
 };
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use bytes::Bytes;
-use flate2::bufread::GzDecoder;
+use flate2::{bufread::GzDecoder, write::GzEncoder};
 use serde::Deserialize;
 
 use super::{Listed, Release, Times, manifest};
@@ -240,6 +240,14 @@ impl Payload {
         Ok(Self(if driver == Driver::Secret { base64(&bytes)? } else { bytes }.into()))
     }
 
+    /// The value of a record's `release` key, as the API server's JSON has it.
+    pub fn encode(driver: Driver, json: &[u8]) -> std::io::Result<String> {
+        let mut gzip = GzEncoder::new(Vec::new(), flate2::Compression::best());
+        gzip.write_all(json)?;
+        let text = STANDARD.encode(gzip.finish()?);
+        Ok(if driver == Driver::Secret { STANDARD.encode(text) } else { text })
+    }
+
     fn is_gzip(&self) -> bool {
         self.0.starts_with(&[0x1f, 0x8b, 0x08])
     }
@@ -253,16 +261,20 @@ impl Payload {
     }
 
     pub fn unpack(&self) -> Result<Release, RecordError> {
+        Release::read(self.json()?).map_err(RecordError::Json)
+    }
+
+    /// The release as Helm wrote it.
+    pub fn json(&self) -> Result<Vec<u8>, RecordError> {
         let size = self.unpacked_size();
         if size > MAX_UNPACKED_BYTES {
             return Err(RecordError::TooLarge);
         }
-        let parse = |json| Release::read(json).map_err(RecordError::Json);
         if !self.is_gzip() {
-            return parse(self.0.to_vec());
+            return Ok(self.0.to_vec());
         }
         match gunzip(self.0.clone(), size + 1) {
-            Ok(json) if json.len() == size => parse(json),
+            Ok(json) if json.len() == size => Ok(json),
             _ => Err(RecordError::Gzip),
         }
     }

@@ -73,7 +73,7 @@ impl Release {
             b"apply_method" => self.server_side = short(json)? == "ssa",
             b"manifest" => self.manifest = place(json)?,
             b"info" => {
-                drop(json.optional(|json| json.members(|json, key| self.times.read_member(json, key)))?)
+                json.optional(|json| json.members(|json, key| self.times.read_member(json, key)))?;
             }
             b"hooks" => {
                 self.hooks.clear();

@@ -7,10 +7,11 @@ mod flux;
 mod former_owner;
 mod identity;
 mod key;
+mod live;
 mod skim;
 mod wire;
 
-pub use facts::{Facts, ManagedBy, Tool};
+pub use facts::{Facts, ManagedBy};
 pub use fields::{FieldPath, is_person};
 pub use flux::{Action, HelmRelease, Target};
 pub use former_owner::FormerOwner;
@@ -19,5 +20,6 @@ pub use key::{
     CLUSTER_ISSUER, CONFIG_MAP, CRD, DEFINITION, HELM_RELEASE, NAMESPACE, POLICY, SECRET, VOLUME_CLAIM,
 };
 pub use key::{Kind, ObjectKey};
+pub use live::Live;
 pub use skim::Skimmer;
 pub use wire::{Manager, Metadata, Object, Text};

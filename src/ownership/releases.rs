@@ -1,9 +1,10 @@
 //! Finds a release's records by its name.
 
 use crate::{
-    cache::{Contents, View},
+    cache::{Contents, History, Revision, View},
     helm::{HistoryId, Status},
-    object::Identity,
+    object::{HelmRelease, Identity, ObjectKey, Target},
+    text,
 };
 
 /// Where the release is stored, unless it has been uninstalled or never was installed.
@@ -27,4 +28,30 @@ pub fn is_gone(view: &View, release: &Identity) -> bool {
     history_of(view, release).is_none()
         && !view.index.unread_namespaces.contains(&*release.namespace)
         && !namesakes.any(|(_, history)| history.newest().is_some_and(|it| it.contents == Contents::Broken))
+}
+
+/// The HelmRelease that deploys the release. One that is not suspended comes first.
+pub fn helm_release_of<'a>(view: &View<'a>, release: &Identity) -> Option<(&'a ObjectKey, &'a HelmRelease)> {
+    let objects = &view.index.objects;
+    let storage = history_of(view, release).map_or(release.namespace.to_string(), |id| id.namespace().into());
+    let target = Target { cluster: None, storage_namespace: storage, release_name: release.name.to_string() };
+    let specs = objects
+        .with_target(&target)
+        .iter()
+        .filter_map(|key| Some((key, objects.existing(key)?.helm_release.as_deref()?)));
+    specs.filter(|(_, spec)| spec.release() == *release).min_by_key(|(_, spec)| spec.suspended)
+}
+
+/// The active records of a history that could not be read in full, each with what is wrong.
+pub fn damaged_records(id: &HistoryId, history: &History) -> Vec<(ObjectKey, String)> {
+    let since = history.deployed().map_or(0, |deployed| deployed.revision.number);
+    let fault = |revision: &Revision| match &revision.contents {
+        Contents::Broken => Some("cannot be decoded, so what it lists is unknown".into()),
+        Contents::Read(listing) if !listing.unreadable.is_empty() => {
+            Some(format!("has manifest documents that cannot be read: {}", text::listed(&listing.unreadable)))
+        }
+        _ => None,
+    };
+    let active = history.revisions().iter().filter(|revision| revision.number >= since);
+    active.filter_map(|revision| Some((id.record(revision.number), fault(revision)?))).collect()
 }

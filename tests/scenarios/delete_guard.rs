@@ -7,14 +7,16 @@ fn a_month_old_release_cannot_delete_what_another_has_taken() {
     let cluster = Cluster::start();
     let titledeed = cluster.titledeed(json!({}));
     for (helm, namespace) in each_helm("aged") {
-        let [old, new] = ["old", "new"].map(|name| cluster.release(helm, &namespace, name));
+        let [dropping, old, new] =
+            ["dropping", "old", "new"].map(|name| cluster.release(helm, &namespace, name));
         let [dropped, uninstalled, own] =
             ["dropped", "uninstalled", "own"].map(|name| config_map(&namespace, name));
-        old.install(&[&dropped, &uninstalled, &own]).ok();
-        cluster.age(&old.id());
+        dropping.install(&[&dropped]).ok();
+        old.install(&[&uninstalled, &own]).ok();
+        [&dropping, &old].iter().for_each(|release| cluster.age(&release.id()));
         cluster.catch_up(&titledeed);
         new.take(&[&dropped, &uninstalled]).ok();
-        old.upgrade(&[&uninstalled, &own]).ok();
+        dropping.upgrade(&[]).ok();
         old.uninstall().ok();
         assert_eq!([&dropped, &uninstalled, &own].map(|it| cluster.exists(it)), [true, true, false]);
     }

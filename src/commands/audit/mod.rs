@@ -1,31 +1,27 @@
-//! `titledeed audit`: finds ownership faults in a cluster, and shows what enforcing would patch.
+//! `titledeed audit`: finds faults in a cluster, and shows what enforcing would patch.
 
-mod data;
-mod flux;
-mod issuers;
-mod ownership;
 mod patches;
-mod scan;
 
 use std::{path::PathBuf, process::ExitCode};
 
-use anyhow::bail;
+use anyhow::{bail, ensure};
 use clap::Args;
 use serde::Serialize;
 
+use super::{
+    connection::Connection,
+    flags::{Accept, Selection},
+    installed::Rules,
+    inventory,
+    output::{Output, Page, progress},
+    reader::Reader,
+    snapshot::{Records, Snapshot},
+};
 use crate::{
+    audit::Auditor,
     cache::Topic,
-    commands::{
-        connection::Connection,
-        flags::Rules,
-        output::{Output, Page},
-        survey::Survey,
-    },
-    findings::{Finding, Report, counted},
-    object::POLICY,
-    policy, rendered,
-    rules::{self, Write},
-    text,
+    findings::{Report, counted},
+    ownership, rendered, text,
 };
 
 #[derive(Args, Debug)]
@@ -37,6 +33,12 @@ pub struct Audit {
     /// OwnershipPolicies to apply. Each replaces the cluster's of the same name
     #[arg(long, value_name = "FILE")]
     policy: Vec<PathBuf>,
+
+    #[command(flatten)]
+    selection: Selection,
+
+    #[command(flatten)]
+    accept: Accept,
 
     #[command(flatten)]
     output: Output,
@@ -59,89 +61,54 @@ struct Outcome {
 impl Audit {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         let policies = rendered::policies(&self.policy)?;
-        let mut survey = Survey::open(&self.connection, self.rules.settings()).await?;
-        let (mut report, only) = (Report::default(), self.connection.namespace.as_deref());
+        let (reader, mut report) = (Reader::open(&self.connection).await?, Report::default());
+        let mut snapshot = Snapshot::new(self.rules.installed(&reader.api, &mut report).await?.settings);
+        let mut scope = self.selection.scope(&reader)?;
 
-        let has_records =
-            report.attempt(survey.load_records(only.map(String::from).into_iter().collect()).await).is_some();
-        if has_records && !survey.sees_all_records {
+        let loaded =
+            reader.load_records(&mut snapshot, scope.namespace.as_deref().as_slice(), &mut report).await;
+        scope.sees_all_records = snapshot.records == Records::All;
+        if report.attempt(loaded).is_some() && !scope.sees_all_records {
             report
                 .skip("cannot list release records in all namespaces, so claims from elsewhere are unknown");
         }
-        survey.sees_all_records &= has_records;
-        for topic in [Topic::Policies, Topic::Definitions, Topic::Namespaces, Topic::Remembered] {
-            report.attempt(survey.load(topic).await);
+        if let Some(release) = scope.release.as_ref().filter(|_| scope.sees_all_records) {
+            ensure!(!ownership::is_gone(&snapshot.view(), release), "release {release} is not installed");
         }
-        let mut invalid = None;
-        survey.cache.write(|index| {
-            invalid = policies
-                .iter()
-                .find_map(|entry| Some((entry, rendered::put_policy(index, entry).into_iter().next()?)));
-            false
-        });
-        if let Some((entry, fault)) = invalid {
-            bail!("--policy: {}: {fault}", entry.place);
+        if snapshot.skipped_records > 0 && scope.namespace.is_none() {
+            let count = counted(snapshot.skipped_records, "object");
+            report.note(format!(
+                "skipped {count} named and labelled like release records but not readable as one"
+            ));
+        }
+        for topic in [Topic::Policies, Topic::Definitions, Topic::Namespaces, Topic::Remembered] {
+            report.attempt(reader.load(&mut snapshot, topic).await);
+        }
+        for entry in &policies {
+            if let Some(fault) = rendered::put_policy(&mut snapshot.index, entry).first() {
+                bail!("--policy: {}: {fault}", entry.place);
+            }
         }
 
-        let scan = scan::scan(&survey, only, &mut report).await?;
-        sources(&survey, &scan, &mut report);
-        ownership::check(&survey, &scan, &mut report);
-        violations(&survey, &mut report);
-        issuers::shared_keys(&scan, &mut report);
-        data::check(&survey, &scan, &mut report).await;
-        flux::check(&survey, &scan, &mut report);
-        let plan = if self.plan { Some(patches::plan(&survey, &scan, &mut report).await) } else { None };
-        report
-            .findings
-            .sort_by_cached_key(|finding| (finding.object.as_ref().map(|it| it.key()), finding.code));
+        inventory::widen(&reader, &snapshot, &mut scope).await?;
+        let inventory = inventory::take(&reader, &mut snapshot, &scope, |_| true, &mut report).await;
+        let mut auditor = Auditor::new(reader.api.clone(), reader.commands.clone(), scope);
+        for live in &inventory.whole {
+            let version = snapshot.index.objects.get(&live.key).map_or(0, |seen| seen.version);
+            auditor.keep_body(live.key.clone(), version, &live.json);
+        }
+        let bar = progress("Comparing releases with their objects", 1);
+        report.absorb(auditor.run(&snapshot.index).await);
+        drop(bar);
+        self.accept.apply(&mut report);
+        let plan = if self.plan { Some(patches::plan(&reader, snapshot, &mut report).await) } else { None };
 
         let would_patch = plan.as_ref().is_some_and(|plan| !plan.is_empty());
         let code = if would_patch && report.is_clean() { ExitCode::FAILURE } else { report.exit_code() };
         let outcome = Outcome { report, plan };
-        self.output.show(&outcome, || outcome.page(scan.count))?;
+        self.output.show(&outcome, || outcome.page(inventory.count))?;
         Ok(code)
     }
-}
-
-/// Faults in what the other checks rest on.
-fn sources(survey: &Survey, scan: &scan::Scan, report: &mut Report) {
-    let damaged = survey.damaged_records();
-    for (record, fault) in damaged.iter().filter(|(record, _)| scan.covers(record)) {
-        report.add(Finding::on("unreadable-record", record, fault));
-    }
-    if scan.only.is_some() {
-        return;
-    }
-    if let others @ 1.. = survey.undecodable_records().saturating_sub(damaged.len() as u64) {
-        report.note(format!(
-            "skipped {} labelled owner=helm but not readable as a release",
-            counted(others as usize, "object")
-        ));
-    }
-    let index = survey.cache.read();
-    for (name, policy) in &index.policies {
-        for (entry, fault) in policy::faults(&policy.spec) {
-            report.add(Finding::on(
-                "invalid-policy",
-                &POLICY.key("", name),
-                format!("is invalid: {entry}: {fault}"),
-            ));
-        }
-    }
-}
-
-/// What the webhook warns of on each write: reserved or claimed issuers, and duplicate HelmReleases.
-fn violations(survey: &Survey, report: &mut Report) {
-    survey.view(|view| {
-        for (key, seen) in view.index.objects.after(None) {
-            for finding in rules::validate(view, &Write::unchanged(key, &seen.facts)).verdicts {
-                let is_stray = finding.rule == crate::settings::Rule::ReservedIssuer
-                    && seen.facts.annotated_release().is_some();
-                let fix = is_stray.then(|| survey.connection.commands().disown(key));
-                report.add(Finding::of_rule(key, &finding).owner(seen.facts.annotated_release()).fix(fix));
-            }
-        }
-    });
 }
 
 impl Outcome {

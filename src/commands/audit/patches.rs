@@ -2,17 +2,17 @@
 
 use std::collections::BTreeSet;
 
+use futures::StreamExt;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::scan::Scan;
 use crate::{
-    cache::View,
-    commands::survey::Survey,
+    cache::{Cache, View},
+    commands::{reader::Reader, snapshot::Snapshot},
     findings::Report,
     object::{Facts, Object, ObjectKey},
     policy::ObjectRef,
-    rendered,
+    probe,
     rules::{self, Decision, Edit, Effect},
     settings::Rule,
 };
@@ -37,19 +37,17 @@ fn enforcing(view: &View, key: &ObjectKey, facts: &Facts, object: Option<&Object
     decision
 }
 
-pub async fn plan(survey: &Survey, scan: &Scan, report: &mut Report) -> Vec<Planned> {
-    let due: Vec<_> = survey.view(|view| {
-        let guarded =
-            view.index.objects.after(None).filter(|(key, seen)| seen.selected && view.settings.guards(key));
-        let due =
-            guarded.filter(|(key, seen)| enforcing(view, key, &seen.facts, None).edits().next().is_some());
-        due.map(|(key, _)| key.clone()).collect()
-    });
-    let mut plan = Vec::new();
-    for read in survey.get_all(&due).await {
+pub async fn plan(reader: &Reader, snapshot: Snapshot, report: &mut Report) -> Vec<Planned> {
+    let view = snapshot.view();
+    let selected = view.index.objects.after(None).filter(|(_, seen)| seen.selected);
+    let due =
+        selected.filter(|(key, seen)| enforcing(&view, key, &seen.facts, None).edits().next().is_some());
+    let due = due.map(|(key, _)| key.clone()).collect();
+    let (cache, mut plan) = (Cache::new(snapshot.index, &[]), Vec::new());
+    for (_, read) in probe::get_all(&reader.api, due).collect::<Vec<_>>().await {
         let Some(live) = report.attempt(read).flatten() else { continue };
-        let object = rendered::parse(&live.json).ok();
-        let decision = survey.decide(|view| enforcing(view, &live.key, &live.facts, object.as_ref())).await;
+        let decision =
+            reader.decide(&cache, |view| enforcing(view, &live.key, &live.facts, Some(&live.object()))).await;
         decision
             .verdicts
             .iter()
@@ -63,7 +61,7 @@ pub async fn plan(survey: &Survey, scan: &Scan, report: &mut Report) -> Vec<Plan
             fields: decision.edits().map(ToString::to_string).collect(),
             flux_retries: is_running
                 && decision.edits().any(|edit| matches!(edit, Edit::DisableWait(..)))
-                && scan.bodies.get(&live.key).is_some_and(has_failed),
+                && has_failed(&live.value()),
         };
         plan.extend((!planned.fields.is_empty()).then_some(planned));
     }

@@ -3,7 +3,6 @@
 mod cluster;
 mod formats;
 mod manifests;
-mod rehearsal;
 mod render;
 mod repository;
 mod states;

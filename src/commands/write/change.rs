@@ -7,12 +7,12 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::{
-    cluster::writer,
-    commands::survey::{Live, Survey},
+    cluster::{Api, writer},
     names,
-    object::{Facts, Identity, Manager, ObjectKey},
-    patch, rendered,
+    object::{Facts, Identity, Live, Manager, ObjectKey, is_person},
+    patch, probe,
     rules::Edit,
+    text,
 };
 
 /// How often a write may lose to a busy controller.
@@ -22,6 +22,10 @@ const MAX_ATTEMPTS: usize = 8;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Free {
     Nobody,
+    /// People who edited it. With `in_helms_name`, also writes as `helm` that were no server-side apply.
+    People {
+        in_helms_name: bool,
+    },
     /// Whoever Helm 4 could conflict with. Unlike the webhook, this includes server-side appliers:
     /// the user has said that the object is Helm's.
     ForHelm,
@@ -30,16 +34,18 @@ pub enum Free {
 }
 
 impl Free {
-    fn drops(self, entry: &Manager) -> bool {
+    pub fn drops(self, entry: &Manager) -> bool {
         let manager = &*entry.manager;
+        let could_conflict = &*entry.subresource != "status"
+            && manager != names::PLACEHOLDER_MANAGER
+            && !entry.is_helm_apply();
         entry.is_ours()
             || match self {
                 Self::Nobody => false,
-                Self::ForHelm => {
-                    &*entry.subresource != "status"
-                        && manager != names::PLACEHOLDER_MANAGER
-                        && (manager, &*entry.operation) != ("helm", "Apply")
+                Self::People { in_helms_name } => {
+                    could_conflict && is_person(manager) && (in_helms_name || manager != "helm")
                 }
+                Self::ForHelm => could_conflict,
                 Self::FromHelm => matches!(manager, "helm" | "helm-controller"),
             }
     }
@@ -51,6 +57,8 @@ pub struct Change {
     pub prepare: Vec<Edit>,
     pub edits: Vec<Edit>,
     pub free: Free,
+    /// For `undo`: the managedFields to leave it with.
+    pub managers: Option<Vec<Value>>,
 }
 
 /// A field's value before and after; None is absent.
@@ -69,94 +77,123 @@ pub fn identity(release: &Identity) -> Vec<Edit> {
     Edit::identity(&Facts::default(), release)
 }
 
+/// The value of one of the labels and annotations that commands write.
+pub fn value_of(object: &Value, key: &str) -> Option<String> {
+    let map = if key == names::MANAGED_BY { "/metadata/labels" } else { "/metadata/annotations" };
+    object.pointer(map)?.get(key)?.as_str().map(String::from)
+}
+
+pub fn managers_of(object: &Value) -> Vec<Value> {
+    object.pointer("/metadata/managedFields").and_then(Value::as_array).cloned().unwrap_or_default()
+}
+
+/// The key and the new value.
+pub fn setting(edit: &Edit) -> Option<(&'static str, &Option<String>)> {
+    match edit {
+        Edit::Label(key, value) | Edit::Annotation(key, value) => Some((key, value)),
+        _ => None,
+    }
+}
+
 /// The edits that would alter the object, each with its values.
-fn pending<'e>(json: &[u8], edits: impl IntoIterator<Item = &'e Edit>) -> Vec<(&'e Edit, Field)> {
-    let object: Value = serde_json::from_slice(json).unwrap_or_default();
+fn pending<'e>(live: &Live, edits: impl IntoIterator<Item = &'e Edit>) -> Vec<(&'e Edit, Field)> {
+    let object = live.value();
     let field = |edit: &'e Edit| {
-        let (map, key, new) = match edit {
-            Edit::Label(key, new) => ("/metadata/labels", key, new),
-            Edit::Annotation(key, new) => ("/metadata/annotations", key, new),
-            _ => return None,
-        };
-        let previous = object.pointer(map).and_then(|map| map.get(key)?.as_str()).map(String::from);
-        (previous != *new).then(|| (edit, Field { field: edit.to_string(), previous, new: new.clone() }))
+        let (key, new) = setting(edit)?;
+        let previous = value_of(&object, key);
+        (previous != *new).then(|| (edit, Field { field: key.into(), previous, new: new.clone() }))
     };
     edits.into_iter().filter_map(field).collect()
 }
 
-fn build(live: &Live, edits: &[Edit], free: Free) -> anyhow::Result<Patch> {
-    let object = rendered::parse(&live.json)?;
+fn build(live: &Live, edits: &[Edit], free: Free) -> Patch {
+    let object = live.object();
     let mut patch =
-        patch::build(&object, &live.facts, pending(&live.json, edits).into_iter().map(|(edit, _)| edit));
+        patch::build(&object, &live.facts, pending(live, edits).into_iter().map(|(edit, _)| edit));
     // With no entries at all, Helm 4 would conflict with `before-first-apply`.
     let managers = object.metadata.managers();
     if managers.iter().any(|entry| free.drops(entry)) || (managers.is_empty() && free == Free::ForHelm) {
         patch.0.extend(patch::release_fields(&object, |entry| free.drops(entry)).0);
     }
-    Ok(patch)
+    patch
 }
 
 impl Change {
+    pub fn new(live: &Live, edits: Vec<Edit>, free: Free) -> Self {
+        Self { live: live.clone(), prepare: Vec::new(), edits, free, managers: None }
+    }
+
     pub fn key(&self) -> &ObjectKey {
         &self.live.key
     }
 
+    /// The edits that last: the second write's, and those of the first that it does not reverse.
+    pub fn lasting(&self) -> impl Iterator<Item = &Edit> {
+        let is_reversed = |first: &&Edit| self.edits.iter().any(|last| last.to_string() == first.to_string());
+        self.prepare.iter().filter(move |edit| !is_reversed(edit)).chain(&self.edits)
+    }
+
     /// What will differ at the end. Empty if there is nothing to do.
-    pub fn fields(&self) -> anyhow::Result<Vec<Field>> {
-        let is_undone = |first: &&Edit| self.edits.iter().any(|last| last.to_string() == first.to_string());
-        let lasting = self.prepare.iter().filter(|edit| !is_undone(edit)).chain(&self.edits);
+    pub fn fields(&self) -> Vec<Field> {
         let mut fields: Vec<_> =
-            pending(&self.live.json, lasting).into_iter().map(|(_, field)| field).collect();
-        if !build(&self.live, &[], self.free)?.0.is_empty() {
-            let object = rendered::parse(&self.live.json)?;
-            let dropped = object.metadata.managers().iter().filter(|entry| self.free.drops(entry));
-            let previous =
-                Some(crate::text::listed(dropped.map(|entry| &*entry.manager))).filter(|it| !it.is_empty());
+            pending(&self.live, self.lasting()).into_iter().map(|(_, field)| field).collect();
+        let (object, field) = (self.live.object(), Edit::FreeFields.to_string());
+        let names = |names: Vec<&str>| (!names.is_empty()).then(|| text::listed(names));
+        let held = |by: &dyn Fn(&Manager) -> bool| {
+            names(object.metadata.managers().iter().filter(|it| by(it)).map(|it| &*it.manager).collect())
+        };
+        if let Some(wanted) =
+            self.managers.as_ref().filter(|wanted| **wanted != managers_of(&self.live.value()))
+        {
+            let new = names(wanted.iter().filter_map(|entry| entry.get("manager")?.as_str()).collect());
+            fields.push(Field { field, previous: held(&|_| true), new });
+        } else if !build(&self.live, &[], self.free).0.is_empty() {
+            let previous = held(&|entry| self.free.drops(entry));
             let new = previous.is_none().then(|| names::PLACEHOLDER_MANAGER.into());
-            fields.push(Field { field: Edit::FreeFields.to_string(), previous, new });
+            fields.push(Field { field, previous, new });
         }
-        Ok(fields)
+        fields
     }
 
     /// Tries the first write as a dry run, which shows a missing permission or a webhook's denial.
-    pub async fn rehearse(&self, survey: &Survey) -> anyhow::Result<()> {
+    pub async fn rehearse(&self, api: &Api) -> anyhow::Result<()> {
         // The list of managers may have changed since it was read, and freeing fields needs no more rights.
-        let mut first = build(&self.live, &self.prepare, Free::Nobody)?;
-        if self.prepare.is_empty() {
-            first = build(&self.live, &self.edits, Free::Nobody)?;
-        }
+        let first = build(
+            &self.live,
+            if self.prepare.is_empty() { &self.edits } else { &self.prepare },
+            Free::Nobody,
+        );
         let query = format!("?dryRun=All&fieldManager={}", names::FIELD_MANAGER);
-        survey
-            .api
-            .send(Method::PATCH, self.key(), &query, "application/json-patch+json", &json!(first))
-            .await?;
+        api.send(Method::PATCH, self.key(), &query, "application/json-patch+json", &json!(first)).await?;
         Ok(())
     }
 
-    pub async fn apply(&self, survey: &Survey) -> anyhow::Result<()> {
-        if !self.prepare.is_empty() {
-            self.write(survey, &self.prepare, Free::Nobody).await?;
+    pub async fn apply(&self, api: &Api) -> anyhow::Result<()> {
+        if !self.prepare.is_empty() && !pending(&self.live, self.lasting()).is_empty() {
+            self.write(api, |now| build(now, &self.prepare, Free::Nobody)).await?;
         }
-        self.write(survey, &self.edits, self.free).await?;
-        let stored = survey.get(self.key()).await?.context("it was deleted meanwhile")?;
-        match pending(&stored.json, &self.edits).first() {
+        self.write(api, |now| build(now, &self.edits, self.free)).await?;
+        // A write of its own, since the API server credits the fields that a write changes to its writer.
+        if let Some(managers) = &self.managers {
+            self.write(api, |_| patch::set_managers(managers)).await?;
+        }
+        let stored = probe::get(api, self.key()).await?.context("it was deleted meanwhile")?;
+        match pending(&stored, &self.edits).first() {
             Some((edit, _)) => bail!("a webhook or controller undid the change to {edit}"),
             None => Ok(()),
         }
     }
 
     /// Each write is conditional on a read that still shows the object and owner that the plan showed.
-    async fn write(&self, survey: &Survey, edits: &[Edit], free: Free) -> anyhow::Result<()> {
-        let planned = rendered::parse(&self.live.json)?;
+    async fn write(&self, api: &Api, patch: impl Fn(&Live) -> Patch) -> anyhow::Result<()> {
         for attempt in 1.. {
-            let now = survey.get(self.key()).await?.context("it was deleted after the plan was made")?;
-            let object = rendered::parse(&now.json)?;
+            let now = probe::get(api, self.key()).await?.context("it was deleted after the plan was made")?;
             let is_as_planned =
-                now.facts.same_owner_keys(&self.live.facts) || pending(&now.json, &self.edits).is_empty();
-            if object.metadata.uid != planned.metadata.uid || !is_as_planned {
+                now.facts.same_owner_keys(&self.live.facts) || pending(&now, &self.edits).is_empty();
+            if now.object().metadata.uid != self.live.object().metadata.uid || !is_as_planned {
                 bail!("it was replaced, or changed owner, after the plan was made");
             }
-            match writer::write(&survey.api, self.key(), &object, build(&now, edits, free)?).await {
+            match writer::write(api, self.key(), &now.object(), patch(&now)).await {
                 Err(error) if error.is_stale() && attempt < MAX_ATTEMPTS => {}
                 written => return Ok(written?),
             }

@@ -1,7 +1,12 @@
-//! What the commands that write share: check everything, show the plan, ask, then write.
+//! What the commands that write share: check everything, show the plan, ask, note it in the journal, then write.
 
+pub mod adoption;
 pub mod change;
-pub mod leaving;
+pub mod handover;
+pub mod journal;
+pub mod journal_format;
+pub mod record;
+mod shown;
 
 use std::{
     collections::BTreeSet,
@@ -9,21 +14,29 @@ use std::{
     process::ExitCode,
 };
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use clap::Args;
 use futures::StreamExt;
-use serde::Serialize;
 
-use self::change::{Change, Field};
+use self::{
+    change::Change,
+    journal::{Journal, Saved},
+    journal_format::{Entry, ReleaseEntry, State},
+    record::RecordWrite,
+    shown::Outcome,
+};
 use super::{
     output::{self, Format, Output, Page, progress},
-    survey::{Live, PARALLEL_READS, Survey},
+    reader::Reader,
+    snapshot::Snapshot,
 };
 use crate::{
-    cluster::ApiError,
-    findings::{Finding, Report, counted},
-    object::{Identity, ObjectKey},
-    policy::ObjectRef,
+    cluster::{Api, ApiError},
+    findings::{Finding, Report},
+    helm::{Driver, HistoryId},
+    object::{Identity, Live},
+    ownership,
+    probe::PARALLEL_READS,
 };
 
 #[derive(Args, Debug)]
@@ -37,78 +50,31 @@ pub struct Consent {
     dry_run: bool,
 
     #[command(flatten)]
-    output: Output,
+    pub output: Output,
 }
 
-#[derive(Default)]
+/// How a plan is entered in the journal.
+pub enum Journaled {
+    /// With words that tell this request from others.
+    Reversible(String),
+    Irreversible(String),
+    /// The plan reverses this entry.
+    Undoes(Saved),
+}
+
 pub struct Plan {
+    pub journaled: Journaled,
     pub changes: Vec<Change>,
+    /// Written after the objects, so that a second run still finds those in the record. `undo` writes them first.
+    pub records: Vec<RecordWrite>,
+    /// The newest revision of each release that gains or loses objects.
+    releases: BTreeSet<(HistoryId, u32)>,
     /// A finding here is a refusal, and stops the whole plan.
     pub report: Report,
     /// What the user still has to do, in order.
     pub remaining: Vec<String>,
-}
-
-#[derive(Serialize)]
-struct Shown {
-    object: ObjectRef,
-    fields: Vec<Field>,
-    applied: bool,
-}
-
-#[derive(Serialize)]
-struct Outcome {
-    changes: Vec<Shown>,
-    remaining: Vec<String>,
-    #[serde(flatten)]
-    report: Report,
-}
-
-/// Objects named on the command line must exist.
-pub async fn named(
-    survey: &Survey,
-    arguments: impl IntoIterator<Item = &String>,
-) -> anyhow::Result<Vec<Live>> {
-    let keys = arguments.into_iter().map(|argument| survey.resolve(argument));
-    let keys = Vec::from_iter(keys.collect::<Result<BTreeSet<_>, _>>()?);
-    let found = survey.get_all(&keys).await.into_iter().zip(&keys);
-    found.map(|(live, key)| live?.with_context(|| format!("{key} does not exist"))).collect()
-}
-
-/// The objects that are named or, with `release`, those that it lists and that no release but it or
-/// `also` owns. Reads the records and policies that bear on them.
-pub async fn select(
-    survey: &mut Survey,
-    arguments: &[String],
-    release: Option<&Identity>,
-    also: Option<&Identity>,
-    report: &mut Report,
-) -> anyhow::Result<Vec<Live>> {
-    let mut objects = named(survey, arguments).await?;
-    survey.load_around(&objects, release.into_iter().chain(also), report).await?;
-    let Some(release) = release else { return Ok(objects) };
-    let id = survey.history_of(release).with_context(|| format!("release {release} is not installed"))?;
-    let is_its =
-        |record: &ObjectKey| crate::helm::HistoryId::of_record(record).is_some_and(|(of, _)| of == id);
-    if let Some((record, fault)) = survey.damaged_records().iter().find(|(record, _)| is_its(record)) {
-        bail!("{record} {fault}; name the objects instead");
-    }
-    let keys: BTreeSet<_> = survey.view(|view| {
-        let listings = view.history(&id).into_iter().flat_map(|history| history.active());
-        let listed = listings
-            .flat_map(|crate::cache::Active { listing, .. }| &listing.objects)
-            .filter(|listed| !listed.hook);
-        listed.map(|listed| survey.api.discovery().resolve(&listed.key)).collect()
-    });
-    for live in survey.get_all(&Vec::from_iter(keys)).await {
-        let Some(live) = live? else { continue };
-        match live.facts.annotated_release().filter(|owner| owner != release && Some(owner) != also) {
-            // Helm would delete it with the release, so the release's records must go by hand.
-            Some(owner) => report.note(format!("{} is left alone: it belongs to release {owner}", live.key)),
-            None => objects.push(live),
-        }
-    }
-    Ok(objects)
+    /// Further fields for `-o json`.
+    pub more: serde_json::Map<String, serde_json::Value>,
 }
 
 /// What no command changes.
@@ -122,53 +88,71 @@ pub fn untouchable(live: &Live) -> Option<Finding> {
 }
 
 impl Plan {
-    pub async fn carry_out(self, survey: &Survey, consent: &Consent) -> anyhow::Result<ExitCode> {
-        let mut outcome = Outcome { changes: Vec::new(), remaining: self.remaining, report: self.report };
-        let mut changes = Vec::new();
-        for change in self.changes {
-            let fields = change.fields()?;
-            if !fields.is_empty() {
-                outcome.changes.push(Shown { object: ObjectRef::of(change.key()), fields, applied: false });
-                changes.push(change);
-            }
+    pub fn new(journaled: Journaled, report: Report) -> Self {
+        let (changes, records, releases, remaining, more) = Default::default();
+        Self { journaled, changes, records, releases, report, remaining, more }
+    }
+
+    /// Notes how far a release has got. `undo` refuses once it has gone further.
+    pub fn involve(&mut self, snapshot: &Snapshot, release: &Identity) {
+        let usual =
+            || Driver::BOTH.map(|driver| HistoryId::new(driver, &release.namespace, &release.name)).into();
+        let ids: Vec<_> = ownership::history_of(&snapshot.view(), release).map_or_else(usual, |id| vec![id]);
+        ids.into_iter().for_each(|id| self.involve_history(snapshot, id));
+    }
+
+    pub fn involve_history(&mut self, snapshot: &Snapshot, id: HistoryId) {
+        if !snapshot.index.unread_namespaces.contains(id.namespace()) {
+            let newest = snapshot.index.releases.get(&id).and_then(|history| history.newest());
+            self.releases.insert((id, newest.map_or(0, |newest| newest.number)));
         }
-        rehearse(survey, &changes, &mut outcome.report).await;
+    }
+
+    pub async fn carry_out(mut self, reader: &Reader, consent: &Consent) -> anyhow::Result<ExitCode> {
+        self.changes.retain(|change| !change.fields().is_empty());
+        self.rehearse(&reader.api).await;
+        let mut outcome = Outcome::of(&mut self);
+        let (is_clean, count) = (outcome.report.is_clean(), self.changes.len() + self.records.len());
+        let extent = outcome.extent();
 
         // The previous values are out before the first write, in case this process does not last.
-        let plan = outcome.plan();
-        let asks = outcome.report.is_clean() && !changes.is_empty() && !consent.dry_run && !consent.yes;
+        let shown = outcome.plan();
+        let asks = is_clean && count > 0 && !consent.dry_run && !consent.yes;
         match consent.output.output {
-            Format::Table => output::print(plan.text())?,
+            Format::Table => output::print(shown.text())?,
             Format::Json if asks && std::io::stderr().is_terminal() => {
-                _ = write!(std::io::stderr(), "{}", plan.text())
+                _ = write!(std::io::stderr(), "{}", shown.text())
             }
             Format::Json => {}
         }
-        let declined = asks && !confirm(changes.len());
-        let writes = outcome.report.is_clean() && !consent.dry_run && !declined;
-        let failure = if writes { apply(survey, &changes, &mut outcome.changes).await.err() } else { None };
+        let declined = asks && !confirm(&extent);
+        let writes = is_clean && !consent.dry_run && !declined;
+        let failure = if writes { self.write(&reader.api, &mut outcome).await.err() } else { None };
 
-        let done = outcome.changes.iter().filter(|change| change.applied).count();
         let verdict = match () {
             () if failure.is_some() => {
-                format!("Stopped after {done} of {}. It is safe to run this again.", changes.len())
+                format!("Stopped after {} of {count}. It is safe to run this again.", outcome.applied())
             }
-            () if !outcome.report.is_clean() => "Nothing was changed.".into(),
-            () if changes.is_empty() => "Nothing to change.".into(),
+            () if !is_clean => "Nothing was changed.".into(),
+            () if count == 0 => "Nothing to change.".into(),
             () if declined => "Nothing was changed. Confirm on a terminal, or pass --yes.".into(),
             () if consent.dry_run => "Nothing was changed, as this is a dry run.".into(),
-            () => format!("Changed {}.", counted(done, "object")),
+            () => format!("Changed {extent}."),
         };
-        if declined || failure.is_some() || !outcome.report.is_clean() {
+        if declined || failure.is_some() || !is_clean {
             outcome.remaining.clear();
         }
         outcome.report.unchecked.extend(failure.iter().map(|cause| format!("{cause:#}")));
-        if consent.output.output == Format::Table && !plan.text().is_empty() {
+        if consent.output.output == Format::Table && !shown.text().is_empty() {
             output::print("\n")?;
         }
         consent.output.show(&outcome, || {
             let mut page = Page::default();
-            page.line(&verdict);
+            let undo = outcome
+                .journal
+                .as_ref()
+                .map(|id| format!(" To reverse this: {}", reader.commands.own(&["undo", id], "")));
+            page.line(&(verdict + &undo.unwrap_or_default()));
             page.list(
                 "Still to do",
                 (1..).zip(&outcome.remaining).map(|(number, step)| format!("{number}. {step}")),
@@ -177,62 +161,96 @@ impl Plan {
         })?;
         failure.map_or(Ok(if declined { ExitCode::FAILURE } else { outcome.report.exit_code() }), Err)
     }
-}
 
-impl Outcome {
-    fn plan(&self) -> Page {
-        let mut page = Page::default();
-        let value = |value: &Option<String>| value.clone().unwrap_or_else(|| "<none>".into());
-        let rows = self.changes.iter().flat_map(|change| {
-            change.fields.iter().enumerate().map(|(position, field)| {
-                let object = if position == 0 { change.object.key().to_string() } else { String::new() };
-                [object, field.field.clone(), value(&field.previous), value(&field.new)]
-            })
-        });
-        page.table(["OBJECT", "FIELD", "PREVIOUS", "NEW"], rows);
-        page.report(&self.report);
-        page
-    }
-}
-
-async fn rehearse(survey: &Survey, changes: &[Change], report: &mut Report) {
-    let bar = progress("Trying each write as a dry run", changes.len());
-    let tries = futures::stream::iter(changes).map(|change| change.rehearse(survey)).buffered(PARALLEL_READS);
-    let results: Vec<_> = tries.inspect(|_| bar.inc(1)).collect().await;
-    for (change, error) in
-        changes.iter().zip(results).filter_map(|(change, result)| Some((change, result.err()?)))
-    {
-        match error.downcast_ref().and_then(ApiError::denier) {
-            Some(denier) => report.add(Finding::on(
-                "rejected",
-                change.key(),
-                format!("may not be changed: {denier} denies it"),
-            )),
-            None => report.skip(format!("{}: {error:#}", change.key())),
+    async fn rehearse(&mut self, api: &Api) {
+        let bar = progress("Trying each write as a dry run", self.changes.len());
+        let tries =
+            futures::stream::iter(&self.changes).map(|change| change.rehearse(api)).buffered(PARALLEL_READS);
+        let results: Vec<_> = tries.inspect(|_| bar.inc(1)).collect().await;
+        let mut results: Vec<_> =
+            self.changes.iter().map(|change| change.key().clone()).zip(results).collect();
+        for record in &self.records {
+            results.push((record.key(), record.rehearse(api).await.map_err(Into::into)));
+        }
+        for (key, error) in results.into_iter().filter_map(|(key, result)| Some((key, result.err()?))) {
+            match error.downcast_ref().and_then(ApiError::denier) {
+                Some(denier) => self.report.add(Finding::on(
+                    "rejected",
+                    &key,
+                    format!("may not be changed: {denier} denies it"),
+                )),
+                None => self.report.skip(format!("{key}: {error:#}")),
+            }
         }
     }
-}
 
-async fn apply(survey: &Survey, changes: &[Change], shown: &mut [Shown]) -> anyhow::Result<()> {
-    let bar = progress("Writing", changes.len());
-    for (change, shown) in changes.iter().zip(shown) {
-        change.apply(survey).await.with_context(|| change.key().to_string())?;
-        shown.applied = true;
-        bar.inc(1);
+    async fn write(self, api: &Api, outcome: &mut Outcome) -> anyhow::Result<()> {
+        let Self { journaled, changes, records, releases, .. } = self;
+        let is_undo = matches!(journaled, Journaled::Undoes(_));
+        let (journal, has_work) = (Journal::of(api.server()), changes.len() + records.len() > 0);
+        let begin = |journal: &Journal, command: &str, reversible| {
+            let mut entry = Entry::new(api.server(), command, reversible);
+            entry.objects = changes.iter().map(Into::into).collect();
+            let release = |(id, newest): &(HistoryId, u32)| ReleaseEntry {
+                kind: id.driver().kind().to_string(),
+                namespace: id.namespace().into(),
+                name: id.name().into(),
+                newest: *newest,
+                rewritten: records.iter().any(|record| record.history == *id),
+            };
+            entry.releases = releases.iter().map(release).collect();
+            if has_work { journal.begin(entry).map(Some) } else { Ok(journal.interrupted(command)) }
+        };
+        let saved = journal.and_then(|journal| {
+            let saved = match journaled {
+                Journaled::Reversible(command) => begin(&journal, &command, true)?,
+                Journaled::Irreversible(command) => begin(&journal, &command, false)?,
+                Journaled::Undoes(saved) => journal.save(&saved).map(|()| Some(saved))?,
+            };
+            Ok(saved.map(|saved| (journal, saved)))
+        });
+        let mut saved = match saved {
+            Err(cause) if is_undo => return Err(cause),
+            // A pipeline's container may have no writable home, and the plan has shown the previous values.
+            Err(cause) => {
+                outcome.remaining.push(format!("Keep this output, as `undo` cannot reverse it: {cause:#}"));
+                None
+            }
+            Ok(saved) => saved,
+        };
+        outcome.journal =
+            saved.as_ref().filter(|(_, it)| it.entry.reversible && !is_undo).map(|(_, it)| it.id.clone());
+
+        let bar = progress("Writing", changes.len() + records.len());
+        for writes_records in [is_undo, !is_undo] {
+            for (change, shown) in changes.iter().zip(&mut outcome.changes).filter(|_| !writes_records) {
+                change.apply(api).await.with_context(|| change.key().to_string())?;
+                shown.applied = true;
+                bar.inc(1);
+            }
+            for (record, shown) in records.iter().zip(&mut outcome.records).filter(|_| writes_records) {
+                record.apply(api).await.with_context(|| record.key().to_string())?;
+                shown.applied = true;
+                bar.inc(1);
+            }
+        }
+        if let Some((journal, saved)) = &mut saved {
+            saved.entry.state = if is_undo { State::Undone } else { State::Done };
+            journal.save(saved)?;
+        }
+        Ok(())
     }
-    Ok(())
 }
 
 /// Asks on the terminal itself, since standard input may have carried the manifest.
-fn confirm(count: usize) -> bool {
+fn confirm(extent: &str) -> bool {
     let terminal = if cfg!(windows) { "CONIN$" } else { "/dev/tty" };
     let Some(terminal) =
         std::io::stderr().is_terminal().then(|| std::fs::File::open(terminal).ok()).flatten()
     else {
         return false;
     };
-    let (_, mut answer) =
-        (write!(std::io::stderr(), "\nChange {}? [y/N] ", counted(count, "object")), String::new());
+    let (_, mut answer) = (write!(std::io::stderr(), "\nChange {extent}? [y/N] "), String::new());
     BufReader::new(terminal).read_line(&mut answer).is_ok()
         && matches!(&*answer.trim().to_lowercase(), "y" | "yes")
 }

@@ -2,18 +2,20 @@
 
 use std::collections::BTreeMap;
 
-use super::scan::Scan;
+use serde_json::Value;
+
 use crate::{
     findings::{Finding, Report},
+    object::ObjectKey,
     text,
 };
 
 /// Where cert-manager keeps a ClusterIssuer's Secrets unless told otherwise.
 const CLUSTER_RESOURCE_NAMESPACE: &str = "cert-manager";
 
-pub fn shared_keys(scan: &Scan, report: &mut Report) {
+pub fn shared_keys(bodies: &BTreeMap<ObjectKey, (u64, Value)>, report: &mut Report) {
     let mut users = BTreeMap::<_, Vec<_>>::new();
-    for (key, body) in &scan.bodies {
+    for (key, (_, body)) in bodies {
         if let Some(secret) =
             body.pointer("/spec/acme/privateKeySecretRef/name").and_then(|name| name.as_str())
         {

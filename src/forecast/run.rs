@@ -1,0 +1,283 @@
+//! Plays an operation through in Helm's order: `crds/`, the ownership check, hooks, writes, deletions, hooks.
+//!
+//! Helm stops at the first fault. This goes on, so that one fault never hides another.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{
+    Action, Cause, Failure, Forecast, Operation, Program, Request, Role, Shipped, StoredRevision, conflicts,
+    immutable, removal,
+};
+use crate::{
+    helm::Status,
+    object::{Kind, Live, ObjectKey},
+};
+
+#[derive(Clone, Copy)]
+enum State<'a> {
+    Absent,
+    /// As it was read.
+    Live(&'a Live),
+    /// Written earlier in this operation, as a hook or from `crds/`.
+    Written,
+}
+
+struct Run<'a> {
+    request: Request<'a>,
+    /// The revision that Helm compares with.
+    current: Option<&'a StoredRevision>,
+    changed: BTreeMap<&'a ObjectKey, State<'a>>,
+    forecast: Forecast,
+}
+
+pub fn forecast(request: Request) -> Forecast {
+    let mut run = Run::start(request);
+    let (event, hooks) = match request.operation {
+        Operation::Uninstall { .. } => ("delete", run.current.map_or(&[][..], |current| &current.objects)),
+        Operation::Rollback { .. } => ("rollback", request.next),
+        _ => (if run.forecast.is_install { "install" } else { "upgrade" }, request.next),
+    };
+    run.install_crds();
+    run.check_kinds();
+    run.check_owners();
+    run.run_hooks(hooks, &format!("pre-{event}"));
+    run.write_templates();
+    run.delete_the_rest();
+    run.run_hooks(hooks, &format!("post-{event}"));
+    run.forecast
+}
+
+fn templates(objects: &[Shipped]) -> impl Iterator<Item = &Shipped> {
+    objects.iter().filter(|object| object.role == Role::Template)
+}
+
+/// Why Helm would not begin the operation.
+fn refusal(request: &Request) -> Option<Cause> {
+    use {Operation::*, Status::*};
+    let (newest, has_deployed) = request.stored.map(|it| (it.newest.status, it.deployed.is_some())).unzip();
+    // Flux marks a pending revision as failed by itself.
+    let is_blocked = |status: Status| status.is_pending() && request.deployer.program != Program::Flux;
+    match (request.operation, newest) {
+        (Install { .. } | Upgrade { or_install: true } | Uninstall { ignore_missing: true }, None) => None,
+        (_, None) => Some(Cause::NotInstalled),
+        (Install { replace: true }, Some(Uninstalled | Failed)) => None,
+        (Install { .. }, Some(_)) => Some(Cause::NameInUse),
+        (Upgrade { .. }, Some(status)) if is_blocked(status) => Some(Cause::Busy),
+        (Upgrade { .. }, Some(Uninstalling)) if has_deployed == Some(false) => Some(Cause::Busy),
+        (Upgrade { or_install: false }, Some(Uninstalled)) if has_deployed == Some(false) => {
+            Some(Cause::NotInstalled)
+        }
+        _ => None,
+    }
+}
+
+impl<'a> Run<'a> {
+    fn start(request: Request<'a>) -> Self {
+        let Request { operation, stored, deployer, .. } = request;
+        let newest = stored.map(|stored| &*stored.newest);
+        let installed = newest.filter(|newest| newest.status != Status::Uninstalled);
+        let (current, applies) = match operation {
+            Operation::Install { .. } => (None, true),
+            Operation::Upgrade { .. } => (
+                installed.and(stored).map(|stored| stored.current()),
+                installed.is_none_or(|it| it.server_side),
+            ),
+            Operation::Rollback { server_side } => (newest, server_side),
+            Operation::Uninstall { .. } => (installed, true),
+        };
+        let is_upgrade = matches!(operation, Operation::Upgrade { .. });
+        let forecast = Forecast {
+            is_install: current.is_none() && (is_upgrade || matches!(operation, Operation::Install { .. })),
+            server_side: deployer.program != Program::Helm3 && deployer.server_side.unwrap_or(applies),
+            takes_own_fields: !(is_upgrade && current.is_some_and(|current| current.server_side)),
+            failures: refusal(&request).map(|cause| Failure { key: None, cause }).into_iter().collect(),
+            steps: BTreeMap::new(),
+        };
+        Self { request, current, changed: BTreeMap::new(), forecast }
+    }
+
+    /// None if the object has not been read.
+    fn state(&self, key: &ObjectKey) -> Option<State<'a>> {
+        let read = || Some(self.request.live.get(key)?.as_ref().map_or(State::Absent, State::Live));
+        self.changed.get(key).copied().or_else(read)
+    }
+
+    fn step(&mut self, key: &ObjectKey, action: Action) {
+        let before = self.forecast.steps.entry(key.clone()).or_insert(action);
+        // The worst that happens to an object that was there is what the user needs to know.
+        if action.destroys() && *before != Action::Create {
+            *before = if *before == Action::Delete { Action::Delete } else { action };
+        }
+    }
+
+    fn current_templates(&self) -> impl Iterator<Item = &'a Shipped> + use<'a> {
+        templates(self.current.map_or(&[], |current| &current.objects))
+    }
+
+    fn is_uninstall(&self) -> bool {
+        matches!(self.request.operation, Operation::Uninstall { .. })
+    }
+
+    fn crds(&self) -> impl Iterator<Item = &'a Shipped> + use<'a> {
+        let installs = self.forecast.is_install && self.request.deployer.installs_crds;
+        self.request.next.iter().filter(move |object| installs && object.role == Role::Crd)
+    }
+
+    fn install_crds(&mut self) {
+        // Helm 3 and Flux leave an existing one alone. Helm 4 applies it.
+        let applies = self.forecast.server_side && self.request.deployer.program != Program::Flux;
+        for crd in self.crds() {
+            match self.state(crd.key()) {
+                Some(State::Absent) => {
+                    self.step(crd.key(), Action::Create);
+                    self.changed.insert(crd.key(), State::Written);
+                }
+                Some(State::Live(live)) if applies => {
+                    self.step(crd.key(), Action::Update);
+                    self.compare(crd, live);
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Helm must know every kind of both manifests before it starts, and installs only `crds/` ahead of that.
+    fn check_kinds(&mut self) {
+        let brought: BTreeSet<Kind> = self.crds().filter_map(Shipped::defines).collect();
+        let is_served = self.request.is_served;
+        for object in
+            templates(self.request.next).filter(|it| !is_served(it) && !brought.contains(&it.key().kind()))
+        {
+            self.forecast
+                .fail(object.key(), Cause::KindNotServed { api_version: object.api_version.clone() });
+        }
+        for object in self.current_templates().filter(|object| !is_served(object)) {
+            let is_skipped = self.is_uninstall() && !removal::uninstall_deletes(&object.listed);
+            let cause = Cause::StoredKindNotServed { api_version: object.api_version.clone() };
+            if !is_skipped {
+                self.forecast.failures.retain(|failure| failure.key.as_ref() != Some(object.key()));
+                self.forecast.fail(object.key(), cause);
+            }
+        }
+    }
+
+    /// Helm checks only what is new to the release, and a new apiVersion counts as new. A rollback checks nothing.
+    fn check_owners(&mut self) {
+        if self.request.deployer.take_ownership
+            || matches!(self.request.operation, Operation::Rollback { .. })
+        {
+            return;
+        }
+        let known: BTreeSet<_> = self.current_templates().map(|it| (it.key(), &it.api_version)).collect();
+        for object in templates(self.request.next).filter(|it| !known.contains(&(it.key(), &it.api_version)))
+        {
+            match self.state(object.key()) {
+                Some(State::Live(live)) if live.facts.owner().as_ref() == Some(self.request.release) => {}
+                Some(State::Live(_) | State::Written) => self.forecast.fail(object.key(), Cause::NotOwned),
+                Some(State::Absent) | None => {}
+            }
+        }
+    }
+
+    fn run_hooks(&mut self, objects: &'a [Shipped], event: &str) {
+        if !self.request.deployer.runs_hooks {
+            return;
+        }
+        let defined: BTreeSet<Kind> = objects.iter().filter_map(Shipped::defines).collect();
+        let mut finished = Vec::new();
+        for object in objects {
+            let (key, Role::Hook(hook)) = (object.key(), &object.role) else { continue };
+            if !hook.events.iter().any(|it| it == event) {
+                continue;
+            }
+            if !(self.request.is_served)(object) && !defined.contains(&key.kind()) {
+                self.forecast.fail(key, Cause::KindNotServed { api_version: object.api_version.clone() });
+            }
+            match self.state(key) {
+                None => continue,
+                Some(State::Absent) => self.step(key, Action::Create),
+                Some(_) if hook.deletes_before => self.step(key, Action::Replace),
+                Some(_) if !self.forecast.server_side => self.forecast.fail(key, Cause::AlreadyExists),
+                Some(State::Live(live)) => {
+                    self.step(key, Action::Update);
+                    self.compare(object, live);
+                }
+                Some(State::Written) => {}
+            }
+            if hook.deletes_before || matches!(self.state(key), Some(State::Absent)) {
+                self.changed.insert(key, State::Written);
+            }
+            finished.extend(hook.deletes_after.then_some(key));
+        }
+        for key in finished {
+            self.step(key, Action::Replace);
+            self.changed.insert(key, State::Absent);
+        }
+    }
+
+    fn write_templates(&mut self) {
+        let listed: BTreeSet<_> = self.current_templates().map(Shipped::key).collect();
+        let Request { operation, deployer, release, .. } = self.request;
+        // Helm 3 can patch only an object that it has in the revision that it comes from, or has just checked.
+        let needs_original =
+            matches!(operation, Operation::Rollback { .. }) && deployer.program == Program::Helm3;
+        for object in templates(self.request.next) {
+            let (key, is_listed) = (object.key(), listed.contains(object.key()));
+            let Some(state) = self.state(key) else { continue };
+            let action = match state {
+                State::Absent => Action::Create,
+                State::Live(live) if live.facts.owner().as_ref() != Some(release) => Action::Take,
+                _ if is_listed => Action::Update,
+                _ => Action::Adopt,
+            };
+            self.step(key, action);
+            if needs_original && !is_listed && action != Action::Create {
+                self.forecast.fail(key, Cause::AlreadyExists);
+            }
+            match state {
+                State::Live(live) => self.compare(object, live),
+                _ => _ = self.changed.insert(key, State::Written),
+            }
+        }
+    }
+
+    /// The faults of writing `object` over `live`.
+    fn compare(&mut self, object: &Shipped, live: &Live) {
+        // The ownership keys of an object that fails Helm's check are one fault, not two.
+        let is_refused = self.forecast.causes_for(object.key()).any(|cause| *cause == Cause::NotOwned);
+        let Some(written) = object.written(Some(self.request.release).filter(|_| !is_refused)) else {
+            return;
+        };
+        let stored = live.value();
+        if self.forecast.meets_conflicts(object, &self.request.deployer) {
+            let conflicts = conflicts::between(&written, &stored, &live.object());
+            self.forecast.add_conflicts(object, conflicts);
+        }
+        let fields = immutable::changes(object.key(), &written, &stored, self.forecast.server_side);
+        if !fields.is_empty() {
+            self.forecast.fail(object.key(), Cause::Immutable(fields));
+        }
+    }
+
+    fn delete_the_rest(&mut self) {
+        let stays: BTreeSet<_> = templates(self.request.next).map(Shipped::key).collect();
+        for object in self.current_templates().filter(|object| !stays.contains(object.key())) {
+            let facts = match self.state(object.key()) {
+                Some(State::Live(live)) => Some(&live.facts),
+                Some(State::Written) => None,
+                Some(State::Absent) | None => continue,
+            };
+            let deletes = if self.is_uninstall() {
+                let is_checked = self.request.deployer.program == Program::Helm4CheckingUninstall;
+                let is_own = facts.and_then(|facts| facts.owner()).as_ref() == Some(self.request.release);
+                removal::uninstall_deletes(&object.listed) && (is_own || !is_checked)
+            } else {
+                facts.is_none_or(removal::dropping_deletes)
+            };
+            self.step(object.key(), if deletes { Action::Delete } else { Action::Keep });
+            if deletes {
+                self.changed.insert(object.key(), State::Absent);
+            }
+        }
+    }
+}

@@ -1,0 +1,200 @@
+//! Tries each of Helm's writes as a dry run, and adds what only the API server knows to the forecast.
+//!
+//! The server's own messages are never shown, as they can quote values.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures::StreamExt;
+use serde_json::Value;
+
+use super::PARALLEL_READS;
+use crate::{
+    cluster::{Api, ApiError, DryRun},
+    findings::Report,
+    forecast::{Action, Cause, Conflict, Forecast, Request, Role, Shipped},
+    object::{Kind, NAMESPACE},
+    text,
+};
+
+/// What the API server made of one write.
+#[derive(Default)]
+struct Outcome {
+    conflicts: Vec<Conflict>,
+    cause: Option<Cause>,
+    report: Report,
+    /// False if the server never judged it, which leaves the forecast's own word standing.
+    is_conclusive: bool,
+}
+
+struct Trial<'a> {
+    api: &'a Api,
+    request: Request<'a>,
+    forecast: &'a Forecast,
+    /// Namespaces that will exist by the time of the write.
+    namespaces: &'a BTreeSet<String>,
+    /// Kinds whose CRD the operation writes first.
+    redefined: BTreeSet<Kind>,
+}
+
+/// `namespaces` are those that come from elsewhere, such as `--create-namespace`.
+pub async fn dry_run(
+    api: &Api,
+    request: Request<'_>,
+    mut namespaces: BTreeSet<String>,
+    forecast: &mut Forecast,
+    report: &mut Report,
+) {
+    let is_written = |object: &&Shipped| {
+        let is_blocked = |cause: &Cause| matches!(cause, Cause::KindNotServed { .. } | Cause::AlreadyExists);
+        forecast
+            .steps
+            .get(object.key())
+            .is_some_and(|action| !matches!(action, Action::Delete | Action::Keep))
+            && (object.role != Role::Crd || forecast.is_install)
+            && !forecast.causes_for(object.key()).any(is_blocked)
+    };
+    let written: Vec<_> = request.next.iter().filter(is_written).collect();
+    namespaces.extend(
+        written.iter().filter(|object| object.key().is(&NAMESPACE)).map(|object| object.key().name().into()),
+    );
+    let redefined = written.iter().filter_map(|object| object.defines()).collect();
+    let trial = Trial { api, request, forecast, namespaces: &namespaces, redefined };
+    let trials = futures::stream::iter(&written).map(|object| trial.run(object)).buffered(PARALLEL_READS);
+    let outcomes: Vec<_> = trials.collect().await;
+    for (object, outcome) in written.into_iter().zip(outcomes) {
+        if outcome.is_conclusive {
+            forecast.failures.retain(|failure| {
+                failure.key.as_ref() != Some(object.key())
+                    || !matches!(failure.cause, Cause::Conflicts(_) | Cause::Immutable(_))
+            });
+            forecast.add_conflicts(object, outcome.conflicts);
+        }
+        outcome.cause.into_iter().for_each(|cause| forecast.fail(object.key(), cause));
+        report.absorb(outcome.report);
+    }
+}
+
+impl Trial<'_> {
+    async fn run(&self, object: &Shipped) -> Outcome {
+        let (key, mut outcome) = (object.key(), Outcome::default());
+        let live = self.request.live.get(key).and_then(Option::as_ref);
+        // An object that fails Helm's check keeps its owner here, or our own webhook would refuse the takeover.
+        let is_refused = self.forecast.causes_for(key).any(|cause| *cause == Cause::NotOwned);
+        let owner = if is_refused {
+            live.and_then(|live| live.facts.owner())
+        } else {
+            Some(self.request.release.clone())
+        };
+        let Some(body) = object.written(owner.as_ref()) else { return outcome };
+        let is_new = live.is_none() || self.forecast.steps.get(key) == Some(&Action::Replace);
+
+        let mut result = match (is_new, self.forecast.server_side) {
+            (true, true) if live.is_none() => {
+                self.api.dry_run(key, &body, DryRun::Apply { force: true }).await
+            }
+            (true, _) => self.create(object, &body).await,
+            (false, true) => {
+                let force = !self.forecast.meets_conflicts(object, &self.request.deployer);
+                self.api.dry_run(key, &body, DryRun::Apply { force }).await
+            }
+            (false, false) => self.api.dry_run(key, &self.patch(object, body.clone()), DryRun::Patch).await,
+        };
+        outcome.conflicts = result.as_ref().err().map(conflicts).unwrap_or_default();
+        if !outcome.conflicts.is_empty() {
+            // A conflict is found before validation, and would hide what comes after it.
+            result = self.api.dry_run(key, &body, DryRun::Apply { force: true }).await;
+        }
+        outcome.is_conclusive = result.is_ok();
+        let Err(error) = result else { return outcome };
+        // Our patch lacks the list directives of Helm's, so only an object that is invalid by itself is sure to fail.
+        let is_doubtful = !is_new
+            && !self.forecast.server_side
+            && error.code == 422
+            && !error.fields.iter().any(|it| it.immutable);
+        if is_doubtful && self.create(object, &body).await.is_ok() {
+            outcome.report.note(format!("{key} may be refused as invalid at {}", fields(&error).join(", ")));
+        } else {
+            outcome.cause = self.read(object, &error, &mut outcome.report);
+            outcome.is_conclusive = outcome.cause.is_some();
+        }
+        outcome
+    }
+
+    /// Validation comes before the storage that finds the name taken.
+    async fn create(&self, object: &Shipped, body: &Value) -> Result<(), ApiError> {
+        let created = self.api.dry_run(object.key(), body, DryRun::Create).await;
+        created.or_else(|error| if error.is_conflict() { Ok(()) } else { Err(error) })
+    }
+
+    /// Helm's patch on the client: the new object, and nulls for what the last revision had besides.
+    fn patch(&self, object: &Shipped, mut body: Value) -> Value {
+        fn mark_removed(old: &Value, new: &mut Value) {
+            let (Some(old), Some(new)) = (old.as_object(), new.as_object_mut()) else { return };
+            for (key, old) in old {
+                mark_removed(old, new.entry(key).or_insert(Value::Null));
+            }
+        }
+        let current =
+            self.request.stored.filter(|_| !self.forecast.is_install).map(|stored| &stored.current().objects);
+        if let Some(old) =
+            current.and_then(|all| all.iter().find(|it| it.key() == object.key())?.written(None))
+        {
+            mark_removed(&old, &mut body);
+        }
+        body
+    }
+
+    fn read(&self, object: &Shipped, error: &ApiError, report: &mut Report) -> Option<Cause> {
+        let key = object.key();
+        if let Some(denier) = error.denier() {
+            return Some(Cause::Rejected(format!("would be denied by {denier}")));
+        }
+        let is_mistyped = error.code == 400 || error.cause.contains("failed to create typed patch object");
+        let is_forbidden =
+            ["patch", "create"].iter().any(|verb| error.cause.contains(&format!("cannot {verb} resource")));
+        match error.code {
+            code if (code == 422 || is_mistyped) && self.redefined.contains(&key.kind()) => {
+                report
+                    .note(format!("{key} does not fit the cluster's CRD, which the manifests replace first"));
+            }
+            422 if error.fields.iter().any(|fault| fault.immutable) => {
+                return Some(Cause::Immutable(fields(error)));
+            }
+            422 => {
+                return Some(Cause::Rejected(format!("would be invalid at {}", text::listed(fields(error)))));
+            }
+            _ if is_mistyped => {
+                return Some(Cause::Rejected(
+                    "has an unknown field, a repeated list key or a value of the wrong type".into(),
+                ));
+            }
+            404 if error.cause.starts_with("namespaces ") => {
+                return (!self.namespaces.contains(key.namespace())).then_some(Cause::NamespaceMissing);
+            }
+            // Its kind comes with `crds/`, or it refers to something else that Helm makes first.
+            404 => {}
+            403 if !is_forbidden => report
+                .note(format!("{key} is forbidden as a dry run, perhaps only for want of another object")),
+            0 | 401 | 403 => report.skip(error),
+            code => report.skip(format!("{key}: a dry run of the write failed with HTTP status {code}")),
+        }
+        None
+    }
+}
+
+fn fields(error: &ApiError) -> Vec<String> {
+    let all = || error.fields.iter();
+    let relevant = all().filter(|fault| fault.immutable || !all().any(|other| other.immutable));
+    relevant.map(|fault| fault.field.clone()).collect::<BTreeSet<_>>().into_iter().collect()
+}
+
+fn conflicts(error: &ApiError) -> Vec<Conflict> {
+    let mut held = BTreeMap::<_, Vec<_>>::new();
+    for fault in &error.fields {
+        fault
+            .manager
+            .iter()
+            .for_each(|manager| held.entry(manager.clone()).or_default().push(fault.field.clone()));
+    }
+    held.into_iter().map(|(manager, fields)| Conflict { manager, fields }).collect()
+}

@@ -1,0 +1,120 @@
+//! A stored revision's objects, with bodies only where they are wanted.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use anyhow::{Context, anyhow};
+use serde_json::Value;
+
+use crate::{
+    cache::{History, Revision},
+    cluster::{Api, Discovery},
+    forecast::{Role, Shipped, Stored, StoredRevision},
+    helm::{HistoryId, Listed, Payload, Release, Status, manifest},
+    input::{Entry, Place},
+    object::ObjectKey,
+    sync::{Source, decode},
+    yaml::{self, Document},
+};
+
+/// Which objects to parse whole. That is most of the cost of a manifest.
+#[derive(Clone)]
+pub enum Bodies {
+    All,
+    /// For the server too, so under its tighter limits on a document.
+    Of(Arc<BTreeSet<ObjectKey>>),
+}
+
+pub async fn payload(api: &Api, record: &ObjectKey) -> anyhow::Result<Payload> {
+    Source::cluster(api.clone()).payload(record).await
+}
+
+/// None if the history has no revision.
+pub async fn stored(
+    api: &Api,
+    id: &HistoryId,
+    history: &History,
+    bodies: &Bodies,
+) -> anyhow::Result<Option<Stored>> {
+    let Some(last) = history.newest() else { return Ok(None) };
+    let newest = Arc::new(revision(api, id, last, bodies).await?);
+    let deployed = match history.revisions().iter().rfind(|revision| revision.status == Status::Deployed) {
+        Some(deployed) if deployed.number == last.number => Some(newest.clone()),
+        Some(deployed) => Some(Arc::new(revision(api, id, deployed, bodies).await?)),
+        None => None,
+    };
+    Ok(Some(Stored { newest, deployed }))
+}
+
+pub async fn revision(
+    api: &Api,
+    id: &HistoryId,
+    revision: &Revision,
+    bodies: &Bodies,
+) -> anyhow::Result<StoredRevision> {
+    let (record, discovery, bodies) = (id.record(revision.number), api.discovery(), bodies.clone());
+    let read = decode::run(payload(api, &record).await?, move |payload| {
+        let release = payload.unpack()?;
+        Ok((release.server_side, objects_in(&release, &discovery, &bodies)))
+    });
+    let (server_side, objects) = read.await.with_context(|| record.to_string())?;
+    let objects = objects.with_context(|| record.to_string())?;
+    let Revision { number, status, .. } = *revision;
+    Ok(StoredRevision { number, status, started_at: revision.started_at(), server_side, objects })
+}
+
+/// The objects of a release's manifest and hooks.
+pub fn objects_in(release: &Release, discovery: &Discovery, bodies: &Bodies) -> anyhow::Result<Vec<Shipped>> {
+    let templates = yaml::documents(release.manifest()).map(|document| (document, false));
+    let hooks = release.hooks().flat_map(yaml::documents).map(|document| (document, true));
+    let mut objects = Vec::new();
+    for (document, is_hook) in templates.chain(hooks) {
+        // The parser's own message could quote a value.
+        let unreadable = || {
+            anyhow!(
+                "document {} of its {} cannot be read",
+                document.number,
+                if is_hook { "hooks" } else { "manifest" }
+            )
+        };
+        let mut listed = Vec::new();
+        manifest::list(document, &release.namespace, is_hook, &mut listed).map_err(|_| unreadable())?;
+        let listed: Vec<_> =
+            listed.into_iter().map(|it| Listed { key: discovery.resolve(&it.key), ..it }).collect();
+        let is_wanted = |key| is_hook || !matches!(bodies, Bodies::Of(keys) if !keys.contains(key));
+        match (listed.as_slice(), api_version(document)) {
+            ([], _) => {}
+            ([only], Some(api_version)) if !is_wanted(&only.key) => objects.push(Shipped {
+                listed: only.clone(),
+                api_version: api_version.into(),
+                role: Role::Template,
+                body: None,
+                place: None,
+            }),
+            _ => {
+                let entries = entries(document, bodies).ok_or_else(unreadable)?;
+                let named = entries.into_iter().filter(|entry| !entry.text("/metadata/name").is_empty());
+                objects.extend(listed.iter().cloned().zip(named).map(|(listed, entry)| {
+                    if is_hook { Shipped::hook(listed.key, entry) } else { Shipped::template(listed, entry) }
+                }));
+            }
+        }
+    }
+    Ok(objects)
+}
+
+/// The apiVersion of a document in plain block style that is no list.
+fn api_version(document: Document<'_>) -> Option<&str> {
+    let mut lines = document.text.lines();
+    let version = lines.clone().rev().find_map(|line| line.strip_prefix("apiVersion: "))?.trim();
+    let is_plain = version.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"./-".contains(&byte));
+    (is_plain && !version.is_empty() && !lines.any(|line| line.starts_with("items:"))).then_some(version)
+}
+
+fn entries(document: Document, bodies: &Bodies) -> Option<Vec<Entry>> {
+    let value: Value =
+        if matches!(bodies, Bodies::All) { document.parse() } else { document.parse_recorded() }.ok()?;
+    let (place, mut entries) =
+        (Place { file: "".into(), document: document.number, line: document.line }, Vec::new());
+    Entry { place, value }.flatten(&mut entries).ok()?;
+    Some(entries)
+}
