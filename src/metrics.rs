@@ -6,7 +6,7 @@ use prometheus::{
 };
 
 use crate::{
-    cache::{Cache, Index, View},
+    cache::{Cache, View},
     helm::{HistoryId, Listed, Listing, RecordError},
     object::{CLUSTER_ISSUER, ObjectKey},
     ownership::Ownership,
@@ -160,6 +160,7 @@ impl Metrics {
         }
     }
 
+    /// Walks every claim, so call it off the threads that answer reviews.
     pub fn render(&self, cache: &Cache) -> prometheus::Result<String> {
         for (topic, feed) in cache.feeds() {
             let source = [topic.to_string()];
@@ -184,28 +185,39 @@ impl Metrics {
         for kind in index.settings.guarded_kinds() {
             self.repair_loops.with_label_values(&[&*kind.kind]);
         }
-        self.untrusted_claims.set(count(untrusted_claims(&index)));
         self.paused.set(index.is_paused().into());
         drop(index);
+        self.untrusted_claims.set(count(untrusted_claims(cache)));
         TextEncoder::new().encode_to_string(&self.registry.gather())
     }
 }
 
-fn untrusted_claims(index: &Index) -> usize {
-    let (view, settings) = (View::of_cache(index), &index.settings);
-    let deployed = index.releases.iter().filter_map(|(id, history)| Some((id, history.deployed()?.listing)));
-    let claims = deployed.flat_map(|(id, listing)| listing.objects.iter().map(move |listed| (id, listed)));
-    let is_set_aside = |(id, listed): &(&HistoryId, &Listed)| {
-        // Only an object that has been seen tells the scope of an added kind.
-        let is_cluster_scoped = listed.key.is(&CLUSTER_ISSUER)
-            || (settings.guard.iter().any(|kind| listed.key.is(kind))
-                && index.objects.get(&listed.key.cluster_scoped()).is_some());
-        let key = if is_cluster_scoped { listed.key.cluster_scoped() } else { listed.key.clone() };
-        key.namespace() != id.namespace()
-            && Ownership::of(&view, &key, None)
-                .recorded
-                .iter()
-                .any(|claim| claim.id == *id && !claim.is_trusted())
-    };
-    claims.filter(|(_, listed)| !listed.hook && settings.guards(&listed.key)).filter(is_set_aside).count()
+/// Takes the lock for a few releases at a time, so that the feeds can go on.
+fn untrusted_claims(cache: &Cache) -> usize {
+    let (mut count, mut cursor) = (0, None);
+    loop {
+        let index = cache.read();
+        let view = View::of_cache(&index);
+        for (id, history) in index.releases.after(cursor.take().as_ref()).take(100) {
+            let claims = history.deployed().into_iter().flat_map(|deployed| &deployed.listing.objects);
+            count += claims.filter(|listed| is_set_aside(&view, id, listed)).count();
+            cursor = Some(id.clone());
+        }
+        if cursor.is_none() {
+            return count;
+        }
+    }
+}
+
+fn is_set_aside(view: &View, id: &HistoryId, listed: &Listed) -> bool {
+    if listed.hook || !view.settings.guards(&listed.key) {
+        return false;
+    }
+    // Only an object that has been seen tells the scope of an added kind.
+    let is_cluster_scoped = listed.key.is(&CLUSTER_ISSUER)
+        || (view.settings.guard.iter().any(|kind| listed.key.is(kind))
+            && view.index.objects.get(&listed.key.cluster_scoped()).is_some());
+    let key = if is_cluster_scoped { listed.key.cluster_scoped() } else { listed.key.clone() };
+    key.namespace() != id.namespace()
+        && Ownership::of(view, &key, None).recorded.iter().any(|claim| claim.id == id && !claim.is_trusted())
 }

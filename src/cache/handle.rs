@@ -1,14 +1,24 @@
 //! The index behind a lock, with the state of the feeds that fill it.
+//!
+//! A reader never queues behind a waiting writer, and a waiting writer never blocks its thread for long. So
+//! however long a background task reads, it delays only the feeds, and never a review.
 
 use std::{
     collections::BTreeMap,
-    sync::atomic::{AtomicBool, Ordering},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
 };
 
-use parking_lot::{Mutex, RwLock, RwLockReadGuard};
-use tokio::sync::watch;
+use parking_lot::{Mutex, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
-use super::{Index, Topic};
+use super::{Change, Index, Subscription, Topic};
+
+/// Long enough for the reviews that hold the lock to finish.
+const WRITER_PATIENCE: Duration = Duration::from_micros(200);
+const WRITER_PAUSE: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Default)]
 pub struct FeedHealth {
@@ -29,9 +39,11 @@ impl FeedHealth {
 
 pub struct Cache {
     index: RwLock<Index>,
+    /// Feeds take turns here, so that only one at a time holds up a thread while it waits for the index.
+    writer: tokio::sync::Mutex<()>,
     feeds: Mutex<BTreeMap<Topic, FeedHealth>>,
     synced: AtomicBool,
-    changed: watch::Sender<()>,
+    subscriptions: Mutex<Vec<Arc<Subscription>>>,
 }
 
 impl Cache {
@@ -44,25 +56,54 @@ impl Cache {
         };
         Self {
             index: RwLock::new(index),
+            writer: tokio::sync::Mutex::new(()),
             feeds: Mutex::new(topics.iter().map(|topic| (topic.clone(), health(topic))).collect()),
             synced: AtomicBool::new(topics.is_empty()),
-            changed: watch::Sender::new(()),
+            subscriptions: Mutex::default(),
         }
     }
 
+    /// The feeds wait while this is held, so long work should let go of it every millisecond or so.
     pub fn read(&self) -> RwLockReadGuard<'_, Index> {
-        self.index.read()
+        self.index.read_recursive()
     }
 
-    /// `change` returns whether the background tasks should look again.
-    pub fn write(&self, change: impl FnOnce(&mut Index) -> bool) {
-        if change(&mut self.index.write()) {
-            self.changed.send_replace(());
+    /// Changes the index, and tells the subscribers what changed. Reviews wait for `change`, so keep it short.
+    pub async fn update<T>(&self, change: impl FnOnce(&mut Index) -> T) -> T {
+        let _turn = self.writer.lock().await;
+        loop {
+            if let Some(index) = self.index.try_write_for(WRITER_PATIENCE) {
+                return self.apply(index, change);
+            }
+            tokio::time::sleep(WRITER_PAUSE).await;
         }
     }
 
-    pub fn changes(&self) -> watch::Receiver<()> {
-        self.changed.subscribe()
+    /// The same for a command, which answers no review and so may block.
+    pub fn write<T>(&self, change: impl FnOnce(&mut Index) -> T) -> T {
+        self.apply(self.index.write(), change)
+    }
+
+    fn apply<T>(&self, mut index: RwLockWriteGuard<'_, Index>, change: impl FnOnce(&mut Index) -> T) -> T {
+        index.changes = (!self.subscriptions.lock().is_empty()).then(Vec::new);
+        let result = change(&mut index);
+        let changes = index.changes.take().unwrap_or_default();
+        drop(index);
+        self.publish(&changes);
+        result
+    }
+
+    fn publish(&self, changes: &[Change]) {
+        if !changes.is_empty() {
+            self.subscriptions.lock().iter().for_each(|subscription| subscription.add(changes));
+        }
+    }
+
+    /// Its first change is [`Change::Everything`].
+    pub fn subscribe(&self) -> Arc<Subscription> {
+        let subscription = Arc::new(Subscription::new());
+        self.subscriptions.lock().push(subscription.clone());
+        subscription
     }
 
     /// Stays true when the API server is lost later: the last cache remains in service.
@@ -70,14 +111,13 @@ impl Cache {
         self.synced.load(Ordering::Acquire)
     }
 
-    /// Synced, and every feed that repairs rest on is following the API server now.
-    pub fn is_current(&self) -> bool {
-        self.is_synced() && self.feeds.lock().values().all(|feed| feed.optional || feed.fault.is_none())
-    }
-
     /// Whether this one feed is following the API server now.
     pub fn follows(&self, topic: &Topic) -> bool {
         self.feeds.lock().get(topic).is_some_and(|feed| feed.synced && feed.fault.is_none())
+    }
+
+    pub fn follows_all<'a>(&self, topics: impl IntoIterator<Item = &'a Topic>) -> bool {
+        topics.into_iter().all(|topic| self.follows(topic))
     }
 
     pub fn feeds(&self) -> BTreeMap<Topic, FeedHealth> {
@@ -93,7 +133,7 @@ impl Cache {
         feed.fault = fault;
         if is_news {
             self.synced.fetch_or(feeds.values().all(|feed| !feed.is_awaited()), Ordering::Release);
-            self.changed.send_replace(());
+            self.publish(&[Change::Health]);
         }
         is_news
     }

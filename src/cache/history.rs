@@ -80,6 +80,8 @@ pub struct History {
 }
 
 impl History {
+    pub const EMPTY: Self = Self { revisions: Vec::new() };
+
     pub fn revisions(&self) -> &[Revision] {
         &self.revisions
     }
@@ -118,6 +120,8 @@ impl History {
             Ok(position) => position..position + 1,
             Err(position) => position..position,
         };
+        // Most histories never grow again, so doubling the room would waste it.
+        self.revisions.reserve_exact(usize::from(range.is_empty()));
         self.revisions.splice(range, [revision]);
         self.drop_old_listings();
     }

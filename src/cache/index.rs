@@ -1,9 +1,13 @@
 //! The one cache that all rules share. It is synchronous and does no I/O.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use super::{
-    Active, Contents, Definition, History, NamespaceFacts, Objects, Placement, Releases, Topic, Update,
+    Active, Change, Contents, Definition, History, NamespaceFacts, Objects, Placement, Releases, Topic,
+    Update,
     remembered::{Remembered, RememberedClaims, Uninstall},
 };
 use crate::{
@@ -32,6 +36,8 @@ pub struct Index {
     pub unread_namespaces: BTreeSet<String>,
     /// Only those of which something is true.
     namespaces: BTreeMap<String, NamespaceFacts>,
+    /// Collected only while a cache with subscribers is changing the index.
+    pub(super) changes: Option<Vec<Change>>,
 }
 
 impl Index {
@@ -46,6 +52,7 @@ impl Index {
             definitions: BTreeMap::new(),
             unread_namespaces: BTreeSet::new(),
             namespaces: BTreeMap::new(),
+            changes: None,
         }
     }
 
@@ -90,26 +97,20 @@ impl Index {
         }
     }
 
-    /// Returns false if the rules would see no difference.
-    pub fn put(&mut self, key: ObjectKey, item: Update, now: Millis) -> bool {
-        let name = key.name().to_owned();
+    pub fn put(&mut self, key: ObjectKey, item: Update, now: Millis) {
         match item {
             Update::Object { facts, selected, version } => {
-                return self.objects.put(self.releases.shared(key), facts, selected, version);
+                let key = self.releases.shared(key);
+                if self.objects.put(key.clone(), facts, selected, version) {
+                    self.note([Change::Object(key)]);
+                }
             }
             Update::Record(head, contents) => self.put_record(head, contents, now),
-            Update::Policy(policy) => {
-                self.policies.insert(name, *policy);
-                self.merge_policies();
-            }
-            Update::Definition(definition) => drop(self.definitions.insert(name, definition)),
-            Update::Namespace(facts) if facts == NamespaceFacts::default() => {
-                return self.namespaces.remove(&name).is_some();
-            }
-            Update::Namespace(facts) => drop(self.namespaces.insert(name, facts)),
+            Update::Policy(policy) => self.set_policy(key.name(), Some(*policy)),
+            Update::Definition(definition) => self.set_definition(key.name(), Some(definition)),
+            Update::Namespace(facts) => self.set_namespace(key.name(), facts),
             Update::Remembered(uninstalls) => self.set_remembered(&key, Some(uninstalls)),
         }
-        true
     }
 
     pub fn remove(&mut self, topic: &Topic, key: &ObjectKey, now: Millis) {
@@ -122,61 +123,92 @@ impl Index {
                 }
                 self.edit_history(&id, |history| history.retain(|other| other != number));
             }
-            Topic::Policies => {
-                self.policies.remove(key.name());
-                self.merge_policies();
-            }
-            Topic::Definitions => drop(self.definitions.remove(key.name())),
-            Topic::Namespaces => drop(self.namespaces.remove(key.name())),
+            Topic::Policies => self.set_policy(key.name(), None),
+            Topic::Definitions => self.set_definition(key.name(), None),
+            Topic::Namespaces => self.set_namespace(key.name(), NamespaceFacts::default()),
             Topic::Remembered => self.set_remembered(key, None),
-            Topic::Objects(_) => self.objects.remove(key, self.releases.listing(key).next().is_some()),
+            Topic::Objects(_) => {
+                self.objects.remove(key, self.releases.is_listed(key));
+                self.note([Change::Object(key.clone())]);
+            }
         }
     }
 
-    /// Ends a relist, which reports no deletions: whatever it did not include is gone. Returns whether anything was.
-    pub fn retain(&mut self, topic: &Topic, listed: &HashSet<ObjectKey>, now: Millis) -> bool {
-        let gone = |key: &ObjectKey| !listed.contains(key);
-        let gone: Vec<ObjectKey> = match topic {
-            Topic::Records(driver) => (self.releases.iter().filter(|(id, _)| id.driver() == *driver))
-                .flat_map(|(id, history)| {
-                    history.revisions().iter().map(|revision| id.record(revision.number))
-                })
-                .filter(gone)
-                .collect(),
-            Topic::Policies => self.policies.keys().map(|name| POLICY.key("", name)).filter(gone).collect(),
-            Topic::Definitions => {
-                self.definitions.keys().map(|name| DEFINITION.key("", name)).filter(gone).collect()
+    /// The key of each object that has come from `topic`.
+    pub fn keys<'a>(&'a self, topic: &'a Topic) -> Box<dyn Iterator<Item = ObjectKey> + 'a> {
+        match topic {
+            Topic::Records(driver) => {
+                let histories = self.releases.iter().filter(|(id, _)| id.driver() == *driver);
+                Box::new(
+                    histories
+                        .flat_map(|(id, history)| history.revisions().iter().map(|it| id.record(it.number))),
+                )
             }
-            Topic::Namespaces => {
-                self.namespaces.keys().map(|name| NAMESPACE.key("", name)).filter(gone).collect()
-            }
+            Topic::Policies => Box::new(self.policies.keys().map(|name| POLICY.key("", name))),
+            Topic::Definitions => Box::new(self.definitions.keys().map(|name| DEFINITION.key("", name))),
+            Topic::Namespaces => Box::new(self.namespaces.keys().map(|name| NAMESPACE.key("", name))),
             Topic::Remembered => {
-                self.remembered.namespaces().iter().map(|ns| self.remembered_key(ns)).filter(gone).collect()
+                let stored = self
+                    .remembered
+                    .namespaces()
+                    .into_iter()
+                    .filter(|it| self.remembered.stored(it).is_some());
+                Box::new(stored.map(|namespace| self.remembered_key(namespace)))
             }
-            Topic::Objects(kind) => {
-                self.objects.of_kind(kind).map(|(key, _)| key.clone()).filter(gone).collect()
-            }
-        };
-        gone.iter().for_each(|key| self.remove(topic, key, now));
-        !gone.is_empty()
+            Topic::Objects(kind) => Box::new(self.objects.of_kind(kind).map(|(key, _)| key.clone())),
+        }
     }
 
     pub fn expired(&self, uninstall: &Uninstall, now: Millis) -> bool {
         now.saturating_sub(uninstall.at) >= clock::millis(self.settings.remember)
     }
 
-    fn merge_policies(&mut self) {
-        self.merged =
-            Policies::merge(self.policies.iter().map(|(name, policy)| (name.as_str(), &policy.spec)));
+    fn note(&mut self, changes: impl IntoIterator<Item = Change>) {
+        if let Some(noted) = &mut self.changes {
+            noted.extend(changes);
+        }
+    }
+
+    fn set_policy(&mut self, name: &str, policy: Option<OwnershipPolicy>) {
+        let before = self.policies.remove(name);
+        let [old, new] = [&before, &policy].map(|policy| policy.as_ref().map(|policy| &policy.spec));
+        // Most updates are of the status alone.
+        if old != new {
+            old.inspect(|spec| self.merged.remove(name, spec));
+            new.inspect(|spec| self.merged.add(name, spec));
+            for spec in [old, new].into_iter().flatten() {
+                self.note(spec.keys().map(Change::Object));
+                self.note((!spec.wait_rules.is_empty()).then_some(Change::WaitSources));
+            }
+        }
+        self.policies.extend(policy.map(|policy| (name.into(), policy)));
+        self.note([Change::Policy(name.into())]);
+    }
+
+    fn set_definition(&mut self, name: &str, definition: Option<Definition>) {
+        if self.definitions.remove(name) != definition {
+            self.note([Change::WaitSources]);
+        }
+        self.definitions.extend(definition.map(|definition| (name.into(), definition)));
+    }
+
+    fn set_namespace(&mut self, name: &str, facts: NamespaceFacts) {
+        if self.namespaces.remove(name).unwrap_or_default() != facts {
+            self.note([Change::Namespace(name.into())]);
+        }
+        if facts != NamespaceFacts::default() {
+            self.namespaces.insert(name.into(), facts);
+        }
     }
 
     fn set_remembered(&mut self, key: &ObjectKey, uninstalls: Option<Vec<Uninstall>>) {
         if let Some(namespace) = key.name().strip_prefix(REMEMBERED_PREFIX) {
             self.remembered.set_stored(namespace, uninstalls);
+            self.note([Change::Remembered(namespace.into())]);
         }
     }
 
-    fn put_record(&mut self, head: RecordHead, contents: Contents, now: Millis) {
+    fn put_record(&mut self, head: RecordHead, mut contents: Contents, now: Millis) {
         let id = head.history.clone();
         let before = self.releases.get(&id).and_then(|history| history.get(head.number));
         // Only a change that we witness: a release first seen uninstalled may have gone long ago.
@@ -185,19 +217,32 @@ impl Index {
         {
             self.remember(&id, now);
         }
+        // One allocation serves an object and every listing of it, whichever arrives first.
+        if let Contents::Read(listing) = &mut contents
+            && let Some(listing) = Arc::get_mut(listing)
+        {
+            for listed in &mut listing.objects {
+                if let Some(shared) = self.objects.shared(&listed.key) {
+                    listed.key = shared.clone();
+                }
+            }
+        }
         self.edit_history(&id, |history| history.put(head, contents));
     }
 
     fn edit_history(&mut self, id: &HistoryId, change: impl FnOnce(&mut History)) {
-        for listing in self.releases.edit(id, change) {
-            for key in
-                listing.objects.iter().flat_map(|listed| [listed.key.clone(), listed.key.cluster_scoped()])
-            {
+        let edited = self.releases.edit(id, change);
+        self.note(edited.before.iter().chain(&edited.after).map(|it| Change::Release(it.release.clone())));
+        let unlisted = edited.ended().flat_map(|listing| &listing.objects);
+        for listed in unlisted.filter(|listed| !edited.after.iter().any(|it| it.find(&listed.key).is_some()))
+        {
+            for key in [listed.key.clone(), listed.key.cluster_scoped()] {
                 let is_evidence = self.objects.get(&key).is_some_and(|seen| !seen.exists);
-                if is_evidence && self.releases.listing(&key).next().is_none() {
+                if is_evidence && !self.releases.is_listed(&key) {
                     self.objects.remove(&key, false);
                 }
             }
+            self.note([Change::Object(listed.key.clone())]);
         }
     }
 
@@ -207,7 +252,7 @@ impl Index {
         let Some(Active { listing, .. }) = deployed.filter(|_| !self.settings.remember.is_zero()) else {
             return;
         };
-        let mut by_namespace = BTreeMap::<&str, Vec<Remembered>>::new();
+        let mut by_namespace = BTreeMap::<String, Vec<Remembered>>::new();
         for listed in &listing.objects {
             let key = &listed.key;
             if listed.hook || !(key.is(&CONFIG_MAP) || key.is(&HELM_RELEASE)) || self.excludes(key) {
@@ -220,7 +265,7 @@ impl Index {
             };
             if was_its_own {
                 let [group, kind, name] = [key.group(), key.kind_name(), key.name()].map(Into::into);
-                by_namespace.entry(key.namespace()).or_default().push(Remembered {
+                by_namespace.entry(key.namespace().into()).or_default().push(Remembered {
                     group,
                     kind,
                     name,
@@ -228,8 +273,10 @@ impl Index {
                 });
             }
         }
+        let listing = listing.clone();
         for (namespace, objects) in by_namespace {
-            self.remembered.add(namespace, Uninstall { release: listing.release.clone(), at: now, objects });
+            self.note([Change::Remembered(namespace.clone())]);
+            self.remembered.add(&namespace, Uninstall { release: listing.release.clone(), at: now, objects });
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The release-identity cache. It keeps names and identities, never bodies.
 
+mod changes;
 mod handle;
 mod history;
 mod index;
@@ -10,10 +11,11 @@ pub mod remembered;
 mod update;
 mod view;
 
+pub use changes::{Change, Subscription};
 pub use handle::Cache;
 pub use history::{Active, Contents, History, Revision, Stage};
 pub use index::Index;
-pub use objects::Objects;
+pub use objects::{Objects, Seen};
 pub use placement::Placement;
 pub use releases::Releases;
 pub use update::{Definition, NamespaceFacts, Topic, Update, read_policy, read_remembered};

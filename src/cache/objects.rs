@@ -34,6 +34,11 @@ impl Objects {
         self.seen.get(key)
     }
 
+    /// The index's own copy of `key`, if it has one.
+    pub fn shared(&self, key: &ObjectKey) -> Option<&ObjectKey> {
+        self.seen.get_key_value(key).map(|(shared, _)| shared)
+    }
+
     pub fn existing(&self, key: &ObjectKey) -> Option<&Arc<Facts>> {
         self.get(key).filter(|seen| seen.exists).map(|seen| &seen.facts)
     }
@@ -49,9 +54,10 @@ impl Objects {
     }
 
     pub fn of_kind<'a>(&'a self, kind: &'a Kind) -> impl Iterator<Item = (&'a ObjectKey, &'a Seen)> {
-        // A name can start with a character that sorts before the separator, so start before them all.
-        let start = ObjectKey::new(&kind.group, &kind.kind, "", "\0");
-        self.seen.range(start..).take_while(|(key, _)| key.is(kind)).filter(|(_, seen)| seen.exists)
+        self.seen
+            .range(kind.first_key()..)
+            .take_while(|(key, _)| key.is(kind))
+            .filter(|(_, seen)| seen.exists)
     }
 
     pub fn with_target(&self, target: &Target) -> &[ObjectKey] {

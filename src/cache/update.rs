@@ -125,7 +125,13 @@ impl Update {
 }
 
 pub fn read_policy(json: &[u8]) -> serde_json::Result<OwnershipPolicy> {
-    serde_json::from_slice(json)
+    let mut policy: OwnershipPolicy = serde_json::from_slice(json)?;
+    // Nothing reads these, and kubectl's copy of the policy is as large as the policy.
+    policy.metadata.managed_fields = None;
+    if let Some(annotations) = &mut policy.metadata.annotations {
+        annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+    }
+    Ok(policy)
 }
 
 pub fn read_remembered(object: &Object) -> Result<Vec<Uninstall>, remembered::FormatError> {

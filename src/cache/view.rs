@@ -30,7 +30,9 @@ pub enum Need {
 }
 
 pub enum Answer {
-    Policies(Policies),
+    Policies(Box<Policies>),
+    /// The API server has the same policies as the cache.
+    PoliciesAsCached,
     History(History),
     Object(Option<Arc<Facts>>),
     Data(Data),

@@ -24,6 +24,13 @@ use super::{
 /// The server ends each watch after this long, so a longer silence is a dead connection.
 const WATCH_SECONDS: u64 = 120;
 
+/// The API server builds a page in memory, several times over, and its `limit` counts only objects. So a list
+/// of whole objects starts with a small page, and sizes each further one by the largest object of the last.
+const PAGE_BYTES: usize = 8 << 20;
+const FIRST_PAGE_OBJECTS: usize = 8;
+/// Bounds the page on which small objects give way to large ones.
+const MAX_PAGE_OBJECTS: usize = 100;
+
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Position {
@@ -52,6 +59,13 @@ pub struct Pages<'a> {
     arriving: Option<(Body, ListStream)>,
     /// The next page, asked for early so that the API server prepares it while we read this one.
     asked: Option<AbortOnDropHandle<Result<Body, ApiError>>>,
+    /// How many objects to ask for next.
+    limit: usize,
+    /// The size of the largest object on the page that is arriving.
+    largest_on_page: usize,
+    largest: usize,
+    /// Empty unless the list must show the cluster at this version.
+    exactly_at: String,
     pub resource_version: String,
 }
 
@@ -64,8 +78,24 @@ impl<'a> Pages<'a> {
             next: Some(String::new()),
             arriving: None,
             asked: None,
+            limit: if query.metadata_only {
+                query.page_size
+            } else {
+                query.page_size.min(FIRST_PAGE_OBJECTS)
+            },
+            largest_on_page: 0,
+            largest: 0,
+            exactly_at: String::new(),
             resource_version: String::new(),
         }
+    }
+
+    /// After this list has ended, a list of other objects of the kind, as they were at the same moment.
+    pub fn then(&self, query: &'a Query) -> Self {
+        let next = Self::new(self.api, query, self.resource);
+        // To answer with their metadata, the API server may still have to load the objects whole.
+        let limit = next.limit.min(objects_per_page(self.largest));
+        Self { limit, exactly_at: self.resource_version.clone(), ..next }
     }
 
     /// The JSON of the next few objects.
@@ -75,6 +105,7 @@ impl<'a> Pages<'a> {
             (Some(arriving), _) => arriving,
             (None, Some(token)) => {
                 let asked = self.asked.take().unwrap_or_else(|| self.ask(&action, &token));
+                self.largest_on_page = 0;
                 (asked.await.map_err(|error| ApiError::transport(&action, error))??, ListStream::default())
             }
             (None, None) => return Ok(None),
@@ -82,7 +113,8 @@ impl<'a> Pages<'a> {
         while let Some(frame) = within_timeout(&action, body.frame().map(Option::transpose)).await? {
             if frame.data_ref().is_some_and(|data| items.push(data)) {
                 let objects = items.take();
-                if self.asked.is_none() {
+                self.measure(&objects);
+                if self.asked.is_none() && !objects.is_empty() {
                     self.asked = early_token(&items).map(|token| self.ask(&action, &token));
                 }
                 self.arriving = Some((body, items));
@@ -94,20 +126,37 @@ impl<'a> Pages<'a> {
         self.next = Some(page.metadata.r#continue).filter(|token| !token.is_empty());
         self.resource_version = page.metadata.resource_version;
         objects.extend(page.items.iter().flatten().map(|item| rest.slice_ref(item.get().as_bytes())));
+        self.measure(&objects);
         Ok(Some(objects))
     }
 
+    fn measure(&mut self, objects: &[Bytes]) {
+        self.largest_on_page = objects.iter().map(Bytes::len).fold(self.largest_on_page, usize::max);
+        self.largest = self.largest.max(self.largest_on_page);
+        if !self.query.metadata_only && self.largest_on_page > 0 {
+            self.limit =
+                objects_per_page(self.largest_on_page).min(MAX_PAGE_OBJECTS).min(self.query.page_size);
+        }
+    }
+
     fn ask(&self, action: &str, token: &str) -> AbortOnDropHandle<Result<Body, ApiError>> {
-        let url = self
-            .query
-            .url(self.resource, &[("limit", &self.query.page_size.to_string()), ("continue", token)]);
+        let limit = self.limit.to_string();
+        let mut options = vec![("limit", &*limit), ("continue", token)];
+        // A token carries its own version.
+        if token.is_empty() && !self.exactly_at.is_empty() {
+            options.extend([("resourceVersion", &*self.exactly_at), ("resourceVersionMatch", "Exact")]);
+        }
         let accept = accept(self.query.metadata_only, "PartialObjectMetadataList");
-        let request = Request::get(url).header(header::ACCEPT, accept);
+        let request = Request::get(self.query.url(self.resource, &options)).header(header::ACCEPT, accept);
         let (api, action) = (self.api.clone(), action.to_owned());
         AbortOnDropHandle::new(tokio::spawn(async move {
             Ok(api.open(&action, request, Vec::new()).await?.into_body())
         }))
     }
+}
+
+fn objects_per_page(bytes_each: usize) -> usize {
+    (PAGE_BYTES / bytes_each.max(1)).max(1)
 }
 
 /// Built-in kinds say where the next page starts before their items, and custom ones after.

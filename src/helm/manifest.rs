@@ -99,10 +99,16 @@ pub fn list(
     hook: bool,
     found: &mut Vec<Listed>,
 ) -> Result<(), yaml::Error> {
-    let top: Node<serde::de::IgnoredAny> = match parse_heading(document) {
-        Some(node) => node,
-        None => document.parse_recorded::<Option<_>>()?.unwrap_or_default(),
-    };
+    let top = parse_heading(document).map_or_else(|| parse_whole(document), Ok)?;
+    collect(&top, namespace, hook, found);
+    Ok(())
+}
+
+fn parse_whole(document: Document) -> Result<Node<serde::de::IgnoredAny>, yaml::Error> {
+    Ok(document.parse_recorded::<Option<_>>()?.unwrap_or_default())
+}
+
+fn collect<D>(top: &Node<D>, namespace: &str, hook: bool, found: &mut Vec<Listed>) {
     top.flatten(&mut |node| {
         found.extend(node.key(namespace).map(|key| Listed {
             key,
@@ -111,7 +117,6 @@ pub fn list(
             hook,
         }));
     });
-    Ok(())
 }
 
 /// Parses only the three top-level blocks that name an object, since bodies are most of a manifest.
@@ -179,6 +184,10 @@ pub fn config_map_data(
 
 #[cfg(test)]
 mod tests {
+    use proptest::{
+        collection::vec, prelude::*, sample::select, strategy::ValueTree, test_runner::TestRunner,
+    };
+
     use super::*;
 
     fn read(manifest: &str) -> Vec<String> {
@@ -220,6 +229,76 @@ mod tests {
         ] {
             assert_eq!(read(&manifest), expected, "{manifest}");
         }
+    }
+
+    /// Documents near the plain style, with the lines that tempt a short cut into a wrong reading.
+    fn document() -> impl Strategy<Value = String> {
+        let value = prop_oneof![
+            12 => select(&["web", "a-1.b", "'web'", "\"db\"", "keep", "\"keep\""][..]),
+            1 => select(&[
+                "", "null", "Null", "~", "true", "no", "1e3", "010", "' Keep'", "a # note", "a#b", "a: b", "'it''s'",
+                "\"a\\x41\"", "\"open", "shut\"", "&x web", "*x", "!!str web", "|", ">-", "{name: z}", "[a]", "a\t", "é",
+            ][..]),
+        ];
+        let entry = |indent: &'static str, keys: &'static [&'static str]| {
+            (select(keys), value.clone()).prop_map(move |(key, value)| format!("{indent}{key}: {value}\n"))
+        };
+        let block = |head: &'static str, entries: BoxedStrategy<String>| {
+            vec(entries, 0..3).prop_map(move |entries| format!("{head}:\n{}", entries.concat()))
+        };
+        let inner = entry("    ", &["name", "helm.sh/resource-policy", "\"helm.sh/resource-policy\"", "app"]);
+        let odd = select(
+            &[
+                "\n",
+                "# note\n",
+                "  # note\n",
+                "    more\n",
+                "- a\n",
+                "  - a\n",
+                "  <<: {name: m}\n",
+                " x: y\n",
+            ][..],
+        );
+        let odd = odd.prop_map(String::from);
+        let in_metadata = prop_oneof![
+            6 => entry("  ", &["name", "namespace", "'name'", "generateName"]),
+            3 => block("  annotations", inner.clone().boxed()),
+            2 => block("  labels", inner.boxed()),
+            1 => odd.clone(),
+        ];
+        let other = prop_oneof![
+            4 => block("data", entry("  ", &["name", "kind", "metadata"]).boxed()),
+            1 => entry("", &["kind", "metadata", "items", "note", "\"kind\""]),
+            1 => odd,
+        ];
+        (vec(in_metadata, 0..4), vec(other, 0..3), any::<bool>())
+            .prop_flat_map(|(metadata, mut blocks, crlf)| {
+                let metadata = format!("metadata:\n  name: first\n{}", metadata.concat());
+                blocks.extend(["apiVersion: v1\n".into(), "kind: ConfigMap\n".into(), metadata]);
+                (Just(blocks).prop_shuffle(), Just(if crlf { "\r\n" } else { "\n" }))
+            })
+            .prop_map(|(blocks, line_end)| blocks.concat().replace('\n', line_end))
+    }
+
+    #[test]
+    fn the_short_cuts_agree_with_the_full_parser() {
+        let listed = |top: &Node<serde::de::IgnoredAny>| {
+            let mut found = Vec::new();
+            collect(top, "home", false, &mut found);
+            found
+        };
+        let (documents, mut runner, mut compared) = (document(), TestRunner::deterministic(), 0);
+        for _ in 0..5000 {
+            let text = documents.new_tree(&mut runner).unwrap().current();
+            for document in yaml::documents(&text) {
+                // Helm stores no manifest that the full parser refuses.
+                if let (Some(quick), Ok(whole)) = (parse_heading(document), parse_whole(document)) {
+                    assert_eq!(listed(&quick), listed(&whole), "{text}");
+                    compared += 1;
+                }
+            }
+        }
+        assert!(compared > 2000, "only {compared} documents took a short cut");
     }
 
     #[test]

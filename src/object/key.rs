@@ -34,6 +34,12 @@ impl Kind {
     pub fn key(&self, namespace: &str, name: &str) -> ObjectKey {
         ObjectKey::new(&self.group, &self.kind, namespace, name)
     }
+
+    /// Sorts before every object of this kind, and after those of any earlier kind.
+    pub fn first_key(&self) -> ObjectKey {
+        // A name can start with a character that sorts before the separator.
+        self.key("", "\0")
+    }
 }
 
 impl FromStr for Kind {
@@ -95,6 +101,11 @@ impl ObjectKey {
     /// Empty for a cluster-scoped object.
     pub fn namespace(&self) -> &str {
         self.0.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// The text that is the same for this kind and name in every namespace.
+    pub fn without_namespace(&self) -> &str {
+        self.0.rsplit_once('/').map_or("", |(start, _)| start)
     }
 
     pub fn size(&self) -> usize {

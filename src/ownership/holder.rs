@@ -100,8 +100,8 @@ impl<'a> Ownership<'a> {
     /// The release that owned the object most lately before an uninstall, and whether it had `keep`.
     pub fn remembered(&self) -> Option<(&'a Identity, bool)> {
         let (view, namespace) = (self.view, self.key.namespace());
-        (view.index.remembered.of(namespace))
-            .filter_map(|uninstall| Some((uninstall, uninstall.find(self.key)?.keep)))
+        (view.index.remembered.listing(self.key))
+            .map(|(uninstall, object)| (uninstall, object.keep))
             .filter(|(uninstall, _)| !view.index.expired(uninstall, view.now))
             .max_by_key(|(uninstall, _)| (uninstall.at, &uninstall.release))
             .filter(|(uninstall, _)| !is_reinstalled(view, uninstall, namespace))

@@ -1,11 +1,14 @@
 //! All policies as one lookup table, without their invalid entries.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, hash_map::Entry};
 
-use kube::core::{Selector, SelectorExt};
+use kube::core::Selector;
 use serde_json::{Value, json};
 
-use super::{Claim, OwnershipPolicy, PolicySpec, ReservedIssuer, Wait, WaitRule};
+use super::{
+    Claim, OwnershipPolicy, PolicySpec, ReservedIssuer, WaitRule,
+    wait_rules::{MergedWaitRule, WaitRules},
+};
 use crate::object::{CLUSTER_ISSUER, CONFIG_MAP, HELM_RELEASE, Identity, Kind, ObjectKey};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -23,56 +26,80 @@ pub struct Reservation {
     pub users: Vec<String>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct MergedWaitRule {
-    pub policy: String,
-    pub position: usize,
-    pub wait: Wait,
-    selector: Selector,
-    namespaces: Vec<String>,
+/// One reserved name.
+#[derive(Clone, Debug)]
+struct Reserved {
+    merged: Reservation,
+    /// One for each entry that reserves it.
+    parts: Vec<Reservation>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+/// Every list in it is ordered by policy name, so that every replica words its answers alike.
+#[derive(Clone, Debug, Default)]
 pub struct Policies {
     claims: HashMap<ObjectKey, Vec<Declared>>,
-    reserved: HashMap<ObjectKey, Reservation>,
-    wait_rules: Vec<MergedWaitRule>,
+    reserved: HashMap<ObjectKey, Reserved>,
+    wait_rules: WaitRules,
 }
 
 impl Policies {
-    /// Callers pass policies in name order, so that every replica words its answers alike.
     pub fn merge<'a>(policies: impl IntoIterator<Item = (&'a str, &'a PolicySpec)>) -> Self {
         let mut merged = Self::default();
-        for (name, spec) in policies {
-            for claim in spec.claims.iter().filter(|claim| claim.check().is_ok()) {
-                let declared = Declared {
-                    release: claim.release.identity(),
-                    restore_data: claim.restore_data,
-                    policy: name.into(),
-                };
-                merged.claims.entry(claim.object.key()).or_default().push(declared);
-            }
-            for issuer in spec.reserved_issuers.iter().filter(|issuer| issuer.check().is_ok()) {
-                let first =
-                    || Reservation { policy: name.into(), reason: issuer.reason.clone(), users: Vec::new() };
-                merged
-                    .reserved
-                    .entry(issuer.key())
-                    .or_insert_with(first)
-                    .users
-                    .extend_from_slice(&issuer.users);
-            }
-            for (position, rule) in spec.wait_rules.iter().enumerate() {
-                merged.wait_rules.extend(rule.check().map(|selector| MergedWaitRule {
-                    policy: name.into(),
-                    position,
-                    wait: rule.wait,
-                    selector,
-                    namespaces: rule.namespaces.clone(),
-                }));
+        policies.into_iter().for_each(|(name, spec)| merged.add(name, spec));
+        merged
+    }
+
+    /// Takes time in proportion to this one policy. An earlier one of its name must be removed first.
+    pub fn add(&mut self, name: &str, spec: &PolicySpec) {
+        for claim in spec.claims.iter().filter(|claim| claim.check().is_ok()) {
+            let declared = Declared {
+                release: claim.release.identity(),
+                restore_data: claim.restore_data,
+                policy: name.into(),
+            };
+            let claims = self.claims.entry(claim.object.key()).or_insert_with(|| Vec::with_capacity(1));
+            claims.insert(claims.partition_point(|other| *other.policy <= *name), declared);
+        }
+        for issuer in spec.reserved_issuers.iter().filter(|issuer| issuer.check().is_ok()) {
+            let part = Reservation {
+                policy: name.into(),
+                reason: issuer.reason.clone(),
+                users: issuer.users.clone(),
+            };
+            self.edit_reservation(issuer.key(), |parts| {
+                parts.insert(parts.partition_point(|other| *other.policy <= *name), part);
+            });
+        }
+        for (position, rule) in spec.wait_rules.iter().enumerate() {
+            if let Ok(selector) = rule.check() {
+                self.wait_rules.add(name, position, rule, selector);
             }
         }
-        merged
+    }
+
+    /// `spec` is the one that was added under this name.
+    pub fn remove(&mut self, name: &str, spec: &PolicySpec) {
+        for claim in &spec.claims {
+            if let Entry::Occupied(mut claims) = self.claims.entry(claim.object.key()) {
+                claims.get_mut().retain(|claim| claim.policy != name);
+                if claims.get().is_empty() {
+                    claims.remove();
+                }
+            }
+        }
+        for issuer in &spec.reserved_issuers {
+            self.edit_reservation(issuer.key(), |parts| parts.retain(|part| part.policy != name));
+        }
+        self.wait_rules.remove(name);
+    }
+
+    fn edit_reservation(&mut self, key: ObjectKey, change: impl FnOnce(&mut Vec<Reservation>)) {
+        let mut parts = self.reserved.remove(&key).map(|reserved| reserved.parts).unwrap_or_default();
+        change(&mut parts);
+        if let Some(first) = parts.first() {
+            let users = parts.iter().flat_map(|part| part.users.clone()).collect();
+            self.reserved.insert(key, Reserved { merged: Reservation { users, ..first.clone() }, parts });
+        }
     }
 
     pub fn declared(&self, key: &ObjectKey) -> &[Declared] {
@@ -84,14 +111,30 @@ impl Policies {
     }
 
     pub fn reservation(&self, key: &ObjectKey) -> Option<&Reservation> {
-        self.reserved.get(key)
+        self.reserved.get(key).map(|reserved| &reserved.merged)
     }
 
+    /// The policies that claim or reserve `key`. One may come up more than once.
+    pub fn naming(&self, key: &ObjectKey) -> impl Iterator<Item = &str> + use<'_> {
+        let reserving = self.reserved.get(key).into_iter().flat_map(|reserved| &reserved.parts);
+        self.declared(key).iter().map(|claim| &*claim.policy).chain(reserving.map(|part| &*part.policy))
+    }
+
+    pub fn has_wait_rules(&self) -> bool {
+        !self.wait_rules.is_empty()
+    }
+
+    /// The rules that match a HelmRelease.
     pub fn wait_rules(&self, namespace: &str, labels: &BTreeMap<String, String>) -> Vec<&MergedWaitRule> {
-        let in_scope = |rule: &MergedWaitRule| {
-            rule.namespaces.is_empty() || rule.namespaces.iter().any(|n| n == namespace)
-        };
-        self.wait_rules.iter().filter(|rule| in_scope(rule) && rule.selector.matches(labels)).collect()
+        self.wait_rules.matching(namespace, labels)
+    }
+}
+
+impl PolicySpec {
+    /// The objects that it claims or reserves.
+    pub fn keys(&self) -> impl Iterator<Item = ObjectKey> {
+        let claimed = self.claims.iter().map(|claim| claim.object.key());
+        claimed.chain(self.reserved_issuers.iter().map(ReservedIssuer::key))
     }
 }
 
@@ -134,7 +177,7 @@ pub fn refuse_unknown_fields(written: &Value, read: &OwnershipPolicy) -> anyhow:
 }
 
 impl Claim {
-    fn check(&self) -> Result<(), String> {
+    pub fn check(&self) -> Result<(), String> {
         let key = self.object.key();
         key.kind()
             .to_string()
@@ -163,7 +206,7 @@ impl Claim {
 }
 
 impl ReservedIssuer {
-    fn check(&self) -> Result<(), String> {
+    pub fn check(&self) -> Result<(), String> {
         let valid = self.name.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '.' | '-'));
         if valid && !self.name.is_empty() {
             Ok(())
@@ -174,7 +217,7 @@ impl ReservedIssuer {
 }
 
 impl WaitRule {
-    fn check(&self) -> Result<Selector, String> {
+    pub fn check(&self) -> Result<Selector, String> {
         // An empty NotIn would match every HelmRelease; Kubernetes itself refuses one.
         for term in self.selector.match_expressions.iter().flatten() {
             if matches!(&*term.operator, "In" | "NotIn") && term.values.as_ref().is_none_or(Vec::is_empty) {
@@ -212,6 +255,6 @@ mod tests {
             ]
         );
         let merged = Policies::merge([("p", &spec)]);
-        assert_eq!((merged.claims.len(), merged.wait_rules.len()), (1, 0));
+        assert_eq!((merged.claims.len(), merged.has_wait_rules()), (1, false));
     }
 }

@@ -2,6 +2,9 @@
 
 mod merged;
 mod resource;
+#[cfg(test)]
+mod tests;
+mod wait_rules;
 
 pub use merged::{Declared, Policies, Reservation, faults, refuse_unknown_fields};
 pub use resource::*;

@@ -119,7 +119,7 @@ pub enum Wait {
 pub struct PolicyStatus {
     /// Ready is true when no entry is invalid or in conflict.
     pub conditions: Vec<Condition>,
-    /// The state of each entry of the spec.
+    /// The state of up to 100 entries of the spec, problems first.
     pub entries: Vec<EntryStatus>,
 }
 
@@ -133,7 +133,7 @@ pub struct EntryStatus {
     pub message: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub enum EntryState {
     InForce,
     Unmatched,

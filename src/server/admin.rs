@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use axum::{Router, extract::State, response::IntoResponse, routing::get};
 use http::{StatusCode, header};
+use tokio::sync::Semaphore;
 
 use super::{listener::Shutdown, readiness::awaited};
 use crate::{app::App, certs::Certificate};
@@ -24,9 +25,16 @@ pub fn router(app: Arc<App>, certificate: Arc<Certificate>, shutdown: Shutdown) 
 }
 
 async fn metrics(State(Admin { app, .. }): State<Admin>) -> impl IntoResponse {
-    match app.metrics.render(&app.cache) {
+    // One scrape at a time, on a thread of its own. The permit goes with the work, which outlasts a caller who leaves.
+    static TURN: Semaphore = Semaphore::const_new(1);
+    let turn = TURN.acquire().await;
+    let rendered = tokio::task::spawn_blocking(move || {
+        let _turn = turn;
+        app.metrics.render(&app.cache).map_err(|cause| cause.to_string())
+    });
+    match rendered.await.unwrap_or_else(|cause| Err(cause.to_string())) {
         Ok(text) => Ok(([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text)),
-        Err(cause) => Err((StatusCode::INTERNAL_SERVER_ERROR, cause.to_string())),
+        Err(cause) => Err((StatusCode::INTERNAL_SERVER_ERROR, cause)),
     }
 }
 

@@ -5,4 +5,6 @@ pub mod body;
 pub mod listener;
 pub mod logging;
 pub mod readiness;
+#[cfg(test)]
+mod tests;
 pub mod webhook;

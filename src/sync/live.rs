@@ -1,19 +1,18 @@
 //! Runs a rule, reading from the API server whatever it asks to have confirmed.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
 use futures::StreamExt;
 use tokio::time::Instant;
 
-use super::{decode, files::Snapshot, shared_reads::SharedReads};
+use super::{decode, files::Snapshot, live_policies, shared_reads::SharedReads};
 use crate::{
-    cache::{Answer, Cache, Contents, Fresh, History, Need, Topic, Unconfirmed, View, read_policy},
+    cache::{Answer, Cache, Contents, Fresh, History, Need, Topic, Unconfirmed, View},
     clock,
     cluster::{Api, Discovery, Query},
     helm::{Driver, HistoryId, Payload, RecordError, RecordHead, manifest},
-    object::{Facts, HELM_RELEASE, Object, ObjectKey, POLICY},
-    policy::Policies,
+    object::{Facts, HELM_RELEASE, Object, ObjectKey},
 };
 
 /// A rule may read an object, then its owner's records, then the rival's.
@@ -34,11 +33,22 @@ impl Source {
 
     /// Whatever is not read by `deadline` is presented to `rule` as a failed read.
     pub async fn decide<T>(&self, cache: &Cache, deadline: Instant, rule: impl Fn(&View) -> T) -> T {
-        let (mut fresh, mut rounds, asked) = (Fresh::new(), 0, Instant::now());
+        self.decide_from(&mut Fresh::new(), cache, deadline, rule).await
+    }
+
+    /// The same, where `fresh` holds what need not be read again. It gains all that is read.
+    pub async fn decide_from<T>(
+        &self,
+        fresh: &mut Fresh,
+        cache: &Cache,
+        deadline: Instant,
+        rule: impl Fn(&View) -> T,
+    ) -> T {
+        let (mut rounds, asked) = (0, Instant::now());
         loop {
             let (result, needs) = {
                 let index = cache.read();
-                let view = View::new(&index, &fresh, clock::now());
+                let view = View::new(&index, fresh, clock::now());
                 (rule(&view), view.into_needs())
             };
             rounds += 1;
@@ -88,12 +98,12 @@ impl Source {
     async fn read(&self, cache: &Cache, need: &Need, deadline: Instant) -> anyhow::Result<Answer> {
         let cached = |id| cache.read().releases.get(id).cloned().unwrap_or_default();
         Ok(match (self, need) {
-            (Self::Files(_), Need::Policies) => {
-                Answer::Policies(View::of_cache(&cache.read()).policies().clone())
-            }
+            (Self::Files(_), Need::Policies) => Answer::PoliciesAsCached,
             (Self::Files(_), Need::History(id)) => Answer::History(cached(id)),
             (Self::Files(files), Need::Object(key)) => Answer::Object(files.objects.get(key).cloned()),
-            (Self::Cluster(api, _), Need::Policies) => Answer::Policies(policies(api, cache).await?),
+            (Self::Cluster(api, _), Need::Policies) => live_policies::read(api, cache)
+                .await?
+                .map_or(Answer::PoliciesAsCached, |live| Answer::Policies(live.into())),
             (Self::Cluster(api, _), Need::History(id)) => {
                 Answer::History(history(api, id, cached(id), deadline).await?)
             }
@@ -132,18 +142,6 @@ impl Source {
             }
         }
     }
-}
-
-async fn policies(api: &Api, cache: &Cache) -> anyhow::Result<Policies> {
-    // Discovery can lack the CRD for a moment, which must not read as "no policies".
-    if api.discovery().get(&POLICY).is_none() {
-        return Ok(View::of_cache(&cache.read()).policies().clone());
-    }
-    let listed = api.list(&Query { metadata_only: false, ..Query::metadata(POLICY) }).await?;
-    let read = listed.iter().filter_map(|json| read_policy(json).ok());
-    let by_name: BTreeMap<_, _> =
-        read.map(|policy| (policy.metadata.name.unwrap_or_default(), policy.spec)).collect();
-    Ok(Policies::merge(by_name.iter().map(|(name, spec)| (name.as_str(), spec))))
 }
 
 /// Brings a copy of a history up to date, decoding only the records that have changed and that count.

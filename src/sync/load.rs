@@ -1,12 +1,12 @@
 //! Lists a topic once, for a command.
 
-use std::sync::Arc;
-
-use super::feed::Feed;
+use super::{
+    intake::Intake,
+    list::{Unseen, list},
+};
 use crate::{
     cache::{Cache, Index, Topic},
     cluster::{Api, ApiError},
-    metrics::Metrics,
 };
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -22,18 +22,35 @@ pub async fn load(
     topic: Topic,
     namespace: Option<&str>,
 ) -> Result<Loaded, ApiError> {
-    let metrics = Arc::new(Metrics::new().map_err(|error| ApiError::new("count records", 0, error))?);
     let empty = Index::new(index.settings.clone());
-    let cache = Arc::new(Cache::new(std::mem::replace(index, empty), &[]));
-    let is_confinable = topic != Topic::Remembered;
-    let mut feed = Feed::new(api, &cache, &metrics, topic);
-    if let Some(namespace) = namespace.filter(|_| is_confinable) {
-        feed.query.namespace = namespace.into();
+    let lent = Lent { cache: Cache::new(std::mem::replace(index, empty), &[]), home: index };
+    let mut intake = Intake::new(api, &lent.cache, None, topic);
+    // Remembered claims are stored in our own namespace, whichever one they are about.
+    if let Some(namespace) = namespace.filter(|_| intake.topic != Topic::Remembered) {
+        intake.query.namespace = namespace.into();
     }
-    let outcome = feed.load().await;
-    cache.write(|filled| {
-        std::mem::swap(filled, index);
-        false
-    });
-    outcome.map(|()| Loaded { skipped: feed.skipped.into_inner() })
+    let unseen = if namespace.is_some() { Unseen::default() } else { Unseen::everything(&intake) };
+    once(&intake, unseen).await?;
+    Ok(Loaded { skipped: intake.skipped() })
+}
+
+/// A kind that is not served has no objects.
+pub(super) async fn once(intake: &Intake<'_>, unseen: Unseen) -> Result<(), ApiError> {
+    match intake.api.resource("list", &intake.query.kind) {
+        Ok((resource, _)) => list(intake, &resource, unseen).await.map(drop),
+        Err(error) if error.is_not_found() => Ok(()),
+        Err(error) => Err(error),
+    }
+}
+
+/// Gives the index back, even if the caller gives up on the list.
+struct Lent<'a> {
+    cache: Cache,
+    home: &'a mut Index,
+}
+
+impl Drop for Lent<'_> {
+    fn drop(&mut self) {
+        self.cache.write(|index| std::mem::swap(index, self.home));
+    }
 }

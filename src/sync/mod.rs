@@ -1,9 +1,14 @@
 //! Fills the cache from the API server or from files, and reads live what a rule wants confirmed.
 
 pub mod decode;
+#[cfg(test)]
+mod fake_server;
 pub mod feed;
 pub mod files;
+mod intake;
+mod list;
 mod live;
+mod live_policies;
 mod load;
 #[cfg(test)]
 mod property_tests;

@@ -1,179 +1,155 @@
-//! After any run of Helm operations and relists, the index equals one built from scratch.
+//! The real feed against a fake API server: after any run of Helm operations and broken watches, its index
+//! equals one that is built straight from the stored records.
 
-use std::collections::{BTreeMap, HashSet};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use proptest::{prelude::*, test_runner::RngSeed};
+use serde_json::Value;
+use tokio_util::task::AbortOnDropHandle;
 
+use super::{
+    fake_server::{FakeServer, Write},
+    feed::Feed,
+    files, load,
+};
 use crate::{
-    cache::{Contents, Index, Releases, Topic, Update},
-    helm::{Driver, HistoryId, Listed, Listing, RecordHead, Status},
+    cache::{Cache, Index, Releases, Stage, Topic},
+    helm::{Driver, HistoryId, Status},
+    metrics::Metrics,
     object::{CONFIG_MAP, Identity},
-    testing::settings,
+    testing::{Marks, config_map, entry, record_started, settings},
 };
 
 const TOPIC: Topic = Topic::Records(Driver::Secret);
 
-#[derive(Clone)]
+#[derive(Clone, Copy)]
 struct Record {
     status: Status,
     /// One bit for each of eight objects.
     objects: u8,
-    uninstalled: bool,
-    version: u32,
+    was_uninstalled: bool,
 }
 
-type Name = (HistoryId, u32);
+impl Record {
+    fn new(status: Status, objects: u8) -> Self {
+        Self { status, objects, was_uninstalled: false }
+    }
 
-/// Helm's storage, with an index that follows it.
-struct World {
-    records: BTreeMap<Name, Record>,
-    versions: u32,
-    index: Index,
-    is_watching: bool,
+    fn stored(&self, release: &str, number: u32) -> Value {
+        let listed = (0..8).filter(|bit| self.objects & (1 << bit) != 0);
+        let objects: Vec<_> = listed.map(|bit| config_map("ui", &format!("c{bit}"))).collect();
+        // The payload of a revision that was uninstalled says so for good.
+        let status = if self.was_uninstalled { "uninstalled" } else { self.status.label() };
+        let (release, objects) = (format!("ui/{release}"), Vec::from_iter(&objects));
+        record_started("2026-01-01T00:00:00Z", "ui", &release, number, status, &objects)
+            .label("status", self.status.label())
+    }
 }
 
 #[derive(Clone, Debug)]
-enum Step {
+enum Operation {
     Deploy { objects: u8, rollback: bool, ends: Option<Status> },
     Uninstall { keep_history: bool },
-    DeleteByHand(u8),
-    LoseWatch,
-    Relist,
+    DeleteByHand(usize),
 }
 
-/// Hands a record to the index as the feed does, then reads whatever the index wants.
-fn feed(index: &mut Index, (history, number): &Name, record: &Record, read: bool) {
-    let resource_version = record.version.to_string().into();
-    let head = RecordHead {
-        history: history.clone(),
-        number: *number,
-        status: record.status,
-        resource_version,
-        created_at: 0,
-    };
-    let listed = |bit| Listed {
-        key: CONFIG_MAP.key("ui", &format!("c{bit}")),
-        keep: false,
-        survives_uninstall: false,
-        hook: false,
-    };
-    let listing = Listing {
-        release: Identity::new("ui", history.name()),
-        objects: (0..8).filter(|bit| record.objects & (1 << bit) != 0).map(listed).collect(),
-        times: crate::helm::Times { deleted: record.uninstalled.then_some(1), ..Default::default() },
-        server_side: false,
-        unreadable: [].into(),
-    };
-    let contents = if read { Ok(listing).into() } else { Contents::Unread };
-    index.put(history.record(*number), Update::Record(head, contents), 0);
+/// What happens to the watch while an operation runs.
+#[derive(Clone, Copy, Debug)]
+enum Weather {
+    Calm,
+    /// It delivers nothing until a later operation.
+    Held,
+    /// It ends after the operation, before it has delivered it, and is resumed.
+    TimedOut,
+    /// It expires after the operation, before it has delivered it.
+    Expired,
+    /// It expires first, and the operation's writes land between the pages of the relist.
+    RacingRelist,
 }
 
-fn read_wanted(index: &mut Index, records: &BTreeMap<Name, Record>) {
-    for _ in 0..100 {
-        let wanted =
-            index.releases.iter().find_map(|(id, history)| Some((id.clone(), history.wanted().next()?)));
-        let Some(name) = wanted else { return };
-        feed(index, &name, &records[&name], true);
-    }
-    panic!("the index never stops wanting records");
+/// One release, and the writes that Helm makes for it.
+struct Helm {
+    release: &'static str,
+    records: BTreeMap<u32, Record>,
+    writes: Vec<Write>,
 }
 
-fn list(index: &mut Index, records: &BTreeMap<Name, Record>) {
-    // The API server orders by name, so revision 10 comes before revision 2.
-    let by_name: BTreeMap<_, _> =
-        records.iter().map(|(name, record)| (name.0.record(name.1), (name, record))).collect();
-    for (name, record) in by_name.values() {
-        let known = index.releases.get(&name.0).and_then(|history| history.get(name.1));
-        if known.is_none_or(|known| *known.resource_version != record.version.to_string()) {
-            feed(index, name, record, !matches!(record.status, Status::Superseded | Status::Uninstalled));
-        }
-    }
-    index.retain(&TOPIC, &by_name.into_keys().collect::<HashSet<_>>(), 0);
-    read_wanted(index, records);
-}
-
-impl World {
-    fn write(&mut self, name: &Name, record: Option<Record>) {
-        self.versions += 1;
-        let record = record.map(|record| Record { version: self.versions, ..record });
-        match &record {
-            Some(record) => self.records.insert(name.clone(), record.clone()),
-            None => self.records.remove(name),
-        };
-        if self.is_watching {
-            match &record {
-                Some(record) => feed(&mut self.index, name, record, record.status != Status::Uninstalled),
-                None => self.index.remove(&TOPIC, &name.0.record(name.1), 0),
-            }
-            read_wanted(&mut self.index, &self.records);
-        }
+impl Helm {
+    fn put(&mut self, number: u32, record: Record) {
+        self.records.insert(number, record);
+        self.writes.push(Write::Put(record.stored(self.release, number)));
     }
 
-    fn mark(&mut self, name: &Name, status: Status) {
-        let before = self.records[name].clone();
-        let uninstalled = before.uninstalled || status == Status::Uninstalling;
-        self.write(name, Some(Record { status, uninstalled, ..before }));
+    fn delete(&mut self, number: u32) {
+        let record = self.records.remove(&number).unwrap();
+        self.writes.push(Write::Delete(record.stored(self.release, number)));
     }
 
-    fn step(&mut self, id: &HistoryId, step: &Step) {
-        let names: Vec<_> = self.records.keys().filter(|name| name.0 == *id).cloned().collect();
-        let newest = names.last().map(|name| (name.clone(), self.records[name].status));
-        match *step {
-            Step::Deploy { objects, rollback, ends } => {
-                let deployed =
-                    names.iter().rfind(|name| self.records[name].status == Status::Deployed).cloned();
-                let status = match &newest {
-                    None | Some((_, Status::Uninstalled)) => Status::PendingInstall,
-                    _ if rollback => Status::PendingRollback,
-                    _ => Status::PendingUpgrade,
-                };
-                if let Some((name, Status::Uninstalled)) = &newest {
-                    self.mark(name, Status::Superseded);
-                }
-                let spare = names.iter().filter(|name| Some(*name) != deployed.as_ref());
-                spare.take(names.len().saturating_sub(4)).for_each(|name| self.write(name, None));
-                let name = (id.clone(), newest.as_ref().map_or(1, |(name, _)| name.1 + 1));
-                self.write(&name, Some(Record { status, objects, uninstalled: false, version: 0 }));
-                let superseded = match ends {
-                    Some(Status::Deployed) => deployed,
-                    Some(_) if status == Status::PendingRollback => newest.map(|(name, _)| name),
-                    _ => None,
-                };
-                superseded.iter().for_each(|name| self.mark(name, Status::Superseded));
-                ends.into_iter().for_each(|status| self.mark(&name, status));
-            }
-            Step::Uninstall { keep_history } => {
-                let Some((name, _)) = newest else { return };
-                self.mark(&name, Status::Uninstalling);
-                if keep_history {
-                    self.mark(&name, Status::Uninstalled);
+    fn mark(&mut self, number: u32, status: Status) {
+        let before = self.records[&number];
+        let was_uninstalled = before.was_uninstalled || status == Status::Uninstalling;
+        self.put(number, Record { status, was_uninstalled, ..before });
+    }
+
+    fn run(&mut self, operation: &Operation) -> Vec<Write> {
+        let numbers: Vec<_> = self.records.keys().copied().collect();
+        match (operation, numbers.last()) {
+            (&Operation::Deploy { objects, rollback, ends }, _) => self.deploy(objects, rollback, ends),
+            (Operation::Uninstall { keep_history }, Some(newest)) => {
+                self.mark(*newest, Status::Uninstalling);
+                if *keep_history {
+                    self.mark(*newest, Status::Uninstalled);
                 } else {
-                    names.iter().for_each(|name| self.write(name, None));
+                    numbers.iter().for_each(|number| self.delete(*number));
                 }
             }
-            Step::DeleteByHand(which) => {
-                names.get(usize::from(which)).into_iter().for_each(|name| self.write(name, None))
-            }
-            Step::LoseWatch => self.is_watching = false,
-            Step::Relist => {
-                list(&mut self.index, &self.records);
-                self.is_watching = true;
+            (Operation::Uninstall { .. }, None) => {}
+            (Operation::DeleteByHand(which), _) => {
+                numbers.get(*which).into_iter().for_each(|it| self.delete(*it))
             }
         }
+        std::mem::take(&mut self.writes)
+    }
+
+    fn deploy(&mut self, objects: u8, rollback: bool, ends: Option<Status>) {
+        let numbers: Vec<_> = self.records.keys().copied().collect();
+        let newest = numbers.last().copied();
+        let deployed =
+            numbers.iter().copied().rfind(|number| self.records[number].status == Status::Deployed);
+        let status = match newest.map(|number| (number, self.records[&number].status)) {
+            None => Status::PendingInstall,
+            Some((number, Status::Uninstalled)) => {
+                self.mark(number, Status::Superseded);
+                Status::PendingInstall
+            }
+            _ if rollback => Status::PendingRollback,
+            _ => Status::PendingUpgrade,
+        };
+        let spare = numbers.iter().filter(|number| Some(**number) != deployed);
+        spare.take(numbers.len().saturating_sub(4)).for_each(|number| self.delete(*number));
+        let number = newest.map_or(1, |number| number + 1);
+        self.put(number, Record::new(status, objects));
+        let superseded = match ends {
+            Some(Status::Deployed) => deployed,
+            Some(_) if status == Status::PendingRollback => newest,
+            _ => None,
+        };
+        superseded.into_iter().for_each(|old| self.mark(old, Status::Superseded));
+        ends.into_iter().for_each(|status| self.mark(number, status));
     }
 }
 
 /// All that the rules can ask of the records.
 fn answers(releases: &Releases) -> String {
     let histories = releases.iter().map(|(id, history)| {
-        let standing: Vec<_> = history
+        let active: Vec<_> = history
             .active()
-            .map(|it| (it.revision.number, it.listing, it.stage == crate::cache::Stage::NeverDeployed))
+            .map(|it| (it.revision.number, it.listing, it.stage == Stage::NeverDeployed))
             .collect();
         let heads: Vec<_> =
-            history.revisions().iter().map(|revision| (revision.number, revision.status)).collect();
-        let named: Vec<_> = releases.named(&Identity::new("ui", id.name())).cloned().collect();
-        format!("{id:?} {heads:?} {standing:?} {named:?}\n")
+            history.revisions().iter().map(|it| (it.number, it.status, &it.resource_version)).collect();
+        let named: Vec<_> = releases.named(&Identity::new("ui", id.name())).collect();
+        format!("{id:?} {heads:?} {active:?} {named:?}\n")
     });
     let listers = (0..8).map(|bit| {
         format!("{:?}\n", releases.listing(&CONFIG_MAP.key("ui", &format!("c{bit}"))).collect::<Vec<_>>())
@@ -181,32 +157,155 @@ fn answers(releases: &Releases) -> String {
     histories.chain(listers).collect()
 }
 
-fn step() -> impl Strategy<Value = Step> {
+/// By the way of `--objects`, which reads every record whole and shares no code with the feed.
+fn expected(server: &FakeServer, metrics: &Metrics) -> String {
+    let mut index = Index::new(settings(&[]));
+    let mut records: Vec<_> = server.state.borrow().records().into_values().cloned().collect();
+    // An old revision's listing is dropped while a newer one hides it, so each is offered until none is wanted.
+    while !records.is_empty() {
+        for record in &records {
+            files::add(&entry(record), &mut index, &mut files::Snapshot::default(), metrics).unwrap();
+        }
+        let wanted =
+            index.releases.iter().flat_map(|(id, history)| history.wanted().map(|number| id.record(number)));
+        let wanted: Vec<_> = wanted.collect();
+        records = server.state.borrow().records().into_values().cloned().collect();
+        records.retain(|record| wanted.contains(&crate::testing::key(record)));
+    }
+    answers(&index.releases)
+}
+
+async fn follow(steps: Vec<(usize, Operation, Weather)>) -> Result<(), TestCaseError> {
+    let (server, metrics) = (FakeServer::start().await, Arc::new(Metrics::new().unwrap()));
+    let cache = Arc::new(Cache::new(Index::new(settings(&[])), &[TOPIC]));
+    let mut feed = Feed::new(&server.api, &cache, &metrics, TOPIC);
+    (feed.first_retry_delay, feed.query.page_size) = (Duration::ZERO, 2);
+    let _feed = AbortOnDropHandle::new(tokio::spawn(feed.follow()));
+    let holds = async |condition: &dyn Fn() -> bool| {
+        let polling = async {
+            while !condition() {
+                tokio::time::sleep(Duration::from_millis(1)).await;
+            }
+        };
+        tokio::time::timeout(Duration::from_secs(20), polling).await.is_ok()
+    };
+    let lists = || metrics.relists.with_label_values(&[TOPIC.to_string()]).get();
+    let mut releases =
+        ["a", "b"].map(|release| Helm { release, records: BTreeMap::new(), writes: Vec::new() });
+
+    for (release, operation, weather) in steps {
+        prop_assert!(holds(&|| cache.follows(&TOPIC) && server.state.receiver_count() > 0).await);
+        let (writes, lists_before) = (releases[release].run(&operation), lists());
+        server.state.send_modify(|state| {
+            match weather {
+                Weather::RacingRelist => state.racing.extend(writes),
+                _ => writes.into_iter().for_each(|write| state.write(write)),
+            }
+            state.is_held = matches!(weather, Weather::Held);
+            state.timeouts += u32::from(matches!(weather, Weather::TimedOut));
+            state.expiries += u32::from(matches!(weather, Weather::Expired | Weather::RacingRelist));
+        });
+        match weather {
+            Weather::Held => continue,
+            Weather::Expired | Weather::RacingRelist => prop_assert!(holds(&|| lists() > lists_before).await),
+            Weather::Calm | Weather::TimedOut => {}
+        }
+        server.state.send_modify(|state| {
+            std::mem::take(&mut state.racing).into_iter().for_each(|it| state.write(it))
+        });
+        let expected = expected(&server, &metrics);
+        holds(&|| answers(&cache.read().releases) == expected).await;
+        prop_assert_eq!(answers(&cache.read().releases), expected);
+        if matches!(weather, Weather::TimedOut) {
+            // Only an event from the next watch shows that it is open.
+            let marker = Record::new(Status::Failed, 0).stored("marker", 1);
+            for (write, exists) in [(Write::Put(marker.clone()), true), (Write::Delete(marker), false)] {
+                server.state.send_modify(|state| state.write(write));
+                let id = HistoryId::new(Driver::Secret, "ui", "marker");
+                prop_assert!(holds(&|| cache.read().releases.get(&id).is_some() == exists).await);
+            }
+            prop_assert_eq!(lists(), lists_before, "a watch that times out needs no list");
+        }
+    }
+    Ok(())
+}
+
+fn step() -> impl Strategy<Value = (usize, Operation, Weather)> {
     let ends =
         prop_oneof![4 => Just(Some(Status::Deployed)), 3 => Just(Some(Status::Failed)), 1 => Just(None)];
-    prop_oneof![
-        10 => (any::<u8>(), any::<bool>(), ends).prop_map(|(objects, rollback, ends)| Step::Deploy { objects, rollback, ends }),
-        2 => any::<bool>().prop_map(|keep_history| Step::Uninstall { keep_history }),
-        1 => (0..5u8).prop_map(Step::DeleteByHand),
-        1 => Just(Step::LoseWatch),
-        2 => Just(Step::Relist),
-    ]
+    let operation = prop_oneof![
+        10 => (any::<u8>(), any::<bool>(), ends).prop_map(|(objects, rollback, ends)| Operation::Deploy { objects, rollback, ends }),
+        2 => any::<bool>().prop_map(|keep_history| Operation::Uninstall { keep_history }),
+        2 => (0..5usize).prop_map(Operation::DeleteByHand),
+    ];
+    use Weather::*;
+    (
+        0..2usize,
+        operation,
+        proptest::sample::select(&[Calm, Calm, Held, Held, TimedOut, Expired, RacingRelist][..]),
+    )
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 300, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(ProptestConfig { cases: 60, max_shrink_iters: 8, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
     #[test]
-    fn the_index_equals_one_built_from_scratch(steps in proptest::collection::vec((0..2, step()), 1..60)) {
-        let settings = settings(&[]);
-        let mut world = World { records: BTreeMap::new(), versions: 0, index: Index::new(settings.clone()), is_watching: true };
-        for (release, step) in &steps {
-            world.step(&HistoryId::new(Driver::Secret, "ui", &format!("r{release}")), step);
-            if world.is_watching {
-                let mut scratch = Index::new(settings.clone());
-                list(&mut scratch, &world.records);
-                prop_assert_eq!(answers(&world.index.releases), answers(&scratch.releases));
-            }
-        }
+    fn the_index_equals_one_built_from_the_stored_records(steps in proptest::collection::vec(step(), 1..40)) {
+        tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(follow(steps))?;
+    }
+}
+
+async fn server_with(records: impl IntoIterator<Item = Value>) -> (FakeServer, Index) {
+    let server = FakeServer::start().await;
+    server.state.send_modify(|state| records.into_iter().for_each(|record| state.write(Write::Put(record))));
+    (server, Index::new(settings(&[])))
+}
+
+#[tokio::test]
+async fn a_list_reads_an_old_revision_whole_only_if_it_counts() {
+    let revision = |release, number, status| Record::new(status, 1).stored(release, number);
+    let mut records: Vec<_> = (1..10).map(|number| revision("a", number, Status::Superseded)).collect();
+    records.push(revision("a", 10, Status::Deployed));
+    records.extend([1, 2].map(|number| revision("b", number, Status::Superseded)));
+    let (server, mut index) = server_with(records).await;
+    load(&server.api, &mut index, TOPIC, None).await.unwrap();
+    assert_eq!(server.state.borrow().sent_whole, ["sh.helm.release.v1.a.v10", "sh.helm.release.v1.b.v2"]);
+    assert_eq!(
+        index.releases.iter().map(|(_, history)| history.revisions().len()).collect::<Vec<_>>(),
+        [10, 2]
+    );
+}
+
+#[tokio::test]
+async fn a_record_that_changes_between_the_two_lists_is_not_lost() {
+    let (server, mut index) = server_with([Record::new(Status::Superseded, 1).stored("a", 1)]).await;
+    let uninstalling = Write::Put(Record::new(Status::Uninstalling, 1).stored("a", 1));
+    server.state.send_modify(|state| state.racing.push_back(uninstalling));
+    load(&server.api, &mut index, TOPIC, None).await.unwrap();
+    assert_eq!(index.releases.claim_count(), 1);
+}
+
+#[tokio::test]
+async fn pages_of_large_records_are_bounded_by_bytes() {
+    let large = |n| {
+        Record::new(Status::Deployed, 1).stored(&format!("r{n}"), 1).annotate("padding", &"x".repeat(900_000))
+    };
+    let (server, mut index) = server_with((0..20).map(large)).await;
+    load(&server.api, &mut index, TOPIC, None).await.unwrap();
+    assert_eq!(index.releases.iter().len(), 20);
+    assert!(server.state.borrow().pages.iter().all(|bytes| *bytes <= 8 << 20));
+}
+
+#[tokio::test]
+async fn a_load_counts_what_it_skips_and_in_one_namespace_removes_nothing() {
+    let [good, mut corrupt] =
+        ["good", "corrupt"].map(|name| Record::new(Status::Deployed, 1).stored(name, 1));
+    corrupt["data"]["release"] = "!".into();
+    let (server, mut index) = server_with([good.clone(), corrupt]).await;
+    assert_eq!(load(&server.api, &mut index, TOPIC, None).await.unwrap().skipped, 1);
+    server.state.send_modify(|state| state.write(Write::Delete(good)));
+    for (namespace, claims) in [(Some("ui"), 1), (None, 0)] {
+        load(&server.api, &mut index, TOPIC, namespace).await.unwrap();
+        assert_eq!(index.releases.claim_count(), claims);
     }
 }

@@ -118,7 +118,9 @@ fn a_controller_that_strips_the_keys_causes_a_back_off_not_a_storm() {
     assert!((stamps[3] - stamps[2]).as_secs() >= 3, "the fourth repair waits");
     eventually("it is counted", || loops(&titledeed) == 2.0);
     assert_eq!(titledeed.metric("titledeed_backfill_writes_total", &[("result", "repaired")]), 4.0);
-    assert!(titledeed.logs().contains("keeps undoing this repair; backing off for 10 s"));
+    eventually("it is logged", || {
+        titledeed.logs().contains("keeps undoing this repair; backing off for 10 s")
+    });
 
     titledeed.reconfigure(json!({}));
     within(BACKFILL, "it is stamped", || settled(&cluster, &bare, &web));
@@ -162,4 +164,71 @@ fn a_claim_that_was_deleted_while_its_watch_lagged_stamps_nothing() {
     }
     eventually("the later of the two is stamped", || settled(&cluster, &standing, &web));
     assert_eq!(cluster.owner_of(&withdrawn), None);
+}
+
+#[test]
+fn a_broken_watch_stops_only_the_repairs_that_rest_on_it() {
+    let cluster = Cluster::start();
+    let (titledeed, proxy) = cluster.titledeed_behind_proxy(json!({}));
+    let web = cluster.release(Helm::V4, "ui", "web");
+    let [first, second] = ["first", "second"].map(|name| config_map("ui", name));
+    let flux = helm_release("ui", "db");
+    [&first, &second, &flux].into_iter().for_each(|object| drop(cluster.create(object).ok()));
+    let break_only = |path, source| {
+        proxy.refuse_only(path);
+        let stale = |labels: &[_]| titledeed.metric("titledeed_cache_stale", labels);
+        eventually("that source alone is stale", || stale(&[("source", source)]) == 1.0 && stale(&[]) == 1.0);
+    };
+    let waits = || cluster.get(&flux).ok()["spec"]["install"]["disableWait"] != true;
+
+    // An ApplicationDefinition can say how a HelmRelease waits, but nothing about owners.
+    break_only("/applicationdefinitions", "definitions");
+    cluster.declare("first", json!({"claims": [web.claim(&first)]}));
+    eventually("a claim is backfilled", || settled(&cluster, &first, &web));
+
+    // ConfigMaps sort first, so this stamp would come before the wait setting.
+    break_only("/secrets?labelSelector", "records/Secret");
+    let spec = json!({"claims": [web.claim(&second)], "waitRules": [{"selector": {}, "wait": "Disabled"}]});
+    let stored = cluster.create(&policy("second", spec)).ok();
+    eventually("a wait rule is backfilled", || !waits());
+    assert_eq!(cluster.owner_of(&second), None);
+    assert!(cluster.get(&stored).ok()["status"].is_null(), "the state of a claim rests on the records");
+
+    proxy.refuse_nothing();
+    eventually("what was held back is done", || {
+        settled(&cluster, &second, &web) && cluster.get(&stored).ok()["status"].is_object()
+    });
+}
+
+#[test]
+fn declared_claims_share_one_confirmation_of_the_policies() {
+    let cluster = Cluster::start();
+    let (_titledeed, proxy) = cluster.titledeed_behind_proxy(json!({}));
+    let web = cluster.release(Helm::V4, "ui", "web");
+    let objects: Vec<_> = (0..60).map(|n| config_map("ui", &format!("c{n}"))).collect();
+    objects.iter().for_each(|object| drop(cluster.create(object).ok()));
+    let is_list = |request: &&String| request.contains("/ownershippolicies?limit=");
+    let lists = || proxy.requests().iter().filter(is_list).count();
+    let before = lists();
+    cluster
+        .declare("p", json!({"claims": objects.iter().map(|object| web.claim(object)).collect::<Vec<_>>()}));
+    eventually("all are stamped", || objects.iter().all(|object| settled(&cluster, object, &web)));
+    assert!((1..=30).contains(&(lists() - before)), "{} lists", lists() - before);
+}
+
+#[test]
+fn a_namespace_that_is_no_longer_excluded_is_backfilled() {
+    let cluster = Cluster::start();
+    let _titledeed = cluster.titledeed(json!({}));
+    let (web, namespace) = (cluster.release(Helm::V4, "ui", "web"), object("v1", "Namespace", "", "ui"));
+    let bare = config_map("ui", "settings");
+    cluster.create(&bare).ok();
+    cluster.patch(&namespace, json!({"metadata": {"labels": {IGNORE: "true"}}})).ok();
+    let status = cluster.declare("p", json!({"claims": [web.claim(&bare)]}));
+    assert_eq!((&status["entries"][0]["state"], cluster.owner_of(&bare)), (&json!("Unmatched"), None));
+    cluster.patch(&namespace, json!({"metadata": {"labels": {IGNORE: null}}})).ok();
+    eventually("the claim takes effect", || {
+        let status = cluster.get(&policy("p", json!({}))).ok()["status"].take();
+        settled(&cluster, &bare, &web) && status["entries"][0]["state"] == "InForce"
+    });
 }

@@ -42,6 +42,7 @@ fn a_bad_record_or_document_costs_nothing_else() {
     for metric in ["titledeed_undecodable_records_total", "titledeed_unreadable_documents_total"] {
         assert_eq!(titledeed.metric(metric, &[]), 1.0);
     }
+    eventually("both are logged", || titledeed.logs().matches("release.v1.").count() >= 2);
     let logs = titledeed.logs();
     assert!(
         logs.contains("release.v1.corrupt.v1")
@@ -59,9 +60,11 @@ fn a_list_of_several_pages_is_read_whole_and_each_page_once() {
     }
     let (titledeed, proxy) = cluster.titledeed_behind_proxy(json!({}));
     assert_eq!(titledeed.metric("titledeed_cache_entries", &[("type", "claims")]), 1100.0);
-    let is_page = |request: &&String| request.contains("/api/v1/secrets?") && request.contains("limit=");
+    let is_page = |request: &String| request.contains("/secrets?labelSelector") && request.contains("limit=");
+    let pages: Vec<_> = proxy.requests().into_iter().filter(is_page).collect();
     let lists = titledeed.metric("titledeed_cache_relists_total", &[("source", "records/Secret")]);
-    assert_eq!((lists, proxy.requests().iter().filter(is_page).count()), (1.0, 3));
+    assert!(lists == 1.0 && pages.len() > 3, "{lists} lists of {pages:?}");
+    assert_eq!(pages.iter().collect::<std::collections::BTreeSet<_>>().len(), pages.len());
 }
 
 #[test]

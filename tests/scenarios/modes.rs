@@ -124,7 +124,7 @@ fn a_policy_is_validated_explained_and_reports_on_each_entry() {
     });
     let status = cluster.declare("platform", spec);
     let states: Vec<_> = status["entries"].as_array().unwrap().iter().map(|entry| &entry["state"]).collect();
-    assert_eq!(states, ["InForce", "Unmatched", "Conflict", "Conflict", "InForce", "Unmatched", "Invalid"]);
+    assert_eq!(states, ["Invalid", "Conflict", "Conflict", "Unmatched", "Unmatched", "InForce", "InForce"]);
     assert_eq!(owner(&cluster.create(&tied).warns("releases ui/rival, ui/web all claim it")), None);
 
     let table = cluster.kubectl(&["get", "ownershippolicies"]).ok();
@@ -155,4 +155,48 @@ fn a_policys_status_is_right_again_after_a_change_and_its_reversal() {
     cluster.delete(&claimed).ok();
     proxy.release();
     eventually("the reversal is reported", || state() == "Unmatched");
+}
+
+#[test]
+fn a_large_policys_status_is_bounded_and_starts_with_its_problems() {
+    let cluster = Cluster::start();
+    let _titledeed = cluster.titledeed(json!({}));
+    let [web, rival] = ["web", "rival"].map(|name| cluster.release(Helm::V4, "ui", name));
+    let mut claims: Vec<_> = (0..8000).map(|n| web.claim(&config_map("ui", &format!("c{n}")))).collect();
+    claims.push(rival.claim(&config_map("ui", "c7999")));
+    let status = cluster.declare("large", json!({"claims": claims}));
+    let entries = status["entries"].as_array().unwrap();
+    let first: Vec<_> = entries.iter().take(3).map(|entry| &entry["entry"]).collect();
+    assert_eq!(first, ["claims[7999]", "claims[8000]", "claims[0]"]);
+    assert_eq!(entries.len(), 100);
+    let counts = "0 in force, 7999 unmatched, 2 in conflict, 0 invalid; 100 are listed, problems first";
+    assert_eq!(status["conditions"][0]["message"], counts);
+
+    claims.pop();
+    assert_eq!(cluster.declare("large", json!({"claims": claims}))["conditions"][0]["status"], "True");
+}
+
+#[test]
+fn a_policys_status_follows_helm_releases_and_other_policies() {
+    let cluster = Cluster::start();
+    let _titledeed = cluster.titledeed(json!({}));
+    let [web, rival] = ["web", "rival"].map(|name| cluster.release(Helm::V4, "ui", name));
+    let claimed = config_map("ui", "claimed");
+    let spec = |release: &Release, wait| {
+        let rule = json!({"selector": {"matchLabels": {"team": "a"}}, "wait": wait});
+        json!({"claims": [release.claim(&claimed)], "waitRules": [rule]})
+    };
+    cluster.declare("p", spec(&web, "Disabled"));
+    let becomes = |counts: &str| {
+        eventually(counts, || {
+            cluster.get(&policy("p", json!({}))).ok()["status"]["conditions"][0]["message"] == counts
+        });
+    };
+    let flux = cluster.create(&labelled(&helm_release("ui", "db"), "team", "a")).ok();
+    becomes("1 in force, 1 unmatched, 0 in conflict, 0 invalid");
+    let other = cluster.create(&policy("q", spec(&rival, "Enabled"))).ok();
+    becomes("0 in force, 0 unmatched, 2 in conflict, 0 invalid");
+    cluster.delete(&other).ok();
+    cluster.delete(&flux).ok();
+    becomes("0 in force, 2 unmatched, 0 in conflict, 0 invalid");
 }

@@ -1,4 +1,4 @@
-//! A plain-HTTP proxy to the API server that can hold back, cut and expire watches.
+//! A plain-HTTP proxy to the API server that can hold back, cut, expire and refuse watches.
 
 use std::{
     io::{self, BufRead, BufReader, Read, Write},
@@ -24,10 +24,20 @@ pub struct Proxy {
 struct State {
     /// Watches whose path and query contain this text deliver nothing.
     held: Option<String>,
+    /// Requests whose path and query contain this text fail, and such watches are cut.
+    refused: Option<String>,
+    /// Of the bodies of answers, watches aside.
+    bytes: usize,
     cuts: u32,
     expiries: u32,
     stopped: bool,
     requests: Vec<String>,
+}
+
+impl State {
+    fn refuses(&self, target: &str) -> bool {
+        self.refused.as_ref().is_some_and(|text| target.contains(text))
+    }
 }
 
 impl Proxy {
@@ -60,6 +70,20 @@ impl Proxy {
 
     pub fn release(&self) {
         self.state.lock().unwrap().held = None;
+    }
+
+    /// Fails every request and open watch whose path and query contain `text`, and no other.
+    pub fn refuse_only(&self, text: &str) {
+        self.state.lock().unwrap().refused = Some(text.into());
+    }
+
+    pub fn refuse_nothing(&self) {
+        self.state.lock().unwrap().refused = None;
+    }
+
+    /// The bytes of every answer so far, watches aside.
+    pub fn bytes(&self) -> usize {
+        self.state.lock().unwrap().bytes
     }
 
     /// Breaks the connection of every open watch. Queued events are lost.
@@ -101,6 +125,9 @@ impl Upstream {
             let (target, request) = self.read_request(&mut reader)?;
             let seen = {
                 let state = self.state.lock().unwrap();
+                if state.refuses(&target) {
+                    return Err(io::ErrorKind::ConnectionAborted.into());
+                }
                 (state.cuts, state.expiries)
             };
             let response = request.send().map_err(io::Error::other)?;
@@ -115,7 +142,9 @@ impl Upstream {
             {
                 self.relay_watch(&target, seen, response, &mut stream)?;
             } else {
-                write_chunk(&mut stream, &response.bytes().map_err(io::Error::other)?)?;
+                let body = response.bytes().map_err(io::Error::other)?;
+                self.state.lock().unwrap().bytes += body.len();
+                write_chunk(&mut stream, &body)?;
             }
             stream.write_all(b"0\r\n\r\n")?;
         }
@@ -159,7 +188,7 @@ impl Upstream {
         let mut next: Option<String> = None;
         loop {
             let state = self.state.lock().unwrap();
-            if state.stopped || state.cuts != seen.0 {
+            if state.stopped || state.cuts != seen.0 || state.refuses(target) {
                 return Err(io::ErrorKind::ConnectionAborted.into());
             }
             let expired = state.expiries != seen.1;

@@ -246,7 +246,7 @@ spec:
                 type: array
               entries:
                 default: []
-                description: The state of each entry of the spec.
+                description: The state of up to 100 entries of the spec, problems first.
                 items:
                   properties:
                     entry:

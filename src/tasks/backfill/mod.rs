@@ -1,13 +1,19 @@
 //! Gives existing objects the repairs that admission would give them, without anyone writing them.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+mod due;
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+    time::Duration,
+};
 
 use tokio::time::{Instant, MissedTickBehavior};
 
-use super::next_turn;
+use super::turns::{Turns, for_each};
 use crate::{
     app::{App, Occasion},
-    cache::{Need, Unconfirmed, View},
+    cache::{Answer, Change, Fresh, Need, Unconfirmed, View},
     cluster::{Api, ApiError, writer},
     events::Subject,
     object::{Facts, Object, ObjectKey},
@@ -20,9 +26,9 @@ use crate::{
 
 /// At most 50 objects a second for each replica.
 const WRITE_INTERVAL: Duration = Duration::from_millis(20);
-const SWEEP_INTERVAL: Duration = Duration::from_millis(500);
-/// Objects judged for each hold of the cache's lock.
-const CHUNK: usize = 256;
+const TURN_INTERVAL: Duration = Duration::from_millis(500);
+/// One read that finds the cache's policies current serves the repairs of this long.
+const CONFIRMATION_LIFE: Duration = Duration::from_secs(1);
 /// Repairs of one object beyond this many, with no quiet spell between, are spaced out.
 const FREE_REPAIRS: u32 = 3;
 const QUIET_SPELL: Duration = Duration::from_secs(120);
@@ -40,31 +46,38 @@ pub struct Backfill {
     app: Arc<App>,
     api: Api,
     attempts: HashMap<ObjectKey, Attempts>,
-    /// What audit mode has said already, so that each sweep does not say it again.
+    /// Objects to look at again once their attempts allow it.
+    retries: BTreeSet<ObjectKey>,
+    /// Objects that wait for a source to recover.
+    held: BTreeSet<ObjectKey>,
+    /// What audit mode has said already, so that it is not said again.
     reported: HashMap<ObjectKey, Decision>,
+    /// When this turn last found the cache's policies current.
+    policies_confirmed_at: Option<Instant>,
 }
 
 impl Backfill {
     pub fn new(app: Arc<App>, api: Api) -> Self {
-        Self { app, api, attempts: HashMap::new(), reported: HashMap::new() }
+        let (attempts, retries, held, reported) = Default::default();
+        Self { app, api, attempts, retries, held, reported, policies_confirmed_at: None }
     }
 
     pub async fn run(mut self) {
-        let mut changes = self.app.cache.changes();
+        let mut turns = Turns::start(&self.app.cache, TURN_INTERVAL).await;
         let mut pace = tokio::time::interval(WRITE_INTERVAL);
         pace.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
-            let idle = Duration::from_secs(if self.attempts.is_empty() { 60 } else { 1 });
-            next_turn(&self.app.cache, &mut changes, SWEEP_INTERVAL, idle).await;
+            let changes = turns.next(self.retries.iter().map(|key| self.not_before(key)).min()).await;
             self.attempts.retain(|_, attempts| attempts.not_before.elapsed() < QUIET_SPELL);
-            for key in self.sweep().await {
-                if self.attempts.get(&key).is_some_and(|attempts| attempts.not_before > Instant::now()) {
+            // A read from before these changes could miss what caused them.
+            self.policies_confirmed_at = None;
+            let keys = self.affected_by(&changes).await;
+            for key in self.judge(keys).await {
+                if self.not_before(&key) > Instant::now() {
+                    self.retries.insert(key);
                     continue;
                 }
                 pace.tick().await;
-                if !self.app.cache.is_current() {
-                    break;
-                }
                 if let Err(error) = self.repair(&key).await {
                     self.failed(&key, &error);
                 }
@@ -72,46 +85,79 @@ impl Backfill {
         }
     }
 
-    /// Reports what is only to be said, and returns the objects to write.
-    async fn sweep(&mut self) -> Vec<ObjectKey> {
-        let (mut due, mut reported, mut cursor) = (Vec::new(), HashMap::new(), None);
-        loop {
-            let mut to_say = Vec::new();
+    fn not_before(&self, key: &ObjectKey) -> Instant {
+        self.attempts.get(key).map_or_else(Instant::now, |attempts| attempts.not_before)
+    }
+
+    async fn affected_by(&mut self, changes: &BTreeSet<Change>) -> BTreeSet<ObjectKey> {
+        let mut keys = due::candidates(&self.app.cache, changes).await;
+        let is_everything = changes.contains(&Change::Everything);
+        if is_everything || changes.contains(&Change::Health) {
+            keys.append(&mut self.held);
+        }
+        // What was said of an object is forgotten once it is no longer true, so that it can be said again.
+        if is_everything {
+            keys.extend(self.reported.keys().cloned());
+        }
+        for change in changes {
+            if let Change::Object(key) = change
+                && self.reported.contains_key(key)
             {
-                let index = self.app.cache.read();
-                let view = View::of_cache(&index);
-                let from = cursor.take();
-                for (key, seen) in index.objects.after(from.as_ref()).take(CHUNK) {
-                    cursor = Some(key.clone());
-                    let facts = &seen.facts;
-                    let is_settled =
-                        facts.owner().is_some() && facts.helm_release.is_none() && !facts.has_our_manager;
-                    if is_settled || !seen.selected || !index.settings.guards(key) {
-                        continue;
-                    }
-                    let decision =
-                        rules::backfill(&view, key, facts, None).with_mode(&index, Some(Rule::Backfill));
-                    let unfinished =
-                        facts.has_our_manager && !index.audits(Rule::Backfill) && !index.excludes(key);
-                    if unfinished || decision.edits().next().is_some() {
-                        due.push(key.clone());
-                    } else if !decision.verdicts.is_empty() {
-                        to_say.push((key.clone(), decision));
-                    }
-                }
+                keys.insert(key.clone());
             }
-            for (key, decision) in to_say {
-                if self.reported.get(&key) != Some(&decision) {
+        }
+        let is_ready =
+            |key: &ObjectKey| self.attempts.get(key).is_none_or(|it| it.not_before <= Instant::now());
+        keys.extend(self.retries.extract_if(.., is_ready));
+        keys
+    }
+
+    /// Reports what is only to be said, and returns the objects to write.
+    async fn judge(&mut self, keys: BTreeSet<ObjectKey>) -> Vec<ObjectKey> {
+        let (app, mut to_write) = (self.app.clone(), Vec::new());
+        for_each(&app.cache, keys, |view, key| {
+            let (index, said) = (view.index, self.reported.remove(&key));
+            self.held.remove(&key);
+            let Some(seen) = index.objects.get(&key).filter(|seen| seen.exists && seen.selected) else {
+                return;
+            };
+            let facts = &seen.facts;
+            let decision = rules::backfill(view, &key, facts, None).with_mode(index, Some(Rule::Backfill));
+            let unfinished = facts.has_our_manager && !index.audits(Rule::Backfill) && !index.excludes(&key);
+            if decision.verdicts.is_empty() && !unfinished {
+                return;
+            }
+            if !app.cache.follows_all(&due::sources(view, &key, facts, &decision)) {
+                self.reported.extend(said.map(|said| (key.clone(), said)));
+                self.held.insert(key);
+            } else if unfinished || decision.edits().next().is_some() {
+                to_write.push(key);
+            } else {
+                if said.as_ref() != Some(&decision) {
                     self.report(&key, Subject { api_version: "", uid: "" }, &decision);
                 }
-                reported.insert(key, decision);
+                self.reported.insert(key, decision);
             }
-            if cursor.is_none() {
-                self.reported = reported;
-                return due;
-            }
-            tokio::task::yield_now().await;
+        })
+        .await;
+        to_write
+    }
+
+    /// Runs a rule with its live reads. Policies are listed at most once a second, not once for each object.
+    async fn decide<T>(&mut self, rule: impl Fn(&View) -> T) -> T {
+        let (start, mut fresh) = (Instant::now(), Fresh::new());
+        let is_confirmed = self.policies_confirmed_at.is_some_and(|at| at.elapsed() < CONFIRMATION_LIFE);
+        if is_confirmed {
+            fresh.insert(Need::Policies, Arc::new(Answer::PoliciesAsCached));
         }
+        let deadline = start + Duration::from_secs(10);
+        let result = self.app.source.decide_from(&mut fresh, &self.app.cache, deadline, rule).await;
+        if !is_confirmed
+            && matches!(fresh.get(&Need::Policies).map(|it| &**it), Some(Answer::PoliciesAsCached))
+        {
+            self.policies_confirmed_at = Some(Instant::now());
+        }
+        result
     }
 
     /// Decides again on the object as it is now, and writes only if it stays that way.
@@ -129,17 +175,24 @@ impl Backfill {
                 ownership.recorded.iter().filter(|claim| facts.owner().is_none() && claim.is_trusted());
             let is_declared = facts.owner().is_none() && !ownership.declared.is_empty();
             view.confirm(is_declared.then_some(Need::Policies)).and(ownership.confirm(stamping, []))?;
-            Ok(rules::backfill(view, key, &facts, Some(&object)).with_mode(view.index, Some(Rule::Backfill)))
+            let decision =
+                rules::backfill(view, key, &facts, Some(&object)).with_mode(view.index, Some(Rule::Backfill));
+            Ok((due::sources(view, key, &facts, &decision), decision))
         };
-        let decided =
-            self.app.source.decide(&self.app.cache, Instant::now() + Duration::from_secs(10), rule).await;
-        let mut decision =
-            decided.map_err(|cause: Unconfirmed| ApiError::new("confirm the claim", 0, cause))?;
+        let (sources, mut decision) = self
+            .decide(rule)
+            .await
+            .map_err(|cause: Unconfirmed| ApiError::new("confirm the claim", 0, cause))?;
+        if !self.app.cache.follows_all(&sources) {
+            self.held.insert(key.clone());
+            return Ok(());
+        }
         // Data is restored only with the stamp, so a record that could not be read is worth another try.
         if decision.verdicts.iter().any(|verdict| verdict.effect == Effect::Unchecked)
             && !self.attempts.contains_key(key)
         {
             self.attempt(key, Vec::new());
+            self.retries.insert(key.clone());
             return Ok(());
         }
         let patch = patch::build(&object, &facts, decision.edits());
@@ -179,13 +232,14 @@ impl Backfill {
     }
 
     fn failed(&mut self, key: &ObjectKey, error: &ApiError) {
-        // Someone else wrote first. The next sweep decides again.
+        // Someone else wrote first. The next turn decides again.
         let lost_race = error.is_conflict() || error.is_not_found();
         self.app
             .metrics
             .backfill_writes
             .with_label_values(&[if lost_race { "conflict" } else { "failed" }])
             .inc();
+        self.retries.insert(key.clone());
         if lost_race {
             let retry = || Attempts { count: 0, not_before: Instant::now(), fields: Vec::new() };
             self.attempts.entry(key.clone()).or_insert_with(retry);
