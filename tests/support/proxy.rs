@@ -44,7 +44,8 @@ impl Proxy {
     pub fn start(cluster: &Cluster) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let proxy = Self { url: format!("http://{}", listener.local_addr().unwrap()), state: Arc::default() };
-        let client = cluster.authority.client().timeout(None).build().unwrap();
+        // A watch that was cut lingers upstream, and on one HTTP/2 connection those would use up the streams.
+        let client = cluster.authority.client().http1_only().timeout(None).build().unwrap();
         let upstream = Upstream { url: cluster.url.clone(), client, state: proxy.state.clone() };
         thread::spawn(move || {
             for stream in
