@@ -187,3 +187,27 @@ fn a_chart_in_an_excluded_namespace_is_stopped_too() {
     stray.delete();
     pki.assert_unharmed();
 }
+
+#[test]
+fn a_rollback_in_an_outage_loops_and_never_takes_the_issuer_with_it() {
+    let pki = Pki::start();
+    let mut titledeed = pki.titledeed();
+    let own = settings("stack/stray");
+    let stray = pki.flux.deploy("stack/stray", &[&own], json!({"upgrade": {"remediation": {"retries": 1}}}));
+    stray.ready();
+    titledeed.kill();
+
+    // Each rollback fails and is rolled back in turn: one would delete the issuer, and the next overwrite it.
+    stray.ship(&[&own, &ca_issuer("corp-ca", "missing")]);
+    stray
+        .until("has rolled back three times", |it| it["status"]["history"][0]["version"].as_u64() >= Some(5));
+    stray.fails_with(UNREACHABLE);
+    pki.assert_unharmed();
+
+    titledeed.restart();
+    stray.until("has finished a rollback", |it| it["status"]["history"][0]["status"] == "deployed");
+    stray.fails_with(RESERVED);
+    stray.ship(&[&own]);
+    stray.ready();
+    pki.assert_unharmed();
+}

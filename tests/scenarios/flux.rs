@@ -3,6 +3,7 @@
 use crate::steps::*;
 
 const NO_DRIFT: [&str; 0] = [];
+const AS_FLUX: [&str; 2] = ["--take-ownership", "--force-conflicts"];
 
 /// What helm-controller does with each object of a release to find drift: a forced dry-run apply.
 fn drift_check(cluster: &Cluster, release: &Release, listed: &Value) -> Reply {
@@ -104,4 +105,27 @@ fn a_drift_check_of_an_issuer_is_judged_but_fails_open() {
     drift_check(&cluster, &stray, &cluster_issuer("absent")).ok();
     let correction = cluster.manager("helm-controller").force().apply(&owned_by(issuer, &stray.id()));
     correction.fails_with(500, "failed calling webhook \"issuers.titledeed.dev\"");
+}
+
+#[test]
+fn rollbacks_that_failed_in_an_outage_do_not_make_the_issuer_the_releases() {
+    let cluster = Cluster::start();
+    let issuer = cluster_issuer("corp-ca");
+    let before = cluster.create(&issuer).ok();
+    let mut titledeed = cluster.titledeed(json!({}));
+    cluster.declare("platform", json!({"reservedIssuers": [{"name": "corp-ca"}]}));
+    let stray = cluster.release(Helm::V4, "stack", "stray");
+    let own = config_map("stack", "own");
+    stray.install(&[&own]).ok();
+
+    // Flux rolls each failed revision back to the one before it, which Helm then marks as superseded.
+    titledeed.kill();
+    let roll_back = |revision| stray.run("rollback", &[revision, "--force-conflicts"]);
+    stray.with_chart("upgrade", &[&own, &issuer], &AS_FLUX).fails_with("failed calling webhook");
+    roll_back("1").fails_with("failed calling webhook \"issuer-deletions.titledeed.dev\"");
+    roll_back("2").fails_with("failed calling webhook \"issuers.titledeed.dev\"");
+
+    titledeed.restart();
+    roll_back("3").ok();
+    assert_eq!(cluster.get(&issuer).ok(), before);
 }

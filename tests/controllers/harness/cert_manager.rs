@@ -31,6 +31,8 @@ impl CertManager {
     pub fn start(cluster: &Cluster) -> Self {
         let kinds = ["Certificate", "CertificateRequest"];
         cluster.install_crds(&kinds.map(|kind| crd("cert-manager.io/v1", kind, "Namespaced")));
+        // The controller watches this kind even with ACME turned off, and fills its log if it is missing.
+        cluster.install_crds(&[crd("acme.cert-manager.io/v1", "Challenge", "Namespaced")]);
         cluster.namespace(Self::NAMESPACE);
         let program = |name| {
             let mut command = cluster.command(name);
