@@ -1,0 +1,88 @@
+//! Plays random stories on a real API server, and compares what `titledeed plan` foresees with what Helm does.
+//!
+//! A seed decides a whole story. `TITLEDEED_SEEDS=17` plays one again, and `TITLEDEED_SEEDS=100..225` is a long
+//! run. Add `-- --nocapture` to see the counts.
+
+#![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod charts;
+mod dice;
+mod meddling;
+mod operations;
+mod story;
+mod tally;
+mod world;
+
+use std::{
+    env,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Mutex,
+    thread,
+};
+
+use story::Story;
+use support::Cluster;
+use tally::Tally;
+
+const USUAL_SEEDS: [u64; 6] = [1, 2, 3, 4, 5, 6];
+const STORIES_AT_ONCE: usize = 2;
+
+/// Seeds and ranges of seeds, with commas between them.
+fn parse_seeds(list: &str) -> Vec<u64> {
+    let number = |word: &str| word.parse::<u64>().expect("TITLEDEED_SEEDS is like 17 or 3,100..225");
+    let range = |part: &str| match part.split_once("..") {
+        Some((first, end)) => number(first)..number(end),
+        None => number(part)..number(part) + 1,
+    };
+    list.split(',').flat_map(range).collect()
+}
+
+#[test]
+fn the_forecast_is_what_helm_does_and_no_fix_loses_an_object() {
+    let chosen = env::var("TITLEDEED_SEEDS").ok().map(|list| parse_seeds(&list));
+    let seeds = chosen.clone().unwrap_or(USUAL_SEEDS.into());
+    assert!(!seeds.is_empty(), "TITLEDEED_SEEDS names no seed");
+    let cluster = Cluster::start_without_crds();
+    let (queue, total, failed) =
+        (Mutex::new(seeds.iter()), Mutex::new(Tally::default()), Mutex::new(Vec::new()));
+    let next = || queue.lock().unwrap().next().copied();
+    let play = || {
+        while let Some(seed) = next() {
+            let mut story = Story::new(&cluster, seed);
+            // One disagreement should not hide the others of a long run.
+            if catch_unwind(AssertUnwindSafe(|| story.play())).is_ok() {
+                println!("seed {seed} agrees: {}", story.tally);
+                total.lock().unwrap().absorb(&story.tally);
+            } else {
+                println!("TITLEDEED_SEEDS={seed} fails. The story so far:\n{}\n", story.log.join("\n"));
+                failed.lock().unwrap().push(seed);
+            }
+            story.world.clear();
+        }
+    };
+    thread::scope(|scope| {
+        for _ in 0..STORIES_AT_ONCE {
+            scope.spawn(play);
+        }
+    });
+
+    let (total, failed) = (total.into_inner().unwrap(), failed.into_inner().unwrap());
+    println!("in all: {total}");
+    assert!(failed.is_empty(), "these seeds fail: {failed:?}");
+    if chosen.is_none() {
+        for event in [
+            "helm3 fails",
+            "helm4 fails",
+            "helm3 deletes",
+            "helm4 deletes",
+            "rollback succeeds",
+            "printed fix followed",
+            "--fix cures",
+        ] {
+            assert!(total.has(event), "the usual seeds no longer include this, so choose others: {event}");
+        }
+    }
+}

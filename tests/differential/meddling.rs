@@ -1,0 +1,70 @@
+//! What people, controllers and time do to a cluster between two operations. Each returns a line for the log.
+
+use serde_json::json;
+
+use crate::{
+    dice::Dice,
+    support::{ago, owned_by},
+    world::{Shape, Slot, World},
+};
+
+/// Makes, changes or deletes one object. `releases` are the story's, as `NAMESPACE/NAME`.
+pub fn with_an_object(world: &World, releases: &[String], dice: &mut Dice) -> String {
+    let (uids, mut slot) = (world.uids(), dice.pick(&world.slots));
+    if slot == Slot::Widget && !uids.contains_key(&Slot::Crd) {
+        slot = Slot::Crd;
+    }
+    // No chart has the value 2.
+    let shape = Shape { value: dice.below(3), ..Shape::random(dice) };
+    let manager = dice.pick(&["kubectl-edit", "kubectl-client-side-apply", "kubectl", "some-operator"]);
+    let (api, object) = (world.cluster.manager(manager).force(), world.object(slot, shape));
+    let gone = format!("{}/gone", world.home);
+    let owner = dice.pick(&[&gone, &releases[0], &releases[1]]);
+    let patch = |metadata| api.patch(&object, json!({"metadata": metadata}));
+    let (what, reply) = match (uids.contains_key(&slot), dice.below(100)) {
+        (false, 0..50) => (format!("creates {shape:?}"), api.create(&object)),
+        (false, 50..70) => (format!("applies {shape:?}"), api.apply(&object)),
+        (false, _) => {
+            (format!("creates {shape:?} for {owner}"), api.create(&owned_by(object.clone(), owner)))
+        }
+        (true, 0..30) => (format!("patches to {shape:?}"), api.patch(&object, object.clone())),
+        (true, 30..45) => (format!("applies {shape:?}"), api.apply(&object)),
+        (true, 45..55) => (format!("replaces with {shape:?}"), api.replace(&object)),
+        (true, 55..65) => {
+            let keys = owned_by(json!({}), owner);
+            (format!("labels it for {owner}"), api.patch(&object, keys))
+        }
+        (true, 65..72) => ("removes its labels".into(), patch(json!({"labels": null}))),
+        (true, 72..82) => {
+            ("adds keep".into(), patch(json!({"annotations": {"helm.sh/resource-policy": "keep"}})))
+        }
+        (true, _) => ("deletes it".into(), api.delete(&object)),
+    };
+    // A person's change to an immutable field is refused too.
+    assert!(reply.succeeded() || reply.code == 422, "{manager} {what}: {reply:?}");
+    format!("{slot:?}: {manager} {what} ({})", reply.code)
+}
+
+/// Ages the records of a release, or leaves the newest as an interrupted Helm would.
+pub fn with_records(world: &World, release: &str, dice: &mut Dice) -> String {
+    let Some(newest) = world.cluster.records_of(release).pop() else {
+        return format!("{release} has no record to age");
+    };
+    match dice.below(100) {
+        0..12 => {
+            world.cluster.rewrite(&newest, |it| it["info"]["status"] = "pending-upgrade".into());
+            format!("{release} is left pending")
+        }
+        12..35 => {
+            world.cluster.rewrite(&newest, |it| {
+                it["info"]["status"] = "uninstalling".into();
+                it["info"]["deleted"] = ago(3600).into();
+            });
+            format!("{release} has been uninstalling for an hour")
+        }
+        _ => {
+            world.cluster.age(release);
+            format!("{release} ages by a month")
+        }
+    }
+}

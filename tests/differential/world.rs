@@ -1,0 +1,166 @@
+//! The few objects that a story is about, under names that no other story uses.
+
+use std::collections::BTreeMap;
+
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use crate::{dice::Dice, support::*};
+
+const RBAC: &str = "rbac.authorization.k8s.io";
+
+/// One object, whoever makes it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Slot {
+    ConfigMap,
+    /// A ConfigMap in the story's second namespace.
+    Elsewhere,
+    /// A ConfigMap that is immutable in most shapes.
+    Frozen,
+    Secret,
+    Service,
+    Deployment,
+    ClusterRole,
+    RoleBinding,
+    Crd,
+    /// An object of the kind that `Crd` defines.
+    Widget,
+}
+
+/// The ways in which two versions of one object differ.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Shape {
+    /// The value of a field that may change.
+    pub value: usize,
+    /// Gives an immutable field its other value.
+    pub odd: bool,
+    /// Sets a field that other shapes lack.
+    pub extra: bool,
+}
+
+impl Shape {
+    pub fn random(dice: &mut Dice) -> Self {
+        Self { value: dice.below(2), odd: dice.percent(12), extra: dice.percent(25) }
+    }
+}
+
+/// The uid of each object that exists.
+pub type Uids = BTreeMap<Slot, String>;
+
+pub struct World<'a> {
+    pub cluster: &'a Cluster,
+    pub home: String,
+    pub away: String,
+    pub slots: Vec<Slot>,
+}
+
+impl<'a> World<'a> {
+    pub fn new(cluster: &'a Cluster, seed: u64, dice: &mut Dice) -> Self {
+        use Slot::*;
+        let mut slots = vec![ConfigMap];
+        let others = [Elsewhere, Frozen, Secret, Service, Deployment, ClusterRole, RoleBinding];
+        slots.extend(others.into_iter().filter(|_| dice.percent(40)));
+        slots.extend(dice.pick::<&[Slot]>(&[&[], &[], &[], &[], &[Crd], &[Crd, Widget]]));
+        let (home, away) = (format!("story{seed}"), format!("story{seed}-away"));
+        cluster.namespace(&home);
+        cluster.namespace(&away);
+        Self { cluster, home, away, slots }
+    }
+
+    fn widget_version(&self) -> String {
+        format!("{}.example.com/v1", self.home)
+    }
+
+    pub fn object(&self, slot: Slot, Shape { value, odd, extra }: Shape) -> Value {
+        let (home, rbac) = (&*self.home, &*format!("{RBAC}/v1"));
+        let either = |usual, other| if odd { other } else { usual };
+        let data = json!({"key": format!("v{value}"), "extra": extra.then_some("set")});
+        let (base, fields) = match slot {
+            Slot::ConfigMap => (config_map(home, "settings"), json!({"data": data})),
+            Slot::Elsewhere => (config_map(&self.away, "elsewhere"), json!({"data": data})),
+            Slot::Frozen => (
+                config_map(home, "frozen"),
+                json!({"immutable": (!odd).then_some(true), "data": {"key": "same", "extra": data["extra"]}}),
+            ),
+            Slot::Secret => (
+                object("v1", "Secret", home, "token"),
+                json!({"type": odd.then_some("example.com/odd"), "data": {"key": (["YQ==", "Yg==", "Yw=="][value])}}),
+            ),
+            Slot::Service => (
+                service(home, "front"),
+                json!({"spec": {"ports": [{"name": "http", "port": if odd { 81 } else { 80 }, "targetPort": 8000 + value}]}}),
+            ),
+            Slot::Deployment => (
+                deployment(home, "server", either("usual", "odd")),
+                json!({"spec": {"replicas": 1 + value, "minReadySeconds": extra.then_some(5)}}),
+            ),
+            Slot::ClusterRole => (
+                cluster_role(home),
+                json!({"rules": [{"apiGroups": [""], "resources": ["pods"], "verbs": [(["get", "list", "watch"][value])]}]}),
+            ),
+            Slot::RoleBinding => (
+                object(rbac, "RoleBinding", home, "readers"),
+                json!({
+                    "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": either("usual", "odd")},
+                    "subjects": [{"apiGroup": RBAC, "kind": "User", "name": format!("user{value}")}],
+                }),
+            ),
+            Slot::Crd => (
+                crd(&self.widget_version(), "Widget", "Namespaced"),
+                json!({"spec": {"names": {"categories": [format!("v{value}")]}}}),
+            ),
+            Slot::Widget => (object(&self.widget_version(), "Widget", home, "widget"), json!({"spec": data})),
+        };
+        merged(merged(base, fields), json!({"metadata": {"labels": extra.then(|| json!({"extra": "set"}))}}))
+    }
+
+    /// Enough of the object to find it.
+    pub fn named(&self, slot: Slot) -> Value {
+        self.object(slot, Shape::default())
+    }
+
+    /// The slot of an `object` in titledeed's output.
+    pub fn slot_of(&self, reference: &Value) -> Slot {
+        let is_it = |slot: &&Slot| {
+            let object = self.named(**slot);
+            object["kind"] == reference["kind"]
+                && ["namespace", "name"].iter().all(|field| object["metadata"][field] == reference[field])
+        };
+        *self.slots.iter().find(is_it).unwrap_or_else(|| panic!("{reference} is not in the story"))
+    }
+
+    /// Waits until the API server has finished making or deleting the CRD, and then looks at every object.
+    pub fn uids(&self) -> Uids {
+        let has_widgets = self.slots.contains(&Slot::Crd) && self.settled_crd_exists();
+        let uid = |slot: &Slot| {
+            let reply = self.cluster.get(&self.named(*slot));
+            (reply.code != 404).then(|| (*slot, reply.ok()["metadata"]["uid"].as_str().unwrap().to_owned()))
+        };
+        self.slots.iter().filter(|slot| has_widgets || **slot != Slot::Widget).filter_map(uid).collect()
+    }
+
+    fn settled_crd_exists(&self) -> bool {
+        eventually_some("discovery agrees with the CRD", || {
+            let crd = self.cluster.get(&self.named(Slot::Crd));
+            // Helm reads the aggregated form, which is updated apart from the plain one.
+            let aggregated = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
+            let groups = self.cluster.request(Method::GET, "/apis").header("accept", aggregated);
+            let is_listed =
+                groups.send().unwrap().text().unwrap().contains(&format!("\"{}.example.com\"", self.home));
+            let is_served =
+                self.cluster.get_path(&format!("/apis/{}/widgets", self.widget_version())).succeeded();
+            let is_deleting = crd.body["metadata"]["deletionTimestamp"].is_string();
+            (!is_deleting && [is_listed, is_served] == [crd.succeeded(); 2]).then_some(is_served)
+        })
+    }
+
+    /// Removes what would slow later stories down: the CRD and the release records.
+    pub fn clear(&self) {
+        let reply = self.cluster.delete(&self.named(Slot::Crd));
+        assert!(reply.succeeded() || reply.code == 404, "{reply:?}");
+        for namespace in [&self.home, &self.away] {
+            let secrets = format!("/api/v1/namespaces/{namespace}/secrets");
+            self.cluster.request(Method::DELETE, &secrets).send().unwrap().error_for_status().unwrap();
+        }
+    }
+}
