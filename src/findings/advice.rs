@@ -145,13 +145,17 @@ impl<'a> Advisor<'a> {
     /// Why Helm would not begin.
     fn refusal(&self, cause: &Cause, report: &mut Report) -> Option<Finding> {
         let release = self.request.release;
+        if let Cause::Rejected(why) = cause {
+            return Some(Finding::new("rejected", format!("release {release} {why}")));
+        }
         let newest = self.request.stored.map(|stored| &stored.newest);
         let Some(newest) = newest.filter(|_| *cause != Cause::NotInstalled) else {
-            let is_upgrade = matches!(self.request.operation, Operation::Upgrade { .. });
-            let way_out = if is_upgrade {
-                "add --install, or check its name and namespace"
-            } else {
-                "check its name and namespace"
+            let way_out = match self.request.operation {
+                Operation::Upgrade { or_install: false } => "add --install, or check its name and namespace",
+                Operation::Upgrade { .. } => {
+                    "Helm misreads a kept history this long, so use `install --replace`"
+                }
+                _ => "check its name and namespace",
             };
             return Some(Finding::new(
                 "release-missing",
@@ -159,8 +163,9 @@ impl<'a> Advisor<'a> {
             ));
         };
         if *cause == Cause::NameInUse {
-            let message =
-                format!("release {release} exists ({}); use `upgrade --install`", newest.status.label());
+            let is_upgrade = matches!(self.request.operation, Operation::Upgrade { .. });
+            let way_out = if is_upgrade { "drop --install" } else { "use `upgrade --install`" };
+            let message = format!("release {release} exists ({}); {way_out}", newest.status.label());
             return Some(Finding::new("release-exists", message));
         }
         let age = self.view.now.saturating_sub(newest.started_at).max(0);

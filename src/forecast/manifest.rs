@@ -77,8 +77,7 @@ impl Shipped {
 
     /// The kind that it defines, if it is a CRD.
     pub fn defines(&self) -> Option<Kind> {
-        let body = self.body.as_ref().filter(|_| self.key().is(&CRD))?;
-        Some(Kind::new(body.pointer("/spec/group")?.as_str()?, body.pointer("/spec/names/kind")?.as_str()?))
+        kind_defined_by(self.body.as_ref().filter(|_| self.key().is(&CRD))?)
     }
 
     /// What Helm sends. A template gets the three ownership keys of `release`.
@@ -93,6 +92,10 @@ impl Shipped {
         }
         Some(body)
     }
+}
+
+pub(super) fn kind_defined_by(crd: &Value) -> Option<Kind> {
+    Some(Kind::new(crd.pointer("/spec/group")?.as_str()?, crd.pointer("/spec/names/kind")?.as_str()?))
 }
 
 #[derive(Debug)]
@@ -110,6 +113,8 @@ pub struct StoredRevision {
 pub struct Stored {
     pub newest: Arc<StoredRevision>,
     pub deployed: Option<Arc<StoredRevision>>,
+    /// The status of the record whose name sorts last, as that of revision 9 does after that of 10.
+    pub last_by_name: Status,
 }
 
 impl Stored {

@@ -4,18 +4,22 @@
 mod conflicts;
 mod immutable;
 mod manifest;
+pub mod patch;
 pub mod removal;
 mod run;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub use conflicts::unset_fields;
 pub use manifest::{Role, Shipped, Stored, StoredRevision};
 pub use run::forecast;
 
-use crate::object::{Identity, Live, ObjectKey};
+use crate::{
+    helm::Status,
+    object::{Identity, Live, ObjectKey},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operation {
@@ -56,6 +60,8 @@ pub struct Deployer {
     pub installs_crds: bool,
     /// `--atomic` or `--rollback-on-failure`.
     pub undoes_failure: bool,
+    /// An uninstall's `--keep-history`.
+    pub keeps_history: bool,
 }
 
 impl Deployer {
@@ -69,6 +75,7 @@ impl Deployer {
             runs_hooks: true,
             installs_crds: true,
             undoes_failure: false,
+            keeps_history: false,
         }
     }
 }
@@ -88,6 +95,44 @@ pub struct Request<'a> {
     pub live: &'a LiveObjects,
     /// Whether the cluster serves the object's kind at its version.
     pub is_served: &'a (dyn Fn(&Shipped) -> bool + Sync),
+}
+
+impl<'a> Request<'a> {
+    /// The operation once `upgrade --install` has chosen. Helm goes by the last record in an unsorted list.
+    fn chosen(&self) -> Operation {
+        let (Operation::Upgrade { or_install: true }, Some(stored)) = (self.operation, self.stored) else {
+            return self.operation;
+        };
+        let is_flux = self.deployer.program == Program::Flux;
+        match if is_flux { stored.newest.status } else { stored.last_by_name } {
+            Status::Uninstalled => Operation::Install { replace: true },
+            _ => Operation::Upgrade { or_install: false },
+        }
+    }
+
+    /// The objects that the operation may write. An uninstall runs the hooks of the newest revision.
+    pub fn objects(&self) -> &'a [Shipped] {
+        match (self.operation, self.stored) {
+            (Operation::Uninstall { .. }, Some(stored)) if stored.newest.status != Status::Uninstalled => {
+                &stored.newest.objects
+            }
+            _ => self.next,
+        }
+    }
+
+    /// The revision that Helm compares with. None for an install.
+    pub fn current(&self) -> Option<&'a StoredRevision> {
+        let stored = self.stored?;
+        let is_uninstalled = stored.newest.status == Status::Uninstalled;
+        match self.chosen() {
+            Operation::Install { .. } => None,
+            // Helm 3's `uninstall --keep-history` of a failed revision leaves an older one marked as deployed.
+            Operation::Upgrade { .. } if is_uninstalled => stored.deployed.as_deref(),
+            Operation::Upgrade { .. } => Some(stored.current()),
+            Operation::Uninstall { .. } if is_uninstalled => None,
+            Operation::Uninstall { .. } | Operation::Rollback { .. } => Some(&stored.newest),
+        }
+    }
 }
 
 /// These names are public: `plan -o json` prints them.
@@ -140,7 +185,7 @@ pub enum Cause {
         api_version: String,
     },
     NamespaceMissing,
-    /// Continues a sentence that starts with the object.
+    /// Continues a sentence that starts with the object, or with the release if there is none.
     Rejected(String),
 }
 
@@ -151,11 +196,21 @@ pub struct Failure {
     pub cause: Cause,
 }
 
+/// One object that Helm sends to the API server.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Write {
+    /// In [`Request::objects`].
+    pub position: usize,
+    /// False if the object that was read is gone by then, or there was none.
+    pub meets_live: bool,
+}
+
 #[derive(Debug, Default)]
 pub struct Forecast {
     /// What happens to each object if the operation succeeds.
     pub steps: BTreeMap<ObjectKey, Action>,
     pub failures: Vec<Failure>,
+    pub writes: BTreeSet<Write>,
     pub is_install: bool,
     pub server_side: bool,
     /// Helm 4 first takes over the fields that it wrote on the client, so those cause no conflict.

@@ -5,12 +5,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    Action, Cause, Failure, Forecast, Operation, Program, Request, Role, Shipped, StoredRevision, conflicts,
-    immutable, removal,
+    Action, Cause, Failure, Forecast, Operation, Program, Request, Role, Shipped, StoredRevision, Write,
+    conflicts, immutable, manifest::kind_defined_by, removal,
 };
 use crate::{
     helm::Status,
-    object::{Kind, Live, ObjectKey},
+    object::{CRD, Kind, Live, NAMESPACE, ObjectKey},
 };
 
 #[derive(Clone, Copy)]
@@ -32,18 +32,21 @@ struct Run<'a> {
 
 pub fn forecast(request: Request) -> Forecast {
     let mut run = Run::start(request);
-    let (event, hooks) = match request.operation {
-        Operation::Uninstall { .. } => ("delete", run.current.map_or(&[][..], |current| &current.objects)),
-        Operation::Rollback { .. } => ("rollback", request.next),
-        _ => (if run.forecast.is_install { "install" } else { "upgrade" }, request.next),
+    let event = match request.operation {
+        Operation::Uninstall { .. } => "delete",
+        Operation::Rollback { .. } => "rollback",
+        _ if run.forecast.is_install => "install",
+        _ => "upgrade",
     };
     run.install_crds();
     run.check_kinds();
     run.check_owners();
-    run.run_hooks(hooks, &format!("pre-{event}"));
+    run.check_flags();
+    run.run_hooks(&format!("pre-{event}"));
     run.write_templates();
     run.delete_the_rest();
-    run.run_hooks(hooks, &format!("post-{event}"));
+    run.run_hooks(&format!("post-{event}"));
+    run.delete_contents();
     run.forecast
 }
 
@@ -57,10 +60,11 @@ fn refusal(request: &Request) -> Option<Cause> {
     let (newest, has_deployed) = request.stored.map(|it| (it.newest.status, it.deployed.is_some())).unzip();
     // Flux marks a pending revision as failed by itself.
     let is_blocked = |status: Status| status.is_pending() && request.deployer.program != Program::Flux;
-    match (request.operation, newest) {
+    match (request.chosen(), newest) {
         (Install { .. } | Upgrade { or_install: true } | Uninstall { ignore_missing: true }, None) => None,
         (_, None) => Some(Cause::NotInstalled),
         (Install { replace: true }, Some(Uninstalled | Failed)) => None,
+        (Uninstall { .. }, Some(Uninstalled)) if request.deployer.keeps_history => Some(Cause::NotInstalled),
         (Install { .. }, Some(_)) => Some(Cause::NameInUse),
         (Upgrade { .. }, Some(status)) if is_blocked(status) => Some(Cause::Busy),
         (Upgrade { .. }, Some(Uninstalling)) if has_deployed == Some(false) => Some(Cause::Busy),
@@ -74,16 +78,11 @@ fn refusal(request: &Request) -> Option<Cause> {
 impl<'a> Run<'a> {
     fn start(request: Request<'a>) -> Self {
         let Request { operation, stored, deployer, .. } = request;
-        let newest = stored.map(|stored| &*stored.newest);
-        let installed = newest.filter(|newest| newest.status != Status::Uninstalled);
-        let (current, applies) = match operation {
-            Operation::Install { .. } => (None, true),
-            Operation::Upgrade { .. } => (
-                installed.and(stored).map(|stored| stored.current()),
-                installed.is_none_or(|it| it.server_side),
-            ),
-            Operation::Rollback { server_side } => (newest, server_side),
-            Operation::Uninstall { .. } => (installed, true),
+        let current = request.current();
+        let applies = match operation {
+            Operation::Install { .. } | Operation::Uninstall { .. } => true,
+            Operation::Upgrade { .. } => current.and(stored).is_none_or(|stored| stored.newest.server_side),
+            Operation::Rollback { server_side } => server_side,
         };
         let is_upgrade = matches!(operation, Operation::Upgrade { .. });
         let forecast = Forecast {
@@ -91,7 +90,7 @@ impl<'a> Run<'a> {
             server_side: deployer.program != Program::Helm3 && deployer.server_side.unwrap_or(applies),
             takes_own_fields: !(is_upgrade && current.is_some_and(|current| current.server_side)),
             failures: refusal(&request).map(|cause| Failure { key: None, cause }).into_iter().collect(),
-            steps: BTreeMap::new(),
+            ..Forecast::default()
         };
         Self { request, current, changed: BTreeMap::new(), forecast }
     }
@@ -110,6 +109,10 @@ impl<'a> Run<'a> {
         }
     }
 
+    fn write(&mut self, position: usize, over: State) {
+        self.forecast.writes.insert(Write { position, meets_live: matches!(over, State::Live(_)) });
+    }
+
     fn current_templates(&self) -> impl Iterator<Item = &'a Shipped> + use<'a> {
         templates(self.current.map_or(&[], |current| &current.objects))
     }
@@ -118,22 +121,25 @@ impl<'a> Run<'a> {
         matches!(self.request.operation, Operation::Uninstall { .. })
     }
 
-    fn crds(&self) -> impl Iterator<Item = &'a Shipped> + use<'a> {
+    /// Each with its position.
+    fn crds(&self) -> impl Iterator<Item = (usize, &'a Shipped)> + use<'a> {
         let installs = self.forecast.is_install && self.request.deployer.installs_crds;
-        self.request.next.iter().filter(move |object| installs && object.role == Role::Crd)
+        self.request.next.iter().enumerate().filter(move |(_, object)| installs && object.role == Role::Crd)
     }
 
     fn install_crds(&mut self) {
         // Helm 3 and Flux leave an existing one alone. Helm 4 applies it.
         let applies = self.forecast.server_side && self.request.deployer.program != Program::Flux;
-        for crd in self.crds() {
+        for (position, crd) in self.crds() {
             match self.state(crd.key()) {
                 Some(State::Absent) => {
                     self.step(crd.key(), Action::Create);
+                    self.write(position, State::Absent);
                     self.changed.insert(crd.key(), State::Written);
                 }
                 Some(State::Live(live)) if applies => {
                     self.step(crd.key(), Action::Update);
+                    self.write(position, State::Live(live));
                     self.compare(crd, live);
                 }
                 _ => {}
@@ -143,7 +149,7 @@ impl<'a> Run<'a> {
 
     /// Helm must know every kind of both manifests before it starts, and installs only `crds/` ahead of that.
     fn check_kinds(&mut self) {
-        let brought: BTreeSet<Kind> = self.crds().filter_map(Shipped::defines).collect();
+        let brought: BTreeSet<Kind> = self.crds().filter_map(|(_, crd)| crd.defines()).collect();
         let is_served = self.request.is_served;
         for object in
             templates(self.request.next).filter(|it| !is_served(it) && !brought.contains(&it.key().kind()))
@@ -179,13 +185,27 @@ impl<'a> Run<'a> {
         }
     }
 
-    fn run_hooks(&mut self, objects: &'a [Shipped], event: &str) {
+    /// Helm 4 finds this fault only when it first uses the flag, which an install of new objects never does.
+    fn check_flags(&mut self) {
+        let Request { deployer, next, .. } = self.request;
+        let is_helm4 = matches!(deployer.program, Program::Helm4 | Program::Helm4CheckingUninstall);
+        let exists = |object: &Shipped| matches!(self.state(object.key()), Some(State::Live(_)));
+        let is_used =
+            !self.forecast.is_install || self.crds().next().is_some() || templates(next).any(exists);
+        if is_helm4 && deployer.force_conflicts && !self.forecast.server_side && is_used {
+            let why = "is applied on the client, where Helm refuses --force-conflicts; drop that flag";
+            self.forecast.failures.push(Failure { key: None, cause: Cause::Rejected(why.into()) });
+        }
+    }
+
+    fn run_hooks(&mut self, event: &str) {
         if !self.request.deployer.runs_hooks {
             return;
         }
+        let objects = self.request.objects();
         let defined: BTreeSet<Kind> = objects.iter().filter_map(Shipped::defines).collect();
         let mut finished = Vec::new();
-        for object in objects {
+        for (position, object) in objects.iter().enumerate() {
             let (key, Role::Hook(hook)) = (object.key(), &object.role) else { continue };
             if !hook.events.iter().any(|it| it == event) {
                 continue;
@@ -193,18 +213,19 @@ impl<'a> Run<'a> {
             if !(self.request.is_served)(object) && !defined.contains(&key.kind()) {
                 self.forecast.fail(key, Cause::KindNotServed { api_version: object.api_version.clone() });
             }
-            match self.state(key) {
-                None => continue,
-                Some(State::Absent) => self.step(key, Action::Create),
-                Some(_) if hook.deletes_before => self.step(key, Action::Replace),
-                Some(_) if !self.forecast.server_side => self.forecast.fail(key, Cause::AlreadyExists),
-                Some(State::Live(live)) => {
+            let Some(state) = self.state(key) else { continue };
+            self.write(position, if hook.deletes_before { State::Absent } else { state });
+            match state {
+                State::Absent => self.step(key, Action::Create),
+                _ if hook.deletes_before => self.step(key, Action::Replace),
+                _ if !self.forecast.server_side => self.forecast.fail(key, Cause::AlreadyExists),
+                State::Live(live) => {
                     self.step(key, Action::Update);
                     self.compare(object, live);
                 }
-                Some(State::Written) => {}
+                State::Written => {}
             }
-            if hook.deletes_before || matches!(self.state(key), Some(State::Absent)) {
+            if hook.deletes_before || matches!(state, State::Absent) {
                 self.changed.insert(key, State::Written);
             }
             finished.extend(hook.deletes_after.then_some(key));
@@ -221,7 +242,8 @@ impl<'a> Run<'a> {
         // Helm 3 can patch only an object that it has in the revision that it comes from, or has just checked.
         let needs_original =
             matches!(operation, Operation::Rollback { .. }) && deployer.program == Program::Helm3;
-        for object in templates(self.request.next) {
+        let objects = self.request.next.iter().enumerate();
+        for (position, object) in objects.filter(|(_, object)| object.role == Role::Template) {
             let (key, is_listed) = (object.key(), listed.contains(object.key()));
             let Some(state) = self.state(key) else { continue };
             let action = match state {
@@ -231,6 +253,7 @@ impl<'a> Run<'a> {
                 _ => Action::Adopt,
             };
             self.step(key, action);
+            self.write(position, state);
             if needs_original && !is_listed && action != Action::Create {
                 self.forecast.fail(key, Cause::AlreadyExists);
             }
@@ -278,6 +301,26 @@ impl<'a> Run<'a> {
             if deletes {
                 self.changed.insert(object.key(), State::Absent);
             }
+        }
+    }
+
+    /// Kubernetes deletes a CRD's objects and a Namespace's contents with it, whatever Helm means to keep.
+    fn delete_contents(&mut self) {
+        let live = |key: &ObjectKey| self.request.live.get(key)?.as_ref();
+        let doomed =
+            || self.forecast.steps.iter().filter(|(_, action)| action.destroys()).map(|(key, _)| key);
+        let kinds: BTreeSet<Kind> = doomed()
+            .filter(|key| key.is(&CRD))
+            .filter_map(|key| kind_defined_by(&live(key)?.value()))
+            .collect();
+        let namespaces: BTreeSet<_> =
+            doomed().filter(|key| key.is(&NAMESPACE)).map(ObjectKey::name).collect();
+        let is_inside =
+            |key: &&ObjectKey| kinds.contains(&key.kind()) || namespaces.contains(key.namespace());
+        let inside: Vec<_> =
+            self.forecast.steps.keys().filter(is_inside).filter(|key| live(key).is_some()).cloned().collect();
+        for key in inside {
+            self.step(&key, Action::Delete);
         }
     }
 }

@@ -31,7 +31,11 @@ fn play(
         let objects = vec![shipped(listed)];
         let newest =
             Arc::new(StoredRevision { number: 1, status, started_at: 0, server_side: true, objects });
-        Stored { deployed: (status == Status::Deployed).then(|| newest.clone()), newest }
+        Stored {
+            deployed: (status == Status::Deployed).then(|| newest.clone()),
+            newest,
+            last_by_name: status,
+        }
     });
     let forecast = forecast(Request {
         operation,
@@ -42,6 +46,10 @@ fn play(
         live: &[(key(live), Some(Live::new(key(live), live.to_string().into()).unwrap()))].into(),
         is_served: &|object| object.api_version != "v0",
     });
+    summary(&forecast)
+}
+
+fn summary(forecast: &Forecast) -> String {
     let causes = forecast.failures.iter().map(|failure| format!("{:?}", failure.cause));
     forecast.steps.values().map(|action| format!("{action:?}")).chain(causes).collect::<Vec<_>>().join(", ")
 }
@@ -92,4 +100,177 @@ fn a_hook_deletes_what_has_its_name_unless_its_policy_says_otherwise() {
     assert_eq!(play(UPGRADE, Program::Helm3, None, &[&lasting], &object), "AlreadyExists");
     assert_eq!(play(UPGRADE, Program::Helm4, None, &[&lasting], &object), "Update");
     assert_eq!(play(UPGRADE, Program::Helm4, None, &[&object.annotate("helm.sh/hook", "test")], &object), "");
+}
+
+/// Release ui/web and the objects that exist.
+struct Scene {
+    release: Identity,
+    stored: Stored,
+    live: LiveObjects,
+}
+
+impl Scene {
+    /// Its one revision has `status` and lists `listed`.
+    fn new(status: Status, listed: &[&Value], live: &[&Value]) -> Self {
+        let newest = revision(status, listed);
+        let deployed = (status == Status::Deployed).then(|| newest.clone());
+        Self {
+            release: Identity::new("ui", "web"),
+            stored: Stored { newest, deployed, last_by_name: status },
+            live: live.iter().map(|object| (key(object), Some(as_live(object)))).collect(),
+        }
+    }
+
+    fn request<'a>(&'a self, operation: Operation, deployer: Deployer, next: &'a [Shipped]) -> Request<'a> {
+        let Self { release, stored, live } = self;
+        Request { operation, release, deployer, stored: Some(stored), next, live, is_served: &|_| true }
+    }
+}
+
+fn revision(status: Status, listed: &[&Value]) -> Arc<StoredRevision> {
+    let objects = listed.iter().copied().map(shipped).collect();
+    Arc::new(StoredRevision { number: 1, status, started_at: 0, server_side: true, objects })
+}
+
+fn as_live(object: &Value) -> Live {
+    Live::new(key(object), object.to_string().into()).unwrap()
+}
+
+#[test]
+fn a_kept_history_stops_or_redirects_the_next_operation() {
+    use Status::{Deployed, Superseded, Uninstalled};
+    let (object, helm) = (config_map("ui", "a"), Deployer::new(Program::Helm3));
+    let (upgrade, uninstall) =
+        (Operation::Upgrade { or_install: false }, Operation::Uninstall { ignore_missing: true });
+    for (operation, deployer, newest, last_by_name, has_older_deployed, expected) in [
+        (uninstall, helm, Uninstalled, Uninstalled, false, ""),
+        (
+            uninstall,
+            Deployer { keeps_history: true, ..helm },
+            Uninstalled,
+            Uninstalled,
+            false,
+            "NotInstalled",
+        ),
+        (upgrade, helm, Uninstalled, Uninstalled, false, "NotInstalled"),
+        (upgrade, helm, Uninstalled, Uninstalled, true, "Delete"),
+        (UPGRADE, helm, Uninstalled, Uninstalled, true, ""),
+        (UPGRADE, helm, Uninstalled, Superseded, false, "NotInstalled"),
+        (UPGRADE, helm, Uninstalled, Superseded, true, "Delete"),
+        (UPGRADE, helm, Deployed, Uninstalled, false, "NameInUse"),
+        (UPGRADE, Deployer::new(Program::Flux), Uninstalled, Superseded, false, ""),
+    ] {
+        let mut scene = Scene::new(newest, &[], &[&object]);
+        scene.stored.last_by_name = last_by_name;
+        if has_older_deployed {
+            scene.stored.deployed = Some(revision(Deployed, &[&object]));
+        }
+        let after = summary(&forecast(scene.request(operation, deployer, &[])));
+        assert_eq!(after, expected, "{operation:?} after {newest:?}, {last_by_name:?}, {has_older_deployed}");
+    }
+}
+
+#[test]
+fn what_stays_in_the_chart_still_goes_with_its_crd_or_namespace() {
+    let crd = json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": "widgets.example.com"},
+        "spec": {"group": "example.com", "names": {"kind": "Widget"}},
+    });
+    let widget = json!({"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"name": "a"}});
+    let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "jobs"}});
+    for (dropped, stays, expected) in [
+        (&crd, &widget, Action::Delete),
+        (&crd.annotate("helm.sh/resource-policy", "keep"), &widget, Action::Update),
+        (&namespace, &config_map("jobs", "a"), Action::Delete),
+        (&namespace, &config_map("ui", "a"), Action::Update),
+    ] {
+        let scene = Scene::new(Status::Deployed, &[dropped, stays], &[dropped, &stays.owned_by("ui/web")]);
+        let after = forecast(scene.request(UPGRADE, Deployer::new(Program::Helm4), &[shipped(stays)]));
+        assert_eq!(after.steps[&key(stays)], expected, "{stays} without {dropped}");
+    }
+}
+
+#[test]
+fn a_hook_meets_the_live_object_unless_it_deletes_that_first() {
+    let object = config_map("ui", "a");
+    let uninstall = Operation::Uninstall { ignore_missing: false };
+    for (operation, event, policy, expected) in [
+        (UPGRADE, "pre-upgrade", "before-hook-creation", &[false][..]),
+        (UPGRADE, "pre-upgrade", "hook-succeeded", &[true]),
+        (UPGRADE, "pre-upgrade,post-upgrade", "hook-succeeded", &[false, true]),
+        (UPGRADE, "pre-install", "hook-succeeded", &[]),
+        (uninstall, "pre-delete", "hook-failed", &[true]),
+    ] {
+        let hook = object.annotate("helm.sh/hook", event).annotate("helm.sh/hook-delete-policy", policy);
+        let scene = Scene::new(Status::Deployed, &[&hook], &[&object]);
+        let next: Vec<_> = (operation == UPGRADE).then(|| shipped(&hook)).into_iter().collect();
+        let after = forecast(scene.request(operation, Deployer::new(Program::Helm4), &next));
+        let meets: Vec<_> = after.writes.iter().map(|write| write.meets_live).collect();
+        assert_eq!(meets, expected, "{event} with {policy}");
+    }
+}
+
+#[test]
+fn a_patch_on_the_client_removes_what_helm_compares_with_and_the_chart_lacks() {
+    let with = |name: &str| {
+        let mut object = config_map("ui", "a");
+        object["data"] = json!({name: "set"});
+        object
+    };
+    let (deployed, failed, live, chart) = (with("deployed"), with("failed"), with("live"), with("chart"));
+    let (rollback, hook) =
+        (Operation::Rollback { server_side: false }, failed.annotate("helm.sh/hook", "test"));
+    for (operation, newest, expected) in [
+        (UPGRADE, &failed, json!({"chart": "set", "deployed": null})),
+        (rollback, &failed, json!({"chart": "set", "failed": null})),
+        (rollback, &hook, json!({"chart": "set", "live": null})),
+        (Operation::Install { replace: true }, &failed, json!({"chart": "set"})),
+    ] {
+        let mut scene = Scene::new(Status::Failed, &[newest], &[&live]);
+        scene.stored.deployed = Some(revision(Status::Deployed, &[&deployed]));
+        let request = scene.request(operation, Deployer::new(Program::Helm4), &[]);
+        let sent = patch::client_side(&request, &shipped(&chart), &as_live(&live), chart.clone());
+        assert_eq!(sent["data"], expected, "{operation:?}");
+    }
+}
+
+#[test]
+fn a_first_apply_removes_the_fields_that_only_helm_wrote_on_the_client() {
+    let mut chart = config_map("ui", "a");
+    chart["data"] = json!({"stays": "set"});
+    let holds = |manager: &str, operation: &str| json!({"manager": manager, "operation": operation, "fieldsV1": {"f:data": {"f:stays": {}, "f:old": {}}}});
+    for (managers, expected) in [
+        (json!([holds("helm", "Update")]), Some(json!({"stays": "set", "old": null}))),
+        (json!([holds("helm", "Update"), holds("kubectl", "Apply")]), None),
+        (json!([holds("helm", "Apply")]), None),
+    ] {
+        let mut live = chart.clone();
+        live["metadata"]["managedFields"] = managers.clone();
+        let sent = patch::after_taking_own_fields(&as_live(&live), &chart);
+        assert_eq!(sent.map(|patch| patch["data"].clone()), expected, "{managers}");
+    }
+}
+
+#[test]
+fn helm_4_refuses_to_force_conflicts_on_the_client_once_it_uses_the_flag() {
+    let (object, install) = (config_map("ui", "a").owned_by("ui/web"), Operation::Install { replace: true });
+    for (operation, program, server_side, live, fails) in [
+        (UPGRADE, Program::Helm4, Some(false), &[][..], true),
+        (UPGRADE, Program::Helm4, None, &[], false),
+        (UPGRADE, Program::Flux, Some(false), &[], false),
+        (Operation::Rollback { server_side: false }, Program::Helm4, None, &[], true),
+        (install, Program::Helm4, Some(false), &[], false),
+        (install, Program::Helm4, Some(false), &[&object], true),
+    ] {
+        let scene = Scene::new(Status::Failed, &[], live);
+        let deployer = Deployer { force_conflicts: true, server_side, ..Deployer::new(program) };
+        let after = summary(&forecast(scene.request(operation, deployer, &[shipped(&object)])));
+        assert_eq!(
+            after.contains("refuses --force-conflicts"),
+            fails,
+            "{operation:?} by {program:?}: {after}"
+        );
+    }
 }

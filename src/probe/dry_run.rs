@@ -11,8 +11,8 @@ use super::PARALLEL_READS;
 use crate::{
     cluster::{Api, ApiError, DryRun},
     findings::Report,
-    forecast::{Action, Cause, Conflict, Forecast, Request, Role, Shipped},
-    object::{Kind, NAMESPACE},
+    forecast::{Cause, Conflict, Forecast, Request, Role, Shipped, patch},
+    object::{Kind, Live, NAMESPACE},
     text,
 };
 
@@ -44,25 +44,25 @@ pub async fn dry_run(
     forecast: &mut Forecast,
     report: &mut Report,
 ) {
-    let is_written = |object: &&Shipped| {
-        let is_blocked = |cause: &Cause| matches!(cause, Cause::KindNotServed { .. } | Cause::AlreadyExists);
-        forecast
-            .steps
-            .get(object.key())
-            .is_some_and(|action| !matches!(action, Action::Delete | Action::Keep))
-            && (object.role != Role::Crd || forecast.is_install)
-            && !forecast.causes_for(object.key()).any(is_blocked)
-    };
-    let written: Vec<_> = request.next.iter().filter(is_written).collect();
+    let is_blocked = |cause: &Cause| matches!(cause, Cause::KindNotServed { .. } | Cause::AlreadyExists);
+    let writes: Vec<_> = forecast
+        .writes
+        .iter()
+        .filter_map(|write| Some((request.objects().get(write.position)?, write.meets_live)))
+        .filter(|(object, _)| !forecast.causes_for(object.key()).any(is_blocked))
+        .collect();
+    let written: Vec<_> = writes.iter().map(|(object, _)| *object).collect();
     namespaces.extend(
         written.iter().filter(|object| object.key().is(&NAMESPACE)).map(|object| object.key().name().into()),
     );
     let redefined = written.iter().filter_map(|object| object.defines()).collect();
     let trial = Trial { api, request, forecast, namespaces: &namespaces, redefined };
-    let trials = futures::stream::iter(&written).map(|object| trial.run(object)).buffered(PARALLEL_READS);
+    let trials = futures::stream::iter(&writes)
+        .map(|(object, meets_live)| trial.run(object, *meets_live))
+        .buffered(PARALLEL_READS);
     let outcomes: Vec<_> = trials.collect().await;
-    for (object, outcome) in written.into_iter().zip(outcomes) {
-        if outcome.is_conclusive {
+    for ((object, meets_live), outcome) in writes.into_iter().zip(outcomes) {
+        if outcome.is_conclusive && meets_live {
             forecast.failures.retain(|failure| {
                 failure.key.as_ref() != Some(object.key())
                     || !matches!(failure.cause, Cause::Conflicts(_) | Cause::Immutable(_))
@@ -75,7 +75,7 @@ pub async fn dry_run(
 }
 
 impl Trial<'_> {
-    async fn run(&self, object: &Shipped) -> Outcome {
+    async fn run(&self, object: &Shipped, meets_live: bool) -> Outcome {
         let (key, mut outcome) = (object.key(), Outcome::default());
         let live = self.request.live.get(key).and_then(Option::as_ref);
         // An object that fails Helm's check keeps its owner here, or our own webhook would refuse the takeover.
@@ -86,18 +86,21 @@ impl Trial<'_> {
             Some(self.request.release.clone())
         };
         let Some(body) = object.written(owner.as_ref()) else { return outcome };
-        let is_new = live.is_none() || self.forecast.steps.get(key) == Some(&Action::Replace);
+        let met = live.filter(|_| meets_live);
 
-        let mut result = match (is_new, self.forecast.server_side) {
-            (true, true) if live.is_none() => {
+        let mut result = match (met, self.forecast.server_side) {
+            (None, true) if live.is_none() => {
                 self.api.dry_run(key, &body, DryRun::Apply { force: true }).await
             }
-            (true, _) => self.create(object, &body).await,
-            (false, true) => {
+            (None, _) => self.create(object, &body).await,
+            (Some(_), true) => {
                 let force = !self.forecast.meets_conflicts(object, &self.request.deployer);
                 self.api.dry_run(key, &body, DryRun::Apply { force }).await
             }
-            (false, false) => self.api.dry_run(key, &self.patch(object, body.clone()), DryRun::Patch).await,
+            (Some(live), false) => {
+                let patch = patch::client_side(&self.request, object, live, body.clone());
+                self.api.dry_run(key, &patch, DryRun::Patch).await
+            }
         };
         outcome.conflicts = result.as_ref().err().map(conflicts).unwrap_or_default();
         if !outcome.conflicts.is_empty() {
@@ -105,9 +108,20 @@ impl Trial<'_> {
             result = self.api.dry_run(key, &body, DryRun::Apply { force: true }).await;
         }
         outcome.is_conclusive = result.is_ok();
-        let Err(error) = result else { return outcome };
+        let Err(error) = result else {
+            if let Some(live) = met {
+                outcome.cause = self.removes_immutable(object, live, &body).await;
+            }
+            return outcome;
+        };
+        if met.is_some() && error.code == 422 && fields(&error) == ["metadata.resourceVersion"] {
+            let why = "exists outside the newest revision, and Helm cannot roll back onto this kind on the client; \
+                       add --server-side=true, or upgrade to the older chart instead";
+            outcome.cause = Some(Cause::Rejected(why.into()));
+            return outcome;
+        }
         // Our patch lacks the list directives of Helm's, so only an object that is invalid by itself is sure to fail.
-        let is_doubtful = !is_new
+        let is_doubtful = met.is_some()
             && !self.forecast.server_side
             && error.code == 422
             && !error.fields.iter().any(|it| it.immutable);
@@ -126,22 +140,13 @@ impl Trial<'_> {
         created.or_else(|error| if error.is_conflict() { Ok(()) } else { Err(error) })
     }
 
-    /// Helm's patch on the client: the new object, and nulls for what the last revision had besides.
-    fn patch(&self, object: &Shipped, mut body: Value) -> Value {
-        fn mark_removed(old: &Value, new: &mut Value) {
-            let (Some(old), Some(new)) = (old.as_object(), new.as_object_mut()) else { return };
-            for (key, old) in old {
-                mark_removed(old, new.entry(key).or_insert(Value::Null));
-            }
-        }
-        let current =
-            self.request.stored.filter(|_| !self.forecast.is_install).map(|stored| &stored.current().objects);
-        if let Some(old) =
-            current.and_then(|all| all.iter().find(|it| it.key() == object.key())?.written(None))
-        {
-            mark_removed(&old, &mut body);
-        }
-        body
+    /// An apply as a dry run cannot show this, since Helm changes managedFields in a write of its own first.
+    async fn removes_immutable(&self, object: &Shipped, live: &Live, body: &Value) -> Option<Cause> {
+        let takes_own = self.forecast.server_side && self.forecast.takes_own_fields;
+        let live = Some(live).filter(|_| takes_own && object.role == Role::Template)?;
+        let patch = patch::after_taking_own_fields(live, body)?;
+        let error = self.api.dry_run(object.key(), &patch, DryRun::Patch).await.err()?;
+        error.fields.iter().any(|fault| fault.immutable).then(|| Cause::Immutable(fields(&error)))
     }
 
     fn read(&self, object: &Shipped, error: &ApiError, report: &mut Report) -> Option<Cause> {

@@ -42,7 +42,9 @@ pub async fn stored(
         Some(deployed) => Some(Arc::new(revision(api, id, deployed, bodies).await?)),
         None => None,
     };
-    Ok(Some(Stored { newest, deployed }))
+    let last_by_name =
+        history.revisions().iter().max_by_key(|it| it.number.to_string()).unwrap_or(last).status;
+    Ok(Some(Stored { newest, deployed, last_by_name }))
 }
 
 pub async fn revision(

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::{
     dice::Dice,
-    support::{ago, owned_by},
+    support::{ago, merged, object, owned_by, release_in},
     world::{Shape, Slot, World},
 };
 
@@ -45,7 +45,7 @@ pub fn with_an_object(world: &World, releases: &[String], dice: &mut Dice) -> St
     format!("{slot:?}: {manager} {what} ({})", reply.code)
 }
 
-/// Ages the records of a release, or leaves the newest as an interrupted Helm would.
+/// Ages or renumbers the records of a release, or leaves the newest as an interrupted Helm would.
 pub fn with_records(world: &World, release: &str, dice: &mut Dice) -> String {
     let Some(newest) = world.cluster.records_of(release).pop() else {
         return format!("{release} has no record to age");
@@ -62,9 +62,30 @@ pub fn with_records(world: &World, release: &str, dice: &mut Dice) -> String {
             });
             format!("{release} has been uninstalling for an hour")
         }
+        35..60 => {
+            renumber(world, release);
+            format!("{release} has had more revisions, which Helm has pruned")
+        }
         _ => {
             world.cluster.age(release);
             format!("{release} ages by a month")
         }
+    }
+}
+
+/// Makes the newest revision at least number 9, after which the names of records no longer sort by age.
+fn renumber(world: &World, release: &str) {
+    let (records, (namespace, name)) = (world.cluster.records_of(release), release.split_once('/').unwrap());
+    let number = |record| release_in(record)["version"].as_u64().unwrap();
+    let shift = 9_u64.saturating_sub(number(records.last().unwrap()));
+    for old in records.iter().rev() {
+        let number = number(old) + shift;
+        let labels = merged(old["metadata"]["labels"].clone(), json!({"version": number.to_string()}));
+        let new = merged(
+            object("v1", "Secret", namespace, &format!("sh.helm.release.v1.{name}.v{number}")),
+            json!({"metadata": {"labels": labels}, "type": old["type"], "data": old["data"]}),
+        );
+        world.cluster.delete(old).ok();
+        world.cluster.rewrite(&world.cluster.create(&new).ok(), |it| it["version"] = number.into());
     }
 }

@@ -89,6 +89,7 @@ pub fn deployer(arguments: &Arguments, program: Program) -> Deployer {
         server_side: arguments
             .switch("server-side")
             .filter(|_| arguments.value("server-side") != Some("auto")),
+        keeps_history: arguments.has("keep-history"),
         runs_hooks: !arguments.has("no-hooks"),
         installs_crds: !arguments.has("skip-crds"),
         undoes_failure: arguments.has("atomic") || arguments.has("rollback-on-failure"),
