@@ -24,6 +24,7 @@ mod policy;
 mod probe;
 mod rendered;
 mod rules;
+mod scan;
 mod server;
 mod settings;
 mod sync;

@@ -41,6 +41,12 @@ commonKinds:
   - {group: scheduling.k8s.io, kind: PriorityClass, resource: priorityclasses}
   - {group: storage.k8s.io, kind: StorageClass, resource: storageclasses}
 
+scan:
+  # How often each replica audits the guarded and common kinds. 0 turns this off.
+  interval: 10m
+  # Also write openreports.io reports, if their CRDs are installed.
+  reports: false
+
 # OwnershipPolicies, as name: spec.
 #   platform:
 #     reservedIssuers: [{name: corp-ca, reason: run by the PKI team}]

@@ -19,6 +19,7 @@ use crate::{
     events::Events,
     metrics::Metrics,
     object::SECRET,
+    scan::Scan,
     server::{admin, listener, logging, readiness, webhook},
     settings::Settings,
     sync::{Source, feed, files},
@@ -84,6 +85,15 @@ pub struct Serve {
     #[arg(long, env = "TITLEDEED_SHUTDOWN_DELAY", default_value = "0s", value_name = "DURATION")]
     #[arg(value_parser = humantime::parse_duration)]
     shutdown_delay: Duration,
+
+    /// How often to audit the guarded and common kinds, for metrics and Events. 0 turns the scan off
+    #[arg(long, env = "TITLEDEED_SCAN_INTERVAL", default_value = "10m", value_name = "DURATION")]
+    #[arg(value_parser = humantime::parse_duration)]
+    scan_interval: Duration,
+
+    /// Also write the scan's findings as openreports.io reports, where those kinds are served
+    #[arg(long, env = "TITLEDEED_SCAN_REPORTS")]
+    scan_reports: bool,
 
     /// Logs go to standard error
     #[arg(long, env = "TITLEDEED_LOG_FORMAT", value_enum, default_value = "text")]
@@ -221,6 +231,10 @@ impl Serve {
         let topics = Topic::all(index.settings.watched_kinds());
         let cache = Arc::new(Cache::new(index, &topics));
         background.spawn(feed::follow_all(api.clone(), cache.clone(), metrics.clone(), topics));
+        if !self.scan_interval.is_zero() {
+            let scan = Scan::new(cache.clone(), api.clone(), &metrics, self.scan_reports)?;
+            background.spawn(scan.run(self.scan_interval));
+        }
         let app =
             Arc::new(App { cache: cache.clone(), metrics, source: Source::cluster(api.clone()), events });
         background.spawn(Backfill::new(app.clone(), api.clone()).run());

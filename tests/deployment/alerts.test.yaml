@@ -89,3 +89,32 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning}
             exp_annotations: {summary: 'titledeed is still paused, and neither repairs nor refuses anything.'}
+
+  - name: a hand edit that both replicas see, and its cure
+    interval: 1m
+    input_series:
+      - {series: 'titledeed_findings{pod="a", code="field-conflict", release_namespace="ui", release="web"}', values: 1x10 stale}
+      - {series: 'titledeed_findings{pod="b", code="field-conflict", release_namespace="ui", release="web"}', values: 1x10 stale}
+      - {series: 'titledeed_findings{pod="a", code="orphaned", release_namespace="ui", release="old"}', values: 1x20}
+    alert_rule_test:
+      - eval_time: 5m
+        alertname: TitledeedDeployWillFail
+        exp_alerts:
+          - exp_labels: {severity: warning, code: field-conflict, release_namespace: ui, release: web}
+            exp_annotations:
+              summary: The next deploy of release ui/web will fail (field-conflict).
+              description: "For the cause and its cure, run: titledeed audit --release ui/web"
+      - {eval_time: 15m, alertname: TitledeedDeployWillFail}
+
+  - name: scans that stop reading everything
+    interval: 10m
+    input_series:
+      - {series: 'titledeed_scans_total{result="complete"}', values: 0+1x6 6x18}
+      - {series: 'titledeed_scans_total{result="incomplete"}', values: 0x6 1+1x18}
+    alert_rule_test:
+      - {eval_time: 90m, alertname: TitledeedScanIncomplete}
+      - eval_time: 180m
+        alertname: TitledeedScanIncomplete
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: 'No scan has read everything for an hour, so a failing deploy may go unannounced.'}

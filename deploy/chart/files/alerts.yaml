@@ -46,3 +46,20 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: titledeed is still paused, and neither repairs nor refuses anything.
+      - alert: TitledeedDeployWillFail
+        expr: |
+          max by (release_namespace, release, code) (
+            titledeed_findings{code=~"already-exists|field-conflict|immutable-field|kind-not-served|release-busy"}
+          ) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The next deploy of release {{ $labels.release_namespace }}/{{ $labels.release }} will fail ({{ $labels.code }}).
+          description: "For the cause and its cure, run: titledeed audit --release {{ $labels.release_namespace }}/{{ $labels.release }}"
+      - alert: TitledeedScanIncomplete
+        expr: |
+          sum(increase(titledeed_scans_total{result="incomplete"}[1h])) > 0
+          unless sum(increase(titledeed_scans_total{result="complete"}[1h])) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: No scan has read everything for an hour, so a failing deploy may go unannounced.

@@ -53,6 +53,15 @@ rules:
     resources: [events]
     verbs: [create]
   {{- end }}
+  {{- if (.Values.scan).reports }}
+  - apiGroups: [openreports.io]
+    resources: [clusterreports, reports]
+    verbs: [create]
+  - apiGroups: [openreports.io]
+    resources: [clusterreports, reports]
+    resourceNames: [titledeed]
+    verbs: [list, update, delete]
+  {{- end }}
   {{- if $selfManaged }}
   # To inject caBundle.
   - apiGroups: [admissionregistration.k8s.io]
