@@ -255,7 +255,7 @@ spec:
                 type: array
               entries:
                 default: []
-                description: The state of each entry of the spec.
+                description: The state of up to 100 entries of the spec, problems first.
                 items:
                   properties:
                     entry:
@@ -579,6 +579,7 @@ spec:
             - --trusted-namespaces=flux-system
             - --exclude-namespaces=kube-system
             - --remember=1h
+            - --scan-interval=10m
             - --log-format=json
             - --log-level=info
             - --shutdown-delay=10s

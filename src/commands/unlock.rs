@@ -57,7 +57,7 @@ impl Unlock {
         let mut plan = Plan::new(Journaled::Irreversible(format!("unlock {release}")), report);
         let (number, status) = (newest.number, newest.status.label());
         let age = Duration::from_secs(
-            clock::now().saturating_sub(newest.started_at()).max(0).unsigned_abs() / 1000,
+            clock::now().saturating_sub(ownership::busy_since(newest)).max(0).unsigned_abs() / 1000,
         );
         if !newest.status.is_busy() {
             plan.report

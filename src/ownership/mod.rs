@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 
 pub use deletion::NoRight;
 pub use holder::{Basis, Holder, Rival, is_reinstalled};
-pub use releases::{damaged_records, helm_release_of, history_of, is_gone};
+pub use releases::{busy_since, damaged_records, helm_release_of, history_of, is_gone};
 
 use crate::{
     cache::{Active, History, Need, Placement, Stage, Unconfirmed, View},

@@ -2,6 +2,7 @@
 
 use crate::{
     cache::{Contents, History, Revision, View},
+    clock::Millis,
     helm::{HistoryId, Status},
     object::{HelmRelease, Identity, ObjectKey, Target},
     text,
@@ -54,4 +55,12 @@ pub fn damaged_records(id: &HistoryId, history: &History) -> Vec<(ObjectKey, Str
     };
     let active = history.revisions().iter().filter(|revision| revision.number >= since);
     active.filter_map(|revision| Some((id.record(revision.number), fault(revision)?))).collect()
+}
+
+/// When the operation on a busy revision began. A restore from a backup makes a record young again, so the
+/// time that Helm wrote into it counts too.
+pub fn busy_since(revision: &Revision) -> Millis {
+    let noted =
+        revision.listing().filter(|_| revision.status.is_pending()).and_then(|it| it.times.last_deployed);
+    noted.map_or(revision.started_at(), |noted| noted.min(revision.started_at()))
 }

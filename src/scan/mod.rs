@@ -106,7 +106,7 @@ impl Scan {
 
         let (located, is_enforcing) = self.cache.look(|view| {
             let located: Vec<_> = report.findings.iter().filter_map(|it| locate(view, it)).collect();
-            (located, view.settings.mode == Mode::Enforce && !view.policies().paused)
+            (located, view.settings.mode == Mode::Enforce && !view.index.is_paused())
         });
         let is_complete = report.unchecked.is_empty();
         self.series.set(&report.findings);
@@ -154,7 +154,10 @@ impl Located {
 
     fn reference(&self, api: &Api) -> serde_json::Value {
         let discovery = api.discovery();
-        let api_version = discovery.get(&self.subject.kind()).map(|resource| resource.api_version());
+        let api_version = discovery.get(&self.subject.kind()).map(|resource| match &*resource.kind.group {
+            "" => resource.version.clone(),
+            group => format!("{group}/{}", resource.version),
+        });
         serde_json::json!({
             "apiVersion": api_version.unwrap_or_default(),
             "kind": self.subject.kind_name(),

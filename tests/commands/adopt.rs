@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::{common::*, support::*};
+use crate::{common::*, place::*, support::*};
 
 #[test]
 fn adoption_takes_exactly_what_is_free_and_then_helm_installs() {
@@ -11,7 +11,6 @@ fn adoption_takes_exactly_what_is_free_and_then_helm_installs() {
         adopts_and_installs(&cluster, helm, ns);
     }
     refuses_before_any_write(&cluster);
-    asks_on_a_terminal(&cluster);
 }
 
 fn adopts_and_installs(cluster: &Cluster, helm: Helm, ns: &str) {
@@ -116,7 +115,9 @@ fn refuses_before_any_write(cluster: &Cluster) {
 }
 
 /// `script` lends the command a terminal.
-fn asks_on_a_terminal(cluster: &Cluster) {
+#[test]
+fn it_asks_on_a_terminal_and_notices_a_change_of_owner_meanwhile() {
+    let cluster = &*shared_cluster();
     let object = cluster.create(&data("default", "asked", "old")).ok();
     let log = cluster.folder().join("terminal").display().to_string();
     let answer = |typist: &str| {

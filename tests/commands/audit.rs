@@ -93,6 +93,7 @@ fn each_fault_is_found_and_the_plan_is_what_enforcing_patches() {
     let in_vms = ["depends-on-no-wait client", "wait-setting healthy", "wait-setting looping"];
     let mut expected = Vec::from(in_vms);
     expected.extend([
+        "field-conflict shared",
         "former-owner-deletes shared",
         "invalid-wait-annotation disk",
         "listed-twice shared",
@@ -103,7 +104,6 @@ fn each_fault_is_found_and_the_plan_is_what_enforcing_patches() {
         "unowned reader",
         "unowned stripped",
         "unreadable-record sh.helm.release.v1.damaged.v1",
-        "untrusted-claim reader",
     ]);
     expected.sort();
     assert_eq!(findings(&report), expected, "{report:#}");

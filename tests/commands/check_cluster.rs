@@ -155,16 +155,17 @@ fn the_verdict_is_what_helm_then_does_and_the_fix_works() {
             assert_eq!(findings(&report), [format!("{code} a")], "{namespace}");
             deployed.fails_with(reason);
             match report["findings"][0]["fix"].as_str() {
-                Some(fix) if fix.starts_with("helm ") => {
-                    shell(&cluster, &fix.replacen("helm", helm.program(), 1).replace("CHART", chart.path()))
-                        .ok();
-                }
                 Some(fix) => {
                     shell(&cluster, &format!("{fix} --yes")).ok();
                     deploy_chart(&cluster, helm, &release, &chart, &[]).ok();
                 }
                 None => {
-                    assert!(reason != OWNERSHIP && reason != "conflict", "{namespace} has no fix")
+                    // Only a person can choose between renaming and a handover, or overrule a controller.
+                    let is_choice = ["rival", "edited"].contains(&name);
+                    assert!(
+                        is_choice || (reason != OWNERSHIP && reason != "conflict"),
+                        "{namespace} has no fix"
+                    )
                 }
             }
         }
@@ -221,7 +222,7 @@ fn every_obstacle_is_listed_and_a_missing_permission_is_not_a_pass() {
         &["no permission to list release records outside ui"],
     );
     says(&check_as("viewer", &["get", "list"]), 2, &["Not checked", "cannot patch configmaps"]);
-    says(&check_as("blind", &["list"]), 2, &["Not checked", "cannot get configmaps"]);
+    says(&check_as("blind", &["list"]), 2, &["Not checked", "cannot get secrets"]);
 
     let record = object("v1", "Secret", "ui", "sh.helm.release.v1.rival.v1");
     cluster.patch(&record, json!({"metadata": {"labels": {"status": "pending-upgrade"}}})).ok();

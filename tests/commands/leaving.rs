@@ -1,16 +1,21 @@
-//! `move` and `disown`, followed by the steps that they leave to the user.
+//! `move` and `disown` with `--keep-record`, followed by the steps that they then leave to the user.
 
 use serde_json::{Value, json};
 
-use crate::{common::*, support::*};
+use crate::{common::*, place::*, support::*};
 
 #[test]
 fn objects_change_hands_and_leave_helm_without_being_deleted() {
-    let cluster = Cluster::start();
+    let cluster = shared_cluster();
     // With no delete guard, only the order of the steps keeps the objects.
     for (helm, ns) in Helm::BOTH.into_iter().zip(["three", "four"]) {
         splits(&cluster, helm, ns);
     }
+}
+
+#[test]
+fn a_webhook_that_denies_takeovers_lets_the_commands_through() {
+    let cluster = Cluster::start();
     let _titledeed = cluster.titledeed(json!({"onTakeover": "deny"}));
     splits(&cluster, Helm::V4, "guarded");
     renames_and_leaves(&cluster);
@@ -25,7 +30,7 @@ fn splits(cluster: &Cluster, helm: Helm, ns: &str) {
     let uids = || leavers.each_ref().map(|object| cluster.get(object).ok()["metadata"]["uid"].clone());
     let before = uids();
 
-    let r#move = format!("move cm/moves clusterissuer/{ns} --to new -n {ns} --yes");
+    let r#move = format!("move cm/moves clusterissuer/{ns} --to new -n {ns} --keep-record --yes");
     let steps = [
         format!("chart of release {new}"),
         format!("chart of release {old}"),
@@ -33,7 +38,7 @@ fn splits(cluster: &Cluster, helm: Helm, ns: &str) {
     ];
     says(&titledeed(cluster, &r#move), 0, &steps.each_ref().map(String::as_str));
     says(&titledeed(cluster, &r#move), 0, &["Nothing to change", &steps[1]]);
-    let disown = format!("disown cm/leaves -n {ns} --yes");
+    let disown = format!("disown cm/leaves -n {ns} --keep-record --yes");
     says(&titledeed(cluster, &disown), 0, &["Changed 1 object", &steps[1]]);
     says(&titledeed(cluster, &disown), 0, &["Nothing to change"]);
 
@@ -79,7 +84,7 @@ fn renames_and_leaves(cluster: &Cluster) {
 
     let reservation = policy("pki", json!({"reservedIssuers": [{"name": "ui"}]}));
     cluster.create(&reservation).ok();
-    let rename = "move --release before --to after -n ui --yes -o json";
+    let rename = "move --release before --to after -n ui --keep-record --yes -o json";
     assert_eq!(findings(&json_of(&titledeed(cluster, rename), 1)), ["reserved-issuer ui"]);
     assert_eq!(owners(), ["ui/before"; 3]);
     cluster.delete(&reservation).ok();
@@ -94,7 +99,7 @@ fn renames_and_leaves(cluster: &Cluster) {
         &["release ui/before is not installed"],
     );
 
-    forget(json_of(&titledeed(cluster, "disown --release ui/after --yes -o json"), 0));
+    forget(json_of(&titledeed(cluster, "disown --release ui/after --keep-record --yes -o json"), 0));
     assert_eq!(owners(), [""; 3]);
     assert_eq!(cluster.helm(Helm::V4, &["list", "--short", "-n", "ui"]).ok(), "");
     assert_eq!(json_of(&titledeed(cluster, "audit -n ui -o json"), 0)["findings"], json!([]));

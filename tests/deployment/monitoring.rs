@@ -22,7 +22,10 @@ fn prometheus_scrapes_it_and_runs_every_alert_and_dashboard_query() {
     let cluster = Cluster::start();
     cluster.namespace("app");
     cluster.create(&claimed(1)).ok();
-    let mut titledeed = cluster.titledeed(with_claims(json!({})));
+    let mut titledeed = cluster.titledeed(with_claims(json!({"scan": {"interval": "1s"}})));
+    let chart = Chart::new(&[deployment("app", "server", "shop")]);
+    cluster.helm(Helm::V4, &["install", "shop", chart.path(), "-n", "app"]).ok();
+    cluster.kubectl(&["set", "image", "deployment/server", "main=two", "-n", "app"]).ok();
     let traffic = Traffic::start(&cluster);
 
     let rendered = render(&json!({"prometheusRule": {"enabled": true}, "dashboard": {"enabled": true}}));
@@ -67,9 +70,24 @@ fn prometheus_scrapes_it_and_runs_every_alert_and_dashboard_query() {
     for rule in rules["groups"][0]["rules"].as_array().unwrap() {
         let query = format!("ALERTS{{alertname={}}}", rule["alert"]);
         // The traffic strips one object over and over, which is a repair loop.
-        let expected = rule["alert"] == "TitledeedRepairLoop";
+        let expected = rule["alert"] == "TitledeedRepairLoop" || rule["alert"] == "TitledeedDeployWillFail";
         eventually(&format!("{query} is {expected}"), || has_data(&query) == expected);
     }
+
+    let will_fail = r#"ALERTS{alertname="TitledeedDeployWillFail", alertstate="firing", release="shop"}"#;
+    assert!(has_data(will_fail));
+    let upgrade = ["upgrade", "shop", chart.path(), "-n", "app"];
+    cluster.helm(Helm::V4, &upgrade).fails_with("conflict");
+    let mut fix = cluster.command("titledeed");
+    run(fix
+        .env("HELM_BIN", command("helm4").get_program())
+        .arg("plan")
+        .args(upgrade)
+        .args(["--fix", "--yes"]))
+    .ok();
+    eventually("the cure clears the alert", || !has_data(will_fail));
+    cluster.helm(Helm::V4, &upgrade).ok();
+
     titledeed.kill();
     eventually("TitledeedDown is raised", || has_data(r#"ALERTS{alertname="TitledeedDown"}"#));
     cluster.create(&claimed(2)).ok();

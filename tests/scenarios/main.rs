@@ -16,6 +16,7 @@ mod issuers;
 mod modes;
 mod ownership;
 mod remembered;
+mod scan;
 mod steps;
 mod wait;
 mod workflows;

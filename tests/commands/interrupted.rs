@@ -1,0 +1,176 @@
+//! `kill -9` after each write of a command. Running it again must finish the job.
+
+use std::{
+    fs,
+    io::{Read, Write},
+    net::{TcpListener, TcpStream},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicIsize, Ordering::SeqCst},
+    },
+    thread,
+};
+
+use serde_json::{Value, json};
+
+use crate::{
+    place::*,
+    records::{metadata, releases},
+    support::*,
+};
+
+/// Stands in front of a `Proxy`. It lets so many writes through, and withholds the answer to the last.
+#[derive(Default)]
+struct Tripwire {
+    writes_left: AtomicIsize,
+    tripped: AtomicBool,
+}
+
+impl Tripwire {
+    fn listen(self: &Arc<Self>, upstream: &str) -> String {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let (url, upstream) =
+            (format!("http://{}", listener.local_addr().unwrap()), upstream.replace("http://", ""));
+        let wire = self.clone();
+        thread::spawn(move || {
+            for client in listener.incoming().flatten() {
+                let (server, wire) = (TcpStream::connect(&upstream).unwrap(), wire.clone());
+                thread::spawn(move || wire.relay(&client, &server));
+            }
+        });
+        url
+    }
+
+    fn relay(&self, client: &TcpStream, server: &TcpStream) {
+        let is_last = AtomicBool::new(false);
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                pump(server, client, |_| {
+                    self.tripped.fetch_or(is_last.load(SeqCst), SeqCst);
+                    !is_last.load(SeqCst)
+                });
+            });
+            let mut is_held = false;
+            pump(client, server, |bytes| {
+                let line = String::from_utf8_lossy(bytes.split(|byte| *byte == b'\n').next().unwrap());
+                let is_write =
+                    ["POST /", "PUT /", "PATCH /", "DELETE /"].iter().any(|verb| line.starts_with(verb));
+                if is_write && !line.contains("dryRun") && !line.contains("accessreviews") {
+                    let left = self.writes_left.fetch_sub(1, SeqCst);
+                    is_last.store(left == 1, SeqCst);
+                    is_held = left < 1;
+                }
+                !is_held
+            });
+            let _ = server.shutdown(std::net::Shutdown::Both);
+        });
+    }
+}
+
+fn pump(mut from: &TcpStream, mut to: &TcpStream, mut passes: impl FnMut(&[u8]) -> bool) {
+    let mut buffer = vec![0; 1 << 16];
+    let _ = to.set_nodelay(true);
+    while let Ok(count @ 1..) = from.read(&mut buffer) {
+        if passes(&buffer[..count]) && to.write_all(&buffer[..count]).is_err() {
+            return;
+        }
+    }
+}
+
+/// Release `old` with two objects, an object with no owner, and the chart `./next` with all three.
+struct Stage {
+    at: Place,
+    wire: Arc<Tripwire>,
+    objects: [Value; 3],
+    _proxy: Proxy,
+}
+
+impl Stage {
+    fn new(cluster: &Arc<Cluster>, helm: Helm, namespace: &str) -> Self {
+        let (at, proxy, wire) =
+            (Place::new(cluster, helm, namespace), Proxy::start(cluster), Arc::<Tripwire>::default());
+        let objects = [config_map(namespace, "own"), cluster_role(namespace), config_map(namespace, "bare")];
+        at.manager("kubectl").apply(&merged(objects[2].clone(), json!({"data": {"key": "old"}}))).ok();
+        at.deploy("old", &objects[..2]);
+        at.chart("next", &objects);
+        let direct = at.path().join("kubeconfig");
+        at.file("wired", fs::read_to_string(&direct).unwrap().replace(&at.url, &wire.listen(&proxy.url)));
+        // Helm sends no credentials over plain HTTP.
+        at.file("bin/direct", format!("#!/bin/sh\nKUBECONFIG={} exec helm \"$@\"\n", direct.display()));
+        at.sh("chmod +x bin/direct").ok();
+        Self { at, wire, objects, _proxy: proxy }
+    }
+
+    fn command(&self, line: &str, writes: isize) -> std::process::Command {
+        self.wire.writes_left.store(writes, SeqCst);
+        self.wire.tripped.store(false, SeqCst);
+        self.at.command(&format!("KUBECONFIG=wired HELM_BIN=direct exec titledeed {line} --yes"))
+    }
+
+    /// Returns how many writes it made.
+    fn finish(&self, line: &str) -> isize {
+        run(&mut self.command(line, 1000)).ok();
+        1000 - self.wire.writes_left.load(SeqCst)
+    }
+
+    fn kill_after(&self, line: &str, writes: isize) {
+        let mut process = Process::spawn(self.command(line, writes), 30);
+        eventually(&format!("write {writes} of `{line}` is made"), || self.wire.tripped.load(SeqCst));
+        process.kill();
+    }
+
+    /// Whatever does not depend on the time or on the namespace's name.
+    fn state(&self) -> String {
+        let objects = self.objects.each_ref().map(|object| {
+            let mut metadata = metadata(&self.at, object);
+            let managers = metadata[2].as_array().into_iter().flatten().map(|it| it["manager"].clone());
+            metadata[2] = managers.collect();
+            metadata
+        });
+        let records =
+            releases(&self.at, "old").into_iter().map(|it| json!([it["info"]["status"], it["manifest"]]));
+        format!("{:#}", json!([objects, Vec::from_iter(records)])).replace(&self.at.ns, "NS")
+    }
+}
+
+const FIX: &str = "plan install new ./next --take-from old --fix";
+const MOVE: &str = "move --release old --to new";
+
+/// `before` runs whole, ahead of `line`.
+fn survives_every_kill(cluster: &Arc<Cluster>, name: &str, before: Option<&str>, line: &str) {
+    let stage = |helm, number| {
+        let stage = Stage::new(cluster, helm, &format!("kill-{name}-{number}x"));
+        before.map(|before| stage.finish(before));
+        stage
+    };
+    for helm in Helm::BOTH {
+        let undisturbed = stage(helm, helm.program().to_owned());
+        let writes = undisturbed.finish(line);
+        assert!(writes >= 4, "`{line}` made {writes} writes");
+        for write in 1..=writes {
+            let stage = stage(helm, format!("{}-{write}", helm.program()));
+            stage.kill_after(line, write);
+            stage.finish(line);
+            assert_eq!(
+                stage.state(),
+                undisturbed.state(),
+                "{helm:?}, killed after write {write} of {writes}"
+            );
+        }
+    }
+}
+
+#[test]
+fn fix_finishes_after_a_kill_at_any_write() {
+    survives_every_kill(&shared_cluster(), "fix", None, FIX);
+}
+
+#[test]
+fn move_finishes_after_a_kill_at_any_write() {
+    survives_every_kill(&shared_cluster(), "move", None, MOVE);
+}
+
+#[test]
+fn undo_finishes_after_a_kill_at_any_write() {
+    survives_every_kill(&shared_cluster(), "undo", Some(MOVE), "undo");
+}
