@@ -15,6 +15,8 @@ mod forecast;
 mod helm;
 mod helmfile;
 mod input;
+#[cfg(test)]
+mod layer_tests;
 mod metrics;
 mod names;
 mod object;
