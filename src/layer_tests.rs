@@ -18,7 +18,8 @@ fn source(path: &Path) -> String {
 
 /// The first name of each path that starts with `crate::`.
 fn modules_used(source: &str) -> BTreeSet<String> {
-    let name = |path: &str| path.trim_start().chars().take_while(|c| c.is_alphanumeric() || *c == '_').collect();
+    let name =
+        |path: &str| path.trim_start().chars().take_while(|c| c.is_alphanumeric() || *c == '_').collect();
     let mut used = BTreeSet::new();
     for path in source.split("crate::").skip(1) {
         used.insert(name(path));

@@ -177,6 +177,16 @@ pub fn put_policy(index: &mut Index, entry: &Entry) -> Vec<String> {
     faults
 }
 
+/// Adds those of `--policy`, in which a fault is an error.
+pub fn put_policies(index: &mut Index, policies: &[Entry]) -> anyhow::Result<()> {
+    for entry in policies {
+        if let Some(fault) = put_policy(index, entry).first() {
+            bail!("--policy: {}: {fault}", entry.place);
+        }
+    }
+    Ok(())
+}
+
 /// The policies in the files of `--policy`.
 pub fn policies(paths: &[PathBuf]) -> anyhow::Result<Vec<Entry>> {
     let mut all = Vec::new();

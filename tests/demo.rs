@@ -1,4 +1,4 @@
-//! `make demo`: three incidents on a real control plane, without titledeed and then with it.
+//! `make demo`: the cure for a failing install, and then three incidents without the webhook and with it.
 //!
 //! Every outcome that it prints is read from the cluster. It is a test so that it cannot rot.
 
@@ -15,7 +15,7 @@ fn step(text: &str) {
 
 fn result(text: &str) {
     for line in text.lines().filter(|line| !line.trim().is_empty()) {
-        println!("      > {}", line.trim());
+        println!("      > {}", line.trim_end());
     }
 }
 
@@ -42,12 +42,12 @@ fn recreated_config_map(cluster: &Cluster, namespace: &str) -> bool {
 }
 
 /// Returns whether the PKI team can create its issuer.
-fn stray_issuer(cluster: &Cluster, namespace: &str) -> bool {
-    println!("\n2. A stray release ships a ClusterIssuer under the PKI team's name.");
+fn rival_issuer(cluster: &Cluster, namespace: &str) -> bool {
+    println!("\n2. Another team's release ships a ClusterIssuer under the PKI team's name.");
     let issuer = cluster_issuer("corp-ca");
     let kept = json!({"metadata": {"annotations": {"helm.sh/resource-policy": "keep"}}});
-    if helm(cluster, "install", "stray", Some(&Chart::new(&[merged(issuer.clone(), kept)])), namespace) {
-        assert!(helm(cluster, "uninstall", "stray", None, namespace));
+    if helm(cluster, "install", "rival", Some(&Chart::new(&[merged(issuer.clone(), kept)])), namespace) {
+        assert!(helm(cluster, "uninstall", "rival", None, namespace));
     }
     let reply = cluster.as_user("pki-team").create(&issuer);
     step(&format!("The PKI team creates corp-ca: {}", if reply.succeeded() { "ok" } else { "FAILED" }));
@@ -74,13 +74,34 @@ fn stale_writer(cluster: &Cluster, namespace: &str) -> bool {
     replaced == [true, true]
 }
 
+/// Needs no webhook.
+fn cure(cluster: &Cluster) {
+    println!("\nSomeone made a chart's objects by hand, before its first install.");
+    cluster.namespace("ui");
+    let objects = [config_map("ui", "settings"), service("ui", "web")];
+    for object in &objects {
+        cluster.manager("kubectl-create").create(object).ok();
+    }
+    let chart = Chart::new(&objects);
+    assert!(!helm(cluster, "install", "web", Some(&chart), "ui"));
+    for (flags, code) in [(&[][..], 1), (&["--fix", "--yes"], 0)] {
+        let mut plan = cluster.command("titledeed");
+        plan.env("HELM_BIN", command(Helm::V4.program()).get_program());
+        let output = run(plan.args(["plan", "install", "web", chart.path(), "-n", "ui"]).args(flags));
+        step(format!("titledeed plan install web {}", flags.join(" ")).trim());
+        result(&output.text());
+        assert_eq!(output.code, Some(code));
+    }
+    assert!(helm(cluster, "install", "web", Some(&chart), "ui"));
+}
+
 fn play(cluster: &Cluster, namespace: &str) -> [bool; 3] {
     cluster.namespace(namespace);
-    [recreated_config_map, stray_issuer, stale_writer].map(|incident| incident(cluster, namespace))
+    [recreated_config_map, rival_issuer, stale_writer].map(|incident| incident(cluster, namespace))
 }
 
 #[test]
-fn titledeed_prevents_the_three_incidents() {
+fn titledeed_cures_an_install_and_prevents_the_three_incidents() {
     println!("Starting etcd and kube-apiserver on loopback.");
     let cluster = Cluster::start();
     let definition = json!({
@@ -91,13 +112,16 @@ fn titledeed_prevents_the_three_incidents() {
         .create(&merged(object("cozystack.io/v1alpha1", "ApplicationDefinition", "", "vm"), definition))
         .ok();
 
-    println!("\n=== Without titledeed ===");
+    println!("\n=== From Helm's error to its cure ===");
+    cure(&cluster);
+
+    println!("\n=== Without the webhook ===");
     assert_eq!(play(&cluster, "before"), [false; 3]);
 
-    println!("\n=== With titledeed, and one policy that reserves corp-ca ===");
+    println!("\n=== With the webhook, and one policy that reserves corp-ca ===");
     let reserved = json!({"reservedIssuers": [{"name": "corp-ca", "reason": "run by the PKI team"}]});
     let _titledeed = cluster.titledeed(json!({"policies": {"platform": reserved}}));
     assert_eq!(play(&cluster, "after"), [true; 3]);
 
-    println!("\nAll three went wrong without titledeed, and none with it. Cleaning up.");
+    println!("\nAll three went wrong without the webhook, and none with it. Cleaning up.");
 }

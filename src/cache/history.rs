@@ -43,11 +43,17 @@ impl Revision {
         deleted.unwrap_or(self.created_at)
     }
 
+    /// Its uninstall is under way, or was cut short and then marked as failed by `titledeed unlock`.
+    fn uninstall_began(&self) -> bool {
+        let is_unlocked = || self.listing().is_some_and(|listing| listing.times.deleted.is_some());
+        self.status == Status::Uninstalling || (self.status == Status::Failed && is_unlocked())
+    }
+
     /// A superseded or uninstalling revision was deployed once. One that is broken hides those before it.
     fn was_deployed(&self) -> bool {
         match self.status {
             Status::Deployed | Status::Superseded => true,
-            Status::Uninstalling => self
+            _ if self.uninstall_began() => self
                 .before_uninstall
                 .is_none_or(|before| matches!(before, Status::Deployed | Status::Superseded)),
             _ => false,
@@ -101,10 +107,10 @@ impl History {
     }
 
     pub fn put(&mut self, head: RecordHead, contents: Contents) {
-        use Status::{Superseded, Uninstalled, Uninstalling};
-        let before = self.get(head.number).filter(|_| head.status == Uninstalling);
+        use Status::{Failed, Superseded, Uninstalled, Uninstalling};
+        let before = self.get(head.number).filter(|_| matches!(head.status, Uninstalling | Failed));
         let before_uninstall = before.and_then(|before| {
-            if before.status == Uninstalling { before.before_uninstall } else { Some(before.status) }
+            if before.uninstall_began() { before.before_uninstall } else { Some(before.status) }
         });
         let was_uninstalled = matches!(&contents, Contents::Read(listing) if listing.times.deleted.is_some());
         let revision = Revision {
@@ -167,7 +173,7 @@ impl History {
         self.revisions.iter().enumerate().skip(deployed.unwrap_or(life)).filter_map(
             move |(index, revision)| {
                 let is_only_witness = || {
-                    revision.status == Status::Uninstalling
+                    revision.uninstall_began()
                         && revision.before_uninstall.is_none()
                         && !self.revisions.iter().take(index).skip(life).any(Revision::was_deployed)
                 };

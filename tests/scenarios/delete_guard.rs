@@ -179,3 +179,29 @@ fn an_issuer_that_cannot_be_read_is_refused() {
     let issuer = merged(cluster_issuer("ca"), json!({"metadata": {"labels": labels}}));
     cluster.dry_run().create(&issuer).fails_with(403, "ClusterIssuer ca cannot be checked");
 }
+
+#[test]
+fn a_release_whose_uninstall_was_unlocked_still_counts_as_deployed() {
+    let cluster = Cluster::start();
+    cluster.namespace("ui");
+    let titledeed = cluster.titledeed(json!({}));
+    let (settings, adopted) = (config_map("ui", "settings"), service("ui", "adopted"));
+    cluster.create(&owned_by(adopted.clone(), "ui/web")).ok();
+    cluster.wait_until_established(&adopted);
+    let chart = Chart::new(&[settings.clone(), adopted.clone()]);
+    cluster.helm(Helm::V3, &["install", "web", chart.path(), "-n", "ui"]).ok();
+    cluster.rewrite(&cluster.records_of("ui/web")[0], |release| {
+        release["info"]["status"] = "uninstalling".into();
+        release["info"]["deleted"] = ago(3600).into();
+    });
+
+    run(cluster.command("titledeed").args(["unlock", "ui/web", "--yes"])).ok();
+
+    // A replica that starts now has only the record to go by.
+    let replica = titledeed.replica();
+    titledeed.route_to(&replica);
+    cluster.delete(&settings).ok();
+    assert_eq!(owner(&cluster.create(&settings).ok()).as_deref(), Some("ui/web"));
+    cluster.helm(Helm::V3, &["uninstall", "web", "-n", "ui"]).ok();
+    assert!(!cluster.exists(&adopted));
+}

@@ -4,7 +4,7 @@ mod patches;
 
 use std::{path::PathBuf, process::ExitCode};
 
-use anyhow::{bail, ensure};
+use anyhow::ensure;
 use clap::Args;
 use serde::Serialize;
 
@@ -84,11 +84,7 @@ impl Audit {
         for topic in [Topic::Policies, Topic::Definitions, Topic::Namespaces, Topic::Remembered] {
             report.attempt(reader.load(&mut snapshot, topic).await);
         }
-        for entry in &policies {
-            if let Some(fault) = rendered::put_policy(&mut snapshot.index, entry).first() {
-                bail!("--policy: {}: {fault}", entry.place);
-            }
-        }
+        rendered::put_policies(&mut snapshot.index, &policies)?;
 
         inventory::widen(&reader, &snapshot, &mut scope).await?;
         let inventory = inventory::take(&reader, &mut snapshot, &scope, |_| true, &mut report).await;

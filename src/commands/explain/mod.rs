@@ -2,7 +2,7 @@
 
 mod next;
 
-use std::{collections::BTreeSet, process::ExitCode};
+use std::{collections::BTreeSet, path::PathBuf, process::ExitCode};
 
 use anyhow::ensure;
 use clap::Args;
@@ -23,7 +23,7 @@ use crate::{
     object::{HELM_RELEASE, Identity, Live, ObjectKey},
     ownership::{self, Basis, Ownership},
     policy::ObjectRef,
-    probe,
+    probe, rendered,
     rules::{self, Write},
 };
 
@@ -32,6 +32,10 @@ pub struct Explain {
     /// The object, such as cm/settings
     #[arg(value_name = "KIND/NAME")]
     object: String,
+
+    /// OwnershipPolicies to apply. Each replaces the cluster's of the same name
+    #[arg(long, value_name = "FILE")]
+    policy: Vec<PathBuf>,
 
     #[command(flatten)]
     output: Output,
@@ -67,12 +71,14 @@ struct Claim {
 
 impl Explain {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
+        let policies = rendered::policies(&self.policy)?;
         let (reader, mut report) = (Reader::open(&self.connection).await?, Report::default());
         let mut snapshot = Snapshot::new(self.rules.installed(&reader.api, &mut report).await?.settings);
         let key = reader.resolve(&self.object)?;
         let live = probe::get(&reader.api, &key).await?;
         snapshot.add(key.clone(), live.clone());
         load(&reader, &mut snapshot, &key, &mut report).await;
+        rendered::put_policies(&mut snapshot.index, &policies)?;
 
         let (view, facts) = (snapshot.view(), live.as_ref().map(|live| &live.facts));
         let ownership = Ownership::of(&view, &key, facts);
@@ -105,7 +111,13 @@ impl Explain {
             report.note(format!("it names release {release}, which has no record in this cluster"));
         }
 
-        let cache = Cache::new(snapshot.index, &[]);
+        let judge = |view: &View| webhook(view, &key, live.as_ref());
+        // A rule's live reads would put the cluster's policies in place of the file's.
+        let webhook = if policies.is_empty() {
+            reader.decide(&Cache::new(snapshot.index, &[]), judge).await
+        } else {
+            judge(&view)
+        };
         let code = report.exit_code();
         let explanation = Explanation {
             object: ObjectRef::of(&key),
@@ -113,7 +125,7 @@ impl Explain {
             owner: facts.and_then(|facts| facts.owner()),
             claims,
             next,
-            webhook: reader.decide(&cache, |view| webhook(view, &key, live.as_ref())).await,
+            webhook,
             notes: report.notes,
             unchecked: report.unchecked,
         };
