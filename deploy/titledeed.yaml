@@ -1221,7 +1221,7 @@ webhooks:
     admissionReviewVersions: [v1]
     sideEffects: NoneOnDryRun
     matchPolicy: Equivalent
-    timeoutSeconds: 3
+    timeoutSeconds: 9
     failurePolicy: Fail
     clientConfig:
       service:
@@ -1356,7 +1356,7 @@ webhooks:
     admissionReviewVersions: [v1]
     sideEffects: NoneOnDryRun
     matchPolicy: Equivalent
-    timeoutSeconds: 3
+    timeoutSeconds: 9
     failurePolicy: Ignore
     clientConfig:
       service:
@@ -1457,7 +1457,7 @@ webhooks:
     admissionReviewVersions: [v1]
     sideEffects: NoneOnDryRun
     matchPolicy: Equivalent
-    timeoutSeconds: 3
+    timeoutSeconds: 9
     failurePolicy: Ignore
     clientConfig:
       service:

@@ -47,9 +47,20 @@ impl Ownership<'_> {
         // Our own refusal of an issuer makes Flux roll back or uninstall, which must not delete that issuer.
         let was_refused =
             is_issuer && !names_it && times.last_deployed.is_some_and(|start| created_at <= start);
+        // A failed upgrade may have taken an object that is younger than its release.
+        let was_taken = !claim.is_deployed() && self.is_deployed_by_another(claim.release);
         let counts = is_heeded || claim.is_trusted() || is_issuer;
-        (claim.active.stage != Stage::Deployed && counts && (predates_release || was_refused))
+        (claim.active.stage != Stage::Deployed && counts && (predates_release || was_refused || was_taken))
             .then_some(NoRight::NeverDeployed)
+    }
+
+    fn is_deployed_by_another(&self, release: &Identity) -> bool {
+        self.recorded.iter().any(|other| {
+            other.release != release
+                && other.is_deployed()
+                && !other.history.is_uninstalling()
+                && (other.is_authoritative() || self.was_owner(other))
+        })
     }
 
     fn was_owner(&self, claim: &Recorded) -> bool {

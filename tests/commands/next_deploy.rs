@@ -142,6 +142,10 @@ fn leftovers_are_findings_until_they_are_accepted() {
 fn list_shows_releases_and_their_objects() {
     let at = Place::shared(Helm::V4, "listed");
     at.deploy("web", &[config_map("", "a"), cluster_role("listed")]);
-    says(&at.sh("titledeed list"), 0, &["web", "deployed", "Helm 4"]);
+    says(
+        &at.sh("titledeed list -n listed"),
+        0,
+        &["listed/web", "deployed", "helm-server-side", "1 release."],
+    );
     says(&at.sh("titledeed list --release web"), 0, &["ConfigMap listed/a", "ClusterRole listed"]);
 }

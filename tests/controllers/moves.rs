@@ -130,3 +130,32 @@ fn an_upgrade_that_still_lists_them_takes_them_back_until_the_new_release_is_for
     case.old.delete();
     case.assert_nothing_lost(&flux);
 }
+
+#[test]
+fn they_survive_when_the_new_release_fails_and_flux_remediates() {
+    let flux = Flux::start();
+    let _titledeed = flux.titledeed(json!({}));
+    let remediation = json!({"remediation": {"remediateLastFailure": true}});
+    let spec = json!({"timeout": "5s", "install": remediation, "upgrade": remediation});
+    // This release is older than the object that it will take.
+    let upgraded = flux.deploy("shop/upgraded", &[], spec.clone());
+    upgraded.ready();
+    let [first, second] = ["first", "second"].map(|name| config_map("shop", name));
+    let old = flux.deploy("shop/old", &[&first, &second], json!({"driftDetection": {"mode": "enabled"}}));
+    old.ready();
+    let before = [&first, &second].map(|object| flux.get(object).ok());
+
+    // No controller runs a Deployment here, so Flux's wait for one times out.
+    let installed = flux.deploy("shop/installed", &[&first, &deployment("shop", "one", "one")], spec);
+    upgraded.ship(&[&second, &deployment("shop", "two", "two")]);
+    installed.stalls();
+    upgraded.stalls();
+    assert!(flux.list("apps/v1", "Deployment", "shop", "").is_empty(), "their own new objects go");
+
+    old.reconcile();
+    for before in &before {
+        let stored = flux.get(before).ok();
+        assert_eq!(stored["metadata"]["uid"], before["metadata"]["uid"], "{}", flux.path(before));
+        assert_eq!(owner(&stored), Some(old.id()), "drift correction brings it home");
+    }
+}

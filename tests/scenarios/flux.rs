@@ -129,3 +129,31 @@ fn rollbacks_that_failed_in_an_outage_do_not_make_the_issuer_the_releases() {
     roll_back("3").ok();
     assert_eq!(cluster.get(&issuer).ok(), before);
 }
+
+#[test]
+fn rolling_back_a_failed_upgrade_spares_what_it_took_from_another_release() {
+    let cluster = Cluster::start();
+    let _titledeed = cluster.titledeed(json!({}));
+    for (helm, name) in each_helm("rollback") {
+        let (new, old) =
+            (cluster.release(helm, &name, "new"), cluster.release(helm, &format!("{name}-old"), "old"));
+        let kept = config_map(&name, "kept");
+        new.install(&[&kept]).ok();
+        let taken = [
+            config_map(&old.namespace, "taken"),
+            object("rbac.authorization.k8s.io/v1", "ClusterRole", "", &name),
+        ];
+        old.install(&taken.each_ref()).ok();
+
+        // No controller runs a Deployment here, so the wait times out.
+        let own = deployment(&name, "own", "own");
+        let taking: &[_] = if helm == Helm::V4 { &AS_FLUX } else { &["--take-ownership"] };
+        let flags = [taking, &["--wait", "--timeout=1s"]].concat();
+        new.with_chart("upgrade", &[&kept, &own, &taken[0], &taken[1]], &flags).fails_with("UPGRADE FAILED");
+        assert!(cluster.exists(&own) && taken.iter().all(|it| cluster.owner_of(it) == Some(new.id())));
+
+        new.run("rollback", &["1"]).ok();
+        assert!(taken.iter().all(|it| cluster.exists(it)), "the old release still lists them");
+        assert!(!cluster.exists(&own), "what the upgrade made itself goes");
+    }
+}

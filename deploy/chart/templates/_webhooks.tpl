@@ -18,7 +18,9 @@ name: {{ index . 1 }}.titledeed.dev
 admissionReviewVersions: [v1]
 sideEffects: NoneOnDryRun
 matchPolicy: Equivalent
-timeoutSeconds: {{ $values.timeoutSeconds }}
+{{- /* Helm sends hundreds of deletions at once, and a call that times out lets one through. */}}
+{{- $guardsDeletions := has (index . 1) (list "delete-guard" "unlabelled-delete-guard" "issuer-deletions") }}
+timeoutSeconds: {{ ternary (min 30 (mul $values.timeoutSeconds 3)) $values.timeoutSeconds $guardsDeletions }}
 failurePolicy: {{ ternary "Ignore" (index . 3) (eq $values.mode "audit") }}
 clientConfig:
   service:
