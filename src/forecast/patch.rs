@@ -1,60 +1,116 @@
-//! Merge patches that stand for Helm's writes in a dry run. Removing a field can fail as changing it can.
+//! Patches that stand for Helm's writes in a dry run. Removing a field can fail as changing it can, and a
+//! list item that stays can clash with a new one.
 
-use serde_json::{Map, Value};
+use std::collections::BTreeSet;
+
+use serde_json::{Map, Value, json};
 
 use super::{Operation, Request, Role, Shipped};
 use crate::object::Live;
 
-/// Helm's patch on the client: `body`, and nulls for what the object's earlier form had besides.
-pub fn client_side(request: &Request, object: &Shipped, live: &Live, mut body: Value) -> Value {
+pub struct Patch {
+    pub body: Value,
+    /// False if Helm's own may also remove list items, or the other members of a union.
+    pub is_exact: bool,
+}
+
+/// Helm's patch on the client: `body`, and the removal of what the object's earlier form had besides.
+pub fn client_side(request: &Request, object: &Shipped, live: &Live, mut body: Value) -> Patch {
     fn mark_removed(old: &Value, new: &mut Value) {
         let (Some(old), Some(new)) = (old.as_object(), new.as_object_mut()) else { return };
         for (key, old) in old {
             mark_removed(old, new.entry(key).or_insert(Value::Null));
         }
     }
+    let (key, stored) = (object.key(), live.value());
     let mut listed = request.current().into_iter().flat_map(|current| &current.objects);
-    let earlier = match listed.find(|it| it.role == Role::Template && it.key() == object.key()) {
+    let earlier = match listed.find(|it| it.role == Role::Template && it.key() == key) {
         Some(listed) => listed.written(None),
         // Helm 4 compares with the live object here, so it removes all that the target revision lacks.
-        None if matches!(request.operation, Operation::Rollback { .. }) => Some(live.value()),
+        None if matches!(request.operation, Operation::Rollback { .. }) => Some(stored.clone()),
         None => None,
     };
-    if let Some(earlier) = earlier {
-        mark_removed(&earlier, &mut body);
-    }
-    body
+    let earlier = earlier.unwrap_or_default();
+    let is_service = key.group().is_empty() && key.kind_name() == "Service";
+    let is_exact = is_service && mark_removed_ports(&earlier, &stored, &mut body).is_some();
+    mark_removed(&earlier, &mut body);
+    Patch { body, is_exact }
+}
+
+/// A patch merges a Service's ports by number. None if a number repeats, where the result is hard to tell.
+fn mark_removed_ports(earlier: &Value, stored: &Value, body: &mut Value) -> Option<()> {
+    let numbers = |service: &Value| {
+        let ports = || service.pointer("/spec/ports").and_then(Value::as_array).into_iter().flatten();
+        let numbers: BTreeSet<_> = ports().filter_map(|port| port.get("port")?.as_u64()).collect();
+        (numbers.len() == ports().count()).then_some(numbers)
+    };
+    let (old, new, _) = (numbers(earlier)?, numbers(body)?, numbers(stored)?);
+    let ports = body.pointer_mut("/spec/ports")?.as_array_mut()?;
+    ports.extend(old.difference(&new).map(|port| json!({"port": port, "$patch": "delete"})));
+    Some(())
 }
 
 /// Once Helm 4 has taken over the fields that it wrote on the client, its apply removes those that `body`
-/// lacks. This is `body` with nulls for them, or None if there are none outside of lists and metadata.
+/// lacks. This is `body` with those removals, or None if there are none outside of metadata.
 pub fn after_taking_own_fields(live: &Live, body: &Value) -> Option<Value> {
-    fn mark_removed(own: &Value, others: &[&Value], new: &mut Map<String, Value>) {
-        for (step, below) in own.as_object().into_iter().flatten() {
-            let Some(name) = step.strip_prefix("f:") else { continue };
-            let others: Vec<_> = others.iter().filter_map(|other| other.get(step)).collect();
-            let has_fields = below.as_object().is_some_and(|it| it.keys().any(|key| key.starts_with("f:")));
-            if !new.contains_key(name) && others.is_empty() {
-                new.insert(name.into(), Value::Null);
-            } else if has_fields && let Value::Object(inner) = new.entry(name).or_insert(Map::new().into()) {
-                mark_removed(below, &others, inner);
-            }
-        }
+    fn text<'a>(entry: &'a Value, field: &str) -> &'a str {
+        entry.get(field).and_then(Value::as_str).unwrap_or_default()
     }
     let stored = live.value();
-    let is_own = |entry: &&Value| {
-        let text = |field| entry.get(field).and_then(Value::as_str).unwrap_or_default();
-        [text("manager"), text("operation"), text("subresource")] == ["helm", "Update", ""]
-    };
+    let is_own = |entry: &&Value| text(entry, "manager") == "helm" && text(entry, "subresource").is_empty();
     let (own, others): (Vec<_>, Vec<_>) =
         stored.pointer("/metadata/managedFields")?.as_array()?.iter().partition(is_own);
-    let is_helms_apply = |entry: &&Value| entry.get("manager").is_some_and(|name| name == "helm");
-    let others: Vec<_> =
-        others.into_iter().filter(|it| !is_helms_apply(it)).filter_map(|it| it.get("fieldsV1")).collect();
-    let mut patch = body.as_object()?.clone();
+    own.iter().find(|entry| text(entry, "operation") == "Update")?;
+    let others: Vec<_> = others.iter().filter_map(|entry| entry.get("fieldsV1")).collect();
+    // Only a built-in kind takes a patch that merges lists. Any other list is replaced whole.
+    let merges_lists = ["", "apps", "batch", "admissionregistration.k8s.io"].contains(&live.key.group());
+    let mut patch = body.clone();
     for fields in own.iter().filter_map(|entry| entry.get("fieldsV1")) {
-        mark_removed(fields, &others, &mut patch);
+        mark_released(fields, &others, merges_lists, &mut patch);
     }
-    patch.insert("metadata".into(), body.get("metadata")?.clone());
-    Some(Value::Object(patch)).filter(|patch| patch != body)
+    patch.as_object_mut()?.insert("metadata".into(), body.get("metadata")?.clone());
+    Some(patch).filter(|patch| patch != body)
+}
+
+/// Marks in `new` what only `own` holds and `new` lacks. `own` and `others` are in managedFields' notation.
+fn mark_released(own: &Value, others: &[&Value], merges_lists: bool, new: &mut Value) {
+    for (step, below) in own.as_object().into_iter().flatten() {
+        let others: Vec<_> = others.iter().filter_map(|other| other.get(step)).collect();
+        match (step.split_at_checked(2), &mut *new) {
+            (Some(("f:", name)), Value::Object(fields)) => {
+                let has =
+                    |prefix| below.as_object().is_some_and(|it| it.keys().any(|key| key.starts_with(prefix)));
+                let absent = match () {
+                    () if others.is_empty() => Some(Value::Null),
+                    () if has("f:") => Some(json!({})),
+                    () => (has("k:") && merges_lists).then(|| json!([])),
+                };
+                if let Some(absent) = absent {
+                    fields.entry(name).or_insert(absent);
+                }
+                fields
+                    .get_mut(name)
+                    .into_iter()
+                    .for_each(|it| mark_released(below, &others, merges_lists, it));
+            }
+            (Some(("k:", keys)), Value::Array(items)) if merges_lists => {
+                let Ok(mut keys) = serde_json::from_str::<Map<String, Value>>(keys) else { continue };
+                // A chart may leave out a port's protocol, and a patch does not tell ports apart by it.
+                keys.remove("protocol");
+                match items
+                    .iter_mut()
+                    .find(|item| keys.iter().all(|(key, value)| item.get(key) == Some(value)))
+                {
+                    Some(item) if item.get("$patch").is_some() => {}
+                    Some(item) => mark_released(below, &others, merges_lists, item),
+                    None if others.iter().any(|other| other.get(".").is_some()) => {}
+                    None => {
+                        keys.insert("$patch".into(), "delete".into());
+                        items.push(keys.into());
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
 }

@@ -232,7 +232,7 @@ fn a_patch_on_the_client_removes_what_helm_compares_with_and_the_chart_lacks() {
         scene.stored.deployed = Some(revision(Status::Deployed, &[&deployed]));
         let request = scene.request(operation, Deployer::new(Program::Helm4), &[]);
         let sent = patch::client_side(&request, &shipped(&chart), &as_live(&live), chart.clone());
-        assert_eq!(sent["data"], expected, "{operation:?}");
+        assert_eq!(sent.body["data"], expected, "{operation:?}");
     }
 }
 
@@ -272,5 +272,42 @@ fn helm_4_refuses_to_force_conflicts_on_the_client_once_it_uses_the_flag() {
             fails,
             "{operation:?} by {program:?}: {after}"
         );
+    }
+}
+
+fn service(ports: &[u16]) -> Value {
+    let ports: Vec<_> = ports.iter().map(|port| json!({"port": port})).collect();
+    json!({"apiVersion": "v1", "kind": "Service", "metadata": {"namespace": "ui", "name": "a"}, "spec": {"ports": ports}})
+}
+
+#[test]
+fn a_patch_on_the_client_removes_only_the_ports_that_the_last_revision_had() {
+    let (chart, live) = (service(&[81]), service(&[80]));
+    for (listed, expected, is_exact) in [
+        (&[80][..], json!([{"port": 81}, {"port": 80, "$patch": "delete"}]), true),
+        (&[81], json!([{"port": 81}]), true),
+        (&[53, 53], json!([{"port": 81}]), false),
+    ] {
+        let scene = Scene::new(Status::Deployed, &[&service(listed)], &[&live]);
+        let request = scene.request(UPGRADE, Deployer::new(Program::Helm3), &[]);
+        let sent = patch::client_side(&request, &shipped(&chart), &as_live(&live), chart.clone());
+        assert_eq!((&sent.body["spec"]["ports"], sent.is_exact), (&expected, is_exact), "{listed:?}");
+    }
+}
+
+#[test]
+fn a_first_apply_removes_a_list_item_unless_another_writer_holds_the_item_itself() {
+    let holds = |manager: &str, fields: Value| {
+        let ports = json!({r#"k:{"port":80,"protocol":"TCP"}"#: fields});
+        json!({"manager": manager, "operation": "Update", "fieldsV1": {"f:spec": {"f:ports": ports}}})
+    };
+    let removed = json!([{"port": 81}, {"port": 80, "$patch": "delete"}]);
+    for (others_fields, expected) in [(json!({"f:targetPort": {}}), Some(removed)), (json!({".": {}}), None)]
+    {
+        let mut live = service(&[80]);
+        live["metadata"]["managedFields"] =
+            json!([holds("helm", json!({".": {}})), holds("kubectl", others_fields)]);
+        let sent = patch::after_taking_own_fields(&as_live(&live), &service(&[81]));
+        assert_eq!(sent.map(|patch| patch["spec"]["ports"].clone()), expected);
     }
 }

@@ -86,7 +86,7 @@ impl Trial<'_> {
             Some(self.request.release.clone())
         };
         let Some(body) = object.written(owner.as_ref()) else { return outcome };
-        let met = live.filter(|_| meets_live);
+        let (met, mut is_exact) = (live.filter(|_| meets_live), true);
 
         let mut result = match (met, self.forecast.server_side) {
             (None, true) if live.is_none() => {
@@ -99,7 +99,8 @@ impl Trial<'_> {
             }
             (Some(live), false) => {
                 let patch = patch::client_side(&self.request, object, live, body.clone());
-                self.api.dry_run(key, &patch, DryRun::Patch).await
+                is_exact = patch.is_exact;
+                self.api.dry_run(key, &patch.body, DryRun::Patch).await
             }
         };
         outcome.conflicts = result.as_ref().err().map(conflicts).unwrap_or_default();
@@ -107,24 +108,19 @@ impl Trial<'_> {
             // A conflict is found before validation, and would hide what comes after it.
             result = self.api.dry_run(key, &body, DryRun::Apply { force: true }).await;
         }
+        if let Some(live) = met {
+            result = self.after_taking_own_fields(object, live, &body, result).await;
+        }
         outcome.is_conclusive = result.is_ok();
-        let Err(error) = result else {
-            if let Some(live) = met {
-                outcome.cause = self.removes_immutable(object, live, &body).await;
-            }
-            return outcome;
-        };
+        let Err(error) = result else { return outcome };
         if met.is_some() && error.code == 422 && fields(&error) == ["metadata.resourceVersion"] {
             let why = "exists outside the newest revision, and Helm cannot roll back onto this kind on the client; \
                        add --server-side=true, or upgrade to the older chart instead";
             outcome.cause = Some(Cause::Rejected(why.into()));
             return outcome;
         }
-        // Our patch lacks the list directives of Helm's, so only an object that is invalid by itself is sure to fail.
-        let is_doubtful = met.is_some()
-            && !self.forecast.server_side
-            && error.code == 422
-            && !error.fields.iter().any(|it| it.immutable);
+        // Where our patch lacks directives of Helm's, only an object that is invalid by itself is sure to fail.
+        let is_doubtful = !is_exact && error.code == 422 && !error.fields.iter().any(|it| it.immutable);
         if is_doubtful && self.create(object, &body).await.is_ok() {
             outcome.report.note(format!("{key} may be refused as invalid at {}", fields(&error).join(", ")));
         } else {
@@ -140,13 +136,26 @@ impl Trial<'_> {
         created.or_else(|error| if error.is_conflict() { Ok(()) } else { Err(error) })
     }
 
-    /// An apply as a dry run cannot show this, since Helm changes managedFields in a write of its own first.
-    async fn removes_immutable(&self, object: &Shipped, live: &Live, body: &Value) -> Option<Cause> {
+    /// Corrects the result of an apply for what Helm removes after it has taken over its own fields. It does
+    /// that in a write of its own, which no dry run of the apply can include.
+    async fn after_taking_own_fields(
+        &self,
+        object: &Shipped,
+        live: &Live,
+        body: &Value,
+        applied: Result<(), ApiError>,
+    ) -> Result<(), ApiError> {
+        let is_immutable = |error: &ApiError| error.fields.iter().any(|fault| fault.immutable);
         let takes_own = self.forecast.server_side && self.forecast.takes_own_fields;
-        let live = Some(live).filter(|_| takes_own && object.role == Role::Template)?;
-        let patch = patch::after_taking_own_fields(live, body)?;
-        let error = self.api.dry_run(object.key(), &patch, DryRun::Patch).await.err()?;
-        error.fields.iter().any(|fault| fault.immutable).then(|| Cause::Immutable(fields(&error)))
+        let is_certain = applied.as_ref().is_err_and(|error| error.code != 422 || is_immutable(error));
+        if !takes_own || object.role != Role::Template || is_certain {
+            return applied;
+        }
+        let Some(patch) = patch::after_taking_own_fields(live, body) else { return applied };
+        match self.api.dry_run(object.key(), &patch, DryRun::Patch).await {
+            Err(error) if !is_immutable(&error) => applied,
+            patched => patched,
+        }
     }
 
     fn read(&self, object: &Shipped, error: &ApiError, report: &mut Report) -> Option<Cause> {

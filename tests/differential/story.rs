@@ -30,6 +30,8 @@ pub struct Story<'a> {
     /// The chart that each release was last given.
     charts: [Contents; 2],
     usual_helm: Helm,
+    /// Every generated object fits its schema, and reading the schemas is slow, so most stories skip that.
+    validates: bool,
     /// Helm's cache and titledeed's journal.
     folder: TempDir,
 }
@@ -59,6 +61,7 @@ impl<'a> Story<'a> {
         Self {
             releases: [format!("{}/web", world.home), format!("{}/{}", second[1], second[0])],
             charts: [Contents::random(&world, 75, &mut dice), Contents::random(&world, 40, &mut dice)],
+            validates: seed % 10 == 1,
             usual_helm: dice.pick(&Helm::BOTH),
             folder: TempDir::new_in(cluster.folder()).unwrap(),
             log: Vec::new(),
@@ -105,6 +108,9 @@ impl<'a> Story<'a> {
         let words = verb.name().split(' ').chain([name]).chain(chart.as_ref().map(Chart::path));
         let mut line: Vec<_> = words.map(String::from).collect();
         line.extend(verb.random_arguments(helm, &records, dice));
+        if verb.takes_chart() && !self.validates {
+            line.push("--disable-openapi-validation".into());
+        }
         line.push(format!("--namespace={namespace}"));
         let history: Vec<_> =
             records.iter().filter_map(|it| it["metadata"]["labels"]["status"].as_str()).collect();
