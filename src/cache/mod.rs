@@ -2,6 +2,7 @@
 
 mod changes;
 mod handle;
+mod hints;
 mod history;
 mod index;
 mod objects;

@@ -2,40 +2,28 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    hash::{BuildHasher, RandomState},
     ops::Bound,
     sync::Arc,
 };
 
-use super::History;
+use super::{
+    History,
+    hints::{Hints, Slot},
+};
 use crate::{
     helm::{HistoryId, Listed, Listing},
     object::{Identity, ObjectKey},
 };
-
-/// A position in `Releases::slots`.
-type Slot = u32;
-
-/// A history that probably lists an object. There is one for each claim, so it holds hashes, not the key.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Hint {
-    /// Of the group, kind and name. It sorts first, so that one range finds a name in every namespace.
-    name: u32,
-    namespace: u32,
-    slot: Slot,
-}
 
 #[derive(Debug, Default)]
 pub struct Releases {
     slots: Vec<Option<(HistoryId, History)>>,
     vacant: Vec<Slot>,
     by_id: BTreeMap<HistoryId, Slot>,
-    by_object: BTreeSet<Hint>,
+    by_object: Hints,
     by_identity: BTreeSet<(Identity, Slot)>,
     /// The weight of the listings stored in each namespace.
     weights: BTreeMap<String, usize>,
-    /// Random, so that nobody can choose names that collide.
-    hasher: RandomState,
 }
 
 /// The listings that counted before and after a change to a history.
@@ -83,22 +71,13 @@ impl Releases {
     }
 
     pub fn claim_count(&self) -> usize {
-        self.by_object.len()
-    }
-
-    fn hint(&self, key: &ObjectKey, slot: Slot) -> Hint {
-        let hash = |text: &str| self.hasher.hash_one(text) as u32;
-        Hint { name: hash(key.without_namespace()), namespace: hash(key.namespace()), slot }
+        self.by_object.count()
     }
 
     /// Each history that lists `key`, with its entry for it.
     fn claims(&self, key: &ObjectKey) -> impl Iterator<Item = (&HistoryId, &Listed)> {
-        let (mut first, mut last) = (self.hint(key, 0), self.hint(key, Slot::MAX));
-        if key.namespace().is_empty() {
-            (first.namespace, last.namespace) = (0, u32::MAX);
-        }
-        self.by_object.range(first..=last).filter_map(|hint| {
-            let (id, history) = self.at(hint.slot)?;
+        self.by_object.find(key).filter_map(|slot| {
+            let (id, history) = self.at(slot)?;
             Some((id, history.active().find_map(|active| active.listing.find(key))?))
         })
     }
@@ -173,14 +152,47 @@ impl Releases {
         for listing in before {
             self.by_identity.remove(&(listing.release.clone(), slot));
             for object in &listing.objects {
-                self.by_object.remove(&self.hint(&object.key, slot));
+                self.by_object.remove(&object.key, slot);
             }
         }
         for listing in after {
             self.by_identity.insert((listing.release.clone(), slot));
             for object in listing.objects.iter().filter(|object| !object.hook) {
-                self.by_object.insert(self.hint(&object.key, slot));
+                self.by_object.insert(&object.key, slot);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        helm::{Driver, RecordHead, Status},
+        object::CONFIG_MAP,
+    };
+
+    /// There are more namespaces here than a hint can tell apart.
+    #[test]
+    fn a_name_that_is_listed_in_many_namespaces_is_found_only_where_it_is_asked_for() {
+        let mut releases = Releases::default();
+        let ids: Vec<_> =
+            (0..2000).map(|n| HistoryId::new(Driver::Secret, &format!("team-{n}"), "web")).collect();
+        let key = |id: &HistoryId| CONFIG_MAP.key(id.namespace(), "settings");
+        for id in &ids {
+            let (history, resource_version) = (id.clone(), "".into());
+            let head =
+                RecordHead { history, number: 1, status: Status::Deployed, resource_version, created_at: 0 };
+            let listing = Listing::new(Identity::new(id.namespace(), "web"), vec![Listed::plain(key(id))]);
+            releases.edit(id, |history| history.put(head, Ok(listing).into()));
+        }
+        let (gone, kept) = ids.split_at(1000);
+        gone.iter().for_each(|id| drop(releases.edit(id, |history| history.retain(|_| false))));
+        assert!(gone.iter().all(|id| !releases.is_listed(&key(id))));
+        assert!(kept.iter().all(|id| releases.listing(&key(id)).eq([id])));
+        assert_eq!(
+            (releases.listing(&CONFIG_MAP.key("", "settings")).count(), releases.claim_count()),
+            (1000, 1000)
+        );
     }
 }

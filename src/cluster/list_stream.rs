@@ -42,11 +42,6 @@ impl ListStream {
         objects
     }
 
-    /// What came before the first item, closed to make a list with none.
-    pub fn head(&self) -> Option<Vec<u8>> {
-        Some([self.head.as_deref()?, b"]}"].concat())
-    }
-
     /// The list without the objects that were taken. If the JSON was not compact, none were.
     pub fn rest(self) -> Bytes {
         [self.head.unwrap_or_default(), self.pending].concat().into()

@@ -13,7 +13,6 @@ use kube::client::Body;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt};
-use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     Api, ApiError, Query, Resource,
@@ -50,6 +49,14 @@ pub enum Event {
     Deleted(Bytes),
 }
 
+/// Which state of the cluster a list shows.
+enum Moment {
+    Now,
+    /// Whichever the API server has in its own cache.
+    Cached,
+    Version(String),
+}
+
 /// A list in progress.
 pub struct Pages<'a> {
     api: &'a Api,
@@ -57,15 +64,13 @@ pub struct Pages<'a> {
     resource: &'a Resource,
     next: Option<String>,
     arriving: Option<(Body, ListStream)>,
-    /// The next page, asked for early so that the API server prepares it while we read this one.
-    asked: Option<AbortOnDropHandle<Result<Body, ApiError>>>,
     /// How many objects to ask for next.
     limit: usize,
     /// The size of the largest object on the page that is arriving.
     largest_on_page: usize,
-    largest: usize,
-    /// Empty unless the list must show the cluster at this version.
-    exactly_at: String,
+    objects: usize,
+    bytes: usize,
+    moment: Moment,
     pub resource_version: String,
 }
 
@@ -77,25 +82,30 @@ impl<'a> Pages<'a> {
             resource,
             next: Some(String::new()),
             arriving: None,
-            asked: None,
             limit: if query.metadata_only {
                 query.page_size
             } else {
                 query.page_size.min(FIRST_PAGE_OBJECTS)
             },
             largest_on_page: 0,
-            largest: 0,
-            exactly_at: String::new(),
+            objects: 0,
+            bytes: 0,
+            moment: Moment::Now,
             resource_version: String::new(),
         }
+    }
+
+    /// Lets the API server answer from its cache, which lags as a watch does. It may then ignore the page size.
+    pub fn allow_lag(self) -> Self {
+        Self { moment: Moment::Cached, ..self }
     }
 
     /// After this list has ended, a list of other objects of the kind, as they were at the same moment.
     pub fn then(&self, query: &'a Query) -> Self {
         let next = Self::new(self.api, query, self.resource);
         // To answer with their metadata, the API server may still have to load the objects whole.
-        let limit = next.limit.min(objects_per_page(self.largest));
-        Self { limit, exactly_at: self.resource_version.clone(), ..next }
+        let limit = next.limit.min(objects_per_page(self.bytes / self.objects.max(1)));
+        Self { limit, moment: Moment::Version(self.resource_version.clone()), ..next }
     }
 
     /// The JSON of the next few objects.
@@ -103,20 +113,13 @@ impl<'a> Pages<'a> {
         let action = format!("list {}", self.resource);
         let (mut body, mut items) = match (self.arriving.take(), self.next.take()) {
             (Some(arriving), _) => arriving,
-            (None, Some(token)) => {
-                let asked = self.asked.take().unwrap_or_else(|| self.ask(&action, &token));
-                self.largest_on_page = 0;
-                (asked.await.map_err(|error| ApiError::transport(&action, error))??, ListStream::default())
-            }
+            (None, Some(token)) => (self.ask(&action, &token).await?, ListStream::default()),
             (None, None) => return Ok(None),
         };
         while let Some(frame) = within_timeout(&action, body.frame().map(Option::transpose)).await? {
             if frame.data_ref().is_some_and(|data| items.push(data)) {
                 let objects = items.take();
                 self.measure(&objects);
-                if self.asked.is_none() && !objects.is_empty() {
-                    self.asked = early_token(&items).map(|token| self.ask(&action, &token));
-                }
                 self.arriving = Some((body, items));
                 return Ok(Some(objects));
             }
@@ -132,37 +135,35 @@ impl<'a> Pages<'a> {
 
     fn measure(&mut self, objects: &[Bytes]) {
         self.largest_on_page = objects.iter().map(Bytes::len).fold(self.largest_on_page, usize::max);
-        self.largest = self.largest.max(self.largest_on_page);
+        self.objects += objects.len();
+        self.bytes += objects.iter().map(Bytes::len).sum::<usize>();
         if !self.query.metadata_only && self.largest_on_page > 0 {
             self.limit =
                 objects_per_page(self.largest_on_page).min(MAX_PAGE_OBJECTS).min(self.query.page_size);
         }
     }
 
-    fn ask(&self, action: &str, token: &str) -> AbortOnDropHandle<Result<Body, ApiError>> {
+    async fn ask(&mut self, action: &str, token: &str) -> Result<Body, ApiError> {
+        self.largest_on_page = 0;
         let limit = self.limit.to_string();
         let mut options = vec![("limit", &*limit), ("continue", token)];
-        // A token carries its own version.
-        if token.is_empty() && !self.exactly_at.is_empty() {
-            options.extend([("resourceVersion", &*self.exactly_at), ("resourceVersionMatch", "Exact")]);
+        match &self.moment {
+            // A token carries its own version.
+            _ if !token.is_empty() => {}
+            Moment::Now => {}
+            Moment::Cached => options.push(("resourceVersion", "0")),
+            Moment::Version(version) => {
+                options.extend([("resourceVersion", &**version), ("resourceVersionMatch", "Exact")])
+            }
         }
         let accept = accept(self.query.metadata_only, "PartialObjectMetadataList");
         let request = Request::get(self.query.url(self.resource, &options)).header(header::ACCEPT, accept);
-        let (api, action) = (self.api.clone(), action.to_owned());
-        AbortOnDropHandle::new(tokio::spawn(async move {
-            Ok(api.open(&action, request, Vec::new()).await?.into_body())
-        }))
+        Ok(self.api.open(action, request, Vec::new()).await?.into_body())
     }
 }
 
 fn objects_per_page(bytes_each: usize) -> usize {
     (PAGE_BYTES / bytes_each.max(1)).max(1)
-}
-
-/// Built-in kinds say where the next page starts before their items, and custom ones after.
-fn early_token(items: &ListStream) -> Option<String> {
-    let head = serde_json::from_slice::<Positioned>(&items.head()?).ok()?.metadata;
-    Some(head.r#continue).filter(|token| !token.is_empty())
 }
 
 /// The parser's own message could quote the body.

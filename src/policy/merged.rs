@@ -106,10 +106,6 @@ impl Policies {
         self.claims.get(key).map_or(&[], Vec::as_slice)
     }
 
-    pub fn declares(&self, key: &ObjectKey, release: &Identity) -> bool {
-        self.declared(key).iter().any(|claim| claim.release == *release)
-    }
-
     pub fn reservation(&self, key: &ObjectKey) -> Option<&Reservation> {
         self.reserved.get(key).map(|reserved| &reserved.merged)
     }

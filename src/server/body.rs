@@ -28,7 +28,7 @@ static LARGE: Semaphore = Semaphore::const_new(2 * MAX_BYTES);
 /// their thread, which after a flood kept 100 MiB. Only the part that is written takes memory.
 const RETURNED_BYTES: usize = 32 << 20;
 
-/// Buffers of medium bodies, kept because fresh pages cost a third of such a review's CPU time.
+/// Buffers of medium bodies, kept because fresh pages add a tenth or more to such a review's CPU time.
 static SPARE: Mutex<Vec<Vec<u8>>> = Mutex::new(Vec::new());
 const MAX_SPARE: usize = 8;
 

@@ -8,10 +8,10 @@ use super::{
 };
 use crate::{
     cache::{Cache, Topic},
-    cluster::{Api, ApiError, Query, Resource, watch::Event},
+    cluster::{Api, ApiError, Resource, watch::Event},
     helm::HistoryId,
     metrics::Metrics,
-    object::Object,
+    object::{Object, SECRET},
 };
 
 /// How soon a new or removed CRD is noticed.
@@ -29,7 +29,8 @@ pub async fn follow_all(api: Api, cache: Arc<Cache>, metrics: Arc<Metrics>, topi
     }
     let mut tasks = tokio::task::JoinSet::new();
     for topic in topics {
-        tasks.spawn(Feed::new(&api, &cache, &metrics, topic).follow());
+        let (api, cache, metrics) = (api.clone(), cache.clone(), metrics.clone());
+        tasks.spawn(async move { Feed::new(&api, &cache, &metrics, topic).follow().await });
     }
     tasks.spawn(async move {
         loop {
@@ -41,49 +42,36 @@ pub async fn follow_all(api: Api, cache: Arc<Cache>, metrics: Arc<Metrics>, topi
     tasks.join_next().await;
 }
 
-pub struct Feed {
-    api: Api,
-    cache: Arc<Cache>,
-    metrics: Arc<Metrics>,
-    topic: Topic,
-    pub query: Query,
-    pub(super) first_retry_delay: Duration,
+pub(super) struct Feed<'a> {
+    pub intake: Intake<'a>,
+    metrics: &'a Metrics,
+    pub first_retry_delay: Duration,
 }
 
-impl Feed {
-    pub fn new(api: &Api, cache: &Arc<Cache>, metrics: &Arc<Metrics>, topic: Topic) -> Self {
-        let query = Intake::new(api, cache, None, topic.clone()).query;
-        let (api, cache, metrics) = (api.clone(), cache.clone(), metrics.clone());
-        Self { api, cache, metrics, topic, query, first_retry_delay: FIRST_RETRY_DELAY }
-    }
-
-    fn intake(&self) -> Intake<'_> {
-        let mut intake = Intake::new(&self.api, &self.cache, Some(&self.metrics), self.topic.clone());
-        intake.query = self.query.clone();
-        intake
-    }
-
-    /// Lists once, for a command.
-    pub async fn load(&self) -> Result<(), ApiError> {
-        let intake = self.intake();
-        super::load::once(&intake, Unseen::everything(&intake)).await
+impl<'a> Feed<'a> {
+    pub fn new(api: &'a Api, cache: &'a Cache, metrics: &'a Metrics, topic: Topic) -> Self {
+        let mut intake = Intake::new(api, cache, Some(metrics), topic);
+        // To find the other Secrets in etcd, the API server would load hundreds of release records at once.
+        // The watch that follows makes up for any lag.
+        intake.may_lag = intake.topic == Topic::Objects(SECRET);
+        Self { intake, metrics, first_retry_delay: FIRST_RETRY_DELAY }
     }
 
     /// Lists, then watches, for ever.
-    pub(super) async fn follow(self) {
-        let intake = self.intake();
+    pub async fn follow(self) {
+        let intake = &self.intake;
         let (mut known, mut position, mut delay) = (None::<Arc<Resource>>, None::<String>, Duration::ZERO);
         loop {
             tokio::time::sleep(delay).await;
             // Discovery can lack a CRD while an API server starts. Only a 404 on the kind's own path
             // shows that it is gone, and emptying a topic by mistake would undo wait settings.
-            let discovered = self.api.resource("list", &intake.query.kind);
+            let discovered = intake.api.resource("list", &intake.query.kind);
             let is_served = discovered.is_ok();
             let outcome =
                 match discovered.map(|(resource, _)| resource).or_else(|error| known.clone().ok_or(error)) {
                     Ok(resource) => {
                         known = Some(resource.clone());
-                        self.list_and_watch(&intake, &resource, &mut position, &mut delay).await
+                        self.list_and_watch(&resource, &mut position, &mut delay).await
                     }
                     Err(error) => Err(error),
                 };
@@ -91,22 +79,22 @@ impl Feed {
                 Ok(()) => self.first_retry_delay,
                 Err(error) if error.is_not_found() && !is_served => {
                     (known, position) = (None, None);
-                    Unseen::everything(&intake).remove_from(&intake).await;
-                    if self.cache.report(&self.topic, None) {
-                        tracing::info!(source = %self.topic, "the kind is not served; it will be watched once it is");
+                    Unseen::everything(intake).remove_from(intake).await;
+                    if intake.cache.report(&intake.topic, None) {
+                        tracing::info!(source = %intake.topic, "the kind is not served; it will be watched once it is");
                     }
                     Duration::from_millis(250)
                 }
                 Err(error) => {
                     // Resume where that can work. Otherwise the version has expired, or is too new after a restart.
                     // A resumed watch counts as current before it has caught up, so the small topics list again.
-                    let is_large = matches!(self.topic, Topic::Records(_) | Topic::Objects(_));
+                    let is_large = matches!(intake.topic, Topic::Records(_) | Topic::Objects(_));
                     if !(is_large && matches!(error.code, 0 | 401 | 403 | 429 | 503)) {
                         position = None;
                     }
-                    self.metrics.watch_errors.with_label_values(&[self.topic.to_string()]).inc();
-                    if self.cache.report(&self.topic, Some(error.to_string())) {
-                        tracing::warn!(source = %self.topic, %error, "the cache is not following the API server");
+                    self.metrics.watch_errors.with_label_values(&[intake.topic.to_string()]).inc();
+                    if intake.cache.report(&intake.topic, Some(error.to_string())) {
+                        tracing::warn!(source = %intake.topic, %error, "the cache is not following the API server");
                     }
                     (delay * 2).clamp(self.first_retry_delay, MAX_RETRY_DELAY)
                 }
@@ -117,11 +105,11 @@ impl Feed {
     /// An event shows that the watch works, and so ends any backing off by clearing `delay`.
     async fn list_and_watch(
         &self,
-        intake: &Intake<'_>,
         resource: &Resource,
         position: &mut Option<String>,
         delay: &mut Duration,
     ) -> Result<(), ApiError> {
+        let intake = &self.intake;
         let position = match position {
             Some(position) => {
                 // The last watch may have ended because such a read failed.
@@ -130,13 +118,13 @@ impl Feed {
             }
             None => {
                 let version = list(intake, resource, Unseen::everything(intake)).await?;
-                self.metrics.relists.with_label_values(&[self.topic.to_string()]).inc();
+                self.metrics.relists.with_label_values(&[intake.topic.to_string()]).inc();
                 position.insert(version)
             }
         };
-        let mut watch = self.api.watch(&intake.query, resource, position).await?;
-        if self.cache.report(&self.topic, None) {
-            tracing::debug!(source = %self.topic, "following the API server");
+        let mut watch = intake.api.watch(&intake.query, resource, position).await?;
+        if intake.cache.report(&intake.topic, None) {
+            tracing::debug!(source = %intake.topic, "following the API server");
         }
         while let Some(event) = watch.next().await? {
             let key = match event {
@@ -150,7 +138,7 @@ impl Feed {
                 }
             };
             position.clone_from(&watch.resource_version);
-            let is_record = matches!(self.topic, Topic::Records(_));
+            let is_record = matches!(intake.topic, Topic::Records(_));
             if let Some((history, _)) = key.filter(|_| is_record).as_ref().and_then(HistoryId::of_record) {
                 intake.read_wanted(&history).await?;
             }

@@ -18,11 +18,16 @@ use crate::{
     text::printable,
 };
 
+/// Nearly always a newer revision makes such a one irrelevant, so a list reads only its metadata.
+pub const OLD_STATUSES: [&str; 2] = ["superseded", "uninstalled"];
+
 pub struct Intake<'a> {
     pub api: &'a Api,
     pub cache: &'a Cache,
     pub topic: Topic,
     pub query: Query,
+    /// Whether a list may come from the API server's cache.
+    pub may_lag: bool,
     /// A command has none.
     metrics: Option<&'a Metrics>,
     settings: Settings,
@@ -33,6 +38,8 @@ pub struct Intake<'a> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Via {
     List,
+    /// The metadata of every record, after a list that had all but the old ones whole.
+    ListOfHeads,
     /// Or by a read of that one object.
     Watch,
 }
@@ -57,7 +64,7 @@ impl<'a> Intake<'a> {
             }
             Topic::Namespaces | Topic::Objects(_) => metadata,
         };
-        Self { api, cache, topic, query, metrics, settings, skipped: AtomicUsize::new(0) }
+        Self { api, cache, topic, query, may_lag: false, metrics, settings, skipped: AtomicUsize::new(0) }
     }
 
     /// How many objects were unreadable.
@@ -72,6 +79,9 @@ impl<'a> Intake<'a> {
     /// Returns the object's key, if it has one.
     pub async fn apply(&self, json: &[u8], via: Via) -> Option<ObjectKey> {
         let object = Object::parse(json).ok()?;
+        if via == Via::ListOfHeads && !OLD_STATUSES.contains(&object.metadata.label("status")?) {
+            return None;
+        }
         let key = object.metadata.key(&self.query.kind);
         // Only real records are Helm's storage. The label `owner=helm` alone does not make one.
         let is_record = Facts::is_record(&key, &object.metadata);
@@ -82,11 +92,9 @@ impl<'a> Intake<'a> {
             return None;
         }
         let update = match Update::read(&self.topic, &key, &object, json, &self.settings) {
-            Ok(Update::Record(head, _)) if via == Via::List && self.is_known(&head) => return Some(key),
+            Ok(Update::Record(head, _)) if via != Via::Watch && self.is_known(&head) => return Some(key),
             Ok(Update::Record(head, _)) => {
-                // Nearly always a newer revision makes these irrelevant, so a list has only their metadata.
-                let is_old = head.status == Status::Uninstalled
-                    || (via == Via::List && head.status == Status::Superseded);
+                let is_old = via == Via::ListOfHeads || head.status == Status::Uninstalled;
                 let contents =
                     if is_old { Contents::Unread } else { self.decode(&key, &head, &object).await };
                 Update::Record(head, contents)

@@ -6,15 +6,12 @@ use std::{
     hash::{BuildHasher, RandomState},
 };
 
-use super::intake::{Intake, Via};
+use super::intake::{Intake, OLD_STATUSES, Via};
 use crate::{
     cache::Topic,
     cluster::{ApiError, Query, Resource, watch::Pages},
     object::ObjectKey,
 };
-
-/// The statuses of revisions whose contents hardly ever count.
-const OLD: &str = "(superseded,uninstalled)";
 
 /// What the cache held before a list, and the list has not shown. A list reports no deletions.
 ///
@@ -56,19 +53,19 @@ impl Unseen {
 pub async fn list(intake: &Intake<'_>, resource: &Resource, mut unseen: Unseen) -> Result<String, ApiError> {
     let query = &intake.query;
     let version = if matches!(intake.topic, Topic::Records(_)) {
-        let having = |status: &str| Query {
-            labels: format!("{},status {status} {OLD}", query.labels),
-            ..query.clone()
-        };
-        let (current, old) = (having("notin"), Query { metadata_only: true, ..having("in") });
+        let labels = format!("{},status notin ({})", query.labels, OLD_STATUSES.join(","));
+        let current = Query { labels, ..query.clone() };
         let mut pages = Pages::new(intake.api, &current, resource);
-        read(intake, &mut pages, &mut unseen).await?;
-        // Both lists show one moment, so a record whose status changes between them is in exactly one.
-        read(intake, &mut pages.then(&old), &mut unseen).await?;
+        read(intake, &mut pages, Via::List, &mut unseen).await?;
+        // This one selects no status: to fill a page with few matches, the API server loads ever larger batches.
+        let all = Query { metadata_only: true, ..query.clone() };
+        // Both lists show one moment, so a record whose status changes between them is not missed.
+        read(intake, &mut pages.then(&all), Via::ListOfHeads, &mut unseen).await?;
         pages.resource_version
     } else {
-        let mut pages = Pages::new(intake.api, query, resource);
-        read(intake, &mut pages, &mut unseen).await?;
+        let pages = Pages::new(intake.api, query, resource);
+        let mut pages = if intake.may_lag { pages.allow_lag() } else { pages };
+        read(intake, &mut pages, Via::List, &mut unseen).await?;
         pages.resource_version
     };
     unseen.remove_from(intake).await;
@@ -76,12 +73,17 @@ pub async fn list(intake: &Intake<'_>, resource: &Resource, mut unseen: Unseen) 
     Ok(version)
 }
 
-async fn read(intake: &Intake<'_>, pages: &mut Pages<'_>, unseen: &mut Unseen) -> Result<(), ApiError> {
+async fn read(
+    intake: &Intake<'_>,
+    pages: &mut Pages<'_>,
+    via: Via,
+    unseen: &mut Unseen,
+) -> Result<(), ApiError> {
     let mut batch = pages.next().await?;
     while let Some(objects) = batch {
         let apply = async {
             for json in objects {
-                if let Some(key) = intake.apply(&json, Via::List).await {
+                if let Some(key) = intake.apply(&json, via).await {
                     unseen.see(&key);
                 }
             }

@@ -30,17 +30,13 @@ pub async fn load(
         intake.query.namespace = namespace.into();
     }
     let unseen = if namespace.is_some() { Unseen::default() } else { Unseen::everything(&intake) };
-    once(&intake, unseen).await?;
-    Ok(Loaded { skipped: intake.skipped() })
-}
-
-/// A kind that is not served has no objects.
-pub(super) async fn once(intake: &Intake<'_>, unseen: Unseen) -> Result<(), ApiError> {
-    match intake.api.resource("list", &intake.query.kind) {
-        Ok((resource, _)) => list(intake, &resource, unseen).await.map(drop),
-        Err(error) if error.is_not_found() => Ok(()),
-        Err(error) => Err(error),
+    match api.resource("list", &intake.query.kind) {
+        Ok((resource, _)) => drop(list(&intake, &resource, unseen).await?),
+        // A kind that is not served has no objects.
+        Err(error) if error.is_not_found() => {}
+        Err(error) => return Err(error),
     }
+    Ok(Loaded { skipped: intake.skipped() })
 }
 
 /// Gives the index back, even if the caller gives up on the list.

@@ -15,4 +15,4 @@ mod property_tests;
 mod shared_reads;
 
 pub use live::Source;
-pub use load::{Loaded, load};
+pub use load::load;

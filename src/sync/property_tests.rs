@@ -178,9 +178,13 @@ fn expected(server: &FakeServer, metrics: &Metrics) -> String {
 async fn follow(steps: Vec<(usize, Operation, Weather)>) -> Result<(), TestCaseError> {
     let (server, metrics) = (FakeServer::start().await, Arc::new(Metrics::new().unwrap()));
     let cache = Arc::new(Cache::new(Index::new(settings(&[])), &[TOPIC]));
-    let mut feed = Feed::new(&server.api, &cache, &metrics, TOPIC);
-    (feed.first_retry_delay, feed.query.page_size) = (Duration::ZERO, 2);
-    let _feed = AbortOnDropHandle::new(tokio::spawn(feed.follow()));
+    let shared = (server.api.clone(), cache.clone(), metrics.clone());
+    let _feed = AbortOnDropHandle::new(tokio::spawn(async move {
+        let (api, cache, metrics) = &shared;
+        let mut feed = Feed::new(api, cache, metrics, TOPIC);
+        (feed.first_retry_delay, feed.intake.query.page_size) = (Duration::ZERO, 2);
+        feed.follow().await;
+    }));
     let holds = async |condition: &dyn Fn() -> bool| {
         let polling = async {
             while !condition() {
