@@ -5,6 +5,8 @@
 #![no_main]
 #![allow(dead_code, unused_imports)]
 
+#[path = "../../src/commands/plan/arguments.rs"]
+mod arguments;
 #[path = "../../src/clock.rs"]
 mod clock;
 #[path = "../../src/helm/mod.rs"]
@@ -13,6 +15,8 @@ mod helm;
 mod helmfile;
 #[path = "../../src/input.rs"]
 mod input;
+#[path = "../../src/commands/write/journal_format.rs"]
+mod journal_format;
 #[path = "../../src/cluster/list_stream.rs"]
 mod list_stream;
 #[path = "../../src/names.rs"]
@@ -26,6 +30,10 @@ mod yaml;
 
 mod targets;
 
+// Of k8s-openapi, which takes minutes to compile, the included files use only its re-export of jiff.
+extern crate self as k8s_openapi;
+pub use jiff;
+
 use std::sync::LazyLock;
 
 static TARGET: LazyLock<fn(&[u8])> = LazyLock::new(|| match std::env::var("FUZZ_TARGET").as_deref() {
@@ -34,6 +42,9 @@ static TARGET: LazyLock<fn(&[u8])> = LazyLock::new(|| match std::env::var("FUZZ_
     Ok("manifest") => targets::manifest,
     Ok("input") => targets::input,
     Ok("list") => targets::list,
+    Ok("arguments") => targets::arguments,
+    Ok("journal") => targets::journal,
+    Ok("rewrite") => targets::rewrite,
     other => panic!("FUZZ_TARGET is {other:?}"),
 });
 

@@ -8,10 +8,12 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use crate::{
-    helm::{Driver, HistoryId, Listing, Payload, RecordError, RecordHead, manifest},
+    arguments::Arguments,
+    helm::{Driver, HistoryId, Listing, Payload, RecordError, RecordHead, Status, manifest, rewrite},
     helmfile, input,
+    journal_format::Entry,
     list_stream::ListStream,
-    object::{Facts, Object, Skimmer},
+    object::{Facts, Object, ObjectKey, Skimmer},
     review,
     yaml::{self, Document},
 };
@@ -29,7 +31,7 @@ pub fn review(bytes: &[u8]) {
     let Ok(request) = review::parse(bytes) else { return };
     for object in request.object.iter().chain(&request.old_object) {
         let key = request.key(object);
-        let facts = Facts::read(&key, object).map(|facts| facts.identity().map(|owner| owner.to_string()));
+        let facts = Facts::read(&key, object).map(|facts| facts.owner().map(|owner| owner.to_string()));
         drop((facts, key.to_string(), object.data_entries(), object.binary_entries()));
         if let Ok(head) = RecordHead::read(&key, &object.metadata) {
             drop(Payload::of(head.history.driver(), object).and_then(|it| it.listing(&head.history, None)));
@@ -96,4 +98,69 @@ pub fn list(bytes: &[u8]) {
         );
     }
     assert_eq!((found, &items.rest()[..]), (objects, &br#"{"items":[]}"#[..]));
+}
+
+/// Helm's command line, one word to a line. What `plan` passes on to Helm must read back as what it understood.
+pub fn arguments(bytes: &[u8]) {
+    let Ok(text) = str::from_utf8(bytes) else { return };
+    let (line, ours): (Vec<_>, _) = (text.lines().map(String::from).collect(), ["take-from"]);
+    let Ok(parsed) = Arguments::parse(&line, &ours) else { return };
+    // The operation goes first, as it decides whether `--server-side` takes a value.
+    let operation = parsed.words.first().filter(|word| *word == "install");
+    let words = parsed.words.iter().skip(usize::from(operation.is_some())).cloned().collect();
+    let rest = Arguments { words, flags: parsed.flags.clone() };
+    let again: Vec<_> = operation.cloned().into_iter().chain(rest.line()).collect();
+    assert_eq!(Arguments::parse(&again, &ours), Ok(parsed));
+}
+
+/// An entry that opens can be resumed, saved and opened again.
+pub fn journal(bytes: &[u8]) {
+    let (Ok(mut entry), Ok(rest)) = (Entry::decode(bytes), Entry::decode(bytes)) else { return };
+    let counts = |entry: &Entry| (entry.objects.len(), entry.releases.len(), entry.state);
+    let before = counts(&entry);
+    entry.resume_with(rest);
+    let saved = Entry::decode(&serde_json::to_vec(&entry).unwrap()).unwrap();
+    assert_eq!((counts(&saved), saved.releases), (before, entry.releases));
+}
+
+/// Takes the input as a release, and again as the manifest of one. The next revision must list exactly the
+/// objects that stay, since Helm deletes what it lists and forgets what it does not.
+pub fn rewrite(bytes: &[u8]) {
+    rewrite_release(bytes);
+    if let Ok(manifest) = str::from_utf8(bytes) {
+        rewrite_release(
+            json!({"name": "web", "namespace": "ui", "manifest": manifest}).to_string().as_bytes(),
+        );
+    }
+}
+
+fn rewrite_release(json: &[u8]) {
+    let leaves = |key: &ObjectKey| key.name().starts_with('l');
+    let next = rewrite::NextRevision {
+        number: 2,
+        now: "2026-01-01T00:00:00Z",
+        description: "moved",
+        leaves: &leaves,
+        drops_delete_hooks: true,
+    };
+    let (failed, next) =
+        (rewrite::with_status(json, Status::Failed, None), rewrite::next_revision(json, &next));
+    // Commands rewrite only a record that they have read.
+    let Ok(before) = listing(json) else { return };
+    if let Ok(failed) = &failed {
+        assert_eq!(listing(failed).unwrap().objects, before.objects);
+    }
+    let Ok(next) = next else { return };
+    let keys =
+        |listing: &Listing| listing.objects.iter().filter(|it| !it.hook).map(|it| it.key.clone()).collect();
+    let (mut staying, after): (Vec<_>, Vec<_>) = (keys(&before), keys(&listing(&next).unwrap()));
+    staying.retain(|key| !leaves(key));
+    assert_eq!(after, staying);
+
+    if let (Ok(Value::Object(old)), Ok(new)) =
+        (serde_json::from_slice(json), serde_json::from_slice::<Value>(&next))
+    {
+        let is_changed = |key: &str| ["manifest", "version", "info", "hooks"].contains(&key);
+        assert!(old.iter().all(|(key, value)| is_changed(key) || new[key] == *value));
+    }
 }
