@@ -15,9 +15,19 @@ use crate::{
     support::*,
 };
 
-pub const REVISIONS: usize = 5;
 const RELEASES_PER_NAMESPACE: usize = 20;
 const WRITERS: usize = 4;
+
+#[derive(Clone, Copy)]
+pub struct Shape {
+    pub revisions: usize,
+    /// Whether the objects that the records list are created too.
+    pub has_objects: bool,
+}
+
+impl Shape {
+    pub const USUAL: Self = Self { revisions: 5, has_objects: true };
+}
 
 /// No webhook is registered: the replicas are called directly.
 pub struct Fleet {
@@ -41,21 +51,33 @@ pub fn cached(server: &Server, entries: &str) -> usize {
     server.metric("titledeed_cache_entries", &[("type", entries)]) as usize
 }
 
+pub fn wait_for_scan(server: &Server) {
+    within(Duration::from_secs(300), "the first scan has ended", || {
+        // A scrape is work too, so ask seldom.
+        thread::sleep(Duration::from_secs(2));
+        server.metric("titledeed_scan_completed_timestamp_seconds", &[]) > 0.0
+    });
+}
+
+/// Calls `write` for each number below `count`, from several threads.
+pub fn in_parallel(api: &Api, count: usize, write: impl Fn(&Api, usize) + Sync) {
+    let write = &write;
+    thread::scope(|scope| {
+        for first in 0..WRITERS {
+            scope.spawn(move || (first..count).step_by(WRITERS).for_each(|n| write(api, n)));
+        }
+    });
+}
+
 impl Fleet {
-    /// Each release gets its records and its ConfigMaps. titledeed does not watch the other kinds.
-    pub fn start(releases: usize) -> Self {
+    pub fn start(releases: usize, shape: Shape) -> Self {
         let cluster = Cluster::start();
         // Leaves the CRD and the ServiceAccount with its rights.
         cluster.titledeed(json!({})).uninstall();
         for number in (0..releases).step_by(RELEASES_PER_NAMESPACE) {
             cluster.namespace(&release(number).namespace);
         }
-        let api = &cluster.manager("helm");
-        thread::scope(|scope| {
-            for first in 0..WRITERS {
-                scope.spawn(move || (first..releases).step_by(WRITERS).for_each(|n| store(api, &release(n))));
-            }
-        });
+        in_parallel(&cluster.manager("helm"), releases, |api, n| store(api, &release(n), shape));
         let deployment = find(&render(&json!({})), "Deployment").clone();
         let kubeconfig = cluster.kubeconfig_for(NAMESPACE, "titledeed", &cluster.url);
         Self { cluster, releases, deployment, kubeconfig }
@@ -88,13 +110,13 @@ impl Fleet {
     }
 }
 
-fn store(api: &Api, release: &Release) {
+fn store(api: &Api, release: &Release, shape: Shape) {
     let manifest = release.manifest();
-    for revision in 1..=REVISIONS {
-        let status = if revision == REVISIONS { "deployed" } else { "superseded" };
+    for revision in 1..=shape.revisions {
+        let status = if revision == shape.revisions { "deployed" } else { "superseded" };
         api.create(&release.record(&manifest, revision, status)).ok();
     }
-    for config_map in release.config_maps() {
-        api.create(&owned_by(config_map, &release.id())).ok();
+    for position in (0..OBJECTS).filter(|_| shape.has_objects) {
+        api.create(&owned_by(release.object(position, "1"), &release.id())).ok();
     }
 }

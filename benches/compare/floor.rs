@@ -1,11 +1,23 @@
 //! The floor: titledeed's own listener and body reader, with a constant in place of the review.
 
-use std::{path::Path, sync::Arc};
+use std::{
+    env,
+    path::Path,
+    process::Command,
+    sync::{Arc, LazyLock},
+};
 
 use axum::{Router, extract::Request, routing::post};
+use base64::{Engine, prelude::BASE64_STANDARD};
 use rustls::{
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     sign::{CertifiedKey, SingleCertAndKey},
+};
+use serde_json::json;
+
+use crate::{
+    reviews::RELEASE,
+    support::{Authority, Process, free_port},
 };
 
 // Their unit tests are compiled here with nothing to run them.
@@ -19,6 +31,32 @@ mod listener;
 const ANSWER: &str =
     r#"{"apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview","response":{"uid":"","allowed":true}}"#;
 
+/// Gives a ConfigMap that has labels and no annotations the keys of `RELEASE`.
+static PATCH: LazyLock<String> = LazyLock::new(|| {
+    let (namespace, name) = RELEASE.split_once('/').unwrap();
+    let annotations = json!({"meta.helm.sh/release-name": name, "meta.helm.sh/release-namespace": namespace});
+    let patch = json!([
+        {"op": "add", "path": "/metadata/labels/app.kubernetes.io~1managed-by", "value": "Helm"},
+        {"op": "add", "path": "/metadata/annotations", "value": annotations},
+    ]);
+    BASE64_STANDARD.encode(patch.to_string())
+});
+
+/// The API server insists on its review's uid, which is the first in the body.
+fn constant_patch(review: &[u8]) -> String {
+    let start = memchr::memmem::find(review, br#""uid":""#).unwrap() + 7;
+    let uid = str::from_utf8(&review[start..start + 36]).unwrap();
+    ANSWER.replace(r#""uid":"""#, &format!(r#""uid":"{uid}","patchType":"JSONPatch","patch":"{}""#, *PATCH))
+}
+
+/// Starts this program again as the floor, and returns its port. It keeps its certificate in `folder`.
+pub fn start(authority: &Authority, folder: &Path) -> (Process, u16) {
+    authority.issue().write(folder);
+    let (mut floor, port) = (Command::new(env::current_exe().unwrap()), free_port());
+    floor.arg("--floor").arg(folder).arg(port.to_string());
+    (Process::spawn(floor, 20), port)
+}
+
 pub fn serve(folder: &Path, port: u16) {
     let chain = vec![CertificateDer::from_pem_file(folder.join("tls.crt")).unwrap()];
     let key = PrivateKeyDer::from_pem_file(folder.join("tls.key")).unwrap();
@@ -27,12 +65,21 @@ pub fn serve(folder: &Path, port: u16) {
     let answer = async |request: Request| {
         body::read(request.into_body()).await.map(|_| ([("content-type", "application/json")], ANSWER))
     };
+    let patch = async |request: Request| {
+        let review = body::read(request.into_body()).await;
+        review.map(|review| ([("content-type", "application/json")], constant_patch(&review.bytes)))
+    };
     // As many threads as titledeed takes.
     let workers = std::thread::available_parallelism().unwrap().get().min(4);
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build();
     runtime.unwrap().block_on(async {
         let socket = tokio::net::TcpListener::bind(("127.0.0.1", port)).await.unwrap();
-        listener::serve(socket, Some(tls), Router::new().route("/mutate", post(answer)), Default::default())
-            .await;
+        listener::serve(
+            socket,
+            Some(tls),
+            Router::new().route("/mutate", post(answer)).route("/patch", post(patch)),
+            Default::default(),
+        )
+        .await;
     });
 }

@@ -1,4 +1,4 @@
-//! titledeed beside OPA, the built-in admission policy and its own floor. See docs/performance.md.
+//! titledeed beside OPA, Kyverno, the built-in admission policy and its own floor. See docs/performance.md.
 //!
 //! `cargo bench --bench compare -- [--quick] [SECTION...]`
 
@@ -7,11 +7,16 @@
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
+mod background;
 mod client;
 mod fleet;
 mod floor;
+mod helm;
+mod kyverno;
 mod measure;
 mod overload;
+mod policies;
+mod reads;
 mod releases;
 mod reviews;
 mod scale;
@@ -19,25 +24,37 @@ mod servers;
 mod soak;
 mod writes;
 
-use std::{cell::LazyCell, path::PathBuf, time::Duration};
+use std::{path::PathBuf, time::Duration};
 
 use clap::{Parser, ValueEnum};
 
-use fleet::Fleet;
+use fleet::{Fleet, Shape};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Section {
-    /// Throughput and p99 beside OPA and the floor
-    Servers,
-    /// Writes through the API server beside the built-in policy
-    Writes,
-    /// `helm upgrade` with and without titledeed
-    Helm,
     /// Memory, start-up and latency by the number of releases
     Scale,
+    /// `plan` beside the upgrade that it foresees
+    Plan,
+    /// Latency, CPU and memory beside Kyverno, if `kyverno` is on PATH
+    Kyverno,
     /// The largest reviews and records, many at once
     Overload,
-    /// Ten minutes of churn
+    /// Throughput and p99 beside OPA and the floor
+    Servers,
+    /// Writes through the API server beside a constant patch and the built-in policy
+    Writes,
+    /// `helm upgrade` and `helm uninstall` with and without titledeed
+    Helm,
+    /// Many policies, and one very large one
+    Policies,
+    /// CPU for a few changes in a large cluster, and a log that nobody reads
+    Background,
+    /// What listing the records costs the API server and the network
+    Reads,
+    /// Memory with 20,000 releases
+    Largest,
+    /// Five minutes of churn
     Soak,
 }
 
@@ -79,19 +96,31 @@ fn main() {
         return;
     }
     let effort = Effort(if args.quick { 10 } else { 1 });
-    let small = LazyCell::new(|| Fleet::start(effort.count(200)));
     let mut large = None;
-    let start_large = || Fleet::start(effort.count(2000));
+    let start_large = || Fleet::start(effort.count(2000), Shape::USUAL);
     println!("| Measure | Result | Target | Met |\n|---|---|---|---|");
     let wanted = |section: &&Section| args.sections.is_empty() || args.sections.contains(section);
     for section in Section::value_variants().iter().filter(wanted) {
+        // The sections that share the large fleet come first. Left running, it would disturb the others.
+        if !matches!(section, Section::Scale | Section::Plan | Section::Kyverno | Section::Overload) {
+            large = None;
+        }
         match section {
+            Section::Scale => scale::run(effort, large.get_or_insert_with(start_large)),
+            Section::Plan => helm::plan(effort, large.get_or_insert_with(start_large)),
+            Section::Kyverno if !kyverno::is_on_path() => {
+                println!("| Against Kyverno | not run: `kyverno` is not on PATH | | |")
+            }
+            Section::Kyverno => kyverno::run(effort, large.get_or_insert_with(start_large)),
+            Section::Overload => overload::run(effort, large.get_or_insert_with(start_large)),
             Section::Servers => servers::run(effort),
-            Section::Writes => writes::single(effort),
-            Section::Helm => writes::helm_upgrade(effort),
-            Section::Scale => scale::run(effort, &small, large.get_or_insert_with(start_large)),
-            Section::Overload => overload::run(effort, &large.take().unwrap_or_else(start_large)),
-            Section::Soak => soak::run(effort, &small),
+            Section::Writes => writes::run(effort),
+            Section::Helm => helm::operations(effort),
+            Section::Policies => policies::run(effort),
+            Section::Background => background::run(effort),
+            Section::Reads => reads::run(effort),
+            Section::Largest => scale::largest(effort),
+            Section::Soak => soak::run(effort, &Fleet::start(effort.count(200), Shape::USUAL)),
         }
     }
 }

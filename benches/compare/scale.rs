@@ -7,28 +7,36 @@ use serde::{Deserialize, de::IgnoredAny};
 use crate::{
     Effort,
     client::post,
-    fleet::{self, Fleet, REVISIONS},
+    fleet::{self, Fleet, Shape},
     measure::{cpu_seconds, median, peak_mib, row, timed, turns},
+    releases::OBJECTS,
     reviews,
-    support::{NAMESPACE, Proxy, owner, within},
+    support::{NAMESPACE, Proxy, Server, owner, within},
 };
 
-pub fn run(effort: Effort, small: &Fleet, large: &Fleet) {
-    let empty = peak_with_relists(&Fleet::start(0));
+pub fn run(effort: Effort, large: &Fleet) {
+    let empty = peak_mib(relisted(&Fleet::start(0, Shape::USUAL)).0.id());
     row("Peak memory in a cluster with no release", &format!("{empty:.1} MiB"), "20 MiB", empty < 20.0);
-    let (fleets, [few, many]) = ([small, large], [small.releases, large.releases]);
-    let [small_peak, large_peak] = fleets.map(peak_with_relists);
+    let small = Fleet::start(effort.count(200), Shape::USUAL);
+    let (fleets, [few, many]) = ([&small, large], [small.releases, large.releases]);
+    let [small_peak, large_peak] = fleets.map(relisted).map(|(server, _proxy)| {
+        fleet::wait_for_scan(&server);
+        peak_mib(server.id())
+    });
     row(
-        &format!("Peak memory with {many} releases, start-up and three relists included"),
+        &format!(
+            "Peak memory with {many} releases whose {} objects all exist, with a relist and a scan",
+            many * OBJECTS
+        ),
         &format!("{large_peak:.1} MiB"),
-        "50 MiB",
-        large_peak <= 50.0,
+        "64 MiB",
+        large_peak <= 64.0,
     );
 
     let (mut starts, mut lists, mut cpu) = ([const { Vec::new() }; 2], Vec::new(), Vec::new());
-    for turn in (0..5).flat_map(turns::<3>) {
+    for turn in (0..3).flat_map(turns::<3>) {
         let Some(fleet) = fleets.get(turn) else {
-            lists.push(list_records(large));
+            lists.push(list_everything(large));
             continue;
         };
         let (server, time) = fleet.replica();
@@ -39,7 +47,7 @@ pub fn run(effort: Effort, small: &Fleet, large: &Fleet) {
     row(
         &format!("Time to ready with {many} releases"),
         &format!(
-            "{large_start:.0} ms ({:.0} ms of CPU) against {list:.0} to list the records: {:.2}x",
+            "{large_start:.0} ms ({:.0} ms of CPU) against {list:.0} to list the records and objects: {:.2}x",
             median(&cpu),
             large_start / list
         ),
@@ -64,26 +72,61 @@ pub fn run(effort: Effort, small: &Fleet, large: &Fleet) {
     );
 }
 
-fn peak_with_relists(fleet: &Fleet) -> f64 {
-    let proxy = Proxy::start(&fleet.cluster);
-    let (server, _) = fleet.replica_with(&fleet.cluster.kubeconfig_for(NAMESPACE, "titledeed", &proxy.url));
-    let watches = || proxy.requests().iter().filter(|request| request.contains("watch=true")).count();
-    let (sources, claims) = (server.metric("titledeed_cache_synced", &[]), fleet::cached(&server, "claims"));
-    for relists in 1..=3 {
-        proxy.expire();
-        let wanted = sources * f64::from(relists + 1);
-        within(Duration::from_secs(120), "every source is listed and watched again", || {
-            watches() as f64 >= wanted
-                && server.metric("titledeed_cache_relists_total", &[]) >= wanted
-                && server.metric("titledeed_cache_stale", &[]) == 0.0
-        });
-    }
-    assert_eq!(fleet::cached(&server, "claims"), claims);
-    peak_mib(server.id())
+pub fn largest(effort: Effort) {
+    let fleet = Fleet::start(effort.count(20_000), Shape { revisions: 1, has_objects: false });
+    let (server, _proxy) = relisted(&fleet);
+    let peak = peak_mib(server.id());
+    fleet::wait_for_scan(&server);
+    let scanned = peak_mib(server.id());
+    row(
+        &format!(
+            "Peak memory with the records of {} releases of {OBJECTS} objects, with a relist",
+            fleet.releases
+        ),
+        &format!("{peak:.1} MiB; {scanned:.1} with a scan"),
+        "100 MiB",
+        peak.max(scanned) <= 100.0,
+    );
 }
 
-/// The milliseconds that it takes to fetch every record in pages of 500, as kubectl does, and only count them.
-fn list_records(fleet: &Fleet) -> f64 {
+/// A replica that has listed every source a second time.
+fn relisted(fleet: &Fleet) -> (Server, Proxy) {
+    let proxy = Proxy::start(&fleet.cluster);
+    let (server, _) = fleet.replica_with(&fleet.cluster.kubeconfig_for(NAMESPACE, "titledeed", &proxy.url));
+    let lists = || server.metric("titledeed_cache_relists_total", &[]);
+    let (first, claims) = (lists(), fleet::cached(&server, "claims"));
+    proxy.expire();
+    within(Duration::from_secs(180), "every source is listed and watched again", || {
+        std::thread::sleep(Duration::from_millis(500));
+        lists() >= first * 2.0 && server.metric("titledeed_cache_stale", &[]) == 0.0
+    });
+    assert_eq!(fleet::cached(&server, "claims"), claims);
+    (server, proxy)
+}
+
+/// The milliseconds that it takes to count the records, fetched whole, and the objects, fetched as metadata.
+/// The lists run side by side, as a replica's do.
+fn list_everything(fleet: &Fleet) -> f64 {
+    let lists = [
+        "api/v1/secrets?labelSelector=owner%3Dhelm&",
+        "api/v1/secrets?labelSelector=owner!%3Dhelm&",
+        "api/v1/configmaps?",
+        "api/v1/services?",
+        "api/v1/serviceaccounts?",
+        "apis/apps/v1/deployments?",
+    ];
+    let (count, time) = timed(|| {
+        std::thread::scope(|scope| {
+            let counts = lists.map(|list| scope.spawn(move || count_in_pages(fleet, list, list != lists[0])));
+            counts.map(|count| count.join().unwrap()).iter().sum::<usize>()
+        })
+    });
+    assert!(count >= fleet.releases * (Shape::USUAL.revisions + OBJECTS));
+    time
+}
+
+/// Fetches a list in pages of 500, as kubectl does, and only counts it. `list` ends in `?` or `&`.
+pub fn count_in_pages(fleet: &Fleet, list: &str, is_metadata: bool) -> usize {
     #[derive(Deserialize)]
     struct Page {
         metadata: Position,
@@ -96,20 +139,17 @@ fn list_records(fleet: &Fleet) -> f64 {
     }
     let client = fleet.cluster.authority.client().http1_only().build().unwrap();
     let token = fleet.cluster.service_account_token(NAMESPACE, "titledeed");
-    let url = format!("{}/api/v1/secrets?labelSelector=owner%3Dhelm&limit=500&continue=", fleet.cluster.url);
-    let (count, time) = timed(|| {
-        let (mut count, mut next) = (0, String::new());
-        loop {
-            let page: Page =
-                client.get(format!("{url}{next}")).bearer_auth(&token).send().unwrap().json().unwrap();
-            (count, next) = (count + page.items.len(), page.metadata.r#continue);
-            if next.is_empty() {
-                return count;
-            }
+    let url = format!("{}/{list}limit=500&continue=", fleet.cluster.url);
+    let shape = if is_metadata { ";as=PartialObjectMetadataList;g=meta.k8s.io;v=v1" } else { "" };
+    let (mut count, mut next) = (0, String::new());
+    loop {
+        let request = client.get(format!("{url}{next}")).header("accept", format!("application/json{shape}"));
+        let page: Page = request.bearer_auth(&token).send().unwrap().json().unwrap();
+        (count, next) = (count + page.items.len(), page.metadata.r#continue);
+        if next.is_empty() {
+            return count;
         }
-    });
-    assert_eq!(count, fleet.releases * REVISIONS);
-    time
+    }
 }
 
 /// Each review creates another release's ConfigMap bare, so each answer needs a lookup.

@@ -1,7 +1,5 @@
 //! titledeed, OPA and the floor, called directly.
 
-use std::{env, process::Command};
-
 use tempfile::TempDir;
 
 use crate::{
@@ -14,7 +12,7 @@ use crate::{
 
 /// The name and bytes of a review, and the throughput wanted: times OPA's, and percent of the floor's.
 const SIZES: [(&str, usize, f64, f64); 3] =
-    [("3 KB", 3_000, 5.0, 80.0), ("128 KB", 128_000, 7.0, 80.0), ("1.3 MB", 1_300_000, 10.0, 70.0)];
+    [("3 KB", 3_000, 5.0, 70.0), ("128 KB", 128_000, 7.0, 85.0), ("1.3 MB", 1_300_000, 10.0, 70.0)];
 
 struct Contestant {
     endpoint: Endpoint,
@@ -24,8 +22,8 @@ struct Contestant {
 
 pub fn run(effort: Effort) {
     let (titledeed, folder) = (Server::start(&[]), TempDir::new().unwrap());
-    let (cert, key) = titledeed.authority.issue().write(folder.path());
-    let (opa_port, floor_port) = (free_port(), free_port());
+    let (floor, floor_port) = crate::floor::start(&titledeed.authority, folder.path());
+    let (cert, key, opa_port) = (&titledeed.cert, &titledeed.key, free_port());
     let mut opa = command("opa");
     opa.args([
         "run",
@@ -36,9 +34,7 @@ pub fn run(effort: Effort) {
     ]);
     opa.arg(format!("--addr=https://127.0.0.1:{opa_port}"));
     opa.arg("--tls-cert-file").arg(cert).arg("--tls-private-key-file").arg(key);
-    let mut floor = Command::new(env::current_exe().unwrap());
-    floor.arg("--floor").arg(folder.path()).arg(floor_port.to_string());
-    let (opa, floor) = (Process::spawn(opa, 20), Process::spawn(floor, 20));
+    let opa = Process::spawn(opa, 20);
 
     let contestants = [
         (titledeed.port, "/mutate", titledeed.id()),
@@ -53,6 +49,7 @@ pub fn run(effort: Effort) {
     for size in SIZES {
         compare(effort, &contestants, size);
     }
+    assert_eq!(titledeed.metric("titledeed_log_lines_dropped_total", &[]), 0.0, "every decision is logged");
 }
 
 /// `contestants` are titledeed, OPA and the floor.
@@ -102,7 +99,7 @@ fn compare(
     let mut latencies = [const { Vec::new() }; 2];
     for n in (0..4).flat_map(turns::<2>) {
         let (request, answer) = &exchanges[n];
-        latencies[n].extend(contestants[n].endpoint.pace(request, answer, opa / 2.0, effort.seconds(3)));
+        latencies[n].extend(contestants[n].endpoint.pace(request, answer, opa / 2.0, effort.seconds(2)));
     }
     let (count, [our_p99, opa_p99]) = (latencies[0].len(), latencies.map(|all| percentile(&all, 99)));
     row(

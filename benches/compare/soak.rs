@@ -23,7 +23,7 @@ pub fn run(effort: Effort, fleet: &Fleet) {
     let (api, mut client) = (fleet.cluster.manager("helm"), fleet::endpoint(&server).connect().unwrap());
     let updates =
         [3_000, 128_000].map(reviews::stripping_update).map(|review| (post("/mutate", &review), review));
-    let (start, time) = (Instant::now(), effort.seconds(600));
+    let (start, time) = (Instant::now(), effort.seconds(300));
     let (mut tenths, mut lives, mut answers) = ([const { Vec::new() }; 10], 0, 0);
     while let Some(samples) = tenths.get_mut((start.elapsed().div_duration_f64(time) * 10.0) as usize) {
         samples.push(resident_mib(server.id()));

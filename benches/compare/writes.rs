@@ -6,18 +6,17 @@ use serde_json::{Value, json};
 
 use crate::{
     Effort,
-    measure::{median, percentile, row, timed, turns},
-    releases::Release,
+    measure::{percentile, row, timed, turns},
     reviews::{RELEASE, settings},
     support::*,
 };
 
 /// Who repairs the writes in a namespace is also its name.
-const NAMESPACES: [&str; 3] = ["webhook", "policy", "nobody"];
+const NAMESPACES: [&str; 5] = ["webhook", "constant", "lone", "policy", "nobody"];
 
 /// The chart's webhook configurations, behind a Service that names localhost. The API server calls a
 /// Service with HTTP/1.1, as in production, but a loopback URL with HTTP/2.
-fn configurations(cluster: &Cluster, titledeed: &Server) -> Vec<Value> {
+pub fn configurations(cluster: &Cluster, titledeed: &Server) -> Vec<Value> {
     let spec = json!({"spec": {"type": "ExternalName", "externalName": "localhost"}});
     cluster.create(&merged(object("v1", "Service", NAMESPACE, "titledeed"), spec)).ok();
     let mut configurations: Vec<_> =
@@ -29,7 +28,7 @@ fn configurations(cluster: &Cluster, titledeed: &Server) -> Vec<Value> {
     configurations
 }
 
-fn register(cluster: &Cluster, configurations: &[Value], present: bool) {
+pub fn register(cluster: &Cluster, configurations: &[Value], present: bool) {
     for configuration in configurations {
         if cluster.exists(configuration) {
             cluster.delete(configuration).ok();
@@ -46,12 +45,33 @@ fn webhook_calls(cluster: &Cluster) -> f64 {
 }
 
 /// A ConfigMap as its operator writes it.
-fn bare(namespace: &str, name: &str, serial: usize) -> Value {
+pub fn bare(namespace: &str, name: &str, serial: usize) -> Value {
     let data = json!({"app.conf": settings(500), "serial": serial.to_string()});
     merged(config_map(namespace, name), json!({"metadata": {"labels": {"app": "web"}}, "data": data}))
 }
 
-pub fn single(effort: Effort) {
+/// Unconditional, so that each write is one request. Returns what was stored, and the milliseconds.
+pub fn put(cluster: &Cluster, object: &Value) -> (Value, f64) {
+    let request =
+        cluster.request(Method::PUT, &format!("{}?fieldManager=operator", cluster.path(object))).json(object);
+    let (reply, time) = timed(|| request.send().unwrap().error_for_status().unwrap().bytes().unwrap());
+    (serde_json::from_slice(&reply).unwrap(), time)
+}
+
+/// A copy of a configuration of ours that sends the writes of one namespace to the floor's constant patch.
+fn constant(mut configuration: Value, namespace: &str, port: u16) -> Value {
+    configuration["metadata"]["name"] = namespace.into();
+    for webhook in configuration["webhooks"].as_array_mut().unwrap() {
+        let service = &mut webhook["clientConfig"]["service"];
+        service["path"] = if service["path"] == "/mutate" { "/patch" } else { "/mutate" }.into();
+        service["port"] = port.into();
+        webhook["name"] = format!("{namespace}.{}", webhook["name"].as_str().unwrap()).into();
+        webhook["namespaceSelector"] = json!({"matchLabels": {"kubernetes.io/metadata.name": namespace}});
+    }
+    configuration
+}
+
+pub fn run(effort: Effort) {
     let gates = [
         "--feature-gates=MutatingAdmissionPolicy=true",
         "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
@@ -61,7 +81,9 @@ pub fn single(effort: Effort) {
         ..Default::default()
     });
     let titledeed = cluster.titledeed(json!({}));
-    register(&cluster, &configurations(&cluster, &titledeed), true);
+    let folder = tempfile::tempdir().unwrap();
+    let (_floor, port) = crate::floor::start(&titledeed.authority, folder.path());
+    let ours = configurations(&cluster, &titledeed);
     for namespace in NAMESPACES {
         let labels = json!({"titledeed.dev/ignore": (namespace != "webhook").to_string()});
         cluster
@@ -72,6 +94,14 @@ pub fn single(effort: Effort) {
             .ok();
         cluster.manager("helm").create(&owned_by(bare(namespace, "owned", 0), RELEASE)).ok();
     }
+    // One webhook that is called for every update, and so has no conditions to evaluate.
+    let mut lone = constant(find(&ours, "MutatingWebhookConfiguration").clone(), "lone", port);
+    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["UPDATE"]});
+    let only =
+        json!({"rules": [rule], "matchConditions": null, "objectSelector": null, "reinvocationPolicy": null});
+    lone["webhooks"] = json!([merged(lone["webhooks"][0].take(), only)]);
+    let copies = ours.iter().map(|it| constant(it.clone(), "constant", port));
+    register(&cluster, &copies.chain([lone]).chain(ours.clone()).collect::<Vec<_>>(), true);
     for object in parse_yaml(include_str!("policy.yaml")) {
         cluster.create(&object).ok();
     }
@@ -79,33 +109,36 @@ pub fn single(effort: Effort) {
         owner(&cluster.dry_run().replace(&bare("policy", "owned", 0)).ok()).is_some()
     });
 
-    // Unconditional, so that each write is one request.
-    let put = |object: &Value| {
-        let request = cluster
-            .request(Method::PUT, &format!("{}?fieldManager=operator", cluster.path(object)))
-            .json(object);
-        let (reply, time) = timed(|| request.send().unwrap().error_for_status().unwrap().bytes().unwrap());
-        (serde_json::from_slice::<Value>(&reply).unwrap(), time)
-    };
-    let (mut latencies, count) = ([const { Vec::new() }; 3], effort.count(3000));
+    let put = |object: &Value| put(&cluster, object);
+    let (mut latencies, count) = ([const { Vec::new() }; 5], effort.count(2000));
     for round in 0..count {
-        for n in turns::<3>(round) {
+        for n in turns::<5>(round) {
             let (stored, time) = put(&bare(NAMESPACES[n], "owned", round + 1));
             assert_eq!(owner(&stored).as_deref(), (NAMESPACES[n] != "nobody").then_some(RELEASE));
             latencies[n].push(time);
         }
     }
-    for percent in [50, 99] {
-        let [ours, policy, nobody] = latencies.each_ref().map(|all| percentile(all, percent));
-        row(
-            &format!("A repaired write through the API server, p{percent} of {count}"),
-            &format!("{ours:.2} ms against the built-in policy's {policy:.2}; {nobody:.2} with no repair"),
-            "no slower than the policy",
-            ours <= policy,
-        );
-    }
-
-    explain(&cluster, &titledeed, count);
+    let [ours, constant, ..] = latencies.each_ref().map(|all| percentile(all, 50));
+    row(
+        &format!("A repaired write through the API server, p50 of {count}"),
+        &format!(
+            "{ours:.2} ms against {constant:.2} for a constant patch from the same webhooks: {:+.1}%",
+            (ours / constant - 1.0) * 100.0
+        ),
+        "+10%",
+        ours <= constant * 1.1,
+    );
+    let [_, _, lone, policy, nobody] = latencies.each_ref().map(|all| percentile(all, 50));
+    println!(
+        "| The same write by other means, p50 | {lone:.2} ms for a constant patch from one webhook with no conditions; \
+         {policy:.2} for the built-in policy; {nobody:.2} with no repair | | |"
+    );
+    let [ours, constant, _, policy, _] = latencies.each_ref().map(|all| percentile(all, 99));
+    let inside = titledeed.metric("titledeed_review_duration_seconds_sum", &[]) * 1000.0 / count as f64;
+    println!(
+        "| The same write, p99 | {ours:.2} ms against {constant:.2} for the constant patch and {policy:.2} for the policy; \
+         the mean inside titledeed is {inside:.2} | | |"
+    );
 
     cluster.create(&bare("webhook", "unowned", 0)).ok();
     let (before, updates) = (webhook_calls(&cluster), effort.count(500));
@@ -117,91 +150,4 @@ pub fn single(effort: Effort) {
     let calls = webhook_calls(&cluster) - before;
     let measure = format!("{} updates that no rule concerns", updates * 2);
     row(&measure, &format!("{calls} webhook calls by the API server's counter"), "none", calls == 0.0);
-}
-
-/// Where the time of a repair goes, by the servers' own clocks.
-fn explain(cluster: &Cluster, titledeed: &Server, writes: usize) {
-    let (theirs, each) = (cluster.apiserver_metrics(), |seconds: f64| seconds * 1000.0 / writes as f64);
-    let spent = |what: &str, label| {
-        each(
-            theirs.sum(&format!("apiserver_admission_{what}_seconds_sum"), &[("operation", "UPDATE"), label]),
-        )
-    };
-    let plugin = |name| spent("controller_admission_duration", ("name", name));
-    let result = format!(
-        "webhooks {:.2} ms, of which match conditions {:.2}, the call {:.2} and within it titledeed {:.2}; policy {:.2}",
-        plugin("MutatingAdmissionWebhook") + plugin("ValidatingAdmissionWebhook"),
-        spent("match_condition_evaluation", ("kind", "webhook")),
-        spent("webhook_admission_duration", ("name", "ownership.titledeed.dev")),
-        each(titledeed.metric("titledeed_review_duration_seconds_sum", &[])),
-        plugin("MutatingAdmissionPolicy"),
-    );
-    println!("| Mean time of its admission | {result} | | |");
-}
-
-pub fn helm_upgrade(effort: Effort) {
-    let cluster = Cluster::start();
-    let mut titledeed = cluster.titledeed(json!({}));
-    let configurations = configurations(&cluster, &titledeed);
-    let charts = Helm::BOTH.map(|helm| {
-        let release = Release { namespace: helm.program().into(), name: "web".into() };
-        let objects: Vec<_> = (0..200).map(|n| release.object(n, "{{ .Release.Revision }}")).collect();
-        cluster.namespace(&release.namespace);
-        (helm, Chart::new(&objects))
-    });
-    // Helm's own rate limit would hide any cost.
-    let upgrade = |(helm, chart): &(Helm, Chart)| {
-        let args = [
-            "upgrade",
-            "--install",
-            "web",
-            chart.path(),
-            "-n",
-            helm.program(),
-            "--qps=10000",
-            "--history-max=3",
-        ];
-        timed(|| cluster.helm(*helm, &args).ok()).1
-    };
-    charts.iter().for_each(|chart| _ = upgrade(chart));
-
-    // For each Helm, the times without titledeed and with it.
-    let (mut times, rounds) = ([const { [Vec::new(), Vec::new()] }; 2], effort.count(15));
-    for turn in (0..rounds).flat_map(turns::<2>) {
-        let present = turn == 1;
-        register(&cluster, &configurations, present);
-        if present {
-            titledeed.restart()
-        } else {
-            titledeed.kill()
-        }
-        for (chart, times) in charts.iter().zip(&mut times) {
-            times[turn].push(upgrade(chart));
-        }
-        if present {
-            assert_eq!(
-                titledeed.metric("titledeed_reviews_total", &[("code", "200")]),
-                2.0,
-                "one gate call each"
-            );
-            assert_eq!(titledeed.metric("titledeed_failed_open_total", &[]), 0.0);
-        }
-    }
-    for ((helm, _), times) in charts.iter().zip(times) {
-        let stored = cluster.get(&config_map(helm.program(), "web-part-0")).ok();
-        assert_eq!(stored["metadata"]["annotations"]["revision"], format!("r{}", rounds * 2 + 1));
-        // Round by round, because a shared machine's speed drifts by more than the target.
-        let costs: Vec<_> =
-            times[0].iter().zip(&times[1]).map(|(without, with)| (with / without - 1.0) * 100.0).collect();
-        let [low, cost, high] = [25, 50, 75].map(|percent| percentile(&costs, percent));
-        row(
-            &format!("`{} upgrade` of 200 objects", helm.program()),
-            &format!(
-                "{cost:+.1}% on {:.0} ms with no webhook; quartiles {low:+.1}% and {high:+.1}%",
-                median(&times[0])
-            ),
-            "+5%",
-            cost <= 5.0,
-        );
-    }
 }
