@@ -82,7 +82,7 @@ impl Server {
         Metrics(self.admin("/metrics").expect("the admin port answers").1)
     }
 
-    /// The sum of the series that have all these labels; 0 if there is none.
+    /// The sum of the series that have all these labels.
     pub fn metric(&self, name: &str, labels: &[(&str, &str)]) -> f64 {
         self.metrics().sum(name, labels)
     }
