@@ -28,5 +28,5 @@ pub fn get_all(
         let live = get(api, &key).await;
         (key, live)
     };
-    futures::stream::iter(keys).map(move |key| read(key)).buffered(PARALLEL_READS)
+    futures::stream::iter(keys).map(read).buffered(PARALLEL_READS)
 }
