@@ -353,6 +353,12 @@ impl<'a> Advisor<'a> {
             {
                 ("the object has passed to another release, so drop it from the chart".into(), None)
             }
+            // `adopt` refuses an object that has lost its keys while another release lists it too.
+            _ if live.facts.owner().as_ref() != Some(release)
+                && Ownership::of(self.view, key, Some(&live.facts)).rival(release).is_some() =>
+            {
+                ("another release claims the object too, so hand it over first".into(), None)
+            }
             _ if is_deployed => {
                 ("the chart may overwrite that edit once the field is freed".into(), Some(Cure::Free))
             }
