@@ -23,6 +23,10 @@ use crate::{
     text,
 };
 
+/// What the scan may hold of one revision, and of its live objects. Any tenant can store a release that would
+/// otherwise take more memory than the webhook has.
+const SCAN_BYTES: usize = 12 << 20;
+
 /// The last verdict on each release, with a hash of all that it rested on.
 pub(super) type Verdicts = BTreeMap<HistoryId, (u64, Box<Report>)>;
 
@@ -109,13 +113,17 @@ impl Auditor {
     }
 
     async fn judge(&self, index: &impl Look, id: &HistoryId, due: &Due) -> anyhow::Result<Report> {
-        let bodies = Bodies::Of(Arc::new(due.keys.clone()));
+        let max_bytes = if self.scope.is_scan { SCAN_BYTES } else { usize::MAX };
+        let bodies = Bodies::Of { keys: Arc::new(due.keys.clone()), max_bytes };
         let Some(stored) = probe::stored(&self.api, id, &due.history, &bodies).await? else {
             return Ok(Report::default());
         };
-        let mut live = LiveObjects::new();
+        let (mut live, mut bytes) = (LiveObjects::new(), 0);
         for key in &due.keys {
-            live.insert(key.clone(), probe::get(&self.api, key).await?);
+            let object = probe::get(&self.api, key).await?;
+            bytes += object.as_ref().map_or(0, |object| object.json.len());
+            anyhow::ensure!(bytes <= max_bytes, "its objects are too large to be compared here");
+            live.insert(key.clone(), object);
         }
         Ok(index.look(|view| self.findings(view, due, &stored, &live)))
     }

@@ -22,7 +22,7 @@ struct Outcome {
     conflicts: Vec<Conflict>,
     cause: Option<Cause>,
     report: Report,
-    /// False if the server never judged it, which leaves the forecast's own word standing.
+    /// False if the server never judged it, so that only the forecast's verdict counts.
     is_conclusive: bool,
 }
 

@@ -21,7 +21,11 @@ use crate::{
 pub enum Bodies {
     All,
     /// For the server too, so under its tighter limits on a document.
-    Of(Arc<BTreeSet<ObjectKey>>),
+    Of {
+        keys: Arc<BTreeSet<ObjectKey>>,
+        /// Roughly the most memory that one revision's parsed objects may take.
+        max_bytes: usize,
+    },
 }
 
 pub async fn payload(api: &Api, record: &ObjectKey) -> anyhow::Result<Payload> {
@@ -69,6 +73,7 @@ pub fn objects_in(release: &Release, discovery: &Discovery, bodies: &Bodies) -> 
     let templates = yaml::documents(release.manifest()).map(|document| (document, false));
     let hooks = release.hooks().flat_map(yaml::documents).map(|document| (document, true));
     let mut objects = Vec::new();
+    let mut budget = if let Bodies::Of { max_bytes, .. } = bodies { *max_bytes } else { usize::MAX };
     for (document, is_hook) in templates.chain(hooks) {
         // The parser's own message could quote a value.
         let unreadable = || {
@@ -82,7 +87,7 @@ pub fn objects_in(release: &Release, discovery: &Discovery, bodies: &Bodies) -> 
         manifest::list(document, &release.namespace, is_hook, &mut listed).map_err(|_| unreadable())?;
         let listed: Vec<_> =
             listed.into_iter().map(|it| Listed { key: discovery.resolve(&it.key), ..it }).collect();
-        let is_wanted = |key| is_hook || !matches!(bodies, Bodies::Of(keys) if !keys.contains(key));
+        let is_wanted = |key| is_hook || !matches!(bodies, Bodies::Of { keys, .. } if !keys.contains(key));
         match (listed.as_slice(), api_version(document)) {
             ([], _) => {}
             ([only], Some(api_version)) if !is_wanted(&only.key) => objects.push(Shipped {
@@ -93,6 +98,9 @@ pub fn objects_in(release: &Release, discovery: &Discovery, bodies: &Bodies) -> 
                 place: None,
             }),
             _ => {
+                budget = budget
+                    .checked_sub(parsed_size(document))
+                    .context("it is too large to be compared here")?;
                 let entries = entries(document, bodies).ok_or_else(unreadable)?;
                 let named = entries.into_iter().filter(|entry| !entry.text("/metadata/name").is_empty());
                 objects.extend(listed.iter().cloned().zip(named).map(|(listed, entry)| {
@@ -102,6 +110,12 @@ pub fn objects_in(release: &Release, discovery: &Discovery, bodies: &Bodies) -> 
         }
     }
     Ok(objects)
+}
+
+/// An estimate. Each line or item becomes a value, which costs more than its text.
+fn parsed_size(document: Document) -> usize {
+    let values = document.text.bytes().filter(|byte| b"\n,{[".contains(byte)).count();
+    document.text.len().saturating_add(values.saturating_mul(200))
 }
 
 /// The apiVersion of a document in plain block style that is no list.

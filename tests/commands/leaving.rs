@@ -72,10 +72,9 @@ fn renames_and_leaves(cluster: &Cluster) {
         shell(cluster, command).ok();
     };
 
-    cluster
-        .patch(&objects[2], json!({"metadata": {"labels": {"helm.toolkit.fluxcd.io/name": "before"}}}))
-        .ok();
+    cluster.create(&helm_release("ui", "before")).ok();
     says(&titledeed(cluster, "disown sa/web -n ui --dry-run"), 0, &["unless its HelmRelease is suspended"]);
+    cluster.delete(&helm_release("ui", "before")).ok();
 
     // By hand, the webhook refuses both.
     let by_hand = |name: Value| json!({"metadata": {"annotations": {"meta.helm.sh/release-name": name}}});

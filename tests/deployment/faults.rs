@@ -153,13 +153,16 @@ fn a_missing_permission_is_named_and_awaited() {
     for (verb, resource) in [("list", "secrets"), ("patch", "validatingwebhookconfigurations")] {
         let mut reduced = role.clone();
         let rules = reduced["rules"].as_array_mut().unwrap();
-        let rule =
-            rules.iter_mut().find(|rule| rule["resources"].as_array().unwrap().contains(&json!(resource)));
-        let rule = rule.unwrap();
-        let mut rest = merged(rule.clone(), json!({"resources": [resource]}));
-        rule["resources"].as_array_mut().unwrap().retain(|it| it != resource);
-        rest["verbs"].as_array_mut().unwrap().retain(|it| it != verb);
-        rules.push(rest);
+        let mut rest = Vec::new();
+        for rule in
+            rules.iter_mut().filter(|rule| rule["resources"].as_array().unwrap().contains(&json!(resource)))
+        {
+            let mut narrowed = merged(rule.clone(), json!({"resources": [resource]}));
+            rule["resources"].as_array_mut().unwrap().retain(|it| it != resource);
+            narrowed["verbs"].as_array_mut().unwrap().retain(|it| it != verb);
+            rest.push(narrowed);
+        }
+        rules.extend(rest);
         cluster.replace(&reduced).ok();
         install.set_bundle(None);
 

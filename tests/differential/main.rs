@@ -27,7 +27,8 @@ use story::Story;
 use support::Cluster;
 use tally::Tally;
 
-const USUAL_SEEDS: [u64; 6] = [1, 2, 3, 4, 5, 6];
+/// In 58, two releases list an object that has lost its keys, and `adopt` must not be the advice.
+const USUAL_SEEDS: [u64; 7] = [1, 2, 3, 4, 5, 6, 58];
 const STORIES_AT_ONCE: usize = 2;
 
 /// Seeds and ranges of seeds, with commas between them.

@@ -202,6 +202,9 @@ fn a_release_whose_uninstall_was_unlocked_still_counts_as_deployed() {
     titledeed.route_to(&replica);
     cluster.delete(&settings).ok();
     assert_eq!(owner(&cluster.create(&settings).ok()).as_deref(), Some("ui/web"));
+
+    // The replica that saw the release deployed lets it delete what it had adopted.
+    titledeed.route_to(&titledeed);
     cluster.helm(Helm::V3, &["uninstall", "web", "-n", "ui"]).ok();
     assert!(!cluster.exists(&adopted));
 }

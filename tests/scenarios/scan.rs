@@ -135,3 +135,25 @@ fn reports_start_with_their_crd_are_not_rewritten_and_go_with_the_cure() {
     cure(&cluster, &chart);
     eventually("the namespace's report is gone", || !cluster.exists(&reports[0]));
 }
+
+#[test]
+fn a_release_too_large_for_its_memory_is_named_and_hides_no_other() {
+    let cluster = Cluster::start();
+    edited_release(&cluster);
+    cluster
+        .helm(Helm::V4, &["install", "huge", Chart::new(&[config_map("ui", "a")]).path(), "-n", "ui"])
+        .ok();
+    let hook = format!(
+        "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: hook\nvalues:\n{}",
+        "- 1\n".repeat(20_000)
+    );
+    cluster.rewrite(&cluster.records_of("ui/huge")[0], |release| {
+        release["hooks"] = json!(vec![json!({"manifest": hook}); 4])
+    });
+
+    let titledeed = cluster.titledeed(values(json!({})));
+
+    wait_for_scan(&titledeed, "incomplete");
+    assert_eq!(conflicts(&titledeed), 1.0);
+    eventually("the log names it", || titledeed.logs().contains("huge.v1: it is too large"));
+}

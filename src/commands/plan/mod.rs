@@ -162,6 +162,9 @@ impl Plan {
                 deploy.release, flux.key
             ));
         }
+        if arguments.has("force") || arguments.has("force-replace") {
+            report.note("this is the forecast without --force, which replaces whole objects and can fail where a patch does not");
+        }
         if connection.overrides.api_server.is_some() {
             report
                 .note("the commands that are suggested here need the same --kube-apiserver and credentials");
