@@ -28,7 +28,7 @@ fn modules_used(source: &str) -> BTreeSet<String> {
             depth += i32::from(character == '{') - i32::from(character == '}');
             match (depth, character) {
                 (0, _) => break,
-                (1, '{' | ',') => drop(used.insert(name(&path[at + 1..]))),
+                (1, '{' | ',') => drop(used.insert(name(path.get(at + 1..).unwrap()))),
                 _ => {}
             }
         }
