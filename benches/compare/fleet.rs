@@ -52,7 +52,7 @@ pub fn cached(server: &Server, entries: &str) -> usize {
 }
 
 pub fn wait_for_scan(server: &Server) {
-    within(Duration::from_secs(300), "the first scan has ended", || {
+    within(Duration::from_secs(900), "the first scan has ended", || {
         // A scrape is work too, so ask seldom.
         thread::sleep(Duration::from_secs(2));
         server.metric("titledeed_scan_completed_timestamp_seconds", &[]) > 0.0

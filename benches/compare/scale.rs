@@ -11,18 +11,15 @@ use crate::{
     measure::{cpu_seconds, median, peak_mib, row, timed, turns},
     releases::OBJECTS,
     reviews,
-    support::{NAMESPACE, Proxy, Server, owner, within},
+    support::{NAMESPACE, Proxy, owner, within},
 };
 
 pub fn run(effort: Effort, large: &Fleet) {
-    let empty = peak_mib(relisted(&Fleet::start(0, Shape::USUAL)).0.id());
+    let empty = peak_after_scan_and_relist(&Fleet::start(0, Shape::USUAL));
     row("Peak memory in a cluster with no release", &format!("{empty:.1} MiB"), "20 MiB", empty < 20.0);
     let small = Fleet::start(effort.count(200), Shape::USUAL);
     let (fleets, [few, many]) = ([&small, large], [small.releases, large.releases]);
-    let [small_peak, large_peak] = fleets.map(relisted).map(|(server, _proxy)| {
-        fleet::wait_for_scan(&server);
-        peak_mib(server.id())
-    });
+    let [small_peak, large_peak] = fleets.map(peak_after_scan_and_relist);
     row(
         &format!(
             "Peak memory with {many} releases whose {} objects all exist, with a relist and a scan",
@@ -74,25 +71,23 @@ pub fn run(effort: Effort, large: &Fleet) {
 
 pub fn largest(effort: Effort) {
     let fleet = Fleet::start(effort.count(20_000), Shape { revisions: 1, has_objects: false });
-    let (server, _proxy) = relisted(&fleet);
-    let peak = peak_mib(server.id());
-    fleet::wait_for_scan(&server);
-    let scanned = peak_mib(server.id());
+    let peak = peak_after_scan_and_relist(&fleet);
     row(
         &format!(
-            "Peak memory with the records of {} releases of {OBJECTS} objects, with a relist",
+            "Peak memory with the records of {} releases of {OBJECTS} objects, with a relist and a scan",
             fleet.releases
         ),
-        &format!("{peak:.1} MiB; {scanned:.1} with a scan"),
+        &format!("{peak:.1} MiB"),
         "100 MiB",
-        peak.max(scanned) <= 100.0,
+        peak <= 100.0,
     );
 }
 
-/// A replica that has listed every source a second time.
-fn relisted(fleet: &Fleet) -> (Server, Proxy) {
+/// The scan goes first: one that meets a relist gives up, and the next is ten minutes away.
+fn peak_after_scan_and_relist(fleet: &Fleet) -> f64 {
     let proxy = Proxy::start(&fleet.cluster);
     let (server, _) = fleet.replica_with(&fleet.cluster.kubeconfig_for(NAMESPACE, "titledeed", &proxy.url));
+    fleet::wait_for_scan(&server);
     let lists = || server.metric("titledeed_cache_relists_total", &[]);
     let (first, claims) = (lists(), fleet::cached(&server, "claims"));
     proxy.expire();
@@ -101,7 +96,7 @@ fn relisted(fleet: &Fleet) -> (Server, Proxy) {
         lists() >= first * 2.0 && server.metric("titledeed_cache_stale", &[]) == 0.0
     });
     assert_eq!(fleet::cached(&server, "claims"), claims);
-    (server, proxy)
+    peak_mib(server.id())
 }
 
 /// The milliseconds that it takes to count the records, fetched whole, and the objects, fetched as metadata.
