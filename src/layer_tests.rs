@@ -8,12 +8,14 @@ use std::{
 
 /// The source under a path, less its tests.
 fn source(path: &Path) -> String {
+    let name = path.file_stem().unwrap().to_str().unwrap();
+    if name.ends_with("tests") || name == "testing" {
+        return String::new();
+    }
     if path.is_dir() {
         return fs::read_dir(path).unwrap().map(|entry| source(&entry.unwrap().path())).collect();
     }
-    let text = fs::read_to_string(path).unwrap();
-    let is_test = path.file_stem().unwrap().to_str().unwrap().ends_with("tests");
-    if is_test { String::new() } else { text.split("#[cfg(test)]\nmod tests {").next().unwrap().into() }
+    fs::read_to_string(path).unwrap().split("#[cfg(test)]\nmod tests {").next().unwrap().into()
 }
 
 /// The first name of each path that starts with `crate::`.
