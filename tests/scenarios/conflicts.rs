@@ -222,7 +222,9 @@ fn a_record_that_the_gate_cannot_read_passes_with_a_warning() {
     cluster.dry_run().create(&many).ok();
     let reads = proxy.requests().iter().filter(|request| request.contains("/clusterissuers/i")).count();
     assert!((1..=100).contains(&reads), "{reads}");
-    assert!(titledeed.logs().contains("5 more objects that others may own were not checked"));
+    eventually("it is logged", || {
+        titledeed.logs().contains("5 more objects that others may own were not checked")
+    });
 }
 
 #[test]

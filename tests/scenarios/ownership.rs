@@ -207,7 +207,7 @@ fn a_forged_record_gains_no_object_and_causes_no_denial() {
     }
     assert_eq!(titledeed.metric("titledeed_decisions_total", &[("outcome", "denied")]), 0.0);
     assert!(titledeed.metric("titledeed_untrusted_claims", &[]) >= 8.0);
-    assert!(titledeed.logs().contains("whose record is not in a trusted namespace"));
+    eventually("it is logged", || titledeed.logs().contains("whose record is not in a trusted namespace"));
 }
 
 #[test]
