@@ -141,7 +141,8 @@ fn restore_data_adds_missing_keys_and_overwrites_none() {
         web.upgrade(&[&shipped]).ok();
     }
     let events = Value::from(cluster.list("v1", "Event", "", "")).to_string();
-    assert!(titledeed.logs().contains("data.token") && !(titledeed.logs() + &events).contains("hunter2"));
+    eventually("it is logged", || titledeed.logs().contains("data.token"));
+    assert!(!(titledeed.logs() + &events).contains("hunter2"));
 }
 
 #[test]
