@@ -5,8 +5,10 @@ export PATH := $(CURDIR)/.tools/bin:$(PATH)
 # Named one by one, because `controllers` and `e2e` need more than `make test` may ask for.
 SUITES := server scenarios deployment commands demo $(notdir $(wildcard tests/differential))
 
+# The test of 500 deletions at once runs alone, since each of its calls has a real timeout to meet.
 test: tools
-	cargo test --locked --bins $(SUITES:%=--test %)
+	cargo test --locked --bins $(SUITES:%=--test %) -- --skip five_hundred
+	cargo test --locked --test scenarios five_hundred
 
 # The tests that start no cluster and need no other program.
 test-quick:
