@@ -32,7 +32,7 @@ fn a_rolling_restart_fails_no_write_and_misses_no_repair() {
 }
 
 #[test]
-fn with_every_replica_dead_only_new_and_reowned_issuers_are_refused() {
+fn with_every_replica_dead_only_creating_reowning_and_deleting_issuers_is_refused() {
     let install = Install::new(Helm::V4, with_claims(json!({})));
     let cluster = &install.cluster;
     let [mut first, mut second] = [install.replica(0), install.replica(1)];
@@ -57,6 +57,8 @@ fn with_every_replica_dead_only_new_and_reowned_issuers_are_refused() {
     install.probe().fails_with(500, unreachable);
     cluster.replace(&owned_by(issuer.clone(), "app/taker")).fails_with(500, unreachable);
     cluster.patch(&issuer, json!({"spec": {"ca": {"secretName": "ca"}}})).ok();
+    cluster.delete(&issuer).fails_with(500, r#"failed calling webhook "issuer-deletions.titledeed.dev""#);
+    cluster.patch(&issuer, json!({"metadata": {"annotations": {"titledeed.dev/ignore": "true"}}})).ok();
     cluster.delete(&issuer).ok();
     let tally = traffic.finish();
     assert!(tally.failed.is_empty() && tally.unrepaired > 0, "{tally:?}");
