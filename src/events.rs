@@ -4,12 +4,12 @@ use std::{collections::HashMap, time::Duration};
 
 use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::{sync::mpsc, time::Instant};
 
 use crate::{
-    cluster::Api,
-    object::{Kind, ObjectKey},
+    cluster::{Api, ApiError},
+    object::{Kind, Object, ObjectKey},
     rules::{Decision, Effect},
     settings::Rule,
     text::{clipped, printable},
@@ -27,8 +27,64 @@ const SEND_INTERVAL: Duration = Duration::from_millis(200);
 /// What an Event needs besides the key, so that `kubectl describe` finds it.
 pub struct Subject<'a> {
     pub api_version: &'a str,
-    /// Empty while an object is being created.
+    /// If it is empty, as while an object is being created, it is looked up when the Event is sent.
     pub uid: &'a str,
+}
+
+pub struct Event {
+    key: ObjectKey,
+    api_version: String,
+    uid: String,
+    kind: &'static str,
+    reason: &'static str,
+    message: String,
+    at: Timestamp,
+}
+
+impl Event {
+    pub fn new(
+        key: &ObjectKey,
+        subject: &Subject,
+        kind: &'static str,
+        reason: &'static str,
+        message: &str,
+    ) -> Self {
+        let (api_version, uid) = (subject.api_version.into(), subject.uid.into());
+        let message = clipped(&printable(message), 1000).into_owned();
+        Self { key: key.clone(), api_version, uid, kind, reason, message, at: Timestamp::now() }
+    }
+
+    /// With no `name`, the API server makes one up.
+    pub async fn send(mut self, api: &Api, name: Option<&str>) -> Result<(), ApiError> {
+        if self.uid.is_empty()
+            && let Ok(Some(json)) = api.get_as(&self.key, true).await
+            && let Ok(object) = Object::parse(&json)
+        {
+            self.uid = (*object.metadata.uid).into();
+        }
+        let (key, at) = (&self.key, format!("{:.0}", self.at));
+        let event = json!({
+            "apiVersion": "v1",
+            "kind": "Event",
+            "metadata": name.map_or(json!({"generateName": "titledeed-"}), |name| json!({"name": name})),
+            "involvedObject": {
+                "apiVersion": self.api_version,
+                "kind": key.kind_name(),
+                "namespace": key.namespace(),
+                "name": key.name(),
+                "uid": self.uid,
+            },
+            "type": self.kind,
+            "reason": self.reason,
+            "message": self.message,
+            "source": {"component": "titledeed"},
+            "firstTimestamp": at,
+            "lastTimestamp": at,
+            "count": 1,
+        });
+        let namespace = if key.namespace().is_empty() { "default" } else { key.namespace() };
+        api.create(&EVENT.key(namespace, ""), &event).await.map(drop)
+    }
 }
 
 pub struct Raised {
@@ -36,7 +92,7 @@ pub struct Raised {
 }
 
 pub struct Events {
-    queue: mpsc::Sender<(ObjectKey, Value)>,
+    queue: mpsc::Sender<Event>,
     recent: Mutex<Recent>,
 }
 
@@ -45,7 +101,7 @@ struct Recent {
     counts: HashMap<(ObjectKey, Rule), u32>,
 }
 
-pub struct Sender(mpsc::Receiver<(ObjectKey, Value)>);
+pub struct Sender(mpsc::Receiver<Event>);
 
 impl Events {
     pub fn new() -> (Self, Sender) {
@@ -81,7 +137,7 @@ impl Events {
                 _ => continue,
             };
             match self.count(key, verdict.rule) {
-                Some(1) => self.enqueue(key, subject, kind, reason, &verdict.message),
+                Some(1) => self.enqueue(Event::new(key, subject, kind, reason, &verdict.message)),
                 // Some writers drop the wait fields on every update, and that is no fight.
                 Some(LOOP_REPAIRS) => is_looping |= matches!(verdict.rule, Rule::Preserve | Rule::Stamp),
                 _ => {}
@@ -90,46 +146,19 @@ impl Events {
         Raised { is_looping }
     }
 
-    pub fn enqueue(&self, key: &ObjectKey, subject: &Subject, kind: &str, reason: &str, message: &str) {
-        let now = format!("{:.0}", Timestamp::now());
-        let event = json!({
-            "apiVersion": "v1",
-            "kind": "Event",
-            "metadata": {"generateName": "titledeed-"},
-            "involvedObject": {
-                "apiVersion": subject.api_version,
-                "kind": key.kind_name(),
-                "namespace": key.namespace(),
-                "name": key.name(),
-                "uid": subject.uid,
-            },
-            "type": kind,
-            "reason": reason,
-            "message": clipped(&printable(message), 1000),
-            "source": {"component": "titledeed"},
-            "firstTimestamp": now,
-            "lastTimestamp": now,
-            "count": 1,
-        });
+    pub fn enqueue(&self, event: Event) {
         // A full queue drops the Event. The log and the metrics still have the decision.
-        let _ = self.queue.try_send((key.clone(), event));
+        let _ = self.queue.try_send(event);
     }
 }
 
 impl Sender {
     pub async fn run(mut self, api: Api) {
         let mut last_code = None;
-        while let Some((key, mut event)) = self.0.recv().await {
+        while let Some(event) = self.0.recv().await {
             // By then an object that was being created has a uid.
             tokio::time::sleep(SEND_INTERVAL).await;
-            if let Some(uid) = event.pointer_mut("/involvedObject/uid").filter(|uid| *uid == "")
-                && let Ok(Some(json)) = api.get_as(&key, true).await
-                && let Ok(object) = crate::object::Object::parse(&json)
-            {
-                *uid = (*object.metadata.uid).into();
-            }
-            let namespace = if key.namespace().is_empty() { "default" } else { key.namespace() };
-            let error = api.create(&EVENT.key(namespace, ""), &event).await.err();
+            let error = event.send(&api, None).await.err();
             if let Some(error) = error.as_ref().filter(|error| Some(error.code) != last_code) {
                 tracing::warn!(%error, "an Event was lost");
             }

@@ -16,7 +16,7 @@ use crate::{
     measure::{cpu_seconds, peak_mib, percentile, row, turns},
     reviews::RELEASE,
     support::*,
-    writes::{bare, put},
+    writes::{bare, prepare, put},
 };
 
 /// Names a folder with Kyverno's CRDs as YAML files, at any depth.
@@ -95,16 +95,7 @@ fn preserve() -> Value {
 
 pub fn run(effort: Effort, fleet: &Fleet) {
     let cluster = &fleet.cluster;
-    for namespace in NAMESPACES {
-        let labels = json!({"titledeed.dev/ignore": (namespace != NAMESPACES[0]).to_string()});
-        cluster
-            .create(&merged(
-                object("v1", "Namespace", "", namespace),
-                json!({"metadata": {"labels": labels}}),
-            ))
-            .ok();
-        cluster.manager("helm").create(&owned_by(bare(namespace, "owned", 0), RELEASE)).ok();
-    }
+    prepare(cluster, &NAMESPACES);
     let (mut kyverno, titledeed) = (start(cluster), cluster.titledeed(json!({})));
     within(Duration::from_secs(120), "Kyverno takes the policy and repairs", || {
         kyverno.assert_running();

@@ -54,8 +54,19 @@ pub fn bare(namespace: &str, name: &str, serial: usize) -> Value {
 pub fn put(cluster: &Cluster, object: &Value) -> (Value, f64) {
     let request =
         cluster.request(Method::PUT, &format!("{}?fieldManager=operator", cluster.path(object))).json(object);
-    let (reply, time) = timed(|| request.send().unwrap().error_for_status().unwrap().bytes().unwrap());
+    let ((status, reply), time) =
+        timed(|| request.send().map(|it| (it.status(), it.bytes().unwrap())).unwrap());
+    assert!(status.is_success(), "{}", String::from_utf8_lossy(&reply));
     (serde_json::from_slice(&reply).unwrap(), time)
+}
+
+/// Makes each namespace, with a ConfigMap `owned` in it. titledeed acts only in the first.
+pub fn prepare(cluster: &Cluster, namespaces: &[&str]) {
+    for (position, namespace) in namespaces.iter().enumerate() {
+        let metadata = json!({"metadata": {"labels": {"titledeed.dev/ignore": (position > 0).to_string()}}});
+        cluster.create(&merged(object("v1", "Namespace", "", namespace), metadata)).ok();
+        cluster.manager("helm").create(&owned_by(bare(namespace, "owned", 0), RELEASE)).ok();
+    }
 }
 
 /// A copy of a configuration of ours that sends the writes of one namespace to the floor's constant patch.
@@ -84,16 +95,7 @@ pub fn run(effort: Effort) {
     let folder = tempfile::tempdir().unwrap();
     let (_floor, port) = crate::floor::start(&titledeed.authority, folder.path());
     let ours = configurations(&cluster, &titledeed);
-    for namespace in NAMESPACES {
-        let labels = json!({"titledeed.dev/ignore": (namespace != "webhook").to_string()});
-        cluster
-            .create(&merged(
-                object("v1", "Namespace", "", namespace),
-                json!({"metadata": {"labels": labels}}),
-            ))
-            .ok();
-        cluster.manager("helm").create(&owned_by(bare(namespace, "owned", 0), RELEASE)).ok();
-    }
+    prepare(&cluster, &NAMESPACES);
     // One webhook that is called for every update, and so has no conditions to evaluate.
     let mut lone = constant(find(&ours, "MutatingWebhookConfiguration").clone(), "lone", port);
     let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["UPDATE"]});

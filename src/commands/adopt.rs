@@ -93,7 +93,7 @@ impl Adopt {
                 &mut gaps,
             )
             .await?;
-            let advice = deploy
+            let advice = Deploy { adopts_all: true, ..deploy }
                 .preview(&reader, &snapshot, &Installed::assumed(snapshot.index.settings.clone()))
                 .await
                 .advice;

@@ -82,7 +82,7 @@ impl Connection {
 
     /// For `serve`, which has deadlines of its own: a client that has made no request and never waits.
     pub async fn client(&self) -> anyhow::Result<(Api, String)> {
-        self.connect(self.config()?)
+        self.connect(uncompressed(self.config()?))
     }
 
     /// No error quotes a credential.
@@ -117,6 +117,12 @@ impl Connection {
         };
         kubeconfig::resolve(kubeconfig, self.context.as_deref(), &self.overrides).context("no cluster to use")
     }
+}
+
+/// Commands ask for gzip, as kubectl does. The server is close to the API server, and spares it that work.
+pub fn uncompressed(mut config: kube::Config) -> kube::Config {
+    config.disable_compression = true;
+    config
 }
 
 /// kubectl skips the files in KUBECONFIG that do not exist.

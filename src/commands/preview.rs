@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use super::{installed::Installed, output::progress, reader::Reader, snapshot::Snapshot};
 use crate::{
     findings::{Advice, Advisor, Finding, Purpose, Report, hands_over},
-    forecast::{self, Deployer, Forecast, Operation, Program, Request, Role, Shipped, Stored},
+    forecast::{self, Deployer, Forecast, Free, Operation, Program, Request, Role, Shipped, Stored},
     helm::{Driver, HistoryId, Listing},
     object::{Action, Identity, Kind, Live, ObjectKey},
     ownership::{self, Ownership},
@@ -23,6 +23,8 @@ pub struct Deploy {
     pub next: Vec<Shipped>,
     pub purpose: Purpose,
     pub take_from: Option<Identity>,
+    /// Every existing template is adopted first, and not only those on which Helm would fail.
+    pub adopts_all: bool,
     /// Namespaces and kinds that will be there by then, although the cluster lacks them now.
     pub coming_namespaces: BTreeSet<String>,
     pub coming_kinds: BTreeSet<Kind>,
@@ -56,6 +58,7 @@ impl Deploy {
             next,
             purpose: Purpose::Check,
             take_from: None,
+            adopts_all: false,
             coming_namespaces: [release.namespace.to_string()].into(),
             coming_kinds: BTreeSet::new(),
         };
@@ -115,8 +118,16 @@ impl Deploy {
         };
         let (mut forecast, handed_over) = (forecast::forecast(request), self.handed_over(snapshot));
         let bar = progress("Trying each object as a dry run", 1);
-        probe::dry_run(&reader.api, request, self.coming_namespaces.clone(), &mut forecast, &mut report)
-            .await;
+        let freed = |live: &Live, needs_cure: bool| {
+            let ownership = Ownership::of(&view, &live.key, Some(&live.facts));
+            match (handed_over.contains(&live.key), needs_cure || self.adopts_all) {
+                (true, _) => Free::by_handover(&ownership, live, &self.release),
+                (false, true) => Free::by_adoption(&ownership, live, &self.release),
+                (false, false) => Free::Nobody,
+            }
+        };
+        let namespaces = self.coming_namespaces.clone();
+        probe::dry_run(&reader.api, request, namespaces, &freed, &mut forecast, &mut report).await;
         drop(bar);
         let refusals = self.gate(reader, snapshot, installed, &forecast, &handed_over, &mut report);
         // Our own webhook denies the dry run of an object for the reason that the gate gives, or a handover lifts.

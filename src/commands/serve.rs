@@ -8,7 +8,7 @@ use tokio::{net::TcpListener, task::JoinSet};
 use tracing_subscriber::filter::LevelFilter;
 
 use super::{
-    connection::Connection,
+    connection::{self, Connection},
     flags::{self, RuleFlags},
 };
 use crate::{
@@ -182,7 +182,7 @@ impl Serve {
         }
         let config = kube::Config::incluster().context("cannot use the pod's service account")?;
         let namespace = config.default_namespace.clone();
-        Ok((Some(Api::new(config)?), Some(namespace)))
+        Ok((Some(Api::new(connection::uncompressed(config))?), Some(namespace)))
     }
 
     fn certificate(

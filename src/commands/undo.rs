@@ -12,7 +12,7 @@ use super::{
     reader::Reader,
     write::{
         Consent, Journaled, Plan,
-        change::{self, Change, Free, annotation},
+        change::{self, Change, annotation},
         handover::SIGNATURE,
         journal::{Journal, Saved},
         journal_format::{FieldEntry, ObjectEntry, ReleaseEntry, State},
@@ -22,6 +22,7 @@ use super::{
 use crate::{
     cluster::{Api, Query},
     findings::{Finding, Report},
+    forecast::Free,
     helm::{Driver, HistoryId, Status},
     names,
     object::{Kind, Live, Object, ObjectKey},

@@ -168,13 +168,7 @@ impl<'a> Advisor<'a> {
             let message = format!("release {release} exists ({}); {way_out}", newest.status.label());
             return Some(Finding::new("release-exists", message));
         }
-        let cached = crate::ownership::history_of(self.view, release)
-            .and_then(|id| self.view.history(&id)?.get(newest.number));
-        let age = self
-            .view
-            .now
-            .saturating_sub(cached.map_or(newest.started_at, crate::ownership::busy_since))
-            .max(0);
+        let age = self.view.now.saturating_sub(newest.started_at).max(0);
         let minutes =
             humantime::format_duration(std::time::Duration::from_secs(age.unsigned_abs() / 60_000 * 60));
         let since = if age < 60_000 { format!("{}s", age / 1000) } else { minutes.to_string() };

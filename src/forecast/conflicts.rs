@@ -65,15 +65,18 @@ impl Forecast {
         self.server_side && !is_forced && deployer.program != Program::Flux
     }
 
+    /// False for a conflict with fields that Helm takes over first.
+    pub fn stops(&self, object: &Shipped, conflict: &Conflict) -> bool {
+        !(self.takes_own_fields && object.role == Role::Template && conflict.manager == "helm")
+    }
+
     /// Records the conflicts that Helm would really meet.
     pub fn add_conflicts(&mut self, object: &Shipped, mut conflicts: Vec<Conflict>) {
         let is_refused = self.causes_for(object.key()).any(|cause| *cause == Cause::NotOwned);
-        let takes_own = self.takes_own_fields && object.role == Role::Template;
         for conflict in &mut conflicts {
             conflict.fields.retain(|field| !(is_refused && is_ownership_key(field)));
         }
-        conflicts
-            .retain(|conflict| !(conflict.fields.is_empty() || (takes_own && conflict.manager == "helm")));
+        conflicts.retain(|conflict| !conflict.fields.is_empty() && self.stops(object, conflict));
         if !conflicts.is_empty() {
             self.fail(object.key(), Cause::Conflicts(conflicts));
         }

@@ -2,6 +2,7 @@
 //! for which it fails. It does no I/O. docs/architecture.md works through an example.
 
 mod conflicts;
+mod free;
 mod immutable;
 mod manifest;
 pub mod patch;
@@ -13,6 +14,7 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 
 pub use conflicts::unset_fields;
+pub use free::Free;
 pub use manifest::{Role, Shipped, Stored, StoredRevision};
 pub use run::forecast;
 

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 
 use serde_json::{Map, Value, json};
 
-use super::{Operation, Request, Role, Shipped};
-use crate::object::Live;
+use super::{Free, Operation, Request, Role, Shipped};
+use crate::object::{Live, Manager};
 
 pub struct Patch {
     pub body: Value,
@@ -50,22 +50,24 @@ fn mark_removed_ports(earlier: &Value, stored: &Value, body: &mut Value) -> Opti
     Some(())
 }
 
-/// Once Helm 4 has taken over the fields that it wrote on the client, its apply removes those that `body`
-/// lacks. This is `body` with those removals, or None if there are none outside of metadata.
-pub fn after_taking_own_fields(live: &Live, body: &Value) -> Option<Value> {
-    fn text<'a>(entry: &'a Value, field: &str) -> &'a str {
-        entry.get(field).and_then(Value::as_str).unwrap_or_default()
-    }
-    let stored = live.value();
-    let is_own = |entry: &&Value| text(entry, "manager") == "helm" && text(entry, "subresource").is_empty();
+/// Helm 4's apply removes the fields that Helm alone holds and `body` lacks. Two things can change who holds
+/// them before that: `free` ends other writers' hold, and with `takes_own` Helm takes over what it wrote on the
+/// client. This is `body` with the removals, or None if neither happens or nothing goes outside of metadata.
+pub fn with_removals(live: &Live, body: &Value, free: Free, takes_own: bool) -> Option<Value> {
+    let (object, stored) = (live.object(), live.value());
+    let managers = object.metadata.managers();
+    let entries = managers.iter().zip(stored.pointer("/metadata/managedFields")?.as_array()?);
+    let is_taken = |it: &Manager| {
+        takes_own && (&*it.manager, &*it.operation, &*it.subresource) == ("helm", "Update", "")
+    };
+    managers.iter().find(|it| free.drops(it) || is_taken(it))?;
     let (own, others): (Vec<_>, Vec<_>) =
-        stored.pointer("/metadata/managedFields")?.as_array()?.iter().partition(is_own);
-    own.iter().find(|entry| text(entry, "operation") == "Update")?;
-    let others: Vec<_> = others.iter().filter_map(|entry| entry.get("fieldsV1")).collect();
+        entries.filter(|(it, _)| !free.drops(it)).partition(|(it, _)| it.is_helm_apply() || is_taken(it));
+    let others: Vec<_> = others.iter().filter_map(|(_, entry)| entry.get("fieldsV1")).collect();
     // Only a built-in kind takes a patch that merges lists. Any other list is replaced whole.
     let merges_lists = ["", "apps", "batch", "admissionregistration.k8s.io"].contains(&live.key.group());
     let mut patch = body.clone();
-    for fields in own.iter().filter_map(|entry| entry.get("fieldsV1")) {
+    for fields in own.iter().filter_map(|(_, entry)| entry.get("fieldsV1")) {
         mark_released(fields, &others, merges_lists, &mut patch);
     }
     patch.as_object_mut()?.insert("metadata".into(), body.get("metadata")?.clone());

@@ -237,18 +237,21 @@ fn a_patch_on_the_client_removes_what_helm_compares_with_and_the_chart_lacks() {
 }
 
 #[test]
-fn a_first_apply_removes_the_fields_that_only_helm_wrote_on_the_client() {
+fn an_apply_removes_the_fields_that_helm_alone_holds_once_others_are_freed() {
     let mut chart = config_map("ui", "a");
     chart["data"] = json!({"stays": "set"});
     let holds = |manager: &str, operation: &str| json!({"manager": manager, "operation": operation, "fieldsV1": {"f:data": {"f:stays": {}, "f:old": {}}}});
-    for (managers, expected) in [
-        (json!([holds("helm", "Update")]), Some(json!({"stays": "set", "old": null}))),
-        (json!([holds("helm", "Update"), holds("kubectl", "Apply")]), None),
-        (json!([holds("helm", "Apply")]), None),
+    let removed = || Some(json!({"stays": "set", "old": null}));
+    for (managers, free, expected) in [
+        (json!([holds("helm", "Update")]), Free::Nobody, removed()),
+        (json!([holds("helm", "Update"), holds("kubectl", "Apply")]), Free::Nobody, None),
+        (json!([holds("helm", "Apply")]), Free::Nobody, None),
+        (json!([holds("helm", "Update")]), Free::ForHelm, None),
+        (json!([holds("helm", "Apply"), holds("kubectl", "Apply")]), Free::ForHelm, removed()),
     ] {
         let mut live = chart.clone();
         live["metadata"]["managedFields"] = managers.clone();
-        let sent = patch::after_taking_own_fields(&as_live(&live), &chart);
+        let sent = patch::with_removals(&as_live(&live), &chart, free, true);
         assert_eq!(sent.map(|patch| patch["data"].clone()), expected, "{managers}");
     }
 }
@@ -307,7 +310,7 @@ fn a_first_apply_removes_a_list_item_unless_another_writer_holds_the_item_itself
         let mut live = service(&[80]);
         live["metadata"]["managedFields"] =
             json!([holds("helm", json!({".": {}})), holds("kubectl", others_fields)]);
-        let sent = patch::after_taking_own_fields(&as_live(&live), &service(&[81]));
+        let sent = patch::with_removals(&as_live(&live), &service(&[81]), Free::Nobody, true);
         assert_eq!(sent.map(|patch| patch["spec"]["ports"].clone()), expected);
     }
 }

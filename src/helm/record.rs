@@ -202,6 +202,7 @@ impl Listing {
     /// `objects` may come in any order.
     pub fn new(release: Identity, mut objects: Vec<Listed>) -> Self {
         objects.sort_by(|a, b| a.key.cmp(&b.key));
+        ObjectKey::pack(objects.iter_mut().map(|listed| &mut listed.key));
         Self {
             release,
             objects: objects.into(),

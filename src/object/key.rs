@@ -1,6 +1,11 @@
 //! What names an object: group, kind, namespace and name. Never the version.
 
-use std::{borrow::Cow, fmt, str::FromStr, sync::Arc};
+use std::{borrow::Cow, fmt, str::FromStr};
+
+use arcstr::{ArcStr, Substr};
+
+/// The most text that [`ObjectKey::pack`] puts in one allocation. A key that outlives the others keeps all of it.
+const PACK_BYTES: usize = 512;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Kind {
@@ -70,7 +75,7 @@ impl fmt::Display for Kind {
 /// A manifest does not say which kinds are cluster-scoped, so its keys all carry a namespace. With the
 /// namespace last, a cluster-scoped key is a prefix of each of them, and one ordered lookup finds both.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct ObjectKey(Arc<str>);
+pub struct ObjectKey(Substr);
 
 impl ObjectKey {
     pub fn new(group: &str, kind: &str, namespace: &str, name: &str) -> Self {
@@ -80,6 +85,23 @@ impl ObjectKey {
             return Self(parts.map(|part| part.replace('/', "%2F")).join("/").into());
         }
         Self(parts.join("/").into())
+    }
+
+    /// Makes neighbours share allocations. On its own, a key takes nearly twice the memory of its text.
+    pub fn pack<'a>(keys: impl IntoIterator<Item = &'a mut Self>) {
+        let mut keys = keys.into_iter().peekable();
+        while let Some(first) = keys.next() {
+            let (mut text, mut group) = (first.0.to_string(), vec![first]);
+            while let Some(key) = keys.next_if(|key| text.len() + key.size() <= PACK_BYTES) {
+                text.push_str(&key.0);
+                group.push(key);
+            }
+            let (text, mut start) = (ArcStr::from(text), 0);
+            for key in group {
+                key.0 = text.substr(start..start + key.size());
+                start += key.size();
+            }
+        }
     }
 
     fn part(&self, position: usize) -> &str {
@@ -160,6 +182,17 @@ mod tests {
         assert!(issuer.covers(&CLUSTER_ISSUER.key("apps", "ca")));
         assert!(!issuer.covers(&CLUSTER_ISSUER.key("apps", "ca-2")));
         assert!(!CONFIG_MAP.key("app", "a").covers(&CONFIG_MAP.key("apps", "a")));
+    }
+
+    #[test]
+    fn packed_keys_are_the_same_keys_and_keep_little_alive() {
+        let names = (0..100).map(|n| format!("é{n}")).chain(["long".repeat(PACK_BYTES), String::new()]);
+        let keys: Vec<_> = names.map(|name| CONFIG_MAP.key("ui", &name)).collect();
+        let mut packed = keys.clone();
+        ObjectKey::pack(&mut packed);
+        assert_eq!(packed, keys);
+        assert!(ArcStr::ptr_eq(packed[0].0.parent(), packed[1].0.parent()));
+        assert!(packed.iter().all(|key| key.0.parent().len() <= PACK_BYTES.max(key.size())));
     }
 
     #[test]

@@ -11,7 +11,7 @@ use super::PARALLEL_READS;
 use crate::{
     cluster::{Api, ApiError, DryRun},
     findings::Report,
-    forecast::{Cause, Conflict, Forecast, Request, Role, Shipped, patch},
+    forecast::{Cause, Conflict, Forecast, Free, Request, Role, Shipped, patch},
     object::{Kind, Live, NAMESPACE},
     text,
 };
@@ -34,13 +34,18 @@ struct Trial<'a> {
     namespaces: &'a BTreeSet<String>,
     /// Kinds whose CRD the operation writes first.
     redefined: BTreeSet<Kind>,
+    freed: &'a Freed<'a>,
 }
+
+/// Whose fields will have been freed by the time of the write, given whether the object needs a cure.
+type Freed<'a> = dyn Fn(&Live, bool) -> Free + 'a;
 
 /// `namespaces` are those that come from elsewhere, such as `--create-namespace`.
 pub async fn dry_run(
     api: &Api,
     request: Request<'_>,
     mut namespaces: BTreeSet<String>,
+    freed: &Freed<'_>,
     forecast: &mut Forecast,
     report: &mut Report,
 ) {
@@ -56,7 +61,7 @@ pub async fn dry_run(
         written.iter().filter(|object| object.key().is(&NAMESPACE)).map(|object| object.key().name().into()),
     );
     let redefined = written.iter().filter_map(|object| object.defines()).collect();
-    let trial = Trial { api, request, forecast, namespaces: &namespaces, redefined };
+    let trial = Trial { api, request, forecast, namespaces: &namespaces, redefined, freed };
     let trials = futures::stream::iter(&writes)
         .map(|(object, meets_live)| trial.run(object, *meets_live))
         .buffered(PARALLEL_READS);
@@ -109,7 +114,8 @@ impl Trial<'_> {
             result = self.api.dry_run(key, &body, DryRun::Apply { force: true }).await;
         }
         if let Some(live) = met {
-            result = self.after_taking_own_fields(object, live, &body, result).await;
+            let needs_cure = is_refused || outcome.conflicts.iter().any(|it| self.forecast.stops(object, it));
+            result = self.with_removals(object, live, &body, (self.freed)(live, needs_cure), result).await;
         }
         outcome.is_conclusive = result.is_ok();
         let Err(error) = result else { return outcome };
@@ -120,13 +126,19 @@ impl Trial<'_> {
             return outcome;
         }
         // Where our patch lacks directives of Helm's, only an object that is invalid by itself is sure to fail.
-        let is_doubtful = !is_exact && error.code == 422 && !error.fields.iter().any(|it| it.immutable);
-        if is_doubtful && self.create(object, &body).await.is_ok() {
-            outcome.report.note(format!("{key} may be refused as invalid at {}", fields(&error).join(", ")));
-        } else {
-            outcome.cause = self.read(object, &error, &mut outcome.report);
-            outcome.is_conclusive = outcome.cause.is_some();
+        let is_invalid = met.is_some() && error.code == 422 && !error.fields.iter().any(|it| it.immutable);
+        let is_valid_alone = is_invalid && self.create(object, &body).await.is_ok();
+        let at = text::listed(fields(&error));
+        if is_valid_alone && !is_exact {
+            outcome.report.note(format!("{key} may be refused as invalid at {at}"));
+            return outcome;
         }
+        outcome.cause = self.read(object, &error, &mut outcome.report);
+        if let Some(Cause::Rejected(why)) = outcome.cause.as_mut().filter(|_| is_valid_alone) {
+            *why += ", because Helm leaves on it what the chart lacks, such as a port with another number; \
+                     edit the object to match the chart, or give the chart the live value";
+        }
+        outcome.is_conclusive = outcome.cause.is_some();
         outcome
     }
 
@@ -136,22 +148,24 @@ impl Trial<'_> {
         created.or_else(|error| if error.is_conflict() { Ok(()) } else { Err(error) })
     }
 
-    /// Corrects the result of an apply for what Helm removes after it has taken over its own fields. It does
-    /// that in a write of its own, which no dry run of the apply can include.
-    async fn after_taking_own_fields(
+    /// Corrects the result of an apply for what Helm will remove by then, and did not in the dry run. The list of
+    /// field managers changes first, in a write of its own, which no dry run of the apply can include.
+    async fn with_removals(
         &self,
         object: &Shipped,
         live: &Live,
         body: &Value,
+        free: Free,
         applied: Result<(), ApiError>,
     ) -> Result<(), ApiError> {
         let is_immutable = |error: &ApiError| error.fields.iter().any(|fault| fault.immutable);
-        let takes_own = self.forecast.server_side && self.forecast.takes_own_fields;
         let is_certain = applied.as_ref().is_err_and(|error| error.code != 422 || is_immutable(error));
-        if !takes_own || object.role != Role::Template || is_certain {
+        if !self.forecast.server_side || object.role != Role::Template || is_certain {
             return applied;
         }
-        let Some(patch) = patch::after_taking_own_fields(live, body) else { return applied };
+        let Some(patch) = patch::with_removals(live, body, free, self.forecast.takes_own_fields) else {
+            return applied;
+        };
         match self.api.dry_run(object.key(), &patch, DryRun::Patch).await {
             Err(error) if !is_immutable(&error) => applied,
             patched => patched,

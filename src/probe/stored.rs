@@ -12,6 +12,7 @@ use crate::{
     helm::{HistoryId, Listed, Payload, Release, Status, manifest},
     input::{Entry, Place},
     object::ObjectKey,
+    ownership,
     sync::{Source, decode},
     yaml::{self, Document},
 };
@@ -65,7 +66,7 @@ pub async fn revision(
     let (server_side, objects) = read.await.with_context(|| record.to_string())?;
     let objects = objects.with_context(|| record.to_string())?;
     let Revision { number, status, .. } = *revision;
-    Ok(StoredRevision { number, status, started_at: revision.started_at(), server_side, objects })
+    Ok(StoredRevision { number, status, started_at: ownership::busy_since(revision), server_side, objects })
 }
 
 /// The objects of a release's manifest and hooks.

@@ -5,16 +5,12 @@ use std::{
     hash::{DefaultHasher, Hash, Hasher},
 };
 
-use k8s_openapi::jiff::Timestamp;
-use serde_json::json;
-
 use super::{Located, release_of};
 use crate::{
     cluster::{Api, ApiError},
-    object::{Kind, Object},
+    events::{Event, Subject},
 };
 
-const EVENT: Kind = Kind::known("", "Event");
 /// The rest wait for the next scan, so that the first one on a neglected cluster is no flood.
 const PER_SCAN: usize = 50;
 const MAX_REMEMBERED: usize = 4096;
@@ -65,27 +61,7 @@ impl Announcer {
 }
 
 async fn send(api: &Api, name: &str, located: &Located) -> Result<(), ApiError> {
-    let mut subject = located.reference(api);
-    // `kubectl describe` finds an Event by the uid.
-    if let Ok(Some(json)) = api.get_as(&located.subject, true).await
-        && let (Ok(object), Some(subject)) = (Object::parse(&json), subject.as_object_mut())
-    {
-        subject.insert("uid".into(), (*object.metadata.uid).into());
-    }
-    let now = format!("{:.0}", Timestamp::now());
-    let event = json!({
-        "apiVersion": "v1",
-        "kind": "Event",
-        "metadata": {"name": name},
-        "involvedObject": subject,
-        "type": "Warning",
-        "reason": "Finding",
-        "message": format!("{}: {}", located.finding.code, located.message()),
-        "source": {"component": "titledeed"},
-        "firstTimestamp": now,
-        "lastTimestamp": now,
-        "count": 1,
-    });
-    let namespace = Some(located.subject.namespace()).filter(|name| !name.is_empty()).unwrap_or("default");
-    api.create(&EVENT.key(namespace, name), &event).await.map(drop)
+    let subject = Subject { api_version: &located.api_version(api), uid: "" };
+    let message = format!("{}: {}", located.finding.code, located.message());
+    Event::new(&located.subject, &subject, "Warning", "Finding", &message).send(api, Some(name)).await
 }

@@ -152,14 +152,18 @@ impl Located {
         text::clipped(&printable(&format!("{}{fix}", self.finding.message)), 1000).to_string()
     }
 
-    fn reference(&self, api: &Api) -> serde_json::Value {
+    fn api_version(&self, api: &Api) -> String {
         let discovery = api.discovery();
         let api_version = discovery.get(&self.subject.kind()).map(|resource| match &*resource.kind.group {
             "" => resource.version.clone(),
             group => format!("{group}/{}", resource.version),
         });
+        api_version.unwrap_or_default()
+    }
+
+    fn reference(&self, api: &Api) -> serde_json::Value {
         serde_json::json!({
-            "apiVersion": api_version.unwrap_or_default(),
+            "apiVersion": self.api_version(api),
             "kind": self.subject.kind_name(),
             "namespace": self.subject.namespace(),
             "name": self.subject.name(),

@@ -4,7 +4,12 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
-use crate::{app::App, certs::Certificate, events::Subject, object::Kind};
+use crate::{
+    app::App,
+    certs::Certificate,
+    events::{Event, Subject},
+    object::Kind,
+};
 
 const POD: Kind = Kind::known("", "Pod");
 /// An ordinary start is over by the first look.
@@ -32,13 +37,8 @@ pub async fn announce(app: Arc<App>, certificate: Arc<Certificate>, name: String
         tokio::time::sleep(LOOK_INTERVAL).await;
         let message = awaited(&app, &certificate).join("; ");
         if !message.is_empty() && (message != said || said_at.elapsed() > REPEAT_INTERVAL) {
-            app.events.enqueue(
-                &pod,
-                &Subject { api_version: "v1", uid: &uid },
-                "Warning",
-                "NotReady",
-                &message,
-            );
+            let subject = Subject { api_version: "v1", uid: &uid };
+            app.events.enqueue(Event::new(&pod, &subject, "Warning", "NotReady", &message));
             said_at = Instant::now();
         }
         said = message;

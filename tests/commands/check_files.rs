@@ -1,12 +1,5 @@
 //! `check` on files, with no cluster, and what every command shares.
 
-#[path = "ci_formats.rs"]
-mod ci_formats;
-#[path = "network.rs"]
-mod network;
-#[path = "repository.rs"]
-mod repository;
-
 use std::{fs::File, process::Stdio};
 
 use serde_json::{Value, json};

@@ -2,8 +2,11 @@
 
 use serde_json::{Value, json};
 
-use super::repository::{Repository, web};
-use crate::{common::*, support::*};
+use crate::{
+    common::*,
+    repository::{Repository, web},
+    support::*,
+};
 
 fn with_duplicate() -> Repository {
     Repository::new()

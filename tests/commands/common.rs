@@ -87,10 +87,7 @@ pub fn template(cluster: &Cluster, helm: Helm, release: &str, chart: &Chart) -> 
 
 /// Puts titledeed and the pinned programs on the PATH of a command.
 pub fn with_path(mut command: Command) -> Command {
-    let own = Path::new(env!("CARGO_BIN_EXE_titledeed")).parent().unwrap().to_owned();
-    let inherited = std::env::var_os("PATH").unwrap();
-    let folders = [own, repository().join(".tools/bin")].into_iter().chain(std::env::split_paths(&inherited));
-    command.env("PATH", std::env::join_paths(folders).unwrap());
+    command.env("PATH", search_path(None));
     command
 }
 

@@ -1,7 +1,7 @@
 //! A namespace and a working folder of one test's own, with one version of Helm as `helm`.
 
 use std::{
-    env, fs,
+    fs,
     ops::Deref,
     os::unix::fs::symlink,
     path::Path,
@@ -83,11 +83,7 @@ impl Place {
 
     pub fn command(&self, line: &str) -> Command {
         let mut command = self.cluster.command("sh");
-        let own = Path::new(env!("CARGO_BIN_EXE_titledeed")).parent().unwrap().to_owned();
-        let folders = [self.path().join("bin"), own, repository().join(".tools/bin")];
-        let inherited = env::var_os("PATH").unwrap();
-        command
-            .env("PATH", env::join_paths(folders.into_iter().chain(env::split_paths(&inherited))).unwrap());
+        command.env("PATH", search_path(Some(self.path().join("bin"))));
         for name in ["HELM_CACHE_HOME", "HELM_CONFIG_HOME", "HELM_DATA_HOME", "XDG_STATE_HOME"] {
             command.env(name, self.path().join(name));
         }

@@ -11,6 +11,10 @@ fn steps(report: &Value) -> Vec<String> {
     report["steps"].as_array().unwrap().iter().map(line).collect()
 }
 
+fn with_http_port(namespace: &str, port: u16) -> Value {
+    merged(service(namespace, "front"), json!({"spec": {"ports": [{"name": "http", "port": port}]}}))
+}
+
 #[test]
 fn a_chart_is_rendered_with_lookups_and_the_clusters_capabilities() {
     with_each_helm("lookup", |at| {
@@ -96,6 +100,40 @@ fn fix_changes_nothing_if_the_operation_would_still_fail() {
         says(&output, 1, &["immutable-field", "spec.selector", "Nothing was changed"]);
         assert_eq!((at.get(&free).ok(), at.get(&server).ok()), (free, server));
     });
+}
+
+#[test]
+fn a_port_that_would_stay_behind_and_clash_stops_the_fix_until_the_advice_is_followed() {
+    with_each_helm("clash", |at| {
+        let front = |port| with_http_port(&at.ns, port);
+        // Helm 4 would remove a port that Helm 3 wrote, but not once the handover has freed the fields.
+        at.chart("chart", &[front(80)]);
+        at.sh("helm3 install old ./chart").ok();
+        at.chart("chart", &[front(81)]);
+        let (before, fix) =
+            (at.get(&front(80)).ok(), "titledeed plan install new ./chart --take-from old --fix --yes");
+
+        says(&at.sh(fix), 1, &["invalid at spec.ports[", "edit the object to match", "Nothing was changed"]);
+        assert_eq!((at.get(&before).ok(), at.records_of(&at.release("old")).len()), (before.clone(), 1));
+
+        at.manager("kubectl-edit").patch(&before, front(81)).ok();
+        at.sh(&format!("{fix} && helm install new ./chart && helm uninstall old")).ok();
+        assert_eq!(at.uid(&before), before["metadata"]["uid"]);
+    });
+}
+
+#[test]
+fn a_port_that_helm_4_alone_holds_is_no_obstacle_to_a_handover() {
+    let at = Place::shared(Helm::V4, "port");
+    let front = |port| with_http_port(&at.ns, port);
+    at.deploy("old", &[front(80)]);
+    // While kubectl holds the port too, Helm's apply leaves it.
+    at.manager("kubectl").apply(&front(80)).ok();
+    at.chart("chart", &[front(81)]);
+
+    at.sh("titledeed plan install new ./chart --take-from old --fix --yes && helm install new ./chart").ok();
+
+    assert_eq!(at.get(&front(81)).ok()["spec"]["ports"][0]["port"], 81);
 }
 
 #[test]

@@ -27,8 +27,9 @@ use story::Story;
 use support::Cluster;
 use tally::Tally;
 
-/// In 58, two releases list an object that has lost its keys, and `adopt` must not be the advice.
-const USUAL_SEEDS: [u64; 7] = [1, 2, 3, 4, 5, 6, 58];
+/// In 58, two releases list an object that has lost its keys, and `adopt` must not be the advice. In 118, freeing
+/// a Service's fields would leave it a port that clashes with the chart's.
+const USUAL_SEEDS: [u64; 8] = [1, 2, 3, 4, 5, 6, 58, 118];
 const STORIES_AT_ONCE: usize = 2;
 
 /// Seeds and ranges of seeds, with commas between them.

@@ -1,6 +1,6 @@
 //! One story: two releases want the same few objects, and each operation is foreseen and then run.
 
-use std::{collections::BTreeSet, env, fs, path::Path, process::Command};
+use std::{collections::BTreeSet, fs, process::Command};
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -143,12 +143,15 @@ impl<'a> Story<'a> {
             if items(&forecast["findings"]).any(is_rivals) && self.dice.percent(70) {
                 flags.extend(["--take-from", &operation.rival]);
             }
+            let versions = self.world.versions(&self.releases);
             let (is_cured, after) = self.plan(operation, &flags);
             assert_eq!(&self.world.uids(), before, "--fix lost or made an object");
             self.tally.count(if is_cured { "--fix cures" } else { "--fix declines" });
             if is_cured {
                 assert_eq!(after["succeeds"], true, "--fix exits 0 although Helm will fail");
                 forecast = after;
+            } else {
+                assert_eq!(self.world.versions(&self.releases), versions, "--fix declined, and yet it wrote");
             }
         }
 
@@ -240,11 +243,10 @@ impl<'a> Story<'a> {
         if self.world.slots.contains(&Slot::Crd) && cache.join("discovery").exists() {
             fs::remove_dir_all(cache.join("discovery")).unwrap();
         }
-        let own = Path::new(env!("CARGO_BIN_EXE_titledeed")).parent().unwrap().to_owned();
-        let inherited = env::var_os("PATH").unwrap();
-        let path = env::join_paths([own].into_iter().chain(env::split_paths(&inherited))).unwrap();
         let mut command = self.world.cluster.command(program);
-        command.env("PATH", path).env("HELM_BIN", crate::support::command(helm.program()).get_program());
+        command
+            .env("PATH", search_path(None))
+            .env("HELM_BIN", crate::support::command(helm.program()).get_program());
         command.env("KUBECACHEDIR", cache).env("XDG_STATE_HOME", self.folder.path());
         // Helm otherwise spends most of its time on its own rate limit and on collecting garbage.
         command.env("HELM_QPS", "200").env("GOGC", "off");

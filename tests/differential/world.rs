@@ -139,6 +139,13 @@ impl<'a> World<'a> {
         self.slots.iter().filter(|slot| has_widgets || **slot != Slot::Widget).filter_map(uid).collect()
     }
 
+    /// The resourceVersion of every object, and of every record of `releases`.
+    pub fn versions(&self, releases: &[String]) -> Vec<Value> {
+        let objects = self.uids().into_keys().map(|slot| self.cluster.get(&self.named(slot)).ok());
+        let records = releases.iter().flat_map(|release| self.cluster.records_of(release));
+        objects.chain(records).map(|mut it| it["metadata"]["resourceVersion"].take()).collect()
+    }
+
     fn settled_crd_exists(&self) -> bool {
         eventually_some("discovery agrees with the CRD", || {
             let crd = self.cluster.get(&self.named(Slot::Crd));

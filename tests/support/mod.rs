@@ -19,6 +19,7 @@ mod api;
 mod chart;
 mod cluster;
 mod crds;
+mod file_server;
 mod metrics;
 mod objects;
 mod pki;
@@ -33,13 +34,14 @@ pub use api::{Api, Reply};
 pub use chart::{Chart, Helm, find, parse_yaml, render, try_render};
 pub use cluster::{Cluster, ClusterOptions};
 pub use crds::{crd, helm_release_crd};
+pub use file_server::{FileServer, digest};
 pub use metrics::Metrics;
 pub use objects::{
     cluster_issuer, cluster_role, config_map, deployment, helm_release, merged, object, owned_by, owner,
     policy, service,
 };
 pub use pki::{Authority, Pair};
-pub use process::{Output, Process, command, free_port, repository, run};
+pub use process::{Output, Process, command, free_port, repository, run, search_path};
 pub use proxy::Proxy;
 pub use records::{ago, release_in};
 pub use server::Server;

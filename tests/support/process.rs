@@ -2,6 +2,7 @@
 
 use std::{
     env,
+    ffi::OsString,
     fs::{self, File},
     net::TcpListener,
     path::{Path, PathBuf},
@@ -32,6 +33,13 @@ pub fn command(program: &str) -> Command {
     command.env("KUBECONFIG", repository().join("target/no-kubeconfig"));
     command.current_dir(repository()).stdin(Stdio::null());
     command
+}
+
+/// A PATH of `first`, the folders of titledeed and the pinned programs, and then the usual ones.
+pub fn search_path(first: Option<PathBuf>) -> OsString {
+    let ours = [locate("titledeed").parent().unwrap().to_owned(), repository().join(".tools/bin")];
+    let inherited = env::var_os("PATH").unwrap();
+    env::join_paths(first.into_iter().chain(ours).chain(env::split_paths(&inherited))).unwrap()
 }
 
 fn locate(program: &str) -> PathBuf {

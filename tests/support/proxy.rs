@@ -133,7 +133,7 @@ impl Upstream {
             };
             let response = request.send().map_err(io::Error::other)?;
             let mut head = format!("HTTP/1.1 {}\r\ntransfer-encoding: chunked\r\n", response.status());
-            for name in ["content-type", "etag", "retry-after", "warning"] {
+            for name in ["content-type", "content-encoding", "etag", "retry-after", "warning"] {
                 for value in response.headers().get_all(name) {
                     head += &format!("{name}: {}\r\n", String::from_utf8_lossy(value.as_bytes()));
                 }
@@ -165,7 +165,9 @@ impl Upstream {
             match name.to_lowercase().as_str() {
                 "content-length" => length = value.parse().unwrap(),
                 "transfer-encoding" => panic!("the proxy does not read chunked requests"),
-                "host" | "connection" | "accept-encoding" => {}
+                "host" | "connection" => {}
+                // The events of a watch are relayed line by line.
+                "accept-encoding" if target.contains("watch=") => {}
                 _ => request = request.header(name, value),
             }
         }

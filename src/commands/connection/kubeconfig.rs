@@ -48,6 +48,7 @@ pub fn resolve(file: Kubeconfig, context: Option<&str>, overrides: &Overrides) -
     config.default_namespace = set(&context.namespace).unwrap_or("default").into();
     config.root_cert = root_cert;
     config.accept_invalid_certs = is_insecure;
+    config.disable_compression = cluster.disable_compression == Some(true);
     config.tls_server_name = set(&cluster.tls_server_name).map(Into::into);
     let is_overridden = overrides.api_server.is_some() || overrides.token.is_some();
     if is_overridden && config.cluster_url.scheme_str() != Some("https") {

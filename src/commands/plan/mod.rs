@@ -25,16 +25,12 @@ use super::{
     preview::{self, Deploy, Preview},
     reader::Reader,
     snapshot::Snapshot,
-    write::{
-        self, Consent, Journaled, adoption,
-        change::{Change, Free},
-        handover::Handover,
-    },
+    write::{self, Consent, Journaled, adoption, change::Change, handover::Handover},
 };
 use crate::{
     cache::Topic,
     findings::{Purpose, Report, counted},
-    forecast::{Operation, Role, Shipped, Stored},
+    forecast::{Free, Operation, Role, Shipped, Stored},
     helm::{HistoryId, Release, Status},
     object::{CLUSTER_ISSUER, CRD, Identity},
     ownership,
@@ -144,6 +140,7 @@ impl Plan {
             deployer,
             stored,
             take_from,
+            adopts_all: false,
         };
         reader.read_objects(&mut snapshot, deploy.keys(), &mut report).await;
         let bar = progress("Rendering", 1);

@@ -2,13 +2,13 @@
 
 use super::{
     Plan,
-    change::{self, Change, Free, annotation},
+    change::{self, Change, annotation},
     untouchable,
 };
 use crate::{
     commands::{reader::Reader, snapshot::Snapshot},
     findings::{Finding, Report},
-    forecast::{self, Role, Shipped, removal},
+    forecast::{self, Free, Role, Shipped, removal},
     names,
     object::{CRD, FormerOwner, Identity, Live, NAMESPACE},
     ownership::Ownership,
@@ -32,12 +32,8 @@ pub fn adopt(reader: &Reader, snapshot: &Snapshot, live: &Live, release: &Identi
     let (view, Live { key, facts, .. }) = (snapshot.view(), live);
     let ownership = Ownership::of(&view, key, Some(facts));
     plan.involve(snapshot, release);
-    if let Some(claim) = ownership
-        .recorded_by(release)
-        .filter(|it| it.is_deployed() && facts.owner().as_ref() == Some(release))
-    {
-        // It is the release's already. A controller's hold on its fields is between Helm and that controller.
-        let free = Free::People { in_helms_name: claim.active.listing.server_side };
+    let free = Free::by_adoption(&ownership, live, release);
+    if free != Free::ForHelm {
         return plan.changes.push(Change::new(live, Vec::new(), free));
     }
     let taken = || {
@@ -66,7 +62,7 @@ pub fn adopt(reader: &Reader, snapshot: &Snapshot, live: &Live, release: &Identi
             claim.release
         ));
     }
-    plan.changes.push(Change::new(live, arrival(&ownership, live, release, &mut plan.report), Free::ForHelm));
+    plan.changes.push(Change::new(live, arrival(&ownership, live, release, &mut plan.report), free));
 }
 
 /// The edits that make the object `release`'s, with notes on what the user should know first.

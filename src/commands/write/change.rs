@@ -8,8 +8,9 @@ use serde_json::{Value, json};
 
 use crate::{
     cluster::{Api, writer},
+    forecast::Free,
     names,
-    object::{Facts, Identity, Live, Manager, ObjectKey, is_person},
+    object::{Facts, Identity, Live, Manager, ObjectKey},
     patch, probe,
     rules::Edit,
     text,
@@ -17,39 +18,6 @@ use crate::{
 
 /// How often a write may lose to a busy controller.
 const MAX_ATTEMPTS: usize = 8;
-
-/// Whose hold on the object's fields ends with the change.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Free {
-    Nobody,
-    /// People who edited it. With `in_helms_name`, also writes as `helm` that were no server-side apply.
-    People {
-        in_helms_name: bool,
-    },
-    /// Whoever Helm 4 could conflict with. Unlike the webhook, this includes server-side appliers:
-    /// the user has said that the object is Helm's.
-    ForHelm,
-    /// Helm, so that the next tool meets no conflict.
-    FromHelm,
-}
-
-impl Free {
-    pub fn drops(self, entry: &Manager) -> bool {
-        let manager = &*entry.manager;
-        let could_conflict = &*entry.subresource != "status"
-            && manager != names::PLACEHOLDER_MANAGER
-            && !entry.is_helm_apply();
-        entry.is_ours()
-            || match self {
-                Self::Nobody => false,
-                Self::People { in_helms_name } => {
-                    could_conflict && is_person(manager) && (in_helms_name || manager != "helm")
-                }
-                Self::ForHelm => could_conflict,
-                Self::FromHelm => matches!(manager, "helm" | "helm-controller"),
-            }
-    }
-}
 
 pub struct Change {
     pub live: Live,

@@ -9,7 +9,7 @@ use anyhow::{Context, bail, ensure};
 
 use super::{
     Plan, adoption,
-    change::{Change, Free, annotation},
+    change::{Change, annotation},
     record::{Record, RecordWrite},
     untouchable,
 };
@@ -19,7 +19,7 @@ use crate::{
         snapshot::{Records, Snapshot},
     },
     findings::{Finding, Report, counted},
-    forecast::removal,
+    forecast::{Free, removal},
     helm::{HistoryId, Status},
     names,
     object::{CRD, Identity, Live, ManagedBy, NAMESPACE, ObjectKey},
@@ -171,7 +171,7 @@ impl Handover<'_> {
             let has_moved = facts.owner().as_ref() == Some(to);
             let mut edits = adoption::arrival(ownership, live, to, report);
             edits.push(Edit::Annotation(names::TRANSFER_TO, None));
-            let free = if has_moved && ownership.is_deployed_by(to) { Free::Nobody } else { Free::ForHelm };
+            let free = Free::by_handover(ownership, live, to);
             let prepare = Vec::from_iter((!has_moved).then(|| annotation(names::TRANSFER_TO, to)));
             return Some(Change { prepare, ..Change::new(live, edits, free) });
         }

@@ -4,13 +4,13 @@ use std::{fs, ops::Deref, process::Command};
 
 use serde_json::{Value, json};
 
-use super::{HelmRelease, is_ready, repository::Repository, until};
+use super::{HelmRelease, is_ready, repository, until};
 use crate::support::*;
 
 /// Dereferences to its `Cluster`.
 pub struct Flux {
     _controllers: [Process; 2],
-    _repository: Repository,
+    _repository: FileServer,
     cluster: Cluster,
 }
 
@@ -19,7 +19,7 @@ impl Flux {
         let cluster = Cluster::start();
         cluster.install_crds(&flux_crds());
         cluster.namespace("flux-system");
-        let repository = Repository::start(&cluster);
+        let repository = repository::serve(&cluster);
 
         let (storage, address) = (cluster.folder().join("artifacts"), format!("127.0.0.1:{}", free_port()));
         fs::create_dir(&storage).unwrap();
