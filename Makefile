@@ -5,10 +5,14 @@ export PATH := $(CURDIR)/.tools/bin:$(PATH)
 # Named one by one, because `controllers` and `e2e` need more than `make test` may ask for.
 SUITES := server scenarios deployment commands demo $(notdir $(wildcard tests/differential))
 
+# The tests often wait for an API server, so one for each core would leave a small machine idle.
+THREADS := $(if $(filter 1 2,$(shell getconf _NPROCESSORS_ONLN)),--test-threads=4)
+
+# GOGC spares Helm and etcd most of their garbage collection.
 # The test of 500 deletions at once runs alone, since each of its calls has a real timeout to meet.
 test: tools
-	cargo test --locked --bins $(SUITES:%=--test %) -- --skip five_hundred
-	cargo test --locked --test scenarios five_hundred
+	GOGC=400 cargo test --locked --bins $(SUITES:%=--test %) -- --skip five_hundred $(THREADS)
+	GOGC=400 cargo test --locked --test scenarios five_hundred
 
 # The tests that start no cluster and need no other program.
 test-quick:

@@ -4,7 +4,7 @@ use super::{Advisor, Purpose, Report, counted};
 use crate::{
     forecast::{Action, Cause, Operation, Program, Role},
     names,
-    object::Live,
+    object::{Live, NAMESPACE},
     ownership::Ownership,
 };
 
@@ -41,7 +41,11 @@ impl Advisor<'_> {
         let (key, release, is_plan) = (&live.key, self.request.release, self.purpose == Purpose::Plan);
         let other = live.facts.annotated_release().filter(|owner| owner != release);
         let is_own = live.facts.owner().as_ref() == Some(release);
-        let keep = self.commands.kubectl("annotate", [key], &format!("{}=keep", names::RESOURCE_POLICY));
+        // `keep` stops Helm, but not the deletion of the Namespace around the object.
+        let home = NAMESPACE.key("", key.namespace());
+        let doomed_home = (self.forecast.steps.get(&home) == Some(&Action::Delete)).then_some(&home);
+        let annotation = format!("{}=keep", names::RESOURCE_POLICY);
+        let keep = self.commands.kubectl("annotate", doomed_home.into_iter().chain([key]), &annotation);
         let is_uninstall = matches!(self.request.operation, Operation::Uninstall { .. });
         let ownership = Ownership::of(self.view, key, Some(&live.facts));
         let no_right = || {

@@ -40,9 +40,12 @@ fn is_renamed_and_cured(helm: Helm) {
     assert_eq!(findings(&at.report("titledeed audit --release old", conflicts.len() as i32)), conflicts);
 
     let fix = "titledeed plan install new ./chart --qps 1000 --take-from old --fix --yes";
-    says(&at.sh(fix), 0, &["500 objects"]);
-    exits(&at.sh("titledeed undo --yes"), 0);
-    assert_eq!((state(&at), releases(&at, "old")), before);
+    // Once is enough, since `undo` does not run Helm.
+    if helm == Helm::V4 {
+        says(&at.sh(fix), 0, &["500 objects"]);
+        exits(&at.sh("titledeed undo --yes"), 0);
+        assert_eq!((state(&at), releases(&at, "old")), before);
+    }
 
     at.sh(&format!("{fix} && helm install new ./chart --qps 1000 && helm uninstall old")).ok();
     let renamed: Vec<_> = before.0.into_iter().map(|(uid, _)| (uid, Some(at.release("new")))).collect();

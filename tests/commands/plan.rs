@@ -166,6 +166,26 @@ fn deleting_a_crd_is_a_finding_that_counts_what_goes_with_it() {
 }
 
 #[test]
+fn the_advice_for_a_volume_claim_also_keeps_the_namespace_that_would_take_it_along() {
+    with_each_helm("volume", |at| {
+        let home = object("v1", "Namespace", "", &format!("{}-data", at.ns));
+        let spec = json!({"spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}});
+        let claim = merged(object("v1", "PersistentVolumeClaim", &format!("{}-data", at.ns), "db"), spec);
+        at.deploy("web", &[home.clone(), claim.clone()]);
+        at.chart("chart", &[config_map("", "a")]);
+
+        let report = at.report("titledeed plan upgrade web ./chart", 1);
+        let of_claim = report["findings"].as_array().unwrap().iter().find(|it| it["object"]["name"] == "db");
+        at.sh(of_claim.unwrap()["message"].as_str().unwrap().split_once("first run: ").unwrap().1).ok();
+        at.sh("helm upgrade web ./chart").ok();
+
+        for object in [home, claim] {
+            assert_eq!(at.get(&object).ok()["metadata"]["deletionTimestamp"], Value::Null, "{object}");
+        }
+    });
+}
+
+#[test]
 fn a_handover_between_namespaces_says_what_stays_behind() {
     with_each_helm("relocate", |at| {
         let role = cluster_role(&at.ns);

@@ -39,6 +39,9 @@ use crate::{
     probe::PARALLEL_READS,
 };
 
+/// An object takes up to seven requests in turn, so one at a time would take minutes over a slow link.
+const PARALLEL_WRITES: usize = 8;
+
 #[derive(Args, Debug)]
 pub struct Consent {
     /// Make the changes without asking
@@ -223,10 +226,16 @@ impl Plan {
 
         let bar = progress("Writing", changes.len() + records.len());
         for writes_records in [is_undo, !is_undo] {
-            for (change, shown) in changes.iter().zip(&mut outcome.changes).filter(|_| !writes_records) {
-                change.apply(api).await.with_context(|| change.key().to_string())?;
-                shown.applied = true;
-                bar.inc(1);
+            let batches = changes.chunks(PARALLEL_WRITES).zip(outcome.changes.chunks_mut(PARALLEL_WRITES));
+            for (batch, shown) in batches.filter(|_| !writes_records) {
+                // Each runs to its end even if another fails, so that `applied` is true to the cluster.
+                let writes = batch.iter().zip(shown).map(async |(change, shown)| {
+                    change.apply(api).await.with_context(|| change.key().to_string())?;
+                    shown.applied = true;
+                    bar.inc(1);
+                    anyhow::Ok(())
+                });
+                futures::future::join_all(writes).await.into_iter().collect::<anyhow::Result<()>>()?;
             }
             for (record, shown) in records.iter().zip(&mut outcome.records).filter(|_| writes_records) {
                 record.apply(api).await.with_context(|| record.key().to_string())?;
