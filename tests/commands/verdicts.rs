@@ -225,11 +225,15 @@ fn plan_and_explain_use_the_installed_settings_and_agree_with_the_gate() {
     at.deploy("first", &[object("v1", "LimitRange", "", "a")]);
     let take = "upgrade --install web ./chart --take-ownership --force-conflicts";
 
-    assert_eq!(at.report(&format!("titledeed plan {take}"), 1)["succeeds"], false);
+    // The webhook denies the dry run too, so only the code shows that its settings were read.
+    let report = at.report(&format!("titledeed plan {take}"), 1);
+    assert_eq!((findings(&report), &report["succeeds"]), (vec!["takeover a".into()], &json!(false)));
     at.sh(&format!("helm {take}")).fails_with("belongs to release ui/first");
 
     at.replace(&object("v1", "LimitRange", "ui", "a")).warns("keep the ownership keys");
     says(&at.sh("titledeed explain limitrange/a"), 0, &["belongs to release ui/first"]);
+    let webhook = at.report("titledeed explain limitrange/a", 0)["webhook"].to_string();
+    assert!(!webhook.contains("not guarded"), "{webhook}");
 }
 
 #[test]

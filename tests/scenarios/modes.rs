@@ -143,16 +143,22 @@ fn a_policy_is_validated_explained_and_reports_on_each_entry() {
 #[test]
 fn a_policys_status_is_right_again_after_a_change_and_its_reversal() {
     let cluster = Cluster::start();
-    let (titledeed, proxy) = cluster.titledeed_behind_proxy(json!({}));
+    let (_titledeed, proxy) = cluster.titledeed_behind_proxy(json!({}));
     let (web, claimed) = (cluster.release(Helm::V4, "ui", "web"), config_map("ui", "claimed"));
     cluster.declare("p", json!({"claims": [web.claim(&claimed)]}));
-    let state = || cluster.get(&policy("p", json!({}))).ok()["status"]["entries"][0]["state"].take();
+    let witness = config_map("ui", "witness");
+    cluster.declare("witness", json!({"claims": [web.claim(&witness)]}));
+    let state_of = |name| cluster.get(&policy(name, json!({}))).ok()["status"]["entries"][0]["state"].take();
+    let state = || state_of("p");
+    // A watch keeps order, so once this has a status, the replica has seen the two before it.
+    cluster.declare("marker", json!({}));
     // The replica does not see the status that it writes for the change until after the reversal.
-    cluster.catch_up(&titledeed);
     proxy.hold_only("/ownershippolicies");
     cluster.create(&claimed).ok();
     eventually("the change is reported", || state() == "InForce");
     cluster.delete(&claimed).ok();
+    cluster.create(&witness).ok();
+    eventually("a later change is reported", || state_of("witness") == "InForce");
     proxy.release();
     eventually("the reversal is reported", || state() == "Unmatched");
 }
