@@ -24,13 +24,17 @@ mod servers;
 mod soak;
 mod writes;
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    path::PathBuf,
+    time::Duration,
+};
 
 use clap::{Parser, ValueEnum};
 
 use fleet::{Fleet, Shape};
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 enum Section {
     /// Memory, start-up and latency by the number of releases
     Scale,
@@ -96,7 +100,7 @@ fn main() {
         return;
     }
     let effort = Effort(if args.quick { 10 } else { 1 });
-    let mut large = None;
+    let (mut large, mut failed) = (None, Vec::new());
     let start_large = || Fleet::start(effort.count(2000), Shape::USUAL);
     println!("| Measure | Result | Target | Met |\n|---|---|---|---|");
     let wanted = |section: &&Section| args.sections.is_empty() || args.sections.contains(section);
@@ -105,7 +109,8 @@ fn main() {
         if !matches!(section, Section::Scale | Section::Plan | Section::Kyverno | Section::Overload) {
             large = None;
         }
-        match section {
+        // A large fleet takes minutes to make, so one section's failure should not cost the others.
+        let outcome = catch_unwind(AssertUnwindSafe(|| match section {
             Section::Scale => scale::run(effort, large.get_or_insert_with(start_large)),
             Section::Plan => helm::plan(effort, large.get_or_insert_with(start_large)),
             Section::Kyverno if !kyverno::is_on_path() => {
@@ -121,6 +126,8 @@ fn main() {
             Section::Reads => reads::run(effort),
             Section::Largest => scale::largest(effort),
             Section::Soak => soak::run(effort, &Fleet::start(effort.count(200), Shape::USUAL)),
-        }
+        }));
+        failed.extend(outcome.err().map(|_| *section));
     }
+    assert!(failed.is_empty(), "these sections failed: {failed:?}");
 }

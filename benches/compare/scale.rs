@@ -125,7 +125,8 @@ pub fn count_in_pages(fleet: &Fleet, list: &str, is_metadata: bool) -> usize {
     #[derive(Deserialize)]
     struct Page {
         metadata: Position,
-        items: Vec<IgnoredAny>,
+        /// Null on an empty page of metadata.
+        items: Option<Vec<IgnoredAny>>,
     }
     #[derive(Deserialize)]
     struct Position {
@@ -140,7 +141,7 @@ pub fn count_in_pages(fleet: &Fleet, list: &str, is_metadata: bool) -> usize {
     loop {
         let request = client.get(format!("{url}{next}")).header("accept", format!("application/json{shape}"));
         let page: Page = request.bearer_auth(&token).send().unwrap().json().unwrap();
-        (count, next) = (count + page.items.len(), page.metadata.r#continue);
+        (count, next) = (count + page.items.unwrap_or_default().len(), page.metadata.r#continue);
         if next.is_empty() {
             return count;
         }
