@@ -88,6 +88,7 @@ async fn read(
                 }
             }
         };
+        // Fetching while decoding makes a start a little quicker. docs/performance.md has the figure.
         batch = tokio::join!(pages.next(), apply).0?;
     }
     Ok(())
