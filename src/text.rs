@@ -33,6 +33,15 @@ pub fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }
 
+/// The same for a list that may be long: eight items, and how many more there are.
+pub fn first_few(items: impl IntoIterator<Item = impl ToString>) -> String {
+    let mut items = items.into_iter();
+    match (listed(items.by_ref().take(8)), items.count()) {
+        (first, 0) => first,
+        (first, more) => format!("{first} and {more} more"),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -40,6 +49,12 @@ mod tests {
     #[test]
     fn active_characters_become_escapes() {
         assert_eq!(printable("a\r\nb\u{1b}[2J\u{202e}é"), r"a\r\nb\u{1b}[2J\u{202e}é");
+    }
+
+    #[test]
+    fn a_long_list_ends_in_a_count() {
+        assert_eq!(first_few(1..=8), "1, 2, 3, 4, 5, 6, 7, 8");
+        assert_eq!(first_few(1..=10), "1, 2, 3, 4, 5, 6, 7, 8 and 2 more");
     }
 
     #[test]

@@ -83,7 +83,7 @@ pub fn largest(effort: Effort) {
     );
 }
 
-/// The scan goes first: one that meets a relist gives up, and the next is ten minutes away.
+/// The scan goes first: one that meets a relist gives up, and has to be waited for again.
 fn peak_after_scan_and_relist(fleet: &Fleet) -> f64 {
     let proxy = Proxy::start(&fleet.cluster);
     let (server, _) = fleet.replica_with(&fleet.cluster.kubeconfig_for(NAMESPACE, "titledeed", &proxy.url));

@@ -17,9 +17,9 @@ use crate::{
         self, Cause, Deployer, Failure, LiveObjects, Operation, Program, Request, Role, Shipped, Stored,
     },
     helm::{HistoryId, Status},
-    object::{CONFIG_MAP, Identity, ObjectKey},
+    object::{CONFIG_MAP, Identity, Live, ObjectKey},
     ownership,
-    probe::{self, Bodies},
+    probe::{self, Bodies, Incomparable},
     text,
 };
 
@@ -60,6 +60,11 @@ impl Auditor {
                 }
                 let verdict = match this.judge(index, &id, &due).await {
                     Ok(report) => (due.fingerprint, report.into()),
+                    // As a gap it would leave every scan incomplete, so one tenant could freeze all reports.
+                    Err(cause) if this.scope.is_scan && cause.is::<Incomparable>() => {
+                        let findings = vec![not_scanned(&due.release, &cause)];
+                        (due.fingerprint, Report { findings, ..Report::default() }.into())
+                    }
                     // What was found before still stands, since nothing shows that it is gone.
                     Err(cause) => {
                         let mut report = before.map(|(_, report)| report).unwrap_or_default();
@@ -113,17 +118,21 @@ impl Auditor {
     }
 
     async fn judge(&self, index: &impl Look, id: &HistoryId, due: &Due) -> anyhow::Result<Report> {
-        let max_bytes = if self.scope.is_scan { SCAN_BYTES } else { usize::MAX };
+        let max_bytes = self.scope.is_scan.then_some(SCAN_BYTES);
         let bodies = Bodies::Of { keys: Arc::new(due.keys.clone()), max_bytes };
         let Some(stored) = probe::stored(&self.api, id, &due.history, &bodies).await? else {
             return Ok(Report::default());
         };
         let (mut live, mut bytes) = (LiveObjects::new(), 0);
         for key in &due.keys {
-            let object = probe::get(&self.api, key).await?;
-            bytes += object.as_ref().map_or(0, |object| object.json.len());
-            anyhow::ensure!(bytes <= max_bytes, "its objects are too large to be compared here");
-            live.insert(key.clone(), object);
+            let json = self.api.get(key).await?;
+            bytes += json.as_ref().map_or(0, |json| json.len());
+            anyhow::ensure!(
+                max_bytes.is_none_or(|max| bytes <= max),
+                Incomparable("its objects are too large".into())
+            );
+            let object = json.map(|json| Live::new(key.clone(), json)).transpose();
+            live.insert(key.clone(), object.map_err(|cause| Incomparable(format!("{cause:#}")))?);
         }
         Ok(index.look(|view| self.findings(view, due, &stored, &live)))
     }
@@ -163,6 +172,15 @@ impl Auditor {
         report.findings.extend(deployed.filter_map(|object| missing_keys(object, live, &due.release)));
         report
     }
+}
+
+fn not_scanned(release: &Identity, cause: &anyhow::Error) -> Finding {
+    let message = format!(
+        "the scan cannot foresee the next deploy of release {release}, as {}; \
+         `titledeed audit --release {release}` has wider limits",
+        cause.root_cause()
+    );
+    Finding::new("not-scanned", message).of_release(release)
 }
 
 fn missing_keys(object: &Shipped, live: &LiveObjects, release: &Identity) -> Option<Finding> {

@@ -1,5 +1,6 @@
 //! Asks the API server what it would make of Helm's write, without making it.
 
+use bytes::Bytes;
 use http::{Request, header};
 use serde_json::Value;
 
@@ -22,13 +23,19 @@ pub enum DryRun {
     },
     /// On the client: a strategic merge patch, or a plain one for a custom resource.
     Patch,
+    /// With `--force`. The object must carry its resourceVersion.
+    Overwrite,
 }
 
 impl Api {
-    /// The write as Helm's field manager, at the object's own apiVersion.
-    pub async fn dry_run(&self, key: &ObjectKey, object: &Value, how: DryRun) -> Result<(), ApiError> {
-        let (resource, action) =
-            self.resource(if matches!(how, DryRun::Create) { "create" } else { "patch" }, &key.kind())?;
+    /// The write as Helm's field manager, at the object's own apiVersion. Returns what would be stored.
+    pub async fn dry_run(&self, key: &ObjectKey, object: &Value, how: DryRun) -> Result<Bytes, ApiError> {
+        let verb = match how {
+            DryRun::Create => "create",
+            DryRun::Overwrite => "update",
+            DryRun::Apply { .. } | DryRun::Patch => "patch",
+        };
+        let (resource, action) = self.resource(verb, &key.kind())?;
         let api_version = object.get("apiVersion").and_then(Value::as_str).unwrap_or_default();
         let scope = match key.namespace() {
             "" => String::new(),
@@ -39,13 +46,14 @@ impl Api {
         let url = format!("{collection}/{}?{query}", escape(key.name()));
         let send = async |request: http::request::Builder, content_type: &str| {
             let request = request.header(header::CONTENT_TYPE, format!("application/{content_type}"));
-            read(&action, self.open(&action, request, object.to_string().into()).await?).await.map(drop)
+            read(&action, self.open(&action, request, object.to_string().into()).await?).await
         };
         match how {
             DryRun::Create => send(Request::post(format!("{collection}?{query}")), "json").await,
             DryRun::Apply { force } => {
                 send(Request::patch(format!("{url}&force={force}")), "apply-patch+yaml").await
             }
+            DryRun::Overwrite => send(Request::put(&url), "json").await,
             DryRun::Patch => match send(Request::patch(&url), "strategic-merge-patch+json").await {
                 Err(error) if error.code == 415 => send(Request::patch(&url), "merge-patch+json").await,
                 sent => sent,

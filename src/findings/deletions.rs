@@ -1,11 +1,14 @@
 //! Says what an operation deletes or takes, so that nothing goes unannounced.
 
+use std::collections::BTreeSet;
+
 use super::{Advisor, Purpose, Report, counted};
 use crate::{
-    forecast::{Action, Cause, Operation, Program, Role},
+    forecast::{Action, Cause, Operation, Program, Role, Shipped, removal},
     names,
     object::{Live, NAMESPACE},
     ownership::Ownership,
+    text,
 };
 
 impl Advisor<'_> {
@@ -31,9 +34,46 @@ impl Advisor<'_> {
                 _ => {}
             }
         }
+        if self.request.deployer.undoes_failure {
+            self.announce_undoing(report);
+        }
         if earlier_hooks > 0 && self.purpose == Purpose::Check {
             report
                 .note(format!("hooks replace {} from their earlier runs", counted(earlier_hooks, "object")));
+        }
+    }
+
+    /// No forecast sees a timeout or a failing hook, after which Helm removes what it takes for its own work.
+    fn announce_undoing(&self, report: &mut Report) {
+        let listed: BTreeSet<_> = self
+            .request
+            .current()
+            .iter()
+            .flat_map(|it| &it.objects)
+            .filter(|it| it.role == Role::Template)
+            .map(Shipped::key)
+            .collect();
+        let is_at_risk = |object: &&Shipped| {
+            let key = object.key();
+            let is_spared = |live: &Live| match self.forecast.is_install {
+                true => !removal::uninstall_deletes(&object.listed),
+                false => {
+                    object.listed.keep
+                        || !(removal::dropping_deletes(&live.facts) || self.forecast.overwrites)
+                }
+            };
+            object.role == Role::Template
+                && !listed.contains(key)
+                && self.live(key).is_some_and(|live| !is_spared(live))
+                && !self.forecast.causes_for(key).any(|cause| *cause == Cause::NotOwned)
+        };
+        let at_risk: Vec<_> = self.request.next.iter().filter(is_at_risk).map(Shipped::key).collect();
+        if !at_risk.is_empty() {
+            report.note(format!(
+                "if the deploy fails or times out, undoing it deletes what was there before: {}; \
+                 to be safe, drop --atomic or --rollback-on-failure this once",
+                text::first_few(at_risk)
+            ));
         }
     }
 

@@ -21,7 +21,8 @@ const FIXED: [(&str, &[&str], &[&str]); 9] = [
     ("networking.k8s.io", &["IngressClass"], &["spec.controller"]),
 ];
 
-pub(super) fn changes(key: &ObjectKey, written: &Value, stored: &Value, server_side: bool) -> Vec<String> {
+/// `is_whole` is false for a patch, which merges into a selector where any other write replaces it.
+pub(super) fn changes(key: &ObjectKey, written: &Value, stored: &Value, is_whole: bool) -> Vec<String> {
     let of_kind =
         FIXED.iter().filter(|(group, kinds, _)| *group == key.group() && kinds.contains(&key.kind_name()));
     let is_frozen = key.group().is_empty() && stored.get("immutable") == Some(&Value::Bool(true));
@@ -31,8 +32,7 @@ pub(super) fn changes(key: &ObjectKey, written: &Value, stored: &Value, server_s
         match (written.pointer(&pointer).filter(|it| !it.is_null() && *it != ""), stored.pointer(&pointer)) {
             (None, _) => false,
             (Some(_), None) => is_frozen,
-            // An apply replaces a selector whole, where a patch merges into it.
-            (Some(wanted), Some(held)) if server_side && **field == "spec.selector" => wanted != held,
+            (Some(wanted), Some(held)) if is_whole && **field == "spec.selector" => wanted != held,
             (Some(wanted), Some(held)) => !is_within(wanted, held),
         }
     };

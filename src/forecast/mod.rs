@@ -56,6 +56,8 @@ pub struct Deployer {
     pub program: Program,
     pub take_ownership: bool,
     pub force_conflicts: bool,
+    /// `--force` or `--force-replace`: an existing template is overwritten whole, and not patched.
+    pub overwrites: bool,
     /// None leaves it to Helm: an install applies on the server, and an upgrade as the last revision did.
     pub server_side: Option<bool>,
     pub runs_hooks: bool,
@@ -73,6 +75,7 @@ impl Deployer {
             program,
             take_ownership: is_flux,
             force_conflicts: is_flux,
+            overwrites: false,
             server_side: None,
             runs_hooks: true,
             installs_crds: true,
@@ -217,6 +220,8 @@ pub struct Forecast {
     pub server_side: bool,
     /// Helm 4 first takes over the fields that it wrote on the client, so those cause no conflict.
     pub takes_own_fields: bool,
+    /// The deployer's `overwrites`, where Helm allows it.
+    pub overwrites: bool,
 }
 
 impl Forecast {

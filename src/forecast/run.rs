@@ -85,9 +85,11 @@ impl<'a> Run<'a> {
             Operation::Rollback { server_side } => server_side,
         };
         let is_upgrade = matches!(operation, Operation::Upgrade { .. });
+        let server_side = deployer.program != Program::Helm3 && deployer.server_side.unwrap_or(applies);
         let forecast = Forecast {
             is_install: current.is_none() && (is_upgrade || matches!(operation, Operation::Install { .. })),
-            server_side: deployer.program != Program::Helm3 && deployer.server_side.unwrap_or(applies),
+            server_side,
+            overwrites: deployer.overwrites && !server_side,
             takes_own_fields: !(is_upgrade && current.is_some_and(|current| current.server_side)),
             failures: refusal(&request).map(|cause| Failure { key: None, cause }).into_iter().collect(),
             ..Forecast::default()
@@ -185,17 +187,25 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// Helm 4 finds this fault only when it first uses the flag, which an install of new objects never does.
+    /// Helm 4 finds a flag unfit only when it first uses it, which an install of new objects may never do.
     fn check_flags(&mut self) {
         let Request { deployer, next, .. } = self.request;
-        let is_helm4 = matches!(deployer.program, Program::Helm4 | Program::Helm4CheckingUninstall);
-        let exists = |object: &Shipped| matches!(self.state(object.key()), Some(State::Live(_)));
-        let is_used =
-            !self.forecast.is_install || self.crds().next().is_some() || templates(next).any(exists);
-        if is_helm4 && deployer.force_conflicts && !self.forecast.server_side && is_used {
-            let why = "is applied on the client, where Helm refuses --force-conflicts; drop that flag";
-            self.forecast.failures.push(Failure { key: None, cause: Cause::Rejected(why.into()) });
+        if !matches!(deployer.program, Program::Helm4 | Program::Helm4CheckingUninstall) {
+            return;
         }
+        let exists = |object: &Shipped| matches!(self.state(object.key()), Some(State::Live(_)));
+        let updates = !self.forecast.is_install || templates(next).any(exists);
+        let why = match (deployer.force_conflicts, deployer.overwrites, self.forecast.server_side) {
+            (true, true, _) => "cannot have both --force-conflicts and --force-replace; drop --force-replace",
+            (true, _, false) if updates || self.crds().next().is_some() => {
+                "is applied on the client, where Helm refuses --force-conflicts; drop that flag"
+            }
+            (_, true, true) if updates => {
+                "is applied on the server, where Helm refuses --force and --force-replace; drop that flag"
+            }
+            _ => return,
+        };
+        self.forecast.failures.push(Failure { key: None, cause: Cause::Rejected(why.into()) });
     }
 
     fn run_hooks(&mut self, event: &str) {
@@ -276,7 +286,8 @@ impl<'a> Run<'a> {
             let conflicts = conflicts::between(&written, &stored, &live.object());
             self.forecast.add_conflicts(object, conflicts);
         }
-        let fields = immutable::changes(object.key(), &written, &stored, self.forecast.server_side);
+        let is_whole = self.forecast.server_side || self.forecast.overwrites;
+        let fields = immutable::changes(object.key(), &written, &stored, is_whole);
         if !fields.is_empty() {
             self.forecast.fail(object.key(), Cause::Immutable(fields));
         }

@@ -7,12 +7,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use futures::StreamExt;
 use serde_json::Value;
 
-use super::PARALLEL_READS;
+use super::{PARALLEL_READS, replacement};
 use crate::{
     cluster::{Api, ApiError, DryRun},
     findings::Report,
     forecast::{Cause, Conflict, Forecast, Free, Request, Role, Shipped, patch},
-    object::{Kind, Live, NAMESPACE},
+    object::{Kind, Live, NAMESPACE, ObjectKey},
     text,
 };
 
@@ -92,26 +92,27 @@ impl Trial<'_> {
         };
         let Some(body) = object.written(owner.as_ref()) else { return outcome };
         let (met, mut is_exact) = (live.filter(|_| meets_live), true);
+        if let Some(live) = met.filter(|_| self.forecast.overwrites && object.role == Role::Template) {
+            return self.overwrite(object, live, body).await;
+        }
 
         let mut result = match (met, self.forecast.server_side) {
-            (None, true) if live.is_none() => {
-                self.api.dry_run(key, &body, DryRun::Apply { force: true }).await
-            }
+            (None, true) if live.is_none() => self.send(key, &body, DryRun::Apply { force: true }).await,
             (None, _) => self.create(object, &body).await,
             (Some(_), true) => {
                 let force = !self.forecast.meets_conflicts(object, &self.request.deployer);
-                self.api.dry_run(key, &body, DryRun::Apply { force }).await
+                self.send(key, &body, DryRun::Apply { force }).await
             }
             (Some(live), false) => {
                 let patch = patch::client_side(&self.request, object, live, body.clone());
                 is_exact = patch.is_exact;
-                self.api.dry_run(key, &patch.body, DryRun::Patch).await
+                self.send(key, &patch.body, DryRun::Patch).await
             }
         };
         outcome.conflicts = result.as_ref().err().map(conflicts).unwrap_or_default();
         if !outcome.conflicts.is_empty() {
             // A conflict is found before validation, and would hide what comes after it.
-            result = self.api.dry_run(key, &body, DryRun::Apply { force: true }).await;
+            result = self.send(key, &body, DryRun::Apply { force: true }).await;
         }
         if let Some(live) = met {
             let needs_cure = is_refused || outcome.conflicts.iter().any(|it| self.forecast.stops(object, it));
@@ -142,9 +143,44 @@ impl Trial<'_> {
         outcome
     }
 
+    async fn send(&self, key: &ObjectKey, body: &Value, how: DryRun) -> Result<(), ApiError> {
+        self.api.dry_run(key, body, how).await.map(drop)
+    }
+
+    /// What `--force` does, set against the patch that Helm would send without it.
+    async fn overwrite(&self, object: &Shipped, live: &Live, body: Value) -> Outcome {
+        let (key, mut outcome) = (object.key(), Outcome::default());
+        let patch = patch::client_side(&self.request, object, live, body.clone());
+        let patched = self.api.dry_run(key, &patch.body, DryRun::Patch).await;
+        match (replacement::dry_run(self.api, live, body).await, patched) {
+            (Ok(replaced), patched) => {
+                let lost = replacement::resets(patched.as_ref().unwrap_or(&live.json), &replaced);
+                if !lost.is_empty() {
+                    let fields = text::first_few(lost);
+                    outcome
+                        .report
+                        .note(format!("--force resets what the chart does not set on {key}: {fields}"));
+                }
+                outcome.is_conclusive = true;
+            }
+            (Err(error), Ok(_)) if error.code == 422 => {
+                let at = text::listed(fields(&error));
+                let why = format!(
+                    "must keep what the cluster gave it ({at}), and --force removes that; drop the flag"
+                );
+                (outcome.cause, outcome.is_conclusive) = (Some(Cause::Rejected(why)), true);
+            }
+            (Err(error), _) => {
+                outcome.cause = self.read(object, &error, &mut outcome.report);
+                outcome.is_conclusive = outcome.cause.is_some();
+            }
+        }
+        outcome
+    }
+
     /// Validation comes before the storage that finds the name taken.
     async fn create(&self, object: &Shipped, body: &Value) -> Result<(), ApiError> {
-        let created = self.api.dry_run(object.key(), body, DryRun::Create).await;
+        let created = self.send(object.key(), body, DryRun::Create).await;
         created.or_else(|error| if error.is_conflict() { Ok(()) } else { Err(error) })
     }
 
@@ -166,7 +202,7 @@ impl Trial<'_> {
         let Some(patch) = patch::with_removals(live, body, free, self.forecast.takes_own_fields) else {
             return applied;
         };
-        match self.api.dry_run(object.key(), &patch, DryRun::Patch).await {
+        match self.send(object.key(), &patch, DryRun::Patch).await {
             Err(error) if !is_immutable(&error) => applied,
             patched => patched,
         }
@@ -178,8 +214,9 @@ impl Trial<'_> {
             return Some(Cause::Rejected(format!("would be denied by {denier}")));
         }
         let is_mistyped = error.code == 400 || error.cause.contains("failed to create typed patch object");
-        let is_forbidden =
-            ["patch", "create"].iter().any(|verb| error.cause.contains(&format!("cannot {verb} resource")));
+        let is_forbidden = ["patch", "create", "update"]
+            .iter()
+            .any(|verb| error.cause.contains(&format!("cannot {verb} resource")));
         match error.code {
             code if (code == 422 || is_mistyped) && self.redefined.contains(&key.kind()) => {
                 report

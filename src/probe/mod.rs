@@ -1,11 +1,12 @@
 //! Reads what a forecast needs from the API server: live objects, stored manifests and dry runs.
 
 mod dry_run;
+mod replacement;
 mod stored;
 
 pub use dry_run::dry_run;
 use futures::{Stream, StreamExt};
-pub use stored::{Bodies, objects_in, payload, revision, stored};
+pub use stored::{Bodies, Incomparable, objects_in, payload, revision, stored};
 
 use crate::{
     cluster::Api,

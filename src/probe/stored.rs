@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
 use serde_json::Value;
 
 use crate::{
@@ -21,13 +21,18 @@ use crate::{
 #[derive(Clone)]
 pub enum Bodies {
     All,
-    /// For the server too, so under its tighter limits on a document.
     Of {
         keys: Arc<BTreeSet<ObjectKey>>,
-        /// Roughly the most memory that one revision's parsed objects may take.
-        max_bytes: usize,
+        /// For the server: roughly the most memory that one revision's parsed objects may take. It also has
+        /// tighter limits on each document.
+        max_bytes: Option<usize>,
     },
 }
+
+/// The fault is in what was read, so reading it again would not help.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Incomparable(pub String);
 
 pub async fn payload(api: &Api, record: &ObjectKey) -> anyhow::Result<Payload> {
     Source::cluster(api.clone()).payload(record).await
@@ -70,19 +75,21 @@ pub async fn revision(
 }
 
 /// The objects of a release's manifest and hooks.
-pub fn objects_in(release: &Release, discovery: &Discovery, bodies: &Bodies) -> anyhow::Result<Vec<Shipped>> {
+pub fn objects_in(
+    release: &Release,
+    discovery: &Discovery,
+    bodies: &Bodies,
+) -> Result<Vec<Shipped>, Incomparable> {
     let templates = yaml::documents(release.manifest()).map(|document| (document, false));
     let hooks = release.hooks().flat_map(yaml::documents).map(|document| (document, true));
     let mut objects = Vec::new();
-    let mut budget = if let Bodies::Of { max_bytes, .. } = bodies { *max_bytes } else { usize::MAX };
+    let max_bytes = if let Bodies::Of { max_bytes, .. } = bodies { *max_bytes } else { None };
+    let mut budget = max_bytes.unwrap_or(usize::MAX);
     for (document, is_hook) in templates.chain(hooks) {
         // The parser's own message could quote a value.
         let unreadable = || {
-            anyhow!(
-                "document {} of its {} cannot be read",
-                document.number,
-                if is_hook { "hooks" } else { "manifest" }
-            )
+            let part = if is_hook { "hooks" } else { "manifest" };
+            Incomparable(format!("document {} of its {part} cannot be read", document.number))
         };
         let mut listed = Vec::new();
         manifest::list(document, &release.namespace, is_hook, &mut listed).map_err(|_| unreadable())?;
@@ -99,10 +106,10 @@ pub fn objects_in(release: &Release, discovery: &Discovery, bodies: &Bodies) -> 
                 place: None,
             }),
             _ => {
+                let entries = entries(document, max_bytes.is_some()).ok_or_else(unreadable)?;
                 budget = budget
-                    .checked_sub(parsed_size(document))
-                    .context("it is too large to be compared here")?;
-                let entries = entries(document, bodies).ok_or_else(unreadable)?;
+                    .checked_sub(entries.iter().map(|entry| memory_of(&entry.value)).sum())
+                    .ok_or_else(|| Incomparable("its manifest is too large".into()))?;
                 let named = entries.into_iter().filter(|entry| !entry.text("/metadata/name").is_empty());
                 objects.extend(listed.iter().cloned().zip(named).map(|(listed, entry)| {
                     if is_hook { Shipped::hook(listed.key, entry) } else { Shipped::template(listed, entry) }
@@ -113,10 +120,21 @@ pub fn objects_in(release: &Release, discovery: &Discovery, bodies: &Bodies) -> 
     Ok(objects)
 }
 
-/// An estimate. Each line or item becomes a value, which costs more than its text.
-fn parsed_size(document: Document) -> usize {
-    let values = document.text.bytes().filter(|byte| b"\n,{[".contains(byte)).count();
-    document.text.len().saturating_add(values.saturating_mul(200))
+/// Roughly. The text is no guide: a dashboard in a string costs its length, and an alias many times its own.
+fn memory_of(value: &Value) -> usize {
+    /// A map is a tree of such nodes, each with room for 11 entries and often half empty.
+    const MAP_NODE: usize = 700;
+    match value {
+        Value::String(text) => text.capacity(),
+        Value::Array(items) => {
+            items.capacity() * size_of::<Value>() + items.iter().map(memory_of).sum::<usize>()
+        }
+        Value::Object(entries) => {
+            let contents = entries.iter().map(|(key, value)| key.len() + memory_of(value));
+            entries.len().div_ceil(6) * MAP_NODE + contents.sum::<usize>()
+        }
+        _ => 0,
+    }
 }
 
 /// The apiVersion of a document in plain block style that is no list.
@@ -127,9 +145,8 @@ fn api_version(document: Document<'_>) -> Option<&str> {
     (is_plain && !version.is_empty() && !lines.any(|line| line.starts_with("items:"))).then_some(version)
 }
 
-fn entries(document: Document, bodies: &Bodies) -> Option<Vec<Entry>> {
-    let value: Value =
-        if matches!(bodies, Bodies::All) { document.parse() } else { document.parse_recorded() }.ok()?;
+fn entries(document: Document, is_for_server: bool) -> Option<Vec<Entry>> {
+    let value: Value = if is_for_server { document.parse_recorded() } else { document.parse() }.ok()?;
     let (place, mut entries) =
         (Place { file: "".into(), document: document.number, line: document.line }, Vec::new());
     Entry { place, value }.flatten(&mut entries).ok()?;

@@ -4,7 +4,7 @@ mod events;
 mod reports;
 mod series;
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use tokio_util::sync::CancellationToken;
 
@@ -22,6 +22,7 @@ use crate::{
 
 /// The first scan waits this long, so that backfill has repaired what it can and a start stays cheap.
 const SETTLE: Duration = Duration::from_secs(30);
+const POLL: Duration = Duration::from_millis(200);
 
 pub struct Scan {
     cache: Arc<Cache>,
@@ -31,6 +32,8 @@ pub struct Scan {
     events: events::Announcer,
     /// What the last scan could not do, so that a lasting fault is logged once.
     faults: String,
+    /// The sources that the last scan had to do without.
+    missed: BTreeSet<Topic>,
 }
 
 /// A finding with the object that stands for it. One about a whole release gets its newest record.
@@ -54,18 +57,19 @@ impl Scan {
             series: series::Series::register(metrics)?,
             events: events::Announcer::default(),
             faults: String::new(),
+            missed: BTreeSet::new(),
         })
     }
 
     pub async fn run(mut self, interval: Duration) {
         while !self.cache.is_synced() {
-            tokio::time::sleep(Duration::from_millis(200)).await;
+            tokio::time::sleep(POLL).await;
         }
         tokio::time::sleep(interval.min(SETTLE)).await;
         loop {
             let Some(scan) = self.off_the_workers().await else { return };
             self = scan;
-            tokio::time::sleep(interval).await;
+            rest(&self.cache, &std::mem::take(&mut self.missed), interval).await;
         }
     }
 
@@ -91,12 +95,7 @@ impl Scan {
         gaps.attempt(api.discover().await);
         self.unread_sources(&mut gaps);
         // With a record missing from the cache, its release would look uninstalled. The last findings stand.
-        if self
-            .cache
-            .feeds()
-            .keys()
-            .any(|topic| matches!(topic, Topic::Records(_)) && !self.cache.follows(topic))
-        {
+        if self.missed.iter().any(|topic| matches!(topic, Topic::Records(_))) {
             self.series.count_scan(false);
             return self.log_faults(&gaps);
         }
@@ -122,9 +121,10 @@ impl Scan {
         self.log_faults(&report);
     }
 
-    fn unread_sources(&self, gaps: &mut Report) {
-        for topic in self.cache.feeds().keys().filter(|topic| !self.cache.follows(topic)) {
+    fn unread_sources(&mut self, gaps: &mut Report) {
+        for topic in self.cache.feeds().into_keys().filter(|topic| !self.cache.follows(topic)) {
             gaps.skip(format!("the cache does not follow {topic}"));
+            self.missed.insert(topic);
         }
     }
 
@@ -135,6 +135,21 @@ impl Scan {
         }
         self.faults = faults;
     }
+}
+
+/// Waits for the next scan, which comes early if a source that the last one `missed` is back.
+async fn rest(cache: &Cache, missed: &BTreeSet<Topic>, interval: Duration) {
+    if missed.is_empty() {
+        return tokio::time::sleep(interval).await;
+    }
+    let recovery = async {
+        // A watch that keeps breaking must not keep the scan running.
+        tokio::time::sleep(SETTLE).await;
+        while !missed.iter().any(|topic| cache.follows(topic)) {
+            tokio::time::sleep(POLL).await;
+        }
+    };
+    let _ = tokio::time::timeout(interval, recovery).await;
 }
 
 fn locate(view: &View, finding: &Finding) -> Option<Located> {
@@ -168,5 +183,38 @@ impl Located {
             "namespace": self.subject.namespace(),
             "name": self.subject.name(),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::{Instant, sleep};
+
+    use super::*;
+    use crate::testing::app;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_scan_that_missed_a_source_is_repeated_soon_after_that_is_back() {
+        for (missed, back_after, expected) in [
+            (&[][..], 1, 600),
+            (&[Topic::Policies], 1, 30),
+            (&[Topic::Policies], 100, 100),
+            (&[Topic::Policies], 1000, 600),
+            (&[Topic::Namespaces], 1, 600),
+        ] {
+            let (cache, start) = (app(&[], &[]).cache.clone(), Instant::now());
+            for topic in [Topic::Policies, Topic::Namespaces] {
+                cache.report(&topic, Some("down".into()));
+            }
+            let resting = async {
+                rest(&cache, &missed.iter().cloned().collect(), Duration::from_secs(600)).await;
+                start.elapsed().as_secs()
+            };
+            let recovery = async {
+                sleep(Duration::from_secs(back_after)).await;
+                cache.report(&Topic::Policies, None)
+            };
+            assert_eq!(tokio::join!(resting, recovery).0, expected, "{missed:?}, back after {back_after} s");
+        }
     }
 }

@@ -12,6 +12,7 @@ mod check_files;
 mod ci_formats;
 mod common;
 mod explain;
+mod forceful;
 mod helmfile;
 mod interrupted;
 mod large;

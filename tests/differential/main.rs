@@ -83,6 +83,7 @@ fn the_forecast_is_what_helm_does_and_no_fix_loses_an_object() {
             "rollback succeeds",
             "printed fix followed",
             "--fix cures",
+            "--force succeeds",
         ] {
             assert!(total.has(event), "the usual seeds no longer include this, so choose others: {event}");
         }

@@ -67,4 +67,16 @@ impl Verb {
         }
         words
     }
+
+    /// Sometimes adds `--force`, mostly where Helm allows it. That is never beside `--force-conflicts`.
+    pub fn force(self, helm: Helm, line: &mut Vec<String>, dice: &mut Dice) {
+        if self == Self::Uninstall || dice.percent(50) || line.iter().any(|it| it == "--force-conflicts") {
+            return;
+        }
+        let is_v4 = helm == Helm::V4;
+        line.push(if is_v4 && dice.percent(70) { "--force-replace" } else { "--force" }.into());
+        if is_v4 && dice.percent(75) {
+            line.push("--server-side=false".into());
+        }
+    }
 }

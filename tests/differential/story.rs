@@ -32,6 +32,8 @@ pub struct Story<'a> {
     usual_helm: Helm,
     /// Every generated object fits its schema, and reading the schemas is slow, so most stories skip that.
     validates: bool,
+    /// Whether its operations may have `--force`.
+    forces: bool,
     /// Helm's cache and titledeed's journal.
     folder: TempDir,
 }
@@ -62,6 +64,7 @@ impl<'a> Story<'a> {
             releases: [format!("{}/web", world.home), format!("{}/{}", second[1], second[0])],
             charts: [Contents::random(&world, 75, &mut dice), Contents::random(&world, 40, &mut dice)],
             validates: seed % 10 == 1,
+            forces: seed.is_multiple_of(5),
             usual_helm: dice.pick(&Helm::BOTH),
             folder: TempDir::new_in(cluster.folder()).unwrap(),
             log: Vec::new(),
@@ -108,6 +111,9 @@ impl<'a> Story<'a> {
         let words = verb.name().split(' ').chain([name]).chain(chart.as_ref().map(Chart::path));
         let mut line: Vec<_> = words.map(String::from).collect();
         line.extend(verb.random_arguments(helm, &records, dice));
+        if self.forces {
+            verb.force(helm, &mut line, dice);
+        }
         if verb.takes_chart() && !self.validates {
             line.push("--disable-openapi-validation".into());
         }
@@ -178,6 +184,9 @@ impl<'a> Story<'a> {
         self.tally.count("operations");
         self.tally.count(format!("{helm} {outcome}"));
         self.tally.count(format!("{} {outcome}", operation.verb.name()));
+        if operation.line.iter().any(|word| word == "--force" || word == "--force-replace") {
+            self.tally.count(format!("--force {outcome}"));
+        }
         if !lost.is_empty() {
             self.tally.count(format!("{helm} deletes"));
         }

@@ -201,6 +201,30 @@ fn a_broken_watch_stops_only_the_repairs_that_rest_on_it() {
 }
 
 #[test]
+fn a_wait_rule_that_was_deleted_while_its_watch_was_down_changes_nothing() {
+    let cluster = Cluster::start();
+    let (titledeed, proxy) = cluster.titledeed_behind_proxy(json!({}));
+    cluster.namespace("ui");
+    cluster.declare("withdrawn", json!({"waitRules": [{"selector": {}, "wait": "Disabled"}]}));
+    proxy.refuse_only("/ownershippolicies");
+    eventually("it is stale", || titledeed.metric("titledeed_cache_stale", &[("source", "policies")]) == 1.0);
+    cluster.delete(&policy("withdrawn", json!({}))).ok();
+
+    // The opt-out gets it past admission.
+    let flux = helm_release("ui", "db");
+    cluster.create(&annotated(&flux, IGNORE, "true")).ok();
+    cluster.annotate(&flux, IGNORE, Value::Null).ok();
+
+    // Removing our own entry rests on no policy. The second removal shows that the first one's turn has ended.
+    for name in ["first", "second"] {
+        let cut_short = owned_by(config_map("ui", name), "ui/web");
+        cluster.manager("titledeed").create(&cut_short).ok();
+        eventually("our entry is removed", || managers(&cluster.get(&cut_short).ok()) == ["unmanaged"]);
+    }
+    assert_eq!(cluster.get(&flux).ok()["spec"]["install"]["disableWait"], Value::Null);
+}
+
+#[test]
 fn declared_claims_share_one_confirmation_of_the_policies() {
     let cluster = Cluster::start();
     let (_titledeed, proxy) = cluster.titledeed_behind_proxy(json!({}));

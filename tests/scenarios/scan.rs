@@ -136,24 +136,39 @@ fn reports_start_with_their_crd_are_not_rewritten_and_go_with_the_cure() {
     eventually("the namespace's report is gone", || !cluster.exists(&reports[0]));
 }
 
+/// A release of one ConfigMap, whose record is then given hooks with these bodies.
+fn release_with_hooks(cluster: &Cluster, name: &str, body: &str, count: usize) {
+    let chart = Chart::new(&[config_map("ui", name)]);
+    cluster.helm(Helm::V4, &["install", name, chart.path(), "-n", "ui"]).ok();
+    let hook = format!("apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: hook-{name}\n{body}");
+    cluster.rewrite(&cluster.records_of(&format!("ui/{name}"))[0], |release| {
+        release["hooks"] = json!(vec![json!({"manifest": hook}); count])
+    });
+}
+
 #[test]
-fn a_release_too_large_for_its_memory_is_named_and_hides_no_other() {
+fn a_release_that_it_cannot_compare_is_named_and_holds_up_no_other() {
     let cluster = Cluster::start();
     edited_release(&cluster);
-    cluster
-        .helm(Helm::V4, &["install", "huge", Chart::new(&[config_map("ui", "a")]).path(), "-n", "ui"])
-        .ok();
-    let hook = format!(
-        "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: hook\nvalues:\n{}",
-        "- 1\n".repeat(20_000)
-    );
-    cluster.rewrite(&cluster.records_of("ui/huge")[0], |release| {
-        release["hooks"] = json!(vec![json!({"manifest": hook}); 4])
-    });
+    let aliases = format!("a: &a [{}]\nb: [{}]\n", "{k: 1},".repeat(100), "*a,".repeat(100));
+    release_with_hooks(&cluster, "aliases", &aliases, 3);
+    release_with_hooks(&cluster, "one-list", &format!("values:\n{}", "- 1\n".repeat(100_001)), 1);
+    // As charts ship them: many lines and brackets, and all in one string.
+    let panels = "    {\"id\": 1, \"targets\": [{}]},\n".repeat(8_000);
+    release_with_hooks(&cluster, "dashboards", &format!("data:\n  dashboard.json: |\n{panels}"), 2);
 
     let titledeed = cluster.titledeed(values(json!({})));
 
-    wait_for_scan(&titledeed, "incomplete");
+    wait_for_scan(&titledeed, "complete");
+    let not_scanned = |release| {
+        titledeed.metrics().sum("titledeed_findings", &[("code", "not-scanned"), ("release", release)])
+    };
+    assert_eq!(["aliases", "one-list", "dashboards"].map(not_scanned), [1.0, 1.0, 0.0]);
     assert_eq!(conflicts(&titledeed), 1.0);
-    eventually("the log names it", || titledeed.logs().contains("huge.v1: it is too large"));
+    let events = json!(events(&cluster)).to_string();
+    assert!(events.contains("release ui/aliases, as its manifest is too large"), "{events}");
+    assert!(events.contains("release ui/one-list, as document 1 of its hooks cannot be read"), "{events}");
+
+    let advice = ["audit", "--release", "ui/one-list"];
+    run(cluster.command(env!("CARGO_BIN_EXE_titledeed")).args(advice)).ok();
 }

@@ -55,7 +55,7 @@ pub async fn of_release(
     key: &ObjectKey,
     release: &Identity,
 ) -> anyhow::Result<Vec<Next>> {
-    let bodies = Bodies::Of { keys: Arc::new([key.clone()].into()), max_bytes: usize::MAX };
+    let bodies = Bodies::Of { keys: Arc::new([key.clone()].into()), max_bytes: None };
     let Some(id) = ownership::history_of(&snapshot.view(), release) else {
         return Ok(vec![Subject { snapshot, key, release, stored: None }.row(
             "install",

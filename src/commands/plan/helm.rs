@@ -166,7 +166,7 @@ impl Helm {
         report: &mut Report,
     ) -> anyhow::Result<Vec<Shipped>> {
         match dry_run {
-            Some(release) => probe::objects_in(&release, &at.api.discovery(), &Bodies::All),
+            Some(release) => Ok(probe::objects_in(&release, &at.api.discovery(), &Bodies::All)?),
             None => Ok(self
                 .template(at, &[], report)
                 .await?

@@ -159,9 +159,6 @@ impl Plan {
                 deploy.release, flux.key
             ));
         }
-        if arguments.has("force") || arguments.has("force-replace") {
-            report.note("this is the forecast without --force, which replaces whole objects and can fail where a patch does not");
-        }
         if connection.overrides.api_server.is_some() {
             report
                 .note("the commands that are suggested here need the same --kube-apiserver and credentials");
@@ -297,7 +294,9 @@ impl Plan {
                 plan.changes.push(Change::new(live, Vec::new(), Free::Nobody));
             }
         }
-        if self.fix {
+        if deploy.deployer.overwrites {
+            adoption::note_lost_keep(plan, &deploy.next);
+        } else if self.fix {
             adoption::note_what_stays(plan, &deploy.next);
         }
     }

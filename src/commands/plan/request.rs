@@ -86,6 +86,7 @@ pub fn deployer(arguments: &Arguments, program: Program) -> Deployer {
         program,
         take_ownership: arguments.has("take-ownership"),
         force_conflicts: arguments.has("force-conflicts"),
+        overwrites: arguments.has("force") || arguments.has("force-replace"),
         server_side: arguments
             .switch("server-side")
             .filter(|_| arguments.value("server-side") != Some("auto")),

@@ -10,14 +10,11 @@ use crate::{
     findings::{Finding, Report},
     forecast::{self, Free, Role, Shipped, removal},
     names,
-    object::{CRD, FormerOwner, Identity, Live, NAMESPACE},
+    object::{CRD, FormerOwner, Identity, Live, NAMESPACE, ObjectKey},
     ownership::Ownership,
     rules::Edit,
     text,
 };
-
-/// How many of the settings that stay are named for one object.
-const MAX_NAMED: usize = 8;
 
 /// Why `release` may never have the object, whoever has it now.
 pub fn refusal(ownership: &Ownership, live: &Live, release: &Identity) -> Option<Finding> {
@@ -114,14 +111,17 @@ pub fn note_what_stays(plan: &mut Plan, next: &[Shipped]) {
             object.metadata.managers().iter().filter(|it| change.free.drops(it)),
         );
         if !stays.is_empty() {
-            let more = stays
-                .len()
-                .checked_sub(MAX_NAMED)
-                .filter(|more| *more > 0)
-                .map(|more| format!(" and {more} more"));
-            let fields = text::listed(stays.iter().take(MAX_NAMED)) + &more.unwrap_or_default();
+            let fields = text::first_few(&stays);
             plan.report
                 .note(format!("{} keeps settings that the chart does not have: {fields}", change.key()));
         }
+    }
+}
+
+/// Under `--force` the chart's object takes the place of ours, with no `keep` unless it has its own.
+pub fn note_lost_keep(plan: &mut Plan, next: &[Shipped]) {
+    let is_kept = |key: &ObjectKey| next.iter().any(|it| it.key() == key && it.listed.keep);
+    for key in plan.changes.iter().map(Change::key).filter(|key| key.holds_data() && !is_kept(key)) {
+        plan.report.note(format!("--force takes {} off {key} again; drop that flag", names::RESOURCE_POLICY));
     }
 }
