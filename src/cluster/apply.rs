@@ -2,10 +2,10 @@
 
 use bytes::Bytes;
 use http::{Request, header};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Api, ApiError, api::read, resources::escape};
-use crate::object::ObjectKey;
+use crate::object::{NAMESPACE, ObjectKey};
 
 fn root(api_version: &str) -> String {
     match api_version.split_once('/') {
@@ -59,6 +59,24 @@ impl Api {
                 sent => sent,
             },
         }
+    }
+
+    /// Whether the user has the right to delete the object, or with an empty name every one of its kind there.
+    pub async fn may_delete(&self, key: &ObjectKey) -> Result<bool, ApiError> {
+        let (resource, action) = self.resource("review the right to delete", &key.kind())?;
+        let attributes = json!({
+            "verb": "delete",
+            "group": key.group(),
+            "resource": resource.plural,
+            "namespace": if key.is(&NAMESPACE) { key.name() } else { key.namespace() },
+            "name": key.name(),
+        });
+        let review = json!({"spec": {"resourceAttributes": attributes}}).to_string();
+        let request = Request::post("/apis/authorization.k8s.io/v1/selfsubjectaccessreviews")
+            .header(header::CONTENT_TYPE, "application/json");
+        let answer = read(&action, self.open(&action, request, review.into()).await?).await?;
+        let answer: Value = serde_json::from_slice(&answer).unwrap_or_default();
+        Ok(answer.pointer("/status/allowed") == Some(&Value::Bool(true)))
     }
 
     /// The API server's version, such as `v1.34.3`.

@@ -17,6 +17,17 @@ pub struct ApiError {
     pub cause: String,
     /// The fields that a conflict or an invalid write is about.
     pub fields: Vec<FieldFault>,
+    /// The admission webhook or policy that denied a write.
+    pub denier: Option<String>,
+}
+
+/// Its own message is left out, as it can quote values.
+fn denier_in(message: &str) -> Option<String> {
+    let named = |what: &str, quote: char| {
+        let (name, _) = message.split_once(&format!("{what} {quote}"))?.1.split_once(quote)?;
+        Some(format!("{what} {}", text::clipped(&text::printable(name), 253)))
+    };
+    named("admission webhook", '"').or_else(|| named("ValidatingAdmissionPolicy", '\''))
 }
 
 impl ApiError {
@@ -26,6 +37,7 @@ impl ApiError {
             code,
             cause: text::clipped(&text::printable(&cause.to_string()), 1000).into(),
             fields: Vec::new(),
+            denier: None,
         }
     }
 
@@ -42,13 +54,17 @@ impl ApiError {
             message: String,
         }
         let status: Status = serde_json::from_slice(body).unwrap_or_default();
+        let denier = denier_in(&status.message);
         let error = match status.code.unwrap_or(code) {
             // The message would quote the invalid value.
-            422 => Self::new(action, 422, "the API server found the result invalid"),
+            422 => {
+                let judge = denier.as_deref().unwrap_or("the API server");
+                Self::new(action, 422, format!("{judge} found the result invalid"))
+            }
             code if status.message.is_empty() => Self::new(action, code, format!("HTTP status {code}")),
             code => Self::new(action, code, status.message),
         };
-        Self { fields: FieldFault::all_in(body), ..error }
+        Self { fields: FieldFault::all_in(body), denier, ..error }
     }
 
     pub fn is_not_found(&self) -> bool {
@@ -65,12 +81,22 @@ impl ApiError {
         self.is_conflict() || self.code == 422
     }
 
-    /// The admission webhook or policy that denied a write. Its message is left out, as it can quote values.
-    pub fn denier(&self) -> Option<String> {
-        let name = |before, quote| Some(self.cause.split_once(before)?.1.split_once(quote)?.0);
-        (name("admission webhook \"", '"').map(|name| format!("admission webhook {name}"))).or_else(|| {
-            name("ValidatingAdmissionPolicy '", '\'').map(|name| format!("ValidatingAdmissionPolicy {name}"))
-        })
+    /// Whether the user lacks the right to the write, as opposed to its being forbidden to anyone.
+    pub fn lacks_permission(&self) -> bool {
+        let says = |verb: &&str| self.cause.contains(&format!("cannot {verb} resource"));
+        self.code == 403 && ["patch", "create", "update"].iter().any(says)
+    }
+
+    pub fn lacks_namespace(&self) -> bool {
+        self.is_not_found() && self.cause.starts_with("namespaces ")
+    }
+
+    pub fn meets_ending_namespace(&self) -> bool {
+        self.code == 403 && self.cause.ends_with("because it is being terminated")
+    }
+
+    pub fn exceeds_quota(&self) -> bool {
+        self.code == 403 && self.cause.contains("is forbidden: exceeded quota: ")
     }
 }
 

@@ -10,7 +10,7 @@ use crate::{
     helm::{Driver, HistoryId, Listing},
     object::{Action, Identity, Kind, Live, ObjectKey},
     ownership::{self, Ownership},
-    probe::{self, Bodies},
+    probe::{self, Bodies, OwnWrites},
     rules::{self, Effect, Write},
     settings::Rule,
 };
@@ -28,6 +28,10 @@ pub struct Deploy {
     /// Namespaces and kinds that will be there by then, although the cluster lacks them now.
     pub coming_namespaces: BTreeSet<String>,
     pub coming_kinds: BTreeSet<Kind>,
+    /// Objects with only a `generateName`.
+    pub unnamed: Vec<Shipped>,
+    /// None unless the user is about to run Helm with these very credentials.
+    pub own_writes: Option<OwnWrites>,
 }
 
 pub struct Preview {
@@ -53,7 +57,7 @@ impl Deploy {
         let mut deploy = Self {
             release: release.clone(),
             operation: Operation::Upgrade { or_install: true },
-            deployer: Deployer::new(helm),
+            deployer: Deployer { creates_namespace: true, ..Deployer::new(helm) },
             stored,
             next,
             purpose: Purpose::Check,
@@ -61,6 +65,8 @@ impl Deploy {
             adopts_all: false,
             coming_namespaces: [release.namespace.to_string()].into(),
             coming_kinds: BTreeSet::new(),
+            unnamed: Vec::new(),
+            own_writes: None,
         };
         reader.read_objects(snapshot, deploy.keys(), report).await;
         reader.load_records(snapshot, &[&release.namespace], report).await?;
@@ -126,8 +132,12 @@ impl Deploy {
                 (false, false) => Free::Nobody,
             }
         };
-        let namespaces = self.coming_namespaces.clone();
-        probe::dry_run(&reader.api, request, namespaces, &freed, &mut forecast, &mut report).await;
+        forecast.check_unnamed(&request, &self.unnamed);
+        probe::dry_run(&reader.api, request, &self.coming_namespaces, &freed, &mut forecast, &mut report)
+            .await;
+        if let Some(own_writes) = &self.own_writes {
+            own_writes.try_out(&reader.api, &request, &mut forecast, &mut report).await;
+        }
         drop(bar);
         let refusals = self.gate(reader, snapshot, installed, &forecast, &handed_over, &mut report);
         // Our own webhook denies the dry run of an object for the reason that the gate gives, or a handover lifts.

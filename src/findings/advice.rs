@@ -10,7 +10,7 @@ use crate::{
     forecast::{
         Action, Cause, Conflict, Forecast, Operation, Program, Request, Role, Shipped, removal::STUCK_AFTER,
     },
-    object::{Identity, Live, ObjectKey, is_person},
+    object::{Identity, Live, NAMESPACE, ObjectKey, is_person},
     ownership::{Ownership, Rival},
     text,
 };
@@ -148,6 +148,10 @@ impl<'a> Advisor<'a> {
         if let Cause::Rejected(why) = cause {
             return Some(Finding::new("rejected", format!("release {release} {why}")));
         }
+        if matches!(cause, Cause::NamespaceMissing | Cause::NamespaceEnding) {
+            let why = self.namespace_fault(cause, &release.namespace);
+            return Some(Finding::new("namespace-missing", format!("release {release} {why}")));
+        }
         let newest = self.request.stored.map(|stored| &stored.newest);
         let Some(newest) = newest.filter(|_| *cause != Cause::NotInstalled) else {
             let way_out = match self.request.operation {
@@ -215,6 +219,21 @@ impl<'a> Advisor<'a> {
                 "already-exists",
                 "exists outside the newest revision, and Helm 3 cannot roll back onto it; upgrade to the older chart instead",
             ),
+            Cause::WrittenTwice
+                if *key == NAMESPACE.key("", &release.namespace)
+                    && self.request.deployer.creates_namespace =>
+            {
+                plain(
+                    "already-exists",
+                    &format!(
+                        "is made by --create-namespace, and the chart cannot then create it; {}",
+                        self.namespace_first()
+                    ),
+                )
+            }
+            Cause::WrittenTwice => {
+                plain("listed-twice", "is in the chart twice, and cannot be created again; keep one")
+            }
             Cause::KindNotServed { api_version } => plain(
                 "kind-not-served",
                 &format!(
@@ -228,13 +247,37 @@ impl<'a> Advisor<'a> {
                      so Helm cannot work on the release; serve that version again, or rewrite the record with Helm's mapkubeapis plugin"
                 ),
             ),
-            Cause::NamespaceMissing if key.namespace() == &*release.namespace => {
-                plain("namespace-missing", "goes to a namespace that does not exist; add --create-namespace")
+            Cause::NamespaceMissing | Cause::NamespaceEnding => {
+                plain("namespace-missing", &self.namespace_fault(cause, key.namespace()))
             }
-            Cause::NamespaceMissing => plain("namespace-missing", "goes to a namespace that does not exist"),
             Cause::Rejected(why) => plain("rejected", why),
             Cause::Busy | Cause::NameInUse | Cause::NotInstalled => None,
         }
+    }
+
+    /// Continues a sentence that starts with what goes to the namespace.
+    fn namespace_fault(&self, cause: &Cause, namespace: &str) -> String {
+        if *cause == Cause::NamespaceEnding {
+            return "goes to a namespace that is being deleted; wait until it is gone".into();
+        }
+        let is_shipped =
+            self.shipped(&NAMESPACE.key("", namespace)).is_some_and(|it| it.role == Role::Template);
+        let way_out = match (namespace == &*self.request.release.namespace, is_shipped) {
+            (true, true) if !self.forecast.server_side => format!("; {}", self.namespace_first()),
+            (true, _) => "; add --create-namespace".into(),
+            (false, true) => {
+                " yet, since a hook runs before the templates; make the Namespace a hook too".into()
+            }
+            (false, false) => String::new(),
+        };
+        format!("goes to a namespace that does not exist{way_out}")
+    }
+
+    /// Helm stores its record there before it writes the chart's Namespace, which must then be the release's.
+    fn namespace_first(&self) -> String {
+        let create =
+            self.commands.line(&["kubectl", "create", "namespace", &self.request.release.namespace], "");
+        format!("drop the Namespace from the chart, or adopt it after you run: {create}")
     }
 
     pub(super) fn is_handed_over(&self, live: &Live) -> bool {

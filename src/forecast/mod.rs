@@ -1,6 +1,7 @@
 //! What an install, upgrade, rollback or uninstall will do: an action for each object, and every reason
 //! for which it fails. It does no I/O. docs/architecture.md works through an example.
 
+mod client_patch;
 mod conflicts;
 mod free;
 mod immutable;
@@ -10,9 +11,11 @@ pub mod removal;
 mod run;
 #[cfg(test)]
 mod tests;
+mod unnamed;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+pub use client_patch::ClientPatch;
 pub use conflicts::unset_fields;
 pub use free::Free;
 pub use manifest::{Role, Shipped, Stored, StoredRevision};
@@ -62,6 +65,7 @@ pub struct Deployer {
     pub server_side: Option<bool>,
     pub runs_hooks: bool,
     pub installs_crds: bool,
+    pub creates_namespace: bool,
     /// `--atomic` or `--rollback-on-failure`.
     pub undoes_failure: bool,
     /// An uninstall's `--keep-history`.
@@ -79,6 +83,7 @@ impl Deployer {
             server_side: None,
             runs_hooks: true,
             installs_crds: true,
+            creates_namespace: false,
             undoes_failure: false,
             keeps_history: false,
         }
@@ -180,6 +185,8 @@ pub enum Cause {
     NotOwned,
     /// Helm means to create an object that is there.
     AlreadyExists,
+    /// The same, where this very operation has made it a moment before.
+    WrittenTwice,
     Conflicts(Vec<Conflict>),
     Immutable(Vec<String>),
     KindNotServed {
@@ -190,6 +197,8 @@ pub enum Cause {
         api_version: String,
     },
     NamespaceMissing,
+    /// The namespace is being deleted, and takes nothing new.
+    NamespaceEnding,
     /// Continues a sentence that starts with the object, or with the release if there is none.
     Rejected(String),
 }
@@ -208,6 +217,8 @@ pub struct Write {
     pub position: usize,
     /// False if the object that was read is gone by then, or there was none.
     pub meets_live: bool,
+    /// It comes before the templates, and so before any Namespace among them.
+    pub is_early: bool,
 }
 
 #[derive(Debug, Default)]
@@ -217,6 +228,8 @@ pub struct Forecast {
     pub failures: Vec<Failure>,
     pub writes: BTreeSet<Write>,
     pub is_install: bool,
+    /// What follows `pre-` and `post-` in the names of the hooks that run.
+    pub event: &'static str,
     pub server_side: bool,
     /// Helm 4 first takes over the fields that it wrote on the client, so those cause no conflict.
     pub takes_own_fields: bool,
@@ -226,7 +239,14 @@ pub struct Forecast {
 
 impl Forecast {
     pub fn fail(&mut self, key: &ObjectKey, cause: Cause) {
-        let failure = Failure { key: Some(key.clone()), cause };
+        self.add(Failure { key: Some(key.clone()), cause });
+    }
+
+    pub fn fail_whole(&mut self, cause: Cause) {
+        self.add(Failure { key: None, cause });
+    }
+
+    fn add(&mut self, failure: Failure) {
         if !self.failures.contains(&failure) {
             self.failures.push(failure);
         }

@@ -1,54 +1,10 @@
-//! Patches that stand for Helm's writes in a dry run. Removing a field can fail as changing it can, and a
+//! A patch that stands for Helm 4's apply in a dry run. Removing a field can fail as changing it can, and a
 //! list item that stays can clash with a new one.
-
-use std::collections::BTreeSet;
 
 use serde_json::{Map, Value, json};
 
-use super::{Free, Operation, Request, Role, Shipped};
+use super::Free;
 use crate::object::{Live, Manager};
-
-pub struct Patch {
-    pub body: Value,
-    /// False if Helm's own may also remove list items, or the other members of a union.
-    pub is_exact: bool,
-}
-
-/// Helm's patch on the client: `body`, and the removal of what the object's earlier form had besides.
-pub fn client_side(request: &Request, object: &Shipped, live: &Live, mut body: Value) -> Patch {
-    fn mark_removed(old: &Value, new: &mut Value) {
-        let (Some(old), Some(new)) = (old.as_object(), new.as_object_mut()) else { return };
-        for (key, old) in old {
-            mark_removed(old, new.entry(key).or_insert(Value::Null));
-        }
-    }
-    let (key, stored) = (object.key(), live.value());
-    let mut listed = request.current().into_iter().flat_map(|current| &current.objects);
-    let earlier = match listed.find(|it| it.role == Role::Template && it.key() == key) {
-        Some(listed) => listed.written(None),
-        // Helm 4 compares with the live object here, so it removes all that the target revision lacks.
-        None if matches!(request.operation, Operation::Rollback { .. }) => Some(stored.clone()),
-        None => None,
-    };
-    let earlier = earlier.unwrap_or_default();
-    let is_service = key.group().is_empty() && key.kind_name() == "Service";
-    let is_exact = is_service && mark_removed_ports(&earlier, &stored, &mut body).is_some();
-    mark_removed(&earlier, &mut body);
-    Patch { body, is_exact }
-}
-
-/// A patch merges a Service's ports by number. None if a number repeats, where the result is hard to tell.
-fn mark_removed_ports(earlier: &Value, stored: &Value, body: &mut Value) -> Option<()> {
-    let numbers = |service: &Value| {
-        let ports = || service.pointer("/spec/ports").and_then(Value::as_array).into_iter().flatten();
-        let numbers: BTreeSet<_> = ports().filter_map(|port| port.get("port")?.as_u64()).collect();
-        (numbers.len() == ports().count()).then_some(numbers)
-    };
-    let (old, new, _) = (numbers(earlier)?, numbers(body)?, numbers(stored)?);
-    let ports = body.pointer_mut("/spec/ports")?.as_array_mut()?;
-    ports.extend(old.difference(&new).map(|port| json!({"port": port, "$patch": "delete"})));
-    Some(())
-}
 
 /// Helm 4's apply removes the fields that Helm alone holds and `body` lacks. Two things can change who holds
 /// them before that: `free` ends other writers' hold, and with `takes_own` Helm takes over what it wrote on the

@@ -27,25 +27,24 @@ struct Run<'a> {
     /// The revision that Helm compares with.
     current: Option<&'a StoredRevision>,
     changed: BTreeMap<&'a ObjectKey, State<'a>>,
+    /// The templates that were there when Helm checked their owners.
+    found: BTreeSet<&'a ObjectKey>,
+    /// The templates have yet to be written.
+    is_early: bool,
     forecast: Forecast,
 }
 
 pub fn forecast(request: Request) -> Forecast {
     let mut run = Run::start(request);
-    let event = match request.operation {
-        Operation::Uninstall { .. } => "delete",
-        Operation::Rollback { .. } => "rollback",
-        _ if run.forecast.is_install => "install",
-        _ => "upgrade",
-    };
     run.install_crds();
     run.check_kinds();
     run.check_owners();
     run.check_flags();
-    run.run_hooks(&format!("pre-{event}"));
+    run.create_namespace();
+    run.run_hooks("pre");
     run.write_templates();
     run.delete_the_rest();
-    run.run_hooks(&format!("post-{event}"));
+    run.run_hooks("post");
     run.delete_contents();
     run.forecast
 }
@@ -86,15 +85,22 @@ impl<'a> Run<'a> {
         };
         let is_upgrade = matches!(operation, Operation::Upgrade { .. });
         let server_side = deployer.program != Program::Helm3 && deployer.server_side.unwrap_or(applies);
+        let is_install = current.is_none() && (is_upgrade || matches!(operation, Operation::Install { .. }));
         let forecast = Forecast {
-            is_install: current.is_none() && (is_upgrade || matches!(operation, Operation::Install { .. })),
+            is_install,
+            event: match operation {
+                Operation::Uninstall { .. } => "delete",
+                Operation::Rollback { .. } => "rollback",
+                _ if is_install => "install",
+                _ => "upgrade",
+            },
             server_side,
             overwrites: deployer.overwrites && !server_side,
             takes_own_fields: !(is_upgrade && current.is_some_and(|current| current.server_side)),
             failures: refusal(&request).map(|cause| Failure { key: None, cause }).into_iter().collect(),
             ..Forecast::default()
         };
-        Self { request, current, changed: BTreeMap::new(), forecast }
+        Self { request, current, changed: BTreeMap::new(), found: BTreeSet::new(), is_early: true, forecast }
     }
 
     /// None if the object has not been read.
@@ -112,7 +118,8 @@ impl<'a> Run<'a> {
     }
 
     fn write(&mut self, position: usize, over: State) {
-        self.forecast.writes.insert(Write { position, meets_live: matches!(over, State::Live(_)) });
+        let meets_live = matches!(over, State::Live(_));
+        self.forecast.writes.insert(Write { position, meets_live, is_early: self.is_early });
     }
 
     fn current_templates(&self) -> impl Iterator<Item = &'a Shipped> + use<'a> {
@@ -171,6 +178,8 @@ impl<'a> Run<'a> {
 
     /// Helm checks only what is new to the release, and a new apiVersion counts as new. A rollback checks nothing.
     fn check_owners(&mut self) {
+        let exists = |key: &&ObjectKey| matches!(self.state(key), Some(State::Live(_) | State::Written));
+        self.found = templates(self.request.next).map(Shipped::key).filter(exists).collect();
         if self.request.deployer.take_ownership
             || matches!(self.request.operation, Operation::Rollback { .. })
         {
@@ -187,14 +196,18 @@ impl<'a> Run<'a> {
         }
     }
 
+    /// An install that finds none of its templates creates them all, and never looks whether one is there by now.
+    fn only_creates(&self) -> bool {
+        self.forecast.is_install && self.found.is_empty()
+    }
+
     /// Helm 4 finds a flag unfit only when it first uses it, which an install of new objects may never do.
     fn check_flags(&mut self) {
-        let Request { deployer, next, .. } = self.request;
+        let deployer = self.request.deployer;
         if !matches!(deployer.program, Program::Helm4 | Program::Helm4CheckingUninstall) {
             return;
         }
-        let exists = |object: &Shipped| matches!(self.state(object.key()), Some(State::Live(_)));
-        let updates = !self.forecast.is_install || templates(next).any(exists);
+        let updates = !self.only_creates();
         let why = match (deployer.force_conflicts, deployer.overwrites, self.forecast.server_side) {
             (true, true, _) => "cannot have both --force-conflicts and --force-replace; drop --force-replace",
             (true, _, false) if updates || self.crds().next().is_some() => {
@@ -205,19 +218,32 @@ impl<'a> Run<'a> {
             }
             _ => return,
         };
-        self.forecast.failures.push(Failure { key: None, cause: Cause::Rejected(why.into()) });
+        self.forecast.fail_whole(Cause::Rejected(why.into()));
     }
 
-    fn run_hooks(&mut self, event: &str) {
+    /// It matters only to a chart that ships the release's own Namespace.
+    fn create_namespace(&mut self) {
+        let home = NAMESPACE.key("", &self.request.release.namespace);
+        let Some(shipped) = templates(self.request.next).find(|it| *it.key() == home) else { return };
+        let creates = self.forecast.is_install && self.request.deployer.creates_namespace;
+        if creates && matches!(self.state(&home), Some(State::Absent)) {
+            self.step(&home, Action::Create);
+            self.changed.insert(shipped.key(), State::Written);
+        }
+    }
+
+    fn run_hooks(&mut self, when: &str) {
         if !self.request.deployer.runs_hooks {
             return;
         }
-        let objects = self.request.objects();
-        let defined: BTreeSet<Kind> = objects.iter().filter_map(Shipped::defines).collect();
+        let (objects, event) = (self.request.objects(), format!("{when}-{}", self.forecast.event));
+        let comes_first = |object: &&Shipped| !self.is_early || object.role != Role::Template;
+        let defined: BTreeSet<Kind> =
+            objects.iter().filter(comes_first).filter_map(Shipped::defines).collect();
         let mut finished = Vec::new();
         for (position, object) in objects.iter().enumerate() {
             let (key, Role::Hook(hook)) = (object.key(), &object.role) else { continue };
-            if !hook.events.iter().any(|it| it == event) {
+            if !hook.events.contains(&event) {
                 continue;
             }
             if !(self.request.is_served)(object) && !defined.contains(&key.kind()) {
@@ -247,11 +273,11 @@ impl<'a> Run<'a> {
     }
 
     fn write_templates(&mut self) {
+        self.is_early = false;
         let listed: BTreeSet<_> = self.current_templates().map(Shipped::key).collect();
         let Request { operation, deployer, release, .. } = self.request;
         // Helm 3 can patch only an object that it has in the revision that it comes from, or has just checked.
-        let needs_original =
-            matches!(operation, Operation::Rollback { .. }) && deployer.program == Program::Helm3;
+        let is_checked = |found: bool| found && !matches!(operation, Operation::Rollback { .. });
         let objects = self.request.next.iter().enumerate();
         for (position, object) in objects.filter(|(_, object)| object.role == Role::Template) {
             let (key, is_listed) = (object.key(), listed.contains(object.key()));
@@ -264,8 +290,13 @@ impl<'a> Run<'a> {
             };
             self.step(key, action);
             self.write(position, state);
-            if needs_original && !is_listed && action != Action::Create {
-                self.forecast.fail(key, Cause::AlreadyExists);
+            let is_unknown = !is_listed && !is_checked(self.found.contains(key));
+            let must_be_new = (is_unknown && deployer.program == Program::Helm3)
+                || (self.only_creates() && !self.forecast.server_side);
+            match state {
+                State::Live(_) if must_be_new => self.forecast.fail(key, Cause::AlreadyExists),
+                State::Written if must_be_new => self.forecast.fail(key, Cause::WrittenTwice),
+                _ => {}
             }
             match state {
                 State::Live(live) => self.compare(object, live),

@@ -231,7 +231,7 @@ fn a_patch_on_the_client_removes_what_helm_compares_with_and_the_chart_lacks() {
         let mut scene = Scene::new(Status::Failed, &[newest], &[&live]);
         scene.stored.deployed = Some(revision(Status::Deployed, &[&deployed]));
         let request = scene.request(operation, Deployer::new(Program::Helm4), &[]);
-        let sent = patch::client_side(&request, &shipped(&chart), &as_live(&live), chart.clone());
+        let sent = ClientPatch::new(&request, &shipped(&chart), &as_live(&live), chart.clone());
         assert_eq!(sent.body["data"], expected, "{operation:?}");
     }
 }
@@ -293,7 +293,7 @@ fn a_patch_on_the_client_removes_only_the_ports_that_the_last_revision_had() {
     ] {
         let scene = Scene::new(Status::Deployed, &[&service(listed)], &[&live]);
         let request = scene.request(UPGRADE, Deployer::new(Program::Helm3), &[]);
-        let sent = patch::client_side(&request, &shipped(&chart), &as_live(&live), chart.clone());
+        let sent = ClientPatch::new(&request, &shipped(&chart), &as_live(&live), chart.clone());
         assert_eq!((&sent.body["spec"]["ports"], sent.is_exact), (&expected, is_exact), "{listed:?}");
     }
 }

@@ -1,20 +1,25 @@
 //! Tries each of Helm's writes as a dry run, and adds what only the API server knows to the forecast.
-//!
-//! The server's own messages are never shown, as they can quote values.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures::StreamExt;
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::{PARALLEL_READS, replacement};
+use super::{
+    PARALLEL_READS,
+    refusal::{Alongside, conflicts, fields},
+    replacement,
+};
 use crate::{
     cluster::{Api, ApiError, DryRun},
     findings::Report,
-    forecast::{Cause, Conflict, Forecast, Free, Request, Role, Shipped, patch},
-    object::{Kind, Live, NAMESPACE, ObjectKey},
+    forecast::{Cause, ClientPatch, Conflict, Forecast, Free, Request, Role, Shipped, Write, patch},
+    object::{Live, NAMESPACE, ObjectKey},
     text,
 };
+
+/// Every cluster has it.
+const STAND_IN_NAMESPACE: &str = "default";
 
 /// What the API server made of one write.
 #[derive(Default)]
@@ -30,10 +35,9 @@ struct Trial<'a> {
     api: &'a Api,
     request: Request<'a>,
     forecast: &'a Forecast,
-    /// Namespaces that will exist by the time of the write.
-    namespaces: &'a BTreeSet<String>,
-    /// Kinds whose CRD the operation writes first.
-    redefined: BTreeSet<Kind>,
+    /// The namespaces that will be there, each with whether it is there for an early write.
+    namespaces: BTreeMap<&'a str, bool>,
+    alongside: Alongside<'a>,
     freed: &'a Freed<'a>,
 }
 
@@ -44,7 +48,7 @@ type Freed<'a> = dyn Fn(&Live, bool) -> Free + 'a;
 pub async fn dry_run(
     api: &Api,
     request: Request<'_>,
-    mut namespaces: BTreeSet<String>,
+    namespaces: &BTreeSet<String>,
     freed: &Freed<'_>,
     forecast: &mut Forecast,
     report: &mut Report,
@@ -53,21 +57,21 @@ pub async fn dry_run(
     let writes: Vec<_> = forecast
         .writes
         .iter()
-        .filter_map(|write| Some((request.objects().get(write.position)?, write.meets_live)))
+        .filter_map(|write| Some((request.objects().get(write.position)?, *write)))
         .filter(|(object, _)| !forecast.causes_for(object.key()).any(is_blocked))
         .collect();
-    let written: Vec<_> = writes.iter().map(|(object, _)| *object).collect();
-    namespaces.extend(
-        written.iter().filter(|object| object.key().is(&NAMESPACE)).map(|object| object.key().name().into()),
-    );
-    let redefined = written.iter().filter_map(|object| object.defines()).collect();
-    let trial = Trial { api, request, forecast, namespaces: &namespaces, redefined, freed };
+    let mut namespaces: BTreeMap<_, _> = namespaces.iter().map(|name| (name.as_str(), true)).collect();
+    for (object, write) in writes.iter().filter(|(object, _)| object.key().is(&NAMESPACE)) {
+        *namespaces.entry(object.key().name()).or_default() |= write.is_early;
+    }
+    let alongside = Alongside::new(writes.iter().map(|(object, _)| *object));
+    let trial = Trial { api, request, forecast, namespaces, alongside, freed };
     let trials = futures::stream::iter(&writes)
-        .map(|(object, meets_live)| trial.run(object, *meets_live))
+        .map(|(object, write)| trial.run(object, *write))
         .buffered(PARALLEL_READS);
     let outcomes: Vec<_> = trials.collect().await;
-    for ((object, meets_live), outcome) in writes.into_iter().zip(outcomes) {
-        if outcome.is_conclusive && meets_live {
+    for ((object, write), outcome) in writes.into_iter().zip(outcomes) {
+        if outcome.is_conclusive && write.meets_live {
             forecast.failures.retain(|failure| {
                 failure.key.as_ref() != Some(object.key())
                     || !matches!(failure.cause, Cause::Conflicts(_) | Cause::Immutable(_))
@@ -80,7 +84,7 @@ pub async fn dry_run(
 }
 
 impl Trial<'_> {
-    async fn run(&self, object: &Shipped, meets_live: bool) -> Outcome {
+    async fn run(&self, object: &Shipped, write: Write) -> Outcome {
         let (key, mut outcome) = (object.key(), Outcome::default());
         let live = self.request.live.get(key).and_then(Option::as_ref);
         // An object that fails Helm's check keeps its owner here, or our own webhook would refuse the takeover.
@@ -91,7 +95,7 @@ impl Trial<'_> {
             Some(self.request.release.clone())
         };
         let Some(body) = object.written(owner.as_ref()) else { return outcome };
-        let (met, mut is_exact) = (live.filter(|_| meets_live), true);
+        let (met, mut is_exact) = (live.filter(|_| write.meets_live), true);
         if let Some(live) = met.filter(|_| self.forecast.overwrites && object.role == Role::Template) {
             return self.overwrite(object, live, body).await;
         }
@@ -104,7 +108,7 @@ impl Trial<'_> {
                 self.send(key, &body, DryRun::Apply { force }).await
             }
             (Some(live), false) => {
-                let patch = patch::client_side(&self.request, object, live, body.clone());
+                let patch = ClientPatch::new(&self.request, object, live, body.clone());
                 is_exact = patch.is_exact;
                 self.send(key, &patch.body, DryRun::Patch).await
             }
@@ -120,6 +124,19 @@ impl Trial<'_> {
         }
         outcome.is_conclusive = result.is_ok();
         let Err(error) = result else { return outcome };
+        if error.lacks_namespace() {
+            let is_coming =
+                self.namespaces.get(key.namespace()).is_some_and(|is_early| *is_early || !write.is_early);
+            outcome.cause = match is_coming {
+                true => self.validate_elsewhere(object, body, &mut outcome.report).await,
+                false => Some(Cause::NamespaceMissing),
+            };
+            return outcome;
+        }
+        // A hook that deletes its earlier self frees its own share.
+        if error.exceeds_quota() && live.is_some() && !write.meets_live {
+            return outcome;
+        }
         if met.is_some() && error.code == 422 && fields(&error) == ["metadata.resourceVersion"] {
             let why = "exists outside the newest revision, and Helm cannot roll back onto this kind on the client; \
                        add --server-side=true, or upgrade to the older chart instead";
@@ -127,20 +144,43 @@ impl Trial<'_> {
             return outcome;
         }
         // Where our patch lacks directives of Helm's, only an object that is invalid by itself is sure to fail.
-        let is_invalid = met.is_some() && error.code == 422 && !error.fields.iter().any(|it| it.immutable);
+        let is_invalid = met.is_some()
+            && error.code == 422
+            && error.denier.is_none()
+            && !error.fields.iter().any(|it| it.immutable);
         let is_valid_alone = is_invalid && self.create(object, &body).await.is_ok();
         let at = text::listed(fields(&error));
         if is_valid_alone && !is_exact {
             outcome.report.note(format!("{key} may be refused as invalid at {at}"));
             return outcome;
         }
-        outcome.cause = self.read(object, &error, &mut outcome.report);
+        outcome.cause = self.alongside.read(object.key(), &error, &mut outcome.report);
         if let Some(Cause::Rejected(why)) = outcome.cause.as_mut().filter(|_| is_valid_alone) {
-            *why += ", because Helm leaves on it what the chart lacks, such as a port with another number; \
+            *why += ", because Helm leaves on it what the chart lacks, such as a default, an edit or a port with another number; \
                      edit the object to match the chart, or give the chart the live value";
         }
         outcome.is_conclusive = outcome.cause.is_some();
         outcome
+    }
+
+    /// For an object whose namespace is yet to come. Only validation counts, as policies differ by namespace.
+    async fn validate_elsewhere(
+        &self,
+        object: &Shipped,
+        mut body: Value,
+        report: &mut Report,
+    ) -> Option<Cause> {
+        let key = object.key().kind().key(STAND_IN_NAMESPACE, object.key().name());
+        json_patch::merge(&mut body, &json!({"metadata": {"namespace": STAND_IN_NAMESPACE}}));
+        let error = self.send(&key, &body, DryRun::Create).await.err()?;
+        if error.lacks_permission() {
+            report.note(format!(
+                "the objects for namespace {} were not validated, as it does not exist yet",
+                object.key().namespace()
+            ));
+        }
+        let is_invalid = matches!(error.code, 400 | 422) && error.denier.is_none();
+        is_invalid.then(|| self.alongside.read(object.key(), &error, report))?
     }
 
     async fn send(&self, key: &ObjectKey, body: &Value, how: DryRun) -> Result<(), ApiError> {
@@ -150,7 +190,7 @@ impl Trial<'_> {
     /// What `--force` does, set against the patch that Helm would send without it.
     async fn overwrite(&self, object: &Shipped, live: &Live, body: Value) -> Outcome {
         let (key, mut outcome) = (object.key(), Outcome::default());
-        let patch = patch::client_side(&self.request, object, live, body.clone());
+        let patch = ClientPatch::new(&self.request, object, live, body.clone());
         let patched = self.api.dry_run(key, &patch.body, DryRun::Patch).await;
         match (replacement::dry_run(self.api, live, body).await, patched) {
             (Ok(replaced), patched) => {
@@ -163,7 +203,7 @@ impl Trial<'_> {
                 }
                 outcome.is_conclusive = true;
             }
-            (Err(error), Ok(_)) if error.code == 422 => {
+            (Err(error), Ok(_)) if error.code == 422 && error.denier.is_none() => {
                 let at = text::listed(fields(&error));
                 let why = format!(
                     "must keep what the cluster gave it ({at}), and --force removes that; drop the flag"
@@ -171,7 +211,7 @@ impl Trial<'_> {
                 (outcome.cause, outcome.is_conclusive) = (Some(Cause::Rejected(why)), true);
             }
             (Err(error), _) => {
-                outcome.cause = self.read(object, &error, &mut outcome.report);
+                outcome.cause = self.alongside.read(object.key(), &error, &mut outcome.report);
                 outcome.is_conclusive = outcome.cause.is_some();
             }
         }
@@ -207,59 +247,4 @@ impl Trial<'_> {
             patched => patched,
         }
     }
-
-    fn read(&self, object: &Shipped, error: &ApiError, report: &mut Report) -> Option<Cause> {
-        let key = object.key();
-        if let Some(denier) = error.denier() {
-            return Some(Cause::Rejected(format!("would be denied by {denier}")));
-        }
-        let is_mistyped = error.code == 400 || error.cause.contains("failed to create typed patch object");
-        let is_forbidden = ["patch", "create", "update"]
-            .iter()
-            .any(|verb| error.cause.contains(&format!("cannot {verb} resource")));
-        match error.code {
-            code if (code == 422 || is_mistyped) && self.redefined.contains(&key.kind()) => {
-                report
-                    .note(format!("{key} does not fit the cluster's CRD, which the manifests replace first"));
-            }
-            422 if error.fields.iter().any(|fault| fault.immutable) => {
-                return Some(Cause::Immutable(fields(error)));
-            }
-            422 => {
-                return Some(Cause::Rejected(format!("would be invalid at {}", text::listed(fields(error)))));
-            }
-            _ if is_mistyped => {
-                return Some(Cause::Rejected(
-                    "has an unknown field, a repeated list key or a value of the wrong type".into(),
-                ));
-            }
-            404 if error.cause.starts_with("namespaces ") => {
-                return (!self.namespaces.contains(key.namespace())).then_some(Cause::NamespaceMissing);
-            }
-            // Its kind comes with `crds/`, or it refers to something else that Helm makes first.
-            404 => {}
-            403 if !is_forbidden => report
-                .note(format!("{key} is forbidden as a dry run, perhaps only for want of another object")),
-            0 | 401 | 403 => report.skip(error),
-            code => report.skip(format!("{key}: a dry run of the write failed with HTTP status {code}")),
-        }
-        None
-    }
-}
-
-fn fields(error: &ApiError) -> Vec<String> {
-    let all = || error.fields.iter();
-    let relevant = all().filter(|fault| fault.immutable || !all().any(|other| other.immutable));
-    relevant.map(|fault| fault.field.clone()).collect::<BTreeSet<_>>().into_iter().collect()
-}
-
-fn conflicts(error: &ApiError) -> Vec<Conflict> {
-    let mut held = BTreeMap::<_, Vec<_>>::new();
-    for fault in &error.fields {
-        fault
-            .manager
-            .iter()
-            .for_each(|manager| held.entry(manager.clone()).or_default().push(fault.field.clone()));
-    }
-    held.into_iter().map(|(manager, fields)| Conflict { manager, fields }).collect()
 }

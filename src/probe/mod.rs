@@ -1,12 +1,15 @@
-//! Reads what a forecast needs from the API server: live objects, stored manifests and dry runs.
+//! Reads what a forecast needs from the API server: live objects, stored manifests, and dry runs of every write.
 
 mod dry_run;
+mod own_writes;
+mod refusal;
 mod replacement;
 mod stored;
 
 pub use dry_run::dry_run;
 use futures::{Stream, StreamExt};
-pub use stored::{Bodies, Incomparable, objects_in, payload, revision, stored};
+pub use own_writes::OwnWrites;
+pub use stored::{Bodies, Incomparable, objects_in, payload, revision, stored, unnamed_in};
 
 use crate::{
     cluster::Api,

@@ -80,12 +80,10 @@ pub fn objects_in(
     discovery: &Discovery,
     bodies: &Bodies,
 ) -> Result<Vec<Shipped>, Incomparable> {
-    let templates = yaml::documents(release.manifest()).map(|document| (document, false));
-    let hooks = release.hooks().flat_map(yaml::documents).map(|document| (document, true));
     let mut objects = Vec::new();
     let max_bytes = if let Bodies::Of { max_bytes, .. } = bodies { *max_bytes } else { None };
     let mut budget = max_bytes.unwrap_or(usize::MAX);
-    for (document, is_hook) in templates.chain(hooks) {
+    for (document, is_hook) in documents(release) {
         // The parser's own message could quote a value.
         let unreadable = || {
             let part = if is_hook { "hooks" } else { "manifest" };
@@ -118,6 +116,32 @@ pub fn objects_in(
         }
     }
     Ok(objects)
+}
+
+/// The objects that [`objects_in`] leaves out for having only a `generateName`. That stands for the name here.
+pub fn unnamed_in(release: &Release) -> Vec<Shipped> {
+    let mut unnamed = Vec::new();
+    for (document, is_hook) in
+        documents(release).filter(|(document, _)| document.text.contains("generateName"))
+    {
+        for entry in
+            entries(document, false).into_iter().flatten().filter(|it| it.text("/metadata/name").is_empty())
+        {
+            let key = entry.kind().key(&release.namespace, entry.text("/metadata/generateName"));
+            unnamed.push(if is_hook {
+                Shipped::hook(key, entry)
+            } else {
+                Shipped::template(Listed::plain(key), entry)
+            });
+        }
+    }
+    unnamed
+}
+
+/// Each with whether it is a hook.
+fn documents(release: &Release) -> impl Iterator<Item = (Document<'_>, bool)> {
+    let templates = yaml::documents(release.manifest()).map(|document| (document, false));
+    templates.chain(release.hooks().flat_map(yaml::documents).map(|document| (document, true)))
 }
 
 /// Roughly. The text is no guide: a dashboard in a string costs its length, and an alias many times its own.

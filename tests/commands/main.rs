@@ -19,6 +19,7 @@ mod large;
 mod leaving;
 mod network;
 mod next_deploy;
+mod other_failures;
 mod place;
 mod plan;
 mod recipes;

@@ -103,7 +103,7 @@ pub async fn check(
             .coming_kinds
             .extend(others.iter().filter(|it| it.key.is(&CRD)).map(|it| rendered::defined_by(it.entry)));
         let home = NAMESPACE.key("", &release.namespace);
-        if !objects.iter().any(|object| object.key == home)
+        if !others.iter().any(|object| object.key == home)
             && matches!(reader.api.get_as(&home, true).await, Ok(None))
         {
             report.note(format!(

@@ -18,7 +18,7 @@ use crate::{
     helm::Release,
     input,
     object::ObjectKey,
-    probe::{self, Bodies},
+    probe::{self, Bodies, OwnWrites},
     rendered::{self, Scopes},
     text,
 };
@@ -46,6 +46,12 @@ pub struct Helm {
     arguments: Arguments,
     /// Copies of values that came through a pipe, which can be read only once.
     _copies: Vec<NamedTempFile>,
+}
+
+pub struct DryRun {
+    pub release: Release,
+    /// For [`OwnWrites::record_bytes`].
+    pub record_bytes: Option<usize>,
 }
 
 /// What a render needs to know of the release.
@@ -145,7 +151,7 @@ impl Helm {
     }
 
     /// The manifest and hooks from a dry run on the server. None where that cannot start.
-    pub fn dry_run(&self) -> anyhow::Result<Option<Release>> {
+    pub fn dry_run(&self) -> anyhow::Result<Option<DryRun>> {
         let output =
             self.operate(self.verb(), &[], &[], &["--dry-run=server", "--take-ownership", "--output=json"])?;
         if says(&output, &BLOCKED) || says(&output, &UNKNOWN_KIND) {
@@ -155,7 +161,8 @@ impl Helm {
         // Pulling a chart prints lines of its own first.
         let json =
             printed.split(|byte| *byte == b'\n').rfind(|line| line.starts_with(b"{")).unwrap_or_default();
-        Release::read(json.into()).map(Some).ok().context("Helm's dry run printed no release")
+        let release = Release::read(json.into()).ok().context("Helm's dry run printed no release")?;
+        Ok(Some(DryRun { release, record_bytes: OwnWrites::size_of(json) }))
     }
 
     /// The chart's objects. `dry_run` is the result of [`Self::dry_run`].

@@ -35,7 +35,7 @@ use crate::{
     object::{CLUSTER_ISSUER, CRD, Identity},
     ownership,
     policy::ObjectRef,
-    probe::{self, Bodies},
+    probe::{self, Bodies, OwnWrites},
 };
 
 #[derive(Args, Debug)]
@@ -134,6 +134,8 @@ impl Plan {
                 .into_iter()
                 .collect(),
             coming_kinds: BTreeSet::new(),
+            unnamed: Vec::new(),
+            own_writes: None,
             next: Vec::new(),
             purpose: Purpose::Plan,
             release,
@@ -144,7 +146,12 @@ impl Plan {
         };
         reader.read_objects(&mut snapshot, deploy.keys(), &mut report).await;
         let bar = progress("Rendering", 1);
-        let dry_run = rendering.await??;
+        let (dry_run, record_bytes) = rendering.await??.map(|it| (it.release, it.record_bytes)).unzip();
+        let records = snapshot.index.releases.get(&id).map_or(0, |history| history.revisions().len());
+        let prunes = request::prunes(&arguments, records);
+        deploy.own_writes =
+            Some(OwnWrites { history: id.clone(), record_bytes: record_bytes.flatten(), prunes });
+        deploy.unnamed = dry_run.iter().flat_map(probe::unnamed_in).collect();
         match verb {
             Verb::Rollback(revision) => aim_rollback(&reader, &snapshot, &id, revision, &mut deploy).await?,
             Verb::Uninstall => {}

@@ -93,6 +93,14 @@ pub fn deployer(arguments: &Arguments, program: Program) -> Deployer {
         keeps_history: arguments.has("keep-history"),
         runs_hooks: !arguments.has("no-hooks"),
         installs_crds: !arguments.has("skip-crds"),
+        creates_namespace: arguments.has("create-namespace"),
         undoes_failure: arguments.has("atomic") || arguments.has("rollback-on-failure"),
     }
+}
+
+/// Whether Helm deletes the oldest record before it stores one beside these.
+pub fn prunes(arguments: &Arguments, records: usize) -> bool {
+    let most =
+        arguments.value("history-max").map(String::from).or_else(|| std::env::var("HELM_MAX_HISTORY").ok());
+    (1..=records).contains(&most.and_then(|most| most.parse().ok()).unwrap_or(10))
 }

@@ -176,7 +176,7 @@ impl Plan {
             results.push((record.key(), record.rehearse(api).await.map_err(Into::into)));
         }
         for (key, error) in results.into_iter().filter_map(|(key, result)| Some((key, result.err()?))) {
-            match error.downcast_ref().and_then(ApiError::denier) {
+            match error.downcast_ref().and_then(|error: &ApiError| error.denier.as_ref()) {
                 Some(denier) => self.report.add(Finding::on(
                     "rejected",
                     &key,

@@ -1,0 +1,25 @@
+//! Objects that have only a `generateName`. Nobody can own one, so all that matters is whether Helm can write it.
+
+use super::{Action, Cause, Forecast, Request, Role, Shipped};
+
+impl Forecast {
+    /// The key of each of `unnamed` has the prefix for a name.
+    pub fn check_unnamed(&mut self, request: &Request, unnamed: &[Shipped]) {
+        let updates = !self.is_install
+            || self.steps.values().any(|action| matches!(action, Action::Adopt | Action::Take));
+        for object in unnamed {
+            let runs = |event: &String| event.split_once('-').is_some_and(|(_, event)| event == self.event);
+            let obstacle = match &object.role {
+                Role::Hook(hook) if !request.deployer.runs_hooks || !hook.events.iter().any(runs) => continue,
+                _ if self.server_side => "a server-side apply",
+                Role::Hook(hook) if hook.deletes_before || hook.deletes_after => "deleting a hook",
+                Role::Template if updates => "anything but a first install",
+                _ => continue,
+            };
+            let (kind, prefix) = (object.key().kind_name(), object.key().name());
+            self.fail_whole(Cause::Rejected(format!(
+                "has a {kind} with only the generateName {prefix}, and {obstacle} needs a name; give it one"
+            )));
+        }
+    }
+}
