@@ -81,11 +81,13 @@ impl Advisor<'_> {
         let (key, release, is_plan) = (&live.key, self.request.release, self.purpose == Purpose::Plan);
         let other = live.facts.annotated_release().filter(|owner| owner != release);
         let is_own = live.facts.owner().as_ref() == Some(release);
-        // `keep` stops Helm, but not the deletion of the Namespace around the object.
+        // `keep` stops Helm, but not the deletion of the Namespace around the object, nor of its owners.
         let home = NAMESPACE.key("", key.namespace());
         let doomed_home = (self.forecast.steps.get(&home) == Some(&Action::Delete)).then_some(&home);
         let annotation = format!("{}=keep", names::RESOURCE_POLICY);
-        let keep = self.commands.kubectl("annotate", doomed_home.into_iter().chain([key]), &annotation);
+        let owners = live.doomed_owners(|owner| self.forecast.steps.get(owner) == Some(&Action::Delete));
+        let holders = doomed_home.into_iter().chain(owners.iter().flatten());
+        let keep = self.commands.kubectl("annotate", holders.chain([key]), &annotation);
         let is_uninstall = matches!(self.request.operation, Operation::Uninstall { .. });
         let ownership = Ownership::of(self.view, key, Some(&live.facts));
         let no_right = || {
@@ -124,7 +126,7 @@ impl Advisor<'_> {
                 });
                 return report.add(finding.fix(fix.map(|owner| self.commands.r#move(key, &owner))));
             }
-            _ if is_plan && key.holds_data() && !is_uninstall => {
+            _ if is_plan && live.holds_data() && !is_uninstall => {
                 let way_out = if action == Action::Delete {
                     format!("; to keep it, first run: {keep}")
                 } else {

@@ -70,6 +70,8 @@ pub struct Deployer {
     pub undoes_failure: bool,
     /// An uninstall's `--keep-history`.
     pub keeps_history: bool,
+    /// An uninstall's `--cascade=orphan`, which spares what the deleted objects own.
+    pub orphans: bool,
 }
 
 impl Deployer {
@@ -86,6 +88,7 @@ impl Deployer {
             creates_namespace: false,
             undoes_failure: false,
             keeps_history: false,
+            orphans: false,
         }
     }
 }

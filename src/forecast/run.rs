@@ -46,6 +46,7 @@ pub fn forecast(request: Request) -> Forecast {
     run.delete_the_rest();
     run.run_hooks("post");
     run.delete_contents();
+    run.collect_garbage();
     run.forecast
 }
 
@@ -363,6 +364,21 @@ impl<'a> Run<'a> {
             self.forecast.steps.keys().filter(is_inside).filter(|key| live(key).is_some()).cloned().collect();
         for key in inside {
             self.step(&key, Action::Delete);
+        }
+    }
+
+    /// The same for an object whose ownerReferences all lead to deleted ones, and so on down.
+    fn collect_garbage(&mut self) {
+        while !self.request.deployer.orphans {
+            let steps = &self.forecast.steps;
+            let is_doomed = |key: &ObjectKey| steps.get(key).is_some_and(|action| action.destroys());
+            let existing = self.request.live.values().flatten();
+            let mut surviving =
+                existing.filter(|live| steps.contains_key(&live.key) && !is_doomed(&live.key));
+            let Some(garbage) = surviving.find(|live| live.doomed_owners(is_doomed).is_some()) else {
+                return;
+            };
+            self.forecast.steps.insert(garbage.key.clone(), Action::Delete);
         }
     }
 }

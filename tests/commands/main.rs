@@ -7,6 +7,7 @@ mod support;
 
 mod adopt;
 mod audit;
+mod cascades;
 mod check_cluster;
 mod check_files;
 mod ci_formats;

@@ -1,4 +1,4 @@
-//! How much goes with a CRD, a Namespace or a volume claim that is deleted.
+//! How much goes with a CRD, a Namespace, a volume claim or a StatefulSet that is deleted.
 
 use futures::StreamExt;
 
@@ -16,6 +16,9 @@ pub async fn of(api: &Api, live: &Live) -> Option<String> {
             "a volume of {}",
             live.value().pointer("/spec/resources/requests/storage")?.as_str()?
         ));
+    }
+    if live.deletes_volume_claims() {
+        return Some("its volume claims".into());
     }
     let is_inside = |resource: &Resource| match () {
         () if key.is(&CRD) => resource.to_string() == key.name(),

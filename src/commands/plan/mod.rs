@@ -186,11 +186,10 @@ impl Plan {
         let Preview { forecast, advice } = preview;
         let (mut report, mut steps) = (advice.report, Vec::new());
         for (key, action) in &forecast.steps {
-            let doomed = snapshot
-                .live
-                .get(key)
-                .and_then(Option::as_ref)
-                .filter(|_| action.destroys() && key.holds_data());
+            let doomed = snapshot.live.get(key).and_then(Option::as_ref).filter(|live| {
+                action.destroys()
+                    && if deploy.deployer.orphans { key.holds_data() } else { live.holds_data() }
+            });
             let contents = if let Some(live) = doomed { contents::of(&reader.api, live).await } else { None };
             let about_it = report
                 .findings

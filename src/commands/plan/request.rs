@@ -91,6 +91,7 @@ pub fn deployer(arguments: &Arguments, program: Program) -> Deployer {
             .switch("server-side")
             .filter(|_| arguments.value("server-side") != Some("auto")),
         keeps_history: arguments.has("keep-history"),
+        orphans: arguments.value("cascade") == Some("orphan"),
         runs_hooks: !arguments.has("no-hooks"),
         installs_crds: !arguments.has("skip-crds"),
         creates_namespace: arguments.has("create-namespace"),

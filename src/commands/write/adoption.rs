@@ -68,7 +68,7 @@ pub fn arrival(ownership: &Ownership, live: &Live, release: &Identity, report: &
     if facts.owner().as_ref() == Some(release) {
         return edits;
     }
-    if key.holds_data() {
+    if live.holds_data() {
         let contents = if key.is(&NAMESPACE) {
             "everything in it"
         } else if key.is(&CRD) {
@@ -121,7 +121,9 @@ pub fn note_what_stays(plan: &mut Plan, next: &[Shipped]) {
 /// Under `--force` the chart's object takes the place of ours, with no `keep` unless it has its own.
 pub fn note_lost_keep(plan: &mut Plan, next: &[Shipped]) {
     let is_kept = |key: &ObjectKey| next.iter().any(|it| it.key() == key && it.listed.keep);
-    for key in plan.changes.iter().map(Change::key).filter(|key| key.holds_data() && !is_kept(key)) {
+    for key in
+        plan.changes.iter().filter(|it| it.live.holds_data()).map(Change::key).filter(|key| !is_kept(key))
+    {
         plan.report.note(format!("--force takes {} off {key} again; drop that flag", names::RESOURCE_POLICY));
     }
 }

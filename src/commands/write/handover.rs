@@ -129,7 +129,7 @@ impl Handover<'_> {
                 formers.values().any(|former| !former.is_rewritten && former.keys.contains(&live.key));
             if is_listed || self.has_unread_owner(ownership, &mut plan.report) {
                 change.prepare.insert(0, annotation(names::RESOURCE_POLICY, "keep"));
-                kept.extend((!live.facts.is_kept() && !live.key.holds_data()).then_some(&live.key));
+                kept.extend((!live.facts.is_kept() && !live.holds_data()).then_some(&live.key));
             }
             plan.changes.push(change);
         }
@@ -273,6 +273,11 @@ impl Handover<'_> {
             .map(|listed| discovery.resolve(&listed.key))
             .filter(|key| !former.keys.contains(key))
             .collect();
+        let leaving = former.keys.iter().filter_map(|key| self.snapshot.live.get(key)?.as_ref());
+        let owners: BTreeSet<_> = leaving
+            .filter_map(|live| live.doomed_owners(|owner| staying.contains(owner)))
+            .flatten()
+            .collect();
         for key in &staying {
             let holds = |left: &ObjectKey| {
                 let is_its_crd =
@@ -280,7 +285,7 @@ impl Handover<'_> {
                 (key.is(&NAMESPACE) && left.namespace() == key.name()) || (key.is(&CRD) && is_its_crd())
             };
             let holds_release = key.is(&NAMESPACE) && self.to.is_some_and(|to| *to.namespace == *key.name());
-            if holds_release || former.keys.iter().any(holds) {
+            if holds_release || owners.contains(key) || former.keys.iter().any(holds) {
                 let why = format!(
                     "stays in release {release}, whose uninstall would delete it with the objects that leave; \
                      take it along, disown it first, or pass --accept left-behind"
