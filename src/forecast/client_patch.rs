@@ -31,11 +31,13 @@ pub struct ClientPatch {
     pub body: Value,
     /// False if Helm's own may also remove list items, or the other members of a union.
     pub is_exact: bool,
+    /// Helm's own would merge a list in which an id repeats. This one replaces the list.
+    pub garbles: bool,
 }
 
 struct Marker {
     lists: &'static [(&'static str, &'static str)],
-    is_exact: bool,
+    garbles: bool,
 }
 
 impl ClientPatch {
@@ -55,9 +57,9 @@ impl ClientPatch {
             | ("apps", "Deployment" | "StatefulSet" | "DaemonSet" | "ReplicaSet") => &POD_LISTS,
             _ => &[],
         };
-        let mut marker = Marker { lists, is_exact: !lists.is_empty() };
+        let mut marker = Marker { lists, garbles: false };
         marker.map(&earlier.unwrap_or_default(), &stored, &mut body);
-        Self { body, is_exact: marker.is_exact }
+        Self { body, is_exact: !lists.is_empty() && !marker.garbles, garbles: marker.garbles }
     }
 }
 
@@ -100,9 +102,11 @@ impl Marker {
             let ids: BTreeSet<_> = items.iter().filter_map(|item| Some(item.get(id)?.to_string())).collect();
             ids.len() == items.len()
         };
-        // Where an id repeats, as a port does for TCP and UDP, the result is hard to tell.
+        // A merge garbles a list in which an id repeats, as a port does for TCP and UDP.
         if ![earlier, stored, new].into_iter().all(is_plain) {
-            self.is_exact = false;
+            // Helm sends nothing for a list that has not changed.
+            self.garbles |= earlier != new;
+            new.as_array_mut().into_iter().for_each(|new| new.push(json!({"$patch": "replace"})));
             return;
         }
         let Some(new) = new.as_array_mut() else { return };

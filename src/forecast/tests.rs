@@ -289,7 +289,7 @@ fn a_patch_on_the_client_removes_only_the_ports_that_the_last_revision_had() {
     for (listed, expected, is_exact) in [
         (&[80][..], json!([{"port": 81}, {"port": 80, "$patch": "delete"}]), true),
         (&[81], json!([{"port": 81}]), true),
-        (&[53, 53], json!([{"port": 81}]), false),
+        (&[53, 53], json!([{"port": 81}, {"$patch": "replace"}]), false),
     ] {
         let scene = Scene::new(Status::Deployed, &[&service(listed)], &[&live]);
         let request = scene.request(UPGRADE, Deployer::new(Program::Helm3), &[]);

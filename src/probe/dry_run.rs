@@ -110,6 +110,11 @@ impl Trial<'_> {
             (Some(live), false) => {
                 let patch = ClientPatch::new(&self.request, object, live, body.clone());
                 is_exact = patch.is_exact;
+                if patch.garbles {
+                    outcome.report.note(format!(
+                        "{key} has a list in which a port or name repeats, and Helm's patch of it may fail or lose an item"
+                    ));
+                }
                 self.send(key, &patch.body, DryRun::Patch).await
             }
         };
@@ -194,12 +199,13 @@ impl Trial<'_> {
         let patched = self.api.dry_run(key, &patch.body, DryRun::Patch).await;
         match (replacement::dry_run(self.api, live, body).await, patched) {
             (Ok(replaced), patched) => {
-                let lost = replacement::resets(patched.as_ref().unwrap_or(&live.json), &replaced);
-                if !lost.is_empty() {
-                    let fields = text::first_few(lost);
-                    outcome
-                        .report
-                        .note(format!("--force resets what the chart does not set on {key}: {fields}"));
+                let resets = format!("what the chart does not set on {key}");
+                match patched.map(|patched| replacement::resets(&patched, &replaced)) {
+                    Ok(lost) if lost.is_empty() => {}
+                    Ok(lost) => {
+                        outcome.report.note(format!("--force resets {resets}: {}", text::first_few(lost)))
+                    }
+                    Err(_) => outcome.report.note(format!("--force may reset {resets}")),
                 }
                 outcome.is_conclusive = true;
             }

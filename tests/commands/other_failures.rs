@@ -242,6 +242,8 @@ fn a_workloads_patch_removes_what_helms_does() {
         (env(json!({"value": "a"})), env(json!({"valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}})));
     let probe = |kind: &str| json!({"livenessProbe": {kind: {"port": 80}}});
     let port = |number: u16| json!({"ports": [{"name": "http", "containerPort": number}]});
+    let dns = |name: &str| json!({"name": name.to_lowercase(), "containerPort": 53, "protocol": name});
+    let both_protocols = json!({"ports": [dns("TCP"), dns("UDP")]});
     let in_pod = |pod: Value| json!({"spec": {"template": {"spec": pod}}});
     let in_container = |it: &Value| {
         in_pod(json!({"containers": [merged(json!({"name": "main", "image": "one"}), it.clone())]}))
@@ -255,6 +257,7 @@ fn a_workloads_patch_removes_what_helms_does() {
         ([nothing.clone(), in_container(&plain), in_container(&referred)], [left("may not be specified"); 2]),
         ([in_container(&probe("httpGet")), nothing.clone(), in_container(&probe("tcpSocket"))], [None; 2]),
         ([in_container(&port(80)), nothing.clone(), in_container(&port(81))], [None; 2]),
+        ([in_container(&both_protocols), nothing.clone(), in_container(&both_protocols)], [None; 2]),
         ([nothing.clone(), empty, secret], [None, left("more than 1 volume type")]),
         ([nothing.clone(), nothing, recreate], [None, left("may not be specified when strategy")]),
     ];
