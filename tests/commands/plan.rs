@@ -33,6 +33,32 @@ fn a_chart_is_rendered_with_lookups_and_the_clusters_capabilities() {
 }
 
 #[test]
+fn a_helm_from_before_take_ownership_still_has_its_lookups_and_its_cure() {
+    let at = Place::shared(Helm::V3, "older");
+    let older = r#"#!/bin/sh
+case "$*" in
+  version*) echo v3.16.4 ;;
+  *--take-ownership*) echo 'Error: unknown flag: --take-ownership' >&2; exit 1 ;;
+  *) exec helm "$@" ;;
+esac
+"#;
+    at.file("older", older);
+    at.create(&data(&at.ns, "source", "found")).ok();
+    at.create(&config_map(&at.ns, "found")).ok();
+    at.chart("chart", &[]);
+    let name = r#"{{ (lookup "v1" "ConfigMap" .Release.Namespace "source").data.key }}"#;
+    at.file(
+        "chart/templates/all.yaml",
+        format!("apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: {name}\n"),
+    );
+
+    at.sh("chmod +x older && HELM_BIN=./older titledeed plan install web ./chart --fix --yes").ok();
+
+    assert_eq!(at.owner_of(&config_map(&at.ns, "found")), "web");
+    at.sh("helm install web ./chart").ok();
+}
+
+#[test]
 fn values_hooks_and_post_renderers_follow_helms_flags() {
     with_each_helm("flags", |at| {
         let hook = annotated(config_map("", "hook"), "helm.sh/hook", "pre-upgrade");

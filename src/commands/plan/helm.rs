@@ -24,10 +24,11 @@ use crate::{
 };
 
 /// What Helm says when a dry run cannot start for a reason that the forecast reports by itself.
-const BLOCKED: [&str; 3] =
-    ["another operation", "has no deployed releases", "unknown flag: --take-ownership"];
+const BLOCKED: [&str; 3] = ["another operation", "has no deployed releases", "invalid ownership metadata"];
 const UNKNOWN_KIND: [&str; 3] =
     ["no matches for kind", "resource mapping not found", "removed kubernetes api"];
+
+const NO_LOOKUP: &str = "the chart was rendered without the cluster, so each `lookup` in it found nothing";
 
 /// Flags of `helm upgrade` and `helm install` that `helm template` lacks or reads otherwise.
 const NOT_FOR_TEMPLATE: [&str; 8] = [
@@ -44,6 +45,8 @@ const NOT_FOR_TEMPLATE: [&str; 8] = [
 pub struct Helm {
     binary: OsString,
     arguments: Arguments,
+    /// Major and minor.
+    version: (u32, u32),
     /// Copies of values that came through a pipe, which can be read only once.
     _copies: Vec<NamedTempFile>,
 }
@@ -85,7 +88,8 @@ impl Helm {
             copies.push(copy);
         }
         let binary = std::env::var_os("HELM_BIN").filter(|name| !name.is_empty()).unwrap_or("helm".into());
-        Ok(Self { binary, arguments, _copies: copies })
+        let helm = Self { binary, arguments, version: (0, 0), _copies: copies };
+        Ok(Self { version: helm.ask_version()?, ..helm })
     }
 
     fn run(&self, words: &[String]) -> anyhow::Result<Output> {
@@ -127,20 +131,35 @@ impl Helm {
         self.arguments.words.first().map_or("", String::as_str)
     }
 
-    pub fn program(&self) -> anyhow::Result<Program> {
+    fn ask_version(&self) -> anyhow::Result<(u32, u32)> {
         let output = self.run(&["version".into(), "--short".into()])?;
         let version = String::from_utf8_lossy(&output.stdout);
         let mut numbers =
             version.trim().trim_start_matches('v').split(['.', '+', '-']).map(str::parse::<u32>);
         match (numbers.next(), numbers.next()) {
-            (Some(Ok(3)), _) => Ok(Program::Helm3),
-            (Some(Ok(4)), Some(Ok(..=2))) => Ok(Program::Helm4),
-            (Some(Ok(4)), _) => Ok(Program::Helm4CheckingUninstall),
+            (Some(Ok(major @ (3 | 4))), Some(Ok(minor))) => Ok((major, minor)),
             _ => bail!(
                 "{} is not Helm 3 or 4: `version --short` says {:?}",
                 self.binary.display(),
                 text::clipped(version.trim(), 60)
             ),
+        }
+    }
+
+    pub fn program(&self) -> Program {
+        match self.version {
+            (3, _) => Program::Helm3,
+            (_, ..=2) => Program::Helm4,
+            _ => Program::Helm4CheckingUninstall,
+        }
+    }
+
+    /// The flags with which `lookup` sees the cluster and no owner stops the render. None if Helm is too old.
+    fn online_flags(&self) -> Option<&'static [&'static str]> {
+        match self.version {
+            (3, ..=12) => None,
+            (3, ..=16) => Some(&["--dry-run=server"]),
+            _ => Some(&["--dry-run=server", "--take-ownership"]),
         }
     }
 
@@ -152,8 +171,8 @@ impl Helm {
 
     /// The manifest and hooks from a dry run on the server. None where that cannot start.
     pub fn dry_run(&self) -> anyhow::Result<Option<DryRun>> {
-        let output =
-            self.operate(self.verb(), &[], &[], &["--dry-run=server", "--take-ownership", "--output=json"])?;
+        let flags = [self.online_flags().unwrap_or(&["--dry-run"]), &["--output=json"]].concat();
+        let output = self.operate(self.verb(), &[], &[], &flags)?;
         if says(&output, &BLOCKED) || says(&output, &UNKNOWN_KIND) {
             return Ok(None);
         }
@@ -172,6 +191,9 @@ impl Helm {
         at: &Circumstances<'_>,
         report: &mut Report,
     ) -> anyhow::Result<Vec<Shipped>> {
+        if self.online_flags().is_none() {
+            report.note(NO_LOOKUP);
+        }
         match dry_run {
             Some(release) => Ok(probe::objects_in(&release, &at.api.discovery(), &Bodies::All)?),
             None => Ok(self
@@ -228,12 +250,12 @@ impl Helm {
         let except = [&NOT_FOR_TEMPLATE[..], except].concat();
         // Only the second way lets `lookup` see the cluster, and only the first copes with kinds that it lacks.
         let offline = || self.operate("template", &except, &before, &[]);
-        let online = || self.operate("template", &except, &before, &["--dry-run=server", "--take-ownership"]);
+        let online = || self.operate("template", &except, &before, self.online_flags().unwrap_or_default());
         let mut output = if is_for_crds { offline()? } else { online()? };
         if is_for_crds && !output.status.success() {
             output = online()?;
         } else if says(&output, &UNKNOWN_KIND) || says(&output, &BLOCKED) {
-            report.note("the chart was rendered without the cluster, so each `lookup` in it found nothing");
+            report.note(NO_LOOKUP);
             output = offline()?;
         }
         let printed = succeeded(output, "the chart does not render")?;

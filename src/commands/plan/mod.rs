@@ -99,7 +99,7 @@ impl Plan {
         ensure!(renders || self.take_from.is_none(), "--take-from goes with install or upgrade");
         let (connection, driver) = (request::connection(&arguments)?, request::driver()?);
         let helm = Helm::new(Arguments { words: arguments.words.clone(), flags: arguments.flags.clone() })?;
-        let deployer = request::deployer(&arguments, helm.program()?);
+        let deployer = request::deployer(&arguments, helm.program());
 
         // Helm's dry run takes the longest, so the cluster is read meanwhile.
         let helm = Arc::new(helm);
