@@ -33,10 +33,15 @@ pub fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }
 
-/// The same for a list that may be long: eight items, and how many more there are.
+/// The same for a list that may be long.
 pub fn first_few(items: impl IntoIterator<Item = impl ToString>) -> String {
+    listed_up_to(8, items)
+}
+
+/// The first `max` items, and how many more there are.
+pub fn listed_up_to(max: usize, items: impl IntoIterator<Item = impl ToString>) -> String {
     let mut items = items.into_iter();
-    match (listed(items.by_ref().take(8)), items.count()) {
+    match (listed(items.by_ref().take(max)), items.count()) {
         (first, 0) => first,
         (first, more) => format!("{first} and {more} more"),
     }

@@ -13,9 +13,7 @@ use super::{Auditor, Look};
 use crate::{
     cache::{History, View},
     findings::{Advisor, Finding, Purpose, Report},
-    forecast::{
-        self, Cause, Deployer, Failure, LiveObjects, Operation, Program, Request, Role, Shipped, Stored,
-    },
+    forecast::{self, Cause, Deployer, LiveObjects, Operation, Program, Request, Role, Shipped, Stored},
     helm::{HistoryId, Status},
     object::{CONFIG_MAP, Identity, Live, ObjectKey},
     ownership,
@@ -154,9 +152,8 @@ impl Auditor {
         };
         let mut forecast = forecast::forecast(request);
         // A stuck operation is worth knowing of even where the deployer would go on over it.
-        let busy = Failure { key: None, cause: Cause::Busy };
-        if stored.newest.status.is_busy() && !forecast.failures.contains(&busy) {
-            forecast.failures.push(busy);
+        if stored.newest.status.is_busy() {
+            forecast.fail_whole(Cause::Busy);
         }
         let advisor = Advisor {
             view,

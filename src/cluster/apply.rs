@@ -5,7 +5,7 @@ use http::{Request, header};
 use serde_json::{Value, json};
 
 use super::{Api, ApiError, api::read, resources::escape};
-use crate::object::{NAMESPACE, ObjectKey};
+use crate::object::ObjectKey;
 
 fn root(api_version: &str) -> String {
     match api_version.split_once('/') {
@@ -68,7 +68,7 @@ impl Api {
             "verb": "delete",
             "group": key.group(),
             "resource": resource.plural,
-            "namespace": if key.is(&NAMESPACE) { key.name() } else { key.namespace() },
+            "namespace": key.home(),
             "name": key.name(),
         });
         let review = json!({"spec": {"resourceAttributes": attributes}}).to_string();

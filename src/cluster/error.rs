@@ -31,6 +31,9 @@ fn denier_in(message: &str) -> Option<String> {
 }
 
 impl ApiError {
+    /// How the API server words a 403 from a ResourceQuota.
+    pub const OVER_QUOTA: &str = "is forbidden: exceeded quota: ";
+
     pub fn new(action: &str, code: u16, cause: impl fmt::Display) -> Self {
         Self {
             action: action.into(),
@@ -96,7 +99,7 @@ impl ApiError {
     }
 
     pub fn exceeds_quota(&self) -> bool {
-        self.code == 403 && self.cause.contains("is forbidden: exceeded quota: ")
+        self.code == 403 && self.cause.contains(Self::OVER_QUOTA)
     }
 }
 

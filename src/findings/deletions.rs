@@ -45,14 +45,7 @@ impl Advisor<'_> {
 
     /// No forecast sees a timeout or a failing hook, after which Helm removes what it takes for its own work.
     fn announce_undoing(&self, report: &mut Report) {
-        let listed: BTreeSet<_> = self
-            .request
-            .current()
-            .iter()
-            .flat_map(|it| &it.objects)
-            .filter(|it| it.role == Role::Template)
-            .map(Shipped::key)
-            .collect();
+        let listed: BTreeSet<_> = self.request.current_templates().map(Shipped::key).collect();
         let is_at_risk = |object: &&Shipped| {
             let key = object.key();
             let is_spared = |live: &Live| match self.forecast.is_install {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Map, Value, json};
 
-use super::{Operation, Request, Role, Shipped};
+use super::{Operation, Request, Shipped};
 use crate::object::Live;
 
 /// The lists of a pod that a patch merges item by item, each with the field that tells its items apart.
@@ -43,8 +43,7 @@ struct Marker {
 impl ClientPatch {
     pub fn new(request: &Request, object: &Shipped, live: &Live, mut body: Value) -> Self {
         let (key, stored) = (object.key(), live.value());
-        let mut listed = request.current().into_iter().flat_map(|current| &current.objects);
-        let earlier = match listed.find(|it| it.role == Role::Template && it.key() == key) {
+        let earlier = match request.current_templates().find(|it| it.key() == key) {
             Some(listed) => listed.written(None),
             // Helm 4 compares with the live object here, so it removes all that the target revision lacks.
             None if matches!(request.operation, Operation::Rollback { .. }) => Some(stored.clone()),
@@ -65,6 +64,10 @@ impl ClientPatch {
 
 fn field<'a>(value: &'a Value, name: &str) -> &'a Value {
     value.get(name).unwrap_or(&Value::Null)
+}
+
+fn item_like<'a>(list: &'a Value, like: &Value, id: &str) -> &'a Value {
+    list.as_array().into_iter().flatten().find(|it| it.get(id) == like.get(id)).unwrap_or(&Value::Null)
 }
 
 fn remove_the_rest(old: &Value, new: &mut Map<String, Value>) {
@@ -110,15 +113,9 @@ impl Marker {
             return;
         }
         let Some(new) = new.as_array_mut() else { return };
-        let find = |list: &'_ Value, like: &Value| {
-            list.as_array()
-                .and_then(|list| list.iter().find(|it| it.get(id) == like.get(id)))
-                .cloned()
-                .unwrap_or_default()
-        };
         for item in new.iter_mut() {
-            let (earlier, stored) = (find(earlier, item), find(stored, item));
-            if is_union { self.union(&earlier, &stored, item) } else { self.map(&earlier, &stored, item) }
+            let (earlier, stored) = (item_like(earlier, item, id), item_like(stored, item, id));
+            if is_union { self.union(earlier, stored, item) } else { self.map(earlier, stored, item) }
         }
         let is_gone = |old: &&Value| !new.iter().any(|item| item.get(id) == old.get(id));
         let gone: Vec<_> = earlier.as_array().into_iter().flatten().filter(is_gone).collect();

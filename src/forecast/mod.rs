@@ -133,6 +133,11 @@ impl<'a> Request<'a> {
         }
     }
 
+    /// The templates of [`Self::current`].
+    pub fn current_templates(&self) -> impl Iterator<Item = &'a Shipped> + use<'a> {
+        self.current().into_iter().flat_map(|current| &current.objects).filter(|it| it.role == Role::Template)
+    }
+
     /// The revision that Helm compares with. None for an install.
     pub fn current(&self) -> Option<&'a StoredRevision> {
         let stored = self.stored?;

@@ -5,8 +5,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    Action, Cause, Failure, Forecast, Operation, Program, Request, Role, Shipped, StoredRevision, Write,
-    conflicts, immutable, manifest::kind_defined_by, removal,
+    Action, Cause, Failure, Forecast, Operation, Program, Request, Role, Shipped, Write, conflicts,
+    immutable, manifest::kind_defined_by, removal,
 };
 use crate::{
     helm::Status,
@@ -24,8 +24,6 @@ enum State<'a> {
 
 struct Run<'a> {
     request: Request<'a>,
-    /// The revision that Helm compares with.
-    current: Option<&'a StoredRevision>,
     changed: BTreeMap<&'a ObjectKey, State<'a>>,
     /// The templates that were there when Helm checked their owners.
     found: BTreeSet<&'a ObjectKey>,
@@ -101,7 +99,7 @@ impl<'a> Run<'a> {
             failures: refusal(&request).map(|cause| Failure { key: None, cause }).into_iter().collect(),
             ..Forecast::default()
         };
-        Self { request, current, changed: BTreeMap::new(), found: BTreeSet::new(), is_early: true, forecast }
+        Self { request, changed: BTreeMap::new(), found: BTreeSet::new(), is_early: true, forecast }
     }
 
     /// None if the object has not been read.
@@ -121,10 +119,6 @@ impl<'a> Run<'a> {
     fn write(&mut self, position: usize, over: State) {
         let meets_live = matches!(over, State::Live(_));
         self.forecast.writes.insert(Write { position, meets_live, is_early: self.is_early });
-    }
-
-    fn current_templates(&self) -> impl Iterator<Item = &'a Shipped> + use<'a> {
-        templates(self.current.map_or(&[], |current| &current.objects))
     }
 
     fn is_uninstall(&self) -> bool {
@@ -167,7 +161,7 @@ impl<'a> Run<'a> {
             self.forecast
                 .fail(object.key(), Cause::KindNotServed { api_version: object.api_version.clone() });
         }
-        for object in self.current_templates().filter(|object| !is_served(object)) {
+        for object in self.request.current_templates().filter(|object| !is_served(object)) {
             let is_skipped = self.is_uninstall() && !removal::uninstall_deletes(&object.listed);
             let cause = Cause::StoredKindNotServed { api_version: object.api_version.clone() };
             if !is_skipped {
@@ -186,7 +180,8 @@ impl<'a> Run<'a> {
         {
             return;
         }
-        let known: BTreeSet<_> = self.current_templates().map(|it| (it.key(), &it.api_version)).collect();
+        let known: BTreeSet<_> =
+            self.request.current_templates().map(|it| (it.key(), &it.api_version)).collect();
         for object in templates(self.request.next).filter(|it| !known.contains(&(it.key(), &it.api_version)))
         {
             match self.state(object.key()) {
@@ -275,10 +270,10 @@ impl<'a> Run<'a> {
 
     fn write_templates(&mut self) {
         self.is_early = false;
-        let listed: BTreeSet<_> = self.current_templates().map(Shipped::key).collect();
+        let listed: BTreeSet<_> = self.request.current_templates().map(Shipped::key).collect();
         let Request { operation, deployer, release, .. } = self.request;
         // Helm 3 can patch only an object that it has in the revision that it comes from, or has just checked.
-        let is_checked = |found: bool| found && !matches!(operation, Operation::Rollback { .. });
+        let checks = !matches!(operation, Operation::Rollback { .. });
         let objects = self.request.next.iter().enumerate();
         for (position, object) in objects.filter(|(_, object)| object.role == Role::Template) {
             let (key, is_listed) = (object.key(), listed.contains(object.key()));
@@ -291,7 +286,7 @@ impl<'a> Run<'a> {
             };
             self.step(key, action);
             self.write(position, state);
-            let is_unknown = !is_listed && !is_checked(self.found.contains(key));
+            let is_unknown = !(is_listed || (checks && self.found.contains(key)));
             let must_be_new = (is_unknown && deployer.program == Program::Helm3)
                 || (self.only_creates() && !self.forecast.server_side);
             match state {
@@ -327,7 +322,7 @@ impl<'a> Run<'a> {
 
     fn delete_the_rest(&mut self) {
         let stays: BTreeSet<_> = templates(self.request.next).map(Shipped::key).collect();
-        for object in self.current_templates().filter(|object| !stays.contains(object.key())) {
+        for object in self.request.current_templates().filter(|object| !stays.contains(object.key())) {
             let facts = match self.state(object.key()) {
                 Some(State::Live(live)) => Some(&live.facts),
                 Some(State::Written) => None,
@@ -373,12 +368,15 @@ impl<'a> Run<'a> {
             let steps = &self.forecast.steps;
             let is_doomed = |key: &ObjectKey| steps.get(key).is_some_and(|action| action.destroys());
             let existing = self.request.live.values().flatten();
-            let mut surviving =
-                existing.filter(|live| steps.contains_key(&live.key) && !is_doomed(&live.key));
-            let Some(garbage) = surviving.find(|live| live.doomed_owners(is_doomed).is_some()) else {
+            let garbage: Vec<_> = existing
+                .filter(|live| steps.contains_key(&live.key) && !is_doomed(&live.key))
+                .filter(|live| live.doomed_owners(is_doomed).is_some())
+                .map(|live| (live.key.clone(), Action::Delete))
+                .collect();
+            if garbage.is_empty() {
                 return;
-            };
-            self.forecast.steps.insert(garbage.key.clone(), Action::Delete);
+            }
+            self.forecast.steps.extend(garbage);
         }
     }
 }

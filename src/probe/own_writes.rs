@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
+use super::refusal::inconclusive;
 use crate::{
     cluster::{Api, ApiError, DryRun},
     findings::Report,
@@ -67,7 +68,7 @@ impl OwnWrites {
                 "cannot have its namespace written, as {obstacle}; drop --create-namespace"
             ))),
             None if error.is_conflict() => {}
-            None => report.skip(failed_dry_run("its namespace", &error)),
+            None => report.skip(inconclusive("its namespace", &error)),
         }
     }
 
@@ -93,7 +94,7 @@ impl OwnWrites {
                 let kind = self.history.driver().kind().kind;
                 Cause::Rejected(format!("cannot have its record stored in a {kind}, as {obstacle}"))
             }
-            None => return report.skip(failed_dry_run("Helm's record", &error)),
+            None => return report.skip(inconclusive("Helm's record", &error)),
         };
         // The same fault of each object there would be no news.
         let is_there = |key: &ObjectKey| key.namespace() == self.history.namespace();
@@ -174,12 +175,5 @@ fn obstacle(error: &ApiError) -> Option<String> {
         Some(denier) => Some(format!("{denier} denies that")),
         None if error.lacks_permission() => Some(format!("you have no permission to {}", error.action)),
         None => error.exceeds_quota().then(|| "that exceeds a ResourceQuota".into()),
-    }
-}
-
-fn failed_dry_run(what: &str, error: &ApiError) -> String {
-    match error.code {
-        0 | 401 => error.to_string(),
-        code => format!("{what}: a dry run of the write failed with HTTP status {code}"),
     }
 }

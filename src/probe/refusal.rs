@@ -2,7 +2,10 @@
 //!
 //! The server's own messages are never shown, as they can quote values.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::Display,
+};
 
 use crate::{
     cluster::ApiError,
@@ -14,7 +17,7 @@ use crate::{
 
 /// Words of a 403, the kinds whose change could lift it, and what it means.
 const FORBIDDEN: [(&str, &[&str], &str); 4] = [
-    ("is forbidden: exceeded quota: ", &["ResourceQuota"], "would exceed a ResourceQuota"),
+    (ApiError::OVER_QUOTA, &["ResourceQuota"], "would exceed a ResourceQuota"),
     (
         "is forbidden: violates PodSecurity",
         &["Namespace"],
@@ -74,8 +77,7 @@ impl<'a> Alongside<'a> {
                     "{key} is forbidden as a dry run, perhaps only for want of another object"
                 )),
             },
-            0 | 401 | 403 => report.skip(error),
-            code => report.skip(format!("{key}: a dry run of the write failed with HTTP status {code}")),
+            _ => report.skip(inconclusive(key, error)),
         }
         None
     }
@@ -87,6 +89,14 @@ impl<'a> Alongside<'a> {
         let is_own_kind = lifted_by.contains(&key.kind_name());
         (is_own_kind || !lifted_by.iter().any(|kind| self.kinds.contains(kind))).then_some(why)
     }
+}
+
+/// Why the dry run of `what` showed nothing.
+pub fn inconclusive(what: impl Display, error: &ApiError) -> String {
+    if matches!(error.code, 0 | 401) || error.lacks_permission() {
+        return error.to_string();
+    }
+    format!("{what}: a dry run of the write failed with HTTP status {}", error.code)
 }
 
 pub fn fields(error: &ApiError) -> Vec<String> {

@@ -81,8 +81,7 @@ pub fn objects_in(
     bodies: &Bodies,
 ) -> Result<Vec<Shipped>, Incomparable> {
     let mut objects = Vec::new();
-    let max_bytes = if let Bodies::Of { max_bytes, .. } = bodies { *max_bytes } else { None };
-    let mut budget = max_bytes.unwrap_or(usize::MAX);
+    let mut budget = if let Bodies::Of { max_bytes, .. } = bodies { *max_bytes } else { None };
     for (document, is_hook) in documents(release) {
         // The parser's own message could quote a value.
         let unreadable = || {
@@ -104,10 +103,12 @@ pub fn objects_in(
                 place: None,
             }),
             _ => {
-                let entries = entries(document, max_bytes.is_some()).ok_or_else(unreadable)?;
-                budget = budget
-                    .checked_sub(entries.iter().map(|entry| memory_of(&entry.value)).sum())
-                    .ok_or_else(|| Incomparable("its manifest is too large".into()))?;
+                let entries = entries(document, budget.is_some()).ok_or_else(unreadable)?;
+                if let Some(left) = &mut budget {
+                    *left = left
+                        .checked_sub(entries.iter().map(|entry| memory_of(&entry.value)).sum())
+                        .ok_or_else(|| Incomparable("its manifest is too large".into()))?;
+                }
                 let named = entries.into_iter().filter(|entry| !entry.text("/metadata/name").is_empty());
                 objects.extend(listed.iter().cloned().zip(named).map(|(listed, entry)| {
                     if is_hook { Shipped::hook(listed.key, entry) } else { Shipped::template(listed, entry) }

@@ -49,8 +49,7 @@ fn keep_does_not_save_an_object_from_its_owners_deletion_but_a_handover_of_both_
 #[test]
 fn renaming_a_stateful_set_that_deletes_its_claims_is_a_finding() {
     with_each_helm("retention", |at| {
-        let storage =
-            json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+        let storage = &volume_claim("")["spec"];
         let set = |name: &str, when_deleted: &str| {
             let spec = json!({
                 "persistentVolumeClaimRetentionPolicy": {"whenDeleted": when_deleted},

@@ -48,6 +48,11 @@ pub fn data(namespace: &str, name: &str, value: &str) -> Value {
     merged(config_map(namespace, name), json!({"data": {"key": value}}))
 }
 
+pub fn volume_claim(namespace: &str) -> Value {
+    let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+    merged(object("v1", "PersistentVolumeClaim", namespace, "db"), json!({"spec": spec}))
+}
+
 pub fn annotated(object: Value, key: &str, value: &str) -> Value {
     merged(object, json!({"metadata": {"annotations": {key: value}}}))
 }

@@ -13,11 +13,6 @@ fn notes(report: &Value) -> Vec<&str> {
     report["notes"].as_array().unwrap().iter().map(|note| note.as_str().unwrap()).collect()
 }
 
-fn volume_claim(namespace: &str) -> Value {
-    let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
-    merged(object("v1", "PersistentVolumeClaim", namespace, "db"), json!({"spec": spec}))
-}
-
 #[test]
 fn helm_4_refuses_to_overwrite_what_it_applies_on_the_server() {
     let at = Place::shared(Helm::V4, "unforced");

@@ -195,8 +195,7 @@ fn deleting_a_crd_is_a_finding_that_counts_what_goes_with_it() {
 fn the_advice_for_a_volume_claim_also_keeps_the_namespace_that_would_take_it_along() {
     with_each_helm("volume", |at| {
         let home = object("v1", "Namespace", "", &format!("{}-data", at.ns));
-        let spec = json!({"spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}});
-        let claim = merged(object("v1", "PersistentVolumeClaim", &format!("{}-data", at.ns), "db"), spec);
+        let claim = volume_claim(&format!("{}-data", at.ns));
         at.deploy("web", &[home.clone(), claim.clone()]);
         at.chart("chart", &[config_map("", "a")]);
 

@@ -128,8 +128,8 @@ impl Plan {
                 Verb::Rollback(_) => Operation::Rollback { server_side: false },
                 Verb::Uninstall => Operation::Uninstall { ignore_missing: arguments.has("ignore-not-found") },
             },
-            coming_namespaces: arguments
-                .has("create-namespace")
+            coming_namespaces: deployer
+                .creates_namespace
                 .then(|| release.namespace.to_string())
                 .into_iter()
                 .collect(),

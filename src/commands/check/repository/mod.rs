@@ -27,7 +27,7 @@ use crate::{
     findings::{Report, counted},
     input::Entry,
     object::HELM_RELEASE,
-    text::listed,
+    text::{listed, listed_up_to},
 };
 
 /// How many HelmReleases a note names before it only counts them.
@@ -151,14 +151,10 @@ fn read_files(tree: &Tree, files: &[PathBuf], report: &mut Report) -> Vec<Entry>
 fn note_charts(sets: &[Vec<Entry>], report: &mut Report) {
     let releases = sets.iter().flatten().filter(|object| object.kind() == HELM_RELEASE);
     let names: BTreeSet<_> = releases.map(|release| release.text("/metadata/name")).collect();
-    let more = match names.len().saturating_sub(MAX_NAMED) {
-        0 => String::new(),
-        more => format!(" and {more} more"),
-    };
     if !names.is_empty() {
         report.note(format!(
-            "not rendered: the charts of the HelmReleases {}{more}",
-            listed(names.iter().take(MAX_NAMED))
+            "not rendered: the charts of the HelmReleases {}",
+            listed_up_to(MAX_NAMED, &names)
         ));
     }
 }
