@@ -265,8 +265,9 @@ impl<'a> Advisor<'a> {
         let way_out = match (namespace == &*self.request.release.namespace, is_shipped) {
             (true, true) if !self.forecast.server_side => format!("; {}", self.namespace_first()),
             (true, _) => "; add --create-namespace".into(),
+            // As a hook, the Namespace would be deleted with all that it holds whenever the hook ran again.
             (false, true) => {
-                " yet, since a hook runs before the templates; make the Namespace a hook too".into()
+                " yet, since a hook runs before the templates; run it afterwards, or create the namespace outside the chart".into()
             }
             (false, false) => String::new(),
         };

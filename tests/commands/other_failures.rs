@@ -109,6 +109,9 @@ fn what_the_operation_itself_writes_first_or_too_late_counts() {
         let early = hook(config_map(&later, "early"), "pre-install");
         at.chart("chart", &[namespace(&later), early.clone()]);
         foresees(at, "install early ./chart", both("namespace-missing", "a hook runs before", "not found"));
+        let afterwards = format!("{}-afterwards", at.ns);
+        at.chart("chart", &[namespace(&afterwards), hook(config_map(&afterwards, "late"), "post-install")]);
+        foresees(at, "install late ./chart", [None; 2]);
         let first = annotated(hook(namespace(&later), "pre-install"), "helm.sh/hook-weight", "-1");
         at.chart("chart", &[first, early]);
         foresees(at, "install ordered ./chart", [None; 2]);
