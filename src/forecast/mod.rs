@@ -235,6 +235,8 @@ pub struct Forecast {
     pub steps: BTreeMap<ObjectKey, Action>,
     pub failures: Vec<Failure>,
     pub writes: BTreeSet<Write>,
+    /// The deletions among `steps` that Helm sends itself. Kubernetes follows with the others.
+    pub own_deletions: BTreeMap<ObjectKey, Action>,
     pub is_install: bool,
     /// What follows `pre-` and `post-` in the names of the hooks that run.
     pub event: &'static str,

@@ -43,6 +43,8 @@ pub fn forecast(request: Request) -> Forecast {
     run.write_templates();
     run.delete_the_rest();
     run.run_hooks("post");
+    run.forecast.own_deletions = run.forecast.steps.clone();
+    run.forecast.own_deletions.retain(|_, action| action.destroys());
     run.delete_contents();
     run.collect_garbage();
     run.forecast

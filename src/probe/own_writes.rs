@@ -145,10 +145,7 @@ impl OwnWrites {
         let is_uninstall = matches!(request.operation, Operation::Uninstall { .. });
         // When an upgrade or rollback cannot delete an object, Helm 3 goes on without a word.
         let minds = is_uninstall || request.deployer.program != Program::Helm3;
-        let doomed = forecast
-            .steps
-            .iter()
-            .filter(|(_, action)| action.destroys() && (minds || **action == Action::Replace));
+        let doomed = forecast.own_deletions.iter().filter(|(_, action)| minds || **action == Action::Replace);
         let purged = request.stored.filter(|_| is_uninstall && !request.deployer.keeps_history);
         let record = purged.map(|stored| self.history.record(stored.newest.number));
         let (mut rights, mut refused) = (BTreeMap::new(), Vec::new());

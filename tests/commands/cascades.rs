@@ -47,6 +47,26 @@ fn keep_does_not_save_an_object_from_its_owners_deletion_but_a_handover_of_both_
 }
 
 #[test]
+fn what_the_garbage_collector_deletes_needs_no_right_of_the_users() {
+    with_each_helm("collected", |at| {
+        let (owner, account) = (config_map(&at.ns, "a"), kept(object("v1", "ServiceAccount", &at.ns, "b")));
+        at.deploy("web", &[owner.clone(), account.clone()]);
+        make_owner(at, &owner, &account);
+        for (name, rule) in
+            [("all", "--verb '*' --resource cm,secrets"), ("read", "--verb get --resource sa")]
+        {
+            at.sh(&format!("kubectl create role {name} {rule}")).ok();
+            at.sh(&format!("kubectl create rolebinding {name} --role {name} --user tenant")).ok();
+        }
+        eventually("the rights are in force", || at.sh("kubectl auth can-i get sa --as tenant").succeeded());
+
+        let line = "uninstall web --kube-as-user tenant";
+        assert_eq!(actions(&at.report(&format!("titledeed plan {line}"), 0)), ["delete"; 2]);
+        at.sh(&format!("helm {line}")).ok();
+    });
+}
+
+#[test]
 fn renaming_a_stateful_set_that_deletes_its_claims_is_a_finding() {
     with_each_helm("retention", |at| {
         let storage = &volume_claim("")["spec"];
