@@ -7,7 +7,7 @@ metadata:
     pod-security.kubernetes.io/enforce: restricted
 ---
 # Source: titledeed/crds/ownershippolicies.yaml
-# Generated from src/policy/resource.rs by `make generate`.
+# Generated from src/model/policy/resource.rs by `make generate`.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:

@@ -1,40 +1,17 @@
-//! Data flows one way: cluster or files -> `cache` -> `rules` -> a webhook answer, a backfill write or
-//! a report. See docs/architecture.md.
+//! Each module uses only those before it: `model`, `rules`, `assess`, `cluster`, `sources`, then `change` or
+//! `server`, then `cli`. See docs/architecture.md.
 
-mod admission;
-mod app;
-mod audit;
-mod cache;
-mod certs;
-mod clock;
+mod assess;
+mod cli;
 mod cluster;
-mod commands;
-mod events;
-mod findings;
-mod forecast;
-mod helm;
-mod helmfile;
-mod input;
 #[cfg(test)]
 mod layer_tests;
-mod metrics;
-mod names;
-mod object;
-mod ownership;
-mod patch;
-mod policy;
-mod probe;
-mod rendered;
+mod model;
 mod rules;
-mod scan;
 mod server;
-mod settings;
-mod sync;
-mod tasks;
+mod sources;
 #[cfg(test)]
 mod testing;
-mod text;
-mod yaml;
 
 use std::{io::Write, process::ExitCode};
 
@@ -42,13 +19,14 @@ use std::{io::Write, process::ExitCode};
 const MAX_WORKERS: usize = 4;
 
 fn main() -> ExitCode {
-    let cli = commands::Cli::from_environment();
+    let cli = cli::Cli::from_environment();
     let workers = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MAX_WORKERS));
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build();
     match runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(cli.run())) {
         Ok(code) => code,
         Err(error) => {
-            let _ = writeln!(std::io::stderr(), "titledeed: {}", text::printable(&format!("{error:#}")));
+            let _ =
+                writeln!(std::io::stderr(), "titledeed: {}", model::text::printable(&format!("{error:#}")));
             ExitCode::from(2)
         }
     }

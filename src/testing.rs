@@ -6,15 +6,14 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
 
 use crate::{
-    admission::Route,
-    app::App,
-    cache::{Cache, Index},
-    events::Events,
-    input::{Entry, Place},
-    metrics::Metrics,
-    object::{Facts, Object, ObjectKey},
-    settings::Settings,
-    sync::{
+    model::{
+        cache::{Cache, Index},
+        entry::{Entry, Place},
+        object::{Facts, Object, ObjectKey},
+        settings::Settings,
+    },
+    server::{admission::Route, app::App, events::Events, metrics::Metrics},
+    sources::sync::{
         Source,
         files::{self, Snapshot},
     },
@@ -75,7 +74,9 @@ pub fn record(storage: &str, release: &str, revision: u32, status: &str, objects
 
 /// A time so many seconds in the past.
 pub fn ago(seconds: i64) -> String {
-    k8s_openapi::jiff::Timestamp::from_second(crate::clock::now() / 1000 - seconds).unwrap().to_string()
+    k8s_openapi::jiff::Timestamp::from_second(crate::model::clock::now() / 1000 - seconds)
+        .unwrap()
+        .to_string()
 }
 
 pub fn record_started(
@@ -111,10 +112,10 @@ pub trait Marks {
     /// With the identity of `release` (NAMESPACE/NAME).
     fn owned_by(&self, release: &str) -> Value {
         let (namespace, name) = release.split_once('/').unwrap();
-        let labelled = self.label(crate::names::MANAGED_BY, "Helm");
+        let labelled = self.label(crate::model::names::MANAGED_BY, "Helm");
         labelled
-            .annotate(crate::names::RELEASE_NAME, name)
-            .annotate(crate::names::RELEASE_NAMESPACE, namespace)
+            .annotate(crate::model::names::RELEASE_NAME, name)
+            .annotate(crate::model::names::RELEASE_NAMESPACE, namespace)
     }
 }
 
@@ -150,7 +151,7 @@ pub fn app(flags: &[&str], objects: &[Value]) -> App {
 }
 
 pub fn settings(flags: &[&str]) -> Settings {
-    crate::commands::RuleFlags::parse(flags).unwrap().settings("titledeed")
+    crate::cli::RuleFlags::parse(flags).unwrap().settings("titledeed")
 }
 
 /// The response to a review. With no `new` object it is a DELETE.
@@ -179,7 +180,8 @@ pub fn review_within(
         .to_string();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
     let deadline = tokio::time::Instant::now() + time;
-    let answer = runtime.block_on(crate::admission::respond(app, route, body.as_bytes(), deadline)).unwrap();
+    let answer =
+        runtime.block_on(crate::server::admission::respond(app, route, body.as_bytes(), deadline)).unwrap();
     serde_json::from_slice::<Value>(&answer).unwrap()["response"].take()
 }
 

@@ -5,28 +5,30 @@
 #![no_main]
 #![allow(dead_code, unused_imports)]
 
-#[path = "../../src/commands/plan/arguments.rs"]
+#[path = "../../src/cli/plan/arguments.rs"]
 mod arguments;
-#[path = "../../src/clock.rs"]
-mod clock;
-#[path = "../../src/helm/mod.rs"]
-mod helm;
-#[path = "../../src/helmfile.rs"]
-mod helmfile;
-#[path = "../../src/input.rs"]
-mod input;
-#[path = "../../src/commands/write/journal_format.rs"]
+#[path = "../../src/cli/write/journal_format.rs"]
 mod journal_format;
 #[path = "../../src/cluster/list_stream.rs"]
 mod list_stream;
-#[path = "../../src/names.rs"]
-mod names;
-#[path = "../../src/object/mod.rs"]
-mod object;
-#[path = "../../src/admission/review.rs"]
+#[path = "../../src/server/admission/review.rs"]
 mod review;
-#[path = "../../src/yaml.rs"]
-mod yaml;
+
+#[path = "../../src/model"]
+mod model {
+    pub mod clock;
+    pub mod entry;
+    pub mod helm;
+    pub mod names;
+    pub mod object;
+    pub mod yaml;
+}
+
+#[path = "../../src/sources"]
+mod sources {
+    pub mod helmfile;
+    pub mod input;
+}
 
 mod targets;
 

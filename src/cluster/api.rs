@@ -11,7 +11,7 @@ use kube::client::Body;
 use serde_json::Value;
 
 use super::{ApiError, Discovery, Resource, resources::escape};
-use crate::{
+use crate::model::{
     names,
     object::{Kind, ObjectKey},
 };

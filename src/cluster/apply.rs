@@ -5,7 +5,7 @@ use http::{Request, header};
 use serde_json::{Value, json};
 
 use super::{Api, ApiError, api::read, resources::escape};
-use crate::object::ObjectKey;
+use crate::model::object::ObjectKey;
 
 fn root(api_version: &str) -> String {
     match api_version.split_once('/') {

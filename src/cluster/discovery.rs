@@ -33,7 +33,7 @@ impl Api {
                 ApiError::new(ACTION, 0, "no aggregated discovery; it needs Kubernetes 1.30")
             })?);
         }
-        if next.get(&crate::object::SECRET).is_none() {
+        if next.get(&crate::model::object::SECRET).is_none() {
             return Err(ApiError::new(ACTION, 0, "its answer lacks the core group"));
         }
         self.discovery.store(Arc::new(next));

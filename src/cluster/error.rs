@@ -5,7 +5,7 @@ use std::fmt;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::text;
+use crate::model::text;
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("cannot {action}: {cause}")]

@@ -2,7 +2,7 @@
 
 use bytes::{Buf, Bytes, BytesMut};
 
-use crate::object::Skimmer;
+use crate::model::object::Skimmer;
 
 /// Cannot occur inside a string, where the quotes would be escaped.
 const OPENING: &[u8] = br#""items":["#;

@@ -2,6 +2,7 @@
 
 mod api;
 mod apply;
+pub mod connection;
 mod discovery;
 mod error;
 mod list_stream;

@@ -10,7 +10,7 @@ use http::HeaderValue;
 use kube::core::discovery::v2::APIGroupDiscoveryList;
 
 use super::ApiError;
-use crate::object::{CLUSTER_ISSUER, Kind, ObjectKey};
+use crate::model::object::{CLUSTER_ISSUER, Kind, ObjectKey};
 
 /// Names come from other people's manifests, so none may add to a URL's path or query.
 pub(super) fn escape(text: &str) -> impl fmt::Display {

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use json_patch::Patch;
 
 use super::{Api, ApiError};
-use crate::{
+use crate::model::{
     object::{Object, ObjectKey},
     patch,
 };

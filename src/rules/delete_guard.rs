@@ -4,12 +4,14 @@
 //! object is removing it at this moment, and its owner is not.
 
 use super::{Decision, Effect, opt_out};
-use crate::{
+use crate::model::{
     cache::View,
     clock::Millis,
-    forecast::removal::{self, STUCK_AFTER},
     object::{Facts, ObjectKey},
-    ownership::{NoRight, Ownership, Recorded},
+    ownership::{
+        NoRight, Ownership, Recorded,
+        removal::{self, STUCK_AFTER},
+    },
     settings::Rule,
 };
 

@@ -6,7 +6,7 @@
 //! the stored object, and Flux finds nothing to do.
 
 use super::{Decision, Effect, Write};
-use crate::{
+use crate::model::{
     cache::View,
     ownership::{Ownership, Recorded},
     settings::Rule,

@@ -1,7 +1,7 @@
 //! Duplicate HelmRelease: two objects that make Flux fight over one stored release.
 
 use super::{Decision, Effect, Write};
-use crate::{
+use crate::model::{
     cache::View,
     object::{Facts, Target},
     settings::Rule,

@@ -1,7 +1,7 @@
 //! Edit warning: tells a person at the terminal that their edit will make Helm 4's next upgrade fail.
 
 use super::{Decision, Effect};
-use crate::{
+use crate::model::{
     cache::View,
     object::{Facts, FieldPath, Manager, Object, ObjectKey},
     ownership::Ownership,

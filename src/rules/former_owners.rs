@@ -1,7 +1,9 @@
 //! Notes on an object which release it is leaving, so that the delete guard knows even after a restart.
 
-use super::{Decision, Edit, Effect, Write};
-use crate::{cache::View, names, object::FormerOwner, ownership::Ownership, settings::Rule, text};
+use super::{Decision, Effect, Write};
+use crate::model::{
+    cache::View, edit::Edit, names, object::FormerOwner, ownership::Ownership, settings::Rule, text,
+};
 
 pub fn note(view: &View, write: &Write, decision: &mut Decision) {
     let Write { key, new, old: Some(old), .. } = *write else { return };

@@ -7,7 +7,7 @@ use super::{
     Decision, Effect, Write, issuer,
     takeover::{OwnerName, takeover},
 };
-use crate::{
+use crate::model::{
     cache::View,
     helm::{HistoryId, Listed, Listing},
     names,

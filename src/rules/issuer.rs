@@ -1,7 +1,7 @@
 //! ClusterIssuer names: reserved by a policy, or claimed by a release.
 
 use super::{Decision, Deletion, Effect, Write};
-use crate::{
+use crate::model::{
     cache::View,
     names,
     object::{CLUSTER_ISSUER, Facts, Identity, ManagedBy, ObjectKey},

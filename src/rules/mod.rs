@@ -18,14 +18,14 @@ mod takeover;
 mod tests;
 pub mod wait;
 
-pub use decision::{Decision, Edit, Effect, Verdict};
+pub use decision::{Decision, Effect, Verdict};
 pub use delete_guard::{Deletion, delete_guard};
 pub use drift_check::drift_check;
 pub use edit_warning::edit_warning;
 pub use gate::gate;
 pub use issuer::{not_ready, not_ready_to_delete, unreadable};
 
-use crate::{
+use crate::model::{
     cache::View,
     object::{CLUSTER_ISSUER, Facts, Object, ObjectKey},
 };
@@ -87,7 +87,7 @@ pub fn mutate_unsynced(view: &View, write: &Write) -> Decision {
     let mut decision = Decision::default();
     // An issuer's name might be reserved, and another tool's label needs a claim to overrule it.
     let needs_cache =
-        write.key.is(&CLUSTER_ISSUER) || write.new.managed_by == crate::object::ManagedBy::AnotherTool;
+        write.key.is(&CLUSTER_ISSUER) || write.new.managed_by == crate::model::object::ManagedBy::AnotherTool;
     if let Some(owner) = write.old.and_then(Facts::owner).filter(|_| !needs_cache && write.may_repair(view)) {
         preserve::preserve(view, write, &owner, &mut decision);
     }
@@ -127,5 +127,5 @@ pub fn backfill(view: &View, key: &ObjectKey, facts: &Facts, object: Option<&Obj
 
 /// The command that lifts the rules for one object.
 fn opt_out() -> String {
-    format!("annotate it {}=true", crate::names::IGNORE)
+    format!("annotate it {}=true", crate::model::names::IGNORE)
 }

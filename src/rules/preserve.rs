@@ -1,8 +1,9 @@
 //! Preserve: put back the identity keys that an update drops.
 
-use super::{Decision, Edit, Effect, Write, opt_out};
-use crate::{
+use super::{Decision, Effect, Write, opt_out};
+use crate::model::{
     cache::View,
+    edit::Edit,
     names,
     object::{Identity, ManagedBy},
     ownership::Ownership,

@@ -1,7 +1,7 @@
 //! Release target: Flux uninstalls a release whose name or namespaces change.
 
 use super::{Decision, Effect, Write};
-use crate::settings::Rule;
+use crate::model::settings::Rule;
 
 pub fn release_target(write: &Write, decision: &mut Decision) {
     let old = write.old.and_then(|old| old.helm_release.as_ref());

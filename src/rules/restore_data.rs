@@ -2,9 +2,10 @@
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 
-use super::{Decision, Edit, Effect, Write};
-use crate::{
+use super::{Decision, Effect, Write};
+use crate::model::{
     cache::View,
+    edit::Edit,
     object::{Identity, Object},
     ownership::Ownership,
     settings::Rule,

@@ -1,8 +1,9 @@
 //! Stamp: give an object with no identity that of the one release that claims it.
 
-use super::{Decision, Edit, Effect, Write, opt_out, restore_data};
-use crate::{
+use super::{Decision, Effect, Write, opt_out, restore_data};
+use crate::model::{
     cache::View,
+    edit::Edit,
     names,
     object::CLUSTER_ISSUER,
     ownership::{Basis, Holder, Ownership},

@@ -1,7 +1,7 @@
 //! Takeover: an object passes from a release that still lists it to another.
 
 use super::{Decision, Effect};
-use crate::{
+use crate::model::{
     cache::View,
     names,
     object::{CLUSTER_ISSUER, Facts, Identity, ObjectKey},

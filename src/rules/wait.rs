@@ -1,8 +1,9 @@
 //! Wait: hold a HelmRelease's `disableWait` fields where their source wants them.
 
-use super::{Decision, Edit, Effect, Write};
-use crate::{
+use super::{Decision, Effect, Write};
+use crate::model::{
     cache::View,
+    edit::Edit,
     names,
     object::{Action, HelmRelease, ObjectKey},
     policy::Wait,

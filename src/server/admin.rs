@@ -7,7 +7,7 @@ use http::{StatusCode, header};
 use tokio::sync::Semaphore;
 
 use super::{listener::Shutdown, readiness::awaited};
-use crate::{app::App, certs::Certificate};
+use crate::server::{app::App, certs::Certificate};
 
 #[derive(Clone)]
 struct Admin {

@@ -1,10 +1,17 @@
-//! The two listeners: HTTPS for the API server, and plain HTTP for probes and Prometheus.
+//! The running webhook: its listeners, admission, certificates, background tasks, the scan and metrics.
 
 pub mod admin;
+pub mod admission;
+pub mod app;
 pub mod body;
+pub mod certs;
+pub mod events;
 pub mod listener;
 pub mod logging;
+pub mod metrics;
 pub mod readiness;
+pub mod scan;
+pub mod tasks;
 #[cfg(test)]
 mod tests;
 pub mod webhook;

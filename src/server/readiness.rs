@@ -5,10 +5,12 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::Instant;
 
 use crate::{
-    app::App,
-    certs::Certificate,
-    events::{Event, Subject},
-    object::Kind,
+    model::object::Kind,
+    server::{
+        app::App,
+        certs::Certificate,
+        events::{Event, Subject},
+    },
 };
 
 const POD: Kind = Kind::known("", "Pod");

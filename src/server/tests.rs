@@ -5,9 +5,8 @@ use std::{sync::Arc, time::Duration};
 use serde_json::{Value, json};
 
 use crate::{
-    admission::{Route, respond},
-    cache::Update,
-    object::NAMESPACE,
+    model::{cache::Update, object::NAMESPACE},
+    server::admission::{Route, respond},
     testing::{app, config_map, record},
 };
 

@@ -13,9 +13,11 @@ use tokio::time::Instant;
 
 use super::body::{self, Refusal};
 use crate::{
-    admission::{self, Route},
-    app::App,
-    text::{clipped, printable},
+    model::text::{clipped, printable},
+    server::{
+        admission::{self, Route},
+        app::App,
+    },
 };
 
 /// What the chart registers, assumed if the caller does not say.

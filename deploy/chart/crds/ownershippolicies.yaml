@@ -1,4 +1,4 @@
-# Generated from src/policy/resource.rs by `make generate`.
+# Generated from src/model/policy/resource.rs by `make generate`.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:

@@ -1,10 +1,12 @@
 use serde_json::{Value, json};
 
 use crate::{
-    admission::Route,
-    cache::{Answer, Fresh, Unconfirmed, View},
-    names::*,
+    model::{
+        cache::{Answer, Fresh, Unconfirmed, View},
+        names::*,
+    },
     rules::{self, Effect, Write},
+    server::admission::Route,
     testing::*,
 };
 

@@ -4,8 +4,10 @@ use serde_json::{Value, json};
 
 use super::conflicts::verdict;
 use crate::{
-    cache::{Answer, Fresh, Unconfirmed, View},
-    names::*,
+    model::{
+        cache::{Answer, Fresh, Unconfirmed, View},
+        names::*,
+    },
     rules::{self, Deletion, Effect},
     testing::*,
 };
@@ -117,7 +119,7 @@ fn when_the_live_read_fails_the_cache_decides_only_if_its_watch_is_up() {
         rules::delete_guard(&first, &deletion);
         let failure = Arc::new(Answer::Failed(Unconfirmed { cause: "out of time".into(), is_watched }));
         let failed: Fresh = first.into_needs().into_iter().map(|need| (need, failure.clone())).collect();
-        let verdict = rules::delete_guard(&View::new(&index, &failed, crate::clock::now()), &deletion)
+        let verdict = rules::delete_guard(&View::new(&index, &failed, crate::model::clock::now()), &deletion)
             .verdicts
             .remove(0);
         assert!(verdict.effect == effect && verdict.message.contains(words), "{verdict:?}");

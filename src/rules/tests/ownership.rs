@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use crate::{names::*, testing::*};
+use crate::{model::names::*, testing::*};
 
 fn owner(object: &Value) -> String {
     facts(object).owner().map(|release| release.to_string()).unwrap_or_default()

@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use crate::{names::WAIT_DISABLED_BY, testing::*};
+use crate::{model::names::WAIT_DISABLED_BY, testing::*};
 
 fn release(value: Option<bool>) -> Value {
     let block = value.map_or(json!({}), |value| json!({"disableWait": value}));

@@ -1,0 +1,124 @@
+//! The patch that Helm sends when it applies on the client: the chart's object, and the removal of what the
+//! object's earlier form had besides.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Map, Value, json};
+
+use super::{Operation, Request, Shipped};
+use crate::model::object::Live;
+
+/// The lists of a pod that a patch merges item by item, each with the field that tells its items apart.
+const POD_LISTS: [(&str, &str); 12] = [
+    ("containers", "name"),
+    ("initContainers", "name"),
+    ("env", "name"),
+    ("ports", "containerPort"),
+    ("volumeMounts", "mountPath"),
+    ("volumeDevices", "devicePath"),
+    ("volumes", "name"),
+    ("imagePullSecrets", "name"),
+    ("hostAliases", "ip"),
+    ("resourceClaims", "name"),
+    ("schedulingGates", "name"),
+    ("topologySpreadConstraints", "topologyKey"),
+];
+
+/// Each of these is a choice of one among several, so Helm has the server drop what the chart does not set.
+const UNIONS: [&str; 3] = ["strategy", "volumes", "resourceClaims"];
+
+pub struct ClientPatch {
+    pub body: Value,
+    /// False if Helm's own may also remove list items, or the other members of a union.
+    pub is_exact: bool,
+    /// Helm's own would merge a list in which an id repeats. This one replaces the list.
+    pub garbles: bool,
+}
+
+struct Marker {
+    lists: &'static [(&'static str, &'static str)],
+    garbles: bool,
+}
+
+impl ClientPatch {
+    pub fn new(request: &Request, object: &Shipped, live: &Live, mut body: Value) -> Self {
+        let (key, stored) = (object.key(), live.value());
+        let earlier = match request.current_templates().find(|it| it.key() == key) {
+            Some(listed) => listed.written(None),
+            // Helm 4 compares with the live object here, so it removes all that the target revision lacks.
+            None if matches!(request.operation, Operation::Rollback { .. }) => Some(stored.clone()),
+            None => None,
+        };
+        let lists: &[_] = match (key.group(), key.kind_name()) {
+            ("", "Service") => &[("ports", "port")],
+            ("", "Pod")
+            | ("batch", _)
+            | ("apps", "Deployment" | "StatefulSet" | "DaemonSet" | "ReplicaSet") => &POD_LISTS,
+            _ => &[],
+        };
+        let mut marker = Marker { lists, garbles: false };
+        marker.map(&earlier.unwrap_or_default(), &stored, &mut body);
+        Self { body, is_exact: !lists.is_empty() && !marker.garbles, garbles: marker.garbles }
+    }
+}
+
+fn field<'a>(value: &'a Value, name: &str) -> &'a Value {
+    value.get(name).unwrap_or(&Value::Null)
+}
+
+fn item_like<'a>(list: &'a Value, like: &Value, id: &str) -> &'a Value {
+    list.as_array().into_iter().flatten().find(|it| it.get(id) == like.get(id)).unwrap_or(&Value::Null)
+}
+
+fn remove_the_rest(old: &Value, new: &mut Map<String, Value>) {
+    for name in old.as_object().into_iter().flat_map(Map::keys) {
+        new.entry(name).or_insert(Value::Null);
+    }
+}
+
+impl Marker {
+    fn map(&mut self, earlier: &Value, stored: &Value, new: &mut Value) {
+        let Some(new) = new.as_object_mut() else { return };
+        for (name, value) in new.iter_mut() {
+            let (earlier, stored) = (field(earlier, name), field(stored, name));
+            let is_union = !self.lists.is_empty() && UNIONS.contains(&name.as_str());
+            match self.lists.iter().find(|(list, _)| list == name) {
+                Some((_, id)) if value.is_array() => self.list(id, is_union, earlier, stored, value),
+                _ if is_union => self.union(earlier, stored, value),
+                _ => self.map(earlier, stored, value),
+            }
+        }
+        remove_the_rest(earlier, new);
+    }
+
+    fn union(&mut self, earlier: &Value, stored: &Value, new: &mut Value) {
+        self.map(earlier, stored, new);
+        // An empty map, as charts often render it, makes no choice.
+        if let Some(new) = new.as_object_mut().filter(|new| new.values().any(|value| !value.is_null())) {
+            remove_the_rest(stored, new);
+        }
+    }
+
+    fn list(&mut self, id: &str, is_union: bool, earlier: &Value, stored: &Value, new: &mut Value) {
+        let is_plain = |list: &Value| {
+            let items = list.as_array().map_or(&[][..], Vec::as_slice);
+            let ids: BTreeSet<_> = items.iter().filter_map(|item| Some(item.get(id)?.to_string())).collect();
+            ids.len() == items.len()
+        };
+        // A merge garbles a list in which an id repeats, as a port does for TCP and UDP.
+        if ![earlier, stored, new].into_iter().all(is_plain) {
+            // Helm sends nothing for a list that has not changed.
+            self.garbles |= earlier != new;
+            new.as_array_mut().into_iter().for_each(|new| new.push(json!({"$patch": "replace"})));
+            return;
+        }
+        let Some(new) = new.as_array_mut() else { return };
+        for item in new.iter_mut() {
+            let (earlier, stored) = (item_like(earlier, item, id), item_like(stored, item, id));
+            if is_union { self.union(earlier, stored, item) } else { self.map(earlier, stored, item) }
+        }
+        let is_gone = |old: &&Value| !new.iter().any(|item| item.get(id) == old.get(id));
+        let gone: Vec<_> = earlier.as_array().into_iter().flatten().filter(is_gone).collect();
+        new.extend(gone.into_iter().map(|old| json!({id: old.get(id), "$patch": "delete"})));
+    }
+}

@@ -1,0 +1,57 @@
+//! Which writers lose their hold on an object's fields when it is cured. The commands that write and the
+//! forecast both go by this, because Helm 4 removes a field that the chart lacks only if Helm alone holds it.
+
+use crate::model::{
+    names,
+    object::{Identity, Live, Manager, is_person},
+    ownership::Ownership,
+};
+
+/// Whose hold on the object's fields a command ends.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Free {
+    Nobody,
+    /// People who edited it. With `in_helms_name`, also writes as `helm` that were no server-side apply.
+    People {
+        in_helms_name: bool,
+    },
+    /// Whoever Helm 4 could conflict with. Unlike the webhook, this includes server-side appliers:
+    /// the user has said that the object is Helm's.
+    ForHelm,
+    /// Helm, so that the next tool meets no conflict.
+    FromHelm,
+}
+
+impl Free {
+    /// What `adopt` frees when it gives the object to `release`.
+    pub fn by_adoption(ownership: &Ownership, live: &Live, release: &Identity) -> Self {
+        let is_named = live.facts.owner().as_ref() == Some(release);
+        match ownership.recorded_by(release).filter(|claim| is_named && claim.is_deployed()) {
+            // It is the release's already. A controller's hold on its fields is between Helm and that controller.
+            Some(claim) => Self::People { in_helms_name: claim.active.listing.server_side },
+            None => Self::ForHelm,
+        }
+    }
+
+    /// What a handover to `release` frees.
+    pub fn by_handover(ownership: &Ownership, live: &Live, release: &Identity) -> Self {
+        let is_named = live.facts.owner().as_ref() == Some(release);
+        if is_named && ownership.is_deployed_by(release) { Self::Nobody } else { Self::ForHelm }
+    }
+
+    pub fn drops(self, entry: &Manager) -> bool {
+        let manager = &*entry.manager;
+        let could_conflict = &*entry.subresource != "status"
+            && manager != names::PLACEHOLDER_MANAGER
+            && !entry.is_helm_apply();
+        entry.is_ours()
+            || match self {
+                Self::Nobody => false,
+                Self::People { in_helms_name } => {
+                    could_conflict && is_person(manager) && (in_helms_name || manager != "helm")
+                }
+                Self::ForHelm => could_conflict,
+                Self::FromHelm => matches!(manager, "helm" | "helm-controller"),
+            }
+    }
+}

@@ -1,0 +1,58 @@
+//! The fields of built-in kinds that cannot change, for when no dry run can ask the API server.
+
+use serde_json::Value;
+
+use crate::model::object::ObjectKey;
+
+/// Group, kinds and fields.
+const FIXED: [(&str, &[&str], &[&str]); 9] = [
+    ("apps", &["Deployment", "DaemonSet", "ReplicaSet", "StatefulSet"], &["spec.selector"]),
+    ("apps", &["StatefulSet"], &["spec.serviceName", "spec.podManagementPolicy"]),
+    ("", &["Secret"], &["type"]),
+    ("", &["Service"], &["spec.clusterIP"]),
+    ("", &["PersistentVolumeClaim"], &["spec.storageClassName", "spec.accessModes", "spec.volumeMode"]),
+    ("rbac.authorization.k8s.io", &["RoleBinding", "ClusterRoleBinding"], &["roleRef"]),
+    (
+        "storage.k8s.io",
+        &["StorageClass"],
+        &["provisioner", "parameters", "reclaimPolicy", "volumeBindingMode"],
+    ),
+    ("scheduling.k8s.io", &["PriorityClass"], &["value"]),
+    ("networking.k8s.io", &["IngressClass"], &["spec.controller"]),
+];
+
+/// `is_whole` is false for a patch, which merges into a selector where any other write replaces it.
+pub(super) fn changes(key: &ObjectKey, written: &Value, stored: &Value, is_whole: bool) -> Vec<String> {
+    let of_kind =
+        FIXED.iter().filter(|(group, kinds, _)| *group == key.group() && kinds.contains(&key.kind_name()));
+    let is_frozen = key.group().is_empty() && stored.get("immutable") == Some(&Value::Bool(true));
+    let frozen = ["data", "binaryData", "immutable"].iter().filter(|_| is_frozen);
+    let is_changed = |field: &&&str| {
+        let pointer = format!("/{}", field.replace('.', "/"));
+        match (written.pointer(&pointer).filter(|it| !it.is_null() && *it != ""), stored.pointer(&pointer)) {
+            (None, _) => false,
+            (Some(_), None) => is_frozen,
+            (Some(wanted), Some(held)) if is_whole && **field == "spec.selector" => wanted != held,
+            (Some(wanted), Some(held)) => !is_within(wanted, held),
+        }
+    };
+    of_kind
+        .flat_map(|(_, _, fields)| *fields)
+        .chain(frozen)
+        .filter(is_changed)
+        .map(|field| (*field).into())
+        .collect()
+}
+
+/// Whether merging `wanted` into `held` changes nothing.
+fn is_within(wanted: &Value, held: &Value) -> bool {
+    match (wanted, held) {
+        (Value::Object(wanted), Value::Object(held)) => {
+            let is_unset = |value: &Value| value.is_null() || value == "";
+            wanted.iter().all(|(key, value)| {
+                is_unset(value) || held.get(key).is_some_and(|held| is_within(value, held))
+            })
+        }
+        _ => wanted == held,
+    }
+}

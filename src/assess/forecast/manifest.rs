@@ -1,0 +1,130 @@
+//! A chart's objects, as Helm treats them.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use crate::model::{
+    clock::Millis,
+    entry::{Entry, Place},
+    helm::{Listed, Status},
+    names,
+    object::{CRD, Identity, Kind, ObjectKey},
+};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Hook {
+    /// Such as `pre-install`.
+    pub events: Vec<String>,
+    /// An existing object of its name is deleted first.
+    pub deletes_before: bool,
+    pub deletes_after: bool,
+}
+
+impl Hook {
+    fn of(entry: &Entry) -> Self {
+        let list = |name: &str| -> Vec<String> {
+            let words = entry.text(&format!("/metadata/annotations/helm.sh~1{name}")).split(',');
+            words.map(|word| word.trim().to_lowercase()).filter(|word| !word.is_empty()).collect()
+        };
+        let policies = list("hook-delete-policy");
+        // Helm never deletes a CRD as a hook, since its objects would go with it.
+        let has = |policy: &str| entry.kind() != CRD && policies.iter().any(|it| it == policy);
+        Self {
+            events: list("hook"),
+            deletes_before: has("before-hook-creation") || (policies.is_empty() && entry.kind() != CRD),
+            deletes_after: has("hook-succeeded"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// Helm checks, stamps and deletes only these.
+    Template,
+    Hook(Hook),
+    /// From `crds/`: written by an install only, and never owned.
+    Crd,
+}
+
+#[derive(Clone, Debug)]
+pub struct Shipped {
+    /// Its key is the one under which the object is stored.
+    pub listed: Listed,
+    pub api_version: String,
+    pub role: Role,
+    /// Left out where nothing will compare it with the live object.
+    pub body: Option<Value>,
+    pub place: Option<Place>,
+}
+
+impl Shipped {
+    pub fn template(listed: Listed, entry: Entry) -> Self {
+        let api_version = entry.text("/apiVersion").into();
+        Self { listed, api_version, role: Role::Template, body: Some(entry.value), place: None }
+    }
+
+    pub fn hook(key: ObjectKey, entry: Entry) -> Self {
+        Self {
+            role: Role::Hook(Hook::of(&entry)),
+            ..Self::template(Listed { hook: true, ..Listed::plain(key) }, entry)
+        }
+    }
+
+    pub fn key(&self) -> &ObjectKey {
+        &self.listed.key
+    }
+
+    /// The kind that it defines, if it is a CRD.
+    pub fn defines(&self) -> Option<Kind> {
+        kind_defined_by(self.body.as_ref().filter(|_| self.key().is(&CRD))?)
+    }
+
+    /// What Helm sends. A template gets the three ownership keys of `release`.
+    pub fn written(&self, release: Option<&Identity>) -> Option<Value> {
+        let mut body = self.body.clone()?;
+        let namespace = Some(self.key().namespace()).filter(|name| !name.is_empty());
+        json_patch::merge(&mut body, &json!({"metadata": {"namespace": namespace}}));
+        if let Some(Identity { name, namespace }) = release.filter(|_| self.role == Role::Template) {
+            let annotations = json!({names::RELEASE_NAME: name, names::RELEASE_NAMESPACE: namespace});
+            let metadata = json!({"labels": {names::MANAGED_BY: "Helm"}, "annotations": annotations});
+            json_patch::merge(&mut body, &json!({"metadata": metadata}));
+        }
+        Some(body)
+    }
+}
+
+pub(super) fn kind_defined_by(crd: &Value) -> Option<Kind> {
+    Some(Kind::new(crd.pointer("/spec/group")?.as_str()?, crd.pointer("/spec/names/kind")?.as_str()?))
+}
+
+#[derive(Debug)]
+pub struct StoredRevision {
+    pub number: u32,
+    pub status: Status,
+    pub started_at: Millis,
+    pub server_side: bool,
+    /// Its manifest and its hooks.
+    pub objects: Vec<Shipped>,
+}
+
+/// The revisions that Helm consults for its next operation.
+#[derive(Debug)]
+pub struct Stored {
+    pub newest: Arc<StoredRevision>,
+    pub deployed: Option<Arc<StoredRevision>>,
+    /// The status of the record whose name sorts last, as that of revision 9 does after that of 10.
+    pub last_by_name: Status,
+}
+
+impl Stored {
+    /// Whether its newest revision is the deployed one.
+    pub fn is_settled(&self) -> bool {
+        self.newest.status == Status::Deployed
+    }
+
+    /// What an upgrade compares with. A rollback and an uninstall take the newest, even if it failed.
+    pub fn current(&self) -> &StoredRevision {
+        self.deployed.as_ref().unwrap_or(&self.newest)
+    }
+}

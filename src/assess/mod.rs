@@ -1,0 +1,4 @@
+//! What an operation will do, what is wrong, and the fix. No I/O.
+
+pub mod findings;
+pub mod forecast;

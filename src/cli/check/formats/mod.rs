@@ -1,0 +1,54 @@
+//! The forms in which `check` prints its report: those of every command, and two for CI systems.
+
+mod github;
+mod sarif;
+
+use std::path::{Path, PathBuf};
+
+use clap::ValueEnum;
+
+use crate::{
+    assess::findings::{Finding, Fix, Report},
+    cli::output::{self, Page},
+};
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub enum Format {
+    Table,
+    Json,
+    Sarif,
+    Github,
+}
+
+impl Format {
+    pub fn print(self, report: &Report, summary: &str) -> anyhow::Result<()> {
+        match self {
+            Self::Table => {
+                let mut page = Page::default();
+                page.report(report);
+                page.line(summary);
+                output::print(page.text())
+            }
+            Self::Json => output::print(&output::json(report)?),
+            Self::Sarif => output::print(&output::json(&sarif::log(report))?),
+            Self::Github => output::print(&github::commands(report, summary)),
+        }
+    }
+}
+
+/// The file and line to point to. Standard input and helmfile's output have none. CI systems match
+/// paths from the top of the checkout, which is where they run commands.
+fn position(finding: &Finding) -> Option<(PathBuf, usize)> {
+    let place = finding.place.as_ref()?;
+    let path = Some(Path::new(&*place.file)).filter(|path| path.is_file())?;
+    let (path, current) = (path.canonicalize().ok()?, Path::new(".").canonicalize().ok()?);
+    Some((path.strip_prefix(current).unwrap_or(&path).into(), place.line))
+}
+
+/// The message, with what these formats have no field for.
+fn text(finding: &Finding) -> String {
+    let is_pointed_to = position(finding).is_some() && finding.object.is_some();
+    let location = finding.location.iter().filter(|_| !is_pointed_to).map(|at| format!(" ({at})"));
+    let fix = Fix::merged(&finding.fix).into_iter().map(|command| format!(". To fix: {command}"));
+    [finding.message.clone()].into_iter().chain(location).chain(fix).collect()
+}

@@ -1,0 +1,53 @@
+//! SARIF 2.1.0, which code scanning services read.
+
+use std::{collections::BTreeSet, path::Path};
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
+use serde_json::{Value, json};
+
+use crate::assess::findings::{Finding, Report};
+
+pub fn log(report: &Report) -> Value {
+    let codes: BTreeSet<_> = report.findings.iter().map(|finding| finding.code).collect();
+    let rules: Vec<_> =
+        codes.iter().map(|code| json!({"id": code, "shortDescription": {"text": code}})).collect();
+    let notification = |level, text| json!({"level": level, "message": message(text)});
+    let unchecked = report.unchecked.iter().map(|cause| notification("error", cause));
+    let notifications: Vec<_> =
+        unchecked.chain(report.notes.iter().map(|note| notification("note", note))).collect();
+    json!({
+        "version": "2.1.0",
+        "runs": [{
+            "tool": {"driver": {"name": "titledeed", "version": env!("CARGO_PKG_VERSION"), "rules": rules}},
+            "invocations": [{
+                "executionSuccessful": report.unchecked.is_empty(),
+                "toolExecutionNotifications": notifications,
+            }],
+            "results": report.findings.iter().map(result).collect::<Vec<_>>(),
+        }],
+    })
+}
+
+fn result(finding: &Finding) -> Value {
+    let location = super::position(finding).map(|(file, line)| {
+        json!({"physicalLocation": {"artifactLocation": {"uri": uri(&file)}, "region": {"startLine": line}}})
+    });
+    json!({
+        "ruleId": finding.code,
+        "level": "error",
+        "message": message(&super::text(finding)),
+        "locations": Vec::from_iter(location),
+    })
+}
+
+/// In a SARIF message, square brackets make a link and braces a placeholder.
+fn message(text: &str) -> Value {
+    let text = text.replace('\\', r"\\").replace('[', r"\[").replace(']', r"\]");
+    json!({"text": text.replace('{', "{{").replace('}', "}}")})
+}
+
+fn uri(file: &Path) -> String {
+    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'.').remove(b'_');
+    let scheme = if file.is_absolute() { "file://" } else { "" };
+    format!("{scheme}{}", percent_encode(file.as_os_str().as_encoded_bytes(), ESCAPED))
+}

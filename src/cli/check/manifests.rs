@@ -1,0 +1,254 @@
+//! Faults that show in rendered manifests with no cluster at hand.
+
+use std::collections::{BTreeMap, btree_map};
+
+use serde_json::Value;
+
+use super::{Bundle, wrong_type};
+use crate::{
+    assess::findings::{Finding, Report},
+    cli::flags,
+    cluster::Api,
+    model::{
+        cache::{Fresh, Index, Topic, View},
+        clock,
+        entry::Entry,
+        names,
+        object::{CLUSTER_ISSUER, DEFINITION, Facts, HELM_RELEASE, Identity, ManagedBy, ObjectKey, POLICY},
+        settings::Rule,
+    },
+    rules::{self, Write, wait},
+    sources::{
+        rendered::{self, Role, Scopes},
+        repository::is_unknown,
+    },
+};
+
+/// An object with the key under which it would be stored.
+pub struct Placed<'a> {
+    pub key: ObjectKey,
+    pub entry: &'a Entry,
+    pub role: Role,
+    pub release: Option<Identity>,
+    /// Nothing says which namespace it goes to, so it can clash only with its own file's objects.
+    is_adrift: bool,
+}
+
+pub fn place<'a>(bundles: &'a [Bundle], api: Option<&Api>, namespace: Option<&str>) -> Vec<Placed<'a>> {
+    let scopes = Scopes::new(api, bundles.iter().flat_map(|bundle| &bundle.objects));
+    let mut placed = Vec::new();
+    for bundle in bundles {
+        let home = bundle.namespace.as_deref().or(namespace).unwrap_or("default");
+        let is_homeless = namespace.is_none() && bundle.name.is_none();
+        for rendered::Rendered { entry, role } in &bundle.objects {
+            let key = scopes.key(entry, home);
+            let is_adrift =
+                is_homeless && !key.namespace().is_empty() && entry.text("/metadata/namespace").is_empty();
+            placed.push(Placed { key, entry, role: *role, release: bundle.release(home), is_adrift });
+        }
+    }
+    placed
+}
+
+pub fn validate_policies(policies: &[Entry], report: &mut Report) -> anyhow::Result<()> {
+    let mut scratch = Index::new(flags::default_settings()?);
+    policies.iter().for_each(|entry| add_policy(&mut scratch, entry, report));
+    Ok(())
+}
+
+fn add_policy(index: &mut Index, entry: &Entry, report: &mut Report) {
+    let key = POLICY.key("", entry.text("/metadata/name"));
+    let faults = rendered::put_policy(index, entry);
+    if !faults.is_empty() && is_unknown(&entry.value.get("spec").unwrap_or(&Value::Null).to_string()) {
+        return note_unknown(&key, report);
+    }
+    for fault in faults {
+        report.add(Finding::on("invalid-policy", &key, format!("is invalid: {fault}")).at(&entry.place));
+    }
+}
+
+fn note_unknown(key: &ObjectKey, report: &mut Report) {
+    report.note(format!("not fully checked: {key}, which has a variable of unknown value"));
+}
+
+/// The object as JSON, changed so that no variable of unknown value can cause a finding.
+fn without_unknowns(object: &Placed, report: &mut Report) -> Value {
+    let (key, entry) = (&object.key, object.entry);
+    let mut value = entry.value.clone();
+    for field in unreadable_fields(object).iter().filter(|field| field.value.as_str().is_some_and(is_unknown))
+    {
+        value.pointer_mut(&field.pointer).into_iter().for_each(|slot| *slot = Value::Null);
+    }
+    let decides_release = ["suspend", "releaseName", "targetNamespace", "storageNamespace", "kubeConfig"]
+        .iter()
+        .filter_map(|field| entry.value.get("spec")?.get(field));
+    if key.is(&HELM_RELEASE) && decides_release.into_iter().any(|field| is_unknown(&field.to_string())) {
+        note_unknown(key, report);
+        // A suspended HelmRelease is nobody's duplicate.
+        if let Some(spec) = value.get_mut("spec").and_then(Value::as_object_mut) {
+            spec.insert("suspend".into(), true.into());
+        }
+    }
+    value
+}
+
+fn unreadable_fields<'a>(object: &Placed<'a>) -> Vec<wrong_type::Field<'a>> {
+    wrong_type::fields(&object.entry.value, |part| {
+        rendered::facts(&object.key, part.to_string().as_bytes()).is_ok()
+    })
+}
+
+fn invalid(object: &Placed, cause: &anyhow::Error) -> Finding {
+    let mut fields = unreadable_fields(object);
+    fields.retain(|field| !field.value.as_str().is_some_and(is_unknown));
+    let describe = |field: &wrong_type::Field| {
+        let kind = match field.value {
+            Value::Null => "empty",
+            Value::Bool(_) => "a boolean",
+            Value::Number(_) => "a number",
+            Value::String(_) => "a string",
+            Value::Array(_) => "a list",
+            Value::Object(_) => "a map",
+        };
+        format!("{} cannot be {kind}", field.name)
+    };
+    let cause = if fields.is_empty() {
+        cause.to_string()
+    } else {
+        crate::model::text::listed(fields.iter().map(describe))
+    };
+    Finding::on("invalid-object", &object.key, format!("is invalid: {cause}")).at(&object.entry.place)
+}
+
+/// The codes in the object's `titledeed.dev/accept`.
+pub fn accepted(entry: &Entry) -> Option<&str> {
+    entry.value.pointer("/metadata/annotations")?.get(names::ACCEPT)?.as_str()
+}
+
+pub fn check(index: &mut Index, objects: &[Placed], policies: &[Entry], report: &mut Report) {
+    let (unknown, objects): (Vec<_>, Vec<_>) = objects
+        .iter()
+        .partition(|object| is_unknown(object.key.name()) || is_unknown(object.key.namespace()));
+    unknown.iter().for_each(|object| note_unknown(&object.key, report));
+    policies.iter().for_each(|entry| _ = rendered::put_policy(index, entry));
+    for object in objects.iter().filter(|object| object.key.is(&POLICY)) {
+        add_policy(index, object.entry, report);
+    }
+    listed_twice(&objects, report);
+
+    // All go in before any is judged, so that suspending the old HelmRelease in the same change counts.
+    let mut readable = Vec::new();
+    for object in objects {
+        let (key, json) = (&object.key, without_unknowns(object, report).to_string().into_bytes());
+        let topic = [Topic::Objects(HELM_RELEASE), Topic::Definitions]
+            .into_iter()
+            .find(|topic| key.is(&topic.kind()));
+        let indexed = topic.map_or(Ok(()), |topic| rendered::put(index, &topic, key, &json));
+        match indexed.and_then(|()| rendered::facts(key, &json)) {
+            Ok(facts) => readable.push((object, facts)),
+            Err(cause) => report.add(invalid(object, &cause)),
+        }
+    }
+    let fresh = Fresh::new();
+    let view = View::new(index, &fresh, clock::now());
+    let mut rivals = BTreeMap::<_, Vec<_>>::new();
+    for (object, facts) in readable {
+        let key = &object.key;
+        let found = if key.is(&CLUSTER_ISSUER) {
+            issuer(&view, object, facts, report)
+        } else if key.is(&DEFINITION) {
+            let fault = index
+                .definitions
+                .get(key.name())
+                .filter(|it| !is_unknown(&it.disable_wait))
+                .and_then(|it| wait::parse_annotation(&it.disable_wait).err());
+            Vec::from_iter(
+                fault
+                    .map(|fault| Finding::on("invalid-wait-annotation", key, format!("is invalid: {fault}"))),
+            )
+        } else {
+            let decision = rules::validate(&view, &Write::unchanged(key, &facts));
+            let verdict = decision.verdicts.iter().find(|verdict| verdict.rule == Rule::DuplicateHelmRelease);
+            if let (Some(verdict), Some(release)) = (verdict, &facts.helm_release) {
+                rivals.entry(release.target.clone()).or_default().push((object, verdict.message.clone()));
+            }
+            Vec::new()
+        };
+        report.findings.extend(found.into_iter().map(|finding| finding.at(&object.entry.place)));
+    }
+    report
+        .findings
+        .extend(rivals.iter().filter_map(|(release, rivals)| duplicate(&release.to_string(), rivals)));
+}
+
+/// One finding for all the HelmReleases of one release. Each comes with what the webhook's rule says of it.
+fn duplicate(release: &str, rivals: &[(&Placed, String)]) -> Option<Finding> {
+    const CODE: &str = "duplicate-helmrelease";
+    // The annotation on any of them accepts the finding.
+    let accepts =
+        |(object, _): &&(&Placed, String)| accepted(object.entry).is_some_and(|codes| codes.contains(CODE));
+    let (subject, verdict) = rivals.iter().find(accepts).or(rivals.last())?;
+    let others = rivals.iter().filter(|(other, _)| other.key != subject.key);
+    let others: Vec<_> = others.map(|(other, _)| format!("{} ({})", other.key, other.entry.place)).collect();
+    let fact = match others.len() {
+        // The other one is in the cluster, and the rule names it.
+        0 => verdict.split("; ").next()?.to_owned(),
+        1 => format!("{} and {} both manage {release}", subject.key, others.concat()),
+        _ => format!("{} and {} all manage {release}", subject.key, others.join(" and ")),
+    };
+    let message =
+        format!("{fact}; suspend one, then delete it; deleting an active one uninstalls the release");
+    Some(Finding::new(CODE, message).about(&subject.key).at(&subject.entry.place))
+}
+
+fn listed_twice(objects: &[&Placed], report: &mut Report) {
+    // With this annotation, Flux is told that the object has another source too.
+    let is_shared = |object: &Placed| {
+        let policy = object.entry.text("/metadata/annotations/kustomize.toolkit.fluxcd.io~1ssa");
+        ["merge", "ifnotpresent", "ignore"].iter().any(|shared| policy.eq_ignore_ascii_case(shared))
+    };
+    let mut first = BTreeMap::new();
+    for object in
+        objects.iter().filter(|it| it.role == Role::Ordinary && !it.key.name().is_empty() && !is_shared(it))
+    {
+        let (key, place) = (&object.key, &object.entry.place);
+        let predicate = match first.entry((key, object.is_adrift.then_some(&place.file))) {
+            btree_map::Entry::Vacant(slot) => {
+                slot.insert(object.entry);
+                continue;
+            }
+            btree_map::Entry::Occupied(other)
+                if other.get().place == *place && other.get().value != object.entry.value =>
+            {
+                "comes from here twice, with different content".into()
+            }
+            btree_map::Entry::Occupied(other) => format!("is also in {}", other.get().place),
+        };
+        report.add(Finding::on("listed-twice", key, predicate).at(place));
+    }
+}
+
+/// Judges the issuer as the webhook would when Helm creates it.
+fn issuer(view: &View, object: &Placed, written: Facts, report: &mut Report) -> Vec<Finding> {
+    let key = &object.key;
+    let mut arriving = Facts { has_chart_label: true, ..written };
+    match (&object.release, object.role) {
+        (Some(release), Role::Ordinary) => {
+            arriving.managed_by = ManagedBy::Helm;
+            arriving.release_name = Some(release.name.clone());
+            arriving.release_namespace = Some(release.namespace.clone());
+        }
+        (None, Role::Ordinary) if arriving.owner().is_none() => {
+            if let Some(claim) = view.policies().declared(key).first() {
+                report.note(format!(
+                    "{key} may come only from release {}; pass --release to check that",
+                    claim.release
+                ));
+                return Vec::new();
+            }
+        }
+        _ => {}
+    }
+    let decision = rules::validate(view, &Write::create(key, &arriving));
+    decision.denials().map(|finding| Finding::of_rule(key, finding)).collect()
+}

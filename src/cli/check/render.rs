@@ -1,0 +1,164 @@
+//! Runs helmfile.
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    io::{Read, Seek, Write},
+    path::{Path, PathBuf},
+    process::{Command, ExitStatus, Stdio},
+};
+
+use anyhow::{Context, ensure};
+
+use super::Bundle;
+use crate::{
+    assess::findings::shell,
+    cluster::connection::Connection,
+    model::text::printable,
+    sources::{
+        helmfile::{self, State},
+        input,
+        progress::progress,
+        rendered,
+        scratch::private_folder,
+    },
+};
+
+/// Helmfile prints no boundary between releases, so each gets a folder. The `_` keeps an empty part.
+const FOLDERS: &str = "{{ .OutputDir }}/{{ .State.AbsPathSHA1 }}/_{{ urlquery .Release.KubeContext }}\
+                       /_{{ urlquery .Release.Namespace }}/_{{ urlquery .Release.Name }}";
+
+pub struct Helmfile<'a> {
+    pub path: &'a Path,
+    pub environment: Option<&'a str>,
+    pub connection: &'a Connection,
+    pub shows_errors: bool,
+}
+
+impl Helmfile<'_> {
+    fn arguments(&self, verb: &str) -> Vec<String> {
+        let flags = [
+            ("file", Some(self.path.display().to_string())),
+            ("environment", self.environment.map(Into::into)),
+            ("kube-context", self.connection.context.clone()),
+            ("kubeconfig", self.connection.kubeconfig.as_ref().map(|path| path.display().to_string())),
+            ("namespace", self.connection.namespace.clone()),
+        ];
+        flags
+            .into_iter()
+            .filter_map(|(flag, value)| Some(format!("--{flag}={}", value?)))
+            .chain([verb.into()])
+            .collect()
+    }
+
+    /// The command, and the nameless file that takes its messages.
+    fn command(&self, verb: &str) -> anyhow::Result<(Command, fs::File)> {
+        let messages = tempfile::tempfile().context("cannot make a temporary file")?;
+        let mut command = Command::new("helmfile");
+        command
+            .args(self.arguments(verb))
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(messages.try_clone()?);
+        Ok((command, messages))
+    }
+
+    /// Its messages are shown only on request: a template error prints the lines around it, secrets included.
+    fn succeeded(&self, verb: &str, status: ExitStatus, mut messages: fs::File) -> anyhow::Result<()> {
+        if self.shows_errors {
+            let mut text = Vec::new();
+            messages.rewind()?;
+            messages.take(input::MAX_BYTES).read_to_end(&mut text)?;
+            for line in String::from_utf8_lossy(&text).lines() {
+                let _ = writeln!(std::io::stderr(), "helmfile: {}", printable(&line.replace('\t', "    ")));
+            }
+            ensure!(status.success(), "helmfile {verb} failed ({status})");
+        }
+        ensure!(
+            status.success(),
+            "helmfile {verb} failed ({status}); to see why, add --show-helmfile-errors, or run: helmfile {}",
+            shell(self.arguments(verb))
+        );
+        Ok(())
+    }
+
+    pub fn build(&self) -> anyhow::Result<Vec<State>> {
+        let _bar = progress("Running helmfile build", 1);
+        let (mut command, messages) = self.command("build")?;
+        let mut child =
+            command.stdout(Stdio::piped()).spawn().context("cannot run helmfile; is it on PATH?")?;
+        let mut printed = Vec::new();
+        let read =
+            child.stdout.take().map(|stdout| stdout.take(input::MAX_BYTES + 1).read_to_end(&mut printed));
+        let status = child.wait()?;
+        read.transpose()?;
+        // A failed build still prints the earlier states as valid YAML. Past the limit, we cut it short.
+        if printed.len() as u64 <= input::MAX_BYTES {
+            self.succeeded("build", status, messages)?;
+        }
+        let from_variable = std::env::var("HELMFILE_ENVIRONMENT").ok();
+        let environment = self.environment.or(from_variable.as_deref()).unwrap_or("default");
+        let states =
+            helmfile::states(&input::from_reader("the output of helmfile build", &*printed)?, environment)?;
+        ensure!(
+            states.iter().any(|state| !state.releases.is_empty()),
+            "{} declares no releases",
+            self.path.display()
+        );
+        Ok(states)
+    }
+
+    /// The rendered releases of each kube context.
+    pub fn template(&self, states: &[State]) -> anyhow::Result<BTreeMap<String, Vec<Bundle>>> {
+        let _bar = progress("Running helmfile template", 1);
+        let scratch = private_folder()?;
+        let (mut command, messages) = self.command("template")?;
+        command
+            .args(["--include-crds", "--output-dir-template", FOLDERS, "--output-dir"])
+            .arg(scratch.path());
+        self.succeeded("template", command.status().context("cannot run helmfile")?, messages)?;
+
+        let mut by_release = BTreeMap::<_, Vec<_>>::new();
+        for file in files_under(scratch.path())? {
+            let relative = file.strip_prefix(scratch.path())?;
+            let parts: Vec<_> = relative.iter().map(|part| part.to_string_lossy()).collect();
+            let [state, context, namespace, name, template @ ..] = parts.as_slice() else { continue };
+            let [context, namespace, name] = [context, namespace, name].map(|part| {
+                let encoded = part.strip_prefix('_').unwrap_or(part).replace('+', " ");
+                percent_encoding::percent_decode_str(&encoded).decode_utf8_lossy().into_owned()
+            });
+            let environment =
+                self.environment.map(|name| format!(" in environment {name}")).unwrap_or_default();
+            let label = format!("{} of release {name}{environment}", template.join("/"));
+            let objects = rendered::objects(input::from_reader(&label, fs::File::open(&file)?)?)?;
+            by_release.entry((context, namespace, name, state.to_string())).or_default().extend(objects);
+        }
+
+        let mut by_context = BTreeMap::<_, Vec<_>>::new();
+        for ((mut context, namespace, name, _), objects) in by_release {
+            // A release without a context of its own has its environment's.
+            let declared = states.iter().flat_map(|state| &state.releases).map(|release| &release.id);
+            let alike: Vec<_> = declared.filter(|id| id.name == name && id.namespace == namespace).collect();
+            if let Some(id) = alike.first().filter(|_| alike.iter().all(|id| id.context != context)) {
+                context.clone_from(&id.context);
+            }
+            let namespace = Some(namespace).filter(|name| !name.is_empty());
+            by_context.entry(context).or_default().push(Bundle { name: Some(name), namespace, objects });
+        }
+        Ok(by_context)
+    }
+}
+
+fn files_under(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        if entry.file_type()?.is_dir() {
+            files.extend(files_under(&entry.path())?)
+        } else {
+            files.push(entry.path())
+        }
+    }
+    files.sort();
+    Ok(files)
+}

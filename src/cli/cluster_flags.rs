@@ -1,0 +1,40 @@
+//! The flags that say which cluster to use.
+
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::{flags, helm_environment};
+use crate::cluster::connection::Connection;
+
+#[derive(Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Cluster")]
+pub struct ClusterFlags {
+    /// Without it: KUBECONFIG, else ~/.kube/config, else the pod's service account
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+
+    /// The kubeconfig context to use
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+
+    /// The namespace. Without it: the context's, or all of them for audit
+    #[arg(short, long, value_parser = namespace)]
+    namespace: Option<String>,
+}
+
+fn namespace(text: &str) -> Result<String, &'static str> {
+    // An unset variable in a script must not widen or redirect the command.
+    Some(flags::namespace(text)?).filter(|name| !name.is_empty()).ok_or("it is empty")
+}
+
+impl ClusterFlags {
+    pub fn connection(&self) -> anyhow::Result<Connection> {
+        let Self { kubeconfig, context, namespace } = self.clone();
+        let mut connection = Connection { kubeconfig, context, namespace, ..Connection::default() };
+        if helm_environment::is_plugin() {
+            helm_environment::apply(&mut connection)?;
+        }
+        Ok(connection)
+    }
+}

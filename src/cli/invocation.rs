@@ -1,0 +1,69 @@
+//! Running as a plugin of Helm or kubectl, and taking Helm's command line as it stands.
+
+use std::{ffi::OsString, path::Path};
+
+use clap::{CommandFactory, FromArgMatches, error::ErrorKind};
+
+use super::{Cli, helm_environment, plan};
+use crate::assess::findings;
+
+impl Cli {
+    /// Exits with clap's message if the command line is wrong.
+    pub fn from_environment() -> Self {
+        let mut line: Vec<OsString> = std::env::args_os().collect();
+        let is_kubectl = line
+            .first()
+            .and_then(|path| Path::new(path).file_stem())
+            .is_some_and(|name| name == "kubectl-titledeed");
+        let host = if is_kubectl { Some("kubectl") } else { helm_environment::is_plugin().then_some("helm") };
+        let mut command = Self::command();
+        if let Some(host) = host {
+            findings::set_program(host);
+            command = command.bin_name(format!("{host} titledeed"));
+        }
+        // `helm titledeed upgrade ...` is `titledeed plan upgrade ...`.
+        if line.get(1).is_some_and(|word| plan::VERBS.iter().any(|verb| word == verb)) {
+            line.insert(1, "plan".into());
+        }
+        if line.get(1).is_some_and(|word| word == "plan") {
+            let words: Result<Vec<_>, _> = line.drain(2..).map(OsString::into_string).collect();
+            match words
+                .map_err(|_| "an argument is not UTF-8".into())
+                .and_then(|words| plan::separate(&words))
+            {
+                Ok(words) => line.extend(words.into_iter().map(Into::into)),
+                Err(cause) => {
+                    command.error(ErrorKind::InvalidValue, crate::model::text::printable(&cause)).exit()
+                }
+            }
+        }
+        Self::from_arg_matches(&command.get_matches_from(line)).unwrap_or_else(|error| error.exit())
+    }
+}
+
+/// The words that fit the last of `words`, a line each.
+pub fn complete(words: &[String]) -> String {
+    let (mut cli, partial) = (Cli::command(), words.last().map_or("", String::as_str));
+    cli.build();
+    let mut choices: Vec<String> = match words {
+        [] | [_] => {
+            let own = cli
+                .get_subcommands()
+                .filter(|command| !command.is_hide_set())
+                .map(|command| command.get_name());
+            plan::VERBS.into_iter().take(4).chain(own).map(Into::into).collect()
+        }
+        [first, ..] if partial.starts_with('-') => {
+            let command = cli.find_subcommand(if plan::VERBS.contains(&&**first) { "plan" } else { first });
+            command
+                .into_iter()
+                .flat_map(|it| it.get_arguments())
+                .filter_map(|flag| Some(format!("--{}", flag.get_long()?)))
+                .collect()
+        }
+        [first, _] if first == "plan" => plan::VERBS.into_iter().take(4).map(Into::into).collect(),
+        _ => Vec::new(),
+    };
+    choices.retain(|choice| choice.starts_with(partial));
+    choices.into_iter().map(|choice| choice + "\n").collect()
+}

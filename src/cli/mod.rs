@@ -1,0 +1,104 @@
+//! The command line: one file or folder for each subcommand.
+
+mod adopt;
+mod audit;
+mod check;
+mod cluster_flags;
+mod explain;
+mod flags;
+mod helm_environment;
+mod installed;
+mod inventory;
+mod invocation;
+mod list;
+mod r#move;
+mod output;
+mod plan;
+mod preview;
+mod reader;
+#[cfg(test)]
+mod reference;
+mod serve;
+mod snapshot;
+mod undo;
+mod unlock;
+mod write;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+#[cfg(test)]
+pub use flags::RuleFlags;
+
+/// Keeps it true which Helm release owns which Kubernetes object
+#[derive(Debug, Parser)]
+#[command(name = "titledeed", version)]
+#[command(after_help = "Exit codes: 0 clean, 1 findings or a refusal, 2 could not run.")]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Foresee a Helm command: what it will do, why it fails, and with --fix the cure
+    Plan(plan::Plan),
+    /// Run the admission webhook
+    Serve(serve::Serve),
+    /// Find ownership faults in manifests and Helmfile states before they are deployed
+    Check(check::Check),
+    /// Find faults in a cluster, and releases whose next deploy will fail
+    Audit(audit::Audit),
+    /// Show who owns what: releases, their state and their objects
+    List(list::List),
+    /// Show who claims an object, and what Helm would do to it next
+    Explain(explain::Explain),
+    /// Give existing unowned or orphaned objects to a release, so that Helm can install it
+    Adopt(adopt::Adopt),
+    /// Hand objects from one release to another without deleting them
+    Move(r#move::Move),
+    /// Take objects out of Helm without deleting them
+    Disown(r#move::Leaving),
+    /// Mark a release's stuck revision as failed, so that the next deploy can run
+    Unlock(unlock::Unlock),
+    /// Reverse the last command that wrote to this cluster
+    Undo(undo::Undo),
+    /// Complete a word for Helm's plugin protocol
+    #[command(hide = true)]
+    CompletePlugin {
+        #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+        words: Vec<String>,
+    },
+    /// Print a shell completion script
+    Completions {
+        /// The shell to print it for
+        shell: clap_complete::Shell,
+    },
+}
+
+impl Cli {
+    pub async fn run(self) -> anyhow::Result<ExitCode> {
+        match self.command {
+            Command::Serve(serve) => serve.run().await.map(|()| ExitCode::SUCCESS),
+            Command::Check(check) => check.run().await,
+            Command::Audit(audit) => audit.run().await,
+            Command::Explain(explain) => explain.run().await,
+            Command::Adopt(adopt) => adopt.run().await,
+            Command::Move(r#move) => r#move.run().await,
+            Command::Disown(leaving) => leaving.run(None).await,
+            Command::Plan(plan) => plan.run().await,
+            Command::List(list) => list.run().await,
+            Command::Unlock(unlock) => unlock.run().await,
+            Command::Undo(undo) => undo.run().await,
+            Command::CompletePlugin { words } => {
+                output::print(&invocation::complete(&words)).map(|()| ExitCode::SUCCESS)
+            }
+            Command::Completions { shell } => {
+                // The generator panics on a closed pipe, so it writes to memory.
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Self::command(), "titledeed", &mut script);
+                output::print(&String::from_utf8_lossy(&script)).map(|()| ExitCode::SUCCESS)
+            }
+        }
+    }
+}

@@ -1,0 +1,208 @@
+//! `titledeed undo`: reverses a command from its entry in the journal.
+
+use std::process::ExitCode;
+
+use anyhow::{Context, bail, ensure};
+use clap::Args;
+use futures::StreamExt;
+use serde_json::Value;
+
+use super::{
+    cluster_flags::ClusterFlags,
+    reader::Reader,
+    write::{
+        Consent, Journaled, Plan,
+        change::{self, Change, annotation},
+        handover::SIGNATURE,
+        journal::{Journal, Saved},
+        journal_format::{FieldEntry, ObjectEntry, ReleaseEntry, State},
+        record::{Record, RecordWrite},
+    },
+};
+use crate::{
+    assess::{
+        findings::{Finding, Report},
+        forecast::Free,
+    },
+    cluster::{Api, Query},
+    model::{
+        edit::Edit,
+        helm::{Driver, HistoryId, Status},
+        names,
+        object::{Kind, Live, Object, ObjectKey},
+    },
+    sources::probe,
+};
+
+/// The annotations that commands write. A journal that names another has been tampered with.
+const ANNOTATIONS: [&str; 6] = [
+    names::RELEASE_NAME,
+    names::RELEASE_NAMESPACE,
+    names::RESOURCE_POLICY,
+    names::TRANSFER_TO,
+    names::IGNORE,
+    names::FORMER_OWNERS,
+];
+
+#[derive(Args, Debug)]
+pub struct Undo {
+    /// The ID that the command printed. Without it: the last command that wrote to this cluster
+    id: Option<String>,
+
+    #[command(flatten)]
+    consent: Consent,
+
+    #[command(flatten)]
+    cluster_flags: ClusterFlags,
+}
+
+impl Undo {
+    pub async fn run(self) -> anyhow::Result<ExitCode> {
+        let reader = Reader::open(&self.cluster_flags.connection()?).await?;
+        let journal = Journal::of(reader.api.server())?;
+        let mut saved = match &self.id {
+            Some(id) => journal.read(id)?,
+            None => last(&journal)?,
+        };
+        let Saved { id, entry } = &mut saved;
+        ensure!(entry.state != State::Undone, "{id} ({}) has been undone already", entry.command);
+        ensure!(
+            entry.reversible,
+            "{id} ({}) cannot be undone; to reverse an earlier command, give its ID",
+            entry.command
+        );
+        let mut report = Report::default();
+        report.note(format!("this reverses {id}: {}", crate::model::text::clipped(&entry.command, 200)));
+
+        let (mut changes, mut records) = (Vec::new(), Vec::new());
+        for release in &entry.releases {
+            records.extend(restore_records(&reader.api, release, &mut report).await?);
+        }
+        let keys = entry
+            .objects
+            .iter()
+            .map(|it| ObjectKey::new(&it.group, &it.kind, &it.namespace, &it.name))
+            .collect();
+        let reads: Vec<_> = probe::get_all(&reader.api, keys).collect().await;
+        for (object, (key, live)) in entry.objects.iter_mut().zip(reads) {
+            match live?.filter(|live| *live.object().metadata.uid == *object.uid) {
+                Some(live) => changes.push(restore(object, &live, &mut report)?),
+                None => report.add(Finding::on("changed-since", &key, "has been deleted or replaced since")),
+            }
+        }
+        entry.state = State::Undoing;
+        let mut plan = Plan::new(Journaled::Undoes(saved), report);
+        (plan.changes, plan.records) = (changes, records);
+        plan.carry_out(&reader, &self.consent).await
+    }
+}
+
+fn last(journal: &Journal) -> anyhow::Result<Saved> {
+    for id in journal.ids()? {
+        let saved = journal.read(&id)?;
+        if saved.entry.state != State::Undone {
+            return Ok(saved);
+        }
+    }
+    bail!("the journal has nothing to undo for this cluster")
+}
+
+/// The change that puts back what the entry noted. It also notes our own opt-out there, for a second run.
+fn restore(entry: &mut ObjectEntry, live: &Live, report: &mut Report) -> anyhow::Result<Change> {
+    let object = live.value();
+    let now = |key: &str| change::value_of(&object, key);
+    if entry.fields.iter().all(|field| field.key != names::IGNORE) {
+        entry.fields.push(FieldEntry {
+            key: names::IGNORE.into(),
+            previous: now(names::IGNORE),
+            new: now(names::IGNORE),
+            interim: None,
+        });
+    }
+    let mut edits = Vec::new();
+    for field in &mut entry.fields {
+        if field.key == names::IGNORE {
+            field.interim = Some("true".into());
+        }
+        // The webhook keeps the list of former owners, so a change to that is nobody's decision.
+        let value = now(&field.key);
+        let is_ours =
+            value == field.previous || value == field.new || (value.is_some() && value == field.interim);
+        if !is_ours && field.key != names::FORMER_OWNERS {
+            report.add(Finding::on(
+                "changed-since",
+                &live.key,
+                format!("has had its {} changed since", field.key),
+            ));
+        }
+        edits.push(match ANNOTATIONS.into_iter().find(|known| *known == field.key) {
+            Some(key) => Edit::Annotation(key, field.previous.clone()),
+            None if field.key == names::MANAGED_BY => Edit::Label(names::MANAGED_BY, field.previous.clone()),
+            None => bail!("the journal names {}, which no command writes", field.key),
+        });
+    }
+    Ok(Change {
+        // The webhook would otherwise put the keys back, or refuse the move.
+        prepare: vec![annotation(names::IGNORE, true)],
+        managers: Some(managers(&entry.managed_fields, change::managers_of(&object))),
+        ..Change::new(live, edits, Free::Nobody)
+    })
+}
+
+/// The earlier entries, except that whoever has written since keeps their newer one.
+fn managers(earlier: &[Value], mut now: Vec<Value>) -> Vec<Value> {
+    let id = |entry: &Value| {
+        ["manager", "operation", "subresource", "apiVersion"].map(|field| entry.get(field).cloned())
+    };
+    let is_ours = |entry: &Value| {
+        entry.get("manager").is_some_and(|it| it == names::FIELD_MANAGER || it == names::PLACEHOLDER_MANAGER)
+    };
+    now.retain(|entry| {
+        !is_ours(entry)
+            && !earlier.iter().any(|old| id(old) == id(entry) && old.get("time") == entry.get("time"))
+    });
+    let kept = earlier.iter().filter(|old| !now.iter().any(|entry| id(entry) == id(old)));
+    kept.cloned().collect::<Vec<_>>().into_iter().chain(now).collect()
+}
+
+/// The writes that take our revision away again. Any other new revision is a finding.
+async fn restore_records(
+    api: &Api,
+    entry: &ReleaseEntry,
+    report: &mut Report,
+) -> anyhow::Result<Vec<RecordWrite>> {
+    let kind = Kind::new("", &entry.kind);
+    let driver =
+        Driver::of(&kind.key("", "")).context("the journal names a kind in which Helm stores nothing")?;
+    let (id, labels) =
+        (HistoryId::new(driver, &entry.namespace, &entry.name), format!("owner=helm,name={}", entry.name));
+    let records = api
+        .list(&Query { namespace: entry.namespace.clone(), labels, ..Query::metadata(kind.clone()) })
+        .await?;
+    let numbers = records
+        .iter()
+        .filter_map(|json| HistoryId::of_record(&Object::parse(json).ok()?.metadata.key(&kind)));
+    let newest = numbers.map(|(_, number)| number).max().unwrap_or(0);
+
+    let is_next = entry.rewritten && entry.newest.checked_add(1) == Some(newest);
+    let added = if is_next { Record::read(api, &id, newest).await? } else { None };
+    let added = added.filter(|record| {
+        record.head.status == Status::Deployed && record.description().starts_with(SIGNATURE)
+    });
+    if newest != entry.newest && added.is_none() {
+        let what = if newest == 0 {
+            "has been uninstalled".into()
+        } else {
+            format!("has reached revision {newest}")
+        };
+        report.add(Finding::new(
+            "changed-since",
+            format!("release {}/{} {what} since", entry.namespace, entry.name),
+        ));
+        return Ok(Vec::new());
+    }
+    let earlier = if entry.rewritten { Record::read(api, &id, entry.newest).await? } else { None };
+    let earlier = earlier.filter(|record| record.head.status == Status::Superseded);
+    let deployed = earlier.map(|record| record.mark(Status::Deployed, None)).transpose()?;
+    Ok(added.map(|record| record.delete()).into_iter().chain(deployed).collect())
+}

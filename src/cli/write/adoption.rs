@@ -1,0 +1,133 @@
+//! Gives an existing object to a release. `adopt` and `plan --fix` both do it here.
+
+use super::{
+    Plan,
+    change::{self, Change, annotation},
+    untouchable,
+};
+use crate::{
+    assess::{
+        findings::{Finding, Report},
+        forecast::{self, Free, Role, Shipped},
+    },
+    cli::{reader::Reader, snapshot::Snapshot},
+    model::{
+        edit::Edit,
+        names,
+        object::{CRD, FormerOwner, Identity, Live, NAMESPACE, ObjectKey},
+        ownership::{Ownership, removal},
+        text,
+    },
+};
+
+/// Why `release` may never have the object, whoever has it now.
+pub fn refusal(ownership: &Ownership, live: &Live, release: &Identity) -> Option<Finding> {
+    untouchable(live).or_else(|| {
+        let policy = &ownership.reserved_against(release)?.policy;
+        let why = format!("is reserved by OwnershipPolicy {policy}; rename it in the chart, or declare a claim for release {release}");
+        Some(Finding::on("reserved-issuer", &live.key, why))
+    })
+}
+
+pub fn adopt(reader: &Reader, snapshot: &Snapshot, live: &Live, release: &Identity, plan: &mut Plan) {
+    let (view, Live { key, facts, .. }) = (snapshot.view(), live);
+    let ownership = Ownership::of(&view, key, Some(facts));
+    plan.involve(snapshot, release);
+    let free = Free::by_adoption(&ownership, live, release);
+    if free != Free::ForHelm {
+        return plan.changes.push(Change::new(live, Vec::new(), free));
+    }
+    let taken = || {
+        let why = format!(
+            "{}, so release {release} cannot have it; if a handover is meant, run: {}",
+            ownership.rival(release)?,
+            reader.commands.r#move(key, release)
+        );
+        Some(Finding::on("other-owner", key, why).owner(facts.annotated_release()))
+    };
+    if let Some(refusal) = refusal(&ownership, live, release).or_else(taken) {
+        return plan.report.add(refusal);
+    }
+    if let Some(former) = ownership.named.as_ref().filter(|former| *former != release) {
+        plan.report.note(format!(
+            "release {former} has no record in this cluster, so its objects count as orphaned"
+        ));
+    }
+    for claim in ownership
+        .listed_by()
+        .iter()
+        .filter(|it| it.release != release && removal::uninstall_deletes(it.listed))
+    {
+        plan.report.note(format!(
+            "{key} is also listed by release {}, whose uninstall would delete it",
+            claim.release
+        ));
+    }
+    plan.changes.push(Change::new(live, arrival(&ownership, live, release, &mut plan.report), free));
+}
+
+/// The edits that make the object `release`'s, with notes on what the user should know first.
+pub fn arrival(ownership: &Ownership, live: &Live, release: &Identity, report: &mut Report) -> Vec<Edit> {
+    let (Live { key, facts, .. }, mut edits) = (live, change::identity(release));
+    if facts.owner().as_ref() == Some(release) {
+        return edits;
+    }
+    if live.holds_data() {
+        let contents = if key.is(&NAMESPACE) {
+            "everything in it"
+        } else if key.is(&CRD) {
+            "every object of its kind"
+        } else {
+            "its data"
+        };
+        let keep = format!("{}: keep", names::RESOURCE_POLICY);
+        edits.push(annotation(names::RESOURCE_POLICY, "keep"));
+        report.note(format!(
+            "{key} gets {keep}, so that no upgrade or rollback deletes it; uninstalling release {release} \
+             will delete it and {contents}, unless the chart has that annotation too"
+        ));
+    }
+    let former = ownership.former_owners_after(Some(release));
+    if former.iter().any(|former| ownership.recorded_by(&former.release).is_some()) {
+        edits.push(annotation(names::FORMER_OWNERS, FormerOwner::format_all(&former)));
+    }
+    if let Some(controller) = live.controller() {
+        report.note(format!("{controller} controls {key}, and adopting it may start a fight"));
+    } else if let Some(tool) = facts.tool {
+        report.note(format!("{key} has the marks of {}, which may go on changing it", tool.name()));
+    }
+    if facts.opted_out {
+        report.note(format!("{key} has {}=true, so the webhook will not guard it", names::IGNORE));
+    }
+    edits
+}
+
+/// Says which settings of the writers that lose their hold will stay, because the chart does not set them.
+pub fn note_what_stays(plan: &mut Plan, next: &[Shipped]) {
+    for change in &plan.changes {
+        let Some(shipped) = next.iter().find(|it| it.key() == change.key() && it.role == Role::Template)
+        else {
+            continue;
+        };
+        let object = change.live.object();
+        let stays = forecast::unset_fields(
+            shipped,
+            object.metadata.managers().iter().filter(|it| change.free.drops(it)),
+        );
+        if !stays.is_empty() {
+            let fields = text::first_few(&stays);
+            plan.report
+                .note(format!("{} keeps settings that the chart does not have: {fields}", change.key()));
+        }
+    }
+}
+
+/// Under `--force` the chart's object takes the place of ours, with no `keep` unless it has its own.
+pub fn note_lost_keep(plan: &mut Plan, next: &[Shipped]) {
+    let is_kept = |key: &ObjectKey| next.iter().any(|it| it.key() == key && it.listed.keep);
+    for key in
+        plan.changes.iter().filter(|it| it.live.holds_data()).map(Change::key).filter(|key| !is_kept(key))
+    {
+        plan.report.note(format!("--force takes {} off {key} again; drop that flag", names::RESOURCE_POLICY));
+    }
+}

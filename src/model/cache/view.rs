@@ -1,0 +1,163 @@
+//! What the rules see: the index, overlaid with whatever has been read live for this one decision.
+
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    sync::Arc,
+};
+
+use super::{History, Index};
+use crate::model::{
+    clock::{self, Millis},
+    helm::{HistoryId, manifest::Data},
+    object::{Facts, ObjectKey},
+    policy::Policies,
+    settings::Settings,
+};
+
+/// Something that a rule wants from the API server rather than from the cache.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Need {
+    Policies,
+    History(HistoryId),
+    Object(ObjectKey),
+    /// The data that a record ships in a ConfigMap.
+    Data {
+        record: ObjectKey,
+        config_map: ObjectKey,
+    },
+}
+
+pub enum Answer {
+    Policies(Box<Policies>),
+    /// The API server has the same policies as the cache.
+    PoliciesAsCached,
+    History(History),
+    Object(Option<Arc<Facts>>),
+    Data(Data),
+    Failed(Unconfirmed),
+}
+
+/// Why something could not be read live.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Unconfirmed {
+    pub cause: String,
+    /// The watch of the same thing is up, so the cache is the next best witness.
+    pub is_watched: bool,
+}
+
+impl fmt::Display for Unconfirmed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.cause)
+    }
+}
+
+pub type Fresh = BTreeMap<Need, Arc<Answer>>;
+
+static NOTHING_READ: Fresh = Fresh::new();
+
+pub struct View<'a> {
+    pub index: &'a Index,
+    pub settings: &'a Settings,
+    pub now: Millis,
+    fresh: &'a Fresh,
+    /// The index was read from the API server a moment ago, so it answers for it.
+    is_snapshot: bool,
+    needs: RefCell<BTreeSet<Need>>,
+}
+
+impl<'a> View<'a> {
+    pub fn new(index: &'a Index, fresh: &'a Fresh, now: Millis) -> Self {
+        Self { index, settings: &index.settings, now, fresh, is_snapshot: false, needs: RefCell::default() }
+    }
+
+    /// For a report or a first look. Nothing in it counts as confirmed.
+    pub fn of_cache(index: &'a Index) -> Self {
+        Self::new(index, &NOTHING_READ, clock::now())
+    }
+
+    /// For a command, whose index holds the records, policies and objects that it has just read.
+    pub fn of_snapshot(index: &'a Index) -> Self {
+        Self { is_snapshot: true, ..Self::of_cache(index) }
+    }
+
+    /// What the rules asked for and did not get. The caller reads it and runs them again.
+    pub fn into_needs(self) -> BTreeSet<Need> {
+        self.needs.into_inner()
+    }
+
+    fn answer(&self, need: &Need) -> Option<&'a Answer> {
+        self.fresh.get(need).map(|answer| &**answer)
+    }
+
+    fn ask(&self, need: Need) -> Result<&'a Answer, Unconfirmed> {
+        match self.answer(&need) {
+            Some(Answer::Failed(failure)) => Err(failure.clone()),
+            Some(answer) => Ok(answer),
+            None => {
+                self.needs.borrow_mut().insert(need);
+                Err(Unconfirmed { cause: "it has not been read".into(), is_watched: false })
+            }
+        }
+    }
+
+    /// Succeeds only if this view shows all of `needs` as they are on the API server.
+    pub fn confirm(&self, needs: impl IntoIterator<Item = Need>) -> Result<(), Unconfirmed> {
+        // Asks for all of them, even after one fails, so that they are read together.
+        let failures =
+            needs.into_iter().filter(|_| !self.is_snapshot).filter_map(|need| self.ask(need).err());
+        failures.min_by_key(|failure| failure.is_watched).map_or(Ok(()), Err)
+    }
+
+    /// A refusal that rests on a policy stands even if the policies cannot be read again.
+    pub fn refresh_policies(&self) {
+        let _ = self.confirm([Need::Policies]);
+    }
+
+    /// The object as it is now, if it exists.
+    pub fn live(&self, key: &ObjectKey) -> Result<Option<&'a Facts>, Unconfirmed> {
+        if self.is_snapshot {
+            return Ok(self.index.objects.existing(key).map(|facts| &**facts));
+        }
+        match self.ask(Need::Object(key.clone()))? {
+            Answer::Object(facts) => Ok(facts.as_deref()),
+            _ => Ok(None),
+        }
+    }
+
+    /// The data that `record` ships in a ConfigMap.
+    pub fn shipped_data(
+        &self,
+        record: ObjectKey,
+        config_map: ObjectKey,
+    ) -> Result<Option<&'a Data>, Unconfirmed> {
+        match self.ask(Need::Data { record, config_map })? {
+            Answer::Data(data) => Ok(Some(data)),
+            _ => Ok(None),
+        }
+    }
+
+    pub fn policies(&self) -> &'a Policies {
+        match self.answer(&Need::Policies) {
+            Some(Answer::Policies(policies)) => policies,
+            _ => &self.index.merged,
+        }
+    }
+
+    pub fn history(&self, id: &HistoryId) -> Option<&'a History> {
+        match self.answer(&Need::History(id.clone())) {
+            Some(Answer::History(history)) => Some(history),
+            _ => self.index.releases.get(id),
+        }
+    }
+
+    /// The histories that may list `key`: those that do in the cache, and all that were read live.
+    pub fn histories_near(&self, key: &ObjectKey) -> BTreeSet<&'a HistoryId> {
+        let read_live = self.fresh.keys().filter_map(|need| match need {
+            Need::History(id) => Some(id),
+            _ => None,
+        });
+        self.index.releases.listing(key).chain(read_live).collect()
+    }
+}

@@ -1,0 +1,312 @@
+//! The objects that a rendered manifest lists.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use super::plain;
+use crate::model::{
+    object::{CONFIG_MAP, Kind, ObjectKey},
+    yaml::{self, Document},
+};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Listed {
+    /// Always has a namespace, even if the kind is cluster-scoped: see [`ObjectKey`].
+    pub key: ObjectKey,
+    /// The object itself has `helm.sh/resource-policy: keep`.
+    pub keep: bool,
+    /// Uninstall spares a document with any resource policy, and does not look inside lists.
+    pub survives_uninstall: bool,
+    pub hook: bool,
+}
+
+impl Listed {
+    /// An object with no resource policy that is no hook.
+    pub fn plain(key: ObjectKey) -> Self {
+        Self { key, keep: false, survives_uninstall: false, hook: false }
+    }
+}
+
+/// `D` is how much of a ConfigMap's data to build.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", bound = "D: Deserialize<'de> + Default")]
+struct Node<D> {
+    api_version: Option<String>,
+    kind: Option<String>,
+    metadata: Option<Metadata>,
+    items: Option<Vec<Node<D>>>,
+    data: D,
+    binary_data: D,
+}
+
+#[derive(Deserialize)]
+struct Metadata {
+    name: Option<String>,
+    namespace: Option<String>,
+    annotations: Option<Annotations>,
+}
+
+#[derive(Deserialize)]
+struct Annotations {
+    #[serde(rename = "helm.sh/resource-policy")]
+    resource_policy: Option<String>,
+}
+
+impl<D: Default> From<plain::Heading<'_>> for Node<D> {
+    fn from(heading: plain::Heading) -> Self {
+        let owned = |text: Option<&str>| text.map(String::from);
+        let annotations = Some(Annotations { resource_policy: owned(heading.resource_policy) });
+        let metadata =
+            Some(Metadata { name: owned(heading.name), namespace: owned(heading.namespace), annotations });
+        Self {
+            api_version: owned(heading.api_version),
+            kind: owned(heading.kind),
+            metadata,
+            ..Self::default()
+        }
+    }
+}
+
+impl<D> Node<D> {
+    fn resource_policy(&self) -> Option<&str> {
+        self.metadata.as_ref()?.annotations.as_ref()?.resource_policy.as_deref()
+    }
+
+    /// None for an object with no fixed name, which nobody can claim.
+    fn key(&self, default_namespace: &str) -> Option<ObjectKey> {
+        let (api_version, kind, meta) =
+            (self.api_version.as_ref()?, self.kind.as_ref()?, self.metadata.as_ref()?);
+        let name = meta.name.as_deref().filter(|name| !name.is_empty())?;
+        let namespace = meta.namespace.as_deref().filter(|ns| !ns.is_empty()).unwrap_or(default_namespace);
+        let plausible = [api_version, kind, name, namespace].iter().all(|part| part.len() <= 320);
+        plausible.then(|| Kind::of(api_version, kind).key(namespace, name))
+    }
+
+    /// Visits the objects inside any depth of lists.
+    fn flatten<'a>(&'a self, visit: &mut impl FnMut(&'a Self)) {
+        match &self.items {
+            Some(items) => items.iter().for_each(|item| item.flatten(visit)),
+            None => visit(self),
+        }
+    }
+}
+
+/// Adds the objects of one document to `found`.
+pub fn list(
+    document: Document,
+    namespace: &str,
+    hook: bool,
+    found: &mut Vec<Listed>,
+) -> Result<(), yaml::Error> {
+    let top = parse_heading(document).map_or_else(|| parse_whole(document), Ok)?;
+    collect(&top, namespace, hook, found);
+    Ok(())
+}
+
+fn parse_whole(document: Document) -> Result<Node<serde::de::IgnoredAny>, yaml::Error> {
+    Ok(document.parse_recorded::<Option<_>>()?.unwrap_or_default())
+}
+
+fn collect<D>(top: &Node<D>, namespace: &str, hook: bool, found: &mut Vec<Listed>) {
+    top.flatten(&mut |node| {
+        found.extend(node.key(namespace).map(|key| Listed {
+            key,
+            keep: node.resource_policy().is_some_and(|policy| policy.trim().eq_ignore_ascii_case("keep")),
+            survives_uninstall: top.resource_policy().is_some(),
+            hook,
+        }));
+    });
+}
+
+/// Parses only the three top-level blocks that name an object, since bodies are most of a manifest.
+/// Gives up on anything but a plain block mapping, which leaves the decision to the full parser.
+fn parse_heading(document: Document) -> Option<Node<serde::de::IgnoredAny>> {
+    let (mut heading, mut wanted, mut copying) =
+        (String::with_capacity(1024), vec!["apiVersion", "kind", "metadata"], false);
+    for line in yaml::lines(document.text) {
+        if !line.starts_with([' ', '\t', '\r', '\n', '#', '-']) {
+            let (key, _) =
+                line.split_once(':').filter(|(key, _)| key.bytes().all(|b| b.is_ascii_alphanumeric()))?;
+            copying = matches!(key, "apiVersion" | "kind" | "metadata" | "items");
+            if copying {
+                wanted.swap_remove(wanted.iter().position(|wanted| *wanted == key)?);
+            }
+        }
+        if copying {
+            heading.push_str(line);
+            if heading.len() > yaml::MAX_DOCUMENT_BYTES {
+                return None;
+            }
+        }
+    }
+    if !wanted.is_empty() {
+        return None;
+    }
+    plain::read(&heading)
+        .map(Node::from)
+        .or_else(|| Document { text: &heading, ..document }.parse_recorded().ok())
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Data {
+    pub text: BTreeMap<String, String>,
+    /// Values in base64.
+    pub binary: BTreeMap<String, String>,
+}
+
+/// The data that a manifest ships in each of its ConfigMaps for which `wanted` holds.
+pub fn config_map_data(
+    manifest: &str,
+    namespace: &str,
+    wanted: impl Fn(&ObjectKey) -> bool,
+) -> BTreeMap<ObjectKey, Data> {
+    let strings = |map: &serde_json::Value| {
+        let entries = map.as_object().into_iter().flatten();
+        entries.filter_map(|(key, value)| Some((key.clone(), value.as_str()?.to_owned()))).collect()
+    };
+    let wanted = |key: &ObjectKey| key.is(&CONFIG_MAP) && wanted(key);
+    let mut found = BTreeMap::new();
+    for document in yaml::documents(manifest) {
+        let mut objects = Vec::new();
+        if list(document, namespace, false, &mut objects).is_err() || !objects.iter().any(|o| wanted(&o.key))
+        {
+            continue;
+        }
+        let Ok(top) = document.parse_recorded::<Node<serde_json::Value>>() else { continue };
+        top.flatten(&mut |node| {
+            let data = || Data { text: strings(&node.data), binary: strings(&node.binary_data) };
+            found.extend(node.key(namespace).filter(wanted).map(|key| (key, data())));
+        });
+    }
+    found
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{
+        collection::vec, prelude::*, sample::select, strategy::ValueTree, test_runner::TestRunner,
+    };
+
+    use super::*;
+
+    fn read(manifest: &str) -> Vec<String> {
+        let mut found = Vec::new();
+        yaml::documents(manifest).for_each(|document| list(document, "home", false, &mut found).unwrap());
+        found.iter().map(|o| format!("{}{}", o.key, if o.keep { " keep" } else { "" })).collect()
+    }
+
+    #[test]
+    fn manifests_are_read_as_helm_reads_them() {
+        let head = "apiVersion: v1\nkind: ConfigMap\n";
+        for (manifest, expected) in [
+            (format!("# Source: x\n{head}metadata:\n  name: a\n"), vec!["ConfigMap home/a"]),
+            (format!("{head}metadata: {{name: a, namespace: other}}"), vec!["ConfigMap other/a"]),
+            (format!("{head}metadata:\n  name: a\n  namespace:\n  annotations:\n"), vec!["ConfigMap home/a"]),
+            (format!("{head}metadata:\n  name: a\n  name: b\n"), vec!["ConfigMap home/b"]),
+            (format!("{head}metadata:\n  name: a\nmetadata:\n  name: b\n"), vec!["ConfigMap home/b"]),
+            (format!("{head}data:\n  k: &n a\nmetadata:\n  name: *n\n"), vec!["ConfigMap home/a"]),
+            (
+                format!("{head}metadata:\n  name: a\ndata:\n  k: \"one\ntwo: three\"\n"),
+                vec!["ConfigMap home/a"],
+            ),
+            (format!("{head}metadata:\n  generateName: a-\n"), vec![]),
+            ("  apiVersion: v1\n  kind: Secret\n  metadata:\n    name: a\n".into(), vec!["Secret home/a"]),
+            (r#"{"apiVersion":"v1","kind":"Secret","metadata":{"name":"a"}}"#.into(), vec!["Secret home/a"]),
+            ("null\n".into(), vec![]),
+            (
+                format!(
+                    "{head}metadata:\n  name: a\n  annotations:\n    \"helm.sh/resource-policy\": ' Keep'\n"
+                ),
+                vec!["ConfigMap home/a keep"],
+            ),
+            (
+                "apiVersion: v1\nkind: List\nmetadata: {}\nitems:\n- kind: List\n  items:\n  \
+                 - {apiVersion: a/v1, kind: B, metadata: {name: c}}\n"
+                    .into(),
+                vec!["B home/c"],
+            ),
+        ] {
+            assert_eq!(read(&manifest), expected, "{manifest}");
+        }
+    }
+
+    /// Documents near the plain style, with the lines that tempt a short cut into a wrong reading.
+    fn document() -> impl Strategy<Value = String> {
+        let value = prop_oneof![
+            12 => select(&["web", "a-1.b", "'web'", "\"db\"", "keep", "\"keep\""][..]),
+            1 => select(&[
+                "", "null", "Null", "~", "true", "no", "1e3", "010", "' Keep'", "a # note", "a#b", "a: b", "'it''s'",
+                "\"a\\x41\"", "\"open", "shut\"", "&x web", "*x", "!!str web", "|", ">-", "{name: z}", "[a]", "a\t", "é",
+            ][..]),
+        ];
+        let entry = |indent: &'static str, keys: &'static [&'static str]| {
+            (select(keys), value.clone()).prop_map(move |(key, value)| format!("{indent}{key}: {value}\n"))
+        };
+        let block = |head: &'static str, entries: BoxedStrategy<String>| {
+            vec(entries, 0..3).prop_map(move |entries| format!("{head}:\n{}", entries.concat()))
+        };
+        let inner = entry("    ", &["name", "helm.sh/resource-policy", "\"helm.sh/resource-policy\"", "app"]);
+        let odd = select(
+            &[
+                "\n",
+                "# note\n",
+                "  # note\n",
+                "    more\n",
+                "- a\n",
+                "  - a\n",
+                "  <<: {name: m}\n",
+                " x: y\n",
+            ][..],
+        );
+        let odd = odd.prop_map(String::from);
+        let in_metadata = prop_oneof![
+            6 => entry("  ", &["name", "namespace", "'name'", "generateName"]),
+            3 => block("  annotations", inner.clone().boxed()),
+            2 => block("  labels", inner.boxed()),
+            1 => odd.clone(),
+        ];
+        let other = prop_oneof![
+            4 => block("data", entry("  ", &["name", "kind", "metadata"]).boxed()),
+            1 => entry("", &["kind", "metadata", "items", "note", "\"kind\""]),
+            1 => odd,
+        ];
+        (vec(in_metadata, 0..4), vec(other, 0..3), any::<bool>())
+            .prop_flat_map(|(metadata, mut blocks, crlf)| {
+                let metadata = format!("metadata:\n  name: first\n{}", metadata.concat());
+                blocks.extend(["apiVersion: v1\n".into(), "kind: ConfigMap\n".into(), metadata]);
+                (Just(blocks).prop_shuffle(), Just(if crlf { "\r\n" } else { "\n" }))
+            })
+            .prop_map(|(blocks, line_end)| blocks.concat().replace('\n', line_end))
+    }
+
+    #[test]
+    fn the_short_cuts_agree_with_the_full_parser() {
+        let listed = |top: &Node<serde::de::IgnoredAny>| {
+            let mut found = Vec::new();
+            collect(top, "home", false, &mut found);
+            found
+        };
+        let (documents, mut runner, mut compared) = (document(), TestRunner::deterministic(), 0);
+        for _ in 0..5000 {
+            let text = documents.new_tree(&mut runner).unwrap().current();
+            for document in yaml::documents(&text) {
+                // Helm stores no manifest that the full parser refuses.
+                if let (Some(quick), Ok(whole)) = (parse_heading(document), parse_whole(document)) {
+                    assert_eq!(listed(&quick), listed(&whole), "{text}");
+                    compared += 1;
+                }
+            }
+        }
+        assert!(compared > 2000, "only {compared} documents took a short cut");
+    }
+
+    #[test]
+    fn data_keeps_its_text() {
+        let manifest = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\n\
+                        data:\n  quoted: '010'\n  block: |\n    x\n  none:\nbinaryData: {b: AAEC}\n";
+        let data = config_map_data(manifest, "home", |_| true).remove(&CONFIG_MAP.key("home", "a")).unwrap();
+        assert_eq!(data.text, [("quoted".into(), "010".into()), ("block".into(), "x\n".into())].into());
+        assert_eq!(data.binary, [("b".into(), "AAEC".into())].into());
+    }
+}

@@ -1,0 +1,387 @@
+//! Release records: the Secrets and ConfigMaps in which Helm stores each revision.
+
+use std::{
+    cell::RefCell,
+    io::{Cursor, Read, Write},
+    sync::Arc,
+    time::Instant,
+};
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use bytes::Bytes;
+use flate2::{bufread::GzDecoder, write::GzEncoder};
+use serde::Deserialize;
+
+use super::{Listed, Release, Times, manifest};
+use crate::model::{
+    clock::Millis,
+    names::RECORD_PREFIX,
+    object::{CONFIG_MAP, Identity, Kind, Metadata, Object, ObjectKey, SECRET, Text},
+    yaml,
+};
+
+/// Helm sets no bound, and a megabyte of gzip can unpack to a gigabyte.
+pub const MAX_UNPACKED_BYTES: usize = 64 << 20;
+/// Bounds what one forged record can add to the cache.
+const MAX_OBJECTS: usize = 20_000;
+
+/// No variant carries any of the record's content.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum RecordError {
+    #[error("its name and its name, version and status labels are not those of a Helm record")]
+    Labels,
+    #[error("it has no `release` key")]
+    Empty,
+    #[error("it is not valid base64")]
+    Base64,
+    #[error("it is not valid gzip")]
+    Gzip,
+    #[error("it unpacks to more than {} MiB", MAX_UNPACKED_BYTES >> 20)]
+    TooLarge,
+    #[error("it lists more than {MAX_OBJECTS} objects")]
+    TooManyObjects,
+    #[error("the records of its namespace list too many objects, and the namespace is not trusted")]
+    NamespaceFull,
+    #[error("it is not a release in JSON (byte {0})")]
+    Json(usize),
+    #[error("the release inside has an invalid name or namespace, or another name than its label")]
+    Identity,
+    #[error("reading it took too long")]
+    OutOfTime,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Driver {
+    Secret,
+    ConfigMap,
+}
+
+impl Driver {
+    pub const BOTH: [Self; 2] = [Self::Secret, Self::ConfigMap];
+
+    pub fn kind(self) -> Kind {
+        match self {
+            Self::Secret => SECRET,
+            Self::ConfigMap => CONFIG_MAP,
+        }
+    }
+
+    pub fn of(key: &ObjectKey) -> Option<Self> {
+        Self::BOTH.into_iter().find(|driver| key.is(&driver.kind()))
+    }
+}
+
+/// The records that Helm treats as one release's history: those of one name in one place.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct HistoryId(Arc<(Driver, Box<str>, Box<str>)>);
+
+impl HistoryId {
+    pub fn new(driver: Driver, namespace: &str, name: &str) -> Self {
+        Self(Arc::new((driver, namespace.into(), name.into())))
+    }
+
+    /// Where the Helm command would store `release`.
+    pub fn usual(release: &Identity) -> [Self; 2] {
+        Driver::BOTH.map(|driver| Self::new(driver, &release.namespace, &release.name))
+    }
+
+    /// The history and revision number that a record's name stands for.
+    pub fn of_record(key: &ObjectKey) -> Option<(Self, u32)> {
+        let (name, digits) = key.name().strip_prefix(RECORD_PREFIX)?.rsplit_once(".v")?;
+        let number = digits.parse::<u32>().ok().filter(|number| number.to_string() == digits)?;
+        Some((Self::new(Driver::of(key)?, key.namespace(), name), number))
+    }
+
+    pub fn record(&self, number: u32) -> ObjectKey {
+        self.driver().kind().key(self.namespace(), &format!("{RECORD_PREFIX}{}.v{number}", self.name()))
+    }
+
+    pub fn driver(&self) -> Driver {
+        self.0.0
+    }
+
+    /// Where the records are stored. Under Flux this need not be the release's namespace.
+    pub fn namespace(&self) -> &str {
+        &self.0.1
+    }
+
+    pub fn name(&self) -> &str {
+        &self.0.2
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    PendingInstall,
+    PendingUpgrade,
+    PendingRollback,
+    Deployed,
+    Superseded,
+    Failed,
+    Uninstalling,
+    Uninstalled,
+    Unknown,
+}
+
+impl Status {
+    const LABELS: [(Self, &str); 8] = [
+        (Self::PendingInstall, "pending-install"),
+        (Self::PendingUpgrade, "pending-upgrade"),
+        (Self::PendingRollback, "pending-rollback"),
+        (Self::Deployed, "deployed"),
+        (Self::Superseded, "superseded"),
+        (Self::Failed, "failed"),
+        (Self::Uninstalling, "uninstalling"),
+        (Self::Uninstalled, "uninstalled"),
+    ];
+
+    pub fn parse(label: &str) -> Self {
+        Self::LABELS.iter().find(|(_, known)| *known == label).map_or(Self::Unknown, |(status, _)| *status)
+    }
+
+    pub fn label(self) -> &'static str {
+        Self::LABELS.iter().find(|(status, _)| *status == self).map_or("unknown", |(_, label)| label)
+    }
+
+    pub fn is_pending(self) -> bool {
+        matches!(self, Self::PendingInstall | Self::PendingUpgrade | Self::PendingRollback)
+    }
+
+    /// An operation has begun and not ended.
+    pub fn is_busy(self) -> bool {
+        self.is_pending() || self == Self::Uninstalling
+    }
+}
+
+/// What a record's metadata says.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RecordHead {
+    pub history: HistoryId,
+    pub number: u32,
+    pub status: Status,
+    pub resource_version: Box<str>,
+    /// Helm copies its own `modifiedAt` label into each new revision, so that says nothing about this one.
+    pub created_at: Millis,
+}
+
+impl RecordHead {
+    pub fn read(key: &ObjectKey, meta: &Metadata) -> Result<Self, RecordError> {
+        let (history, number) = HistoryId::of_record(key).ok_or(RecordError::Labels)?;
+        let labelled = meta.label("name") == Some(history.name())
+            && meta.label("version").and_then(|version| version.parse().ok()) == Some(number);
+        let status = meta.label("status").filter(|_| labelled).ok_or(RecordError::Labels)?;
+        let seconds = |label| meta.label(label)?.parse::<Millis>().ok()?.checked_mul(1000);
+        Ok(Self {
+            history,
+            number,
+            status: Status::parse(status),
+            resource_version: (*meta.resource_version).into(),
+            created_at: meta.created_at().or_else(|| seconds("createdAt")).unwrap_or(0),
+        })
+    }
+}
+
+/// A record's content with the base64 removed: gzip, or plain JSON.
+#[derive(Clone)]
+pub struct Payload(Bytes);
+
+/// What is kept of a record: names, no content.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Listing {
+    pub release: Identity,
+    /// Ordered by key.
+    pub objects: Box<[Listed]>,
+    pub times: Times,
+    /// Helm 4 applied this revision on the server.
+    pub server_side: bool,
+    /// The numbers of the documents that could not be read (the first hundred).
+    pub unreadable: Box<[usize]>,
+}
+
+impl Listing {
+    /// `objects` may come in any order.
+    pub fn new(release: Identity, mut objects: Vec<Listed>) -> Self {
+        objects.sort_by(|a, b| a.key.cmp(&b.key));
+        ObjectKey::pack(objects.iter_mut().map(|listed| &mut listed.key));
+        Self {
+            release,
+            objects: objects.into(),
+            times: Times::default(),
+            server_side: false,
+            unreadable: [].into(),
+        }
+    }
+
+    /// Roughly what it costs the cache, in bytes.
+    pub fn weight(&self) -> usize {
+        self.objects.iter().map(|listed| listed.key.size() + 100).sum()
+    }
+
+    pub fn find(&self, key: &ObjectKey) -> Option<&Listed> {
+        let start = self.objects.partition_point(|listed| listed.key < *key);
+        self.objects
+            .get(start..)?
+            .iter()
+            .take_while(|listed| key.covers(&listed.key))
+            .find(|listed| !listed.hook)
+    }
+}
+
+impl Payload {
+    pub fn of(driver: Driver, record: &Object) -> Result<Self, RecordError> {
+        #[derive(Deserialize)]
+        struct Data<'a> {
+            #[serde(borrow)]
+            release: Option<Text<'a>>,
+        }
+        let data = record.data.ok_or(RecordError::Empty)?;
+        let data: Data = serde_json::from_slice(data).map_err(|_| RecordError::Base64)?;
+        let text = data.release.ok_or(RecordError::Empty)?;
+        let bytes = base64(text.as_bytes())?;
+        Ok(Self(if driver == Driver::Secret { base64(&bytes)? } else { bytes }.into()))
+    }
+
+    /// The value of a record's `release` key, as the API server's JSON has it.
+    pub fn encode(driver: Driver, json: &[u8]) -> std::io::Result<String> {
+        let mut gzip = GzEncoder::new(Vec::new(), flate2::Compression::best());
+        gzip.write_all(json)?;
+        let text = STANDARD.encode(gzip.finish()?);
+        Ok(if driver == Driver::Secret { STANDARD.encode(text) } else { text })
+    }
+
+    fn is_gzip(&self) -> bool {
+        self.0.starts_with(&[0x1f, 0x8b, 0x08])
+    }
+
+    /// The size that gzip's trailer declares. Unpacking stops there, so it can be budgeted for.
+    pub fn unpacked_size(&self) -> usize {
+        match self.0.last_chunk() {
+            Some(trailer) if self.is_gzip() => u32::from_le_bytes(*trailer) as usize,
+            _ => self.0.len(),
+        }
+    }
+
+    pub fn unpack(&self) -> Result<Release, RecordError> {
+        Release::read(self.json()?).map_err(RecordError::Json)
+    }
+
+    /// The release as Helm wrote it.
+    pub fn json(&self) -> Result<Vec<u8>, RecordError> {
+        let size = self.unpacked_size();
+        if size > MAX_UNPACKED_BYTES {
+            return Err(RecordError::TooLarge);
+        }
+        if !self.is_gzip() {
+            return Ok(self.0.to_vec());
+        }
+        match gunzip(self.0.clone(), size + 1) {
+            Ok(json) if json.len() == size => Ok(json),
+            _ => Err(RecordError::Gzip),
+        }
+    }
+
+    pub fn listing(&self, history: &HistoryId, deadline: Option<Instant>) -> Result<Listing, RecordError> {
+        let record = self.unpack()?;
+        let release = Identity::new(&record.namespace, &record.name);
+        if record.name != history.name() || !release.is_valid() {
+            return Err(RecordError::Identity);
+        }
+        let hooks = record.hooks().flat_map(yaml::documents);
+        let documents =
+            yaml::documents(record.manifest()).map(|doc| (doc, false)).chain(hooks.map(|doc| (doc, true)));
+        let (mut objects, mut unreadable) = (Vec::new(), Vec::new());
+        for (position, (document, hook)) in documents.enumerate() {
+            if deadline.is_some_and(|deadline| Instant::now() > deadline) {
+                return Err(RecordError::OutOfTime);
+            }
+            if manifest::list(document, &record.namespace, hook, &mut objects).is_err()
+                && unreadable.len() < 100
+            {
+                unreadable.push(position + 1);
+            }
+            if objects.len().max(position) > MAX_OBJECTS {
+                return Err(RecordError::TooManyObjects);
+            }
+        }
+        Ok(Listing {
+            times: record.times,
+            server_side: record.server_side,
+            unreadable: unreadable.into(),
+            ..Listing::new(release, objects)
+        })
+    }
+}
+
+fn gunzip(gzip: Bytes, limit: usize) -> std::io::Result<Vec<u8>> {
+    thread_local! {
+        // Reused because its state is an aligned allocation, whose hole glibc does not fill with the next
+        // one. A new decoder for each record cost 32 KiB of memory for each release.
+        static DECODER: RefCell<GzDecoder<Cursor<Bytes>>> = GzDecoder::new(Cursor::default()).into();
+    }
+    DECODER.with_borrow_mut(|decoder| {
+        let mut unpacked = Vec::with_capacity(limit);
+        decoder.reset(Cursor::new(gzip));
+        let read = decoder.take(limit as u64).read_to_end(&mut unpacked);
+        *decoder.get_mut() = Cursor::default();
+        read.map(|_| unpacked)
+    })
+}
+
+/// Go's decoder skips line breaks, which `base64` adds when someone edits a record by hand.
+fn base64(text: &[u8]) -> Result<Vec<u8>, RecordError> {
+    let unwrapped =
+        |_| STANDARD.decode(text.iter().filter(|b| !b"\r\n".contains(b)).copied().collect::<Vec<_>>());
+    STANDARD.decode(text).or_else(unwrapped).map_err(|_| RecordError::Base64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::gzip;
+    use serde_json::json;
+
+    fn listing(payload: Vec<u8>) -> Result<Listing, RecordError> {
+        Payload(payload.into()).listing(&HistoryId::new(Driver::Secret, "ui", "web"), None)
+    }
+
+    fn release(manifest: &str) -> Vec<u8> {
+        json!({"name": "web", "namespace": "ui", "manifest": manifest, "info": {"deleted": ""}})
+            .to_string()
+            .into()
+    }
+
+    #[test]
+    fn one_unreadable_document_costs_one_object() {
+        let manifest = "metadata: [\n---\napiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\n";
+        for payload in [release(manifest), gzip(&release(manifest))] {
+            let listing = listing(payload).unwrap();
+            assert_eq!(*listing.unreadable, [1]);
+            assert!(listing.find(&CONFIG_MAP.key("ui", "a")).is_some() && listing.times.deleted.is_none());
+        }
+    }
+
+    #[test]
+    fn each_fault_has_its_cause() {
+        let bomb = gzip(&vec![b' '; MAX_UNPACKED_BYTES + 1]);
+        let mut understated = bomb.clone();
+        understated.splice(bomb.len() - 4.., 10u32.to_le_bytes());
+        for (payload, error) in [
+            (bomb, RecordError::TooLarge),
+            (understated, RecordError::Gzip),
+            (vec![0x1f, 0x8b, 0x08, 0, 0, 0, 0], RecordError::Gzip),
+            (b"{\"name\": 1}".to_vec(), RecordError::Json(9)),
+            (br#"{"name": "other", "namespace": "ui"}"#.to_vec(), RecordError::Identity),
+            (br#"{"name": "web", "namespace": "ui\n"}"#.to_vec(), RecordError::Identity),
+            (release(&"---\n{}\n".repeat(MAX_OBJECTS + 2)), RecordError::TooManyObjects),
+        ] {
+            assert_eq!(listing(payload).unwrap_err(), error);
+        }
+    }
+
+    #[test]
+    fn a_release_name_may_hold_dots() {
+        let key = SECRET.key("ui", "sh.helm.release.v1.a.v2.v10");
+        let (history, number) = HistoryId::of_record(&key).unwrap();
+        assert_eq!((history.name(), number, history.record(10)), ("a.v2", 10, key));
+    }
+}

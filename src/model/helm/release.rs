@@ -1,0 +1,188 @@
+//! The release inside a record, read in hardly more memory than its JSON takes.
+
+use std::ops::Range;
+
+use crate::model::{
+    clock::{self, Millis},
+    object::Skimmer,
+};
+
+/// Names, times and the like.
+const MAX_SHORT_BYTES: usize = 4096;
+const MAX_HOOKS: usize = 50_000;
+const PIECE_BYTES: usize = 1 << 20;
+/// A surrogate pair.
+const LONGEST_ESCAPE: usize = 12;
+
+/// By the clock of the machine that ran Helm.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Times {
+    /// When the release's first install began.
+    pub first_deployed: Option<Millis>,
+    /// When this revision's operation began.
+    pub last_deployed: Option<Millis>,
+    /// When an uninstall of this revision began. Reinstalling over kept history hides that from the status.
+    pub deleted: Option<Millis>,
+}
+
+impl Times {
+    fn read_member(&mut self, json: &mut Skimmer, key: &[u8]) -> serde_json::Result<()> {
+        let time = match key {
+            b"first_deployed" => &mut self.first_deployed,
+            b"last_deployed" => &mut self.last_deployed,
+            b"deleted" => &mut self.deleted,
+            _ => return json.skip().map(drop),
+        };
+        short(json).map(|text| *time = clock::parse(&text))
+    }
+}
+
+#[derive(Default)]
+pub struct Release {
+    pub name: String,
+    pub namespace: String,
+    pub times: Times,
+    /// Helm 4 applied it on the server.
+    pub server_side: bool,
+    /// The JSON, with each manifest unescaped where it stood.
+    buffer: Vec<u8>,
+    manifest: Range<usize>,
+    hooks: Vec<Range<usize>>,
+}
+
+impl Release {
+    /// Fails with the position of the fault.
+    pub fn read(mut json: Vec<u8>) -> Result<Self, usize> {
+        let (mut release, mut position) = (Self::default(), 0);
+        let skimmed = Skimmer::whole(&json, |json| {
+            let result = json.members(|json, key| release.read_member(json, key));
+            position = json.position();
+            result
+        });
+        skimmed.map_err(|_| position)?;
+        for place in release.hooks.iter_mut().chain([&mut release.manifest]) {
+            place.end = place.start + json.get_mut(place.clone()).and_then(unescape).ok_or(place.start)?;
+        }
+        Ok(Self { buffer: json, ..release })
+    }
+
+    fn read_member(&mut self, json: &mut Skimmer, key: &[u8]) -> serde_json::Result<()> {
+        match key {
+            b"name" => self.name = short(json)?,
+            b"namespace" => self.namespace = short(json)?,
+            b"apply_method" => self.server_side = short(json)? == "ssa",
+            b"manifest" => self.manifest = place(json)?,
+            b"info" => {
+                json.optional(|json| json.members(|json, key| self.times.read_member(json, key)))?;
+            }
+            b"hooks" => {
+                self.hooks.clear();
+                let hook = |json: &mut Skimmer| {
+                    self.hooks.push(member(json, b"manifest", place)?);
+                    if self.hooks.len() > MAX_HOOKS { Err(json.fault("too many hooks")) } else { Ok(()) }
+                };
+                json.optional(|json| json.elements(hook))?;
+            }
+            _ => drop(json.skip()?),
+        }
+        Ok(())
+    }
+
+    pub fn manifest(&self) -> &str {
+        self.text(&self.manifest)
+    }
+
+    pub fn hooks(&self) -> impl Iterator<Item = &str> {
+        self.hooks.iter().map(|place| self.text(place))
+    }
+
+    fn text(&self, place: &Range<usize>) -> &str {
+        self.buffer.get(place.clone()).and_then(|bytes| str::from_utf8(bytes).ok()).unwrap_or_default()
+    }
+}
+
+/// Reads one member of a map, which may be null.
+fn member<T: Default>(
+    json: &mut Skimmer,
+    wanted: &[u8],
+    read: fn(&mut Skimmer) -> serde_json::Result<T>,
+) -> serde_json::Result<T> {
+    let mut found = T::default();
+    json.optional(|json| {
+        json.members(|json, key| {
+            if key == wanted { read(json).map(|value| found = value) } else { json.skip().map(drop) }
+        })
+    })?;
+    Ok(found)
+}
+
+fn short(json: &mut Skimmer) -> serde_json::Result<String> {
+    match json.optional(Skimmer::string)? {
+        Some(quoted) if quoted.len() > MAX_SHORT_BYTES => Err(json.fault("too long")),
+        quoted => quoted.map_or(Ok(String::new()), serde_json::from_slice),
+    }
+}
+
+/// Where a string's content stands.
+fn place(json: &mut Skimmer) -> serde_json::Result<Range<usize>> {
+    let quoted = json.optional(Skimmer::string)?;
+    Ok(quoted.map_or(0..0, |quoted| json.position() + 1 - quoted.len()..json.position() - 1))
+}
+
+/// Rewrites a JSON string's content in place, piece by piece, and returns its new length.
+fn unescape(text: &mut [u8]) -> Option<usize> {
+    let (mut read, mut written) = (0, 0);
+    while read < text.len() {
+        // A piece that ends inside an escape or a character does not parse, and a slightly longer one does.
+        let (piece, end) = (PIECE_BYTES..PIECE_BYTES + LONGEST_ESCAPE).find_map(|length| {
+            let end = text.len().min(read + length);
+            let quoted = [b"\"", text.get(read..end)?, b"\""].concat();
+            Some((serde_json::from_slice::<String>(&quoted).ok()?, end))
+        })?;
+        text.get_mut(written..written + piece.len())?.copy_from_slice(piece.as_bytes());
+        (read, written) = (end, written + piece.len());
+    }
+    Some(written)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_manifest_reads_the_same_wherever_a_piece_ends() {
+        let ending = r#"\\\"é\ud83d\ude00\n"#;
+        for short in 0..=ending.len() {
+            let string = format!("\"\\n{}{ending}\"", "x".repeat(PIECE_BYTES - 2 - short));
+            let release = Release::read(format!(r#"{{"manifest":{string}}}"#).into()).unwrap();
+            assert!(release.manifest() == serde_json::from_str::<String>(&string).unwrap());
+        }
+    }
+
+    #[test]
+    fn hooks_and_nulls_are_read() {
+        let json = r#"{"hooks":[{"manifest":"a\n"},{},{"name":"x","manifest":"\"b"}],"name":"w\u0065b",
+                       "namespace":null,"manifest":"c\td","info":{"deleted":"1970-01-01T01:00:02+01:00"},"chart":{"name":1}}"#;
+        let release = Release::read(json.into()).unwrap();
+        assert_eq!(release.hooks().collect::<Vec<_>>(), ["a\n", "", "\"b"]);
+        assert_eq!((&*release.name, &*release.namespace, release.times.deleted), ("web", "", Some(2000)));
+        assert_eq!(release.manifest(), "c\td");
+        let empty = Release::read(r#"{"hooks":null,"info":null,"manifest":null}"#.into()).unwrap();
+        assert_eq!((empty.manifest(), empty.hooks().count()), ("", 0));
+    }
+
+    #[test]
+    fn a_fault_has_its_position() {
+        let long = format!(r#"{{"name":"{}"}}"#, "x".repeat(MAX_SHORT_BYTES));
+        let hooks = format!(r#"{{"hooks":[{}{{}}]}}"#, "{},".repeat(MAX_HOOKS));
+        for (json, position) in [
+            (r#"{"manifest":"\ud83d"}"#, 13),
+            (r#"{"manifest":1}"#, 12),
+            ("{} x", 2),
+            (&long, long.len() - 1),
+            (&hooks, hooks.len() - 2),
+        ] {
+            assert_eq!(Release::read(json.into()).err(), Some(position));
+        }
+    }
+}

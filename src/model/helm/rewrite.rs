@@ -1,0 +1,204 @@
+//! Changes the release inside a record. Whatever is not changed stays byte for byte, unknown fields included.
+
+use serde_json::{Value, json, value::RawValue};
+
+use super::{Status, manifest};
+use crate::model::{
+    object::{Kind, ObjectKey, Skimmer},
+    yaml,
+};
+
+/// Says nothing of the content, which may be secret.
+#[derive(Debug, thiserror::Error)]
+#[error("the release in it cannot be rewritten, as its {0} cannot be read")]
+pub struct Unreadable(&'static str);
+
+/// A JSON object whose values stay as they were written, in their order.
+struct Members(Vec<(String, Vec<u8>)>);
+
+impl Members {
+    fn read(json: &[u8]) -> Result<Self, Unreadable> {
+        let mut members = Vec::new();
+        let member = |json: &mut Skimmer, key: &[u8]| {
+            json.skip().map(|value| members.push((String::from_utf8_lossy(key).into_owned(), value.to_vec())))
+        };
+        Skimmer::whole(json, |json| json.optional(|json| json.members(member)))
+            .map_err(|_| Unreadable("JSON"))?;
+        Ok(Self(members))
+    }
+
+    /// Of a repeated key, Go takes the last.
+    fn get(&self, key: &str) -> &[u8] {
+        self.0.iter().rfind(|(name, _)| name == key).map_or(b"null", |(_, value)| value)
+    }
+
+    fn set(&mut self, key: &str, value: impl Into<Vec<u8>>) {
+        match self.0.iter_mut().rfind(|(name, _)| name == key) {
+            Some(member) => member.1 = value.into(),
+            None => self.0.push((key.into(), value.into())),
+        }
+    }
+
+    fn set_info(&mut self, fields: &[(&str, &str)]) -> Result<(), Unreadable> {
+        let mut info = Self::read(self.get("info"))?;
+        fields.iter().for_each(|(key, text)| info.set(key, json!(text).to_string()));
+        self.set("info", info.write());
+        Ok(())
+    }
+
+    fn write(&self) -> Vec<u8> {
+        let members: Vec<_> = self
+            .0
+            .iter()
+            .map(|(key, value)| [json!(key).to_string().as_bytes(), b":", value].concat())
+            .collect();
+        [b"{", &members.join(&b',')[..], b"}"].concat()
+    }
+}
+
+pub fn with_status(json: &[u8], status: Status, description: Option<&str>) -> Result<Vec<u8>, Unreadable> {
+    let mut release = Members::read(json)?;
+    release.set_info(&[("status", status.label())])?;
+    release.set_info(description.map(|text| ("description", text)).as_slice())?;
+    Ok(release.write())
+}
+
+/// A revision that differs from the last only in what it leaves out.
+pub struct NextRevision<'a> {
+    pub number: u32,
+    /// In RFC 3339.
+    pub now: &'a str,
+    pub description: &'a str,
+    /// Takes keys as a manifest gives them, which is with a namespace whatever the kind's scope.
+    pub leaves: &'a dyn Fn(&ObjectKey) -> bool,
+    /// The release's uninstall must not run its clean-up against objects that live on.
+    pub drops_delete_hooks: bool,
+}
+
+pub fn next_revision(json: &[u8], next: &NextRevision) -> Result<Vec<u8>, Unreadable> {
+    let mut release = Members::read(json)?;
+    let text =
+        |field| serde_json::from_slice::<Option<String>>(release.get(field)).map_err(|_| Unreadable(field));
+    let (manifest, namespace) =
+        (text("manifest")?.unwrap_or_default(), text("namespace")?.unwrap_or_default());
+    release.set("manifest", json!(without(&manifest, &namespace, next.leaves)?).to_string());
+    release.set("version", next.number.to_string());
+    release.set_info(&[
+        ("status", Status::Deployed.label()),
+        ("description", next.description),
+        ("last_deployed", next.now),
+    ])?;
+
+    let hooks: Option<Vec<&RawValue>> =
+        serde_json::from_slice(release.get("hooks")).map_err(|_| Unreadable("hooks"))?;
+    if let Some(mut hooks) = hooks.filter(|_| next.drops_delete_hooks) {
+        hooks.retain(|hook| !runs_on_delete(hook));
+        let hooks = serde_json::to_vec(&hooks).map_err(|_| Unreadable("hooks"))?;
+        release.set("hooks", hooks);
+    }
+    Ok(release.write())
+}
+
+fn runs_on_delete(hook: &RawValue) -> bool {
+    let hook: Value = serde_json::from_str(hook.get()).unwrap_or_default();
+    hook.get("events")
+        .and_then(Value::as_array)
+        .into_iter()
+        .flatten()
+        .any(|event| event == "pre-delete" || event == "post-delete")
+}
+
+/// The manifest with the leaving objects cut out, and every other document as it was.
+fn without(
+    manifest: &str,
+    namespace: &str,
+    leaves: &dyn Fn(&ObjectKey) -> bool,
+) -> Result<String, Unreadable> {
+    let (mut kept, mut copied) = (String::new(), 0);
+    for document in yaml::documents(manifest) {
+        let mut listed = Vec::new();
+        manifest::list(document, namespace, false, &mut listed).map_err(|_| Unreadable("manifest"))?;
+        if !listed.iter().any(|listed| leaves(&listed.key)) {
+            continue;
+        }
+        let start = document.text.as_ptr().addr() - manifest.as_ptr().addr();
+        let before = manifest.get(copied..start).unwrap_or_default();
+        kept += before.strip_suffix("---").or(before.strip_suffix("...")).unwrap_or(before);
+        copied = start + document.text.len();
+        if !listed.iter().all(|listed| leaves(&listed.key)) {
+            let mut list: Value = document.parse().map_err(|_| Unreadable("manifest"))?;
+            cut_items(&mut list, namespace, leaves);
+            kept += &format!("---\n{list}\n");
+        }
+    }
+    Ok(kept + manifest.get(copied..).unwrap_or_default())
+}
+
+fn cut_items(list: &mut Value, namespace: &str, leaves: &dyn Fn(&ObjectKey) -> bool) {
+    let Some(items) = list.get_mut("items").and_then(Value::as_array_mut) else { return };
+    items.retain_mut(|item| {
+        cut_items(item, namespace, leaves);
+        let text = |pointer| item.pointer(pointer).and_then(Value::as_str).filter(|text| !text.is_empty());
+        let kind = Kind::of(text("/apiVersion").unwrap_or_default(), text("/kind").unwrap_or_default());
+        !leaves(&kind.key(
+            text("/metadata/namespace").unwrap_or(namespace),
+            text("/metadata/name").unwrap_or_default(),
+        ))
+    });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn document(name: &str) -> String {
+        format!("---\n# Source: {name}.yaml\napiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: {name}\n")
+    }
+
+    fn cut(manifest: &str) -> String {
+        without(manifest, "ui", &|key| key.name() == "b").unwrap()
+    }
+
+    #[test]
+    fn a_status_and_its_reversal_give_back_the_same_bytes() {
+        let json =
+            r#"{"z":1e400,"info":{"status":"deployed","new":"\u003c"},"big":12345678901234567890123,"a":[]}"#;
+        let superseded = with_status(json.as_bytes(), Status::Superseded, None).unwrap();
+        assert_eq!(String::from_utf8_lossy(&superseded), json.replace("deployed", "superseded"));
+        assert_eq!(with_status(&superseded, Status::Deployed, None).unwrap(), json.as_bytes());
+    }
+
+    #[test]
+    fn only_the_leaving_documents_are_cut() {
+        let [a, b, c] = ["a", "b", "c"].map(document);
+        assert_eq!(cut(&format!("{a}{b}---\n# a comment\n{c}")), format!("{a}---\n# a comment\n{c}"));
+        assert_eq!(cut(&format!("{}{c}", b.trim_start_matches("---\n"))), c);
+        assert_eq!(cut(&b), "");
+    }
+
+    #[test]
+    fn a_list_keeps_its_other_items() {
+        let item = |name| json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}});
+        let list = |items| format!("---\n{}\n", json!({"apiVersion": "v1", "kind": "List", "items": items}));
+        assert_eq!(cut(&list(vec![item("a"), item("b")])), list(vec![item("a")]));
+    }
+
+    #[test]
+    fn the_next_revision_keeps_unknown_fields_and_other_hooks() {
+        let hooks = json!([{"events": ["pre-delete"]}, {"events": ["test"], "new": 1}]);
+        let last = json!({"namespace": "ui", "version": 1, "manifest": document("b"), "hooks": hooks, "new": {"a": 1}, "info": {"notes": "n"}});
+        let next = NextRevision {
+            number: 2,
+            now: "now",
+            description: "why",
+            leaves: &|_| true,
+            drops_delete_hooks: true,
+        };
+        let info = json!({"notes": "n", "status": "deployed", "description": "why", "last_deployed": "now"});
+        assert_eq!(
+            serde_json::from_slice::<Value>(&next_revision(last.to_string().as_bytes(), &next).unwrap())
+                .unwrap(),
+            json!({"namespace": "ui", "version": 2, "manifest": "", "hooks": [hooks[1]], "new": {"a": 1}, "info": info})
+        );
+    }
+}

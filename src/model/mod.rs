@@ -1,0 +1,15 @@
+//! Objects, release records, policies and the index over them, and who owns what. No I/O.
+
+pub mod cache;
+pub mod clock;
+pub mod edit;
+pub mod entry;
+pub mod helm;
+pub mod names;
+pub mod object;
+pub mod ownership;
+pub mod patch;
+pub mod policy;
+pub mod settings;
+pub mod text;
+pub mod yaml;

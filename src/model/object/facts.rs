@@ -1,0 +1,195 @@
+//! Everything that the rules know about one object.
+
+use std::sync::Arc;
+
+use super::{
+    CONFIG_MAP, FormerOwner, HELM_RELEASE, HelmRelease, Identity, Metadata, Object, ObjectKey, SECRET, Text,
+};
+use crate::model::names;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum ManagedBy {
+    #[default]
+    Nobody,
+    Helm,
+    AnotherTool,
+}
+
+/// A tool other than Helm that has left its marks on an object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Tool {
+    ArgoCd,
+    FluxKustomization,
+    Fleet,
+    KubectlApply,
+}
+
+impl Tool {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::ArgoCd => "Argo CD",
+            Self::FluxKustomization => "a Flux Kustomization",
+            Self::Fleet => "Fleet",
+            Self::KubectlApply => "kubectl apply",
+        }
+    }
+}
+
+/// Holds no name, so that the objects of one release can share one copy in the cache.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Facts {
+    pub managed_by: ManagedBy,
+    pub release_name: Option<Arc<str>>,
+    pub release_namespace: Option<Arc<str>>,
+    pub resource_policy: Option<Arc<str>>,
+    pub transfer_to: Option<Identity>,
+    pub opted_out: bool,
+    pub is_hook: bool,
+    /// One of the Secrets or ConfigMaps in which Helm stores releases.
+    pub is_storage: bool,
+    pub has_chart_label: bool,
+    pub tool: Option<Tool>,
+    pub has_owner_reference: bool,
+    pub has_controller: bool,
+    /// The HelmRelease through which Flux deployed it.
+    pub flux_origin: Option<ObjectKey>,
+    pub former_owners: Box<[FormerOwner]>,
+    /// The codes of accepted findings, with commas between them.
+    pub accepted: Option<Arc<str>>,
+    /// Someone besides its deployer has written more than its status.
+    pub edited: bool,
+    pub deleting: bool,
+    /// Helm 4 would conflict with the recorded field managers, or with the lack of any.
+    pub fields_held: bool,
+    /// One of our own writes was cut short before it gave its fields back.
+    pub has_our_manager: bool,
+    /// Absent for other kinds, and for a HelmRelease with no spec.
+    pub helm_release: Option<Box<HelmRelease>>,
+}
+
+impl Facts {
+    /// Fails on a HelmRelease whose spec has the wrong types.
+    pub fn read(key: &ObjectKey, object: &Object) -> serde_json::Result<Self> {
+        let meta = &object.metadata;
+        let no_annotations = Default::default();
+        let annotations = meta.annotations.as_ref().unwrap_or(&no_annotations);
+        let text = |value: &Option<Text>| value.as_deref().filter(|text| !text.is_empty()).map(Arc::from);
+        let has_label = |key| meta.label(key).is_some();
+        let marks = [
+            (Tool::ArgoCd, annotations.argo_tracking.is_some() || has_label("argocd.argoproj.io/instance")),
+            (Tool::FluxKustomization, has_label("kustomize.toolkit.fluxcd.io/name")),
+            (Tool::Fleet, annotations.fleet_tracking.is_some() || has_label("objectset.rio.cattle.io/hash")),
+            (Tool::KubectlApply, annotations.last_applied.is_some()),
+        ];
+        let references = meta.owner_references.as_deref().unwrap_or_default();
+        let origin = meta
+            .label("helm.toolkit.fluxcd.io/namespace")
+            .or(Some(key.namespace()))
+            .zip(meta.label("helm.toolkit.fluxcd.io/name"));
+        let mut writers = meta.managers().iter().filter(|manager| &*manager.subresource != "status");
+        Ok(Self {
+            managed_by: match meta.label(names::MANAGED_BY) {
+                None | Some("") => ManagedBy::Nobody,
+                Some("Helm") => ManagedBy::Helm,
+                Some(_) => ManagedBy::AnotherTool,
+            },
+            release_name: text(&annotations.release_name),
+            release_namespace: text(&annotations.release_namespace),
+            resource_policy: text(&annotations.resource_policy),
+            transfer_to: annotations.transfer_to.as_deref().and_then(|to| to.parse().ok()),
+            opted_out: annotations.ignore.as_deref() == Some("true"),
+            is_hook: annotations.hook.is_some(),
+            is_storage: Self::is_record(key, meta),
+            has_chart_label: has_label("helm.sh/chart"),
+            tool: marks.into_iter().find(|(_, is_there)| *is_there).map(|(tool, _)| tool),
+            has_owner_reference: !references.is_empty(),
+            has_controller: references.iter().any(|owner| owner.controller == Some(true)),
+            flux_origin: origin.map(|(namespace, name)| HELM_RELEASE.key(namespace, name)),
+            former_owners: annotations
+                .former_owners
+                .as_deref()
+                .map(FormerOwner::parse_all)
+                .unwrap_or_default(),
+            accepted: text(&annotations.accept),
+            edited: writers.next().is_none_or(|first| !matches!(&*first.manager, "helm" | "helm-controller"))
+                || writers.next().is_some(),
+            deleting: meta.deletion_timestamp.is_some(),
+            fields_held: match meta.managers() {
+                [] => !meta.uid.is_empty(),
+                managers => managers.iter().any(|manager| manager.is_releasable()),
+            },
+            has_our_manager: meta.managers().iter().any(|manager| manager.is_ours()),
+            helm_release: match object.spec {
+                Some(spec) if key.is(&HELM_RELEASE) => Some(Box::new(HelmRelease::read(key, meta, spec)?)),
+                _ => None,
+            },
+        })
+    }
+
+    /// Whether this is one of the Secrets or ConfigMaps in which Helm stores releases.
+    pub fn is_record(key: &ObjectKey, meta: &Metadata) -> bool {
+        meta.label("owner") == Some("helm")
+            && key.name().starts_with(names::RECORD_PREFIX)
+            && (key.is(&SECRET) || key.is(&CONFIG_MAP))
+    }
+
+    /// The release that both annotations name, whatever the label says.
+    pub fn annotated_release(&self) -> Option<Identity> {
+        Some(Identity { name: self.release_name.clone()?, namespace: self.release_namespace.clone()? })
+    }
+
+    /// The release for which all three keys are in place.
+    pub fn owner(&self) -> Option<Identity> {
+        self.annotated_release().filter(|_| self.managed_by == ManagedBy::Helm)
+    }
+
+    /// Whether the release annotations that are present all fit `release`.
+    pub fn agrees_with(&self, release: &Identity) -> bool {
+        self.release_name.as_ref().is_none_or(|name| *name == release.name)
+            && self.release_namespace.as_ref().is_none_or(|namespace| *namespace == release.namespace)
+    }
+
+    /// The release that an update from `old` names, where an annotation that it drops keeps its old value.
+    pub fn release_after(&self, old: &Self) -> Option<Identity> {
+        let name = self.release_name.as_ref().or(old.release_name.as_ref())?;
+        let namespace = self.release_namespace.as_ref().or(old.release_namespace.as_ref())?;
+        Some(Identity { name: name.clone(), namespace: namespace.clone() })
+    }
+
+    /// What Helm's write gives an object of `release`.
+    pub fn stamped(self, release: &Identity) -> Self {
+        let (release_name, release_namespace) = (Some(release.name.clone()), Some(release.namespace.clone()));
+        Self { managed_by: ManagedBy::Helm, release_name, release_namespace, ..self }
+    }
+
+    pub fn same_owner_keys(&self, other: &Self) -> bool {
+        (self.managed_by, &self.release_name, &self.release_namespace)
+            == (other.managed_by, &other.release_name, &other.release_namespace)
+    }
+
+    pub fn hands_over_to(&self, release: &Identity) -> bool {
+        self.transfer_to.as_ref() == Some(release) || self.annotated_release().as_ref() == Some(release)
+    }
+
+    pub fn is_another_tools(&self) -> bool {
+        self.managed_by == ManagedBy::AnotherTool || self.tool.is_some() || self.has_controller
+    }
+
+    /// A GitOps tool has put its own name in the label, which is how an object leaves Helm for it.
+    pub fn left_for_gitops(&self) -> bool {
+        self.managed_by == ManagedBy::AnotherTool
+            && matches!(self.tool, Some(Tool::ArgoCd | Tool::FluxKustomization))
+    }
+
+    pub fn comes_from_helm(&self) -> bool {
+        self.managed_by == ManagedBy::Helm
+            || self.annotated_release().is_some()
+            || self.is_hook
+            || self.has_chart_label
+    }
+
+    /// Helm's pruning tests the live annotation for exactly this value.
+    pub fn is_kept(&self) -> bool {
+        self.resource_policy.as_deref() == Some("keep")
+    }
+}

@@ -1,0 +1,154 @@
+//! Who owns one object: the release that it names, every claim with its evidence, and the holder.
+//!
+//! The rules and the commands all ask here, so they cannot disagree about whom to trust.
+
+mod deletion;
+mod holder;
+mod releases;
+pub mod removal;
+
+use std::collections::BTreeSet;
+
+pub use deletion::NoRight;
+pub use holder::{Basis, Holder, Rival, is_reinstalled};
+pub use releases::{busy_since, damaged_records, helm_release_of, history_of, is_gone};
+
+use crate::model::{
+    cache::{Active, History, Need, Placement, Stage, Unconfirmed, View},
+    helm::{HistoryId, Listed},
+    object::{Facts, Identity, ObjectKey},
+    policy::{Declared, Reservation},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Trust {
+    /// Nothing shows that the record may speak for the object.
+    SetAside,
+    /// The object names the release, but the record is stored where anyone could have put it.
+    Weak,
+    Full,
+}
+
+/// A release whose stored manifest lists the object. Helm acts on that whether or not we trust it.
+#[derive(Clone, Debug)]
+pub struct Recorded<'a> {
+    pub release: &'a Identity,
+    pub id: &'a HistoryId,
+    pub history: &'a History,
+    /// The oldest active revision that lists the object.
+    pub active: Active<'a>,
+    pub listed: &'a Listed,
+    pub trust: Trust,
+    placement: Placement,
+}
+
+impl Recorded<'_> {
+    /// False if only a newer pending or failed revision lists the object.
+    pub fn is_deployed(&self) -> bool {
+        self.active.stage != Stage::NeverDeployed
+    }
+
+    pub fn is_trusted(&self) -> bool {
+        self.trust > Trust::SetAside
+    }
+
+    /// Trusted for where it is stored alone, whatever the object says.
+    pub fn is_authoritative(&self) -> bool {
+        self.placement == Placement::Authoritative
+    }
+
+    pub fn record(&self) -> ObjectKey {
+        self.id.record(self.active.revision.number)
+    }
+}
+
+pub struct Ownership<'a> {
+    view: &'a View<'a>,
+    pub key: &'a ObjectKey,
+    stored: Option<&'a Facts>,
+    /// The release that the object names or, if it does not exist, named when it was last seen.
+    pub named: Option<Identity>,
+    pub reservation: Option<&'a Reservation>,
+    pub declared: &'a [Declared],
+    /// The most trusted come first.
+    pub recorded: Vec<Recorded<'a>>,
+}
+
+impl<'a> Ownership<'a> {
+    /// `stored` is the object as it is stored. What a write asks for is no evidence.
+    pub fn of(view: &'a View<'a>, key: &'a ObjectKey, stored: Option<&'a Facts>) -> Self {
+        let last_seen = || view.index.objects.get(key).map(|seen| &*seen.facts);
+        let named = stored.or_else(last_seen).and_then(Facts::annotated_release);
+        let claim = |id: &'a HistoryId| {
+            let history = view.history(id)?;
+            let (active, listed) =
+                history.active().find_map(|active| Some((active, active.listing.find(key)?)))?;
+            let release = &active.listing.release;
+            let placement = view.index.placement(id, release, key);
+            let trust = match (placement, named.as_ref() == Some(release)) {
+                (Placement::Authoritative, _) | (Placement::ReleaseNamespace, true) => Trust::Full,
+                (Placement::Elsewhere, true) => Trust::Weak,
+                _ => Trust::SetAside,
+            };
+            Some(Recorded { release, id, history, active, listed, trust, placement })
+        };
+        let mut recorded: Vec<_> = view.histories_near(key).into_iter().filter_map(claim).collect();
+        recorded.sort_by_key(|claim| std::cmp::Reverse(claim.trust));
+        let policies = view.policies();
+        Self {
+            view,
+            key,
+            stored,
+            named,
+            reservation: policies.reservation(key),
+            declared: policies.declared(key),
+            recorded,
+        }
+    }
+
+    pub fn is_declared_for(&self, release: &Identity) -> bool {
+        self.declared.iter().any(|claim| claim.release == *release)
+    }
+
+    /// The reservation, if the name is reserved and `release` has no declared claim on it.
+    pub fn reserved_against(&self, release: &Identity) -> Option<&'a Reservation> {
+        self.reservation.filter(|_| !self.is_declared_for(release))
+    }
+
+    /// The most trusted of the records of `release` that list the object.
+    pub fn recorded_by(&self, release: &Identity) -> Option<&Recorded<'a>> {
+        self.recorded.iter().find(|claim| claim.release == release)
+    }
+
+    /// Whether a deployed revision of `release` lists the object, in a record that counts once the object names it.
+    pub fn is_deployed_by(&self, release: &Identity) -> bool {
+        let counts = |claim: &Recorded| claim.is_deployed() && claim.placement > Placement::Shadowed;
+        self.recorded.iter().any(|claim| claim.release == release && counts(claim))
+    }
+
+    /// One claim for each release that lists the object.
+    pub fn listed_by(&self) -> Vec<&Recorded<'a>> {
+        let mut claims: Vec<_> = self.recorded.iter().collect();
+        claims.sort_by_key(|claim| claim.release);
+        claims.dedup_by_key(|claim| claim.release);
+        claims
+    }
+
+    /// Has these claims read live, with the records of `releases` wherever they may be stored.
+    pub fn confirm<'c>(
+        &self,
+        claims: impl IntoIterator<Item = &'c Recorded<'c>>,
+        releases: impl IntoIterator<Item = &'c Identity>,
+    ) -> Result<(), Unconfirmed> {
+        let index = self.view.index;
+        let mut ids: BTreeSet<_> = claims.into_iter().map(|claim| claim.id.clone()).collect();
+        for release in releases {
+            let known = index.releases.named(release);
+            ids.extend(
+                known.filter(|id| index.placement(id, release, self.key) > Placement::Shadowed).cloned(),
+            );
+            ids.extend(HistoryId::usual(release));
+        }
+        self.view.confirm(ids.into_iter().map(Need::History))
+    }
+}

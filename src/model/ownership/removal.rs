@@ -1,0 +1,38 @@
+//! When Helm deletes an object. It deletes whatever a manifest lists, whoever owns it now.
+
+use super::Recorded;
+use crate::model::{
+    clock::Millis,
+    helm::{Listed, Status},
+    object::{Facts, ObjectKey},
+};
+
+/// After this long an operation is taken to be stuck.
+pub const STUCK_AFTER: Millis = 15 * 60 * 1000;
+
+/// An uninstall reads the resource policy from the stored manifest, never from the live object.
+pub fn uninstall_deletes(listed: &Listed) -> bool {
+    !listed.survives_uninstall
+}
+
+/// An upgrade or rollback that drops an object reads the resource policy from the live object only.
+pub fn dropping_deletes(live: &Facts) -> bool {
+    !live.is_kept()
+}
+
+/// An operation that is deleting an object at this moment.
+pub struct Removal {
+    /// Continues "the release is".
+    pub doing: &'static str,
+    pub started_at: Millis,
+}
+
+pub fn under_way(claim: &Recorded, key: &ObjectKey, live: &Facts) -> Option<Removal> {
+    let newest = claim.history.active().last().filter(|newest| newest.listing.release == *claim.release)?;
+    let doing = match (newest.revision.status, newest.listing.find(key)) {
+        (Status::Uninstalling, Some(listed)) if uninstall_deletes(listed) => "being uninstalled",
+        (Status::PendingUpgrade | Status::PendingRollback, None) if dropping_deletes(live) => "dropping it",
+        _ => return None,
+    };
+    Some(Removal { doing, started_at: newest.revision.started_at() })
+}

@@ -1,0 +1,256 @@
+//! All policies as one lookup table, without their invalid entries.
+
+use std::collections::{BTreeMap, HashMap, hash_map::Entry};
+
+use kube::core::Selector;
+use serde_json::{Value, json};
+
+use super::{
+    Claim, OwnershipPolicy, PolicySpec, ReservedIssuer, WaitRule,
+    wait_rules::{MergedWaitRule, WaitRules},
+};
+use crate::model::object::{CLUSTER_ISSUER, CONFIG_MAP, HELM_RELEASE, Identity, Kind, ObjectKey};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Declared {
+    pub release: Identity,
+    pub restore_data: bool,
+    pub policy: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Reservation {
+    pub policy: String,
+    pub reason: String,
+    /// From every policy that reserves the name. Empty means anyone outside Helm.
+    pub users: Vec<String>,
+}
+
+/// One reserved name.
+#[derive(Clone, Debug)]
+struct Reserved {
+    merged: Reservation,
+    /// One for each entry that reserves it.
+    parts: Vec<Reservation>,
+}
+
+/// Every list in it is ordered by policy name, so that every replica words its answers alike.
+#[derive(Clone, Debug, Default)]
+pub struct Policies {
+    claims: HashMap<ObjectKey, Vec<Declared>>,
+    reserved: HashMap<ObjectKey, Reserved>,
+    wait_rules: WaitRules,
+}
+
+impl Policies {
+    pub fn merge<'a>(policies: impl IntoIterator<Item = (&'a str, &'a PolicySpec)>) -> Self {
+        let mut merged = Self::default();
+        policies.into_iter().for_each(|(name, spec)| merged.add(name, spec));
+        merged
+    }
+
+    /// Takes time in proportion to this one policy. An earlier one of its name must be removed first.
+    pub fn add(&mut self, name: &str, spec: &PolicySpec) {
+        for claim in spec.claims.iter().filter(|claim| claim.check().is_ok()) {
+            let declared = Declared {
+                release: claim.release.identity(),
+                restore_data: claim.restore_data,
+                policy: name.into(),
+            };
+            let claims = self.claims.entry(claim.object.key()).or_insert_with(|| Vec::with_capacity(1));
+            claims.insert(claims.partition_point(|other| *other.policy <= *name), declared);
+        }
+        for issuer in spec.reserved_issuers.iter().filter(|issuer| issuer.check().is_ok()) {
+            let part = Reservation {
+                policy: name.into(),
+                reason: issuer.reason.clone(),
+                users: issuer.users.clone(),
+            };
+            self.edit_reservation(issuer.key(), |parts| {
+                parts.insert(parts.partition_point(|other| *other.policy <= *name), part);
+            });
+        }
+        for (position, rule) in spec.wait_rules.iter().enumerate() {
+            if let Ok(selector) = rule.check() {
+                self.wait_rules.add(name, position, rule, selector);
+            }
+        }
+    }
+
+    /// `spec` is the one that was added under this name.
+    pub fn remove(&mut self, name: &str, spec: &PolicySpec) {
+        for claim in &spec.claims {
+            if let Entry::Occupied(mut claims) = self.claims.entry(claim.object.key()) {
+                claims.get_mut().retain(|claim| claim.policy != name);
+                if claims.get().is_empty() {
+                    claims.remove();
+                }
+            }
+        }
+        for issuer in &spec.reserved_issuers {
+            self.edit_reservation(issuer.key(), |parts| parts.retain(|part| part.policy != name));
+        }
+        self.wait_rules.remove(name);
+    }
+
+    fn edit_reservation(&mut self, key: ObjectKey, change: impl FnOnce(&mut Vec<Reservation>)) {
+        let mut parts = self.reserved.remove(&key).map(|reserved| reserved.parts).unwrap_or_default();
+        change(&mut parts);
+        if let Some(first) = parts.first() {
+            let users = parts.iter().flat_map(|part| part.users.clone()).collect();
+            self.reserved.insert(key, Reserved { merged: Reservation { users, ..first.clone() }, parts });
+        }
+    }
+
+    pub fn declared(&self, key: &ObjectKey) -> &[Declared] {
+        self.claims.get(key).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn reservation(&self, key: &ObjectKey) -> Option<&Reservation> {
+        self.reserved.get(key).map(|reserved| &reserved.merged)
+    }
+
+    /// The policies that claim or reserve `key`. One may come up more than once.
+    pub fn naming(&self, key: &ObjectKey) -> impl Iterator<Item = &str> + use<'_> {
+        let reserving = self.reserved.get(key).into_iter().flat_map(|reserved| &reserved.parts);
+        self.declared(key).iter().map(|claim| &*claim.policy).chain(reserving.map(|part| &*part.policy))
+    }
+
+    pub fn has_wait_rules(&self) -> bool {
+        !self.wait_rules.is_empty()
+    }
+
+    /// The rules that match a HelmRelease.
+    pub fn wait_rules(&self, namespace: &str, labels: &BTreeMap<String, String>) -> Vec<&MergedWaitRule> {
+        self.wait_rules.matching(namespace, labels)
+    }
+}
+
+impl PolicySpec {
+    /// The objects that it claims or reserves.
+    pub fn keys(&self) -> impl Iterator<Item = ObjectKey> {
+        let claimed = self.claims.iter().map(|claim| claim.object.key());
+        claimed.chain(self.reserved_issuers.iter().map(ReservedIssuer::key))
+    }
+}
+
+/// Each invalid entry, with the reason. Files have no API server to hold them to the schema.
+pub fn faults(spec: &PolicySpec) -> Vec<(String, String)> {
+    fn of(
+        list: &str,
+        results: impl Iterator<Item = Option<String>>,
+    ) -> impl Iterator<Item = (String, String)> {
+        results.enumerate().filter_map(move |(position, fault)| Some((format!("{list}[{position}]"), fault?)))
+    }
+    of("claims", spec.claims.iter().map(|claim| claim.check().err()))
+        .chain(of("reservedIssuers", spec.reserved_issuers.iter().map(|issuer| issuer.check().err())))
+        .chain(of("waitRules", spec.wait_rules.iter().map(|rule| rule.check().err())))
+        .collect()
+}
+
+/// Finds a misspelt field in a policy read from a file, by what was lost in reading it.
+pub fn refuse_unknown_fields(written: &Value, read: &OwnershipPolicy) -> anyhow::Result<()> {
+    fn lost(written: &Value, read: &Value) -> Option<String> {
+        let is_empty = |value: &Value| value.is_null() || *value == json!([]) || *value == json!("");
+        match (written, read) {
+            (Value::Object(written), Value::Object(read)) => written.iter().find_map(|(key, value)| {
+                let rest =
+                    read.get(key).map_or((!is_empty(value)).then(String::new), |read| lost(value, read));
+                Some(format!(".{key}{}", rest?))
+            }),
+            (Value::Array(written), Value::Array(read)) => written
+                .iter()
+                .zip(read)
+                .enumerate()
+                .find_map(|(at, (w, r))| Some(format!("[{at}]{}", lost(w, r)?))),
+            _ => None,
+        }
+    }
+    match lost(written.get("spec").unwrap_or(&Value::Null), &serde_json::to_value(&read.spec)?) {
+        Some(path) => anyhow::bail!("unknown field spec{path}"),
+        None => Ok(()),
+    }
+}
+
+impl Claim {
+    pub fn check(&self) -> Result<(), String> {
+        let key = self.object.key();
+        key.kind()
+            .to_string()
+            .parse::<Kind>()
+            .map_err(|cause| format!("object.kind and object.group: {cause}"))?;
+        for kind in [HELM_RELEASE, CLUSTER_ISSUER] {
+            if key.kind_name() == kind.kind && key.group().is_empty() {
+                return Err(format!("a {} needs object.group: {}", kind.kind, kind.group));
+            }
+        }
+        let fault = if self.object.name.is_empty() || self.object.name.contains(['/', '%', '*']) {
+            "object.name must be one exact name"
+        } else if !self.release.identity().is_valid() {
+            "release is not a valid Helm release name and namespace"
+        } else if self.restore_data && !key.is(&CONFIG_MAP) {
+            "restoreData applies only to ConfigMaps"
+        } else if key.namespace().is_empty() && (key.is(&CONFIG_MAP) || key.is(&HELM_RELEASE)) {
+            "object.namespace is required for this kind"
+        } else if !key.namespace().is_empty() && key.is(&CLUSTER_ISSUER) {
+            "a ClusterIssuer has no namespace"
+        } else {
+            return Ok(());
+        };
+        Err(fault.into())
+    }
+}
+
+impl ReservedIssuer {
+    pub fn check(&self) -> Result<(), String> {
+        let valid = self.name.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '.' | '-'));
+        if valid && !self.name.is_empty() {
+            Ok(())
+        } else {
+            Err("name is not a valid ClusterIssuer name".into())
+        }
+    }
+}
+
+impl WaitRule {
+    pub fn check(&self) -> Result<Selector, String> {
+        // An empty NotIn would match every HelmRelease; Kubernetes itself refuses one.
+        for term in self.selector.match_expressions.iter().flatten() {
+            if matches!(&*term.operator, "In" | "NotIn") && term.values.as_ref().is_none_or(Vec::is_empty) {
+                return Err(format!("selector: operator {} needs values", term.operator));
+            }
+        }
+        self.selector.clone().try_into().map_err(|cause| format!("selector: {cause}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn invalid_entries_are_named_and_left_out() {
+        let release = json!({"name": "web", "namespace": "ui"});
+        let spec: PolicySpec = serde_json::from_value(json!({
+            "claims": [
+                {"object": {"kind": "ConfigMap", "namespace": "ui", "name": "good"}, "release": release},
+                {"object": {"kind": "ConfigMap", "name": "a"}, "release": release},
+                {"object": {"kind": "ClusterIssuer", "name": "a"}, "release": release},
+            ],
+            "waitRules": [{"selector": {"matchExpressions": [{"key": "a", "operator": "NotIn", "values": []}]}, "wait": "Disabled"}],
+        }))
+        .unwrap();
+        let faults: Vec<_> =
+            faults(&spec).into_iter().map(|(entry, fault)| format!("{entry}: {fault}")).collect();
+        assert_eq!(
+            faults,
+            [
+                "claims[1]: object.namespace is required for this kind",
+                "claims[2]: a ClusterIssuer needs object.group: cert-manager.io",
+                "waitRules[0]: selector: operator NotIn needs values",
+            ]
+        );
+        let merged = Policies::merge([("p", &spec)]);
+        assert_eq!((merged.claims.len(), merged.has_wait_rules()), (1, false));
+    }
+}

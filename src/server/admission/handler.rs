@@ -1,0 +1,201 @@
+//! Sends each review to the rules that concern it.
+
+use json_patch::Patch;
+use tokio::time::Instant;
+
+use super::{
+    answer, as_stored,
+    review::{self, NotAReview, Request},
+};
+use crate::{
+    model::{
+        cache::View,
+        edit::Edit,
+        helm::{Payload, RecordHead, Status},
+        object::{Facts, Object, ObjectKey},
+        patch,
+        settings::Rule,
+    },
+    rules::{self, Decision, Deletion, Effect, Write},
+    server::{
+        app::{App, Occasion},
+        events::Subject,
+    },
+    sources::sync::decode,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Route {
+    Mutate,
+    Validate,
+}
+
+impl Route {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Mutate => "mutate",
+            Self::Validate => "validate",
+        }
+    }
+}
+
+/// The JSON of the response. Live reads that have not finished by `deadline` count as failed.
+pub async fn respond(app: &App, route: Route, body: &[u8], deadline: Instant) -> Result<Vec<u8>, NotAReview> {
+    let request = review::parse(body)?;
+    if route == Route::Mutate
+        && request.is_drift_check()
+        && let Some(decision) = drift_check(app, &request, deadline).await
+    {
+        let patch = if decision.enforced().next().is_some() { as_stored::patch(body)? } else { Vec::new() };
+        return Ok(answer::encode(&request.uid, &decision, &patch)?);
+    }
+    let outcome = if request.is_odd { None } else { decide(app, route, &request, deadline).await.ok() };
+    let (decision, patch) = outcome.unwrap_or_else(|| (unreadable(app, route, &request), Patch::default()));
+    Ok(answer::encode(&request.uid, &decision, &patch)?)
+}
+
+fn unreadable(app: &App, route: Route, request: &Request) -> Decision {
+    let (key, operation) = (&request.key(&Object::default()), &*request.operation);
+    let is_judged = route == Route::Validate && matches!(operation, "CREATE" | "UPDATE");
+    let decision = if is_judged {
+        rules::unreadable(key).with_mode(&app.cache.read(), None)
+    } else {
+        Decision::default()
+    };
+    if !decision.denies() {
+        app.metrics.failed_open.with_label_values(&["unreadable"]).inc();
+    }
+    report(app, request, key, &Object::default(), &decision);
+    decision
+}
+
+fn report(app: &App, request: &Request, key: &ObjectKey, object: &Object, decision: &Decision) {
+    let subject = Subject { api_version: &object.api_version, uid: &object.metadata.uid };
+    let (operation, user) = (&*request.operation, &*request.user_info.username);
+    app.report(&Occasion { key, subject, operation, user, dry_run: request.dry_run == Some(true) }, decision);
+}
+
+/// None unless the object has moved to another release. Every other drift check is an ordinary write.
+async fn drift_check(app: &App, request: &Request<'_>, deadline: Instant) -> Option<Decision> {
+    let (object, stored) = request.object.as_ref().zip(request.old_object.as_ref())?;
+    if !app.cache.is_synced() || !request.sub_resource.is_empty() {
+        return None;
+    }
+    let key = &request.key(object);
+    let (new, old) = (Facts::read(key, object).ok()?, Facts::read(key, stored).ok()?);
+    let write = Write { old: Some(&old), ..Write::create(key, &new) };
+    let decision = run(app, deadline, |view| rules::drift_check(view, &write)).await;
+    report(app, request, key, object, &decision);
+    (!decision.verdicts.is_empty()).then_some(decision)
+}
+
+/// `kubectl scale` writes a Scale, which stands for the workload of the same name.
+fn scale(app: &App, request: &Request, objects: [&Object; 2]) -> Decision {
+    let mut decision = Decision::default();
+    let kind = match (&*request.resource.group, &*request.resource.resource) {
+        ("apps", "deployments") => "Deployment",
+        ("apps", "statefulsets") => "StatefulSet",
+        _ => return decision,
+    };
+    let key = ObjectKey::new("apps", kind, &request.namespace, &request.name);
+    rules::edit_warning(&View::of_cache(&app.cache.read()), &key, None, objects, &mut decision);
+    report(app, request, &key, objects[1], &decision);
+    decision
+}
+
+async fn decide(
+    app: &App,
+    route: Route,
+    request: &Request<'_>,
+    deadline: Instant,
+) -> serde_json::Result<(Decision, Patch)> {
+    let operation = &*request.operation;
+    let (object, old_object) = match (operation, &request.object, &request.old_object) {
+        ("CREATE", Some(object), _) => (object, None),
+        ("UPDATE", Some(object), Some(old)) => (object, Some(old)),
+        // Deleting a whole collection names no object, and Helm never does it.
+        ("DELETE", _, Some(old)) if route == Route::Validate && !request.name.is_empty() => (old, None),
+        _ => return Ok(Default::default()),
+    };
+    if !request.sub_resource.is_empty() {
+        let old = old_object.filter(|_| route == Route::Mutate && &*request.sub_resource == "scale");
+        return Ok((old.map(|old| scale(app, request, [old, object])).unwrap_or_default(), Patch::default()));
+    }
+    let (key, user) = (&request.key(object), &*request.user_info.username);
+    let facts = Facts::read(key, object)?;
+    let old = old_object.map(|old| Facts::read(key, old)).transpose()?;
+    let write = Write { key, new: &facts, old: old.as_ref(), object: Some(object), user: Some(user) };
+
+    let deletion = Deletion { key, stored: &facts, created_at: None, user };
+
+    let (synced, guarded) = (app.cache.is_synced(), app.cache.read().settings.guards(key));
+    let mut decision = match (route, operation) {
+        (Route::Validate, "CREATE") if synced && facts.is_storage => gate(app, key, object, deadline).await,
+        (_, "DELETE") if synced => {
+            // Helm sends hundreds of deletions at once, and an answer that comes late lets one through.
+            let deadline = deadline - deadline.saturating_duration_since(Instant::now()) / 2;
+            let deletion = Deletion { created_at: object.metadata.created_at(), ..deletion };
+            run(app, deadline, |view| rules::delete_guard(view, &deletion)).await
+        }
+        (_, "DELETE") => run(app, deadline, |_| rules::not_ready_to_delete(&deletion)).await,
+        (Route::Mutate, _) if synced => run(app, deadline, |view| rules::mutate(view, &write)).await,
+        (Route::Mutate, _) => run(app, deadline, |view| rules::mutate_unsynced(view, &write)).await,
+        (Route::Validate, _) if !guarded => Decision::default(),
+        (Route::Validate, _) if synced => run(app, deadline, |view| rules::validate(view, &write)).await,
+        (Route::Validate, _) => run(app, deadline, |_| rules::not_ready(&write)).await,
+    };
+    // A repair that frees the fields has already prevented the conflict.
+    if let Some(old_object) = old_object
+        && route == Route::Mutate
+        && decision.edits().all(|edit| *edit != Edit::FreeFields)
+    {
+        rules::edit_warning(
+            &View::of_cache(&app.cache.read()),
+            key,
+            old.as_ref(),
+            [old_object, object],
+            &mut decision,
+        );
+    }
+    if !synced && !decision.denies() {
+        app.metrics.failed_open.with_label_values(&["not_ready"]).inc();
+    }
+    report(app, request, key, object, &decision);
+    let patch = patch::build(object, &facts, decision.edits());
+    Ok((decision, patch))
+}
+
+async fn run(app: &App, deadline: Instant, rule: impl Fn(&View) -> Decision) -> Decision {
+    app.source.decide(&app.cache, deadline, |view| rule(view).with_mode(view.index, None)).await
+}
+
+async fn gate(app: &App, key: &ObjectKey, record: &Object<'_>, deadline: Instant) -> Decision {
+    let mut decision = Decision::default();
+    let head = RecordHead::read(key, &record.metadata).ok();
+    let Some(head) =
+        head.filter(|head| matches!(head.status, Status::PendingInstall | Status::PendingUpgrade))
+    else {
+        return decision;
+    };
+    let decoding =
+        decode::listing(Payload::of(head.history.driver(), record), &head.history, Some(deadline.into_std()));
+    match tokio::time::timeout_at(deadline, decoding)
+        .await
+        .unwrap_or(Err(crate::model::helm::RecordError::OutOfTime))
+    {
+        Ok(listing) => {
+            run(app, deadline, |view| {
+                rules::gate(view, &head.history, &listing, &|key| app.source.resolve(key))
+            })
+            .await
+        }
+        Err(cause) => {
+            decision.add(
+                Rule::ReleaseGate,
+                Effect::Unchecked,
+                format!("{key} was not checked for conflicts: {cause}"),
+            );
+            decision
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! What the parts of a running server share.
+
+use std::sync::Arc;
+
+use crate::{
+    model::{
+        cache::Cache,
+        object::ObjectKey,
+        text::{self, printable},
+    },
+    rules::{Decision, Effect},
+    server::{
+        events::{Events, Subject},
+        metrics::Metrics,
+    },
+    sources::sync::Source,
+};
+
+pub struct App {
+    pub cache: Arc<Cache>,
+    pub metrics: Arc<Metrics>,
+    pub source: Source,
+    pub events: Events,
+}
+
+/// How a decision came about.
+pub struct Occasion<'a> {
+    pub key: &'a ObjectKey,
+    pub subject: Subject<'a>,
+    /// CREATE, UPDATE, DELETE or backfill.
+    pub operation: &'a str,
+    pub user: &'a str,
+    pub dry_run: bool,
+}
+
+impl App {
+    pub fn kind_label<'a>(&self, key: &'a ObjectKey) -> &'a str {
+        Metrics::kind(&self.cache.read().settings, key)
+    }
+
+    /// Logs one line for each verdict, counts it, and raises an Event for a repair or refusal.
+    pub fn report(&self, occasion: &Occasion, decision: &Decision) {
+        if decision.verdicts.is_empty() {
+            return;
+        }
+        let (kind, object) = (self.kind_label(occasion.key), occasion.key.to_string());
+        for verdict in &decision.verdicts {
+            let (rule, outcome) = (verdict.rule.name(), verdict.outcome());
+            self.metrics.decisions.with_label_values(&[rule, kind, outcome]).inc();
+            tracing::info!(
+                object = &*printable(&object),
+                rule,
+                outcome,
+                fields = text::listed(verdict.edits()),
+                operation = occasion.operation,
+                user = &*printable(occasion.user),
+                dry_run = occasion.dry_run,
+                "{}",
+                printable(&verdict.message)
+            );
+        }
+        if decision.verdicts.iter().any(|verdict| verdict.effect == Effect::Unchecked) {
+            self.metrics.failed_open.with_label_values(&["unchecked"]).inc();
+        }
+        if !occasion.dry_run && self.events.raise(occasion.key, &occasion.subject, decision).is_looping {
+            self.metrics.repair_loops.with_label_values(&[kind]).inc();
+            tracing::warn!(
+                object = &*printable(&object),
+                user = &*printable(occasion.user),
+                "a writer keeps undoing this repair"
+            );
+        }
+    }
+}

@@ -1,0 +1,222 @@
+//! The server's periodic audit, and what it publishes: metrics, Events and reports.
+
+mod events;
+mod reports;
+mod series;
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    assess::findings::{Commands, Finding, Report},
+    cluster::Api,
+    model::{
+        cache::{Cache, Topic, View},
+        object::{Identity, ObjectKey},
+        ownership,
+        settings::Mode,
+        text::{self, printable},
+    },
+    server::metrics::Metrics,
+    sources::audit::{Auditor, Look, Scope},
+};
+
+/// The first scan waits this long, so that backfill has repaired what it can and a start stays cheap.
+const SETTLE: Duration = Duration::from_secs(30);
+const POLL: Duration = Duration::from_millis(200);
+
+pub struct Scan {
+    cache: Arc<Cache>,
+    auditor: Auditor,
+    writes_reports: bool,
+    series: series::Series,
+    events: events::Announcer,
+    /// What the last scan could not do, so that a lasting fault is logged once.
+    faults: String,
+    /// The sources that the last scan had to do without.
+    missed: BTreeSet<Topic>,
+}
+
+/// A finding with the object that stands for it. One about a whole release gets its newest record.
+struct Located {
+    finding: Finding,
+    subject: ObjectKey,
+}
+
+/// The release under which a finding is counted.
+fn release_of(finding: &Finding) -> Option<&Identity> {
+    finding.release.as_ref().or(finding.owner.as_ref())
+}
+
+impl Scan {
+    pub fn new(cache: Arc<Cache>, api: Api, metrics: &Metrics, writes_reports: bool) -> anyhow::Result<Self> {
+        let scope = Scope { is_scan: true, sees_all_records: true, ..Scope::default() };
+        Ok(Self {
+            cache,
+            auditor: Auditor::new(api, Commands::default(), scope),
+            writes_reports,
+            series: series::Series::register(metrics)?,
+            events: events::Announcer::default(),
+            faults: String::new(),
+            missed: BTreeSet::new(),
+        })
+    }
+
+    pub async fn run(mut self, interval: Duration) {
+        while !self.cache.is_synced() {
+            tokio::time::sleep(POLL).await;
+        }
+        tokio::time::sleep(interval.min(SETTLE)).await;
+        loop {
+            let Some(scan) = self.off_the_workers().await else { return };
+            self = scan;
+            rest(&self.cache, &std::mem::take(&mut self.missed), interval).await;
+        }
+    }
+
+    /// Parsing a big manifest takes long enough to hold up a review, so a scan has a thread of its own.
+    async fn off_the_workers(mut self) -> Option<Self> {
+        let (stop, runtime) = (CancellationToken::new(), tokio::runtime::Handle::current());
+        // The process cannot end while that thread runs.
+        let _stop_with_this_task = stop.clone().drop_guard();
+        let scan = async move {
+            tokio::select! {
+                biased;
+                () = stop.cancelled() => return None,
+                () = self.once() => {}
+            }
+            Some(self)
+        };
+        tokio::task::spawn_blocking(move || runtime.block_on(scan)).await.ok()?
+    }
+
+    async fn once(&mut self) {
+        let api = self.auditor.api.clone();
+        let mut gaps = Report::default();
+        gaps.attempt(api.discover().await);
+        self.unread_sources(&mut gaps);
+        // With a record missing from the cache, its release would look uninstalled. The last findings stand.
+        if self.missed.iter().any(|topic| matches!(topic, Topic::Records(_))) {
+            self.series.count_scan(false);
+            return self.log_faults(&gaps);
+        }
+        let mut report = self.auditor.run(&*self.cache).await;
+        self.unread_sources(&mut gaps);
+        report.absorb(gaps);
+
+        let (located, is_enforcing) = self.cache.look(|view| {
+            let located: Vec<_> = report.findings.iter().filter_map(|it| locate(view, it)).collect();
+            (located, view.settings.mode == Mode::Enforce && !view.index.is_paused())
+        });
+        let is_complete = report.unchecked.is_empty();
+        self.series.set(&report.findings);
+        if self.writes_reports {
+            let written = reports::publish(&api, &located, &report.unchecked).await;
+            report.attempt(written);
+        }
+        if is_enforcing {
+            let sent = self.events.announce(&api, &located, is_complete).await;
+            report.attempt(sent);
+        }
+        self.series.count_scan(is_complete);
+        self.log_faults(&report);
+    }
+
+    fn unread_sources(&mut self, gaps: &mut Report) {
+        for topic in self.cache.feeds().into_keys().filter(|topic| !self.cache.follows(topic)) {
+            gaps.skip(format!("the cache does not follow {topic}"));
+            self.missed.insert(topic);
+        }
+    }
+
+    fn log_faults(&mut self, report: &Report) {
+        let faults = text::listed(&report.unchecked);
+        if !faults.is_empty() && faults != self.faults {
+            tracing::warn!(faults = &*printable(&faults), "the scan could not do everything");
+        }
+        self.faults = faults;
+    }
+}
+
+/// Waits for the next scan, which comes early if a source that the last one `missed` is back.
+async fn rest(cache: &Cache, missed: &BTreeSet<Topic>, interval: Duration) {
+    if missed.is_empty() {
+        return tokio::time::sleep(interval).await;
+    }
+    let recovery = async {
+        // A watch that keeps breaking must not keep the scan running.
+        tokio::time::sleep(SETTLE).await;
+        while !missed.iter().any(|topic| cache.follows(topic)) {
+            tokio::time::sleep(POLL).await;
+        }
+    };
+    let _ = tokio::time::timeout(interval, recovery).await;
+}
+
+fn locate(view: &View, finding: &Finding) -> Option<Located> {
+    let newest_record = || {
+        let id = ownership::history_of(view, release_of(finding)?)?;
+        Some(id.record(view.history(&id)?.newest()?.number))
+    };
+    Some(Located { subject: finding.key().or_else(newest_record)?, finding: finding.clone() })
+}
+
+impl Located {
+    /// The finding as a person reads it away from a terminal.
+    fn message(&self) -> String {
+        let fix = self.finding.fix.as_ref().map(|fix| format!(". Fix: {fix}")).unwrap_or_default();
+        text::clipped(&printable(&format!("{}{fix}", self.finding.message)), 1000).to_string()
+    }
+
+    fn api_version(&self, api: &Api) -> String {
+        let discovery = api.discovery();
+        let api_version = discovery.get(&self.subject.kind()).map(|resource| match &*resource.kind.group {
+            "" => resource.version.clone(),
+            group => format!("{group}/{}", resource.version),
+        });
+        api_version.unwrap_or_default()
+    }
+
+    fn reference(&self, api: &Api) -> serde_json::Value {
+        serde_json::json!({
+            "apiVersion": self.api_version(api),
+            "kind": self.subject.kind_name(),
+            "namespace": self.subject.namespace(),
+            "name": self.subject.name(),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::{Instant, sleep};
+
+    use super::*;
+    use crate::testing::app;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_scan_that_missed_a_source_is_repeated_soon_after_that_is_back() {
+        for (missed, back_after, expected) in [
+            (&[][..], 1, 600),
+            (&[Topic::Policies], 1, 30),
+            (&[Topic::Policies], 100, 100),
+            (&[Topic::Policies], 1000, 600),
+            (&[Topic::Namespaces], 1, 600),
+        ] {
+            let (cache, start) = (app(&[], &[]).cache.clone(), Instant::now());
+            for topic in [Topic::Policies, Topic::Namespaces] {
+                cache.report(&topic, Some("down".into()));
+            }
+            let resting = async {
+                rest(&cache, &missed.iter().cloned().collect(), Duration::from_secs(600)).await;
+                start.elapsed().as_secs()
+            };
+            let recovery = async {
+                sleep(Duration::from_secs(back_after)).await;
+                cache.report(&Topic::Policies, None)
+            };
+            assert_eq!(tokio::join!(resting, recovery).0, expected, "{missed:?}, back after {back_after} s");
+        }
+    }
+}

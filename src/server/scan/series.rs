@@ -1,0 +1,110 @@
+//! The scan's metrics.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use prometheus::{IntCounterVec, IntGauge, IntGaugeVec, Opts};
+
+use super::release_of;
+use crate::{
+    assess::findings::Finding,
+    model::{clock, text},
+    server::metrics::Metrics,
+};
+
+/// Anyone who can annotate an object can invent a release's name, and each series costs Prometheus memory.
+const MAX_SERIES: usize = 500;
+/// No release can have this name.
+const OVERFLOW: &str = "(others)";
+
+type Labels = [String; 3];
+
+pub struct Series {
+    findings: IntGaugeVec,
+    completed_at: IntGauge,
+    scans: IntCounterVec,
+    shown: BTreeSet<Labels>,
+}
+
+impl Series {
+    pub fn register(metrics: &Metrics) -> prometheus::Result<Self> {
+        let series = Self {
+            findings: IntGaugeVec::new(
+                Opts::new("titledeed_findings", "Findings of the last scan"),
+                &["code", "release_namespace", "release"],
+            )?,
+            completed_at: IntGauge::new(
+                "titledeed_scan_completed_timestamp_seconds",
+                "When a scan last read everything; 0 before the first",
+            )?,
+            scans: IntCounterVec::new(
+                Opts::new("titledeed_scans_total", "Scans, complete or incomplete"),
+                &["result"],
+            )?,
+            shown: BTreeSet::new(),
+        };
+        for result in ["complete", "incomplete"] {
+            series.scans.with_label_values(&[result]);
+        }
+        metrics.register(Box::new(series.findings.clone()))?;
+        metrics.register(Box::new(series.completed_at.clone()))?;
+        metrics.register(Box::new(series.scans.clone()))?;
+        Ok(series)
+    }
+
+    /// Changes series one by one. After a reset, a scrape could see none and clear every alert.
+    pub fn set(&mut self, findings: &[Finding]) {
+        let counts = count(findings);
+        for (labels, count) in &counts {
+            self.findings.with_label_values(labels).set(*count);
+        }
+        for gone in self.shown.iter().filter(|labels| !counts.contains_key(*labels)) {
+            let _ = self.findings.remove_label_values(gone);
+        }
+        self.shown = counts.into_keys().collect();
+    }
+
+    pub fn count_scan(&self, is_complete: bool) {
+        if is_complete {
+            self.completed_at.set(clock::now() / 1000);
+        }
+        self.scans.with_label_values(&[if is_complete { "complete" } else { "incomplete" }]).inc();
+    }
+}
+
+fn count(findings: &[Finding]) -> BTreeMap<Labels, i64> {
+    // A finding that concerns a deploy names a real release, so those get their series first.
+    let (of_deploys, others): (Vec<_>, Vec<_>) = findings.iter().partition(|it| it.release.is_some());
+    let label = |name: &str| text::clipped(&text::printable(name), 64).to_string();
+    let mut counts = BTreeMap::new();
+    for finding in of_deploys.into_iter().chain(others) {
+        let (namespace, name) = release_of(finding).map_or(("", ""), |it| (&it.namespace, &it.name));
+        let mut labels = [finding.code.into(), label(namespace), label(name)];
+        if counts.len() >= MAX_SERIES && !counts.contains_key(&labels) {
+            labels = [finding.code, "", OVERFLOW].map(String::from);
+        }
+        *counts.entry(labels).or_default() += 1;
+    }
+    counts
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::object::Identity;
+
+    #[test]
+    fn invented_names_neither_flood_the_series_nor_crowd_out_a_failing_release() {
+        let orphan = |number| {
+            Finding::new("orphaned", String::new()).owner(Some(Identity::new("ui", &format!("r{number}"))))
+        };
+        let mut findings: Vec<_> = (0..2000).map(orphan).collect();
+        findings.push(Finding::new("field-conflict", String::new()).of_release(&Identity::new("ui", "web")));
+
+        let counts = count(&findings);
+
+        assert_eq!(counts.len(), MAX_SERIES + 1);
+        assert_eq!(counts.values().sum::<i64>(), 2001);
+        assert_eq!(counts[&["field-conflict", "ui", "web"].map(String::from)], 1);
+        assert_eq!(counts[&["orphaned", "", OVERFLOW].map(String::from)], 1501);
+    }
+}

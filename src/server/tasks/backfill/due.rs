@@ -1,0 +1,155 @@
+//! Finds the objects that a set of changes may have left in need of a repair.
+
+use std::collections::BTreeSet;
+
+use crate::{
+    model::{
+        cache::{Cache, Change, Seen, Topic, View},
+        object::{Facts, HELM_RELEASE, ObjectKey},
+        ownership::{Basis, Holder, Ownership},
+        settings::Rule,
+    },
+    rules::Decision,
+    server::tasks::turns::{RECORDS, for_each, in_slices},
+};
+
+/// Objects that one step of a walk passes over. Most take only a glance.
+const STRIDE: usize = 64;
+
+/// False for nearly every object, which spares it the rules.
+fn may_need_work(view: &View, key: &ObjectKey, seen: &Seen) -> bool {
+    let facts = &seen.facts;
+    let may_be_claimed = || {
+        view.index.releases.is_listed(key)
+            || !view.policies().declared(key).is_empty()
+            || view.index.remembered.listing(key).next().is_some()
+    };
+    seen.exists
+        && seen.selected
+        && view.settings.guards(key)
+        && (facts.helm_release.is_some()
+            || facts.has_our_manager
+            || (facts.owner().is_none() && may_be_claimed()))
+}
+
+/// The existing objects that `changes` touch, and that are not plainly in order.
+pub async fn candidates(cache: &Cache, changes: &BTreeSet<Change>) -> BTreeSet<ObjectKey> {
+    let mut found = BTreeSet::new();
+    for_each(cache, changes, |view, change| {
+        for listed in change.objects(view.index).into_iter().filter(|key| view.settings.guards(key)) {
+            for key in [listed.cluster_scoped(), listed] {
+                if view.index.objects.get(&key).is_some_and(|seen| may_need_work(view, &key, seen)) {
+                    found.insert(key);
+                }
+            }
+        }
+    })
+    .await;
+
+    // The remaining changes are rare, and name no objects.
+    let namespaces: BTreeSet<_> = (changes.iter())
+        .filter_map(|change| if let Change::Namespace(name) = change { Some(name.as_str()) } else { None })
+        .collect();
+    let (own_namespace, kinds) = {
+        let settings = &cache.read().settings;
+        (settings.own_namespace.clone(), settings.guarded_kinds())
+    };
+    // Our own namespace carries the annotation that pauses all repairs.
+    let is_everything = changes.contains(&Change::Everything) || namespaces.contains(&*own_namespace);
+    for kind in kinds {
+        let is_whole_kind = is_everything || (kind == HELM_RELEASE && changes.contains(&Change::WaitSources));
+        if !is_whole_kind && namespaces.is_empty() {
+            continue;
+        }
+        let mut cursor = Some(kind.first_key());
+        in_slices(cache, |view| {
+            let objects = view.index.objects.after(Some(&cursor.take()?));
+            for (key, seen) in objects.take_while(|(key, _)| key.is(&kind)).take(STRIDE) {
+                if (is_whole_kind || namespaces.contains(key.home())) && may_need_work(view, key, seen) {
+                    found.insert(key.clone());
+                }
+                cursor = Some(key.clone());
+            }
+            Some(())
+        })
+        .await;
+    }
+    found
+}
+
+/// The sources that `decision` rests on. Acting while one has lost its watch could stamp for a release that
+/// is gone. The object's own is not among them, since it is read live before a write.
+pub fn sources(view: &View, key: &ObjectKey, facts: &Facts, decision: &Decision) -> Vec<Topic> {
+    let mut topics = vec![Topic::Namespaces];
+    for verdict in &decision.verdicts {
+        topics.push(Topic::Policies);
+        if verdict.rule == Rule::Wait {
+            topics.push(Topic::Definitions);
+            continue;
+        }
+        topics.extend(RECORDS);
+        let holder = Ownership::of(view, key, Some(facts)).holder();
+        if matches!(holder, Holder::Release { basis: Basis::Remembered, .. }) {
+            topics.push(Topic::Remembered);
+        }
+    }
+    topics
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::{
+        sources::sync::files,
+        testing::{Marks, app, claim, config_map, entry, helm_release, policy, record},
+    };
+
+    /// The names that backfill looks at once `change` reaches a cache of `objects`.
+    async fn looked_at(objects: &[Value], change: &Value) -> Vec<String> {
+        let app = app(&[], objects);
+        let subscription = app.cache.subscribe();
+        assert_eq!(subscription.next(Duration::ZERO).await, [Change::Everything].into());
+        let snapshot = &mut files::Snapshot::default();
+        app.cache.update(|index| files::add(&entry(change), index, snapshot, &app.metrics)).await.unwrap();
+        let keys = candidates(&app.cache, &subscription.next(Duration::ZERO).await).await;
+        keys.iter().map(|key| key.name().into()).collect()
+    }
+
+    #[tokio::test]
+    async fn a_change_leads_to_the_objects_that_it_bears_on_and_no_others() {
+        let [a, b, c] = ["a", "b", "c"].map(|name| config_map("ui", name));
+        let far = config_map("other", "far");
+        let mut cluster =
+            vec![a.clone(), b.clone(), c.clone(), far.clone(), helm_release("ui", "db", json!({}))];
+        cluster.push(record("ui", "ui/web", 1, "deployed", &[&a, &b]));
+        cluster.push(record("flux-system", "other/app", 1, "deployed", &[&far]));
+        let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "other"}});
+        for (change, expected) in [
+            (config_map("ui", "unclaimed"), &[][..]),
+            (a.label("unread", "by the rules"), &[]),
+            (a.label("app.kubernetes.io/managed-by", "Helm"), &["a"]),
+            (record("ui", "ui/new", 1, "deployed", &[&c]), &["c"]),
+            (record("ui", "ui/web", 2, "pending-upgrade", &[&a]), &["a", "b"]),
+            // A second history of a release changes how far the first is trusted.
+            (record("other", "other/app", 1, "deployed", &[]), &["far"]),
+            (policy(json!({"claims": [claim(&c, "ui/web")]})), &["c"]),
+            (policy(json!({"waitRules": [{"selector": {}, "wait": "Disabled"}]})), &["db"]),
+            (namespace.label("titledeed.dev/ignore", "true"), &["far"]),
+        ] {
+            assert_eq!(looked_at(&cluster, &change).await, expected, "{change}");
+        }
+    }
+
+    #[tokio::test]
+    async fn more_changes_than_are_kept_lead_to_everything() {
+        let objects: Vec<_> = (0..10_001).map(|n| config_map("ui", &format!("c{n}"))).collect();
+        let claims: Vec<_> = objects.iter().map(|object| claim(object, "ui/web")).collect();
+        let untouched = helm_release("ui", "db", json!({}));
+        let cluster: Vec<_> = objects.into_iter().take(200).chain([untouched]).collect();
+        assert_eq!(looked_at(&cluster, &policy(json!({"claims": claims}))).await.len(), 201);
+    }
+}

@@ -1,0 +1,37 @@
+//! Issuers that share one ACME account key, so that each acts on the other's account.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use crate::{
+    assess::findings::{Finding, Report},
+    model::{object::ObjectKey, text},
+};
+
+/// Where cert-manager keeps a ClusterIssuer's Secrets unless told otherwise.
+const CLUSTER_RESOURCE_NAMESPACE: &str = "cert-manager";
+
+pub fn shared_keys(bodies: &BTreeMap<ObjectKey, (u64, Value)>, report: &mut Report) {
+    let mut users = BTreeMap::<_, Vec<_>>::new();
+    for (key, (_, body)) in bodies {
+        if let Some(secret) =
+            body.pointer("/spec/acme/privateKeySecretRef/name").and_then(|name| name.as_str())
+        {
+            let namespace =
+                Some(key.namespace()).filter(|name| !name.is_empty()).unwrap_or(CLUSTER_RESOURCE_NAMESPACE);
+            users.entry((namespace, secret)).or_default().push(key);
+        }
+    }
+    for ((_, secret), issuers) in users {
+        if let [first, others @ ..] = issuers.as_slice()
+            && !others.is_empty()
+        {
+            let why = format!(
+                "shares its ACME account key Secret {secret} with {}; give each its own",
+                text::listed(others)
+            );
+            report.add(Finding::on("shared-acme-key", first, why));
+        }
+    }
+}

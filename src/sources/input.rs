@@ -1,0 +1,168 @@
+//! Reads YAML and JSON files as people save them.
+
+use std::{io::Read, path::Path, sync::Arc};
+
+use anyhow::{Context, anyhow, bail};
+use serde_json::Value;
+
+use crate::model::{
+    entry::{Entry, Place},
+    yaml,
+};
+
+pub const MAX_BYTES: u64 = 64 << 20;
+
+/// The documents of one file that have content.
+pub struct Input {
+    pub documents: Vec<Entry>,
+    pub sources: Sources,
+}
+
+/// The `# Source:` comments that Helm and Helmfile put above what they print, with their lines.
+#[derive(Default)]
+pub struct Sources(Vec<(usize, String)>);
+
+impl Sources {
+    fn find(text: &str) -> Self {
+        let path = |line: &str| Some(line.strip_prefix('#')?.trim().strip_prefix("Source: ")?.to_owned());
+        Self((1..).zip(text.lines()).filter_map(|(number, line)| Some((number, path(line)?))).collect())
+    }
+
+    /// The path in the nearest comment above `place`.
+    pub fn of(&self, place: &Place) -> Option<&str> {
+        let above = self.0.partition_point(|(line, _)| *line < place.line).checked_sub(1)?;
+        self.0.get(above).map(|(_, path)| path.as_str())
+    }
+}
+
+/// `-` is standard input.
+pub fn read(path: &Path) -> anyhow::Result<Input> {
+    if path == Path::new("-") {
+        return from_reader("standard input", std::io::stdin().lock());
+    }
+    let name = path.display().to_string();
+    let file = std::fs::File::open(path).with_context(|| format!("cannot open {name}"))?;
+    from_reader(&name, file)
+}
+
+pub fn from_reader(name: &str, reader: impl Read) -> anyhow::Result<Input> {
+    parse(name, &text(name, reader)?)
+}
+
+/// The text of a file, in whichever encoding it was saved.
+pub fn text(name: &str, reader: impl Read) -> anyhow::Result<String> {
+    let mut bytes = Vec::new();
+    reader.take(MAX_BYTES + 1).read_to_end(&mut bytes).with_context(|| format!("cannot read {name}"))?;
+    if bytes.len() as u64 > MAX_BYTES {
+        bail!("{name} is larger than the limit of {} MiB", MAX_BYTES >> 20);
+    }
+    Ok(tidy(&decode(bytes).map_err(|cause| anyhow!("{name}, {cause}"))?))
+}
+
+pub fn parse(name: &str, text: &str) -> anyhow::Result<Input> {
+    let file: Arc<str> = name.into();
+    let mut documents = Vec::new();
+    for document in yaml::documents(text) {
+        let place = Place { file: file.clone(), document: document.number, line: document.first_line() };
+        // JSON first: it may be several values in a row, as jq prints them, and is not held to YAML's size.
+        let values = match serde_json::Deserializer::from_str(document.text).into_iter().collect() {
+            Ok(values) => values,
+            Err(_) => vec![document.parse::<Value>().map_err(|error| anyhow!("{name}, {error}"))?],
+        };
+        documents.extend(
+            values.into_iter().filter(|v| !v.is_null()).map(|value| Entry { place: place.clone(), value }),
+        );
+    }
+    Ok(Input { documents, sources: Sources::find(text) })
+}
+
+/// Windows PowerShell redirects output as UTF-16.
+fn decode(bytes: Vec<u8>) -> Result<String, String> {
+    let unit = match bytes.as_slice() {
+        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => u16::from_le_bytes,
+        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => u16::from_be_bytes,
+        _ => {
+            return String::from_utf8(bytes).map_err(|error| {
+                let valid = error.as_bytes().iter().take(error.utf8_error().valid_up_to());
+                format!("line {}: not UTF-8 or UTF-16 text", valid.filter(|byte| **byte == b'\n').count() + 1)
+            });
+        }
+    };
+    let (pairs, rest) = bytes.as_chunks();
+    let text: Result<String, _> = char::decode_utf16(pairs.iter().copied().map(unit)).collect();
+    text.ok().filter(|_| rest.is_empty()).ok_or_else(|| "which starts as UTF-16, is damaged".into())
+}
+
+/// Blanks what is not content, keeping line numbers: byte order marks (also where files were joined),
+/// carriage returns, and what Helm prints above a chart that it pulls.
+fn tidy(text: &str) -> String {
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    let mut out = String::with_capacity(text.len());
+    for line in text.lines().map(|line| line.trim_start_matches('\u{feff}')) {
+        if !(line.starts_with("Pulled: ") || line.starts_with("Digest: sha256:")) {
+            out.push_str(line);
+        }
+        out.push('\n');
+    }
+    out
+}
+
+impl Input {
+    /// Every Kubernetes object, taken out of any lists. Anything else is an error.
+    pub fn objects(self) -> anyhow::Result<Vec<Entry>> {
+        let mut found = Vec::new();
+        self.documents.into_iter().try_for_each(|document| document.flatten(&mut found))?;
+        Ok(found)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const CLEAN: &str = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: café\n";
+    const JSON: &str = r#"{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "café"}}"#;
+
+    fn values(bytes: &[u8]) -> anyhow::Result<Vec<Value>> {
+        Ok(from_reader("in.yaml", bytes)?.objects()?.into_iter().map(|entry| entry.value).collect())
+    }
+
+    #[test]
+    fn files_as_people_save_them_read_like_clean_ones() {
+        let utf16 =
+            |text: &str, bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(bytes).collect::<Vec<_>>();
+        for variant in [
+            CLEAN.replace('\n', "\r\n").into_bytes(),
+            CLEAN.replace('\n', "\r").into(),
+            format!("\u{feff}{CLEAN}").into(),
+            utf16(&format!("\u{feff}{CLEAN}"), u16::to_le_bytes),
+            utf16(&format!("\u{feff}{CLEAN}"), u16::to_be_bytes),
+            utf16(CLEAN, u16::to_le_bytes),
+            format!("Pulled: charts/web:1.0\nDigest: sha256:ab\n---\n# a\n---\n\n---\n{CLEAN}---\n").into(),
+            JSON.into(),
+            format!("[{JSON}]").into(),
+            format!("apiVersion: v1\nkind: List\nitems:\n- {JSON}\n").into(),
+            r#"{"apiVersion": "v1", "kind": "ConfigMapList", "items": [{"metadata": {"name": "café"}}]}"#
+                .into(),
+        ] {
+            assert_eq!(values(&variant).unwrap(), values(CLEAN.as_bytes()).unwrap(), "{variant:?}");
+        }
+    }
+
+    #[test]
+    fn errors_name_file_document_and_line() {
+        for (bytes, expected) in [
+            (format!("{CLEAN}---\na: b: c\n").into_bytes(), "in.yaml, document 2, line 6: "),
+            (
+                format!("{CLEAN}---\nkind: A\n").into(),
+                "in.yaml, document 2, line 6: not a Kubernetes object: apiVersion",
+            ),
+            (b"a: 1\nb: caf\xe9\n".into(), "in.yaml, line 2: not UTF-8"),
+        ] {
+            let error = values(&bytes).unwrap_err().to_string();
+            assert!(error.starts_with(expected), "{error}");
+        }
+        let error = from_reader("big", std::io::repeat(b' ')).err().unwrap();
+        assert_eq!(error.to_string(), "big is larger than the limit of 64 MiB");
+    }
+}

@@ -1,0 +1,11 @@
+//! Feeds and loaders: the cluster, files, Helm, Helmfile, kustomize and Flux.
+
+pub mod audit;
+pub mod helmfile;
+pub mod input;
+pub mod probe;
+pub mod progress;
+pub mod rendered;
+pub mod repository;
+pub mod scratch;
+pub mod sync;

@@ -1,0 +1,260 @@
+//! Tries each of Helm's writes as a dry run, and adds what only the API server knows to the forecast.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures::StreamExt;
+use serde_json::{Value, json};
+
+use super::{
+    PARALLEL_READS,
+    refusal::{Alongside, conflicts, fields},
+    replacement,
+};
+use crate::{
+    assess::{
+        findings::Report,
+        forecast::{Cause, ClientPatch, Conflict, Forecast, Free, Request, Role, Shipped, Write, patch},
+    },
+    cluster::{Api, ApiError, DryRun},
+    model::{
+        object::{Live, NAMESPACE, ObjectKey},
+        text,
+    },
+};
+
+/// Every cluster has it.
+const STAND_IN_NAMESPACE: &str = "default";
+
+/// What the API server made of one write.
+#[derive(Default)]
+struct Outcome {
+    conflicts: Vec<Conflict>,
+    cause: Option<Cause>,
+    report: Report,
+    /// False if the server never judged it, so that only the forecast's verdict counts.
+    is_conclusive: bool,
+}
+
+struct Trial<'a> {
+    api: &'a Api,
+    request: Request<'a>,
+    forecast: &'a Forecast,
+    /// The namespaces that will be there, each with whether it is there for an early write.
+    namespaces: BTreeMap<&'a str, bool>,
+    alongside: Alongside<'a>,
+    freed: &'a Freed<'a>,
+}
+
+/// Whose fields will have been freed by the time of the write, given whether the object needs a cure.
+type Freed<'a> = dyn Fn(&Live, bool) -> Free + 'a;
+
+/// `namespaces` are those that come from elsewhere, such as `--create-namespace`.
+pub async fn dry_run(
+    api: &Api,
+    request: Request<'_>,
+    namespaces: &BTreeSet<String>,
+    freed: &Freed<'_>,
+    forecast: &mut Forecast,
+    report: &mut Report,
+) {
+    let is_blocked = |cause: &Cause| matches!(cause, Cause::KindNotServed { .. } | Cause::AlreadyExists);
+    let writes: Vec<_> = forecast
+        .writes
+        .iter()
+        .filter_map(|write| Some((request.objects().get(write.position)?, *write)))
+        .filter(|(object, _)| !forecast.causes_for(object.key()).any(is_blocked))
+        .collect();
+    let mut namespaces: BTreeMap<_, _> = namespaces.iter().map(|name| (name.as_str(), true)).collect();
+    for (object, write) in writes.iter().filter(|(object, _)| object.key().is(&NAMESPACE)) {
+        *namespaces.entry(object.key().name()).or_default() |= write.is_early;
+    }
+    let alongside = Alongside::new(writes.iter().map(|(object, _)| *object));
+    let trial = Trial { api, request, forecast, namespaces, alongside, freed };
+    let trials = futures::stream::iter(&writes)
+        .map(|(object, write)| trial.run(object, *write))
+        .buffered(PARALLEL_READS);
+    let outcomes: Vec<_> = trials.collect().await;
+    for ((object, write), outcome) in writes.into_iter().zip(outcomes) {
+        if outcome.is_conclusive && write.meets_live {
+            forecast.failures.retain(|failure| {
+                failure.key.as_ref() != Some(object.key())
+                    || !matches!(failure.cause, Cause::Conflicts(_) | Cause::Immutable(_))
+            });
+            forecast.add_conflicts(object, outcome.conflicts);
+        }
+        outcome.cause.into_iter().for_each(|cause| forecast.fail(object.key(), cause));
+        report.absorb(outcome.report);
+    }
+}
+
+impl Trial<'_> {
+    async fn run(&self, object: &Shipped, write: Write) -> Outcome {
+        let (key, mut outcome) = (object.key(), Outcome::default());
+        let live = self.request.live.get(key).and_then(Option::as_ref);
+        // An object that fails Helm's check keeps its owner here, or our own webhook would refuse the takeover.
+        let is_refused = self.forecast.causes_for(key).any(|cause| *cause == Cause::NotOwned);
+        let owner = if is_refused {
+            live.and_then(|live| live.facts.owner())
+        } else {
+            Some(self.request.release.clone())
+        };
+        let Some(body) = object.written(owner.as_ref()) else { return outcome };
+        let (met, mut is_exact) = (live.filter(|_| write.meets_live), true);
+        if let Some(live) = met.filter(|_| self.forecast.overwrites && object.role == Role::Template) {
+            return self.overwrite(object, live, body).await;
+        }
+
+        let mut result = match (met, self.forecast.server_side) {
+            (None, true) if live.is_none() => self.send(key, &body, DryRun::Apply { force: true }).await,
+            (None, _) => self.create(object, &body).await,
+            (Some(_), true) => {
+                let force = !self.forecast.meets_conflicts(object, &self.request.deployer);
+                self.send(key, &body, DryRun::Apply { force }).await
+            }
+            (Some(live), false) => {
+                let patch = ClientPatch::new(&self.request, object, live, body.clone());
+                is_exact = patch.is_exact;
+                if patch.garbles {
+                    outcome.report.note(format!(
+                        "{key} has a list in which a port or name repeats, and Helm's patch of it may fail or lose an item"
+                    ));
+                }
+                self.send(key, &patch.body, DryRun::Patch).await
+            }
+        };
+        outcome.conflicts = result.as_ref().err().map(conflicts).unwrap_or_default();
+        if !outcome.conflicts.is_empty() {
+            // A conflict is found before validation, and would hide what comes after it.
+            result = self.send(key, &body, DryRun::Apply { force: true }).await;
+        }
+        if let Some(live) = met {
+            let needs_cure = is_refused || outcome.conflicts.iter().any(|it| self.forecast.stops(object, it));
+            result = self.with_removals(object, live, &body, (self.freed)(live, needs_cure), result).await;
+        }
+        outcome.is_conclusive = result.is_ok();
+        let Err(error) = result else { return outcome };
+        if error.lacks_namespace() {
+            let is_coming =
+                self.namespaces.get(key.namespace()).is_some_and(|is_early| *is_early || !write.is_early);
+            outcome.cause = match is_coming {
+                true => self.validate_elsewhere(object, body, &mut outcome.report).await,
+                false => Some(Cause::NamespaceMissing),
+            };
+            return outcome;
+        }
+        // A hook that deletes its earlier self frees its own share.
+        if error.exceeds_quota() && live.is_some() && !write.meets_live {
+            return outcome;
+        }
+        if met.is_some() && error.code == 422 && fields(&error) == ["metadata.resourceVersion"] {
+            let why = "exists outside the newest revision, and Helm cannot roll back onto this kind on the client; \
+                       add --server-side=true, or upgrade to the older chart instead";
+            outcome.cause = Some(Cause::Rejected(why.into()));
+            return outcome;
+        }
+        // Where our patch lacks directives of Helm's, only an object that is invalid by itself is sure to fail.
+        let is_invalid = met.is_some()
+            && error.code == 422
+            && error.denier.is_none()
+            && !error.fields.iter().any(|it| it.immutable);
+        let is_valid_alone = is_invalid && self.create(object, &body).await.is_ok();
+        let at = text::listed(fields(&error));
+        if is_valid_alone && !is_exact {
+            outcome.report.note(format!("{key} may be refused as invalid at {at}"));
+            return outcome;
+        }
+        outcome.cause = self.alongside.read(object.key(), &error, &mut outcome.report);
+        if let Some(Cause::Rejected(why)) = outcome.cause.as_mut().filter(|_| is_valid_alone) {
+            *why += ", because Helm leaves on it what the chart lacks, such as a default, an edit or a port with another number; \
+                     edit the object to match the chart, or give the chart the live value";
+        }
+        outcome.is_conclusive = outcome.cause.is_some();
+        outcome
+    }
+
+    /// For an object whose namespace is yet to come. Only validation counts, as policies differ by namespace.
+    async fn validate_elsewhere(
+        &self,
+        object: &Shipped,
+        mut body: Value,
+        report: &mut Report,
+    ) -> Option<Cause> {
+        let key = object.key().kind().key(STAND_IN_NAMESPACE, object.key().name());
+        json_patch::merge(&mut body, &json!({"metadata": {"namespace": STAND_IN_NAMESPACE}}));
+        let error = self.send(&key, &body, DryRun::Create).await.err()?;
+        if error.lacks_permission() {
+            report.note(format!(
+                "the objects for namespace {} were not validated, as it does not exist yet",
+                object.key().namespace()
+            ));
+        }
+        let is_invalid = matches!(error.code, 400 | 422) && error.denier.is_none();
+        is_invalid.then(|| self.alongside.read(object.key(), &error, report))?
+    }
+
+    async fn send(&self, key: &ObjectKey, body: &Value, how: DryRun) -> Result<(), ApiError> {
+        self.api.dry_run(key, body, how).await.map(drop)
+    }
+
+    /// What `--force` does, set against the patch that Helm would send without it.
+    async fn overwrite(&self, object: &Shipped, live: &Live, body: Value) -> Outcome {
+        let (key, mut outcome) = (object.key(), Outcome::default());
+        let patch = ClientPatch::new(&self.request, object, live, body.clone());
+        let patched = self.api.dry_run(key, &patch.body, DryRun::Patch).await;
+        match (replacement::dry_run(self.api, live, body).await, patched) {
+            (Ok(replaced), patched) => {
+                let resets = format!("what the chart does not set on {key}");
+                match patched.map(|patched| replacement::resets(&patched, &replaced)) {
+                    Ok(lost) if lost.is_empty() => {}
+                    Ok(lost) => {
+                        outcome.report.note(format!("--force resets {resets}: {}", text::first_few(lost)))
+                    }
+                    Err(_) => outcome.report.note(format!("--force may reset {resets}")),
+                }
+                outcome.is_conclusive = true;
+            }
+            (Err(error), Ok(_)) if error.code == 422 && error.denier.is_none() => {
+                let at = text::listed(fields(&error));
+                let why = format!(
+                    "must keep what the cluster gave it ({at}), and --force removes that; drop the flag"
+                );
+                (outcome.cause, outcome.is_conclusive) = (Some(Cause::Rejected(why)), true);
+            }
+            (Err(error), _) => {
+                outcome.cause = self.alongside.read(object.key(), &error, &mut outcome.report);
+                outcome.is_conclusive = outcome.cause.is_some();
+            }
+        }
+        outcome
+    }
+
+    /// Validation comes before the storage that finds the name taken.
+    async fn create(&self, object: &Shipped, body: &Value) -> Result<(), ApiError> {
+        let created = self.send(object.key(), body, DryRun::Create).await;
+        created.or_else(|error| if error.is_conflict() { Ok(()) } else { Err(error) })
+    }
+
+    /// Corrects the result of an apply for what Helm will remove by then, and did not in the dry run. The list of
+    /// field managers changes first, in a write of its own, which no dry run of the apply can include.
+    async fn with_removals(
+        &self,
+        object: &Shipped,
+        live: &Live,
+        body: &Value,
+        free: Free,
+        applied: Result<(), ApiError>,
+    ) -> Result<(), ApiError> {
+        let is_immutable = |error: &ApiError| error.fields.iter().any(|fault| fault.immutable);
+        let is_certain = applied.as_ref().is_err_and(|error| error.code != 422 || is_immutable(error));
+        if !self.forecast.server_side || object.role != Role::Template || is_certain {
+            return applied;
+        }
+        let Some(patch) = patch::with_removals(live, body, free, self.forecast.takes_own_fields) else {
+            return applied;
+        };
+        match self.send(object.key(), &patch, DryRun::Patch).await {
+            Err(error) if !is_immutable(&error) => applied,
+            patched => patched,
+        }
+    }
+}

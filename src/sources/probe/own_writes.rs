@@ -1,0 +1,180 @@
+//! What Helm sends besides the chart's objects: the namespace, the record, and deletions.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use super::refusal::inconclusive;
+use crate::{
+    assess::{
+        findings::Report,
+        forecast::{Action, Cause, Forecast, Operation, Program, Request},
+    },
+    cluster::{Api, ApiError, DryRun},
+    model::{
+        helm::{Driver, HistoryId, Payload},
+        object::{NAMESPACE, ObjectKey},
+        text,
+    },
+};
+
+/// The most data that a Secret or ConfigMap holds.
+const MAX_RECORD_BYTES: usize = 1 << 20;
+/// Helm's gzip is another than ours, and their results differ by a few percent either way.
+const SIZE_DOUBT_BYTES: usize = MAX_RECORD_BYTES / 20;
+
+pub struct OwnWrites {
+    pub history: HistoryId,
+    /// The size of the next record's data. None where it is known to be small, or cannot be known.
+    pub record_bytes: Option<usize>,
+    /// Helm first deletes the oldest record, which makes room under a quota.
+    pub prunes: bool,
+}
+
+impl OwnWrites {
+    /// For [`Self::record_bytes`], from the release in JSON.
+    pub fn size_of(release: &[u8]) -> Option<usize> {
+        // Base64 adds a third, and gzip next to nothing at worst.
+        let may_be_large = release.len() > MAX_RECORD_BYTES / 2;
+        may_be_large.then(|| Some(Payload::encode(Driver::ConfigMap, release).ok()?.len()))?
+    }
+
+    pub async fn try_out(
+        &self,
+        api: &Api,
+        request: &Request<'_>,
+        forecast: &mut Forecast,
+        report: &mut Report,
+    ) {
+        if forecast.failures.iter().any(|failure| failure.cause == Cause::NotInstalled) {
+            return;
+        }
+        if !matches!(request.operation, Operation::Uninstall { .. }) {
+            let creates_namespace = forecast.is_install && request.deployer.creates_namespace;
+            if creates_namespace {
+                self.try_namespace(api, forecast, report).await;
+            }
+            self.try_record(api, request, creates_namespace, forecast, report).await;
+            self.check_size(forecast, report);
+        }
+        let checked = self.check_deletions(api, request, forecast).await;
+        report.attempt(checked);
+    }
+
+    /// Helm sends this even if the namespace exists.
+    async fn try_namespace(&self, api: &Api, forecast: &mut Forecast, report: &mut Report) {
+        let name = self.history.namespace();
+        let body = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": {"name": name}}});
+        let how = if forecast.server_side { DryRun::Apply { force: true } } else { DryRun::Create };
+        let Err(error) = api.dry_run(&NAMESPACE.key("", name), &body, how).await else { return };
+        match obstacle(&error) {
+            Some(obstacle) => forecast.fail_whole(Cause::Rejected(format!(
+                "cannot have its namespace written, as {obstacle}; drop --create-namespace"
+            ))),
+            None if error.is_conflict() => {}
+            None => report.skip(inconclusive("its namespace", &error)),
+        }
+    }
+
+    async fn try_record(
+        &self,
+        api: &Api,
+        request: &Request<'_>,
+        creates_namespace: bool,
+        forecast: &mut Forecast,
+        report: &mut Report,
+    ) {
+        let number = request.stored.map_or(1, |stored| stored.newest.number.saturating_add(1));
+        let record = self.empty_record(number, &format!("pending-{}", forecast.event));
+        let Err(error) = api.dry_run(&self.history.record(number), &record, DryRun::Create).await else {
+            return;
+        };
+        let cause = match obstacle(&error) {
+            _ if error.lacks_namespace() && creates_namespace => return,
+            _ if error.lacks_namespace() => Cause::NamespaceMissing,
+            _ if error.meets_ending_namespace() => Cause::NamespaceEnding,
+            _ if error.exceeds_quota() && self.prunes => return,
+            Some(obstacle) => {
+                let kind = self.history.driver().kind().kind;
+                Cause::Rejected(format!("cannot have its record stored in a {kind}, as {obstacle}"))
+            }
+            None => return report.skip(inconclusive("Helm's record", &error)),
+        };
+        // The same fault of each object there would be no news.
+        let is_there = |key: &ObjectKey| key.namespace() == self.history.namespace();
+        forecast.failures.retain(|it| !(it.cause == cause && it.key.as_ref().is_some_and(is_there)));
+        forecast.fail_whole(cause);
+    }
+
+    /// It holds no values, and lists nothing for titledeed's own gate to judge, which the forecast asks apart.
+    fn empty_record(&self, number: u32, status: &str) -> Value {
+        let (id, key) = (&self.history, self.history.record(number));
+        let release = json!({"name": id.name(), "namespace": id.namespace(), "version": number, "info": {"status": status}});
+        let labels =
+            json!({"name": id.name(), "owner": "helm", "status": status, "version": number.to_string()});
+        let mut record = json!({
+            "apiVersion": "v1",
+            "kind": key.kind_name(),
+            "metadata": {"name": key.name(), "labels": labels},
+            "data": {"release": Payload::encode(id.driver(), release.to_string().as_bytes()).ok()},
+        });
+        if id.driver() == Driver::Secret {
+            json_patch::merge(&mut record, &json!({"type": "helm.sh/release.v1"}));
+        }
+        record
+    }
+
+    fn check_size(&self, forecast: &mut Forecast, report: &mut Report) {
+        let Some(bytes) = self.record_bytes else { return };
+        let size = format!(
+            "a record of about {} KiB, and Helm can store only {} KiB",
+            bytes >> 10,
+            MAX_RECORD_BYTES >> 10
+        );
+        if bytes > MAX_RECORD_BYTES + SIZE_DOUBT_BYTES {
+            let why = format!("makes {size}; leave files out of the chart with .helmignore, or split it");
+            forecast.fail_whole(Cause::Rejected(why));
+        } else if bytes > MAX_RECORD_BYTES - SIZE_DOUBT_BYTES {
+            report.note(format!("the release may be too large: it makes {size}"));
+        }
+    }
+
+    /// It asks only for the right. An API server that ignored the dry run of a DELETE would destroy the object.
+    async fn check_deletions(
+        &self,
+        api: &Api,
+        request: &Request<'_>,
+        forecast: &mut Forecast,
+    ) -> Result<(), ApiError> {
+        let is_uninstall = matches!(request.operation, Operation::Uninstall { .. });
+        // When an upgrade or rollback cannot delete an object, Helm 3 goes on without a word.
+        let minds = is_uninstall || request.deployer.program != Program::Helm3;
+        let doomed = forecast.own_deletions.iter().filter(|(_, action)| minds || **action == Action::Replace);
+        let purged = request.stored.filter(|_| is_uninstall && !request.deployer.keeps_history);
+        let record = purged.map(|stored| self.history.record(stored.newest.number));
+        let (mut rights, mut refused) = (BTreeMap::new(), Vec::new());
+        for key in doomed.map(|(key, _)| key).chain(&record) {
+            let all = key.kind().key(key.namespace(), "");
+            if !rights.contains_key(&all) {
+                rights.insert(all.clone(), api.may_delete(&all).await?);
+            }
+            if rights.get(&all) != Some(&true) && !api.may_delete(key).await? {
+                refused.push(key.clone());
+            }
+        }
+        if !refused.is_empty() {
+            let why = format!("must delete what you have no permission to: {}", text::first_few(refused));
+            forecast.fail_whole(Cause::Rejected(why));
+        }
+        Ok(())
+    }
+}
+
+/// Why the API server refused, if that is certain to stop Helm too.
+fn obstacle(error: &ApiError) -> Option<String> {
+    match &error.denier {
+        Some(denier) => Some(format!("{denier} denies that")),
+        None if error.lacks_permission() => Some(format!("you have no permission to {}", error.action)),
+        None => error.exceeds_quota().then(|| "that exceeds a ResourceQuota".into()),
+    }
+}

@@ -1,0 +1,414 @@
+//! Prepares a private copy of a kustomization for kustomize to build.
+//!
+//! kustomize has no offline mode, and downloads whatever URL any nested kustomization names. So it never
+//! sees the repository. It gets a copy in which every reference is one that we resolved to a local file.
+//! Each file of the copy has a numbered folder, and each object an annotation that leads back to its line.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use anyhow::{Context, bail, ensure};
+use serde_json::{Map, Value, json};
+
+use super::tree::{self, Content, Other, Tree};
+use crate::{
+    model::entry::{Entry, Place},
+    sources::input,
+};
+
+/// Its value is `ITEM/OBJECT`: the number of a file in the copy, and of an object in that file.
+pub const SOURCE: &str = "titledeed.dev/source";
+
+/// Far more than any real chain of bases.
+const MAX_DEPTH: usize = 64;
+
+/// The fields of a kustomization that name no file.
+const PLAIN_FIELDS: [&str; 16] = [
+    "apiVersion",
+    "buildMetadata",
+    "commonAnnotations",
+    "commonLabels",
+    "generatorOptions",
+    "images",
+    "imageTags",
+    "kind",
+    "labels",
+    "metadata",
+    "namePrefix",
+    "nameSuffix",
+    "namespace",
+    "replicas",
+    "sortOptions",
+    "vars",
+];
+
+type Fields = Map<String, Value>;
+
+enum Staged {
+    Objects(Arc<Content>),
+    Copy,
+    /// Stands in for a generator's input that is kept out of Git, such as a `.env` file.
+    Empty,
+    Kustomization(Fields, Place),
+}
+
+/// What to write for one build. The kustomization to build is the last item.
+#[derive(Default)]
+pub struct Stage {
+    items: Vec<(PathBuf, Staged)>,
+    /// Remote bases, charts and plugins, each as a phrase.
+    pub left_out: BTreeSet<String>,
+    /// Why it cannot be built.
+    pub faults: Vec<String>,
+    /// One of the faults is that a kustomization includes itself.
+    pub has_circle: bool,
+}
+
+/// What a Flux Kustomization adds to the kustomization at its path.
+#[derive(Default)]
+pub struct Edits {
+    /// Fields to set. A list is appended to the one that is there.
+    pub fields: Fields,
+    /// The resources to list if the folder has no kustomization of its own.
+    pub resources: Vec<PathBuf>,
+}
+
+impl Stage {
+    pub fn new(tree: &Tree, folder: &Path, edits: &Edits) -> Self {
+        let mut copier = Copier { tree, stage: Self::default(), copied: BTreeMap::new(), open: Vec::new() };
+        copier.kustomization(folder, edits);
+        copier.stage
+    }
+
+    /// Every file of the repository that the build reads.
+    pub fn sources(&self) -> impl Iterator<Item = &PathBuf> {
+        self.items.iter().map(|(path, _)| path)
+    }
+
+    /// The objects as they are written, before kustomize changes them.
+    pub fn objects(&self) -> impl Iterator<Item = &Entry> {
+        self.items
+            .iter()
+            .flat_map(|(_, item)| if let Staged::Objects(it) = item { it.objects() } else { &[] })
+    }
+
+    /// A Component is a part for other kustomizations, and cannot be built alone.
+    pub fn is_component(&self) -> bool {
+        let kind = |fields: &Fields| fields.get("kind").is_some_and(|kind| kind == "Component");
+        matches!(self.items.last(), Some((_, Staged::Kustomization(fields, _))) if kind(fields))
+    }
+
+    /// The object that a value of `SOURCE` stands for.
+    pub fn object(&self, source: &str) -> Option<&Entry> {
+        let (item, object) = source.split_once('/')?;
+        match self.items.get(item.parse::<usize>().ok()?)? {
+            (_, Staged::Objects(content)) => content.objects().get(object.parse::<usize>().ok()?),
+            _ => None,
+        }
+    }
+
+    /// Where a built object comes from. A generated one comes from its kustomization.
+    pub fn place(&self, source: &str) -> Option<&Place> {
+        let generator = source.parse::<usize>().ok().and_then(|item| self.items.get(item));
+        match (self.object(source), generator.or(self.items.last())) {
+            (Some(object), _) => Some(&object.place),
+            (None, Some((_, Staged::Kustomization(_, place)))) => Some(place),
+            _ => None,
+        }
+    }
+
+    /// Returns the folder to build.
+    pub fn write(&self, scratch: &Path) -> std::io::Result<PathBuf> {
+        let mut folder = PathBuf::new();
+        for (number, (path, item)) in self.items.iter().enumerate() {
+            folder = scratch.join(number.to_string());
+            fs::create_dir(&folder)?;
+            let file = folder.join("content");
+            match item {
+                Staged::Copy => _ = fs::copy(path, file)?,
+                Staged::Empty => fs::write(file, "")?,
+                Staged::Objects(content) => {
+                    let document = |(position, object): (usize, &Entry)| {
+                        let mut value = object.value.clone();
+                        mark(value.get_mut("metadata"), &format!("{number}/{position}"));
+                        format!("---\n{value}\n")
+                    };
+                    fs::write(file, content.objects().iter().enumerate().map(document).collect::<String>())?;
+                }
+                Staged::Kustomization(fields, _) => {
+                    let mut fields = fields.clone();
+                    let generators = fields.iter_mut().filter(|(name, _)| name.ends_with("generator"));
+                    let generators = generators.filter_map(|(_, list)| list.as_array_mut()).flatten();
+                    for generator in generators.filter_map(Value::as_object_mut) {
+                        mark(Some(generator.entry("options").or_insert(json!({}))), &number.to_string());
+                    }
+                    fs::write(folder.join("kustomization.yaml"), Value::from(fields).to_string())?;
+                }
+            }
+        }
+        Ok(folder)
+    }
+}
+
+fn mark(metadata: Option<&mut Value>, source: &str) {
+    let Some(metadata) = metadata.and_then(Value::as_object_mut) else { return };
+    match metadata.entry("annotations").or_insert(Value::Null) {
+        Value::Object(annotations) => _ = annotations.insert(SOURCE.into(), source.into()),
+        absent @ Value::Null => *absent = json!({SOURCE: source}),
+        _ => {}
+    }
+}
+
+struct Copier<'a> {
+    tree: &'a Tree,
+    stage: Stage,
+    /// The reference to each resource that is in the copy already.
+    copied: BTreeMap<PathBuf, String>,
+    /// The folders of the kustomizations that are being read, outermost first.
+    open: Vec<PathBuf>,
+}
+
+impl Copier<'_> {
+    /// Returns the reference to the item, from any other item's folder.
+    fn add(&mut self, path: &Path, item: Staged) -> String {
+        let file = if matches!(item, Staged::Kustomization(..)) { "" } else { "/content" };
+        self.stage.items.push((path.into(), item));
+        format!("../{}{file}", self.stage.items.len() - 1)
+    }
+
+    /// A fault is recorded and the work goes on, so that all files of a broken kustomization are known as its.
+    fn attempt<T>(&mut self, result: anyhow::Result<T>) -> Option<T> {
+        result.map_err(|cause| self.stage.faults.push(format!("{cause:#}"))).ok()
+    }
+
+    /// The kustomization that is being read.
+    fn current(&self) -> String {
+        let folder = self.open.last().cloned().unwrap_or_default();
+        self.tree.name(&tree::kustomization_in(&folder).unwrap_or(folder))
+    }
+
+    fn leave_out(&mut self, what: &str) {
+        self.stage.left_out.insert(format!("{what} in {}", self.current()));
+    }
+
+    fn kustomization(&mut self, folder: &Path, edits: &Edits) -> String {
+        let file = tree::kustomization_in(folder);
+        let written = match &file {
+            Some(file) => self.read(file),
+            None => {
+                let resources: Vec<_> = edits.resources.iter().map(|path| path.to_string_lossy()).collect();
+                Ok(Fields::from_iter([("resources".into(), json!(resources))]))
+            }
+        };
+        let mut written = self.attempt(written).unwrap_or_default();
+        for (name, value) in &edits.fields {
+            match (written.entry(name.to_ascii_lowercase()).or_insert(Value::Null), value) {
+                (Value::Array(list), Value::Array(more)) => list.extend(more.iter().cloned()),
+                (slot, _) => *slot = value.clone(),
+            }
+        }
+        self.open.push(folder.into());
+        // kustomize refuses a kustomization that is empty, as one may be once its remote base is left out.
+        let mut fields = Fields::from_iter([("resources".into(), json!([]))]);
+        for (name, value) in written.into_iter().filter(|(_, value)| !value.is_null()) {
+            let copied = self.field(&name, value).with_context(|| self.current());
+            fields.extend(self.attempt(copied).flatten().map(|value| (name, value)));
+        }
+        let place = Place { file: self.current().into(), document: 1, line: 1 };
+        self.open.pop();
+        self.add(file.as_deref().unwrap_or(folder), Staged::Kustomization(fields, place))
+    }
+
+    fn read(&self, file: &Path) -> anyhow::Result<Fields> {
+        let name = self.tree.name(file);
+        let real = self.tree.resolve(file).with_context(|| format!("{name} is outside the repository"))?;
+        let documents = input::parse(&name, &self.tree.text(&real)?)?.documents;
+        documents
+            .into_iter()
+            .next()
+            .map_or(Ok(Fields::new()), |document| lowercase(document.value))
+            .context(name)
+    }
+
+    /// The field's value in the copy. A field that is unknown here might name a URL, so it is refused.
+    fn field(&mut self, name: &str, value: Value) -> anyhow::Result<Option<Value>> {
+        let each: fn(&mut Self, Value) -> anyhow::Result<Option<Value>> = match name {
+            // These can only refuse a build, or serve charts, which are left out.
+            "validators" | "helmglobals" => return Ok(None),
+            _ if PLAIN_FIELDS.iter().any(|plain| plain.eq_ignore_ascii_case(name)) => return Ok(Some(value)),
+            "helmcharts" | "helmchartinflationgenerator" => {
+                self.leave_out("the Helm charts");
+                return Ok(None);
+            }
+            "openapi" => return self.settings(value),
+            "resources" | "bases" | "components" => Self::resource,
+            "crds" | "configurations" | "patchesstrategicmerge" => Self::file_or_text,
+            "patches" | "patchesjson6902" | "replacements" | "configmapgenerator" | "secretgenerator" => {
+                Self::settings
+            }
+            "generators" | "transformers" => Self::plugin,
+            _ => bail!("{name} is not a field of a kustomization"),
+        };
+        self.list(value, each).with_context(|| name.to_owned()).map(Some)
+    }
+
+    fn list(
+        &mut self,
+        list: Value,
+        each: fn(&mut Self, Value) -> anyhow::Result<Option<Value>>,
+    ) -> anyhow::Result<Value> {
+        let Value::Array(items) = list else { bail!("expected a list") };
+        let mut copied = Vec::new();
+        for item in items.into_iter().filter(|item| !item.is_null()) {
+            let item = each(self, item).with_context(|| self.current());
+            copied.extend(self.attempt(item).flatten());
+        }
+        Ok(copied.into())
+    }
+
+    fn local(&self, reference: &str) -> Option<PathBuf> {
+        self.tree.resolve(&self.open.last()?.join(reference))
+    }
+
+    /// None if it is remote.
+    fn locate(&mut self, reference: &Value) -> anyhow::Result<Option<PathBuf>> {
+        let reference = reference.as_str().context("a path is not a string")?;
+        if let Some(path) = self.local(reference) {
+            return Ok(Some(path));
+        }
+        let Some(address) = remote(reference) else { bail!("{reference} is not in the repository") };
+        self.leave_out(&format!("the remote {address}"));
+        Ok(None)
+    }
+
+    fn resource(&mut self, reference: Value) -> anyhow::Result<Option<Value>> {
+        let Some(path) = self.locate(&reference)? else { return Ok(None) };
+        if let Some(copied) = self.copied.get(&path) {
+            return Ok(Some(copied.as_str().into()));
+        }
+        let name = self.tree.name(&path);
+        let copied = if path.is_dir() {
+            ensure!(tree::kustomization_in(&path).is_some(), "{name} has no kustomization.yaml");
+            self.stage.has_circle |= self.open.contains(&path);
+            ensure!(!self.open.contains(&path), "{name} includes itself");
+            ensure!(self.open.len() < MAX_DEPTH, "kustomizations are nested more than {MAX_DEPTH} deep");
+            self.kustomization(&path, &Edits::default())
+        } else {
+            let content = self.tree.content(&path);
+            match &*content {
+                Content::Broken(cause) => self.stage.faults.push(cause.clone()),
+                Content::Other(Other::Template) => {
+                    self.stage.faults.push(format!("{name} is not a valid manifest"))
+                }
+                _ => {}
+            }
+            self.add(&path, Staged::Objects(content))
+        };
+        self.copied.insert(path, copied.clone());
+        Ok(Some(copied.into()))
+    }
+
+    fn file(&mut self, reference: Value) -> anyhow::Result<Option<Value>> {
+        let Some(path) = self.locate(&reference)? else { return Ok(None) };
+        ensure!(path.is_file(), "{} is not a file", self.tree.name(&path));
+        Ok(Some(self.add(&path, Staged::Copy).into()))
+    }
+
+    fn file_or_text(&mut self, item: Value) -> anyhow::Result<Option<Value>> {
+        if item.as_str().is_some_and(is_inline) { Ok(Some(item)) } else { self.file(item) }
+    }
+
+    /// What a generator reads never decides who owns an object, so a missing file stops nothing.
+    fn generator_input(&mut self, reference: Value) -> anyhow::Result<Option<Value>> {
+        let path =
+            self.local(reference.as_str().context("a path is not a string")?).filter(|it| it.is_file());
+        let item = if path.is_some() { Staged::Copy } else { Staged::Empty };
+        Ok(Some(self.add(&path.unwrap_or_default(), item).into()))
+    }
+
+    /// `KEY=PATH`, or `PATH`, whose last part is the key.
+    fn keyed_input(&mut self, item: Value) -> anyhow::Result<Option<Value>> {
+        let item = item.as_str().context("a path is not a string")?;
+        let (key, path) = item.split_once('=').unwrap_or((item.rsplit('/').next().unwrap_or(item), item));
+        let copied = self.generator_input(path.into())?;
+        Ok(copied.as_ref().and_then(Value::as_str).map(|copied| format!("{key}={copied}").into()))
+    }
+
+    /// A patch, a replacement, a generator or a built-in plugin. They all name files in the same fields.
+    fn settings(&mut self, item: Value) -> anyhow::Result<Option<Value>> {
+        if item.is_string() {
+            return self.file_or_text(item);
+        }
+        let mut fields = Fields::new();
+        for (name, value) in lowercase(item)?.into_iter().filter(|(_, value)| !value.is_null()) {
+            let copied = match name.as_str() {
+                "path" | "targetfilepath" => self.file(value)?,
+                "env" => self.generator_input(value)?,
+                "paths" => Some(self.list(value, Self::file_or_text)?),
+                "envs" => Some(self.list(value, Self::generator_input)?),
+                "files" => Some(self.list(value, Self::keyed_input)?),
+                "replacements" => Some(self.list(value, Self::settings)?),
+                _ => Some(value),
+            };
+            let Some(copied) = copied else { return Ok(None) };
+            // kustomize minds the case of this one name, in a plugin's settings.
+            fields.insert(if name == "apiversion" { "apiVersion".into() } else { name }, copied);
+        }
+        Ok(Some(fields.into()))
+    }
+
+    /// Only kustomize's built-in plugins run. Any other is a program that the repository chooses.
+    fn plugin(&mut self, item: Value) -> anyhow::Result<Option<Value>> {
+        let text = match item.as_str().filter(|text| is_inline(text)) {
+            Some(text) => text.to_owned(),
+            None => match self.locate(&item)? {
+                Some(path) if path.is_file() => {
+                    self.add(&path, Staged::Empty);
+                    self.tree.text(&path)?
+                }
+                Some(_) => {
+                    self.leave_out("a folder of plugins");
+                    return Ok(None);
+                }
+                None => return Ok(None),
+            },
+        };
+        let mut kept = Vec::new();
+        for document in input::parse("a plugin's settings", &text)?.documents {
+            let kind = document.text("/kind");
+            if document.text("/apiVersion") != "builtin" || kind.starts_with("Helm") || kind.ends_with("List")
+            {
+                self.leave_out(&format!("the plugin {kind}"));
+            } else {
+                kept.extend(self.settings(document.value)?.map(|settings| format!("---\n{settings}\n")));
+            }
+        }
+        Ok(Some(kept.concat()).filter(|text| !text.is_empty()).map(Value::from))
+    }
+}
+
+/// kustomize ignores the case of field names, also beyond ASCII, so `Path` names a file as `path` does.
+fn lowercase(value: Value) -> anyhow::Result<Fields> {
+    let Value::Object(fields) = value else { bail!("expected a map") };
+    ensure!(fields.keys().all(|name| name.is_ascii()), "a field's name is not ASCII");
+    Ok(fields.into_iter().map(|(name, value)| (name.to_ascii_lowercase(), value)).collect())
+}
+
+/// Whether it is YAML written in place. kustomize would download a text that starts with `http`.
+fn is_inline(text: &str) -> bool {
+    text.starts_with(['{', '[']) || (text.contains('\n') && !text.to_ascii_lowercase().starts_with("http"))
+}
+
+/// The host and path of a remote reference. The user and the query are cut off, as they can hold a token.
+fn remote(reference: &str) -> Option<&str> {
+    let start = reference.split('/').next()?;
+    let is_host = !start.starts_with('.') && start.contains(['.', ':']) && reference.contains(['/', ':']);
+    let address = reference.split(['?', '#']).next()?;
+    let address = address.split_once("://").map_or(address, |(_, rest)| rest);
+    let user = address.split('/').next()?.rfind('@').map_or(0, |at| at + 1);
+    address.get(user..).filter(|_| is_host)
+}
