@@ -4,7 +4,7 @@ use json_patch::Patch;
 use tokio::time::Instant;
 
 use super::{
-    answer, as_stored,
+    answer, as_stored, deletion,
     review::{self, NotAReview, Request},
 };
 use crate::{
@@ -16,7 +16,7 @@ use crate::{
         patch,
         settings::Rule,
     },
-    rules::{self, Decision, Deletion, Effect, Write},
+    rules::{self, Decision, Effect, Write},
     server::{
         app::{App, Occasion},
         events::Subject,
@@ -69,7 +69,7 @@ fn unreadable(app: &App, route: Route, request: &Request) -> Decision {
     decision
 }
 
-fn report(app: &App, request: &Request, key: &ObjectKey, object: &Object, decision: &Decision) {
+pub(super) fn report(app: &App, request: &Request, key: &ObjectKey, object: &Object, decision: &Decision) {
     let subject = Subject { api_version: &object.api_version, uid: &object.metadata.uid };
     let (operation, user) = (&*request.operation, &*request.user_info.username);
     app.report(&Occasion { key, subject, operation, user, dry_run: request.dry_run == Some(true) }, decision);
@@ -113,8 +113,9 @@ async fn decide(
     let (object, old_object) = match (operation, &request.object, &request.old_object) {
         ("CREATE", Some(object), _) => (object, None),
         ("UPDATE", Some(object), Some(old)) => (object, Some(old)),
-        // Deleting a whole collection names no object, and Helm never does it.
-        ("DELETE", _, Some(old)) if route == Route::Validate && !request.name.is_empty() => (old, None),
+        ("DELETE", ..) => {
+            return Ok((deletion::decide(app, route, request, deadline).await?, Patch::default()));
+        }
         _ => return Ok(Default::default()),
     };
     if !request.sub_resource.is_empty() {
@@ -126,18 +127,9 @@ async fn decide(
     let old = old_object.map(|old| Facts::read(key, old)).transpose()?;
     let write = Write { key, new: &facts, old: old.as_ref(), object: Some(object), user: Some(user) };
 
-    let deletion = Deletion { key, stored: &facts, created_at: None, user };
-
     let (synced, guarded) = (app.cache.is_synced(), app.cache.read().settings.guards(key));
     let mut decision = match (route, operation) {
         (Route::Validate, "CREATE") if synced && facts.is_storage => gate(app, key, object, deadline).await,
-        (_, "DELETE") if synced => {
-            // Helm sends hundreds of deletions at once, and an answer that comes late lets one through.
-            let deadline = deadline - deadline.saturating_duration_since(Instant::now()) / 2;
-            let deletion = Deletion { created_at: object.metadata.created_at(), ..deletion };
-            run(app, deadline, |view| rules::delete_guard(view, &deletion)).await
-        }
-        (_, "DELETE") => run(app, deadline, |_| rules::not_ready_to_delete(&deletion)).await,
         (Route::Mutate, _) if synced => run(app, deadline, |view| rules::mutate(view, &write)).await,
         (Route::Mutate, _) => run(app, deadline, |view| rules::mutate_unsynced(view, &write)).await,
         (Route::Validate, _) if !guarded => Decision::default(),
@@ -165,7 +157,7 @@ async fn decide(
     Ok((decision, patch))
 }
 
-async fn run(app: &App, deadline: Instant, rule: impl Fn(&View) -> Decision) -> Decision {
+pub(super) async fn run(app: &App, deadline: Instant, rule: impl Fn(&View) -> Decision) -> Decision {
     app.source.decide(&app.cache, deadline, |view| rule(view).with_mode(view.index, None)).await
 }
 

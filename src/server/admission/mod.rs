@@ -2,6 +2,7 @@
 
 mod answer;
 mod as_stored;
+mod deletion;
 mod handler;
 #[cfg(test)]
 mod property_tests;
