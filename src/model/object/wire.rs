@@ -106,6 +106,8 @@ pub struct Annotations<'a> {
     pub former_owners: Option<Text<'a>>,
     #[serde(rename = "titledeed.dev/paused")]
     pub paused: Option<Text<'a>>,
+    #[serde(rename = "titledeed.dev/restore-data")]
+    pub restore_data: Option<IgnoredAny>,
     #[serde(rename = "titledeed.dev/transfer-to")]
     pub transfer_to: Option<Text<'a>>,
     #[serde(rename = "titledeed.dev/wait-disabled-by")]
