@@ -30,6 +30,8 @@ pub struct Verdict {
     /// Names the object and the parties. Not yet safe to print.
     pub message: String,
     pub audited: bool,
+    /// A denial that only says that titledeed cannot tell yet.
+    pub retry: bool,
 }
 
 impl Verdict {
@@ -60,7 +62,7 @@ pub struct Decision {
 
 impl Decision {
     pub fn add(&mut self, rule: Rule, effect: Effect, message: String) -> &mut Self {
-        self.verdicts.push(Verdict { rule, within: None, effect, message, audited: false });
+        self.verdicts.push(Verdict { rule, within: None, effect, message, audited: false, retry: false });
         self
     }
 
@@ -68,6 +70,13 @@ impl Decision {
     pub(super) fn within(&mut self, rule: Rule) {
         if let Some(verdict) = self.verdicts.last_mut() {
             verdict.within = Some(rule);
+        }
+    }
+
+    /// Marks the latest verdict as one that a second try may not meet.
+    pub(super) fn retry(&mut self) {
+        if let Some(verdict) = self.verdicts.last_mut() {
+            verdict.retry = true;
         }
     }
 

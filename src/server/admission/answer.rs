@@ -91,7 +91,7 @@ fn refusal(decision: &Decision) -> Option<Status> {
     let message =
         message.replace("is immutable", "is-immutable").replace("immutable field", "immutable-field");
     // Helm takes a 404 as "already gone" and finishes. A 403 leaves Helm 4 in `uninstalling` for good.
-    let is_delete = denials.iter().all(|verdict| verdict.rule == Rule::DeleteGuard);
+    let is_delete = denials.iter().all(|verdict| verdict.rule == Rule::DeleteGuard && !verdict.retry);
     let (code, reason) = if is_delete { (404, "NotFound") } else { (403, "Forbidden") };
     Some(Status { code, reason, message })
 }
