@@ -70,7 +70,7 @@ impl Page {
     pub fn report(&mut self, report: &Report) {
         let row = |finding: &Finding| {
             let location = finding.location.as_ref().map(|at| format!(" ({at})")).unwrap_or_default();
-            [finding.code.into(), format!("{}{location}", finding.message)]
+            [finding.code.to_string(), format!("{}{location}", finding.message)]
         };
         self.table(["FINDING", "DETAIL"], report.findings.iter().map(row));
         self.list("To fix", Fix::merged(report.findings.iter().filter_map(|finding| finding.fix.as_ref())));

@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     assess::{
-        findings::{Finding, Report},
+        findings::{Code, Finding, Report},
         forecast::Free,
     },
     cluster::{Api, Query},
@@ -87,7 +87,9 @@ impl Undo {
         for (object, (key, live)) in entry.objects.iter_mut().zip(reads) {
             match live?.filter(|live| *live.object().metadata.uid == *object.uid) {
                 Some(live) => changes.push(restore(object, &live, &mut report)?),
-                None => report.add(Finding::on("changed-since", &key, "has been deleted or replaced since")),
+                None => {
+                    report.add(Finding::on(Code::ChangedSince, &key, "has been deleted or replaced since"))
+                }
             }
         }
         entry.state = State::Undoing;
@@ -130,7 +132,7 @@ fn restore(entry: &mut ObjectEntry, live: &Live, report: &mut Report) -> anyhow:
             value == field.previous || value == field.new || (value.is_some() && value == field.interim);
         if !is_ours && field.key != names::FORMER_OWNERS {
             report.add(Finding::on(
-                "changed-since",
+                Code::ChangedSince,
                 &live.key,
                 format!("has had its {} changed since", field.key),
             ));
@@ -196,7 +198,7 @@ async fn restore_records(
             format!("has reached revision {newest}")
         };
         report.add(Finding::new(
-            "changed-since",
+            Code::ChangedSince,
             format!("release {}/{} {what} since", entry.namespace, entry.name),
         ));
         return Ok(Vec::new());

@@ -13,7 +13,7 @@ use super::{
     write::{Consent, Journaled, Plan, handover::SIGNATURE, record::Record},
 };
 use crate::{
-    assess::findings::{Finding, Report},
+    assess::findings::{Code, Finding, Report},
     model::{clock, helm::Status, ownership},
 };
 
@@ -67,7 +67,7 @@ impl Unlock {
                  wait, or pass a shorter --older-than",
                 humantime::format_duration(age)
             );
-            plan.report.add(Finding::new("release-busy", message).of_release(&release));
+            plan.report.add(Finding::new(Code::ReleaseBusy, message).of_release(&release));
         } else {
             let record = Record::read(&reader.api, &id, number).await?;
             let record = record.filter(|record| record.head.resource_version == newest.resource_version);

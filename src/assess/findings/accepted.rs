@@ -2,28 +2,28 @@
 
 use std::str::FromStr;
 
-use super::{Finding, Report};
+use super::{Code, Finding, Report};
 use crate::model::object::ObjectKey;
 
 /// `CODE` or `CODE:KIND/NAME`.
 #[derive(Clone, Debug)]
 pub struct Accepted {
-    code: String,
+    code: &'static str,
     object: Option<(String, String)>,
 }
 
 impl FromStr for Accepted {
-    type Err = &'static str;
+    type Err = String;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         const FORM: &str = "expected CODE or CODE:KIND/NAME, such as orphaned:ConfigMap/settings";
         let (code, object) =
             text.trim().split_once(':').map_or((text.trim(), None), |(code, it)| (code, Some(it)));
-        if code.is_empty() || !code.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'-') {
-            return Err(FORM);
-        }
+        let mut names = Code::ALL.iter().map(|known| known.name());
+        let code =
+            names.find(|name| *name == code).ok_or_else(|| format!("no finding has that code; {FORM}"))?;
         let object = object.map(|object| object.split_once('/').ok_or(FORM)).transpose()?;
-        Ok(Self { code: code.into(), object: object.map(|(kind, name)| (kind.into(), name.into())) })
+        Ok(Self { code, object: object.map(|(kind, name)| (kind.into(), name.into())) })
     }
 }
 
@@ -35,7 +35,7 @@ impl Accepted {
                 object.name == *name && spellings.iter().any(|spelling| spelling.eq_ignore_ascii_case(kind))
             })
         };
-        finding.code == self.code && self.object.as_ref().is_none_or(is_its_object)
+        finding.code.name() == self.code && self.object.as_ref().is_none_or(is_its_object)
     }
 }
 
@@ -50,7 +50,8 @@ impl Report {
     pub fn accept_annotated<T: AsRef<str>>(&mut self, annotation: impl Fn(&ObjectKey) -> Option<T>) {
         self.accept(|finding| {
             let codes = finding.object.as_ref().and_then(|object| annotation(&object.key()));
-            codes.is_some_and(|codes| codes.as_ref().split(',').any(|code| code.trim() == finding.code))
+            codes
+                .is_some_and(|codes| codes.as_ref().split(',').any(|code| code.trim() == finding.code.name()))
         });
     }
 }
@@ -62,7 +63,7 @@ mod tests {
 
     #[test]
     fn an_acceptance_covers_only_its_code_and_object() {
-        let finding = Finding::on("orphaned", &HELM_RELEASE.key("ui", "db"), "is left over");
+        let finding = Finding::on(Code::Orphaned, &HELM_RELEASE.key("ui", "db"), "is left over");
         for (text, covers) in [
             ("orphaned", true),
             ("orphaned:helmrelease/db", true),
@@ -74,5 +75,6 @@ mod tests {
             assert_eq!(text.parse::<Accepted>().unwrap().covers(&finding), covers, "{text}");
         }
         assert!("orphaned:db".parse::<Accepted>().unwrap_err().contains("CODE:KIND/NAME"));
+        assert!("no-such-code".parse::<Accepted>().unwrap_err().contains("no finding has that code"));
     }
 }

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Commands, Finding, Report};
+use super::{Code, Commands, Finding, Report};
 use crate::{
     assess::forecast::{Action, Cause, Conflict, Forecast, Operation, Program, Request, Role, Shipped},
     model::{
@@ -133,7 +133,7 @@ impl<'a> Advisor<'a> {
         all().find(|object| object.role == Role::Template).or_else(|| all().next())
     }
 
-    pub(super) fn finding(&self, code: &'static str, key: &ObjectKey, predicate: impl AsRef<str>) -> Finding {
+    pub(super) fn finding(&self, code: Code, key: &ObjectKey, predicate: impl AsRef<str>) -> Finding {
         let owner = self.live(key).and_then(|live| live.facts.annotated_release());
         let finding = Finding::on(code, key, predicate).owner(owner).of_release(self.request.release);
         match self.shipped(key).and_then(|object| object.place.as_ref()) {
@@ -146,11 +146,11 @@ impl<'a> Advisor<'a> {
     fn refusal(&self, cause: &Cause, report: &mut Report) -> Option<Finding> {
         let release = self.request.release;
         if let Cause::Rejected(why) = cause {
-            return Some(Finding::new("rejected", format!("release {release} {why}")));
+            return Some(Finding::new(Code::Rejected, format!("release {release} {why}")));
         }
         if matches!(cause, Cause::NamespaceMissing | Cause::NamespaceEnding) {
             let why = self.namespace_fault(cause, &release.namespace);
-            return Some(Finding::new("namespace-missing", format!("release {release} {why}")));
+            return Some(Finding::new(Code::NamespaceMissing, format!("release {release} {why}")));
         }
         let newest = self.request.stored.map(|stored| &stored.newest);
         let Some(newest) = newest.filter(|_| *cause != Cause::NotInstalled) else {
@@ -162,7 +162,7 @@ impl<'a> Advisor<'a> {
                 _ => "check its name and namespace",
             };
             return Some(Finding::new(
-                "release-missing",
+                Code::ReleaseMissing,
                 format!("release {release} is not installed; {way_out}"),
             ));
         };
@@ -170,7 +170,7 @@ impl<'a> Advisor<'a> {
             let is_upgrade = matches!(self.request.operation, Operation::Upgrade { .. });
             let way_out = if is_upgrade { "drop --install" } else { "use `upgrade --install`" };
             let message = format!("release {release} exists ({}); {way_out}", newest.status.label());
-            return Some(Finding::new("release-exists", message));
+            return Some(Finding::new(Code::ReleaseExists, message));
         }
         let age = self.view.now.saturating_sub(newest.started_at).max(0);
         let minutes =
@@ -182,7 +182,7 @@ impl<'a> Advisor<'a> {
             newest.status.label()
         );
         if age >= STUCK_AFTER {
-            return Some(Finding::new("release-busy", state).fix(self.commands.unlock(release)));
+            return Some(Finding::new(Code::ReleaseBusy, state).fix(self.commands.unlock(release)));
         }
         if self.purpose == Purpose::Audit {
             report.note(state);
@@ -190,7 +190,7 @@ impl<'a> Advisor<'a> {
         }
         let unlock = self.commands.own(&["unlock", &release.name, "--older-than", "0s"], &release.namespace);
         Some(Finding::new(
-            "release-busy",
+            Code::ReleaseBusy,
             format!("{state}; wait for it, or if nothing is running it any more: {unlock}"),
         ))
     }
@@ -203,7 +203,7 @@ impl<'a> Advisor<'a> {
             Cause::NotOwned => Some(self.not_owned(key)),
             Cause::Conflicts(conflicts) => self.conflict(key, conflicts),
             Cause::Immutable(fields) => plain(
-                "immutable-field",
+                Code::ImmutableField,
                 &format!(
                     "cannot be changed in place ({}); give the chart the live value, or another name for the object",
                     text::listed(fields)
@@ -211,12 +211,12 @@ impl<'a> Advisor<'a> {
             ),
             Cause::AlreadyExists if self.shipped(key).is_none_or(|object| object.role != Role::Template) => {
                 plain(
-                    "already-exists",
+                    Code::AlreadyExists,
                     "exists, so the hook of that name cannot be created; rename the hook, or give it the delete policy before-hook-creation",
                 )
             }
             Cause::AlreadyExists => plain(
-                "already-exists",
+                Code::AlreadyExists,
                 "exists outside the newest revision, and Helm 3 cannot roll back onto it; upgrade to the older chart instead",
             ),
             Cause::WrittenTwice
@@ -224,7 +224,7 @@ impl<'a> Advisor<'a> {
                     && self.request.deployer.creates_namespace =>
             {
                 plain(
-                    "already-exists",
+                    Code::AlreadyExists,
                     &format!(
                         "is made by --create-namespace, and the chart cannot then create it; {}",
                         self.namespace_first()
@@ -232,25 +232,25 @@ impl<'a> Advisor<'a> {
                 )
             }
             Cause::WrittenTwice => {
-                plain("listed-twice", "is in the chart twice, and cannot be created again; keep one")
+                plain(Code::TwiceInChart, "is in the chart twice, and cannot be created again; keep one")
             }
             Cause::KindNotServed { api_version } => plain(
-                "kind-not-served",
+                Code::KindNotServed,
                 &format!(
                     "has a kind that the cluster does not serve at {api_version}; install its CRD first, or change the version"
                 ),
             ),
             Cause::StoredKindNotServed { api_version } => plain(
-                "kind-not-served",
+                Code::KindNotServed,
                 &format!(
                     "is in the stored manifest of release {release} at {api_version}, which the cluster no longer serves, \
                      so Helm cannot work on the release; serve that version again, or rewrite the record with Helm's mapkubeapis plugin"
                 ),
             ),
             Cause::NamespaceMissing | Cause::NamespaceEnding => {
-                plain("namespace-missing", &self.namespace_fault(cause, key.namespace()))
+                plain(Code::NamespaceMissing, &self.namespace_fault(cause, key.namespace()))
             }
-            Cause::Rejected(why) => plain("rejected", why),
+            Cause::Rejected(why) => plain(Code::Rejected, why),
             Cause::Busy | Cause::NameInUse | Cause::NotInstalled => None,
         }
     }
@@ -290,7 +290,7 @@ impl<'a> Advisor<'a> {
     fn not_owned(&self, key: &ObjectKey) -> Diagnosis {
         let release = self.request.release;
         let Some(live) = self.live(key) else {
-            return self.finding("listed-twice", key, "is in both crds/ and templates/; keep one").into();
+            return self.finding(Code::TwiceInChart, key, "is in both crds/ and templates/; keep one").into();
         };
         let ownership = Ownership::of(self.view, key, Some(&live.facts));
         let is_allowed = ownership.reserved_against(release).is_none() && !live.facts.deleting;
@@ -299,15 +299,15 @@ impl<'a> Advisor<'a> {
         if let Some(from) =
             self.take_from.filter(|_| self.is_handed_over(live) && is_allowed && !is_declared_for_another)
         {
-            let finding = self.finding("other-owner", key, format!("is still with release {from}"));
+            let finding = self.finding(Code::OtherOwner, key, format!("is still with release {from}"));
             return Diagnosis { finding, cure: Some(Cure::HandOver) };
         }
         if let Some(rival) = rival {
-            return self.finding("other-owner", key, self.rivalry(key, &rival)).into();
+            return self.finding(Code::OtherOwner, key, self.rivalry(key, &rival)).into();
         }
         let (code, mut why) = match ownership.named.as_ref().filter(|named| *named != release) {
-            Some(named) => ("orphaned", format!("names release {named}, which is not installed")),
-            None => ("unowned", "exists without Helm's three ownership keys".into()),
+            Some(named) => (Code::Orphaned, format!("names release {named}, which is not installed")),
+            None => (Code::Unowned, "exists without Helm's three ownership keys".into()),
         };
         why += &format!(", so release {release} cannot have it");
         if let Some(tool) = live.facts.tool {
@@ -406,7 +406,7 @@ impl<'a> Advisor<'a> {
             conflicts.iter().map(|it| format!("{} holds {}", it.manager, text::listed(&it.fields))).collect();
         let why =
             format!("makes Helm 4 fail with a conflict in release {release}: {}; {way_out}", held.join("; "));
-        Some(Diagnosis { finding: self.finding("field-conflict", key, why), cure })
+        Some(Diagnosis { finding: self.finding(Code::FieldConflict, key, why), cure })
     }
 }
 

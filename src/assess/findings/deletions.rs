@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Advisor, Purpose, Report, counted};
+use super::{Advisor, Code, Purpose, Report, counted};
 use crate::{
     assess::forecast::{Action, Cause, Operation, Program, Role, Shipped},
     model::{
@@ -92,19 +92,19 @@ impl Advisor<'_> {
         let role = self.shipped(key).map(|object| &object.role);
         let (code, why) = match (action, role, &other) {
             (Action::Replace, _, Some(owner)) => (
-                "hook-replaces",
+                Code::HookReplaces,
                 format!(
                     "belongs to release {owner}, and a hook of release {release} deletes it; rename the hook"
                 ),
             ),
             (Action::Delete, Some(Role::Crd), _) => (
-                "deletes-shipped",
+                Code::DeletesShipped,
                 format!(
                     "has moved from templates/ to crds/, so Helm deletes it with its objects; to keep it, first run: {keep}"
                 ),
             ),
             (_, Some(Role::Hook(_)), None) if is_own => (
-                "deletes-shipped",
+                Code::DeletesShipped,
                 "has become a hook, so Helm deletes it; give the hook another name".into(),
             ),
             (Action::Delete, _, _) if is_plan && (other.is_some() || no_right().is_some()) => {
@@ -112,7 +112,7 @@ impl Advisor<'_> {
                     .as_ref()
                     .map_or("was never its own".into(), |owner| format!("belongs to release {owner}"));
                 let finding = self.finding(
-                    "former-owner-deletes",
+                    Code::FormerOwnerDeletes,
                     key,
                     format!("is deleted by release {release}, although it {whose}"),
                 );
@@ -127,7 +127,7 @@ impl Advisor<'_> {
                 } else {
                     "; rename the hook".into()
                 };
-                ("deletes-data", format!("is deleted with all that it holds{way_out}"))
+                (Code::DeletesData, format!("is deleted with all that it holds{way_out}"))
             }
             // The plan lists its deletions in a table.
             _ if is_plan => return,

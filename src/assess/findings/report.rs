@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, process::ExitCode};
 
 use serde::Serialize;
 
-use super::Fix;
+use super::{Code, Fix};
 use crate::{
     model::{
         entry::Place,
@@ -16,7 +16,7 @@ use crate::{
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Finding {
-    pub code: &'static str,
+    pub code: Code,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub object: Option<ObjectRef>,
     /// The release that the live object names.
@@ -47,7 +47,7 @@ pub struct Report {
 }
 
 impl Finding {
-    pub fn new(code: &'static str, message: String) -> Self {
+    pub fn new(code: Code, message: String) -> Self {
         Self {
             code,
             object: None,
@@ -61,13 +61,13 @@ impl Finding {
     }
 
     /// `predicate` continues a sentence that starts with the object.
-    pub fn on(code: &'static str, key: &ObjectKey, predicate: impl AsRef<str>) -> Self {
+    pub fn on(code: Code, key: &ObjectKey, predicate: impl AsRef<str>) -> Self {
         Self::new(code, format!("{key} {}", predicate.as_ref())).about(key)
     }
 
     /// What a rule said, under the rule's name.
     pub fn of_rule(key: &ObjectKey, verdict: &Verdict) -> Self {
-        Self::new(verdict.within.unwrap_or(verdict.rule).name(), verdict.message.clone()).about(key)
+        Self::new(Code::of_rule(verdict.within.unwrap_or(verdict.rule)), verdict.message.clone()).about(key)
     }
 
     pub fn key(&self) -> Option<ObjectKey> {
@@ -123,7 +123,7 @@ impl Report {
     pub fn drop_repeats(&mut self) {
         let mut seen = BTreeSet::new();
         self.findings
-            .retain(|it| it.key().is_none_or(|key| seen.insert((it.code, key, it.location.clone()))));
+            .retain(|it| it.key().is_none_or(|key| seen.insert((it.code.name(), key, it.location.clone()))));
     }
 
     pub fn is_clean(&self) -> bool {

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{Bundle, wrong_type};
 use crate::{
-    assess::findings::{Finding, Report},
+    assess::findings::{Code, Finding, Report},
     cli::flags,
     cluster::Api,
     model::{
@@ -63,7 +63,7 @@ fn add_policy(index: &mut Index, entry: &Entry, report: &mut Report) {
         return note_unknown(&key, report);
     }
     for fault in faults {
-        report.add(Finding::on("invalid-policy", &key, format!("is invalid: {fault}")).at(&entry.place));
+        report.add(Finding::on(Code::InvalidPolicy, &key, format!("is invalid: {fault}")).at(&entry.place));
     }
 }
 
@@ -117,7 +117,7 @@ fn invalid(object: &Placed, cause: &anyhow::Error) -> Finding {
     } else {
         crate::model::text::listed(fields.iter().map(describe))
     };
-    Finding::on("invalid-object", &object.key, format!("is invalid: {cause}")).at(&object.entry.place)
+    Finding::on(Code::InvalidObject, &object.key, format!("is invalid: {cause}")).at(&object.entry.place)
 }
 
 /// The codes in the object's `titledeed.dev/accept`.
@@ -163,8 +163,9 @@ pub fn check(index: &mut Index, objects: &[Placed], policies: &[Entry], report: 
                 .filter(|it| !is_unknown(&it.disable_wait))
                 .and_then(|it| wait::parse_annotation(&it.disable_wait).err());
             Vec::from_iter(
-                fault
-                    .map(|fault| Finding::on("invalid-wait-annotation", key, format!("is invalid: {fault}"))),
+                fault.map(|fault| {
+                    Finding::on(Code::InvalidWaitAnnotation, key, format!("is invalid: {fault}"))
+                }),
             )
         } else {
             let decision = rules::validate(&view, &Write::unchanged(key, &facts));
@@ -183,10 +184,11 @@ pub fn check(index: &mut Index, objects: &[Placed], policies: &[Entry], report: 
 
 /// One finding for all the HelmReleases of one release. Each comes with what the webhook's rule says of it.
 fn duplicate(release: &str, rivals: &[(&Placed, String)]) -> Option<Finding> {
-    const CODE: &str = "duplicate-helmrelease";
+    const CODE: Code = Code::DuplicateHelmRelease;
     // The annotation on any of them accepts the finding.
-    let accepts =
-        |(object, _): &&(&Placed, String)| accepted(object.entry).is_some_and(|codes| codes.contains(CODE));
+    let accepts = |(object, _): &&(&Placed, String)| {
+        accepted(object.entry).is_some_and(|codes| codes.contains(CODE.name()))
+    };
     let (subject, verdict) = rivals.iter().find(accepts).or(rivals.last())?;
     let others = rivals.iter().filter(|(other, _)| other.key != subject.key);
     let others: Vec<_> = others.map(|(other, _)| format!("{} ({})", other.key, other.entry.place)).collect();
@@ -224,7 +226,7 @@ fn listed_twice(objects: &[&Placed], report: &mut Report) {
             }
             btree_map::Entry::Occupied(other) => format!("is also in {}", other.get().place),
         };
-        report.add(Finding::on("listed-twice", key, predicate).at(place));
+        report.add(Finding::on(Code::TwiceInFiles, key, predicate).at(place));
     }
 }
 

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::{
-    assess::findings::{Finding, Report},
+    assess::findings::{Code, Finding, Report},
     model::entry::Place,
     sources::{
         helmfile::{self, Site, State},
@@ -46,7 +46,7 @@ pub fn check(states: &[State], environment: Option<&str>, report: &mut Report) -
     };
     for (id, sites) in sites.iter().filter(|(_, sites)| sites.len() > 1) {
         let message = format!("release {id} is declared in {}; keep one", describe(sites));
-        add(report, "duplicate-release", message, sites.last());
+        add(report, Code::DuplicateRelease, message, sites.last());
     }
     let mut checked = Checked { declarations: sites.values().map(Vec::len).sum(), has_unmet_needs: false };
     for site @ (state, release) in sites.values().flatten() {
@@ -69,7 +69,7 @@ pub fn check(states: &[State], environment: Option<&str>, report: &mut Report) -
                 "release {} needs {need}, which its state {} does not declare; {elsewhere}",
                 release.id, state.path
             );
-            add(report, "undeclared-need", message, Some(site));
+            add(report, Code::UndeclaredNeed, message, Some(site));
         }
     }
     checked

@@ -29,7 +29,7 @@ use super::{
 };
 use crate::{
     assess::{
-        findings::{Purpose, Report, counted},
+        findings::{Code, Purpose, Report, counted},
         forecast::{Free, Operation, Role, Shipped, Stored},
     },
     model::{
@@ -198,10 +198,9 @@ impl Plan {
                     && if deploy.deployer.orphans { key.holds_data() } else { live.holds_data() }
             });
             let contents = if let Some(live) = doomed { contents::of(&reader.api, live).await } else { None };
-            let about_it = report
-                .findings
-                .iter_mut()
-                .filter(|it| it.code.starts_with("deletes-") && it.key().as_ref() == Some(key));
+            let about_it = report.findings.iter_mut().filter(|it| {
+                matches!(it.code, Code::DeletesData | Code::DeletesShipped) && it.key().as_ref() == Some(key)
+            });
             about_it.for_each(|it| {
                 contents
                     .iter()

@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     assess::{
-        findings::{Finding, Report},
+        findings::{Code, Finding, Report},
         forecast::{self, Free, Role, Shipped},
     },
     cli::{reader::Reader, snapshot::Snapshot},
@@ -25,7 +25,7 @@ pub fn refusal(ownership: &Ownership, live: &Live, release: &Identity) -> Option
     untouchable(live).or_else(|| {
         let policy = &ownership.reserved_against(release)?.policy;
         let why = format!("is reserved by OwnershipPolicy {policy}; rename it in the chart, or declare a claim for release {release}");
-        Some(Finding::on("reserved-issuer", &live.key, why))
+        Some(Finding::on(Code::ReservedIssuer, &live.key, why))
     })
 }
 
@@ -43,7 +43,7 @@ pub fn adopt(reader: &Reader, snapshot: &Snapshot, live: &Live, release: &Identi
             ownership.rival(release)?,
             reader.commands.r#move(key, release)
         );
-        Some(Finding::on("other-owner", key, why).owner(facts.annotated_release()))
+        Some(Finding::on(Code::OtherOwner, key, why).owner(facts.annotated_release()))
     };
     if let Some(refusal) = refusal(&ownership, live, release).or_else(taken) {
         return plan.report.add(refusal);

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     assess::{
-        findings::{Finding, Report, counted},
+        findings::{Code, Finding, Report, counted},
         forecast::Free,
     },
     cli::{
@@ -294,7 +294,7 @@ impl Handover<'_> {
                     "stays in release {release}, whose uninstall would delete it with the objects that leave; \
                      take it along, disown it first, or pass --accept left-behind"
                 );
-                report.add(Finding::on("left-behind", key, why).of_release(release));
+                report.add(Finding::on(Code::LeftBehind, key, why).of_release(release));
             }
         }
         if self.retiring == Some(release) && !staying.is_empty() {

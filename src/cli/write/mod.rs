@@ -31,7 +31,7 @@ use super::{
     snapshot::Snapshot,
 };
 use crate::{
-    assess::findings::{Finding, Report},
+    assess::findings::{Code, Finding, Report},
     cluster::{Api, ApiError},
     model::{
         helm::{Driver, HistoryId},
@@ -85,8 +85,8 @@ pub struct Plan {
 /// What no command changes.
 pub fn untouchable(live: &Live) -> Option<Finding> {
     let (code, why) = match &live.facts {
-        facts if facts.is_storage => ("helm-storage", "is one of Helm's own release records"),
-        facts if facts.deleting => ("being-deleted", "is being deleted"),
+        facts if facts.is_storage => (Code::HelmStorage, "is one of Helm's own release records"),
+        facts if facts.deleting => (Code::BeingDeleted, "is being deleted"),
         _ => return None,
     };
     Some(Finding::on(code, &live.key, why))
@@ -180,7 +180,7 @@ impl Plan {
         for (key, error) in results.into_iter().filter_map(|(key, result)| Some((key, result.err()?))) {
             match error.downcast_ref().and_then(|error: &ApiError| error.denier.as_ref()) {
                 Some(denier) => self.report.add(Finding::on(
-                    "rejected",
+                    Code::Rejected,
                     &key,
                     format!("may not be changed: {denier} denies it"),
                 )),

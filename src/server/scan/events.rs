@@ -24,7 +24,7 @@ pub struct Announcer {
 
 fn identity(located: &Located) -> u64 {
     let mut hash = DefaultHasher::new();
-    (located.finding.code, &located.subject, release_of(&located.finding)).hash(&mut hash);
+    (located.finding.code.name(), &located.subject, release_of(&located.finding)).hash(&mut hash);
     hash.finish()
 }
 

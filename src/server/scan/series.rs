@@ -78,9 +78,9 @@ fn count(findings: &[Finding]) -> BTreeMap<Labels, i64> {
     let mut counts = BTreeMap::new();
     for finding in of_deploys.into_iter().chain(others) {
         let (namespace, name) = release_of(finding).map_or(("", ""), |it| (&it.namespace, &it.name));
-        let mut labels = [finding.code.into(), label(namespace), label(name)];
+        let mut labels = [finding.code.to_string(), label(namespace), label(name)];
         if counts.len() >= MAX_SERIES && !counts.contains_key(&labels) {
-            labels = [finding.code, "", OVERFLOW].map(String::from);
+            labels = [finding.code.name(), "", OVERFLOW].map(String::from);
         }
         *counts.entry(labels).or_default() += 1;
     }
@@ -90,15 +90,18 @@ fn count(findings: &[Finding]) -> BTreeMap<Labels, i64> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::assess::findings::Code;
     use crate::model::object::Identity;
 
     #[test]
     fn invented_names_neither_flood_the_series_nor_crowd_out_a_failing_release() {
         let orphan = |number| {
-            Finding::new("orphaned", String::new()).owner(Some(Identity::new("ui", &format!("r{number}"))))
+            Finding::new(Code::Orphaned, String::new())
+                .owner(Some(Identity::new("ui", &format!("r{number}"))))
         };
         let mut findings: Vec<_> = (0..2000).map(orphan).collect();
-        findings.push(Finding::new("field-conflict", String::new()).of_release(&Identity::new("ui", "web")));
+        findings
+            .push(Finding::new(Code::FieldConflict, String::new()).of_release(&Identity::new("ui", "web")));
 
         let counts = count(&findings);
 

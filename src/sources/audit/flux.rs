@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::Auditor;
 use crate::{
-    assess::findings::{Finding, Report},
+    assess::findings::{Code, Finding, Report},
     model::{
         cache::View,
         edit::Edit,
@@ -18,7 +18,7 @@ pub fn definitions(view: &View, report: &mut Report) {
     for (name, definition) in &view.index.definitions {
         if let Err(fault) = wait::parse_annotation(&definition.disable_wait) {
             report.add(Finding::on(
-                "invalid-wait-annotation",
+                Code::InvalidWaitAnnotation,
                 &DEFINITION.key("", name),
                 format!("is invalid: {fault}"),
             ));
@@ -32,7 +32,7 @@ pub fn check(view: &View, auditor: &Auditor, key: &ObjectKey, facts: &Facts, rep
     {
         let aside = if matches!(verdict.effect, Effect::Repair { .. }) { " (not done yet)" } else { "" };
         report.add(
-            Finding::new("wait-setting", format!("{}{aside}", verdict.message))
+            Finding::new(Code::WaitSetting, format!("{}{aside}", verdict.message))
                 .about(key)
                 .of_release(&release),
         );
@@ -47,7 +47,7 @@ pub fn check(view: &View, auditor: &Auditor, key: &ObjectKey, facts: &Facts, rep
             report.note(format!("{key} depends on {other}, which is outside this audit"));
         } else if let Some(verb) = stops_waiting(view, &other) {
             let why = format!("depends on {other}, which {verb}, and so is Ready before its workload is");
-            report.add(Finding::on("depends-on-no-wait", key, why).of_release(&release));
+            report.add(Finding::on(Code::DependsOnNoWait, key, why).of_release(&release));
         }
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use crate::{
-    assess::findings::{Finding, Report},
+    assess::findings::{Code, Finding, Report},
     model::{object::ObjectKey, text},
 };
 
@@ -31,7 +31,7 @@ pub fn shared_keys(bodies: &BTreeMap<ObjectKey, (u64, Value)>, report: &mut Repo
                 "shares its ACME account key Secret {secret} with {}; give each its own",
                 text::listed(others)
             );
-            report.add(Finding::on("shared-acme-key", first, why));
+            report.add(Finding::on(Code::SharedAcmeKey, first, why));
         }
     }
 }

@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 
 use crate::{
-    assess::findings::{Commands, Finding, Report},
+    assess::findings::{Code, Commands, Finding, Report},
     cluster::Api,
     model::{
         cache::{Cache, Index, View},
@@ -123,7 +123,7 @@ impl Auditor {
             });
         }
         report.accept_annotated(|key| index.look(|view| view.index.objects.existing(key)?.accepted.clone()));
-        report.findings.sort_by_cached_key(|finding| (finding.key(), finding.code));
+        report.findings.sort_by_cached_key(|finding| (finding.key(), finding.code.name()));
         report
     }
 
@@ -134,7 +134,7 @@ impl Auditor {
         for (name, policy) in &view.index.policies {
             for (entry, fault) in policy::faults(&policy.spec) {
                 report.add(Finding::on(
-                    "invalid-policy",
+                    Code::InvalidPolicy,
                     &POLICY.key("", name),
                     format!("is invalid: {entry}: {fault}"),
                 ));

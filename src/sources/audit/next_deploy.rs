@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::{Auditor, Look};
 use crate::{
     assess::{
-        findings::{Advisor, Finding, Purpose, Report},
+        findings::{Advisor, Code, Finding, Purpose, Report},
         forecast::{self, Cause, Deployer, LiveObjects, Operation, Program, Request, Role, Shipped, Stored},
     },
     model::{
@@ -180,7 +180,7 @@ fn not_scanned(release: &Identity, cause: &anyhow::Error) -> Finding {
          `titledeed audit --release {release}` has wider limits",
         cause.root_cause()
     );
-    Finding::new("not-scanned", message).of_release(release)
+    Finding::new(Code::NotScanned, message).of_release(release)
 }
 
 fn missing_keys(object: &Shipped, live: &LiveObjects, release: &Identity) -> Option<Finding> {
@@ -207,7 +207,7 @@ fn missing_keys(object: &Shipped, live: &LiveObjects, release: &Identity) -> Opt
         text::listed(&missing)
     );
     (!missing.is_empty()).then(|| {
-        Finding::on("missing-keys", object.key(), why)
+        Finding::on(Code::MissingKeys, object.key(), why)
             .owner(live.facts.annotated_release())
             .of_release(release)
     })

@@ -2,7 +2,7 @@
 
 use super::Auditor;
 use crate::{
-    assess::findings::{Finding, Report},
+    assess::findings::{Code, Finding, Report},
     model::{
         cache::View,
         names,
@@ -41,7 +41,7 @@ pub fn listed_twice(ownership: &Ownership) -> Option<Finding> {
     let claims = Some(ownership.listed_by()).filter(|claims| claims.len() > 1)?;
     let releases = text::listed(claims.iter().map(|claim| claim.release));
     Some(Finding::on(
-        "listed-twice",
+        Code::ListedByTwo,
         ownership.key,
         format!("is listed by releases {releases}; remove it from all charts but one"),
     ))
@@ -55,7 +55,7 @@ fn untrusted(ownership: &Ownership) -> Option<Finding> {
         claim.id.namespace()
     );
     (!claim.is_trusted())
-        .then(|| Finding::on("untrusted-claim", ownership.key, why).of_release(claim.release))
+        .then(|| Finding::on(Code::UntrustedClaim, ownership.key, why).of_release(claim.release))
 }
 
 fn unowned(auditor: &Auditor, ownership: &Ownership, facts: &Facts) -> Option<Finding> {
@@ -78,8 +78,11 @@ fn unowned(auditor: &Auditor, ownership: &Ownership, facts: &Facts) -> Option<Fi
         Some(tool) => format!("; it has the marks of {}", tool.name()),
         None => String::new(),
     };
-    let finding =
-        Finding::on("unowned", ownership.key, format!("lacks Helm's ownership keys, though {claim}{aside}"));
+    let finding = Finding::on(
+        Code::Unowned,
+        ownership.key,
+        format!("lacks Helm's ownership keys, though {claim}{aside}"),
+    );
     let may_adopt = |release: &&_| !facts.has_controller && ownership.reserved_against(release).is_none();
     let fix = release.filter(may_adopt).map(|release| auditor.commands.adopt(ownership.key, release));
     Some(Finding { release: release.cloned(), ..finding }.fix(fix))
@@ -98,7 +101,7 @@ fn abandoned(view: &View, auditor: &Auditor, ownership: &Ownership, facts: &Fact
         let why =
             format!("names release {release}, which is not installed; install that, {choices}=orphaned");
         let is_gone = auditor.scope.sees_all_records && ownership::is_gone(view, release);
-        return is_gone.then(|| Finding::on("orphaned", ownership.key, why));
+        return is_gone.then(|| Finding::on(Code::Orphaned, ownership.key, why));
     };
     let history = view.history(&id)?;
     let is_known = !history.newest()?.status.is_busy()
@@ -108,7 +111,7 @@ fn abandoned(view: &View, auditor: &Auditor, ownership: &Ownership, facts: &Fact
         "names release {release}, which does not list it and so never updates it; put it in the chart, disown it, or annotate it {}=unlisted",
         names::ACCEPT
     );
-    is_known.then(|| Finding::on("unlisted", ownership.key, why))
+    is_known.then(|| Finding::on(Code::Unlisted, ownership.key, why))
 }
 
 fn endangered(auditor: &Auditor, ownership: &Ownership, facts: &Facts, claim: &Recorded) -> Option<Finding> {
@@ -128,7 +131,7 @@ fn endangered(auditor: &Auditor, ownership: &Ownership, facts: &Facts, claim: &R
         None => Some(auditor.commands.disown(key)),
     };
     let why = format!("would be deleted when release {}, which does not own it, {when}", claim.release);
-    Some(Finding::on("former-owner-deletes", key, why).of_release(claim.release).fix(fix))
+    Some(Finding::on(Code::FormerOwnerDeletes, key, why).of_release(claim.release).fix(fix))
 }
 
 /// What the webhook warns of on each write: reserved or claimed issuers, and duplicate HelmReleases.

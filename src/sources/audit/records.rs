@@ -2,7 +2,7 @@
 
 use super::{Auditor, ownership::listed_twice};
 use crate::{
-    assess::findings::{Finding, Report},
+    assess::findings::{Code, Finding, Report},
     model::{
         cache::View,
         helm::HistoryId,
@@ -16,7 +16,7 @@ pub fn check(view: &View, auditor: &Auditor, id: &HistoryId, report: &mut Report
     for (record, fault) in damaged_records(id, history) {
         report.add(Finding {
             release: auditor.scope.release.clone(),
-            ..Finding::on("unreadable-record", &record, fault)
+            ..Finding::on(Code::UnreadableRecord, &record, fault)
         });
     }
     let Some(newest) = history.active().last() else { return };
@@ -34,7 +34,9 @@ pub fn check(view: &View, auditor: &Auditor, id: &HistoryId, report: &mut Report
              objects, so remove a copy with kubectl instead",
             id.namespace()
         );
-        report.add(Finding::on("copied-record", &id.record(newest.revision.number), why).of_release(release));
+        report.add(
+            Finding::on(Code::CopiedRecord, &id.record(newest.revision.number), why).of_release(release),
+        );
     }
 
     // Objects that exist have had their turn. Of the others, the first release that lists each one reports it.

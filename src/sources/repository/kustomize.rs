@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use super::stage::{SOURCE, Stage};
 use crate::{
-    assess::findings::{Finding, Report},
+    assess::findings::{Code, Finding, Report},
     model::entry::Entry,
     sources::{input, progress::progress},
 };
@@ -131,7 +131,7 @@ impl Build {
         } else {
             format!("is also in {}", first.place)
         };
-        Some(Finding::on("listed-twice", &last.key("", |_| None), predicate).at(&last.place))
+        Some(Finding::on(Code::TwiceInFiles, &last.key("", |_| None), predicate).at(&last.place))
     }
 }
 

@@ -1,16 +1,16 @@
 //! SARIF 2.1.0, which code scanning services read.
 
-use std::{collections::BTreeSet, path::Path};
+use std::{collections::BTreeMap, path::Path};
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use serde_json::{Value, json};
 
-use crate::assess::findings::{Finding, Report};
+use crate::assess::findings::{Code, Finding, Report};
 
 pub fn log(report: &Report) -> Value {
-    let codes: BTreeSet<_> = report.findings.iter().map(|finding| finding.code).collect();
-    let rules: Vec<_> =
-        codes.iter().map(|code| json!({"id": code, "shortDescription": {"text": code}})).collect();
+    let codes: BTreeMap<_, _> =
+        report.findings.iter().map(|finding| (finding.code.name(), finding.code)).collect();
+    let rules: Vec<_> = codes.values().map(rule).collect();
     let notification = |level, text| json!({"level": level, "message": message(text)});
     let unchecked = report.unchecked.iter().map(|cause| notification("error", cause));
     let notifications: Vec<_> =
@@ -26,6 +26,11 @@ pub fn log(report: &Report) -> Value {
             "results": report.findings.iter().map(result).collect::<Vec<_>>(),
         }],
     })
+}
+
+fn rule(code: &Code) -> Value {
+    let impact: &str = code.impact().into();
+    json!({"id": code, "shortDescription": {"text": code.summary()}, "properties": {"tags": [impact]}})
 }
 
 fn result(finding: &Finding) -> Value {
