@@ -5,6 +5,7 @@ pub mod clock;
 pub mod edit;
 pub mod entry;
 pub mod helm;
+pub mod kinds;
 pub mod names;
 pub mod object;
 pub mod ownership;
