@@ -27,4 +27,5 @@ mod recipes;
 mod records;
 mod remote_charts;
 mod repository;
+mod signals;
 mod verdicts;

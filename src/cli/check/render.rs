@@ -2,10 +2,11 @@
 
 use std::{
     collections::BTreeMap,
+    ffi::OsStr,
     fs,
-    io::{Read, Seek, Write},
+    io::Write,
     path::{Path, PathBuf},
-    process::{Command, ExitStatus, Stdio},
+    process::Command,
 };
 
 use anyhow::{Context, ensure};
@@ -19,8 +20,7 @@ use crate::{
         helmfile::{self, State},
         input,
         progress::progress,
-        rendered,
-        scratch::private_folder,
+        rendered, scratch,
     },
 };
 
@@ -51,51 +51,28 @@ impl Helmfile<'_> {
             .collect()
     }
 
-    /// The command, and the nameless file that takes its messages.
-    fn command(&self, verb: &str) -> anyhow::Result<(Command, fs::File)> {
-        let messages = tempfile::tempfile().context("cannot make a temporary file")?;
-        let mut command = Command::new("helmfile");
-        command
-            .args(self.arguments(verb))
-            .stdin(Stdio::null())
-            .stdout(Stdio::null())
-            .stderr(messages.try_clone()?);
-        Ok((command, messages))
-    }
-
     /// Its messages are shown only on request: a template error prints the lines around it, secrets included.
-    fn succeeded(&self, verb: &str, status: ExitStatus, mut messages: fs::File) -> anyhow::Result<()> {
+    fn run(&self, verb: &str, more: &[&OsStr]) -> anyhow::Result<Vec<u8>> {
+        let output = scratch::run(Command::new("helmfile").args(self.arguments(verb)).args(more), &[])
+            .context("cannot run helmfile; is it on PATH?")?;
+        let mut hint = String::new();
         if self.shows_errors {
-            let mut text = Vec::new();
-            messages.rewind()?;
-            messages.take(input::MAX_BYTES).read_to_end(&mut text)?;
-            for line in String::from_utf8_lossy(&text).lines() {
+            for line in String::from_utf8_lossy(&output.stderr).lines() {
                 let _ = writeln!(std::io::stderr(), "helmfile: {}", printable(&line.replace('\t', "    ")));
             }
-            ensure!(status.success(), "helmfile {verb} failed ({status})");
+        } else {
+            let by_hand = shell(self.arguments(verb));
+            hint = format!("; to see why, add --show-helmfile-errors, or run: helmfile {by_hand}");
         }
-        ensure!(
-            status.success(),
-            "helmfile {verb} failed ({status}); to see why, add --show-helmfile-errors, or run: helmfile {}",
-            shell(self.arguments(verb))
-        );
-        Ok(())
+        // A failed build still prints the earlier states as valid YAML. Past the limit, we cut it short.
+        let is_cut = output.stdout.len() as u64 > input::MAX_BYTES;
+        ensure!(output.status.success() || is_cut, "helmfile {verb} failed ({}){hint}", output.status);
+        Ok(output.stdout)
     }
 
     pub fn build(&self) -> anyhow::Result<Vec<State>> {
         let _bar = progress("Running helmfile build", 1);
-        let (mut command, messages) = self.command("build")?;
-        let mut child =
-            command.stdout(Stdio::piped()).spawn().context("cannot run helmfile; is it on PATH?")?;
-        let mut printed = Vec::new();
-        let read =
-            child.stdout.take().map(|stdout| stdout.take(input::MAX_BYTES + 1).read_to_end(&mut printed));
-        let status = child.wait()?;
-        read.transpose()?;
-        // A failed build still prints the earlier states as valid YAML. Past the limit, we cut it short.
-        if printed.len() as u64 <= input::MAX_BYTES {
-            self.succeeded("build", status, messages)?;
-        }
+        let printed = self.run("build", &[])?;
         let from_variable = std::env::var("HELMFILE_ENVIRONMENT").ok();
         let environment = self.environment.or(from_variable.as_deref()).unwrap_or("default");
         let states =
@@ -111,12 +88,9 @@ impl Helmfile<'_> {
     /// The rendered releases of each kube context.
     pub fn template(&self, states: &[State]) -> anyhow::Result<BTreeMap<String, Vec<Bundle>>> {
         let _bar = progress("Running helmfile template", 1);
-        let scratch = private_folder()?;
-        let (mut command, messages) = self.command("template")?;
-        command
-            .args(["--include-crds", "--output-dir-template", FOLDERS, "--output-dir"])
-            .arg(scratch.path());
-        self.succeeded("template", command.status().context("cannot run helmfile")?, messages)?;
+        let scratch = scratch::private_folder()?;
+        let flags = ["--include-crds", "--output-dir-template", FOLDERS, "--output-dir"].map(OsStr::new);
+        self.run("template", &[&flags[..], &[scratch.path().as_os_str()]].concat())?;
 
         let mut by_release = BTreeMap::<_, Vec<_>>::new();
         for file in files_under(scratch.path())? {

@@ -1,21 +1,20 @@
 //! Runs kustomize, or the copy of it that is in kubectl.
 
 use std::{
-    fs::{self, File},
-    io::{ErrorKind, Read},
+    io::ErrorKind,
     path::Path,
-    process::{Command, Stdio},
-    sync::atomic::{AtomicUsize, Ordering},
+    process::{Command, Output},
 };
 
 use anyhow::{Context, bail};
+use rayon::prelude::*;
 use serde_json::Value;
 
 use super::stage::{SOURCE, Stage};
 use crate::{
     assess::findings::{Code, Finding, Report},
     model::entry::Entry,
-    sources::{input, progress::progress},
+    sources::{input, progress::progress, scratch},
 };
 
 const PROGRAMS: [[&str; 2]; 2] = [["kustomize", "build"], ["kubectl", "kustomize"]];
@@ -32,28 +31,18 @@ pub struct Build {
     pub by_hand: String,
 }
 
-enum Outcome {
-    Built(Vec<Entry>),
-    /// With kustomize's message.
-    Refused(String),
-}
-
 /// The objects of each build, in order, with what there is to say about it.
 pub fn build_all(builds: &[&Build]) -> Vec<(Vec<Entry>, Report)> {
-    let (next, bar) = (AtomicUsize::new(0), progress("Building kustomizations", builds.len()));
-    let work = || {
-        let positions = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-        let done = positions.map_while(|position| Some((position, builds.get(position)?.run())));
-        done.inspect(|_| bar.inc(1)).collect::<Vec<_>>()
-    };
+    let bar = progress("Building kustomizations", builds.len());
+    size_pool();
+    builds.par_iter().map(|build| build.run()).inspect(|_| bar.inc(1)).collect()
+}
+
+/// Bounds how many programs run at once.
+pub fn size_pool() {
     let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_PARALLEL);
-    let mut results: Vec<_> = std::thread::scope(|scope| {
-        let workers: Vec<_> = (0..threads.min(builds.len())).map(|_| scope.spawn(work)).collect();
-        let joined = workers.into_iter().map(|worker| worker.join());
-        joined.flat_map(|done| done.unwrap_or_else(|cause| std::panic::resume_unwind(cause))).collect()
-    });
-    results.sort_by_key(|(position, _)| *position);
-    results.into_iter().map(|(_, result)| result).collect()
+    // This fails once the pool exists.
+    let _ = rayon::ThreadPoolBuilder::new().num_threads(threads).build_global();
 }
 
 impl Build {
@@ -65,8 +54,8 @@ impl Build {
             return (Vec::new(), report);
         }
         match self.kustomize() {
-            Ok(Outcome::Built(objects)) => return (objects, report),
-            Ok(Outcome::Refused(message)) => match self.listed_twice(&message) {
+            Ok(Ok(objects)) => return (objects, report),
+            Ok(Err(message)) => match self.listed_twice(&message) {
                 Some(finding) => {
                     report.add(finding);
                     report.note(format!("not rendered: {name}, until it lists each object once"));
@@ -84,18 +73,16 @@ impl Build {
         (Vec::new(), report)
     }
 
-    fn kustomize(&self) -> anyhow::Result<Outcome> {
-        let scratch = crate::sources::scratch::private_folder()?;
-        let folder =
-            self.stage.write(scratch.path()).with_context(|| format!("cannot copy {}", self.name))?;
-        let (printed, messages) = (scratch.path().join("stdout"), scratch.path().join("stderr"));
-        if !run(&folder, &printed, &messages)? {
-            let mut message = Vec::new();
-            File::open(messages)?.take(input::MAX_BYTES).read_to_end(&mut message)?;
-            return Ok(Outcome::Refused(String::from_utf8_lossy(&message).into()));
+    /// The inner error is kustomize's own message.
+    fn kustomize(&self) -> anyhow::Result<Result<Vec<Entry>, String>> {
+        let copy = scratch::private_folder()?;
+        let output =
+            run(&self.stage.write(copy.path()).with_context(|| format!("cannot copy {}", self.name))?)?;
+        if !output.status.success() {
+            return Ok(Err(String::from_utf8_lossy(&output.stderr).into()));
         }
-        let label = format!("the build of {}", self.name);
-        let mut objects = input::from_reader(&label, File::open(printed)?)?.objects()?;
+        let mut objects =
+            input::from_reader(&format!("the build of {}", self.name), &*output.stdout)?.objects()?;
         for object in &mut objects {
             let annotations =
                 object.value.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut);
@@ -104,7 +91,7 @@ impl Build {
                 object.place = place.clone();
             }
         }
-        Ok(Outcome::Built(objects))
+        Ok(Ok(objects))
     }
 
     /// kustomize stops at an object that is listed twice, which to us is a finding.
@@ -135,14 +122,11 @@ impl Build {
     }
 }
 
-/// Whether it succeeded.
-fn run(folder: &Path, printed: &Path, messages: &Path) -> anyhow::Result<bool> {
+fn run(folder: &Path) -> anyhow::Result<Output> {
     for [program, verb] in PROGRAMS {
-        let mut command = Command::new(program);
-        command.args([verb, ANY_FOLDER]).arg(folder).stdin(Stdio::null());
-        match command.stdout(fs::File::create(printed)?).stderr(fs::File::create(messages)?).status() {
+        match scratch::run(Command::new(program).args([verb, ANY_FOLDER]).arg(folder), &[]) {
             Err(cause) if cause.kind() == ErrorKind::NotFound => {}
-            status => return Ok(status.with_context(|| format!("cannot run {program}"))?.success()),
+            output => return output.with_context(|| format!("cannot run {program}")),
         }
     }
     bail!("no kustomization was built: neither kustomize nor kubectl is on PATH")

@@ -129,6 +129,10 @@ impl Stage {
             fs::create_dir(&folder)?;
             let file = folder.join("content");
             match item {
+                // A link keeps a secretGenerator's input off the temporary disk.
+                #[cfg(unix)]
+                Staged::Copy => std::os::unix::fs::symlink(path, file)?,
+                #[cfg(not(unix))]
                 Staged::Copy => _ = fs::copy(path, file)?,
                 Staged::Empty => fs::write(file, "")?,
                 Staged::Objects(content) => {
