@@ -27,7 +27,10 @@ use crate::{
         metrics::Metrics,
         readiness,
         scan::Scan,
-        tasks::{self, backfill::Backfill},
+        tasks::{
+            self,
+            backfill::{Backfill, Lane},
+        },
         webhook,
     },
     sources::sync::{Source, feed, files},
@@ -244,7 +247,9 @@ impl Serve {
         }
         let app =
             Arc::new(App { cache: cache.clone(), metrics, source: Source::cluster(api.clone()), events });
-        background.spawn(Backfill::new(app.clone(), api.clone()).run());
+        for lane in [Lane::Data, Lane::Rest] {
+            background.spawn(Backfill::new(lane, app.clone(), api.clone()).run());
+        }
         background.spawn(tasks::remembered::run(cache.clone(), api.clone()));
         background.spawn(tasks::policy_status::run(cache, api.clone()));
         background.spawn(sender.run(api));

@@ -10,6 +10,7 @@ pub const RECORD_PREFIX: &str = "sh.helm.release.v1.";
 pub const ACCEPT: &str = "titledeed.dev/accept";
 pub const FORMER_OWNERS: &str = "titledeed.dev/former-owners";
 pub const IGNORE: &str = "titledeed.dev/ignore";
+pub const RESTORE_DATA: &str = "titledeed.dev/restore-data";
 pub const TRANSFER_TO: &str = "titledeed.dev/transfer-to";
 pub const WAIT_DISABLED_BY: &str = "titledeed.dev/wait-disabled-by";
 /// Marks the ConfigMaps that hold remembered claims. Its value is the namespace that they are about.

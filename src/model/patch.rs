@@ -63,6 +63,7 @@ impl Builder {
 pub fn build<'e>(object: &Object, facts: &Facts, edits: impl IntoIterator<Item = &'e Edit>) -> Patch {
     let (mut patch, meta) = (Builder::default(), &object.metadata);
     let text = |value: &Option<String>| value.as_deref().map(Value::from);
+    let mut frees_fields = false;
     for edit in edits {
         match edit {
             Edit::Label(key, value) => {
@@ -74,14 +75,32 @@ pub fn build<'e>(object: &Object, facts: &Facts, edits: impl IntoIterator<Item =
             Edit::DisableWait(action, value) => {
                 let exists = facts.helm_release.as_ref().is_some_and(|release| release.has_block(*action));
                 patch.set(&["spec", action.field()], exists, "disableWait", value.map(Value::from));
+                // Whoever wrote false would go on holding our true, which would then pass for their own.
+                if facts.helm_release.as_ref().is_some_and(|it| it.disable_wait(*action) == Some(false)) {
+                    let block = format!("f:{}", action.field());
+                    for (at, _) in meta.managers().iter().enumerate().filter(|(_, it)| action.is_held_by(it))
+                    {
+                        let entry = ["metadata", "managedFields", &at.to_string()];
+                        patch.remove(entry.into_iter().chain([
+                            "fieldsV1",
+                            "f:spec",
+                            &block,
+                            "f:disableWait",
+                        ]));
+                    }
+                }
             }
             Edit::Data { binary, key, value } => {
                 let (field, map) =
                     if *binary { ("binaryData", object.binary_data) } else { ("data", object.data) };
                 patch.set(&[field], map.is_some(), key, Some(value.as_str().into()));
             }
-            Edit::FreeFields => patch.release(object, |manager| manager.is_releasable()),
+            Edit::FreeFields => frees_fields = true,
         }
+    }
+    // Last, because it renumbers the entries.
+    if frees_fields {
+        patch.release(object, |manager| manager.is_releasable());
     }
     Patch(patch.operations)
 }

@@ -94,7 +94,10 @@ impl Decision {
 
     /// Releases other writers' fields along with a repair of the identity, if any are held.
     pub(super) fn free_fields(&mut self, write: &super::Write, within: Rule) {
-        if write.new.fields_held {
+        // With no manager at all, Helm's apply would credit every field to `before-first-apply`, and conflict.
+        let is_new_and_empty =
+            write.old.is_none() && write.object.is_some_and(|object| object.metadata.managers().is_empty());
+        if write.new.fields_held || is_new_and_empty {
             let effect = Effect::Repair { edits: vec![Edit::FreeFields], warn: false };
             let message =
                 format!("{}: release its fields so that Helm 4 can apply the chart's values", write.key);

@@ -26,15 +26,17 @@ pub fn duplicate(view: &View, write: &Write, decision: &mut Decision) {
     for other in
         others.filter(|other| objects.existing(other).is_some_and(|facts| is_active(facts, target))).take(16)
     {
+        let rival = if write.hides_other_namespaces && other.namespace() != key.namespace() {
+            format!("a HelmRelease in namespace {}", other.namespace())
+        } else {
+            other.to_string()
+        };
         let way_out = if objects.existing(other).is_some_and(|facts| facts.deleting) {
-            format!(
-                "{} is being deleted, which uninstalls that release, so wait until it is gone",
-                other.name()
-            )
+            format!("{rival} is being deleted, which uninstalls that release, so wait until it is gone")
         } else {
             "suspend one, then delete it, as deleting an active one uninstalls the release".into()
         };
-        let message = format!("{key} and {other} both manage {target}; {way_out}");
+        let message = format!("{key} and {rival} both manage {target}; {way_out}");
         // Anyone can aim a HelmRelease at another namespace's storage, which must not lock its owner out.
         if is_existing
             || !(other.namespace() == target.storage_namespace || view.settings.trusts(other.namespace()))

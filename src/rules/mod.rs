@@ -27,7 +27,8 @@ pub use issuer::{not_ready, not_ready_to_delete, unreadable};
 
 use crate::model::{
     cache::View,
-    object::{CLUSTER_ISSUER, Facts, Object, ObjectKey},
+    object::{CLUSTER_ISSUER, Facts, Identity, Object, ObjectKey},
+    settings::Settings,
 };
 
 /// A CREATE or an UPDATE. Backfill presents a stored object as an update to itself.
@@ -40,11 +41,13 @@ pub struct Write<'a> {
     pub object: Option<&'a Object<'a>>,
     /// Unknown for a file that nobody has applied yet.
     pub user: Option<&'a str>,
+    /// The messages will reach the object's own tenant, who is not told the names of objects elsewhere.
+    pub hides_other_namespaces: bool,
 }
 
 impl<'a> Write<'a> {
     pub fn create(key: &'a ObjectKey, new: &'a Facts) -> Self {
-        Self { key, new, old: None, object: None, user: None }
+        Self { key, new, old: None, object: None, user: None, hides_other_namespaces: false }
     }
 
     pub fn unchanged(key: &'a ObjectKey, facts: &'a Facts) -> Self {
@@ -69,17 +72,26 @@ impl<'a> Write<'a> {
 
 pub fn mutate(view: &View, write: &Write) -> Decision {
     let mut decision = Decision::default();
-    if write.may_repair(view) {
-        match write.old.and_then(Facts::owner) {
-            Some(owner) => preserve::preserve(view, write, &owner, &mut decision),
-            None => stamp::stamp(view, write, &mut decision),
-        }
-        wait::wait(view, write, &mut decision);
-    }
-    if write.may_mutate(view) {
-        former_owners::note(view, write, &mut decision);
+    if let Some(release) = repair(view, write, &mut decision) {
+        restore_data::postpone(view, write, &release, &mut decision);
     }
     decision
+}
+
+/// The repairs that admission and backfill share. Returns the release for which the object was stamped.
+fn repair(view: &View, write: &Write, decision: &mut Decision) -> Option<Identity> {
+    let mut stamped = None;
+    if write.may_repair(view) {
+        match write.old.and_then(Facts::owner) {
+            Some(owner) => preserve::preserve(view, write, &owner, decision),
+            None => stamped = stamp::stamp(view, write, decision),
+        }
+        wait::wait(view, write, decision);
+    }
+    if write.may_mutate(view) {
+        former_owners::note(view, write, decision);
+    }
+    stamped
 }
 
 /// What is safe on a cache that is not yet whole.
@@ -117,12 +129,24 @@ pub fn validate(view: &View, write: &Write) -> Decision {
     decision
 }
 
+/// Whether backfill covers the object's kind. To change even a label on a role or a binding, a writer must hold
+/// every right that it grants, so those are repaired at admission only.
+pub fn backfills(settings: &Settings, key: &ObjectKey) -> bool {
+    settings.guards(key) && key.group() != "rbac.authorization.k8s.io"
+}
+
 /// What backfill would do to a stored object, mode aside.
 pub fn backfill(view: &View, key: &ObjectKey, facts: &Facts, object: Option<&Object>) -> Decision {
-    if facts.deleting || !view.settings.guards(key) || view.index.namespace(key.namespace()).terminating {
-        return Decision::default();
+    let mut decision = Decision::default();
+    if facts.deleting || !backfills(view.settings, key) || view.index.namespace(key.namespace()).terminating {
+        return decision;
     }
-    mutate(view, &Write { object, ..Write::unchanged(key, facts) })
+    let write = &Write { object, ..Write::unchanged(key, facts) };
+    let awaiting = || facts.owner().filter(|_| facts.awaits_data && write.may_repair(view));
+    if let Some(release) = repair(view, write, &mut decision).or_else(awaiting) {
+        restore_data::restore(view, write, &release, &mut decision);
+    }
+    decision
 }
 
 /// The command that lifts the rules for one object.

@@ -1,4 +1,7 @@
-//! Restore data: when stamping a ConfigMap, add the keys that its manifest has and it lacks.
+//! Restore data: give a ConfigMap that was stamped the keys that its manifest has and it lacks.
+//!
+//! Whoever sends a review, or a dry run, sees the answer, and may have no right to read the data. So admission
+//! only marks the object, and backfill writes the data.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 
@@ -6,41 +9,66 @@ use super::{Decision, Effect, Write};
 use crate::model::{
     cache::View,
     edit::Edit,
-    object::{Identity, Object},
+    helm::manifest::Data,
+    names,
+    object::{Identity, Object, ObjectKey},
     ownership::Ownership,
     settings::Rule,
 };
 
-/// The API server's limit on a ConfigMap. A repair that passed it would fail the user's write.
+/// The API server's limit on a ConfigMap.
 const MAX_BYTES: usize = 1 << 20;
+const IMMUTABLE: &str = "its data can no longer be changed";
 
-pub fn restore(
-    view: &View,
-    write: &Write,
-    ownership: &Ownership,
-    release: &Identity,
-    decision: &mut Decision,
-) {
-    let key = write.key;
-    let wanted = ownership.declared.iter().any(|claim| claim.restore_data);
-    let has_maps = |object: &&Object| {
-        [object.data, object.binary_data].iter().flatten().all(|map| map.starts_with(b"{"))
-    };
-    let Some(object) = write.object.filter(|_| wanted).filter(has_maps) else { return };
+/// Marks an object that is being stamped for `release`, so that backfill restores its data.
+pub fn postpone(view: &View, write: &Write, release: &Identity, decision: &mut Decision) {
+    if source(view, write, release).is_none() || write.new.awaits_data {
+        return;
+    }
+    if view.settings.audit_rules.contains(&Rule::Backfill) {
+        give_up(write, Effect::Warn, "backfill, which would write it, is in audit mode", decision);
+    } else if write.object.is_some_and(|object| object.is_frozen) {
+        give_up(write, Effect::Warn, IMMUTABLE, decision);
+    } else {
+        let mark = Edit::Annotation(names::RESTORE_DATA, Some("pending".into()));
+        let message = format!("{}: its missing keys will be restored from release {release}", write.key);
+        repair(vec![mark], message, decision);
+    }
+}
+
+/// For backfill alone. The mark stays, or is set, for as long as the record cannot be read.
+pub fn restore(view: &View, write: &Write, release: &Identity, decision: &mut Decision) {
+    let mut edits = Vec::new();
+    if let Some((object, record)) = write.object.zip(source(view, write, release)) {
+        match view.shipped_data(record, write.key.clone()).map(|data| data.map(|data| missing(object, data)))
+        {
+            Ok(None) => {}
+            Ok(Some(Ok(keys))) => edits = keys,
+            Ok(Some(Err(cause))) => give_up(write, Effect::Warn, cause, decision),
+            Err(failure) => {
+                give_up(write, Effect::Unchecked, &failure.cause, decision);
+                return postpone(view, write, release, decision);
+            }
+        }
+    }
+    let message = format!("{}: add {} missing key(s) from release {release}", write.key, edits.len());
+    edits.extend(write.new.awaits_data.then_some(Edit::Annotation(names::RESTORE_DATA, None)));
+    if !edits.is_empty() {
+        repair(edits, message, decision);
+    }
+}
+
+/// The record to restore from, if a policy asks for that.
+fn source(view: &View, write: &Write, release: &Identity) -> Option<ObjectKey> {
+    let ownership = Ownership::of(view, write.key, write.old);
+    ownership.declared.iter().find(|claim| claim.restore_data && claim.release == *release)?;
     // Data may be secret, so it never comes from a record that only the object vouches for.
     let mut placed = ownership.recorded.iter().filter(|claim| claim.is_authoritative());
-    let Some(claim) = placed.find(|claim| claim.is_deployed() && claim.release == release) else {
-        return;
-    };
-    let mut give_up = |effect, cause: &str| {
-        decision.add(Rule::RestoreData, effect, format!("{key}: data not restored: {cause}"));
-    };
-    let shipped = match view.shipped_data(claim.record(), key.clone()) {
-        Ok(Some(data)) => data,
-        Ok(None) => return,
-        Err(failure) => return give_up(Effect::Unchecked, &failure.cause),
-    };
+    Some(placed.find(|claim| claim.is_deployed() && claim.release == release)?.record())
+}
 
+/// The edits that add what `object` lacks, or why the API server would refuse them.
+fn missing(object: &Object, shipped: &Data) -> Result<Vec<Edit>, &'static str> {
     let (text, binary) = (object.data_entries(), object.binary_entries());
     // JSON is never shorter than the value that it spells, so this errs on the safe side.
     let mut size: usize = text.values().chain(binary.values()).map(|value| value.get().len()).sum();
@@ -55,15 +83,19 @@ pub fn restore(
             edits.push(Edit::Data { binary: is_binary, key: name.clone(), value: value.clone() });
         }
     }
-    if edits.is_empty() {
-    } else if size > MAX_BYTES {
-        give_up(Effect::Warn, "the ConfigMap would pass 1 MiB");
-    } else if object.is_frozen && write.old.is_some() {
-        give_up(Effect::Warn, "its data can no longer be changed");
-    } else {
-        let message = format!("{key}: add {} missing key(s) from release {release}", edits.len());
-        decision.add(Rule::RestoreData, Effect::Repair { edits, warn: false }, message).within(Rule::Stamp);
+    match edits.is_empty() {
+        false if size > MAX_BYTES => Err("the ConfigMap would pass 1 MiB"),
+        false if object.is_frozen => Err(IMMUTABLE),
+        _ => Ok(edits),
     }
+}
+
+fn repair(edits: Vec<Edit>, message: String, decision: &mut Decision) {
+    decision.add(Rule::RestoreData, Effect::Repair { edits, warn: false }, message).within(Rule::Stamp);
+}
+
+fn give_up(write: &Write, effect: Effect, cause: &str, decision: &mut Decision) {
+    decision.add(Rule::RestoreData, effect, format!("{}: data not restored: {cause}", write.key));
 }
 
 fn is_key(key: &str) -> bool {

@@ -1,36 +1,37 @@
 //! Stamp: give an object with no identity that of the one release that claims it.
 
-use super::{Decision, Effect, Write, opt_out, restore_data};
+use super::{Decision, Effect, Write, opt_out};
 use crate::model::{
     cache::View,
     edit::Edit,
     names,
-    object::CLUSTER_ISSUER,
+    object::{CLUSTER_ISSUER, Facts, Identity, ManagedBy, Tool},
     ownership::{Basis, Holder, Ownership},
     settings::Rule,
     text,
 };
 
-pub fn stamp(view: &View, write: &Write, decision: &mut Decision) {
+/// Returns the release, if it stamps.
+pub fn stamp(view: &View, write: &Write, decision: &mut Decision) -> Option<Identity> {
     let Write { key, new, old, .. } = *write;
     if new.owner().is_some() || new.deleting || new.left_for_gitops() || key.name().is_empty() {
-        return;
+        return None;
     }
     let ownership = Ownership::of(view, key, old);
     let (release, basis, keep, uninstalled) = match ownership.holder() {
-        Holder::Nobody => return,
+        Holder::Nobody => return None,
         Holder::Untrusted(release) => {
             let message = format!(
                 "{key}: not stamped for release {release}, whose record is not in a trusted namespace"
             );
             decision.add(Rule::Stamp, Effect::Note, message);
-            return;
+            return None;
         }
         Holder::Tie(releases) => {
             let message =
                 format!("{key}: left without an owner, as releases {} all claim it", text::listed(releases));
             decision.add(Rule::Stamp, Effect::Warn, message);
-            return;
+            return None;
         }
         Holder::Release { release, basis, keep, uninstalled } => (release, basis, keep, uninstalled),
     };
@@ -38,7 +39,15 @@ pub fn stamp(view: &View, write: &Write, decision: &mut Decision) {
         || (key.is(&CLUSTER_ISSUER) && basis != Basis::Declared)
         || (uninstalled && new.is_another_tools())
     {
-        return;
+        return None;
+    }
+    // Helm would overwrite a stamped object, and delete it with the release. Only a policy may decide that.
+    if basis != Basis::Declared && names_another_tool(new) {
+        let message = format!(
+            "{key}: not stamped for release {release}, as it names another tool; to stamp it, declare a claim"
+        );
+        decision.add(Rule::Stamp, Effect::Note, message);
+        return None;
     }
     let mut edits = Edit::identity(new, release);
     if keep && new.resource_policy.is_none() {
@@ -54,5 +63,12 @@ pub fn stamp(view: &View, write: &Write, decision: &mut Decision) {
     };
     decision.add(Rule::Stamp, Effect::Repair { edits, warn: uninstalled }, message);
     decision.free_fields(write, Rule::Stamp);
-    restore_data::restore(view, write, &ownership, release, decision);
+    Some(release.clone())
+}
+
+/// `kubectl apply` is no such tool: it is how a person puts an object of the release back.
+fn names_another_tool(facts: &Facts) -> bool {
+    facts.managed_by == ManagedBy::AnotherTool
+        || facts.has_controller
+        || facts.tool.is_some_and(|tool| tool != Tool::KubectlApply)
 }

@@ -5,7 +5,8 @@ use crate::model::{
     cache::View,
     edit::Edit,
     names,
-    object::{Action, HelmRelease, ObjectKey},
+    object::{Action, Actions, HelmRelease, ObjectKey},
+    ownership::Ownership,
     policy::Wait,
     settings::Rule,
     text,
@@ -29,7 +30,7 @@ pub fn parse_annotation(value: &str) -> Result<Option<Wait>, String> {
         "" => Ok(None),
         "true" => Ok(Some(Wait::Disabled)),
         "false" => Ok(Some(Wait::Enabled)),
-        _ => Err(format!("its disable-wait annotation is {:?}, not true or false", text::clipped(value, 24))),
+        _ => Err("its disable-wait annotation is not true or false".into()),
     }
 }
 
@@ -71,7 +72,9 @@ pub fn wait(view: &View, write: &Write, decision: &mut Decision) {
                 if warn { format!(", overriding {}", text::listed(overridden)) } else { String::new() };
             (edits, format!("turn waiting off, as {source} says{aside}"))
         }
-        WaitSource::Says(Wait::Enabled, source) => (clear(new), format!("turn waiting on, as {source} says")),
+        WaitSource::Says(Wait::Enabled, source) => {
+            (clear(new, |_| true), format!("turn waiting on, as {source} says"))
+        }
         WaitSource::Says(Wait::Preserved, source) => {
             (keep_stored(new, old), format!("keep disableWait, as {source} says"))
         }
@@ -80,7 +83,15 @@ pub fn wait(view: &View, write: &Write, decision: &mut Decision) {
             (keep_stored(new, old), "keep disableWait while its source is unclear".into())
         }
         WaitSource::Nothing if new.wait_disabled_by.is_some() => {
-            (clear(new), "turn waiting back on, as the source that turned it off is gone".into())
+            let ownership = Ownership::of(view, key, write.old);
+            // Helm 3 and older versions of Flux patch, which leaves no trace of a value that was there already.
+            let is_shipped = |action| {
+                let own = ownership.recorded.iter().filter(|it| Some(it.release) == ownership.named.as_ref());
+                own.flat_map(|claim| claim.history.active().filter_map(|it| it.listing.find(key)))
+                    .any(|listed| listed.disables_wait.has(action))
+            };
+            let edits = clear(new, |action| new.disabled_by_us.has(action) && !is_shipped(action));
+            (edits, "undo its own disableWait, as the source that asked for it is gone".into())
         }
         WaitSource::Nothing => return,
     };
@@ -96,10 +107,11 @@ fn note(source: Option<&str>) -> Edit {
 fn disable(new: &HelmRelease, source: &str) -> Vec<Edit> {
     let waiting = Action::BOTH.into_iter().filter(|action| new.disable_wait(*action) != Some(true));
     let mut edits: Vec<_> = waiting.map(|action| Edit::DisableWait(action, Some(true))).collect();
-    // A true that the writer set gets no note, so that it outlives the source.
-    let is_ours = !edits.is_empty() || new.wait_disabled_by.is_some();
-    if is_ours && new.wait_disabled_by.as_deref() != Some(source) {
-        edits.push(note(Some(source)));
+    // A true that the writer set is left out of the note, so that it outlives the source.
+    let ours = Actions::which(|action| new.disable_wait(action) != Some(true) || new.noted().has(action));
+    let wanted = HelmRelease::wait_note(source, ours);
+    if wanted.is_some() && wanted != new.wait_disabled_by {
+        edits.push(note(wanted.as_deref()));
     }
     edits
 }
@@ -117,9 +129,9 @@ fn overridden(new: &HelmRelease, edits: &[Edit]) -> Vec<&'static str> {
     .collect()
 }
 
-fn clear(new: &HelmRelease) -> Vec<Edit> {
-    let disabled = Action::BOTH.into_iter().filter(|action| new.disable_wait(*action) == Some(true));
-    disabled
+fn clear(new: &HelmRelease, may_clear: impl Fn(Action) -> bool) -> Vec<Edit> {
+    (Action::BOTH.into_iter())
+        .filter(|action| new.disable_wait(*action) == Some(true) && may_clear(*action))
         .map(|action| Edit::DisableWait(action, None))
         .chain(new.wait_disabled_by.as_ref().map(|_| note(None)))
         .collect()

@@ -59,6 +59,14 @@ fn an_object_that_has_moved_is_not_the_old_releases_drift() {
         assert_eq!(drift(&cluster, &new, &moved[0]), ["data"], "the new release still sees its own drift");
     }
 
+    // Whoever may only overwrite an object must not learn its values by posing as Flux.
+    let secret = object("v1", "Secret", "warn", "password");
+    let stored = cluster.patch(&secret, json!({"data": {"a": "MQ=="}})).ok();
+    let managers = json!({"metadata": {"managedFields": stored["metadata"]["managedFields"]}});
+    for put in [owned_by(secret.clone(), "warn/old"), merged(owned_by(secret, "warn/old"), managers)] {
+        assert!(cluster.manager("helm-controller").dry_run().replace(&put).ok()["data"].is_null());
+    }
+
     // Anyone else's dry run, and Flux's real write, are judged as before.
     let taken_back = owned_by(config_map("deny", "settings"), "deny/old");
     for writer in [cluster.manager("kubectl").dry_run(), cluster.manager("helm-controller")] {

@@ -12,6 +12,7 @@ mod common_kinds;
 mod conflicts;
 mod delete_guard;
 mod flux;
+mod harmless;
 mod issuers;
 mod modes;
 mod ownership;

@@ -1,6 +1,10 @@
 //! Stamp, Preserve, Free the fields and Restore data, at admission.
 
+use base64::{Engine, prelude::BASE64_STANDARD};
+
 use crate::steps::*;
+
+const RESTORE_DATA: &str = "titledeed.dev/restore-data";
 
 #[test]
 fn a_declared_claim_lets_a_plain_install_adopt_a_bare_config_map() {
@@ -131,8 +135,29 @@ fn restore_data_adds_missing_keys_and_overwrites_none() {
             object["data"] == json!({"mode": "operator", "token": "hunter2\nline"})
                 && object["binaryData"] == shipped["binaryData"]
         };
-        let reply = cluster.recreate(&operators);
-        assert!(restored(&reply.ok()) && !reply.warnings.concat().contains("hunter2"));
+        // A dry run needs only the right to create, and a review needs no right at all.
+        cluster.delete(&operators).ok();
+        let dry_run = format!("{:?}", cluster.dry_run().create(&operators));
+        let request =
+            json!({"uid": "1", "kind": {"kind": "ConfigMap"}, "operation": "CREATE", "object": operators});
+        let review =
+            json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request});
+        let patch = BASE64_STANDARD.decode(titledeed.review("/mutate", &review)["patch"].as_str().unwrap());
+        for answer in [dry_run, String::from_utf8(patch.unwrap()).unwrap()] {
+            assert!(
+                answer.contains("restore-data") && !answer.contains("hunter2") && !answer.contains("AAEC")
+            );
+        }
+
+        // Backfill would back off from the third repair of one object.
+        for _ in 0..5 {
+            let (reply, start) = (cluster.recreate(&operators), std::time::Instant::now());
+            assert!(reply.ok()["data"] == operators["data"] && !reply.warnings.concat().contains("hunter2"));
+            within(BACKFILL, "the data is restored", || restored(&cluster.get(&shipped).ok()));
+            println!("restored after {:?}", start.elapsed());
+            assert!(cluster.get(&shipped).ok()["metadata"]["annotations"][RESTORE_DATA].is_null());
+        }
+        assert_eq!(titledeed.metric("titledeed_repair_loops_total", &[]), 0.0);
 
         titledeed.kill();
         cluster.recreate(&operators).ok();
@@ -212,7 +237,7 @@ fn a_forged_record_gains_no_object_and_causes_no_denial() {
 }
 
 #[test]
-fn one_chart_value_guards_another_kind() {
+fn one_chart_value_guards_another_kind_and_backfill_leaves_roles_alone() {
     let cluster = Cluster::start();
     let guard = json!([
         {"kind": "ServiceAccount", "resource": "serviceaccounts"},
@@ -221,17 +246,21 @@ fn one_chart_value_guards_another_kind() {
     let titledeed = cluster.titledeed(json!({"guard": guard}));
     for (helm, name) in each_helm("kinds") {
         let web = cluster.release(helm, &name, "web");
-        let objects = [
-            object("v1", "ServiceAccount", &name, "app"),
-            object("rbac.authorization.k8s.io/v1", "ClusterRole", "", &name),
-        ];
+        let rules = json!({"rules": [{"apiGroups": [""], "resources": ["pods"], "verbs": ["delete"]}]});
+        let objects = [object("v1", "ServiceAccount", &name, "app"), merged(cluster_role(&name), rules)];
+        let [account, role] = &objects;
         objects.iter().for_each(|object| drop(cluster.create(object).ok()));
-        web.install(&[&objects[0], &objects[1]]).fails_with(NOT_OWNED);
-        cluster.declare(&name, json!({"claims": objects.each_ref().map(|object| web.claim(object))}));
-        within(BACKFILL, "both are stamped", || {
-            objects.iter().all(|object| cluster.owner_of(object) == Some(web.id()))
-        });
-        web.install(&[&objects[0], &objects[1]]).ok();
+        web.install(&[account, role]).fails_with(NOT_OWNED);
+        let status = cluster.declare(&name, json!({"claims": [web.claim(account), web.claim(role)]}));
+        within(BACKFILL, "the account is stamped", || cluster.owner_of(account) == Some(web.id()));
+        assert!(
+            status["entries"][0]["message"].as_str().unwrap().contains("run titledeed adopt"),
+            "{status}"
+        );
+        assert_eq!(cluster.owner_of(role), None);
+        let adopt = ["adopt", &format!("clusterrole/{name}"), "--release", &web.id(), "-n", &name, "--yes"];
+        run(cluster.command("titledeed").args(adopt)).ok();
+        web.install(&[account, role]).ok();
 
         cluster.declare(&name, json!({"claims": []}));
         cluster.catch_up(&titledeed);
@@ -240,4 +269,5 @@ fn one_chart_value_guards_another_kind() {
             assert_eq!(owner(&cluster.recreate(object).ok()), Some(web.id()));
         }
     }
+    assert_eq!(titledeed.metric("titledeed_backfill_writes_total", &[("result", "failed")]), 0.0);
 }

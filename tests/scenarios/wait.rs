@@ -50,7 +50,7 @@ fn the_definitions_annotation_holds_through_every_write() {
 
     define(&cluster, "VM", Some("yes"));
     eventually("the bad value is seen", || !cluster.dry_run().replace(&vm).warnings.is_empty());
-    let stored = cluster.replace(&vm).warns("annotation is \"yes\", not true or false");
+    let stored = cluster.replace(&vm).warns("annotation is not true or false");
     assert_eq!(
         (fields(&stored), &stored["metadata"]["annotations"][NOTE]),
         (OFF, &json!("ApplicationDefinition/vm"))
@@ -160,5 +160,52 @@ fn a_helm_release_of_any_served_version_gets_wait_and_ownership_repairs() {
         for stored in [cluster.replace(&child).ok(), cluster.recreate(&child).ok()] {
             assert_eq!((fields(&stored), owner(&stored)), (OFF, Some(parent.id())));
         }
+    }
+}
+
+#[test]
+fn a_deleted_rule_clears_only_what_nobody_else_has_set() {
+    let cluster = Cluster::start();
+    let titledeed = cluster.titledeed(json!({}));
+    cluster.declare("p", json!({"waitRules": [{"selector": {}, "wait": "Disabled"}]}));
+    let own = json!({"spec": {"install": {"disableWait": true}}});
+    let write = |writer: &str, object: &Value| match writer {
+        "apply" => drop(cluster.manager("kustomize-controller").force().apply(object).ok()),
+        "put" if cluster.exists(object) => drop(cluster.replace(object).ok()),
+        "put" => drop(cluster.create(object).ok()),
+        "kubectl" => {
+            let file = cluster.folder().join("release.json");
+            std::fs::write(&file, object.to_string()).unwrap();
+            cluster.kubectl(&["apply", "--validate=false", "-f", file.to_str().unwrap()]).ok();
+        }
+        _ => {
+            let helm = if writer == "helm3" { Helm::V3 } else { Helm::V4 };
+            let parent = cluster.release(helm, "default", object["metadata"]["name"].as_str().unwrap());
+            parent.with_chart("upgrade", &[object], &["--install"]).ok();
+        }
+    };
+    let mut expected = Vec::new();
+    for writer in ["apply", "put", "kubectl", "helm3", "helm4"] {
+        for (case, later, after) in [
+            ("sets", own.clone(), [Some(true), None]),
+            ("silent", json!({}), UNSET),
+            ("overridden", both(false), UNSET),
+        ] {
+            let release = helm_release("default", &format!("{writer}-{case}"));
+            write(writer, &release);
+            for _ in 0..2 {
+                write(writer, &merged(release.clone(), later.clone()));
+                assert_eq!(fields(&cluster.get(&release).ok()), OFF, "{writer} {case}");
+            }
+            expected.push((release, after));
+        }
+    }
+    cluster.catch_up(&titledeed);
+    cluster.delete(&policy("p", json!({}))).ok();
+    for (release, after) in expected {
+        eventually("the note is gone", || {
+            cluster.get(&release).ok()["metadata"]["annotations"][NOTE].is_null()
+        });
+        assert_eq!(fields(&cluster.get(&release).ok()), after, "{}", release["metadata"]["name"]);
     }
 }

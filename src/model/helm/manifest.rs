@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::plain;
 use crate::model::{
-    object::{CONFIG_MAP, Kind, ObjectKey},
+    object::{Actions, CONFIG_MAP, HELM_RELEASE, Kind, ObjectKey},
     yaml::{self, Document},
 };
 
@@ -19,16 +19,18 @@ pub struct Listed {
     /// Uninstall spares a document with any resource policy, and does not look inside lists.
     pub survives_uninstall: bool,
     pub hook: bool,
+    /// Of a HelmRelease: the actions for which the manifest sets `disableWait: true`.
+    pub disables_wait: Actions,
 }
 
 impl Listed {
     /// An object with no resource policy that is no hook.
     pub fn plain(key: ObjectKey) -> Self {
-        Self { key, keep: false, survives_uninstall: false, hook: false }
+        Self { key, keep: false, survives_uninstall: false, hook: false, disables_wait: Actions::default() }
     }
 }
 
-/// `D` is how much of a ConfigMap's data to build.
+/// `D` is how much of a body to build.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", bound = "D: Deserialize<'de> + Default")]
 struct Node<D> {
@@ -36,6 +38,7 @@ struct Node<D> {
     kind: Option<String>,
     metadata: Option<Metadata>,
     items: Option<Vec<Node<D>>>,
+    spec: D,
     data: D,
     binary_data: D,
 }
@@ -84,10 +87,16 @@ impl<D> Node<D> {
     }
 
     /// Visits the objects inside any depth of lists.
-    fn flatten<'a>(&'a self, visit: &mut impl FnMut(&'a Self)) {
-        match &self.items {
-            Some(items) => items.iter().for_each(|item| item.flatten(visit)),
-            None => visit(self),
+    fn flatten(&mut self, visit: &mut impl FnMut(&Self)) {
+        let Some(items) = &mut self.items else { return visit(self) };
+        let is_unset = |field: &Option<String>| field.as_deref().is_none_or(str::is_empty);
+        for item in items {
+            // The items of a typed list, such as a ConfigMapList, need not repeat their kind.
+            if is_unset(&item.kind) && is_unset(&item.api_version) {
+                item.kind = self.kind.as_deref().map(|kind| kind.strip_suffix("List").unwrap_or(kind).into());
+                item.api_version.clone_from(&self.api_version);
+            }
+            item.flatten(visit);
         }
     }
 }
@@ -100,7 +109,15 @@ pub fn list(
     found: &mut Vec<Listed>,
 ) -> Result<(), yaml::Error> {
     let top = parse_heading(document).map_or_else(|| parse_whole(document), Ok)?;
-    collect(&top, namespace, hook, found);
+    let mut objects = collect(top, namespace, hook);
+    if objects.iter().any(|listed| listed.key.is(&HELM_RELEASE)) && document.text.contains("disableWait") {
+        with_bodies(document, namespace, |key, node| {
+            for listed in objects.iter_mut().filter(|listed| listed.key == key) {
+                listed.disables_wait = Actions::not_waiting_in(&node.spec);
+            }
+        });
+    }
+    found.append(&mut objects);
     Ok(())
 }
 
@@ -108,15 +125,29 @@ fn parse_whole(document: Document) -> Result<Node<serde::de::IgnoredAny>, yaml::
     Ok(document.parse_recorded::<Option<_>>()?.unwrap_or_default())
 }
 
-fn collect<D>(top: &Node<D>, namespace: &str, hook: bool, found: &mut Vec<Listed>) {
+fn collect<D>(mut top: Node<D>, namespace: &str, hook: bool) -> Vec<Listed> {
+    let (survives_uninstall, mut found) = (top.resource_policy().is_some(), Vec::new());
     top.flatten(&mut |node| {
+        let keep = node.resource_policy().is_some_and(|policy| policy.trim().eq_ignore_ascii_case("keep"));
         found.extend(node.key(namespace).map(|key| Listed {
-            key,
-            keep: node.resource_policy().is_some_and(|policy| policy.trim().eq_ignore_ascii_case("keep")),
-            survives_uninstall: top.resource_policy().is_some(),
+            keep,
+            survives_uninstall,
             hook,
+            ..Listed::plain(key)
         }));
     });
+    found
+}
+
+/// Visits the objects of a document with their bodies built, which takes many times as long.
+fn with_bodies(
+    document: Document,
+    namespace: &str,
+    mut visit: impl FnMut(ObjectKey, &Node<serde_json::Value>),
+) {
+    if let Ok(mut top) = document.parse_recorded::<Node<serde_json::Value>>() {
+        top.flatten(&mut |node| node.key(namespace).into_iter().for_each(|key| visit(key, node)));
+    }
 }
 
 /// Parses only the three top-level blocks that name an object, since bodies are most of a manifest.
@@ -173,10 +204,10 @@ pub fn config_map_data(
         {
             continue;
         }
-        let Ok(top) = document.parse_recorded::<Node<serde_json::Value>>() else { continue };
-        top.flatten(&mut |node| {
-            let data = || Data { text: strings(&node.data), binary: strings(&node.binary_data) };
-            found.extend(node.key(namespace).filter(wanted).map(|key| (key, data())));
+        with_bodies(document, namespace, |key, node| {
+            if wanted(&key) {
+                found.insert(key, Data { text: strings(&node.data), binary: strings(&node.binary_data) });
+            }
         });
     }
     found
@@ -225,6 +256,12 @@ mod tests {
                  - {apiVersion: a/v1, kind: B, metadata: {name: c}}\n"
                     .into(),
                 vec!["B home/c"],
+            ),
+            (
+                "apiVersion: v1\nkind: ConfigMapList\nitems:\n- metadata: {name: a}\n\
+                 - {apiVersion: v1, kind: Secret, metadata: {name: b}}\n"
+                    .into(),
+                vec!["ConfigMap home/a", "Secret home/b"],
             ),
         ] {
             assert_eq!(read(&manifest), expected, "{manifest}");
@@ -282,18 +319,14 @@ mod tests {
 
     #[test]
     fn the_short_cuts_agree_with_the_full_parser() {
-        let listed = |top: &Node<serde::de::IgnoredAny>| {
-            let mut found = Vec::new();
-            collect(top, "home", false, &mut found);
-            found
-        };
+        let listed = |top| collect(top, "home", false);
         let (documents, mut runner, mut compared) = (document(), TestRunner::deterministic(), 0);
         for _ in 0..5000 {
             let text = documents.new_tree(&mut runner).unwrap().current();
             for document in yaml::documents(&text) {
                 // Helm stores no manifest that the full parser refuses.
                 if let (Some(quick), Ok(whole)) = (parse_heading(document), parse_whole(document)) {
-                    assert_eq!(listed(&quick), listed(&whole), "{text}");
+                    assert_eq!(listed(quick), listed(whole), "{text}");
                     compared += 1;
                 }
             }

@@ -63,6 +63,8 @@ pub struct Facts {
     pub fields_held: bool,
     /// One of our own writes was cut short before it gave its fields back.
     pub has_our_manager: bool,
+    /// Admission has marked it, so that backfill restores its data.
+    pub awaits_data: bool,
     /// Absent for other kinds, and for a HelmRelease with no spec.
     pub helm_release: Option<Box<HelmRelease>>,
 }
@@ -119,6 +121,7 @@ impl Facts {
                 managers => managers.iter().any(|manager| manager.is_releasable()),
             },
             has_our_manager: meta.managers().iter().any(|manager| manager.is_ours()),
+            awaits_data: annotations.restore_data.is_some(),
             helm_release: match object.spec {
                 Some(spec) if key.is(&HELM_RELEASE) => Some(Box::new(HelmRelease::read(key, meta, spec)?)),
                 _ => None,

@@ -16,6 +16,11 @@ pub fn is_person(manager: &str) -> bool {
 pub struct FieldPath(Vec<String>);
 
 impl FieldPath {
+    /// A path with no list in it.
+    pub fn of(names: &[&str]) -> Self {
+        Self(names.iter().map(|name| format!("f:{name}")).collect())
+    }
+
     /// The fields of a `fieldsV1` value that hold a value. Members of sets (`v:`) are left out, since two
     /// writers of one member always agree.
     pub fn all_in(json: &str) -> Vec<Self> {

@@ -4,10 +4,11 @@
 use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, de::IgnoredAny};
+use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use super::{
-    Identity, Metadata, ObjectKey,
+    FieldPath, Identity, Manager, Metadata, ObjectKey,
     wire::{Map, optional_map},
 };
 
@@ -26,6 +27,38 @@ impl Action {
             Self::Upgrade => "upgrade",
         }
     }
+
+    /// Whether `manager` holds this action's `disableWait`.
+    pub fn is_held_by(self, manager: &Manager) -> bool {
+        manager.fields().contains(&FieldPath::of(&["spec", self.field(), "disableWait"]))
+    }
+}
+
+/// A set of actions.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Actions {
+    install: bool,
+    upgrade: bool,
+}
+
+impl Actions {
+    pub fn which(holds: impl Fn(Action) -> bool) -> Self {
+        Self { install: holds(Action::Install), upgrade: holds(Action::Upgrade) }
+    }
+
+    /// Those for which the `spec` of a HelmRelease sets `disableWait: true`.
+    pub fn not_waiting_in(spec: &Value) -> Self {
+        Self::which(|action| {
+            spec.pointer(&format!("/{}/disableWait", action.field())) == Some(&Value::Bool(true))
+        })
+    }
+
+    pub fn has(self, action: Action) -> bool {
+        match action {
+            Action::Install => self.install,
+            Action::Upgrade => self.upgrade,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -33,8 +66,10 @@ pub struct HelmRelease {
     pub labels: BTreeMap<String, String>,
     install: Option<Block>,
     upgrade: Option<Block>,
-    /// The value of our note.
+    /// The value of our note: the source, and after a semicolon the action, if we set only one `disableWait`.
     pub wait_disabled_by: Option<String>,
+    /// The noted actions whose `disableWait` no other writer has set since, as far as the object shows.
+    pub disabled_by_us: Actions,
     pub has_health_checks: bool,
     pub has_wait_strategy: bool,
     pub suspended: bool,
@@ -108,7 +143,7 @@ impl HelmRelease {
             (Some(secret), _) => format!("secret/{}/{}/{}", key.namespace(), secret.name, secret.key),
             (None, map) => format!("configmap/{}/{}", key.namespace(), map.unwrap_or_default().name),
         });
-        Ok(Self {
+        let mut release = Self {
             labels: meta.label_map(),
             install: spec.install,
             upgrade: spec.upgrade,
@@ -117,6 +152,7 @@ impl HelmRelease {
                 .as_ref()
                 .and_then(|a| a.wait_disabled_by.as_deref())
                 .map(Into::into),
+            disabled_by_us: Actions::default(),
             has_health_checks: spec.health_check_exprs.is_some_and(|checks| !checks.is_empty()),
             has_wait_strategy: spec.wait_strategy.is_some(),
             suspended: spec.suspend == Some(true),
@@ -126,7 +162,35 @@ impl HelmRelease {
                 storage_namespace: set(spec.storage_namespace).unwrap_or_else(|| key.namespace().into()),
                 release_name: shortened(name),
             },
-        })
+        };
+        if release.wait_disabled_by.is_some() {
+            let applied = meta.annotations.as_ref().and_then(|it| it.last_applied);
+            let applied = applied.and_then(|raw| serde_json::from_str::<String>(raw.get()).ok());
+            let applied: Value = applied.and_then(|json| json.parse().ok()).unwrap_or_default();
+            let by_kubectl = applied.get("spec").map(Actions::not_waiting_in).unwrap_or_default();
+            let is_held =
+                |action: Action| meta.managers().iter().any(|it| !it.is_ours() && action.is_held_by(it));
+            let noted = release.noted();
+            release.disabled_by_us =
+                Actions::which(|it| noted.has(it) && !by_kubectl.has(it) && !is_held(it));
+        }
+        Ok(release)
+    }
+
+    /// The note that says that `source` had us set `disableWait` for `actions`.
+    pub fn wait_note(source: &str, actions: Actions) -> Option<String> {
+        match Action::BOTH.into_iter().filter(|action| actions.has(*action)).collect::<Vec<_>>()[..] {
+            [] => None,
+            [only] => Some(format!("{source};{}", only.field())),
+            _ => Some(source.into()),
+        }
+    }
+
+    /// The actions that our note covers.
+    pub fn noted(&self) -> Actions {
+        let covers =
+            |note: &str, action: Action| note.split_once(';').is_none_or(|(_, only)| only == action.field());
+        Actions::which(|action| self.wait_disabled_by.as_deref().is_some_and(|note| covers(note, action)))
     }
 
     pub fn release(&self) -> Identity {

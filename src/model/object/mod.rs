@@ -11,9 +11,9 @@ mod live;
 mod skim;
 mod wire;
 
-pub use facts::{Facts, ManagedBy};
+pub use facts::{Facts, ManagedBy, Tool};
 pub use fields::{FieldPath, is_person};
-pub use flux::{Action, HelmRelease, Target};
+pub use flux::{Action, Actions, HelmRelease, Target};
 pub use former_owner::FormerOwner;
 pub use identity::Identity;
 pub use key::{

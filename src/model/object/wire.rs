@@ -115,7 +115,7 @@ pub struct Annotations<'a> {
     #[serde(rename = "release.cozystack.io/helm-install-disable-wait")]
     pub disable_wait: Option<Text<'a>>,
     #[serde(rename = "kubectl.kubernetes.io/last-applied-configuration")]
-    pub last_applied: Option<IgnoredAny>,
+    pub last_applied: Option<&'a RawValue>,
     #[serde(rename = "argocd.argoproj.io/tracking-id")]
     pub argo_tracking: Option<IgnoredAny>,
     #[serde(rename = "objectset.rio.cattle.io/id")]

@@ -1,6 +1,10 @@
 use serde_json::{Value, json};
 
-use crate::{model::names::*, testing::*};
+use crate::{
+    model::{names::*, object::Object, patch},
+    rules,
+    testing::*,
+};
 
 fn owner(object: &Value) -> String {
     facts(object).owner().map(|release| release.to_string()).unwrap_or_default()
@@ -65,7 +69,10 @@ fn stamp() {
         ("opted out", vec![deployed.clone()], &bare.annotate(IGNORE, "true"), ""),
         ("hook", vec![deployed.clone()], &bare.annotate("helm.sh/hook", "test"), ""),
         ("the records' label", vec![deployed.clone()], &bare.label("owner", "helm"), "ui/web"),
-        ("operator's label", vec![deployed.clone()], &bare.label(MANAGED_BY, "operator"), "ui/web"),
+        ("operator's label", vec![deployed.clone()], &bare.label(MANAGED_BY, "operator"), ""),
+        ("operator's label, declared", vec![declared("x/y")], &bare.label(MANAGED_BY, "operator"), "x/y"),
+        ("a controller's", vec![deployed.clone()], &controlled, ""),
+        ("Argo CD's", vec![deployed.clone()], &argo, ""),
         ("left for Argo CD", vec![deployed.clone()], &argo.label(MANAGED_BY, "argocd"), ""),
         ("remembered", gone.clone(), &bare, "ui/web"),
         ("remembered, but controlled", gone.clone(), &controlled, ""),
@@ -182,14 +189,30 @@ fn restored_data_never_makes_the_write_invalid_or_crosses_namespaces() {
     };
     let keys = |object: Value| object["data"].as_object().unwrap().keys().cloned().collect::<Vec<_>>();
     let (small, full) = (with_data(json!({"b": ""})), with_data(json!({"b": "x".repeat((1 << 20) - 500)})));
-    assert_eq!(keys(mutated(&cache("ui"), &small, None).0), ["a", "b"]);
-    assert_eq!(keys(mutated(&cache("far"), &small, None).0), ["b"]);
+    // What admission and then backfill make of a new object, and all that they say.
+    let restored = |storage, object: &Value| {
+        let app = cache(storage);
+        let (mut stored, response) = mutated(&app, object, None);
+        assert_eq!(stored["data"], object["data"], "admission writes no data");
+        let (json, key, facts) = (stored.to_string(), key(&stored), facts(&stored));
+        let object = Object::parse(json.as_bytes()).unwrap();
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+        let deadline = tokio::time::Instant::now() + std::time::Duration::from_secs(60);
+        let deciding = app
+            .source
+            .decide(&app.cache, deadline, |view| rules::backfill(view, &key, &facts, Some(&object)));
+        let decision = runtime.block_on(deciding);
+        json_patch::patch(&mut stored, &patch::build(&object, &facts, decision.edits())).unwrap();
+        assert!(stored["metadata"]["annotations"][RESTORE_DATA].is_null());
+        let said: Vec<_> = decision.verdicts.iter().map(|verdict| &verdict.message).collect();
+        (keys(stored), format!("{} {said:?}", response["warnings"]))
+    };
+    assert_eq!(restored("ui", &small).0, ["a", "b"]);
+    assert_eq!(restored("far", &small).0, ["b"]);
     let mut frozen = small.clone();
     frozen["immutable"] = true.into();
-    for (object, old, reason) in
-        [(&full, None, "pass 1 MiB"), (&frozen, Some(&frozen), "no longer be changed")]
-    {
-        let (stored, response) = mutated(&cache("ui"), object, old);
-        assert!(keys(stored) == ["b"] && response["warnings"].to_string().contains(reason), "{response}");
+    for (object, reason) in [(&full, "pass 1 MiB"), (&frozen, "no longer be changed")] {
+        let (keys, said) = restored("ui", object);
+        assert!(keys == ["b"] && said.contains(reason), "{said}");
     }
 }

@@ -24,12 +24,21 @@ fn the_wait_table() {
     let (unset, on, off) = (&release(None), &release(Some(false)), &release(Some(true)));
     let ours = &off.annotate(WAIT_DISABLED_BY, "ApplicationDefinition/vm");
     let by_policy = &off.annotate(WAIT_DISABLED_BY, "OwnershipPolicy/p");
+    let half = |object: &Value, upgrade| {
+        let mut object = object.clone();
+        object["spec"]["upgrade"] = upgrade;
+        object
+    };
+    let (install_off, upgrade_ours) =
+        (&half(off, json!({})), &off.annotate(WAIT_DISABLED_BY, "ApplicationDefinition/vm;upgrade"));
     let says = |value| vec![definition("vm", value)];
     for (sources, old, new, stored, warning) in [
         (says("true"), None, unset, ours, ""),
         (says("TRUE\n"), Some(ours), unset, ours, ""),
         (says("true"), None, on, ours, "overriding disableWait: false"),
         (says("true"), None, off, off, ""),
+        (says("true"), None, install_off, upgrade_ours, ""),
+        (vec![], Some(upgrade_ours), upgrade_ours, install_off, ""),
         (says("false"), Some(ours), ours, unset, ""),
         (says("false"), None, off, unset, ""),
         (says("false"), None, on, on, ""),

@@ -21,7 +21,7 @@ use crate::{
         app::{App, Occasion},
         events::Subject,
     },
-    sources::sync::decode,
+    sources::sync::{Source, decode},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,7 +78,8 @@ pub(super) fn report(app: &App, request: &Request, key: &ObjectKey, object: &Obj
 /// None unless the object has moved to another release. Every other drift check is an ordinary write.
 async fn drift_check(app: &App, request: &Request<'_>, deadline: Instant) -> Option<Decision> {
     let (object, stored) = request.object.as_ref().zip(request.old_object.as_ref())?;
-    if !app.cache.is_synced() || !request.sub_resource.is_empty() {
+    // The answer shows the stored object. Whoever may apply sees that anyway, but the right to a PUT shows nothing.
+    if !app.cache.is_synced() || !request.sub_resource.is_empty() || !request.applies_release() {
         return None;
     }
     let key = &request.key(object);
@@ -125,7 +126,14 @@ async fn decide(
     let (key, user) = (&request.key(object), &*request.user_info.username);
     let facts = Facts::read(key, object)?;
     let old = old_object.map(|old| Facts::read(key, old)).transpose()?;
-    let write = Write { key, new: &facts, old: old.as_ref(), object: Some(object), user: Some(user) };
+    let write = Write {
+        key,
+        new: &facts,
+        old: old.as_ref(),
+        object: Some(object),
+        user: Some(user),
+        hides_other_namespaces: true,
+    };
 
     let (synced, guarded) = (app.cache.is_synced(), app.cache.read().settings.guards(key));
     let mut decision = match (route, operation) {
@@ -152,9 +160,34 @@ async fn decide(
     if !synced && !decision.denies() {
         app.metrics.failed_open.with_label_values(&["not_ready"]).inc();
     }
-    report(app, request, key, object, &decision);
     let patch = patch::build(object, &facts, decision.edits());
+    // A write that will fail is no repair to report. It keeps its patch, in case it is stored after all.
+    if route == Route::Mutate
+        && !decision.verdicts.is_empty()
+        && is_doomed(app, key, object, old_object, deadline).await
+    {
+        return Ok((Decision::default(), patch));
+    }
+    report(app, request, key, object, &decision);
     Ok((decision, patch))
+}
+
+/// Whether the write is about to fail with AlreadyExists or Conflict. The API server checks those after admission.
+async fn is_doomed(
+    app: &App,
+    key: &ObjectKey,
+    new: &Object<'_>,
+    old: Option<&Object<'_>>,
+    deadline: Instant,
+) -> bool {
+    if let Some(old) = old {
+        let version = &new.metadata.resource_version;
+        return !version.is_empty() && *version != old.metadata.resource_version;
+    }
+    // The cache may not yet have seen the deletion that came just before.
+    let exists =
+        |view: &View| view.index.objects.existing(key).is_some() && matches!(view.live(key), Ok(Some(_)));
+    matches!(app.source, Source::Cluster(..)) && app.source.decide(&app.cache, deadline, exists).await
 }
 
 pub(super) async fn run(app: &App, deadline: Instant, rule: impl Fn(&View) -> Decision) -> Decision {

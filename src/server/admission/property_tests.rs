@@ -76,7 +76,7 @@ fn cache() -> impl Strategy<Value = Vec<Value>> {
 }
 
 /// The object without the fields that rules may write, and without maps left empty.
-fn the_rest(object: &Value, original: &Value) -> Value {
+fn the_rest(object: &Value) -> Value {
     fn prune(value: &mut Value) {
         if let Some(map) = value.as_object_mut() {
             map.values_mut().for_each(prune);
@@ -85,16 +85,11 @@ fn the_rest(object: &Value, original: &Value) -> Value {
     }
     let mut rest = object.clone();
     let no_wait = json!({"disableWait": null});
-    let annotations =
-        json!({RELEASE_NAME: null, RELEASE_NAMESPACE: null, RESOURCE_POLICY: null, WAIT_DISABLED_BY: null});
-    let mut own = json!({
+    let annotations = json!({RELEASE_NAME: null, RELEASE_NAMESPACE: null, RESOURCE_POLICY: null, RESTORE_DATA: null, WAIT_DISABLED_BY: null});
+    let own = json!({
         "metadata": {"labels": {MANAGED_BY: null}, "annotations": annotations, "managedFields": null},
         "spec": {"install": no_wait, "upgrade": no_wait},
-        "binaryData": {"blob": null},
     });
-    if original["data"]["shipped"].is_null() {
-        own["data"] = json!({"shipped": null});
-    }
     json_patch::merge(&mut rest, &own);
     prune(&mut rest);
     rest
@@ -112,7 +107,7 @@ proptest! {
         let (stored, response) = mutated(&server, &new, old.as_ref());
         prop_assert_eq!(&response["allowed"], true);
         prop_assert_eq!(response["patch"].is_null(), stored == new, "a patch that changes nothing");
-        prop_assert_eq!(the_rest(&stored, &new), the_rest(&new, &new));
+        prop_assert_eq!(the_rest(&stored), the_rest(&new));
         let appliers = |object: &Value| object["metadata"]["managedFields"].to_string().matches("Apply").count();
         prop_assert_eq!(appliers(&stored), appliers(&new));
         if let Some(named) = facts(&new).release_name {

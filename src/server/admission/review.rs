@@ -2,7 +2,10 @@
 
 use serde::Deserialize;
 
-use crate::model::object::{Object, ObjectKey, Skimmer, Text};
+use crate::model::{
+    names,
+    object::{FieldPath, Manager, Object, ObjectKey, Skimmer, Text},
+};
 
 pub const API_VERSION: &str = "admission.k8s.io/v1";
 
@@ -73,6 +76,10 @@ pub fn parse(body: &[u8]) -> Result<Request<'_>, NotAReview> {
     if &*api_version != API_VERSION || &*kind != "AdmissionReview" {
         return Err(NotAReview::Type);
     }
+    // A PUT need not repeat the uid, which the API server fills in later. Without it the object would pass for new.
+    if let Some((object, stored)) = request.object.as_mut().zip(request.old_object.as_ref()) {
+        object.metadata.uid = stored.metadata.uid.clone();
+    }
     if request.uid.is_empty() { Err(NotAReview::NoRequest) } else { Ok(request) }
 }
 
@@ -108,6 +115,16 @@ impl<'a> Request<'a> {
     pub fn is_drift_check(&self) -> bool {
         self.dry_run == Some(true)
             && self.options.as_ref().is_some_and(|options| &*options.field_manager == "helm-controller")
+    }
+
+    /// Whether a server-side apply set the release's annotations. The API server takes a field away from every
+    /// applier when any other kind of write changes it.
+    pub fn applies_release(&self) -> bool {
+        let keys = [names::RELEASE_NAME, names::RELEASE_NAMESPACE];
+        let paths = keys.map(|key| FieldPath::of(&["metadata", "annotations", key]));
+        let managers = self.object.iter().flat_map(|object| object.metadata.managers());
+        let mut applied = managers.filter(|it| &*it.operation == "Apply").map(Manager::fields);
+        applied.any(|fields| paths.iter().all(|path| fields.contains(path)))
     }
 
     pub fn key(&self, object: &Object) -> ObjectKey {

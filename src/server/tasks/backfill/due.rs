@@ -5,11 +5,12 @@ use std::collections::BTreeSet;
 use crate::{
     model::{
         cache::{Cache, Change, Seen, Topic, View},
+        edit::Edit,
         object::{Facts, HELM_RELEASE, ObjectKey},
         ownership::{Basis, Holder, Ownership},
         settings::Rule,
     },
-    rules::Decision,
+    rules::{self, Decision},
     server::tasks::turns::{RECORDS, for_each, in_slices},
 };
 
@@ -26,9 +27,10 @@ fn may_need_work(view: &View, key: &ObjectKey, seen: &Seen) -> bool {
     };
     seen.exists
         && seen.selected
-        && view.settings.guards(key)
+        && rules::backfills(view.settings, key)
         && (facts.helm_release.is_some()
             || facts.has_our_manager
+            || facts.awaits_data
             || (facts.owner().is_none() && may_be_claimed()))
 }
 
@@ -85,7 +87,10 @@ pub fn sources(view: &View, key: &ObjectKey, facts: &Facts, decision: &Decision)
         topics.push(Topic::Policies);
         if verdict.rule == Rule::Wait {
             topics.push(Topic::Definitions);
-            continue;
+            // Only a record shows that a chart has come to set the field too.
+            if !verdict.edits().iter().any(|edit| matches!(edit, Edit::DisableWait(_, None))) {
+                continue;
+            }
         }
         topics.extend(RECORDS);
         let holder = Ownership::of(view, key, Some(facts)).holder();

@@ -32,6 +32,7 @@ use crate::{
 /// At most 50 objects a second for each replica.
 const WRITE_INTERVAL: Duration = Duration::from_millis(20);
 const TURN_INTERVAL: Duration = Duration::from_millis(500);
+const DATA_TURN_INTERVAL: Duration = Duration::from_millis(100);
 /// One read that finds the cache's policies current serves the repairs of this long.
 const CONFIRMATION_LIFE: Duration = Duration::from_secs(1);
 /// Repairs of one object beyond this many, with no quiet spell between, are spaced out.
@@ -47,7 +48,16 @@ struct Attempts {
     fields: Vec<Edit>,
 }
 
+/// Each lane has a backfill of its own, so that a new ConfigMap never waits for its data behind a long queue.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Lane {
+    /// The objects that admission has marked for `restoreData`.
+    Data,
+    Rest,
+}
+
 pub struct Backfill {
+    lane: Lane,
     app: Arc<App>,
     api: Api,
     attempts: HashMap<ObjectKey, Attempts>,
@@ -62,13 +72,14 @@ pub struct Backfill {
 }
 
 impl Backfill {
-    pub fn new(app: Arc<App>, api: Api) -> Self {
+    pub fn new(lane: Lane, app: Arc<App>, api: Api) -> Self {
         let (attempts, retries, held, reported) = Default::default();
-        Self { app, api, attempts, retries, held, reported, policies_confirmed_at: None }
+        Self { lane, app, api, attempts, retries, held, reported, policies_confirmed_at: None }
     }
 
     pub async fn run(mut self) {
-        let mut turns = Turns::start(&self.app.cache, TURN_INTERVAL).await;
+        let interval = if self.lane == Lane::Data { DATA_TURN_INTERVAL } else { TURN_INTERVAL };
+        let mut turns = Turns::start(&self.app.cache, interval).await;
         let mut pace = tokio::time::interval(WRITE_INTERVAL);
         pace.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
@@ -127,6 +138,9 @@ impl Backfill {
                 return;
             };
             let facts = &seen.facts;
+            if facts.awaits_data != (self.lane == Lane::Data) {
+                return;
+            }
             let decision = rules::backfill(view, &key, facts, None).with_mode(index, Some(Rule::Backfill));
             let unfinished = facts.has_our_manager && !index.audits(Rule::Backfill) && !index.excludes(&key);
             if decision.verdicts.is_empty() && !unfinished {
@@ -176,9 +190,9 @@ impl Backfill {
         let rule = |view: &View| {
             // Unlike admission, backfill has time to make sure that a watch is not lagging.
             let ownership = Ownership::of(view, key, Some(&facts));
-            let stamping =
-                ownership.recorded.iter().filter(|claim| facts.owner().is_none() && claim.is_trusted());
-            let is_declared = facts.owner().is_none() && !ownership.declared.is_empty();
+            let rests_on_claim = facts.owner().is_none() || facts.awaits_data;
+            let stamping = ownership.recorded.iter().filter(|claim| rests_on_claim && claim.is_trusted());
+            let is_declared = rests_on_claim && !ownership.declared.is_empty();
             view.confirm(is_declared.then_some(Need::Policies)).and(ownership.confirm(stamping, []))?;
             let decision =
                 rules::backfill(view, key, &facts, Some(&object)).with_mode(view.index, Some(Rule::Backfill));
@@ -192,23 +206,21 @@ impl Backfill {
             self.held.insert(key.clone());
             return Ok(());
         }
-        // Data is restored only with the stamp, so a record that could not be read is worth another try.
-        if decision.verdicts.iter().any(|verdict| verdict.effect == Effect::Unchecked)
-            && !self.attempts.contains_key(key)
-        {
-            self.attempt(key, Vec::new());
-            self.retries.insert(key.clone());
-            return Ok(());
-        }
         let patch = patch::build(&object, &facts, decision.edits());
         if patch.0.is_empty() {
+            if let Some(unread) = decision.verdicts.iter().find(|verdict| verdict.effect == Effect::Unchecked)
+            {
+                return Err(ApiError::new("read a release record", 0, &unread.message));
+            }
             let unfinished = facts.has_our_manager && !self.app.cache.read().audits(Rule::Backfill);
             return if unfinished { writer::write(&self.api, key, &object, patch).await } else { Ok(()) };
         }
         writer::write(&self.api, key, &object, patch).await?;
         self.app.metrics.backfill_writes.with_label_values(&["repaired"]).inc();
         let repair = decision.edits().filter(|edit| **edit != Edit::FreeFields).cloned().collect();
-        if let Some(delay) = self.attempt(key, repair) {
+        // Each mark is on a new object, so restoring its data again is no fight.
+        let delay = if self.lane == Lane::Data { None } else { self.attempt(key, repair) };
+        if let Some(delay) = delay {
             self.app.metrics.repair_loops.with_label_values(&[key.kind_name()]).inc();
             let message = format!(
                 "{key}: another controller keeps undoing this repair; backing off for {} s",

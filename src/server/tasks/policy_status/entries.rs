@@ -108,6 +108,9 @@ fn claim_state(view: &View, claim: &Claim) -> State {
         Some(facts) if facts.left_for_gitops() => {
             State::new(EntryState::Conflict, format!("a GitOps tool manages {key}"))
         }
+        Some(facts) if facts.owner().is_none() && !rules::backfills(view.settings, &key) => {
+            unmatched("has no owner, and backfill leaves its kind alone; run titledeed adopt")
+        }
         Some(_) => State::new(EntryState::InForce, format!("{key} belongs to release {release}")),
     }
 }
