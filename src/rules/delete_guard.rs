@@ -1,27 +1,21 @@
-//! Delete guard: Helm deletes whatever a manifest lists, whoever owns it now.
+//! Delete guard: Helm deletes whatever a manifest lists, whoever needs it now.
 //!
-//! A DELETE does not say that Helm sent it, so the records must: a release with no right to the
-//! object is removing it at this moment, and its owner is not.
+//! A DELETE does not say that Helm sent it, so the records must: a release with no right to delete the
+//! object is removing it at this moment, and none with that right is.
 
-use super::{Decision, Effect, opt_out};
+use super::{Decision, Effect, kubernetes::is_kubernetes, opt_out};
 use crate::model::{
-    cache::View,
+    cache::{Unconfirmed, View},
     clock::Millis,
-    object::{Facts, ObjectKey},
+    object::{CLUSTER_ISSUER, Facts, ManagedBy, ObjectKey},
     ownership::{
-        NoRight, Ownership, Recorded,
-        removal::{self, STUCK_AFTER},
+        Ownership, Protection, Recorded,
+        removal::{self, Removal, STUCK_AFTER},
     },
     settings::Rule,
 };
 
 const MAX_LIVE_READS: usize = 16;
-
-const CONTROLLERS: [&str; 3] = [
-    "system:serviceaccount:kube-system:namespace-controller",
-    "system:serviceaccount:kube-system:generic-garbage-collector",
-    "system:kube-controller-manager",
-];
 
 /// A DELETE of one stored object.
 #[derive(Clone, Copy)]
@@ -33,67 +27,119 @@ pub struct Deletion<'a> {
 }
 
 impl Deletion<'_> {
-    pub(super) fn is_exempt(&self) -> bool {
+    fn is_exempt(&self) -> bool {
         let stored = self.stored;
-        stored.opted_out || stored.is_storage || stored.deleting || CONTROLLERS.contains(&self.user)
+        stored.opted_out || stored.is_storage || stored.deleting || is_kubernetes(self.user)
+    }
+
+    fn fails_closed(&self) -> bool {
+        self.key.holds_data() && self.stored.managed_by == ManagedBy::Helm
+    }
+
+    fn postponed(&self, why: &str) -> Decision {
+        let (mut decision, key) = (Decision::default(), self.key);
+        let message = format!(
+            "{key} cannot be checked, as {why}; retry in a few seconds, or to delete it unchecked, {}",
+            opt_out()
+        );
+        decision.add(Rule::DeleteGuard, Effect::Deny, message).retry();
+        decision
     }
 }
 
-pub fn delete_guard(view: &View, deletion: &Deletion) -> Decision {
-    let (mut decision, Deletion { key, stored, created_at, .. }) = (Decision::default(), *deletion);
-    if deletion.is_exempt() || view.index.excludes(key) || view.index.namespace(key.namespace()).terminating {
-        return decision;
-    }
-    let (ownership, owner) = (Ownership::of(view, key, Some(stored)), stored.owner());
-    let no_right = |claim: &Recorded| ownership.denies_deletion_to(claim, created_at);
-    let removal = |claim: &Recorded| removal::under_way(claim, key, stored);
-    let mut suspects: Vec<_> = ownership.recorded.iter().filter(|claim| no_right(claim).is_some()).collect();
-    if suspects.is_empty() {
-        return decision;
-    }
-    suspects.sort_by_key(|claim| removal(claim).is_none());
-    let confirmed = ownership.confirm(suspects.iter().copied().take(MAX_LIVE_READS), &owner);
+/// A release that would delete the object, now or some day.
+struct Deleter<'a> {
+    claim: &'a Recorded<'a>,
+    protection: Option<Protection>,
+    removal: Option<Removal>,
+}
 
-    let is_owner = |claim: &&Recorded| Some(claim.release) == owner.as_ref() && claim.is_trusted();
-    if ownership
-        .recorded
-        .iter()
-        .filter(is_owner)
-        .any(|claim| no_right(claim).is_none() && removal(claim).is_some())
-    {
-        return decision;
+/// The answer until the cache has synced.
+pub fn not_ready_to_delete(deletion: &Deletion) -> Decision {
+    if deletion.is_exempt() || !(deletion.fails_closed() || deletion.key.is(&CLUSTER_ISSUER)) {
+        return Decision::default();
     }
-    let recent = suspects.iter().find_map(|claim| {
-        // Either way: the record's writer sets the time, and one in the future must not last for ever.
-        let removal =
-            removal(claim).filter(|it| view.now.abs_diff(it.started_at) < STUCK_AFTER.unsigned_abs())?;
-        Some((claim.release, no_right(claim)?, removal.doing))
-    });
-    let Some((release, no_right, doing)) = recent else { return decision };
-    let why = match (no_right, &owner) {
-        (NoRight::NeverDeployed, _) => {
-            format!("it was there before release {release}, which never deployed it and")
-        }
-        (NoRight::NotTheOwner, Some(owner)) => {
-            format!("it belongs to release {owner}, not to release {release}, which")
-        }
-        (NoRight::NotTheOwner, None) => format!("it is reserved, and not for release {release}, which"),
+    deletion.postponed("titledeed is not ready")
+}
+
+pub fn delete_guard(view: &View, deletion: &Deletion) -> Decision {
+    let Deletion { key, stored, created_at, .. } = *deletion;
+    if deletion.is_exempt() || view.index.excludes(key) || view.index.namespace(key.namespace()).terminating {
+        return Decision::default();
+    }
+    let ownership = Ownership::of(view, key, Some(stored));
+    let caught_up = if deletion.fails_closed() { catch_up(view, &ownership, stored) } else { Ok(()) };
+
+    let hooks = ownership.hooks();
+    let mut deleters: Vec<_> = (ownership.recorded.iter().chain(&hooks))
+        .map(|claim| {
+            let (protection, removal) =
+                (ownership.denies_deletion_to(claim, created_at), removal::under_way(claim, key, stored));
+            Deleter { claim, protection, removal }
+        })
+        .filter(|it| it.protection.is_some() || it.claim.is_trusted() || ownership.heeds(it.claim.id))
+        .collect();
+    deleters.sort_by_key(|it| (it.removal.is_none(), it.protection.is_none()));
+    let confirmed = if deleters.iter().any(|it| it.protection.is_some()) {
+        ownership
+            .confirm(deleters.iter().map(|it| it.claim).take(MAX_LIVE_READS), &stored.owner())
+            .and(caught_up)
+    } else {
+        caught_up
     };
-    let refusal = format!(
-        "{key} still exists and was not deleted: {why} is {doing}; to delete it anyway, {}",
-        opt_out()
-    );
+
+    let is_rightful = |it: &Deleter| it.protection.is_none() && it.removal.is_some() && !it.claim.listed.hook;
+    let refusal = deleters.iter().find_map(|it| refusal(view, &ownership, it));
+    let refusal = refusal.filter(|_| !deleters.iter().any(is_rightful));
     // A wrong refusal leaves an object behind and a wrong pass destroys one, so a cache that is up to date decides.
-    let (effect, message) = match confirmed {
-        Ok(()) => (Effect::Deny, refusal),
-        Err(failure) if failure.is_watched => {
+    let (effect, message) = match (refusal, confirmed) {
+        (Some(refusal), Ok(())) => (Effect::Deny, refusal),
+        (Some(refusal), Err(failure)) if failure.is_watched => {
             (Effect::Deny, format!("{refusal} (decided from the cache, as the live read failed: {failure})"))
         }
-        Err(failure) => (
+        // Under load the cache may not show yet that an operation has begun.
+        (_, Err(failure)) if deletion.fails_closed() => {
+            return deletion.postponed(&format!("Helm's records could not be read ({failure})"));
+        }
+        (Some(_), Err(failure)) => (
             Effect::Unchecked,
-            format!("{key} is deleted although {why} is {doing}: that could not be confirmed ({failure})"),
+            format!(
+                "{key} is deleted although another owner may need it: that could not be confirmed ({failure})"
+            ),
         ),
+        (None, _) => return Decision::default(),
     };
+    let mut decision = Decision::default();
     decision.add(Rule::DeleteGuard, effect, message);
     decision
+}
+
+/// Reads the records most likely to list the object, which a lagging cache may not have at all.
+fn catch_up(view: &View, ownership: &Ownership, stored: &Facts) -> Result<(), Unconfirmed> {
+    let owners = ownership.named.iter().chain(stored.former_owners.iter().map(|former| &former.release));
+    let home = ownership.key.home();
+    let confirmed = ownership.confirm([], owners.filter(|release| *release.namespace != *home));
+    if home.is_empty() { confirmed } else { view.catch_up(home).and(confirmed) }
+}
+
+fn refusal(view: &View, ownership: &Ownership, deleter: &Deleter) -> Option<String> {
+    let (key, release) = (ownership.key, deleter.claim.release);
+    let (protection, Removal { doing, started_at }) =
+        (deleter.protection.as_ref()?, deleter.removal.as_ref()?);
+    // Either way: the record's writer sets the time, and one in the future must not last for ever.
+    let is_old = view.now.abs_diff(*started_at) >= STUCK_AFTER.unsigned_abs();
+    // A hook can run for hours. Only a record that anyone could have written runs out.
+    if is_old && !ownership.heeds(deleter.claim.id) {
+        return None;
+    }
+    let unlock = if is_old {
+        format!("; if that operation is stuck, run: titledeed unlock {release}")
+    } else {
+        String::new()
+    };
+    Some(format!(
+        "{key} still exists and was not deleted: it {protection}, and release {release} is {doing}; \
+         to delete it anyway, {}{unlock}",
+        opt_out()
+    ))
 }

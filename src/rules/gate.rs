@@ -11,13 +11,15 @@ use crate::model::{
     cache::View,
     helm::{HistoryId, Listed, Listing},
     names,
-    object::{CLUSTER_ISSUER, Facts, Identity, ObjectKey},
+    object::{CLUSTER_ISSUER, CRD, Facts, Identity, NAMESPACE, ObjectKey},
     ownership::Ownership,
     settings::Rule,
 };
 
 /// How many objects one review may read from the API server.
 const MAX_LIVE_READS: usize = 100;
+/// How many of the releases that list one of them it may read.
+const MAX_RIVALS: usize = 4;
 
 /// `resolve` gives the key under which a listed object is stored, which depends on its kind's scope.
 pub fn gate(
@@ -35,7 +37,10 @@ pub fn gate(
     let mut candidates: Vec<_> = (listing.objects.iter())
         .map(|listed| (resolve(&listed.key), listed))
         .filter(|(key, _)| !is_excluded || key.namespace().is_empty())
-        .filter(|(key, _)| !view.index.excludes(key) && is_candidate(view, key, history, release))
+        .filter(|(key, _)| !view.index.excludes(key))
+        .filter(|(key, listed)| {
+            (listed.hook && key.is(&NAMESPACE)) || is_candidate(view, key, history, release)
+        })
         .collect();
     candidates.sort_by_cached_key(|(key, listed)| (!key.is(&CLUSTER_ISSUER), key.clone(), listed.hook));
     candidates.dedup_by_key(|(key, listed)| (key.clone(), listed.hook));
@@ -49,7 +54,9 @@ pub fn gate(
             Ok(Some(live)) => {
                 let name =
                     if key.namespace() == history.namespace() { OwnerName::Shown } else { OwnerName::Hidden };
-                takeover(view, key, live, release, name, &mut decision)
+                if !(listed.hook && refuse_hook(view, key, live, release, name, &mut decision)) {
+                    takeover(view, key, live, release, name, &mut decision)
+                }
             }
             Ok(None) => {}
             Err(cause) => drop(decision.add(
@@ -81,6 +88,30 @@ fn is_candidate(view: &View, key: &ObjectKey, history: &HistoryId, release: &Ide
             .existing(key)
             .and_then(|facts| facts.annotated_release())
             .is_some_and(|owner| owner != *release)
+}
+
+/// Helm deletes whatever has a hook's name, with no check of its owner. Returns whether there is a verdict.
+fn refuse_hook(
+    view: &View,
+    key: &ObjectKey,
+    live: &Facts,
+    release: &Identity,
+    name: OwnerName,
+    decision: &mut Decision,
+) -> bool {
+    // Helm never deletes a hook that is a CRD.
+    if live.opted_out || key.is(&CRD) {
+        return false;
+    }
+    let ownership = Ownership::of(view, key, Some(live));
+    let others = ownership.recorded.iter().filter(|claim| ownership.heeds(claim.id)).take(MAX_RIVALS);
+    let confirmed = ownership.confirm(others, &live.owner());
+    let Some(protection) = ownership.needed_by_another(release) else { return false };
+    let why =
+        if name == OwnerName::Shown { protection.to_string() } else { "is needed by another release".into() };
+    let message = format!("{key} {why}, and a hook of release {release} would delete it; rename the hook");
+    decision.deny_if(Rule::ReleaseGate, confirmed, message);
+    true
 }
 
 fn check_issuer(

@@ -1,6 +1,6 @@
 //! ClusterIssuer names: reserved by a policy, or claimed by a release.
 
-use super::{Decision, Deletion, Effect, Write};
+use super::{Decision, Effect, Write};
 use crate::model::{
     cache::View,
     names,
@@ -24,10 +24,6 @@ const NOT_READY: &str = "titledeed is not ready; retry in a few seconds";
 /// The answer until the cache has synced.
 pub fn not_ready(write: &Write) -> Decision {
     if write.changes_owner() { cannot_check(write.key, NOT_READY) } else { Decision::default() }
-}
-
-pub fn not_ready_to_delete(deletion: &Deletion) -> Decision {
-    if deletion.is_exempt() { Decision::default() } else { cannot_check(deletion.key, NOT_READY) }
 }
 
 /// The answer to a write whose object cannot be read. Letting an issuer pass would lift its reservation.

@@ -9,6 +9,7 @@ mod edit_warning;
 mod former_owners;
 mod gate;
 mod issuer;
+mod kubernetes;
 mod preserve;
 mod release_target;
 mod restore_data;
@@ -19,11 +20,11 @@ mod tests;
 pub mod wait;
 
 pub use decision::{Decision, Effect, Verdict};
-pub use delete_guard::{Deletion, delete_guard};
+pub use delete_guard::{Deletion, delete_guard, not_ready_to_delete};
 pub use drift_check::drift_check;
 pub use edit_warning::edit_warning;
 pub use gate::gate;
-pub use issuer::{not_ready, not_ready_to_delete, unreadable};
+pub use issuer::{not_ready, unreadable};
 
 use crate::model::{
     cache::View,

@@ -139,6 +139,10 @@ impl History {
 
     /// Index of the first revision since the release was last installed.
     fn installed_at(&self) -> usize {
+        // A rollback from an uninstalled revision deletes what that one lists.
+        if matches!(&*self.revisions, [.., from, to] if from.ended && to.status == Status::PendingRollback) {
+            return self.revisions.len() - 2;
+        }
         let life = self.revisions.iter().enumerate().rev().find_map(|(position, revision)| {
             let begins = (revision.status == Status::PendingInstall).then_some(position);
             revision.ended.then_some(position + 1).or(begins)

@@ -53,7 +53,7 @@ impl Objects {
         self.seen.range((start, Bound::Unbounded)).filter(|(_, seen)| seen.exists)
     }
 
-    pub fn of_kind<'a>(&'a self, kind: &'a Kind) -> impl Iterator<Item = (&'a ObjectKey, &'a Seen)> {
+    pub fn of_kind<'a>(&'a self, kind: &Kind) -> impl Iterator<Item = (&'a ObjectKey, &'a Seen)> {
         self.seen
             .range(kind.first_key()..)
             .take_while(|(key, _)| key.is(kind))

@@ -21,6 +21,7 @@ pub struct Releases {
     vacant: Vec<Slot>,
     by_id: BTreeMap<HistoryId, Slot>,
     by_object: Hints,
+    by_hook: Hints,
     by_identity: BTreeSet<(Identity, Slot)>,
     /// The weight of the listings stored in each namespace.
     weights: BTreeMap<String, usize>,
@@ -85,6 +86,11 @@ impl Releases {
     /// The histories that list `key`, in order.
     pub fn listing(&self, key: &ObjectKey) -> impl Iterator<Item = &HistoryId> + use<'_> {
         self.claims(key).map(|(id, _)| id).collect::<BTreeSet<_>>().into_iter()
+    }
+
+    /// The histories that may have a hook named `key`.
+    pub fn hooking(&self, key: &ObjectKey) -> impl Iterator<Item = &HistoryId> + use<'_> {
+        self.by_hook.find(key).filter_map(|slot| Some(&self.at(slot)?.0))
     }
 
     pub fn is_listed(&self, key: &ObjectKey) -> bool {
@@ -152,15 +158,19 @@ impl Releases {
         for listing in before {
             self.by_identity.remove(&(listing.release.clone(), slot));
             for object in &listing.objects {
-                self.by_object.remove(&object.key, slot);
+                self.hints(object).remove(&object.key, slot);
             }
         }
         for listing in after {
             self.by_identity.insert((listing.release.clone(), slot));
-            for object in listing.objects.iter().filter(|object| !object.hook) {
-                self.by_object.insert(&object.key, slot);
+            for object in &listing.objects {
+                self.hints(object).insert(&object.key, slot);
             }
         }
+    }
+
+    fn hints(&mut self, object: &Listed) -> &mut Hints {
+        if object.hook { &mut self.by_hook } else { &mut self.by_object }
     }
 }
 

@@ -11,7 +11,7 @@ use super::{History, Index};
 use crate::model::{
     clock::{self, Millis},
     helm::{HistoryId, manifest::Data},
-    object::{Facts, ObjectKey},
+    object::{Facts, Kind, ObjectKey},
     policy::Policies,
     settings::Settings,
 };
@@ -21,7 +21,14 @@ use crate::model::{
 pub enum Need {
     Policies,
     History(HistoryId),
+    /// The histories in a namespace on which the cache is behind.
+    Behind(String),
     Object(ObjectKey),
+    /// The objects of a kind that some release lists, in one namespace or, if that is empty, anywhere.
+    Listed {
+        kind: Kind,
+        namespace: String,
+    },
     /// The data that a record ships in a ConfigMap.
     Data {
         record: ObjectKey,
@@ -34,7 +41,9 @@ pub enum Answer {
     /// The API server has the same policies as the cache.
     PoliciesAsCached,
     History(History),
+    Behind(BTreeSet<HistoryId>),
     Object(Option<Arc<Facts>>),
+    Listed(Vec<(ObjectKey, Facts)>),
     Data(Data),
     Failed(Unconfirmed),
 }
@@ -110,6 +119,14 @@ impl<'a> View<'a> {
         failures.min_by_key(|failure| failure.is_watched).map_or(Ok(()), Err)
     }
 
+    /// Succeeds only if this view has every release that is stored in `namespace`, however far the watch lags.
+    pub fn catch_up(&self, namespace: &str) -> Result<(), Unconfirmed> {
+        match self.ask(Need::Behind(namespace.into()))? {
+            Answer::Behind(ids) => self.confirm(ids.iter().cloned().map(Need::History)),
+            _ => Ok(()),
+        }
+    }
+
     /// A refusal that rests on a policy stands even if the policies cannot be read again.
     pub fn refresh_policies(&self) {
         let _ = self.confirm([Need::Policies]);
@@ -123,6 +140,22 @@ impl<'a> View<'a> {
         match self.ask(Need::Object(key.clone()))? {
             Answer::Object(facts) => Ok(facts.as_deref()),
             _ => Ok(None),
+        }
+    }
+
+    /// The existing objects of a kind, in one namespace or anywhere. Those that no release lists may be left out.
+    pub fn listed_objects(
+        &self,
+        kind: &Kind,
+        namespace: &str,
+    ) -> Result<Vec<(&'a ObjectKey, &'a Facts)>, Unconfirmed> {
+        if self.is_snapshot {
+            let objects = self.index.objects.of_kind(kind).map(|(key, seen)| (key, &*seen.facts));
+            return Ok(objects.filter(|(key, _)| key.is_within(namespace)).collect());
+        }
+        match self.ask(Need::Listed { kind: kind.clone(), namespace: namespace.into() })? {
+            Answer::Listed(objects) => Ok(objects.iter().map(|(key, facts)| (key, facts)).collect()),
+            _ => Ok(Vec::new()),
         }
     }
 
@@ -152,12 +185,14 @@ impl<'a> View<'a> {
         }
     }
 
-    /// The histories that may list `key`: those that do in the cache, and all that were read live.
-    pub fn histories_near(&self, key: &ObjectKey) -> BTreeSet<&'a HistoryId> {
-        let read_live = self.fresh.keys().filter_map(|need| match need {
-            Need::History(id) => Some(id),
+    pub fn has_read(&self, id: &HistoryId) -> bool {
+        matches!(self.answer(&Need::History(id.clone())), Some(Answer::History(_)))
+    }
+
+    pub fn histories_read_live(&self) -> impl Iterator<Item = (&'a HistoryId, &'a History)> + use<'a> {
+        self.fresh.iter().filter_map(|(need, answer)| match (need, &**answer) {
+            (Need::History(id), Answer::History(history)) => Some((id, history)),
             _ => None,
-        });
-        self.index.releases.listing(key).chain(read_live).collect()
+        })
     }
 }

@@ -218,12 +218,20 @@ impl Listing {
     }
 
     pub fn find(&self, key: &ObjectKey) -> Option<&Listed> {
-        let start = self.objects.partition_point(|listed| listed.key < *key);
-        self.objects
-            .get(start..)?
-            .iter()
-            .take_while(|listed| key.covers(&listed.key))
-            .find(|listed| !listed.hook)
+        self.entries(key).find(|listed| !listed.hook)
+    }
+
+    pub fn find_hook(&self, key: &ObjectKey) -> Option<&Listed> {
+        self.entries(key).find(|listed| listed.hook)
+    }
+
+    /// The objects from `first` on.
+    pub fn starting_at(&self, first: &ObjectKey) -> &[Listed] {
+        self.objects.split_at(self.objects.partition_point(|listed| listed.key < *first)).1
+    }
+
+    fn entries<'a>(&'a self, key: &ObjectKey) -> impl Iterator<Item = &'a Listed> {
+        self.starting_at(key).iter().take_while(|listed| key.covers(&listed.key))
     }
 }
 
@@ -286,7 +294,7 @@ impl Payload {
         if record.name != history.name() || !release.is_valid() {
             return Err(RecordError::Identity);
         }
-        let hooks = record.hooks().flat_map(yaml::documents);
+        let hooks = record.hooks_to_come().flat_map(yaml::documents);
         let documents =
             yaml::documents(record.manifest()).map(|doc| (doc, false)).chain(hooks.map(|doc| (doc, true)));
         let (mut objects, mut unreadable) = (Vec::new(), Vec::new());

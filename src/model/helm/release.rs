@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::Status;
 use crate::model::{
     clock::{self, Millis},
     object::Skimmer,
@@ -47,7 +48,32 @@ pub struct Release {
     /// The JSON, with each manifest unescaped where it stood.
     buffer: Vec<u8>,
     manifest: Range<usize>,
-    hooks: Vec<Range<usize>>,
+    hooks: Vec<Hook>,
+    /// An upgrade or rollback is deploying it now.
+    is_update: bool,
+}
+
+#[derive(Default)]
+struct Hook {
+    manifest: Range<usize>,
+    only_installs: bool,
+}
+
+impl Hook {
+    fn read_member(&mut self, json: &mut Skimmer, key: &[u8]) -> serde_json::Result<()> {
+        match key {
+            b"manifest" => self.manifest = place(json)?,
+            b"events" => {
+                self.only_installs = true;
+                let event = |json: &mut Skimmer| {
+                    short(json).map(|event| self.only_installs &= event.ends_with("-install"))
+                };
+                json.optional(|json| json.elements(event))?;
+            }
+            _ => drop(json.skip()?),
+        }
+        Ok(())
+    }
 }
 
 impl Release {
@@ -60,7 +86,7 @@ impl Release {
             result
         });
         skimmed.map_err(|_| position)?;
-        for place in release.hooks.iter_mut().chain([&mut release.manifest]) {
+        for place in release.hooks.iter_mut().map(|hook| &mut hook.manifest).chain([&mut release.manifest]) {
             place.end = place.start + json.get_mut(place.clone()).and_then(unescape).ok_or(place.start)?;
         }
         Ok(Self { buffer: json, ..release })
@@ -73,12 +99,23 @@ impl Release {
             b"apply_method" => self.server_side = short(json)? == "ssa",
             b"manifest" => self.manifest = place(json)?,
             b"info" => {
-                json.optional(|json| json.members(|json, key| self.times.read_member(json, key)))?;
+                let member = |json: &mut Skimmer, key: &[u8]| match key {
+                    b"status" => short(json).map(|status| {
+                        self.is_update = matches!(
+                            Status::parse(&status),
+                            Status::PendingUpgrade | Status::PendingRollback
+                        );
+                    }),
+                    _ => self.times.read_member(json, key),
+                };
+                json.optional(|json| json.members(member))?;
             }
             b"hooks" => {
                 self.hooks.clear();
                 let hook = |json: &mut Skimmer| {
-                    self.hooks.push(member(json, b"manifest", place)?);
+                    let mut hook = Hook::default();
+                    json.optional(|json| json.members(|json, key| hook.read_member(json, key)))?;
+                    self.hooks.push(hook);
                     if self.hooks.len() > MAX_HOOKS { Err(json.fault("too many hooks")) } else { Ok(()) }
                 };
                 json.optional(|json| json.elements(hook))?;
@@ -93,27 +130,18 @@ impl Release {
     }
 
     pub fn hooks(&self) -> impl Iterator<Item = &str> {
-        self.hooks.iter().map(|place| self.text(place))
+        self.hooks.iter().map(|hook| self.text(&hook.manifest))
+    }
+
+    /// The same, less the install hooks of an upgrade or rollback, which Helm stores but does not run.
+    pub fn hooks_to_come(&self) -> impl Iterator<Item = &str> {
+        let hooks = self.hooks.iter().filter(|hook| !(self.is_update && hook.only_installs));
+        hooks.map(|hook| self.text(&hook.manifest))
     }
 
     fn text(&self, place: &Range<usize>) -> &str {
         self.buffer.get(place.clone()).and_then(|bytes| str::from_utf8(bytes).ok()).unwrap_or_default()
     }
-}
-
-/// Reads one member of a map, which may be null.
-fn member<T: Default>(
-    json: &mut Skimmer,
-    wanted: &[u8],
-    read: fn(&mut Skimmer) -> serde_json::Result<T>,
-) -> serde_json::Result<T> {
-    let mut found = T::default();
-    json.optional(|json| {
-        json.members(|json, key| {
-            if key == wanted { read(json).map(|value| found = value) } else { json.skip().map(drop) }
-        })
-    })?;
-    Ok(found)
 }
 
 fn short(json: &mut Skimmer) -> serde_json::Result<String> {

@@ -2,8 +2,11 @@
 
 use std::sync::Arc;
 
+use serde::Deserialize;
+
 use super::{
-    CONFIG_MAP, FormerOwner, HELM_RELEASE, HelmRelease, Identity, Metadata, Object, ObjectKey, SECRET, Text,
+    CONFIG_MAP, CRD, FormerOwner, HELM_RELEASE, HelmRelease, Identity, Kind, Metadata, Object, ObjectKey,
+    SECRET, Text,
 };
 use crate::model::names;
 
@@ -67,6 +70,8 @@ pub struct Facts {
     pub awaits_data: bool,
     /// Absent for other kinds, and for a HelmRelease with no spec.
     pub helm_release: Option<Box<HelmRelease>>,
+    /// The kind that a CRD defines. Absent where only its metadata was read.
+    pub defines: Option<Box<Kind>>,
 }
 
 impl Facts {
@@ -126,6 +131,7 @@ impl Facts {
                 Some(spec) if key.is(&HELM_RELEASE) => Some(Box::new(HelmRelease::read(key, meta, spec)?)),
                 _ => None,
             },
+            defines: object.spec.filter(|_| key.is(&CRD)).and_then(defined_kind).map(Box::new),
         })
     }
 
@@ -195,4 +201,18 @@ impl Facts {
     pub fn is_kept(&self) -> bool {
         self.resource_policy.as_deref() == Some("keep")
     }
+}
+
+fn defined_kind(spec: &[u8]) -> Option<Kind> {
+    #[derive(Deserialize)]
+    struct Spec {
+        group: String,
+        names: Names,
+    }
+    #[derive(Deserialize)]
+    struct Names {
+        kind: String,
+    }
+    let spec: Spec = serde_json::from_slice(spec).ok()?;
+    Some(Kind::new(&spec.group, &spec.names.kind))
 }

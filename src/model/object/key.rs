@@ -17,6 +17,7 @@ pub const CONFIG_MAP: Kind = Kind::known("", "ConfigMap");
 pub const SECRET: Kind = Kind::known("", "Secret");
 pub const NAMESPACE: Kind = Kind::known("", "Namespace");
 pub const VOLUME_CLAIM: Kind = Kind::known("", "PersistentVolumeClaim");
+const VOLUME: Kind = Kind::known("", "PersistentVolume");
 pub const CRD: Kind = Kind::known("apiextensions.k8s.io", "CustomResourceDefinition");
 pub const HELM_RELEASE: Kind = Kind::known("helm.toolkit.fluxcd.io", "HelmRelease");
 pub const CLUSTER_ISSUER: Kind = Kind::known("cert-manager.io", "ClusterIssuer");
@@ -154,7 +155,17 @@ impl ObjectKey {
 
     /// Whether deleting the object takes other objects or data with it.
     pub fn holds_data(&self) -> bool {
-        [CRD, NAMESPACE, VOLUME_CLAIM].iter().any(|kind| self.is(kind))
+        [CRD, NAMESPACE, VOLUME, VOLUME_CLAIM].iter().any(|kind| self.is(kind))
+    }
+
+    /// Whether it is a role or a binding.
+    pub fn grants_access(&self) -> bool {
+        self.group() == "rbac.authorization.k8s.io"
+    }
+
+    /// An empty `namespace` stands for the whole cluster.
+    pub fn is_within(&self, namespace: &str) -> bool {
+        namespace.is_empty() || self.namespace() == namespace
     }
 
     /// The namespace whose exclusion covers this object.

@@ -2,20 +2,22 @@
 //!
 //! The rules and the commands all ask here, so they cannot disagree about whom to trust.
 
+mod contents;
 mod deletion;
 mod holder;
 mod releases;
 pub mod removal;
+mod witnesses;
 
 use std::collections::BTreeSet;
 
-pub use deletion::NoRight;
+pub use deletion::Protection;
 pub use holder::{Basis, Holder, Rival, is_reinstalled};
 pub use releases::{busy_since, damaged_records, helm_release_of, history_of, is_gone};
 
 use crate::model::{
     cache::{Active, History, Need, Placement, Stage, Unconfirmed, View},
-    helm::{HistoryId, Listed},
+    helm::{HistoryId, Listed, Listing},
     object::{Facts, Identity, ObjectKey},
     policy::{Declared, Reservation},
 };
@@ -79,31 +81,41 @@ impl<'a> Ownership<'a> {
     pub fn of(view: &'a View<'a>, key: &'a ObjectKey, stored: Option<&'a Facts>) -> Self {
         let last_seen = || view.index.objects.get(key).map(|seen| &*seen.facts);
         let named = stored.or_else(last_seen).and_then(Facts::annotated_release);
+        let policies = view.policies();
+        let (reservation, declared) = (policies.reservation(key), policies.declared(key));
+        let mut ownership = Self { view, key, stored, named, reservation, declared, recorded: Vec::new() };
+        ownership.recorded = ownership.claims(view.index.releases.listing(key), Listing::find);
+        ownership
+    }
+
+    /// The releases that have a hook of the object's name. Helm deletes whatever has that name before it runs one.
+    pub fn hooks(&self) -> Vec<Recorded<'a>> {
+        self.claims(self.view.index.releases.hooking(self.key), Listing::find_hook)
+    }
+
+    fn claims(
+        &self,
+        cached: impl Iterator<Item = &'a HistoryId>,
+        find: fn(&'a Listing, &ObjectKey) -> Option<&'a Listed>,
+    ) -> Vec<Recorded<'a>> {
+        let (view, key) = (self.view, self.key);
         let claim = |id: &'a HistoryId| {
             let history = view.history(id)?;
             let (active, listed) =
-                history.active().find_map(|active| Some((active, active.listing.find(key)?)))?;
+                history.active().find_map(|active| Some((active, find(active.listing, key)?)))?;
             let release = &active.listing.release;
             let placement = view.index.placement(id, release, key);
-            let trust = match (placement, named.as_ref() == Some(release)) {
+            let trust = match (placement, self.named.as_ref() == Some(release)) {
                 (Placement::Authoritative, _) | (Placement::ReleaseNamespace, true) => Trust::Full,
                 (Placement::Elsewhere, true) => Trust::Weak,
                 _ => Trust::SetAside,
             };
             Some(Recorded { release, id, history, active, listed, trust, placement })
         };
-        let mut recorded: Vec<_> = view.histories_near(key).into_iter().filter_map(claim).collect();
-        recorded.sort_by_key(|claim| std::cmp::Reverse(claim.trust));
-        let policies = view.policies();
-        Self {
-            view,
-            key,
-            stored,
-            named,
-            reservation: policies.reservation(key),
-            declared: policies.declared(key),
-            recorded,
-        }
+        let ids: BTreeSet<_> = cached.chain(view.histories_read_live().map(|(id, _)| id)).collect();
+        let mut claims: Vec<_> = ids.into_iter().filter_map(claim).collect();
+        claims.sort_by_key(|claim| std::cmp::Reverse(claim.trust));
+        claims
     }
 
     pub fn is_declared_for(&self, release: &Identity) -> bool {

@@ -30,6 +30,11 @@ pub struct Removal {
 pub fn under_way(claim: &Recorded, key: &ObjectKey, live: &Facts) -> Option<Removal> {
     let newest = claim.history.active().last().filter(|newest| newest.listing.release == *claim.release)?;
     let doing = match (newest.revision.status, newest.listing.find(key)) {
+        (status, _) if claim.listed.hook => newest
+            .listing
+            .find_hook(key)
+            .filter(|_| status.is_busy())
+            .map(|_| "running a hook of that name")?,
         (Status::Uninstalling, Some(listed)) if uninstall_deletes(listed) => "being uninstalled",
         (Status::PendingUpgrade | Status::PendingRollback, None) if dropping_deletes(live) => "dropping it",
         _ => return None,

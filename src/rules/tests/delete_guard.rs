@@ -1,5 +1,6 @@
 use std::sync::Arc;
 
+use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
 
 use super::conflicts::verdict;
@@ -9,6 +10,7 @@ use crate::{
         names::*,
     },
     rules::{self, Deletion, Effect},
+    server::admission::Route,
     testing::*,
 };
 
@@ -26,8 +28,8 @@ fn a_former_owner_may_not_delete() {
         ("uninstall", vec![leaving.clone()], &owned, true),
         ("upgrade", dropping.clone(), &owned, true),
         ("rollback", vec![listing.clone(), old(2, "pending-rollback", &[])], &owned, true),
-        ("stuck", vec![began(16 * 60)], &owned, false),
-        ("dated in the future", vec![began(-3600)], &owned, false),
+        ("after a slow hook", vec![began(5 * 3600)], &owned, true),
+        ("dated in the future", vec![began(-3600)], &owned, true),
         ("at rest", vec![listing.clone()], &owned, false),
         ("an upgrade that keeps it", vec![listing, old(2, "pending-upgrade", &[&bare])], &owned, false),
         ("Helm would spare it", vec![old(1, "uninstalling", &[&kept])], &owned, false),
@@ -42,7 +44,7 @@ fn a_former_owner_may_not_delete() {
         ),
         ("opt-out", vec![leaving], &owned.annotate(IGNORE, "true"), false),
         ("noted on the object", vec![far.clone()], &owned.annotate(FORMER_OWNERS, "far/old"), true),
-        ("another is noted", vec![far.clone()], &owned.annotate(FORMER_OWNERS, "far/older"), false),
+        ("another is noted", vec![far.clone()], &owned.annotate(FORMER_OWNERS, "away/old"), false),
         (
             "stored by Flux, as noted",
             vec![by_flux.clone()],
@@ -87,7 +89,8 @@ fn a_release_that_was_never_deployed_may_not_delete_what_was_there_first() {
         ("not labelled yet", failed("ui"), bare.aged(60), true),
         ("labelled", failed("ui"), bare.owned_by("ui/web").aged(60), true),
         ("its own new object", failed("ui"), bare.owned_by("ui/web").aged(0), false),
-        ("within the clocks' margin", failed("ui"), bare.aged(5), false),
+        ("as old as its record", failed("ui"), bare.aged(0), false),
+        ("seconds older than its record", failed("ui"), bare.aged(5), true),
         ("adopted and deployed", after("deployed", "ui"), bare.owned_by("ui/web").aged(60), false),
         ("first seen uninstalling", failed("ui")[1..].to_vec(), bare.owned_by("ui/web").aged(60), true),
         ("a tenant's word", failed("far"), bare.aged(60), false),
@@ -98,11 +101,153 @@ fn a_release_that_was_never_deployed_may_not_delete_what_was_there_first() {
         ("namespaced, from an excluded namespace", failed("kube-system"), bare.aged(60), false),
         ("an issuer", failed("far"), ca.aged(60), true),
         ("a young issuer of another's", failed("far"), ca.owned_by("pki/ca").aged(2), true),
-        ("an issuer of its own", failed("far"), ca.owned_by("far/web").aged(2), false),
+        ("an issuer of its own", failed("far"), ca.owned_by("far/web").aged(0), false),
         ("an issuer, in a rollback", rolling_back(&ca), ca.owned_by("pki/ca").aged(2), true),
     ] {
         let expected = if refused { "deny: delete-guard" } else { "" };
         assert_eq!(verdict(&[], &cache, None, Some(&object)), expected, "{case}");
+    }
+}
+
+fn cluster_scoped(api_version: &str, kind: &str, name: &str) -> Value {
+    json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}})
+}
+
+fn claim_in(namespace: &str) -> Value {
+    json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"namespace": namespace, "name": "data"}})
+}
+
+/// The message of the refusal, or "" if the deletion passes.
+fn refusal(cache: &[Value], object: &Value) -> String {
+    let response = review(&app(&[], cache), Route::Validate, None, Some(object));
+    response["status"]["message"].as_str().unwrap_or_default().into()
+}
+
+#[track_caller]
+fn assert_refusal(case: &str, cache: &[Value], object: &Value, reason: &str) {
+    let message = refusal(cache, object);
+    assert!(message.contains(reason) && message.is_empty() == reason.is_empty(), "{case}: {message:?}");
+}
+
+#[test]
+fn an_owner_may_not_delete_what_another_release_deploys() {
+    let map = config_map("ui", "a");
+    let binding = json!({
+        "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "RoleBinding", "metadata": {"namespace": "ui", "name": "a"},
+    });
+    let volume = cluster_scoped("v1", "PersistentVolume", "a");
+    let all = [&map, &binding, &volume];
+    for (case, storage, status, object, refused) in [
+        ("deployed beside it", "ui", "deployed", map.clone(), true),
+        ("never deployed", "ui", "failed", map.clone(), false),
+        ("leaving too", "ui", "uninstalling", map.clone(), false),
+        ("trusted", "flux-system", "deployed", map.clone(), true),
+        ("a tenant's word", "far", "deployed", map.clone(), false),
+        ("a former owner's", "far", "deployed", map.annotate(FORMER_OWNERS, "far/other"), true),
+        ("cluster-scoped, beside the owner", "ui", "deployed", volume.clone(), true),
+        ("cluster-scoped, on a tenant's word", "far", "deployed", volume.clone(), false),
+        ("access is revoked", "ui", "deployed", binding.clone(), false),
+        ("access that a trusted release grants", "flux-system", "deployed", binding.clone(), true),
+    ] {
+        let other = format!("{storage}/other");
+        let [before, leaving] =
+            ["deployed", "uninstalling"].map(|status| record("ui", "ui/web", 1, status, &all));
+        let cache = [before, leaving, record(storage, &other, 1, status, &all)];
+        let reason = if refused { format!("it is still deployed by release {other}") } else { String::new() };
+        assert_refusal(case, &cache, &object.owned_by("ui/web"), &reason);
+    }
+
+    let by_flux = record("flux-system", "tenant/web", 1, "uninstalling", &all);
+    let forged = record("tenant", "tenant/forged", 1, "deployed", &all);
+    assert_refusal("forged in Flux's target", &[by_flux, forged], &volume.owned_by("tenant/web"), "");
+}
+
+#[test]
+fn a_namespace_or_crd_stays_while_it_holds_what_another_release_deploys() {
+    let mut crd =
+        cluster_scoped("apiextensions.k8s.io/v1", "CustomResourceDefinition", "widgets.example.test");
+    crd["spec"] = json!({"group": "example.test", "names": {"kind": "Widget"}});
+    let widget = json!({"apiVersion": "example.test/v1", "kind": "Widget", "metadata": {"namespace": "ui", "name": "w"}});
+    for holder in [crd, cluster_scoped("v1", "Namespace", "ui")] {
+        let stored = holder.owned_by("ops/base");
+        let base = |status| record("ops", "ops/base", 1, status, &[&holder]);
+        let user = |storage: &str| record(storage, &format!("{storage}/web"), 1, "deployed", &[&widget]);
+        for (case, cache, reason) in [
+            (
+                "in use",
+                vec![base("uninstalling"), user("ui"), widget.clone()],
+                "which release ui/web deploys",
+            ),
+            ("listed, but not there", vec![base("uninstalling"), user("ui")], ""),
+            ("there, but in no release", vec![base("uninstalling"), widget.clone()], ""),
+            ("listed on a tenant's word", vec![base("uninstalling"), user("far"), widget.clone()], ""),
+            ("a person deletes it", vec![base("deployed"), user("ui"), widget.clone()], ""),
+        ] {
+            assert_refusal(case, &cache, &stored, reason);
+        }
+    }
+}
+
+#[test]
+fn a_hook_may_not_delete_what_another_release_deploys() {
+    let map = config_map("ui", "a");
+    let with_hook = |storage: &str, status| {
+        let mut record = record(storage, &format!("{storage}/job"), 1, status, &[]);
+        let hook = json!({"manifest": map.to_string(), "events": ["pre-install"]});
+        let body = json!({"name": "job", "namespace": storage, "hooks": [hook], "info": {"status": status}});
+        record["data"]["release"] = STANDARD.encode(STANDARD.encode(body.to_string())).into();
+        record
+    };
+    let (stored, owner) = (map.owned_by("ui/web"), record("ui", "ui/web", 1, "deployed", &[&map]));
+    for (case, hook, reason) in [
+        ("running", with_hook("ui", "pending-install"), "release ui/job is running a hook of that name"),
+        ("at rest", with_hook("ui", "deployed"), ""),
+        ("an install hook in an upgrade", with_hook("ui", "pending-upgrade"), ""),
+        ("forged", with_hook("far", "pending-install"), ""),
+    ] {
+        assert_refusal(case, &[owner.clone(), hook], &stored, reason);
+    }
+}
+
+#[test]
+fn only_a_record_that_anyone_could_have_written_runs_out() {
+    let ca = issuer("ca").owned_by("pki/ca").aged(86400);
+    let began = |storage: &str, seconds| {
+        [record_started(&ago(seconds), storage, &format!("{storage}/web"), 1, "uninstalling", &[&ca])]
+    };
+    assert_refusal("a tenant's", &began("far", 60), &ca, "was there before");
+    assert_refusal("a tenant's, later", &began("far", 16 * 60), &ca, "");
+    assert_refusal(
+        "a trusted one",
+        &began("flux-system", 16 * 60),
+        &ca,
+        "run: titledeed unlock flux-system/web",
+    );
+}
+
+#[test]
+fn data_is_not_deleted_unchecked() {
+    let app = app(&[], &[]);
+    let index = app.cache.read();
+    let owned = claim_in("ui").owned_by("ui/web");
+    for (object, user, postponed) in [
+        (owned.clone(), "someone", true),
+        (cluster_scoped("v1", "PersistentVolume", "a").owned_by("ui/web"), "someone", true),
+        (owned.clone(), "system:serviceaccount:kube-system:statefulset-controller", false),
+        (owned.clone(), "system:serviceaccount:kube-system:helm-traefik", true),
+        (owned.annotate(IGNORE, "true"), "someone", false),
+        (claim_in("ui"), "someone", false),
+        (config_map("ui", "a").owned_by("ui/web"), "someone", false),
+    ] {
+        let (key, stored) = (key(&object), facts(&object));
+        let deletion = Deletion { key: &key, stored: &stored, created_at: None, user };
+        // This view has read nothing live.
+        for decision in
+            [rules::delete_guard(&View::of_cache(&index), &deletion), rules::not_ready_to_delete(&deletion)]
+        {
+            let asks_to_retry = decision.denials().any(|it| it.retry && it.message.contains(IGNORE));
+            assert_eq!((decision.denies(), asks_to_retry), (postponed, postponed), "{key} by {user}");
+        }
     }
 }
 

@@ -31,7 +31,7 @@ pub async fn decide(
 
     let synced = app.cache.is_synced();
     let decision = if synced {
-        // Helm sends hundreds of deletions at once, and an answer that comes late lets one through.
+        // Helm sends hundreds of deletions at once, and an answer that comes late counts as none.
         let deadline = deadline - deadline.saturating_duration_since(Instant::now()) / 2;
         run(app, deadline, |view| rules::delete_guard(view, &deletion)).await
     } else {

@@ -1,6 +1,6 @@
 //! Runs a rule, reading from the API server whatever it asks to have confirmed.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use anyhow::{Context, anyhow};
 use futures::StreamExt;
@@ -8,12 +8,12 @@ use tokio::time::Instant;
 
 use super::{decode, files::Snapshot, live_policies, shared_reads::SharedReads};
 use crate::{
-    cluster::{Api, Discovery, Query},
+    cluster::{Api, Discovery, Query, Resource, watch::Pages},
     model::{
         cache::{Answer, Cache, Contents, Fresh, History, Need, Topic, Unconfirmed, View},
         clock,
         helm::{Driver, HistoryId, Payload, RecordError, RecordHead, manifest},
-        object::{Facts, HELM_RELEASE, Object, ObjectKey},
+        object::{Facts, HELM_RELEASE, Kind, Object, ObjectKey},
     },
 };
 
@@ -71,7 +71,12 @@ impl Source {
 
     async fn answer(&self, cache: &Cache, need: &Need, asked: Instant, deadline: Instant) -> Arc<Answer> {
         let failed = |cause: String| {
-            let is_watched = matches!(need, Need::History(id) if cache.follows(&Topic::Records(id.driver())));
+            let follows = |driver| cache.follows(&Topic::Records(driver));
+            let is_watched = match need {
+                Need::History(id) => follows(id.driver()),
+                Need::Behind(_) => Driver::BOTH.into_iter().all(follows),
+                _ => false,
+            };
             Arc::new(Answer::Failed(Unconfirmed { cause, is_watched }))
         };
         let read = async {
@@ -102,7 +107,19 @@ impl Source {
         Ok(match (self, need) {
             (Self::Files(_), Need::Policies) => Answer::PoliciesAsCached,
             (Self::Files(_), Need::History(id)) => Answer::History(cached(id)),
+            (Self::Files(_), Need::Behind(_)) => Answer::Behind(BTreeSet::new()),
+            (Self::Cluster(api, _), Need::Behind(namespace)) => {
+                Answer::Behind(behind(api, cache, namespace).await?)
+            }
             (Self::Files(files), Need::Object(key)) => Answer::Object(files.objects.get(key).cloned()),
+            (Self::Files(files), Need::Listed { kind, namespace }) => {
+                let objects =
+                    files.objects.iter().filter(|(key, _)| key.is(kind) && key.is_within(namespace));
+                Answer::Listed(objects.map(|(key, facts)| (key.clone(), Facts::clone(facts))).collect())
+            }
+            (Self::Cluster(api, _), Need::Listed { kind, namespace }) => {
+                Answer::Listed(listed_objects(api, cache, kind, namespace).await?)
+            }
             (Self::Cluster(api, _), Need::Policies) => live_policies::read(api, cache)
                 .await?
                 .map_or(Answer::PoliciesAsCached, |live| Answer::Policies(live.into())),
@@ -146,6 +163,61 @@ impl Source {
     }
 }
 
+/// Keeps only the objects that a release lists or owns, since a kind may have any number of others.
+async fn listed_objects(
+    api: &Api,
+    cache: &Cache,
+    kind: &Kind,
+    namespace: &str,
+) -> anyhow::Result<Vec<(ObjectKey, Facts)>> {
+    let mut found = Vec::new();
+    let resource = match api.resource("list", kind) {
+        Err(error) if error.is_not_found() => {
+            // A CRD may be newer than our last look.
+            api.discover().await?;
+            api.discovery().get(kind).cloned()
+        }
+        resource => Some(resource?.0),
+    };
+    let can_hold = |it: &Arc<Resource>| {
+        (it.namespaced || namespace.is_empty()) && it.verbs.iter().any(|verb| verb == "list")
+    };
+    let Some(resource) = resource.filter(can_hold) else { return Ok(found) };
+    let query = Query { namespace: namespace.into(), ..Query::metadata(kind.clone()) };
+    let mut pages = Pages::new(api, &query, &resource);
+    while let Some(page) = pages.next().await? {
+        for object in page.iter().filter_map(|json| Object::parse(json).ok()) {
+            let key = object.metadata.key(kind);
+            let matters = |facts: &Facts| facts.owner().is_some() || cache.read().releases.is_listed(&key);
+            found.extend(Facts::read(&key, &object).ok().filter(matters).map(|facts| (key, facts)));
+        }
+    }
+    Ok(found)
+}
+
+/// The records in `namespace` that also have `labels`.
+async fn heads(api: &Api, driver: Driver, namespace: &str, labels: &str) -> anyhow::Result<Vec<RecordHead>> {
+    let labels = format!("owner=helm,{labels}");
+    let listed =
+        api.list(&Query { namespace: namespace.into(), labels, ..Query::metadata(driver.kind()) }).await?;
+    Ok(listed.iter().filter_map(|json| head_of(driver, &Object::parse(json).ok()?)).collect())
+}
+
+fn head_of(driver: Driver, record: &Object) -> Option<RecordHead> {
+    RecordHead::read(&record.metadata.key(&driver.kind()), &record.metadata).ok()
+}
+
+async fn behind(api: &Api, cache: &Cache, namespace: &str) -> anyhow::Result<BTreeSet<HistoryId>> {
+    let lists =
+        Driver::BOTH.map(|driver| heads(api, driver, namespace, "status notin (superseded,uninstalled)"));
+    let heads = futures::future::try_join_all(lists).await?;
+    let index = cache.read();
+    let is_known = |head: &RecordHead| {
+        index.releases.get(&head.history).is_some_and(|it| it.has(head) && it.wanted().next().is_none())
+    };
+    Ok(heads.into_iter().flatten().filter(|head| !is_known(head)).map(|head| head.history).collect())
+}
+
 /// Brings a copy of a history up to date, decoding only the records that have changed and that count.
 async fn history(
     api: &Api,
@@ -156,13 +228,7 @@ async fn history(
     if !crate::model::object::Identity::new(id.namespace(), id.name()).is_valid() {
         return Ok(History::default());
     }
-    let kind = id.driver().kind();
-    let labels = format!("owner=helm,name={}", id.name());
-    let listed = api
-        .list(&Query { namespace: id.namespace().into(), labels, ..Query::metadata(kind.clone()) })
-        .await?;
-    let head_of = |object: &Object| RecordHead::read(&object.metadata.key(&kind), &object.metadata).ok();
-    let heads: Vec<_> = listed.iter().filter_map(|json| head_of(&Object::parse(json).ok()?)).collect();
+    let heads = heads(api, id.driver(), id.namespace(), &format!("name={}", id.name())).await?;
     history.retain(|number| heads.iter().any(|head| head.number == number));
     for head in heads {
         if !history.has(&head) {
@@ -173,7 +239,9 @@ async fn history(
         let Some(number) = history.wanted().last() else { return Ok(history) };
         let json = api.get(&id.record(number)).await?;
         let object = json.as_deref().and_then(|json| Object::parse(json).ok());
-        match object.and_then(|object| Some((head_of(&object)?, Payload::of(id.driver(), &object)))) {
+        match object
+            .and_then(|object| Some((head_of(id.driver(), &object)?, Payload::of(id.driver(), &object))))
+        {
             Some((head, payload)) => match decode::listing(payload, id, Some(deadline.into_std())).await {
                 Err(RecordError::OutOfTime) => return Err(anyhow!("out of time")),
                 listing => history.put(head, listing.into()),
