@@ -70,7 +70,7 @@ pub fn manifest(bytes: &[u8]) {
 pub fn input(bytes: &[u8]) {
     let Ok(input) = input::from_reader("input", bytes) else { return };
     if let Ok(states) = helmfile::states(&input, "default") {
-        helmfile::sites(&states).keys().for_each(|release| drop(release.to_string()));
+        crate::model::helm::helmfile::sites(&states).keys().for_each(|release| drop(release.to_string()));
     }
     for object in input.objects().into_iter().flatten() {
         drop(object.key("default", |_| None).to_string());

@@ -23,6 +23,11 @@ impl fmt::Display for Place {
     }
 }
 
+/// Whether the text still has one of Flux's `${VARIABLE}`s in it, so that its real value is unknown.
+pub fn is_unknown(text: &str) -> bool {
+    text.contains("${")
+}
+
 /// One document, or one object of a list.
 #[derive(Clone, Debug)]
 pub struct Entry {

@@ -1,59 +1,24 @@
 //! Reads what `helmfile build` prints: one document for each state, nested ones included.
 
-use std::{
-    collections::BTreeMap,
-    fmt,
-    path::{Component, Path, PathBuf},
-};
+use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, bail};
 use serde_json::Value;
 
-use crate::{model::entry::Entry, sources::input::Input};
+use crate::{
+    model::{
+        entry::Entry,
+        helm::helmfile::{Declaration, ReleaseId, StateFile},
+    },
+    sources::input::Input,
+};
 
-/// What makes two declarations the same release. Empty parts are those that the state leaves open.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct ReleaseId {
-    pub context: String,
-    pub namespace: String,
-    pub name: String,
-}
-
-impl fmt::Display for ReleaseId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let slash = if self.namespace.is_empty() { "" } else { "/" };
-        write!(f, "{}{slash}{}", self.namespace, self.name)?;
-        if self.context.is_empty() { Ok(()) } else { write!(f, " (context {})", self.context) }
-    }
-}
-
-#[derive(Debug)]
-pub struct Declaration {
-    pub id: ReleaseId,
-    /// What may switch it off, such as `condition a.enabled`.
-    pub switch: Option<String>,
-    pub needs: Vec<ReleaseId>,
-}
-
-#[derive(Debug)]
-pub struct State {
-    pub path: String,
-    pub releases: Vec<Declaration>,
-    /// Selectors apply to it, so `releases` may be only some of those that it declares.
-    pub is_filtered: bool,
-    /// Its `helmfiles`.
-    nested: Vec<Nested>,
-}
-
-#[derive(Debug)]
+/// An item of a state's `helmfiles`.
 struct Nested {
     /// A file or a folder. None for a remote one.
     path: Option<PathBuf>,
     has_selectors: bool,
 }
-
-/// A declaration, and the state that makes it.
-pub type Site<'a> = (&'a State, &'a Declaration);
 
 /// Whether a document is Helmfile's rather than a Kubernetes object.
 pub fn is_state(document: &Entry) -> bool {
@@ -62,20 +27,20 @@ pub fn is_state(document: &Entry) -> bool {
 }
 
 /// The states among the documents. `environment` is the one that they were built for.
-pub fn states(input: &Input, environment: &str) -> anyhow::Result<Vec<State>> {
+pub fn states(input: &Input, environment: &str) -> anyhow::Result<Vec<StateFile>> {
     let read = |document: &Entry| {
         // `filepath` is relative to the state's own folder, so nested states often share it.
         let path = input.sources.of(&document.place).unwrap_or(document.text("/filepath"));
-        State::read(document, path, environment).with_context(|| document.place.to_string())
+        StateFile::read(document, path, environment).with_context(|| document.place.to_string())
     };
     let mut states: Vec<_> =
         input.documents.iter().filter(|document| is_state(document)).map(read).collect::<Result<_, _>>()?;
     // A state is printed after those nested in it, and they inherit its selectors.
     let mut rest = states.as_mut_slice();
-    while let Some((parent, earlier)) = rest.split_last_mut() {
+    while let Some(((parent, nested), earlier)) = rest.split_last_mut() {
         let folder = Path::new(&parent.path).parent().unwrap_or(Path::new(""));
-        for nested in parent.nested.iter().filter(|nested| nested.has_selectors || parent.is_filtered) {
-            for state in earlier.iter_mut() {
+        for nested in nested.iter().filter(|nested| nested.has_selectors || parent.is_filtered) {
+            for (state, _) in earlier.iter_mut() {
                 let path = Path::new(&state.path);
                 // A remote state is printed with its path in Helmfile's cache.
                 state.is_filtered |=
@@ -84,7 +49,7 @@ pub fn states(input: &Input, environment: &str) -> anyhow::Result<Vec<State>> {
         }
         rest = earlier;
     }
-    Ok(states)
+    Ok(states.into_iter().map(|(state, _)| state).collect())
 }
 
 impl Nested {
@@ -117,8 +82,8 @@ fn list<'a>(map: &'a Value, field: &str) -> anyhow::Result<&'a [Value]> {
     }
 }
 
-impl State {
-    fn read(document: &Entry, path: &str, environment: &str) -> anyhow::Result<Self> {
+impl StateFile {
+    fn read(document: &Entry, path: &str, environment: &str) -> anyhow::Result<(Self, Vec<Nested>)> {
         let state = &document.value;
         if text(state, "filepath")?.is_none() {
             bail!(
@@ -134,12 +99,8 @@ impl State {
         });
         let nested =
             list(state, "helmfiles")?.iter().map(|entry| Nested::read(entry, Path::new(path))).collect();
-        Ok(Self {
-            path: path.into(),
-            releases: releases.collect::<Result<_, _>>()?,
-            is_filtered: false,
-            nested,
-        })
+        let releases = releases.collect::<Result<_, _>>()?;
+        Ok((Self { path: path.into(), releases, is_filtered: false }, nested))
     }
 }
 
@@ -163,27 +124,15 @@ impl Declaration {
         let is_off = release.get("installed") == Some(&Value::Bool(false));
         let switch = (is_off.then(|| "installed: false".into()))
             .or(text(release, "condition")?.map(|condition| format!("condition {condition}")));
-        Ok(Self { id, switch, needs })
+        Ok(Self { id, switch, needs, place: None })
     }
-}
-
-/// Where each release is declared. One that is switched off counts: Helmfile uninstalls a release
-/// with `installed: false`, and a condition is one value away from true.
-pub fn sites(states: &[State]) -> BTreeMap<&ReleaseId, Vec<Site<'_>>> {
-    let mut sites = BTreeMap::<_, Vec<_>>::new();
-    for state in states {
-        for release in &state.releases {
-            sites.entry(&release.id).or_default().push((state, release));
-        }
-    }
-    sites
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn read(text: &str) -> anyhow::Result<Vec<State>> {
+    fn read(text: &str) -> anyhow::Result<Vec<StateFile>> {
         states(&crate::sources::input::from_reader("build", text.as_bytes())?, "prod")
     }
 

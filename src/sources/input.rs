@@ -2,7 +2,8 @@
 
 use std::{io::Read, path::Path, sync::Arc};
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow, bail, ensure};
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde_json::Value;
 
 use crate::model::{
@@ -49,14 +50,26 @@ pub fn from_reader(name: &str, reader: impl Read) -> anyhow::Result<Input> {
     parse(name, &text(name, reader)?)
 }
 
-/// The text of a file, in whichever encoding it was saved.
 pub fn text(name: &str, reader: impl Read) -> anyhow::Result<String> {
-    let mut bytes = Vec::new();
-    reader.take(MAX_BYTES + 1).read_to_end(&mut bytes).with_context(|| format!("cannot read {name}"))?;
-    if bytes.len() as u64 > MAX_BYTES {
-        bail!("{name} is larger than the limit of {} MiB", MAX_BYTES >> 20);
-    }
-    Ok(tidy(&decode(bytes).map_err(|cause| anyhow!("{name}, {cause}"))?))
+    text_of(name, &decoded(reader).with_context(|| format!("cannot read {name}"))?)
+}
+
+/// Up to one byte more than the limit. A byte order mark tells of UTF-16, as Windows PowerShell writes it.
+pub fn decoded(reader: impl Read) -> std::io::Result<Vec<u8>> {
+    let (mut bytes, decoder) =
+        (Vec::new(), DecodeReaderBytesBuilder::new().utf8_passthru(true).build(reader));
+    decoder.take(MAX_BYTES + 1).read_to_end(&mut bytes).map(|_| bytes)
+}
+
+pub fn text_of(name: &str, decoded: &[u8]) -> anyhow::Result<String> {
+    ensure!(decoded.len() as u64 <= MAX_BYTES, "{name} is larger than the limit of {} MiB", MAX_BYTES >> 20);
+    let fault = match str::from_utf8(decoded).map(|text| text.find('\0').ok_or(text)) {
+        Ok(Err(text)) => return Ok(tidy(text)),
+        Ok(Ok(nul)) => nul,
+        Err(error) => error.valid_up_to(),
+    };
+    let line = decoded.iter().take(fault).filter(|byte| **byte == b'\n').count() + 1;
+    bail!("{name}, line {line}: not UTF-8 text, nor UTF-16 with a byte order mark")
 }
 
 pub fn parse(name: &str, text: &str) -> anyhow::Result<Input> {
@@ -74,23 +87,6 @@ pub fn parse(name: &str, text: &str) -> anyhow::Result<Input> {
         );
     }
     Ok(Input { documents, sources: Sources::find(text) })
-}
-
-/// Windows PowerShell redirects output as UTF-16.
-fn decode(bytes: Vec<u8>) -> Result<String, String> {
-    let unit = match bytes.as_slice() {
-        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => u16::from_be_bytes,
-        _ => {
-            return String::from_utf8(bytes).map_err(|error| {
-                let valid = error.as_bytes().iter().take(error.utf8_error().valid_up_to());
-                format!("line {}: not UTF-8 or UTF-16 text", valid.filter(|byte| **byte == b'\n').count() + 1)
-            });
-        }
-    };
-    let (pairs, rest) = bytes.as_chunks();
-    let text: Result<String, _> = char::decode_utf16(pairs.iter().copied().map(unit)).collect();
-    text.ok().filter(|_| rest.is_empty()).ok_or_else(|| "which starts as UTF-16, is damaged".into())
 }
 
 /// Blanks what is not content, keeping line numbers: byte order marks (also where files were joined),
@@ -137,7 +133,6 @@ mod tests {
             format!("\u{feff}{CLEAN}").into(),
             utf16(&format!("\u{feff}{CLEAN}"), u16::to_le_bytes),
             utf16(&format!("\u{feff}{CLEAN}"), u16::to_be_bytes),
-            utf16(CLEAN, u16::to_le_bytes),
             format!("Pulled: charts/web:1.0\nDigest: sha256:ab\n---\n# a\n---\n\n---\n{CLEAN}---\n").into(),
             JSON.into(),
             format!("[{JSON}]").into(),
@@ -158,6 +153,7 @@ mod tests {
                 "in.yaml, document 2, line 6: not a Kubernetes object: apiVersion",
             ),
             (b"a: 1\nb: caf\xe9\n".into(), "in.yaml, line 2: not UTF-8"),
+            (b"a\0:\0 \x001\0".into(), "in.yaml, line 1: not UTF-8 text, nor UTF-16 with a byte order mark"),
         ] {
             let error = values(&bytes).unwrap_err().to_string();
             assert!(error.starts_with(expected), "{error}");

@@ -1,20 +1,22 @@
 //! Objects from files, as Helm would treat them.
 
-use std::path::PathBuf;
+use std::{collections::BTreeMap, path::PathBuf};
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, bail, ensure};
 use serde_json::Value;
 
+pub use crate::assess::files::{Rendered, Role, put, put_policy};
 use crate::{
-    assess::forecast::{self, Shipped},
+    assess::{
+        files::{Bundle, Placed},
+        forecast::{self, Shipped},
+    },
     cluster::Api,
     model::{
-        cache::{Index, Topic, Update},
-        clock,
+        cache::Index,
         entry::Entry,
         helm::Listed,
-        object::{CRD, Facts, Kind, Object, ObjectKey, POLICY},
-        policy::{self, OwnershipPolicy},
+        object::{CRD, Kind, ObjectKey, POLICY},
     },
     sources::input::{self, Input},
 };
@@ -45,20 +47,6 @@ const CLUSTER_SCOPED: [(&str, &[&str]); 13] = [
     ("storage.k8s.io", &["CSIDriver", "StorageClass"]),
     ("titledeed.dev", &["OwnershipPolicy"]),
 ];
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Role {
-    /// Helm checks and stamps only these.
-    Ordinary,
-    Hook,
-    /// From a chart's crds/ folder: created if missing, and never owned.
-    Crd,
-}
-
-pub struct Rendered {
-    pub entry: Entry,
-    pub role: Role,
-}
 
 pub fn objects(input: Input) -> anyhow::Result<Vec<Rendered>> {
     let mut found = Vec::new();
@@ -119,7 +107,7 @@ pub fn read(path: &std::path::Path) -> anyhow::Result<Input> {
 /// Knows which kinds have no namespace: from the cluster, the CRDs in the input, or a built-in list.
 pub struct Scopes<'a> {
     api: Option<&'a Api>,
-    defined: Vec<(Kind, bool)>,
+    defined: BTreeMap<Kind, bool>,
 }
 
 impl<'a> Scopes<'a> {
@@ -132,8 +120,7 @@ impl<'a> Scopes<'a> {
     pub fn key(&self, entry: &Entry, default_namespace: &str) -> ObjectKey {
         entry.key(default_namespace, |kind| {
             let served = self.api.and_then(|api| Some(api.discovery().get(kind)?.namespaced));
-            let defined =
-                || self.defined.iter().find(|(defined, _)| defined == kind).map(|(_, scope)| *scope);
+            let defined = || self.defined.get(kind).copied();
             let is_global =
                 |(group, kinds): &(&str, &[&str])| kind.group == *group && kinds.contains(&&*kind.kind);
             served.or_else(defined).or(Some(!CLUSTER_SCOPED.iter().any(is_global)))
@@ -141,43 +128,25 @@ impl<'a> Scopes<'a> {
     }
 }
 
+/// Gives each object the key under which it would be stored.
+pub fn place<'a>(bundles: &'a [Bundle], api: Option<&Api>, namespace: Option<&str>) -> Vec<Placed<'a>> {
+    let scopes = Scopes::new(api, bundles.iter().flat_map(|bundle| &bundle.objects));
+    let mut placed = Vec::new();
+    for bundle in bundles {
+        let home = bundle.namespace.as_deref().or(namespace).unwrap_or("default");
+        let is_homeless = namespace.is_none() && bundle.name.is_none();
+        for Rendered { entry, role } in &bundle.objects {
+            let key = scopes.key(entry, home);
+            let is_adrift =
+                is_homeless && !key.namespace().is_empty() && entry.text("/metadata/namespace").is_empty();
+            placed.push(Placed { key, entry, role: *role, release: bundle.release(home), is_adrift });
+        }
+    }
+    placed
+}
+
 pub fn defined_by(crd: &Entry) -> Kind {
     Kind::new(crd.text("/spec/group"), crd.text("/spec/names/kind"))
-}
-
-// The parser's own messages would quote the object.
-pub fn parse(json: &[u8]) -> anyhow::Result<Object<'_>> {
-    Object::parse(json).map_err(|_| {
-        anyhow!("its metadata has a value of the wrong type; labels and annotations must be strings")
-    })
-}
-
-pub fn facts(key: &ObjectKey, json: &[u8]) -> anyhow::Result<Facts> {
-    Facts::read(key, &parse(json)?).map_err(|_| anyhow!("its spec has a value of the wrong type"))
-}
-
-/// Puts one object into the index as a watch would.
-pub fn put(index: &mut Index, topic: &Topic, key: &ObjectKey, json: &[u8]) -> anyhow::Result<()> {
-    let item = Update::read(topic, key, &parse(json)?, json, &index.settings);
-    index.put(
-        key.clone(),
-        item.map_err(|_| anyhow!("its spec has a value of the wrong type"))?,
-        clock::now(),
-    );
-    Ok(())
-}
-
-/// Adds a policy in place of any of its name, and returns what is wrong with it.
-pub fn put_policy(index: &mut Index, entry: &Entry) -> Vec<String> {
-    let policy: OwnershipPolicy = match serde_json::from_value(entry.value.clone()) {
-        Ok(policy) => policy,
-        Err(cause) => return vec![cause.to_string()],
-    };
-    let unknown = policy::refuse_unknown_fields(&entry.value, &policy).err().map(|cause| cause.to_string());
-    let faults = policy::faults(&policy.spec).into_iter().map(|(entry, fault)| format!("{entry}: {fault}"));
-    let faults = unknown.into_iter().chain(faults).collect();
-    index.put(POLICY.key("", entry.text("/metadata/name")), Update::Policy(Box::new(policy)), clock::now());
-    faults
 }
 
 /// Adds those of `--policy`, in which a fault is an error.

@@ -27,6 +27,17 @@ fn sarif_points_to_the_file_and_line() {
 }
 
 #[test]
+fn a_sarif_result_for_standard_input_has_a_location() {
+    let repository = Repository::new().text("a.json", &json!([web("a"), web("b")]).to_string());
+    let input = std::fs::File::open(repository.0.path().join("a.json")).unwrap();
+    let log = json_of(&run(command("titledeed").args(["check", "-", "-o", "sarif"]).stdin(input)), 1);
+    assert_eq!(
+        log["runs"][0]["results"][0]["locations"][0]["physicalLocation"],
+        json!({"artifactLocation": {"uri": "standard%20input"}, "region": {"startLine": 1}})
+    );
+}
+
+#[test]
 fn sarif_says_when_not_everything_was_checked() {
     let log =
         json_of(&Repository::new().text("a.yaml", "apiVersion: v1\nkind: A\nb: c: d").check(". -o sarif"), 2);

@@ -54,7 +54,7 @@ pub async fn check(
     let reader = Reader::open(connection).await?;
     let installed = flags.rules.installed(&reader.api, report).await?;
     let mut snapshot = Snapshot::new(installed.settings.clone());
-    let objects = manifests::place(bundles, Some(&reader.api), Some(&reader.namespace));
+    let objects = rendered::place(bundles, Some(&reader.api), Some(&reader.namespace));
     let releases: BTreeSet<_> = objects.iter().filter_map(|object| object.release.as_ref()).collect();
 
     let loaded = reader.load_surroundings(&mut snapshot, report).await;

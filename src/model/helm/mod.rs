@@ -1,5 +1,6 @@
 //! What Helm stores.
 
+pub mod helmfile;
 pub mod manifest;
 mod plain;
 mod record;

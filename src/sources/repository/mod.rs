@@ -18,11 +18,11 @@ use std::{
 
 use anyhow::ensure;
 
+pub use self::tree::is_kustomization;
 use self::{
     roots::Root,
     tree::{Content, Other, Tree},
 };
-pub use self::{tree::is_kustomization, variables::is_unknown};
 use crate::{
     assess::findings::{Report, counted},
     model::{

@@ -4,15 +4,10 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use crate::model::entry::Entry;
+use crate::model::entry::{Entry, is_unknown};
 
 /// The longest name of an object. A longer value cannot decide a finding, and would only cost memory.
 const MAX_VALUE: usize = 253;
-
-/// Whether the text still has a variable in it, so that its real value is unknown.
-pub fn is_unknown(text: &str) -> bool {
-    text.contains("${")
-}
 
 #[derive(Default)]
 pub struct Variables {

@@ -1,11 +1,17 @@
 //! SARIF 2.1.0, which code scanning services read.
 
-use std::{collections::BTreeMap, path::Path};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use serde_json::{Value, json};
 
-use crate::assess::findings::{Code, Finding, Report};
+use crate::{
+    assess::findings::{Code, Finding, Report},
+    model::entry::Place,
+};
 
 pub fn log(report: &Report) -> Value {
     let codes: BTreeMap<_, _> =
@@ -34,14 +40,16 @@ fn rule(code: &Code) -> Value {
 }
 
 fn result(finding: &Finding) -> Value {
-    let location = super::position(finding).map(|(file, line)| {
-        json!({"physicalLocation": {"artifactLocation": {"uri": uri(&file)}, "region": {"startLine": line}}})
-    });
+    // GitHub refuses a result with no location. Standard input and what a program rendered get their names.
+    let named = |place: &Place| (PathBuf::from(&*place.file), place.line);
+    let position = super::position(finding).or(finding.place.as_ref().map(named));
+    let (file, line) = position.unwrap_or((".".into(), 1));
+    let location = json!({"artifactLocation": {"uri": uri(&file)}, "region": {"startLine": line}});
     json!({
         "ruleId": finding.code,
         "level": "error",
         "message": message(&super::text(finding)),
-        "locations": Vec::from_iter(location),
+        "locations": [{"physicalLocation": location}],
     })
 }
 

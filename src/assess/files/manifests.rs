@@ -4,61 +4,31 @@ use std::collections::{BTreeMap, btree_map};
 
 use serde_json::Value;
 
-use super::{Bundle, wrong_type};
+use super::{Bundle, Placed, Role, facts, put, put_policy, wrong_type};
 use crate::{
     assess::findings::{Code, Finding, Report},
-    cli::flags,
-    cluster::Api,
     model::{
-        cache::{Fresh, Index, Topic, View},
-        clock,
-        entry::Entry,
+        cache::{Index, Topic, View},
+        entry::{Entry, is_unknown},
         names,
-        object::{CLUSTER_ISSUER, DEFINITION, Facts, HELM_RELEASE, Identity, ManagedBy, ObjectKey, POLICY},
+        object::{CLUSTER_ISSUER, DEFINITION, Facts, HELM_RELEASE, ManagedBy, ObjectKey, POLICY, Target},
         settings::Rule,
+        text,
     },
     rules::{self, Write, wait},
-    sources::{
-        rendered::{self, Role, Scopes},
-        repository::is_unknown,
-    },
 };
 
-/// An object with the key under which it would be stored.
-pub struct Placed<'a> {
-    pub key: ObjectKey,
-    pub entry: &'a Entry,
-    pub role: Role,
-    pub release: Option<Identity>,
-    /// Nothing says which namespace it goes to, so it can clash only with its own file's objects.
-    is_adrift: bool,
-}
-
-pub fn place<'a>(bundles: &'a [Bundle], api: Option<&Api>, namespace: Option<&str>) -> Vec<Placed<'a>> {
-    let scopes = Scopes::new(api, bundles.iter().flat_map(|bundle| &bundle.objects));
-    let mut placed = Vec::new();
-    for bundle in bundles {
-        let home = bundle.namespace.as_deref().or(namespace).unwrap_or("default");
-        let is_homeless = namespace.is_none() && bundle.name.is_none();
-        for rendered::Rendered { entry, role } in &bundle.objects {
-            let key = scopes.key(entry, home);
-            let is_adrift =
-                is_homeless && !key.namespace().is_empty() && entry.text("/metadata/namespace").is_empty();
-            placed.push(Placed { key, entry, role: *role, release: bundle.release(home), is_adrift });
-        }
-    }
-    placed
-}
-
-pub fn validate_policies(policies: &[Entry], report: &mut Report) -> anyhow::Result<()> {
-    let mut scratch = Index::new(flags::default_settings()?);
-    policies.iter().for_each(|entry| add_policy(&mut scratch, entry, report));
-    Ok(())
+/// Checks the policies of `--policy`.
+pub fn validate_policies(index: &mut Index, policies: &[Entry], report: &mut Report) {
+    policies.iter().for_each(|entry| add_policy(index, entry, report));
+    report.accept_annotated(|key| {
+        accepted(policies.iter().find(|it| it.text("/metadata/name") == key.name())?)
+    });
 }
 
 fn add_policy(index: &mut Index, entry: &Entry, report: &mut Report) {
     let key = POLICY.key("", entry.text("/metadata/name"));
-    let faults = rendered::put_policy(index, entry);
+    let faults = put_policy(index, entry);
     if !faults.is_empty() && is_unknown(&entry.value.get("spec").unwrap_or(&Value::Null).to_string()) {
         return note_unknown(&key, report);
     }
@@ -93,9 +63,7 @@ fn without_unknowns(object: &Placed, report: &mut Report) -> Value {
 }
 
 fn unreadable_fields<'a>(object: &Placed<'a>) -> Vec<wrong_type::Field<'a>> {
-    wrong_type::fields(&object.entry.value, |part| {
-        rendered::facts(&object.key, part.to_string().as_bytes()).is_ok()
-    })
+    wrong_type::fields(&object.entry.value, |part| facts(&object.key, part.to_string().as_bytes()).is_ok())
 }
 
 fn invalid(object: &Placed, cause: &anyhow::Error) -> Finding {
@@ -112,11 +80,7 @@ fn invalid(object: &Placed, cause: &anyhow::Error) -> Finding {
         };
         format!("{} cannot be {kind}", field.name)
     };
-    let cause = if fields.is_empty() {
-        cause.to_string()
-    } else {
-        crate::model::text::listed(fields.iter().map(describe))
-    };
+    let cause = if fields.is_empty() { cause.to_string() } else { text::listed(fields.iter().map(describe)) };
     Finding::on(Code::InvalidObject, &object.key, format!("is invalid: {cause}")).at(&object.entry.place)
 }
 
@@ -125,12 +89,29 @@ pub fn accepted(entry: &Entry) -> Option<&str> {
     entry.value.pointer("/metadata/annotations")?.get(names::ACCEPT)?.as_str()
 }
 
+/// Turns the findings that their objects accept into notes. An object that names no namespace may go to any.
+pub fn accept_annotated(bundles: &[Bundle], report: &mut Report) {
+    let mut codes = BTreeMap::<_, String>::new();
+    for bundle in bundles {
+        for (entry, own) in bundle.objects.iter().filter_map(|it| Some((&it.entry, accepted(&it.entry)?))) {
+            let key = entry.key(bundle.namespace.as_deref().unwrap_or_default(), |_| Some(true));
+            codes.entry(key).or_default().extend([own, ","]);
+        }
+    }
+    report.accept_annotated(|key| {
+        let anywhere = key.cluster_scoped();
+        let alike = codes.range(&anywhere..).take_while(|(written, _)| anywhere.covers(written));
+        let fitting = alike.filter(|(written, _)| key.covers(written) || **written == anywhere);
+        Some(fitting.map(|(_, codes)| codes.as_str()).collect::<String>())
+    });
+}
+
 pub fn check(index: &mut Index, objects: &[Placed], policies: &[Entry], report: &mut Report) {
     let (unknown, objects): (Vec<_>, Vec<_>) = objects
         .iter()
         .partition(|object| is_unknown(object.key.name()) || is_unknown(object.key.namespace()));
     unknown.iter().for_each(|object| note_unknown(&object.key, report));
-    policies.iter().for_each(|entry| _ = rendered::put_policy(index, entry));
+    policies.iter().for_each(|entry| _ = put_policy(index, entry));
     for object in objects.iter().filter(|object| object.key.is(&POLICY)) {
         add_policy(index, object.entry, report);
     }
@@ -143,14 +124,13 @@ pub fn check(index: &mut Index, objects: &[Placed], policies: &[Entry], report: 
         let topic = [Topic::Objects(HELM_RELEASE), Topic::Definitions]
             .into_iter()
             .find(|topic| key.is(&topic.kind()));
-        let indexed = topic.map_or(Ok(()), |topic| rendered::put(index, &topic, key, &json));
-        match indexed.and_then(|()| rendered::facts(key, &json)) {
+        let indexed = topic.map_or(Ok(()), |topic| put(index, &topic, key, &json));
+        match indexed.and_then(|()| facts(key, &json)) {
             Ok(facts) => readable.push((object, facts)),
             Err(cause) => report.add(invalid(object, &cause)),
         }
     }
-    let fresh = Fresh::new();
-    let view = View::new(index, &fresh, clock::now());
+    let view = View::of_snapshot(index);
     let mut rivals = BTreeMap::<_, Vec<_>>::new();
     for (object, facts) in readable {
         let key = &object.key;
@@ -169,37 +149,34 @@ pub fn check(index: &mut Index, objects: &[Placed], policies: &[Entry], report: 
             )
         } else {
             let decision = rules::validate(&view, &Write::unchanged(key, &facts));
-            let verdict = decision.verdicts.iter().find(|verdict| verdict.rule == Rule::DuplicateHelmRelease);
-            if let (Some(verdict), Some(release)) = (verdict, &facts.helm_release) {
-                rivals.entry(release.target.clone()).or_default().push((object, verdict.message.clone()));
+            let is_rival = decision.verdicts.iter().any(|verdict| verdict.rule == Rule::DuplicateHelmRelease);
+            if let Some(release) = facts.helm_release.as_ref().filter(|_| is_rival) {
+                rivals.entry(release.target.clone()).or_default().push(object);
             }
             Vec::new()
         };
         report.findings.extend(found.into_iter().map(|finding| finding.at(&object.entry.place)));
     }
-    report
-        .findings
-        .extend(rivals.iter().filter_map(|(release, rivals)| duplicate(&release.to_string(), rivals)));
+    report.findings.extend(rivals.iter().filter_map(|(target, rivals)| duplicate(index, target, rivals)));
 }
 
-/// One finding for all the HelmReleases of one release. Each comes with what the webhook's rule says of it.
-fn duplicate(release: &str, rivals: &[(&Placed, String)]) -> Option<Finding> {
+/// One finding for all the HelmReleases of one release. `rivals` are those in the files.
+fn duplicate(index: &Index, target: &Target, rivals: &[&Placed]) -> Option<Finding> {
     const CODE: Code = Code::DuplicateHelmRelease;
     // The annotation on any of them accepts the finding.
-    let accepts = |(object, _): &&(&Placed, String)| {
-        accepted(object.entry).is_some_and(|codes| codes.contains(CODE.name()))
-    };
-    let (subject, verdict) = rivals.iter().find(accepts).or(rivals.last())?;
-    let others = rivals.iter().filter(|(other, _)| other.key != subject.key);
-    let others: Vec<_> = others.map(|(other, _)| format!("{} ({})", other.key, other.entry.place)).collect();
-    let fact = match others.len() {
-        // The other one is in the cluster, and the rule names it.
-        0 => verdict.split("; ").next()?.to_owned(),
-        1 => format!("{} and {} both manage {release}", subject.key, others.concat()),
-        _ => format!("{} and {} all manage {release}", subject.key, others.join(" and ")),
-    };
-    let message =
-        format!("{fact}; suspend one, then delete it; deleting an active one uninstalls the release");
+    let accepts = |object: &&&Placed| accepted(object.entry).is_some_and(|codes| codes.contains(CODE.name()));
+    let subject = rivals.iter().find(accepts).or(rivals.last())?;
+    let places: BTreeMap<_, _> =
+        rivals.iter().map(|it| (&it.key, format!(" ({})", it.entry.place))).collect();
+    let is_active = |key| index.objects.existing(key)?.helm_release.as_ref().map(|it| !it.suspended);
+    let others = index.objects.with_target(target).iter();
+    let others: Vec<_> = others.filter(|key| **key != subject.key && is_active(key) == Some(true)).collect();
+    let message = format!(
+        "{} and {} {} manage {target}; suspend one, then delete it; deleting an active one uninstalls the release",
+        subject.key,
+        text::first_few(others.iter().map(|key| format!("{key}{}", places.get(key).map_or("", |it| it)))),
+        if others.len() == 1 { "both" } else { "all" },
+    );
     Some(Finding::new(CODE, message).about(&subject.key).at(&subject.entry.place))
 }
 

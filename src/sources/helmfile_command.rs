@@ -1,27 +1,19 @@
 //! Runs helmfile.
 
-use std::{
-    collections::BTreeMap,
-    ffi::OsStr,
-    fs,
-    io::Write,
-    path::{Path, PathBuf},
-    process::Command,
-};
+use std::{collections::BTreeMap, ffi::OsStr, fs, path::Path, process::Command};
 
 use anyhow::{Context, ensure};
 
-use super::Bundle;
+use super::{
+    files::{Batch, locate},
+    helmfile, input,
+    progress::progress,
+    rendered, scratch,
+};
 use crate::{
-    assess::findings::shell,
+    assess::{files::Bundle, findings::shell},
     cluster::connection::Connection,
-    model::text::printable,
-    sources::{
-        helmfile::{self, State},
-        input,
-        progress::progress,
-        rendered, scratch,
-    },
+    model::helm::helmfile::StateFile,
 };
 
 /// Helmfile prints no boundary between releases, so each gets a folder. The `_` keeps an empty part.
@@ -32,7 +24,8 @@ pub struct Helmfile<'a> {
     pub path: &'a Path,
     pub environment: Option<&'a str>,
     pub connection: &'a Connection,
-    pub shows_errors: bool,
+    /// Takes Helmfile's own messages, if the user asked for them.
+    pub show_errors: Option<fn(&str)>,
 }
 
 impl Helmfile<'_> {
@@ -56,10 +49,8 @@ impl Helmfile<'_> {
         let output = scratch::run(Command::new("helmfile").args(self.arguments(verb)).args(more), &[])
             .context("cannot run helmfile; is it on PATH?")?;
         let mut hint = String::new();
-        if self.shows_errors {
-            for line in String::from_utf8_lossy(&output.stderr).lines() {
-                let _ = writeln!(std::io::stderr(), "helmfile: {}", printable(&line.replace('\t', "    ")));
-            }
+        if let Some(show) = self.show_errors {
+            show(&String::from_utf8_lossy(&output.stderr));
         } else {
             let by_hand = shell(self.arguments(verb));
             hint = format!("; to see why, add --show-helmfile-errors, or run: helmfile {by_hand}");
@@ -70,7 +61,16 @@ impl Helmfile<'_> {
         Ok(output.stdout)
     }
 
-    pub fn build(&self) -> anyhow::Result<Vec<State>> {
+    pub fn read(&self) -> anyhow::Result<Batch> {
+        let (states, mut batch) = (locate(self.build()?), Batch::default());
+        match self.template(&states) {
+            Ok(by_context) => batch.clusters.extend(by_context),
+            Err(cause) => batch.unrendered = Some(format!("{cause:#}")),
+        }
+        Ok(Batch { states, environment: self.environment.map(Into::into), ..batch })
+    }
+
+    fn build(&self) -> anyhow::Result<Vec<StateFile>> {
         let _bar = progress("Running helmfile build", 1);
         let printed = self.run("build", &[])?;
         let from_variable = std::env::var("HELMFILE_ENVIRONMENT").ok();
@@ -86,14 +86,20 @@ impl Helmfile<'_> {
     }
 
     /// The rendered releases of each kube context.
-    pub fn template(&self, states: &[State]) -> anyhow::Result<BTreeMap<String, Vec<Bundle>>> {
+    fn template(&self, states: &[StateFile]) -> anyhow::Result<BTreeMap<String, Vec<Bundle>>> {
         let _bar = progress("Running helmfile template", 1);
         let scratch = scratch::private_folder()?;
         let flags = ["--include-crds", "--output-dir-template", FOLDERS, "--output-dir"].map(OsStr::new);
         self.run("template", &[&flags[..], &[scratch.path().as_os_str()]].concat())?;
 
         let mut by_release = BTreeMap::<_, Vec<_>>::new();
-        for file in files_under(scratch.path())? {
+        let walk = ignore::WalkBuilder::new(scratch.path())
+            .standard_filters(false)
+            .sort_by_file_name(Ord::cmp)
+            .build();
+        let paths =
+            walk.map(|entry| entry.map(ignore::DirEntry::into_path)).collect::<Result<Vec<_>, _>>()?;
+        for file in paths.into_iter().filter(|path| path.is_file()) {
             let relative = file.strip_prefix(scratch.path())?;
             let parts: Vec<_> = relative.iter().map(|part| part.to_string_lossy()).collect();
             let [state, context, namespace, name, template @ ..] = parts.as_slice() else { continue };
@@ -121,18 +127,4 @@ impl Helmfile<'_> {
         }
         Ok(by_context)
     }
-}
-
-fn files_under(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
-    let mut files = Vec::new();
-    for entry in fs::read_dir(folder)? {
-        let entry = entry?;
-        if entry.file_type()?.is_dir() {
-            files.extend(files_under(&entry.path())?)
-        } else {
-            files.push(entry.path())
-        }
-    }
-    files.sort();
-    Ok(files)
 }

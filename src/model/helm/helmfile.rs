@@ -1,0 +1,54 @@
+//! The releases that Helmfile states declare.
+
+use std::{collections::BTreeMap, fmt};
+
+use crate::model::entry::Place;
+
+/// What makes two declarations the same release. Empty parts are those that the state leaves open.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ReleaseId {
+    pub context: String,
+    pub namespace: String,
+    pub name: String,
+}
+
+impl fmt::Display for ReleaseId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let slash = if self.namespace.is_empty() { "" } else { "/" };
+        write!(f, "{}{slash}{}", self.namespace, self.name)?;
+        if self.context.is_empty() { Ok(()) } else { write!(f, " (context {})", self.context) }
+    }
+}
+
+#[derive(Debug)]
+pub struct Declaration {
+    pub id: ReleaseId,
+    /// What may switch it off, such as `condition a.enabled`.
+    pub switch: Option<String>,
+    pub needs: Vec<ReleaseId>,
+    /// The line of its state's file, if that is at hand.
+    pub place: Option<Place>,
+}
+
+#[derive(Debug)]
+pub struct StateFile {
+    pub path: String,
+    pub releases: Vec<Declaration>,
+    /// Selectors apply to it, so `releases` may be only some of those that it declares.
+    pub is_filtered: bool,
+}
+
+/// A declaration, and the state that makes it.
+pub type Site<'a> = (&'a StateFile, &'a Declaration);
+
+/// Where each release is declared. One that is switched off counts: Helmfile uninstalls a release
+/// with `installed: false`, and a condition is one value away from true.
+pub fn sites(states: &[StateFile]) -> BTreeMap<&ReleaseId, Vec<Site<'_>>> {
+    let mut sites = BTreeMap::<_, Vec<_>>::new();
+    for state in states {
+        for release in &state.releases {
+            sites.entry(&release.id).or_default().push((state, release));
+        }
+    }
+    sites
+}
