@@ -144,7 +144,7 @@ pub fn app(flags: &[&str], objects: &[Value]) -> App {
     let (mut index, mut snapshot, metrics) =
         (Index::new(settings(flags)), Snapshot::default(), Metrics::new().unwrap());
     for object in objects {
-        files::add(&entry(object), &mut index, &mut snapshot, &metrics).unwrap();
+        files::add(&entry(object), &mut index, &mut snapshot, &metrics.feeds).unwrap();
     }
     let (cache, source) = (Cache::new(index, &[]).into(), Source::Files(snapshot.into()));
     App { cache, metrics: metrics.into(), source, events: Events::new().0 }

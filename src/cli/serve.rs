@@ -9,10 +9,7 @@ use tracing_subscriber::filter::LevelFilter;
 
 use super::flags::{self, RuleFlags};
 use crate::{
-    cluster::{
-        Api,
-        connection::{self, Connection},
-    },
+    cluster::{Api, connection::Connection},
     model::{
         cache::{Cache, Index, Topic},
         object::SECRET,
@@ -128,9 +125,9 @@ fn lifetime(text: &str) -> Result<Duration, String> {
 impl Serve {
     pub async fn run(self) -> anyhow::Result<()> {
         let metrics = Arc::new(Metrics::new()?);
-        let _log = logging::start(self.log_format, self.log_level, metrics.dropped_log_lines.clone())?;
+        let _log = logging::start(self.log_format, self.log_level);
         let stop = signal()?;
-        let (api, pod_namespace) = self.connect().await?;
+        let (api, pod_namespace) = self.connect()?;
         let namespace = self.namespace.clone().filter(|name| !name.is_empty()).or(pod_namespace);
         let settings = self.rules.settings(namespace.as_deref().unwrap_or("titledeed"));
 
@@ -180,19 +177,19 @@ impl Serve {
     }
 
     /// The cluster, if any, and the pod's namespace.
-    async fn connect(&self) -> anyhow::Result<(Option<Api>, Option<String>)> {
-        if let Some(path) = &self.kubeconfig {
+    fn connect(&self) -> anyhow::Result<(Option<Api>, Option<String>)> {
+        let mut config = if let Some(path) = &self.kubeconfig {
             let connection = Connection { kubeconfig: Some(path.clone()), ..Default::default() };
-            let (api, _) =
-                connection.client().await.with_context(|| format!("--kubeconfig {}", path.display()))?;
-            return Ok((Some(api), None));
-        }
-        if !self.objects.is_empty() || std::env::var_os("KUBERNETES_SERVICE_HOST").is_none() {
+            connection.config().with_context(|| format!("--kubeconfig {}", path.display()))?
+        } else if self.objects.is_empty() && std::env::var_os("KUBERNETES_SERVICE_HOST").is_some() {
+            kube::Config::incluster().context("cannot use the pod's service account")?
+        } else {
             return Ok((None, None));
-        }
-        let config = kube::Config::incluster().context("cannot use the pod's service account")?;
-        let namespace = config.default_namespace.clone();
-        Ok((Some(Api::new(connection::uncompressed(config))?), Some(namespace)))
+        };
+        // Commands ask for gzip, as kubectl does. The server is close to the API server, and spares it that work.
+        config.disable_compression = true;
+        let namespace = self.kubeconfig.is_none().then(|| config.default_namespace.clone());
+        Ok((Some(Api::new(config)?), namespace))
     }
 
     fn certificate(
@@ -235,12 +232,17 @@ impl Serve {
     ) -> anyhow::Result<Arc<App>> {
         let (mut index, (events, sender)) = (Index::new(settings), Events::new());
         let Some(api) = api else {
-            let source = Source::Files(Arc::new(files::load(&self.objects, &mut index, &metrics)?));
+            let source = Source::Files(Arc::new(files::load(&self.objects, &mut index, &metrics.feeds)?));
             return Ok(Arc::new(App { cache: Arc::new(Cache::new(index, &[])), metrics, source, events }));
         };
         let topics = Topic::all(index.settings.watched_kinds());
         let cache = Arc::new(Cache::new(index, &topics));
-        background.spawn(feed::follow_all(api.clone(), cache.clone(), metrics.clone(), topics));
+        background.spawn(feed::follow_all(
+            api.clone().patient(),
+            cache.clone(),
+            metrics.feeds.clone(),
+            topics,
+        ));
         if !self.scan_interval.is_zero() {
             let scan = Scan::new(cache.clone(), api.clone(), &metrics, self.scan_reports)?;
             background.spawn(scan.run(self.scan_interval));

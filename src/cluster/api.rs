@@ -3,14 +3,16 @@
 use std::{sync::Arc, time::Duration};
 
 use arc_swap::ArcSwap;
+use backon::{ConstantBuilder, Retryable};
 use bytes::Bytes;
 use http::{Method, Request, Response, header};
 use http_body_util::BodyExt;
 use json_patch::Patch;
-use kube::client::Body;
+use kube::client::{Body, ConfigExt};
 use serde_json::Value;
+use tower::{BoxError, Layer, ServiceExt};
 
-use super::{ApiError, Discovery, Resource, resources::escape};
+use super::{ApiError, Discovery, Resource, connection::forget_tokens, resources::escape};
 use crate::model::{
     names,
     object::{Kind, ObjectKey},
@@ -21,13 +23,10 @@ const AGENT: http::HeaderValue =
     http::HeaderValue::from_static(concat!("titledeed/", env!("CARGO_PKG_VERSION")));
 const JSON: &str = "application/json";
 
-/// How often a command repeats a request that was answered with 429. kubectl has the same limit.
-const BUSY_RETRIES: u32 = 10;
+/// How often a patient client repeats a request that was answered with 429. kubectl has the same limit.
+const BUSY_RETRIES: usize = 10;
 /// The longest Retry-After that is heeded, so that one request waits for 100 seconds at most.
 const LONGEST_WAIT_SECONDS: u64 = 10;
-
-/// Gives the Authorization header for the next request.
-type Tokens = Arc<dyn Fn() -> anyhow::Result<http::HeaderValue> + Send + Sync>;
 
 /// A set of objects to list or watch.
 #[derive(Clone, Debug)]
@@ -71,30 +70,39 @@ pub(super) fn accept(metadata_only: bool, shape: &str) -> String {
 pub struct Api {
     client: kube::Client,
     server: Arc<str>,
-    busy_retries: u32,
-    tokens: Option<Tokens>,
+    busy_retries: usize,
     pub(super) discovery: Arc<ArcSwap<Discovery>>,
 }
 
 impl Api {
-    pub fn new(mut config: kube::Config) -> kube::Result<Self> {
-        // Each caller has its own deadline, and knows whether a retry is worth it.
+    pub fn new(mut config: kube::Config) -> Result<Self, ApiError> {
+        let unusable = |error| ApiError::transport("use the credentials", error);
+        // kube's own retries would repeat a write after a 503 or 504 as well, and wait for minutes.
         config.default_retry = false;
         config.connect_timeout = Some(Duration::from_secs(5));
         config.headers.push((header::USER_AGENT, AGENT));
         let server = config.cluster_url.to_string().trim_end_matches('/').into();
-        Ok(Self {
-            client: config.try_into()?,
-            server,
-            busy_retries: 0,
-            tokens: None,
-            discovery: Arc::default(),
-        })
+        // kube runs a credential plugin three times to make a client, and a plugin may ask for a password each
+        // time. So the layer that sends its token is made first, and the client is made without the plugin.
+        let token = config.auth_layer().map_err(unusable)?;
+        if token.is_some() {
+            forget_tokens(&mut config.auth_info);
+        }
+        let mut client = kube::Client::try_from(config).map_err(unusable)?;
+        if let Some(token) = token {
+            let send = tower::service_fn(move |request| {
+                let client = client.clone();
+                async move { client.send(request).await }
+            });
+            client = kube::Client::new(token.layer(send.map_err(BoxError::from)), "");
+        }
+        Ok(Self { client, server, busy_retries: 0, discovery: Arc::default() })
     }
 
-    /// A client that waits and tries again when the API server answers 429, as kubectl does.
-    pub fn for_command(self, tokens: Option<Tokens>) -> Self {
-        Self { busy_retries: BUSY_RETRIES, tokens, ..self }
+    /// A client that waits and tries again when the API server answers 429, as kubectl does. A review has no
+    /// time for that.
+    pub fn patient(self) -> Self {
+        Self { busy_retries: BUSY_RETRIES, ..self }
     }
 
     /// The API server's URL, with no slash at the end.
@@ -118,7 +126,7 @@ impl Api {
         }
     }
 
-    /// Returns once the headers are in, whatever the status.
+    /// Returns once the headers are in, with any status but 429.
     pub(super) async fn exchange(
         &self,
         action: &str,
@@ -126,21 +134,21 @@ impl Api {
         body: Vec<u8>,
     ) -> Result<Response<Body>, ApiError> {
         let request = request.body(Bytes::from(body)).map_err(|error| ApiError::transport(action, error))?;
-        let mut retries_left = self.busy_retries;
-        loop {
-            let mut attempt = request.clone().map(Body::from);
-            if let Some(tokens) = &self.tokens {
-                let token = tokens().map_err(|error| ApiError::new(action, 0, format!("{error:#}")))?;
-                attempt.headers_mut().insert(header::AUTHORIZATION, token);
-            }
-            let response = within_timeout(action, self.client.send(attempt)).await?;
-            // The API server sends 429 before it acts, so a write can be repeated too.
-            if response.status() != http::StatusCode::TOO_MANY_REQUESTS || retries_left == 0 {
+        let attempt = || async {
+            let sending = self.client.send(request.clone().map(Body::from));
+            let response = within_timeout(action, sending).await.map_err(|error| (error, None))?;
+            if response.status() != http::StatusCode::TOO_MANY_REQUESTS {
                 return Ok(response);
             }
-            retries_left -= 1;
-            tokio::time::sleep(retry_after(response.headers())).await;
-        }
+            let wait = retry_after(response.headers());
+            Err((
+                ApiError::refusal(action, 429, &read(action, response).await.unwrap_or_default()),
+                Some(wait),
+            ))
+        };
+        // The API server sends 429 before it acts, so a write can be repeated too.
+        let attempts = attempt.retry(ConstantBuilder::new().with_max_times(self.busy_retries));
+        attempts.adjust(|(_, wait), turn| turn.and(*wait)).await.map_err(|(error, _)| error)
     }
 
     /// The same, but a status other than success or 304 is an error.

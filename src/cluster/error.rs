@@ -2,8 +2,8 @@
 
 use std::fmt;
 
+use kube::client::AuthError;
 use serde::Deserialize;
-use serde_json::Value;
 
 use crate::model::text;
 
@@ -19,6 +19,56 @@ pub struct ApiError {
     pub fields: Vec<FieldFault>,
     /// The admission webhook or policy that denied a write.
     pub denier: Option<String>,
+    ground: Option<Ground>,
+}
+
+/// Why the API server refused, where its code does not tell.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Ground {
+    NoRightToWrite,
+    NoNamespace,
+    EndingNamespace,
+    OverQuota,
+}
+
+/// What the API server sends with a refusal. This is the one place that reads its words: for some grounds it
+/// gives nothing else.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Status {
+    code: Option<u16>,
+    message: String,
+    details: Details,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Details {
+    kind: String,
+    causes: Vec<Cause>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Cause {
+    reason: String,
+    message: String,
+    field: String,
+}
+
+impl Status {
+    fn ground(&self, code: u16) -> Option<Ground> {
+        let may_not = |verb: &&str| self.message.contains(&format!("cannot {verb} resource"));
+        Some(match code {
+            404 if self.details.kind == "namespaces" => Ground::NoNamespace,
+            403 if self.details.causes.iter().any(|it| it.reason == "NamespaceTerminating") => {
+                Ground::EndingNamespace
+            }
+            403 if ["patch", "create", "update"].iter().any(may_not) => Ground::NoRightToWrite,
+            403 if self.message.contains(ApiError::OVER_QUOTA) => Ground::OverQuota,
+            _ => return None,
+        })
+    }
 }
 
 /// Its own message is left out, as it can quote values.
@@ -41,33 +91,39 @@ impl ApiError {
             cause: text::clipped(&text::printable(&cause.to_string()), 1000).into(),
             fields: Vec::new(),
             denier: None,
+            ground: None,
         }
     }
 
     pub(super) fn transport(action: &str, error: impl Into<anyhow::Error>) -> Self {
-        Self::new(action, 0, error.into().root_cause())
+        let error = error.into();
+        // These two would quote what the plugin printed, which can be a credential.
+        let cause = match error.chain().find_map(|cause| cause.downcast_ref()) {
+            Some(AuthError::AuthExecRun { cmd, out }) => {
+                format!("the credential plugin {cmd} failed ({})", out.status)
+            }
+            Some(AuthError::AuthExecParse(_)) => "the credential plugin printed no ExecCredential".into(),
+            Some(other) => other.to_string(),
+            None => error.root_cause().to_string(),
+        };
+        Self::new(action, 0, cause)
     }
 
     /// From a Status object.
     pub(super) fn refusal(action: &str, code: u16, body: &[u8]) -> Self {
-        #[derive(Default, Deserialize)]
-        #[serde(default)]
-        struct Status {
-            code: Option<u16>,
-            message: String,
-        }
         let status: Status = serde_json::from_slice(body).unwrap_or_default();
-        let denier = denier_in(&status.message);
-        let error = match status.code.unwrap_or(code) {
+        let (code, denier) = (status.code.unwrap_or(code), denier_in(&status.message));
+        let error = match code {
             // The message would quote the invalid value.
             422 => {
                 let judge = denier.as_deref().unwrap_or("the API server");
                 Self::new(action, 422, format!("{judge} found the result invalid"))
             }
             code if status.message.is_empty() => Self::new(action, code, format!("HTTP status {code}")),
-            code => Self::new(action, code, status.message),
+            code => Self::new(action, code, &status.message),
         };
-        Self { fields: FieldFault::all_in(body), denier, ..error }
+        let fields = status.details.causes.iter().map(FieldFault::of).collect();
+        Self { fields, denier, ground: status.ground(code), ..error }
     }
 
     pub fn is_not_found(&self) -> bool {
@@ -86,20 +142,19 @@ impl ApiError {
 
     /// Whether the user lacks the right to the write, as opposed to its being forbidden to anyone.
     pub fn lacks_permission(&self) -> bool {
-        let says = |verb: &&str| self.cause.contains(&format!("cannot {verb} resource"));
-        self.code == 403 && ["patch", "create", "update"].iter().any(says)
+        self.ground == Some(Ground::NoRightToWrite)
     }
 
     pub fn lacks_namespace(&self) -> bool {
-        self.is_not_found() && self.cause.starts_with("namespaces ")
+        self.ground == Some(Ground::NoNamespace)
     }
 
     pub fn meets_ending_namespace(&self) -> bool {
-        self.code == 403 && self.cause.ends_with("because it is being terminated")
+        self.ground == Some(Ground::EndingNamespace)
     }
 
     pub fn exceeds_quota(&self) -> bool {
-        self.code == 403 && self.cause.contains(Self::OVER_QUOTA)
+        self.ground == Some(Ground::OverQuota)
     }
 }
 
@@ -113,24 +168,14 @@ pub struct FieldFault {
 }
 
 impl FieldFault {
-    pub(super) fn all_in(status: &[u8]) -> Vec<Self> {
-        #[derive(Default, Deserialize)]
-        #[serde(default)]
-        struct Cause {
-            reason: String,
-            message: String,
-            field: String,
-        }
-        let status: Value = serde_json::from_slice(status).unwrap_or_default();
-        let causes = status.pointer("/details/causes").and_then(|list| Vec::<Cause>::deserialize(list).ok());
-        let fault = |cause: Cause| Self {
+    fn of(cause: &Cause) -> Self {
+        Self {
             field: cause.field.trim_start_matches('.').into(),
             manager: (cause.reason == "FieldManagerConflict")
                 .then(|| cause.message.split('"').nth(1).unwrap_or_default().into()),
             immutable: ["immutable", "may not change", "cannot change", "updates to statefulset spec"]
                 .iter()
                 .any(|words| cause.message.contains(words)),
-        };
-        causes.into_iter().flatten().map(fault).collect()
+        }
     }
 }

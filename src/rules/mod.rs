@@ -60,9 +60,13 @@ impl<'a> Write<'a> {
         !(exempt(self.new) || self.old.is_some_and(|old| old.opted_out) || view.index.excludes(self.key))
     }
 
-    /// On a common kind, an object that a controller owns is the controller's business.
+    /// On a common kind, what a controller owns or Kubernetes itself writes is their business.
     fn may_repair(&self, view: &View) -> bool {
-        let is_common = || view.settings.watches(self.key) && !self.new.has_controller;
+        let is_common = || {
+            view.settings.watches(self.key)
+                && !self.new.has_controller
+                && !self.user.is_some_and(kubernetes::is_kubernetes)
+        };
         self.may_mutate(view) && (view.settings.guards(self.key) || is_common())
     }
 

@@ -43,32 +43,32 @@ impl App {
         if decision.verdicts.is_empty() {
             return;
         }
-        let (kind, object) = (self.kind_label(occasion.key), occasion.key.to_string());
+        // The caller chooses these texts, and the log's queue is bounded only in lines.
+        let logged = |text: &str| printable(&text::clipped(text, 1000)).into_owned();
+        let (kind, object, user) =
+            (self.kind_label(occasion.key), logged(&occasion.key.to_string()), logged(occasion.user));
         for verdict in &decision.verdicts {
             let (rule, outcome) = (verdict.rule.name(), verdict.outcome());
             self.metrics.decisions.with_label_values(&[rule, kind, outcome]).inc();
             tracing::info!(
-                object = &*printable(&object),
+                object,
                 rule,
                 outcome,
                 fields = text::listed(verdict.edits()),
                 operation = occasion.operation,
-                user = &*printable(occasion.user),
+                user,
                 dry_run = occasion.dry_run,
                 "{}",
-                printable(&verdict.message)
+                logged(&verdict.message)
             );
         }
         if decision.verdicts.iter().any(|verdict| verdict.effect == Effect::Unchecked) {
             self.metrics.failed_open.with_label_values(&["unchecked"]).inc();
         }
-        if !occasion.dry_run && self.events.raise(occasion.key, &occasion.subject, decision).is_looping {
+        let is_looping = !occasion.dry_run && self.events.raise(occasion.key, &occasion.subject, decision);
+        if is_looping {
             self.metrics.repair_loops.with_label_values(&[kind]).inc();
-            tracing::warn!(
-                object = &*printable(&object),
-                user = &*printable(occasion.user),
-                "a writer keeps undoing this repair"
-            );
+            tracing::warn!(object, user, "a writer keeps undoing this repair");
         }
     }
 }

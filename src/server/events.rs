@@ -89,10 +89,6 @@ impl Event {
     }
 }
 
-pub struct Raised {
-    pub is_looping: bool,
-}
-
 pub struct Events {
     queue: mpsc::Sender<Event>,
     recent: Mutex<Recent>,
@@ -129,7 +125,8 @@ impl Events {
         Some(*count)
     }
 
-    pub fn raise(&self, key: &ObjectKey, subject: &Subject, decision: &Decision) -> Raised {
+    /// Returns whether this makes the object's repairs a fight.
+    pub fn raise(&self, key: &ObjectKey, subject: &Subject, decision: &Decision) -> bool {
         let mut is_looping = false;
         for verdict in decision.enforced().filter(|verdict| verdict.rule != Rule::FreeFields) {
             let (kind, reason) = match verdict.effect {
@@ -145,7 +142,7 @@ impl Events {
                 _ => {}
             }
         }
-        Raised { is_looping }
+        is_looping
     }
 
     pub fn enqueue(&self, event: Event) {

@@ -1,22 +1,21 @@
 //! The server's log. A thread of its own writes standard error, so a slow reader holds up no review.
 
-mod json;
-mod queue;
-
-use std::{io::IsTerminal, sync::Arc, time::Duration};
+use std::{
+    io::{self, BufWriter, IsTerminal, Stderr, Write},
+    sync::OnceLock,
+};
 
 use clap::ValueEnum;
-use prometheus::IntCounter;
+use tracing_appender::non_blocking::{ErrorCounter, NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::{
     filter::{LevelFilter, Targets},
     layer::SubscriberExt,
     util::SubscriberInitExt,
 };
 
-use queue::Queue;
-
-/// How long an exit waits for a reader that may never come.
-const FLUSH_TIME: Duration = Duration::from_secs(2);
+/// A line that finds this many waiting is dropped.
+const QUEUE_LINES: usize = 3000;
+static DROPPED: OnceLock<ErrorCounter> = OnceLock::new();
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 pub enum Format {
@@ -24,30 +23,43 @@ pub enum Format {
     Json,
 }
 
-/// Writes out the queued lines when it is dropped.
-#[must_use = "hold it until the process exits"]
-pub struct Log(Arc<Queue>);
-
-impl Drop for Log {
-    fn drop(&mut self) {
-        self.0.flush_within(FLUSH_TIME);
-    }
-}
-
-/// `dropped` counts the lines that were never written.
-pub fn start(format: Format, level: LevelFilter, dropped: IntCounter) -> std::io::Result<Log> {
-    let queue = Arc::new(Queue::new(dropped));
-    let reader = queue.clone();
-    std::thread::Builder::new().name("log".into()).spawn(move || reader.drain_into(std::io::stderr()))?;
+/// Hold the result until the process exits: dropping it writes out the queued lines.
+pub fn start(format: Format, level: LevelFilter) -> WorkerGuard {
+    let output = Output { stderr: BufWriter::new(io::stderr()), reported: 0 };
+    let (queue, guard) = NonBlockingBuilder::default().buffered_lines_limit(QUEUE_LINES).finish(output);
+    DROPPED.get_or_init(|| queue.error_counter());
 
     // Libraries stay silent: their traces can hold request bodies and tokens.
     let logs = tracing_subscriber::registry().with(Targets::new().with_target("titledeed", level));
+    let lines = tracing_subscriber::fmt::layer().with_writer(queue).with_target(false);
     match format {
-        Format::Text => {
-            let text = tracing_subscriber::fmt::layer().with_writer(queue.clone()).with_target(false);
-            logs.with(text.with_ansi(std::io::stderr().is_terminal())).init();
-        }
-        Format::Json => logs.with(json::Lines(queue.clone())).init(),
+        Format::Text => logs.with(lines.with_ansi(io::stderr().is_terminal())).init(),
+        Format::Json => logs.with(lines.json().flatten_event(true)).init(),
     }
-    Ok(Log(queue))
+    guard
+}
+
+pub fn dropped_lines() -> u64 {
+    DROPPED.get().map_or(0, |counter| counter.dropped_lines() as u64)
+}
+
+/// Standard error, with a line that owns up to each gap.
+struct Output {
+    stderr: BufWriter<Stderr>,
+    reported: u64,
+}
+
+impl Write for Output {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        self.stderr.write(line)
+    }
+
+    /// Called when the queue has run empty, so there is room for the warning.
+    fn flush(&mut self) -> io::Result<()> {
+        if let lines @ 1.. = dropped_lines() - self.reported {
+            self.reported += lines;
+            tracing::warn!(lines, "dropped log lines, as standard error was not read in time");
+        }
+        self.stderr.flush()
+    }
 }

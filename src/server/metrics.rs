@@ -5,13 +5,16 @@ use prometheus::{
     TextEncoder, core::Collector,
 };
 
-use crate::model::{
-    cache::{Cache, View},
-    helm::{HistoryId, Listed, Listing, RecordError},
-    object::{CLUSTER_ISSUER, ObjectKey},
-    ownership::Ownership,
-    settings::Settings,
-    text::{self, printable},
+use super::logging;
+use crate::{
+    model::{
+        cache::{Cache, View},
+        helm::{HistoryId, Listed},
+        object::{CLUSTER_ISSUER, ObjectKey},
+        ownership::Ownership,
+        settings::Settings,
+    },
+    sources::sync::FeedMetrics,
 };
 
 pub struct Metrics {
@@ -20,15 +23,12 @@ pub struct Metrics {
     pub reviews: IntCounterVec,
     pub review_duration: HistogramVec,
     pub failed_open: IntCounterVec,
-    pub relists: IntCounterVec,
-    pub watch_errors: IntCounterVec,
+    pub feeds: FeedMetrics,
     pub backfill_writes: IntCounterVec,
     pub repair_loops: IntCounterVec,
     pub certificate_expiry: Gauge,
     pub certificate_errors: IntCounter,
-    pub undecodable_records: IntCounter,
-    pub dropped_log_lines: IntCounter,
-    unreadable_documents: IntCounter,
+    dropped_log_lines: IntCounter,
     cache_entries: IntGaugeVec,
     cache_synced: IntGaugeVec,
     cache_stale: IntGaugeVec,
@@ -79,12 +79,7 @@ impl Metrics {
                 "Reviews that passed without their full check.",
                 &["reason"],
             )?,
-            relists: counters(
-                "cache_relists_total",
-                "Full lists of a source, the first included.",
-                &["source"],
-            )?,
-            watch_errors: counters("watch_errors_total", "Failed lists and watches.", &["source"])?,
+            feeds: FeedMetrics::new(&registry)?,
             backfill_writes: counters(
                 "backfill_writes_total",
                 "Backfill's attempts at a repair.",
@@ -95,14 +90,6 @@ impl Metrics {
             certificate_errors: counter(
                 "certificate_errors_total",
                 "Failures to load, renew or publish a certificate.",
-            )?,
-            undecodable_records: counter(
-                "undecodable_records_total",
-                "Release records skipped as corrupt or oversized.",
-            )?,
-            unreadable_documents: counter(
-                "unreadable_documents_total",
-                "Manifest documents skipped as unreadable.",
             )?,
             dropped_log_lines: counter(
                 "log_lines_dropped_total",
@@ -142,32 +129,15 @@ impl Metrics {
         if settings.watches(key) { key.kind_name() } else { "other" }
     }
 
-    pub fn note_undecodable(&self, record: &ObjectKey, cause: &dyn std::fmt::Display) {
-        self.undecodable_records.inc();
-        tracing::warn!(record = %printable(&record.to_string()), %cause, "skipped a release record");
-    }
-
-    /// Counts and logs whatever could not be read of a record.
-    pub fn note_record(&self, record: &ObjectKey, decoded: Result<&Listing, &RecordError>) {
-        match decoded {
-            Err(cause) => self.note_undecodable(record, cause),
-            Ok(listing) if listing.unreadable.is_empty() => {}
-            Ok(listing) => {
-                self.unreadable_documents.inc_by(listing.unreadable.len() as u64);
-                let documents = text::listed(&listing.unreadable);
-                tracing::warn!(record = %printable(&record.to_string()), documents, "skipped unreadable manifest documents");
-            }
-        }
-    }
-
     /// Walks every claim, so call it off the threads that answer reviews.
     pub fn render(&self, cache: &Cache) -> prometheus::Result<String> {
         for (topic, feed) in cache.feeds() {
             let source = [topic.to_string()];
             self.cache_synced.with_label_values(&source).set(feed.synced.into());
             self.cache_stale.with_label_values(&source).set((!feed.synced || feed.fault.is_some()).into());
-            self.watch_errors.with_label_values(&source);
+            self.feeds.watch_errors.with_label_values(&source);
         }
+        self.dropped_log_lines.inc_by(logging::dropped_lines().saturating_sub(self.dropped_log_lines.get()));
         let index = cache.read();
         let count = |n: usize| i64::try_from(n).unwrap_or(i64::MAX);
         let remembered =

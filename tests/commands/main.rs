@@ -16,6 +16,7 @@ mod explain;
 mod forceful;
 mod helmfile;
 mod interrupted;
+mod kubeconfigs;
 mod large;
 mod leaving;
 mod network;

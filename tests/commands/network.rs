@@ -116,7 +116,7 @@ fn a_command_waits_as_long_as_a_busy_server_asks() {
 fn a_command_gives_up_on_a_server_that_stays_busy() {
     let mock = Mock::start(usize::MAX, 0);
     says(&run(&mut mock.audit(&mock.address, json!({}))), 2, &["429"]);
-    assert_eq!(mock.count("GET /apis "), 11);
+    assert_eq!(mock.count(""), 11);
 }
 
 #[test]

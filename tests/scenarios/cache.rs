@@ -65,6 +65,13 @@ fn a_list_of_several_pages_is_read_whole_and_each_page_once() {
     let lists = titledeed.metric("titledeed_cache_relists_total", &[("source", "records/Secret")]);
     assert!(lists == 1.0 && pages.len() > 3, "{lists} lists of {pages:?}");
     assert_eq!(pages.iter().collect::<std::collections::BTreeSet<_>>().len(), pages.len());
+
+    proxy.throttle(5);
+    let replica = titledeed.replica();
+    assert_eq!(replica.metric("titledeed_cache_entries", &[("type", "claims")]), 1100.0);
+    assert_eq!(replica.metric("titledeed_watch_errors_total", &[]), 0.0, "a 429 restarts no list");
+    let throttled = proxy.requests().into_iter().filter(is_page).skip(pages.len()).collect::<Vec<_>>();
+    assert!(throttled.windows(2).any(|pair| pair[0] == pair[1]), "a page is asked for again");
 }
 
 #[test]
@@ -165,4 +172,40 @@ fn after_random_helm_operations_the_index_equals_a_fresh_replicas() {
         }
     }
     assert!(succeeded > 15 && most_claims > 3.0, "{succeeded} operations, {most_claims} claims");
+}
+
+#[test]
+fn after_etcd_is_restored_the_cache_shows_the_backup_and_follows_again() {
+    let mut cluster = Cluster::start_without_crds();
+    let [saved, lost, later] = ["saved", "lost", "later"].map(|name| config_map("default", name));
+    let release = |name: &str, object| record("default", &format!("default/{name}"), "deployed", &[object]);
+    cluster.create(&release("saved", &saved)).ok();
+    let running = cluster.titledeed(json!({}));
+    // This one sleeps through the outage, so only the version can tell it what happened.
+    let frozen = running.replica();
+    cluster.back_up_etcd();
+
+    // Far more writes than the API server makes when it starts.
+    let counter = config_map("default", "counter");
+    (0..200).for_each(|n| drop(cluster.apply(&labelled(&counter, "n", &n.to_string())).ok()));
+    cluster.delete(&release("saved", &saved)).ok();
+    cluster.create(&release("lost", &lost)).ok();
+    let claimed = |server: &Server| {
+        [&saved, &lost, &later].map(|object| {
+            let request = json!({"uid": "1", "kind": {"kind": "ConfigMap"}, "operation": "CREATE", "dryRun": true, "object": object});
+            let review = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request});
+            server.review("/mutate", &review)["patch"].is_string()
+        })
+    };
+    let both_show = |wanted| {
+        eventually("both caches show it", || claimed(&running) == wanted && claimed(&frozen) == wanted)
+    };
+    both_show([false, true, false]);
+
+    frozen.signal("STOP");
+    cluster.restore_etcd();
+    frozen.signal("CONT");
+    both_show([true, false, false]);
+    cluster.create(&release("later", &later)).ok();
+    both_show([true, false, true]);
 }

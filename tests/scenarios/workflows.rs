@@ -3,9 +3,9 @@
 use crate::steps::*;
 
 /// The owner and data of each ConfigMap in a namespace.
-type Outcome = Vec<(Value, Option<String>, Value)>;
+type Contents = Vec<(Value, Option<String>, Value)>;
 
-fn outcome(cluster: &Cluster, namespace: &str) -> Outcome {
+fn outcome(cluster: &Cluster, namespace: &str) -> Contents {
     let objects = cluster.list("v1", "ConfigMap", namespace, "").into_iter();
     let release = |object: &Value| owner(object).map(|id| id.replace(namespace, ""));
     objects

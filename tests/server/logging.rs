@@ -43,11 +43,11 @@ impl Unread {
         Metrics(self.admin("/metrics").unwrap()).sum(name, &[])
     }
 
-    /// The user's name is logged, so a long one fills the pipe and the queue in few reviews.
+    /// The user's name is logged, so a long one fills the pipe in few reviews.
     fn repair_until_lines_are_dropped(&self) {
-        let review = merged(example(), json!({"request": {"userInfo": {"username": "u".repeat(20_000)}}}));
+        let review = merged(example(), json!({"request": {"userInfo": {"username": "u".repeat(2_000)}}}));
         eventually("lines are dropped", || {
-            for _ in 0..20 {
+            for _ in 0..200 {
                 let reply = self.client.post(format!("https://127.0.0.1:{}/mutate", self.port)).json(&review);
                 assert!(reply.send().unwrap().json::<Value>().unwrap()["response"]["patch"].is_string());
             }

@@ -122,6 +122,25 @@ impl Cluster {
         self.wait_until_ready();
     }
 
+    /// Copies etcd's data, for `restore_etcd`.
+    pub fn back_up_etcd(&mut self) {
+        self.etcd.terminate();
+        self.etcd.wait();
+        run(command("cp").current_dir(self.folder()).args(["-R", "etcd", "backup"])).ok();
+        self.etcd.restart();
+        self.wait_until_ready();
+    }
+
+    /// Stops the control plane and starts it on the backup, so that resource versions go back too.
+    pub fn restore_etcd(&mut self) {
+        self.apiserver.kill();
+        self.etcd.kill();
+        fs::remove_dir_all(self.folder().join("etcd")).unwrap();
+        fs::rename(self.folder().join("backup"), self.folder().join("etcd")).unwrap();
+        self.etcd.restart();
+        self.restart_apiserver();
+    }
+
     pub fn apiserver_logs(&self) -> String {
         self.apiserver.logs()
     }
@@ -158,6 +177,7 @@ fn etcd(folder: &Path, url: &str) -> Command {
 
 fn apiserver(folder: &Path, authority: &Authority, etcd_url: &str, port: u16) -> Command {
     authority.issue().write(folder);
+    fs::write(folder.join("ca.crt"), authority.pem()).unwrap();
     let signer = KeyPair::generate().unwrap();
     fs::write(folder.join("accounts.key"), signer.serialize_pem()).unwrap();
     fs::write(folder.join("accounts.pub"), signer.public_key_pem()).unwrap();
@@ -172,6 +192,7 @@ fn apiserver(folder: &Path, authority: &Authority, etcd_url: &str, port: u16) ->
         "--service-cluster-ip-range=10.0.0.0/24",
         "--tls-cert-file=tls.crt",
         "--tls-private-key-file=tls.key",
+        "--client-ca-file=ca.crt",
         "--token-auth-file=tokens.csv",
         "--authorization-mode=RBAC",
         "--service-account-issuer=test",

@@ -30,7 +30,7 @@ mod server;
 mod titledeed;
 mod wait;
 
-pub use api::{Api, Reply};
+pub use api::{ADMIN_TOKEN, Api, Reply};
 pub use chart::{Chart, Helm, find, parse_yaml, render, try_render};
 pub use cluster::{Cluster, ClusterOptions};
 pub use crds::{crd, helm_release_crd};

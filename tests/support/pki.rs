@@ -31,6 +31,10 @@ impl Authority {
         self.0.pem()
     }
 
+    pub fn key_pem(&self) -> String {
+        self.0.key().serialize_pem()
+    }
+
     /// A pair for loopback and for the chart's Service.
     pub fn issue(&self) -> Pair {
         self.issue_with(|_| {})

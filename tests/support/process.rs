@@ -159,7 +159,11 @@ impl Process {
     /// Sends SIGTERM and returns at once.
     pub fn terminate(&mut self) {
         self.assert_running();
-        run(Command::new("sh").args(["-c", "kill -TERM \"$0\"", &self.id().to_string()])).ok();
+        self.signal("TERM");
+    }
+
+    pub fn signal(&self, name: &str) {
+        run(Command::new("sh").args(["-c", "kill -s \"$0\" \"$1\"", name, &self.id().to_string()])).ok();
     }
 
     pub fn wait(&mut self) -> ExitStatus {

@@ -17,15 +17,18 @@ const TICK: Duration = Duration::from_millis(10);
 
 pub struct Proxy {
     pub url: String,
-    state: Arc<Mutex<State>>,
+    state: Arc<Mutex<Controls>>,
 }
 
 #[derive(Default)]
-struct State {
+struct Controls {
     /// Watches whose path and query contain this text deliver nothing.
     held: Option<String>,
     /// Requests whose path and query contain this text fail, and such watches are cut.
     refused: Option<String>,
+    /// Every so many requests for a further page of a list get a 429. 0 for none.
+    throttled: usize,
+    pages: usize,
     /// Of the bodies of answers, watches aside.
     bytes: usize,
     cuts: u32,
@@ -34,7 +37,7 @@ struct State {
     requests: Vec<String>,
 }
 
-impl State {
+impl Controls {
     fn refuses(&self, target: &str) -> bool {
         self.refused.as_ref().is_some_and(|text| target.contains(text))
     }
@@ -78,6 +81,11 @@ impl Proxy {
         self.state.lock().unwrap().refused = Some(text.into());
     }
 
+    /// Answers every `nth` request for a further page of a list with 429.
+    pub fn throttle(&self, nth: usize) {
+        self.state.lock().unwrap().throttled = nth;
+    }
+
     pub fn refuse_nothing(&self) {
         self.state.lock().unwrap().refused = None;
     }
@@ -115,7 +123,7 @@ impl Drop for Proxy {
 struct Upstream {
     url: String,
     client: Client,
-    state: Arc<Mutex<State>>,
+    state: Arc<Mutex<Controls>>,
 }
 
 impl Upstream {
@@ -125,9 +133,17 @@ impl Upstream {
         loop {
             let (target, request) = self.read_request(&mut reader)?;
             let seen = {
-                let state = self.state.lock().unwrap();
+                let mut state = self.state.lock().unwrap();
                 if state.refuses(&target) {
                     return Err(io::ErrorKind::ConnectionAborted.into());
+                }
+                if state.throttled > 0 && target.contains("continue=") {
+                    state.pages += 1;
+                    if state.pages.is_multiple_of(state.throttled) {
+                        stream
+                            .write_all(b"HTTP/1.1 429 Busy\r\nretry-after: 1\r\ncontent-length: 0\r\n\r\n")?;
+                        continue;
+                    }
                 }
                 (state.cuts, state.expiries)
             };

@@ -157,6 +157,7 @@ fn is_prerequisite(object: &Value) -> bool {
     object["apiVersion"] == "rbac.authorization.k8s.io/v1"
         || object["kind"] == "ServiceAccount"
         || object["kind"] == "OwnershipPolicy"
+        || object["kind"] == "FlowSchema"
         // Nothing runs it, but the commands read the webhook's settings from it.
         || object["kind"] == "Deployment"
 }

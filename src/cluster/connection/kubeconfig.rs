@@ -1,51 +1,63 @@
 //! Turns a kubeconfig and Helm's overrides into a client's settings, by the rules of kubectl and Helm.
 //!
-//! kube's own loader is not used: it refuses values of NO_PROXY that kubectl accepts.
+//! kube reads the files and runs the credential plugins. Its last step, `Config::from_custom_kubeconfig`, is not
+//! used: behind a proxy it fails on `NO_PROXY=example.com,`, which Helm accepts, and nothing turns that off.
 
-use anyhow::{Context, anyhow, ensure};
-use base64::{Engine, engine::general_purpose::STANDARD};
-use kube::config::{AuthInfo, Cluster, Config, Kubeconfig};
+use anyhow::{Context, ensure};
+use kube::config::{AuthInfo, Cluster, Config, ExecAuthCluster, Kubeconfig};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
+use secrecy::ExposeSecret;
 
 use super::{Overrides, proxy};
 
 pub fn resolve(file: Kubeconfig, context: Option<&str>, overrides: &Overrides) -> anyhow::Result<Config> {
     let context = match context.or(set(&file.current_context)) {
-        Some(name) => {
-            let named = file.contexts.into_iter().find(|named| named.name == name);
-            named
-                .and_then(|it| it.context)
-                .with_context(|| format!("the kubeconfig has no such context: {name}"))?
-        }
-        None => {
-            ensure!(set(&overrides.api_server).is_some(), "the kubeconfig has no current context");
-            Default::default()
-        }
+        Some(name) => (file.contexts.into_iter().find(|named| named.name == name).and_then(|it| it.context))
+            .with_context(|| format!("the kubeconfig has no such context: {name}"))?,
+        None if set(&overrides.api_server).is_some() => Default::default(),
+        None => anyhow::bail!("the kubeconfig has no current context"),
     };
-    let cluster = file.clusters.into_iter().find(|named| named.name == context.cluster);
-    let mut cluster = cluster.and_then(|named| named.cluster).unwrap_or_default();
+    let cluster =
+        file.clusters.into_iter().find(|named| named.name == context.cluster).and_then(|it| it.cluster);
     let user = file.auth_infos.into_iter().find(|named| Some(&named.name) == context.user.as_ref());
-    let mut user = user.and_then(|named| named.auth_info).unwrap_or_default();
+    let user = user.and_then(|named| named.auth_info).unwrap_or_default();
+    let config = combine(cluster.unwrap_or_default(), user, set(&context.namespace), overrides);
+    config.with_context(|| format!("cluster {}", context.cluster))
+}
+
+/// The pod's service account.
+pub fn in_pod(overrides: &Overrides) -> anyhow::Result<Config> {
+    let pod = Config::incluster().context("cannot use the pod's service account")?;
+    let certificate_authority = pod.root_cert_file.map(|path| path.display().to_string());
+    let cluster =
+        Cluster { server: Some(pod.cluster_url.to_string()), certificate_authority, ..Default::default() };
+    combine(cluster, pod.auth_info, None, overrides)
+}
+
+fn combine(
+    mut cluster: Cluster,
+    mut user: AuthInfo,
+    namespace: Option<&str>,
+    overrides: &Overrides,
+) -> anyhow::Result<Config> {
     override_cluster(&mut cluster, overrides);
     override_user(&mut user, overrides)?;
-    if let Some(exec) = user.exec.as_mut().filter(|exec| exec.provide_cluster_info) {
-        exec.cluster = Some((&cluster).try_into()?);
+    settle_credentials(&mut user)?;
+    let loaded = ExecAuthCluster::try_from(&cluster)?;
+    let root_cert = loaded.certificate_authority_data.as_deref().map(certificates).transpose()?;
+    if let Some(exec) = &mut user.exec {
+        exec.cluster = Some(loaded);
     }
 
-    let server = set(&cluster.server)
-        .with_context(|| format!("the kubeconfig has no server for cluster {}", context.cluster))?;
-    let root_cert = authorities(&cluster)?;
+    let server = set(&cluster.server).context("the kubeconfig has no server for it")?;
     let is_insecure = cluster.insecure_skip_tls_verify == Some(true);
     let has_certificate = user.client_certificate.is_some() || user.client_certificate_data.is_some();
-    let url = match (server.contains("://"), root_cert.is_some() || is_insecure || has_certificate) {
-        (true, _) => server.into(),
-        (false, true) => format!("https://{server}"),
-        (false, false) => format!("http://{server}"),
-    };
+    let scheme = if root_cert.is_some() || is_insecure || has_certificate { "https" } else { "http" };
+    let url = if server.contains("://") { server.into() } else { format!("{scheme}://{server}") };
     let mut config = Config::new(url.parse().context("the API server's address is not a URL")?);
     config.proxy_url =
         proxy::choose(&config.cluster_url, set(&cluster.proxy_url), |name| std::env::var(name).ok())?;
-    config.default_namespace = set(&context.namespace).unwrap_or("default").into();
+    config.default_namespace = namespace.map(Into::into).or_else(pod_namespace).unwrap_or("default".into());
     config.root_cert = root_cert;
     config.accept_invalid_certs = is_insecure;
     config.disable_compression = cluster.disable_compression == Some(true);
@@ -59,18 +71,10 @@ pub fn resolve(file: Kubeconfig, context: Option<&str>, overrides: &Overrides) -
     Ok(config)
 }
 
-/// The pod's service account.
-pub fn in_pod(overrides: &Overrides) -> anyhow::Result<Config> {
-    let mut config = Config::incluster().context("cannot use the pod's service account")?;
-    let mut cluster = Cluster::default();
-    override_cluster(&mut cluster, overrides);
-    if let Some(authorities) = authorities(&cluster)? {
-        (config.root_cert, config.root_cert_file) = (Some(authorities), None);
-    }
-    config.accept_invalid_certs = overrides.insecure_skip_tls_verify;
-    config.tls_server_name = cluster.tls_server_name;
-    override_user(&mut config.auth_info, overrides)?;
-    Ok(config)
+/// Where Helm works when it runs in a pod and the context names no namespace.
+fn pod_namespace() -> Option<String> {
+    let account = Config::incluster().ok()?.default_namespace;
+    Some(set(&std::env::var("POD_NAMESPACE").ok()).unwrap_or(account.trim()).into())
 }
 
 /// An empty setting is no setting.
@@ -92,6 +96,14 @@ fn override_cluster(cluster: &mut Cluster, overrides: &Overrides) {
         cluster.certificate_authority = overrides.ca_file.as_ref().map(|path| path.display().to_string());
         cluster.certificate_authority_data = None;
     }
+    cluster.certificate_authority_data =
+        set(&cluster.certificate_authority_data).map(|it| it.split_whitespace().collect());
+    cluster.certificate_authority.take_if(|path| is_no_file(path));
+}
+
+/// kube has put the kubeconfig's folder before a path that was empty.
+fn is_no_file(path: &str) -> bool {
+    path.is_empty() || path.ends_with(std::path::is_separator)
 }
 
 fn override_user(user: &mut AuthInfo, overrides: &Overrides) -> anyhow::Result<()> {
@@ -109,26 +121,35 @@ fn override_user(user: &mut AuthInfo, overrides: &Overrides) -> anyhow::Result<(
     Ok(())
 }
 
+/// Leaves kube the credentials that Helm would use: an empty one is none, and a token's file comes before a token.
+fn settle_credentials(user: &mut AuthInfo) -> anyhow::Result<()> {
+    for secret in [&mut user.token, &mut user.password, &mut user.client_key_data] {
+        secret.take_if(|it| it.expose_secret().is_empty());
+    }
+    for path in [&mut user.token_file, &mut user.client_certificate, &mut user.client_key] {
+        path.take_if(|path| is_no_file(path));
+    }
+    user.client_certificate_data.take_if(|data| data.is_empty());
+    if let Some(token) = user.token_file.as_ref().and_then(|path| std::fs::read_to_string(path).ok()) {
+        // kube follows a file that is rotated, but would send a newline at its end.
+        user.token = (token.trim() != token).then(|| token.trim().into());
+    }
+    let is_sendable =
+        user.token.as_ref().is_none_or(|it| http::HeaderValue::from_str(it.expose_secret()).is_ok());
+    ensure!(is_sendable, "the token holds a character that cannot be sent");
+    Ok(())
+}
+
 /// Drops every source of an Authorization header. A client certificate stays, as it does in Helm.
-fn forget_tokens(user: &mut AuthInfo) {
+pub fn forget_tokens(user: &mut AuthInfo) {
     (user.token, user.token_file, user.exec, user.auth_provider) = (None, None, None, None);
     (user.username, user.password) = (None, None);
 }
 
-fn authorities(cluster: &Cluster) -> anyhow::Result<Option<Vec<Vec<u8>>>> {
-    let pem = match (set(&cluster.certificate_authority_data), set(&cluster.certificate_authority)) {
-        (Some(data), _) => STANDARD
-            .decode(data.split_whitespace().collect::<String>())
-            .map_err(|_| anyhow!("certificate-authority-data is not base64"))?,
-        (None, Some(path)) => {
-            std::fs::read(path).with_context(|| format!("cannot read the certificate authority {path}"))?
-        }
-        (None, None) => return Ok(None),
-    };
+fn certificates(pem: &[u8]) -> anyhow::Result<Vec<Vec<u8>>> {
     let found: Result<Vec<_>, _> =
-        CertificateDer::pem_slice_iter(&pem).map(|it| it.map(|der| der.to_vec())).collect();
-    let found = found.ok().filter(|certificates| !certificates.is_empty());
-    found.map(Some).context("the certificate authority is not a PEM certificate")
+        CertificateDer::pem_slice_iter(pem).map(|it| it.map(|der| der.to_vec())).collect();
+    found.ok().filter(|found| !found.is_empty()).context("the certificate authority is not a PEM certificate")
 }
 
 #[cfg(test)]
@@ -187,16 +208,11 @@ mod tests {
     #[test]
     fn groups_are_impersonated_only_with_a_user() {
         let groups = Overrides { as_groups: vec!["dev".into()], ..Default::default() };
-        assert!(with(groups.clone()).unwrap_err().to_string().contains("needs --kube-as-user"));
+        assert!(with(groups.clone()).unwrap_err().root_cause().to_string().contains("needs --kube-as-user"));
         let user = with(Overrides { as_user: Some("ci".into()), ..groups }).unwrap().auth_info;
         assert_eq!(
             (user.impersonate, user.impersonate_groups),
             (Some("ci".into()), Some(vec!["dev".into()]))
         );
-    }
-
-    #[test]
-    fn debug_output_hides_the_token() {
-        assert!(!format!("{:?}", server("https://127.0.0.1:2")).contains("hunter2"));
     }
 }

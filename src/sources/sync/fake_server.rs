@@ -23,7 +23,7 @@ pub enum Write {
 }
 
 #[derive(Default)]
-pub struct State {
+pub struct Store {
     /// Every write so far. A write's resourceVersion is its position, counted from 1.
     log: Vec<Write>,
     /// One of these happens after each page of a list, as other writers do not wait for a list to end.
@@ -40,7 +40,7 @@ pub struct State {
     pub pages: Vec<usize>,
 }
 
-impl State {
+impl Store {
     pub fn write(&mut self, mut write: Write) {
         let (Write::Put(object) | Write::Delete(object)) = &mut write;
         object["metadata"]["resourceVersion"] = (self.log.len() + 1).to_string().into();
@@ -99,7 +99,7 @@ fn name(object: &Value) -> &str {
 
 pub struct FakeServer {
     pub api: Api,
-    pub state: Arc<watch::Sender<State>>,
+    pub state: Arc<watch::Sender<Store>>,
     _task: AbortOnDropHandle<()>,
 }
 
@@ -107,7 +107,7 @@ impl FakeServer {
     pub async fn start() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
-        let state = Arc::new(watch::Sender::new(State::default()));
+        let state = Arc::new(watch::Sender::new(Store::default()));
         let shared = state.clone();
         let task = tokio::spawn(async move {
             let mut connections = JoinSet::new();
@@ -129,7 +129,7 @@ impl FakeServer {
     }
 }
 
-fn answer(state: &watch::Sender<State>, request: &Request<Incoming>) -> Response<Body> {
+fn answer(state: &watch::Sender<Store>, request: &Request<Incoming>) -> Response<Body> {
     let pairs = request.uri().query().unwrap_or_default().split('&').filter_map(|pair| pair.split_once('='));
     let decoded = |text| percent_encoding::percent_decode_str(text).decode_utf8().unwrap().into_owned();
     let query: BTreeMap<_, _> = pairs.map(|(name, value)| (name.to_owned(), decoded(value))).collect();
@@ -160,10 +160,10 @@ fn answer(state: &watch::Sender<State>, request: &Request<Incoming>) -> Response
     Response::builder().status(status).body(body.unwrap_or_default().to_string().into()).unwrap()
 }
 
-fn events(state: watch::Receiver<State>, from: usize) -> Response<Body> {
+fn events(state: watch::Receiver<Store>, from: usize) -> Response<Body> {
     let (expiries, timeouts) = (state.borrow().expiries, state.borrow().timeouts);
     let lines = futures::stream::unfold((state, from), move |(mut receiver, position)| async move {
-        let has_news = |state: &State| {
+        let has_news = |state: &Store| {
             (state.expiries, state.timeouts) != (expiries, timeouts)
                 || (!state.is_held && state.log.len() > position)
         };

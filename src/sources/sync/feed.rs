@@ -2,27 +2,34 @@
 
 use std::{sync::Arc, time::Duration};
 
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+
 use super::{
+    FeedMetrics,
     intake::{Intake, Via},
     list::{Unseen, list},
 };
 use crate::{
-    cluster::{Api, ApiError, Resource, watch::Event},
+    cluster::{
+        Api, ApiError, Query, Resource,
+        watch::{Event, Pages},
+    },
     model::{
         cache::{Cache, Topic},
         helm::HistoryId,
         object::{Object, SECRET},
     },
-    server::metrics::Metrics,
 };
 
 /// How soon a new or removed CRD is noticed.
 const DISCOVERY_INTERVAL: Duration = Duration::from_secs(2);
-const FIRST_RETRY_DELAY: Duration = Duration::from_millis(100);
-const MAX_RETRY_DELAY: Duration = Duration::from_secs(4);
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(100))
+    .with_max_delay(Duration::from_secs(4))
+    .without_max_times();
 
 /// Follows every topic and the set of served kinds. Returns only if one of its tasks dies.
-pub async fn follow_all(api: Api, cache: Arc<Cache>, metrics: Arc<Metrics>, topics: Vec<Topic>) {
+pub async fn follow_all(api: Api, cache: Arc<Cache>, metrics: FeedMetrics, topics: Vec<Topic>) {
     while let Err(error) = api.discover().await {
         if topics.iter().filter(|topic| cache.report(topic, Some(error.to_string()))).count() > 0 {
             tracing::warn!(%error, "waiting for the API server");
@@ -46,25 +53,25 @@ pub async fn follow_all(api: Api, cache: Arc<Cache>, metrics: Arc<Metrics>, topi
 
 pub(super) struct Feed<'a> {
     pub intake: Intake<'a>,
-    metrics: &'a Metrics,
-    pub first_retry_delay: Duration,
+    metrics: &'a FeedMetrics,
+    pub backoff: ExponentialBuilder,
 }
 
 impl<'a> Feed<'a> {
-    pub fn new(api: &'a Api, cache: &'a Cache, metrics: &'a Metrics, topic: Topic) -> Self {
+    pub fn new(api: &'a Api, cache: &'a Cache, metrics: &'a FeedMetrics, topic: Topic) -> Self {
         let mut intake = Intake::new(api, cache, Some(metrics), topic);
         // To find the other Secrets in etcd, the API server would load hundreds of release records at once.
         // The watch that follows makes up for any lag.
         intake.may_lag = intake.topic == Topic::Objects(SECRET);
-        Self { intake, metrics, first_retry_delay: FIRST_RETRY_DELAY }
+        Self { intake, metrics, backoff: BACKOFF }
     }
 
     /// Lists, then watches, for ever.
     pub async fn follow(self) {
         let intake = &self.intake;
-        let (mut known, mut position, mut delay) = (None::<Arc<Resource>>, None::<String>, Duration::ZERO);
+        let (mut known, mut position, mut delays) =
+            (None::<Arc<Resource>>, None::<String>, self.backoff.build());
         loop {
-            tokio::time::sleep(delay).await;
             // Discovery can lack a CRD while an API server starts. Only a 404 on the kind's own path
             // shows that it is gone, and emptying a topic by mistake would undo wait settings.
             let discovered = intake.api.resource("list", &intake.query.kind);
@@ -73,22 +80,22 @@ impl<'a> Feed<'a> {
                 match discovered.map(|(resource, _)| resource).or_else(|error| known.clone().ok_or(error)) {
                     Ok(resource) => {
                         known = Some(resource.clone());
-                        self.list_and_watch(&resource, &mut position, &mut delay).await
+                        self.list_and_watch(&resource, &mut position, &mut delays).await
                     }
                     Err(error) => Err(error),
                 };
-            delay = match outcome {
-                Ok(()) => self.first_retry_delay,
+            match outcome {
+                Ok(()) => delays = self.backoff.build(),
                 Err(error) if error.is_not_found() && !is_served => {
                     (known, position) = (None, None);
                     Unseen::everything(intake).remove_from(intake).await;
                     if intake.cache.report(&intake.topic, None) {
                         tracing::info!(source = %intake.topic, "the kind is not served; it will be watched once it is");
                     }
-                    Duration::from_millis(250)
+                    delays = self.backoff.with_min_delay(Duration::from_millis(250)).build();
                 }
                 Err(error) => {
-                    // Resume where that can work. Otherwise the version has expired, or is too new after a restart.
+                    // Resume where that can work. Otherwise the version has expired.
                     // A resumed watch counts as current before it has caught up, so the small topics list again.
                     let is_large = matches!(intake.topic, Topic::Records(_) | Topic::Objects(_));
                     if !(is_large && matches!(error.code, 0 | 401 | 403 | 429 | 503)) {
@@ -98,33 +105,47 @@ impl<'a> Feed<'a> {
                     if intake.cache.report(&intake.topic, Some(error.to_string())) {
                         tracing::warn!(source = %intake.topic, %error, "the cache is not following the API server");
                     }
-                    (delay * 2).clamp(self.first_retry_delay, MAX_RETRY_DELAY)
                 }
-            };
+            }
+            tokio::time::sleep(delays.next().unwrap_or_default()).await;
         }
     }
 
-    /// An event shows that the watch works, and so ends any backing off by clearing `delay`.
+    /// Whether the API server is behind `version`, as it is once etcd has been restored from a backup. A watch from
+    /// there would get neither an error nor an event.
+    async fn has_gone_back(&self, resource: &Resource, version: &str) -> Result<bool, ApiError> {
+        // Any list tells the current version, and this one is small.
+        let namespace = self.intake.cache.read().settings.own_namespace.clone();
+        let query = Query { namespace, metadata_only: true, page_size: 1, ..self.intake.query.clone() };
+        let mut pages = Pages::new(self.intake.api, &query, resource);
+        while pages.resource_version.is_empty() && pages.next().await?.is_some() {}
+        let number = |version: &str| version.parse::<u64>().ok();
+        Ok(number(&pages.resource_version).zip(number(version)).is_some_and(|(now, seen)| now < seen))
+    }
+
+    /// `position` is set only once a watch is open. So an API server that could not be reached is listed again,
+    /// as its etcd may have been restored and have passed the old version since.
     async fn list_and_watch(
         &self,
         resource: &Resource,
         position: &mut Option<String>,
-        delay: &mut Duration,
+        delays: &mut ExponentialBackoff,
     ) -> Result<(), ApiError> {
         let intake = &self.intake;
-        let position = match position {
-            Some(position) => {
+        let version = match position.take() {
+            Some(version) if !self.has_gone_back(resource, &version).await? => {
                 // The last watch may have ended because such a read failed.
                 intake.read_all_wanted().await?;
-                position
+                version
             }
-            None => {
+            _ => {
                 let version = list(intake, resource, Unseen::everything(intake)).await?;
                 self.metrics.relists.with_label_values(&[intake.topic.to_string()]).inc();
-                position.insert(version)
+                version
             }
         };
-        let mut watch = intake.api.watch(&intake.query, resource, position).await?;
+        let mut watch = intake.api.watch(&intake.query, resource, &version).await?;
+        let position = position.insert(version);
         if intake.cache.report(&intake.topic, None) {
             tracing::debug!(source = %intake.topic, "following the API server");
         }
@@ -144,7 +165,8 @@ impl<'a> Feed<'a> {
             if let Some((history, _)) = key.filter(|_| is_record).as_ref().and_then(HistoryId::of_record) {
                 intake.read_wanted(&history).await?;
             }
-            *delay = Duration::ZERO;
+            // An event shows that the watch works.
+            *delays = self.backoff.build();
         }
         *position = watch.resource_version;
         Ok(())

@@ -8,6 +8,7 @@ use std::{
 
 use anyhow::{Context, bail};
 
+use super::FeedMetrics;
 use crate::{
     model::{
         cache::{Index, Topic, Update},
@@ -18,7 +19,6 @@ use crate::{
         object::{CONFIG_MAP, DEFINITION, Facts, NAMESPACE, Object, ObjectKey, POLICY},
         policy,
     },
-    server::metrics::Metrics,
     sources::input,
 };
 
@@ -29,7 +29,7 @@ pub struct Snapshot {
     pub records: BTreeMap<ObjectKey, Payload>,
 }
 
-pub fn load(paths: &[PathBuf], index: &mut Index, metrics: &Metrics) -> anyhow::Result<Snapshot> {
+pub fn load(paths: &[PathBuf], index: &mut Index, metrics: &FeedMetrics) -> anyhow::Result<Snapshot> {
     let mut snapshot = Snapshot::default();
     for path in paths {
         for entry in input::read(path).context("--objects")?.objects().context("--objects")? {
@@ -45,7 +45,7 @@ pub fn add(
     entry: &Entry,
     index: &mut Index,
     snapshot: &mut Snapshot,
-    metrics: &Metrics,
+    metrics: &FeedMetrics,
 ) -> anyhow::Result<()> {
     let json = entry.json();
     let object = Object::parse(&json)?;

@@ -5,7 +5,7 @@ use std::{
     sync::atomic::{AtomicUsize, Ordering},
 };
 
-use super::decode;
+use super::{FeedMetrics, decode};
 use crate::{
     cluster::{Api, ApiError, Query},
     model::{
@@ -17,7 +17,6 @@ use crate::{
         settings::Settings,
         text::printable,
     },
-    server::metrics::Metrics,
 };
 
 /// Nearly always a newer revision makes such a one irrelevant, so a list reads only its metadata.
@@ -31,7 +30,7 @@ pub struct Intake<'a> {
     /// Whether a list may come from the API server's cache.
     pub may_lag: bool,
     /// A command has none.
-    metrics: Option<&'a Metrics>,
+    metrics: Option<&'a FeedMetrics>,
     settings: Settings,
     skipped: AtomicUsize,
 }
@@ -47,7 +46,7 @@ pub enum Via {
 }
 
 impl<'a> Intake<'a> {
-    pub fn new(api: &'a Api, cache: &'a Cache, metrics: Option<&'a Metrics>, topic: Topic) -> Self {
+    pub fn new(api: &'a Api, cache: &'a Cache, metrics: Option<&'a FeedMetrics>, topic: Topic) -> Self {
         let settings = cache.read().settings.clone();
         let metadata = Query::metadata(topic.kind());
         let whole = Query { metadata_only: false, ..metadata.clone() };

@@ -10,9 +10,11 @@ mod list;
 mod live;
 mod live_policies;
 mod load;
+mod metrics;
 #[cfg(test)]
 mod property_tests;
 mod shared_reads;
 
 pub use live::Source;
 pub use load::load;
+pub use metrics::FeedMetrics;

@@ -8,6 +8,7 @@ use serde_json::Value;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
+    FeedMetrics,
     fake_server::{FakeServer, Write},
     feed::Feed,
     files, load,
@@ -18,7 +19,6 @@ use crate::{
         helm::{Driver, HistoryId, Status},
         object::{CONFIG_MAP, Identity},
     },
-    server::metrics::Metrics,
     testing::{Marks, config_map, entry, record_started, settings},
 };
 
@@ -160,7 +160,7 @@ fn answers(releases: &Releases) -> String {
 }
 
 /// By the way of `--objects`, which reads every record whole and shares no code with the feed.
-fn expected(server: &FakeServer, metrics: &Metrics) -> String {
+fn expected(server: &FakeServer, metrics: &FeedMetrics) -> String {
     let mut index = Index::new(settings(&[]));
     let mut records: Vec<_> = server.state.borrow().records().into_values().cloned().collect();
     // An old revision's listing is dropped while a newer one hides it, so each is offered until none is wanted.
@@ -178,13 +178,14 @@ fn expected(server: &FakeServer, metrics: &Metrics) -> String {
 }
 
 async fn follow(steps: Vec<(usize, Operation, Weather)>) -> Result<(), TestCaseError> {
-    let (server, metrics) = (FakeServer::start().await, Arc::new(Metrics::new().unwrap()));
+    let (server, metrics) =
+        (FakeServer::start().await, Arc::new(FeedMetrics::new(&Default::default()).unwrap()));
     let cache = Arc::new(Cache::new(Index::new(settings(&[])), &[TOPIC]));
     let shared = (server.api.clone(), cache.clone(), metrics.clone());
     let _feed = AbortOnDropHandle::new(tokio::spawn(async move {
         let (api, cache, metrics) = &shared;
         let mut feed = Feed::new(api, cache, metrics, TOPIC);
-        (feed.first_retry_delay, feed.intake.query.page_size) = (Duration::ZERO, 2);
+        (feed.backoff, feed.intake.query.page_size) = (feed.backoff.with_min_delay(Duration::ZERO), 2);
         feed.follow().await;
     }));
     let holds = async |condition: &dyn Fn() -> bool| {

@@ -119,7 +119,10 @@ mod tests {
         let subscription = app.cache.subscribe();
         assert_eq!(subscription.next(Duration::ZERO).await, [Change::Everything].into());
         let snapshot = &mut files::Snapshot::default();
-        app.cache.update(|index| files::add(&entry(change), index, snapshot, &app.metrics)).await.unwrap();
+        app.cache
+            .update(|index| files::add(&entry(change), index, snapshot, &app.metrics.feeds))
+            .await
+            .unwrap();
         let keys = candidates(&app.cache, &subscription.next(Duration::ZERO).await).await;
         keys.iter().map(|key| key.name().into()).collect()
     }

@@ -8,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use tokio::time::{Instant, MissedTickBehavior};
 
 use super::turns::{Turns, for_each};
@@ -36,13 +37,15 @@ const DATA_TURN_INTERVAL: Duration = Duration::from_millis(100);
 /// One read that finds the cache's policies current serves the repairs of this long.
 const CONFIRMATION_LIFE: Duration = Duration::from_secs(1);
 /// Repairs of one object beyond this many, with no quiet spell between, are spaced out.
-const FREE_REPAIRS: u32 = 3;
+const FREE_REPAIRS: usize = 3;
 const QUIET_SPELL: Duration = Duration::from_secs(120);
-const FIRST_DELAY: Duration = Duration::from_secs(5);
-const MAX_DELAY: Duration = Duration::from_secs(600);
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_secs(5))
+    .with_max_delay(Duration::from_secs(600))
+    .without_max_times();
 
 struct Attempts {
-    count: u32,
+    count: usize,
     not_before: Instant,
     /// The last repair, to tell a fight from a source that keeps changing its mind.
     fields: Vec<Edit>,
@@ -239,8 +242,7 @@ impl Backfill {
             before.fields == fields || before.fields.iter().any(|edit| fields.contains(edit))
         };
         let count = self.attempts.get(key).filter(|before| same(before)).map_or(1, |before| before.count + 1);
-        let delay =
-            count.checked_sub(FREE_REPAIRS).map(|over| (FIRST_DELAY * (1 << over.min(10))).min(MAX_DELAY));
+        let delay = count.checked_sub(FREE_REPAIRS).and_then(|over| BACKOFF.build().nth(over));
         self.attempts.insert(
             key.clone(),
             Attempts { count, not_before: Instant::now() + delay.unwrap_or_default(), fields },

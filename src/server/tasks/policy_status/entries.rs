@@ -17,12 +17,12 @@ use crate::{
 };
 
 #[derive(Clone, PartialEq)]
-pub struct State {
+pub struct Standing {
     pub state: EntryState,
     pub message: String,
 }
 
-impl State {
+impl Standing {
     pub fn new(state: EntryState, message: impl Into<String>) -> Self {
         Self { state, message: message.into() }
     }
@@ -57,16 +57,16 @@ pub fn sources(settings: &Settings, spec: &PolicySpec) -> BTreeSet<Topic> {
 
 impl Entry<'_> {
     /// `waits` holds the wait rules of the same policy that match a HelmRelease.
-    pub fn state(&self, view: &View, waits: Option<&Matched>) -> State {
+    pub fn state(&self, view: &View, waits: Option<&Matched>) -> Standing {
         let checked = match self {
             Self::Claim(_, claim) => claim.check().map(|()| claim_state(view, claim)),
             Self::ReservedIssuer(_, issuer) => issuer.check().map(|()| reservation_state(view, issuer)),
             Self::WaitRule(position, rule) => rule.check().map(|_| {
                 let matched = waits.and_then(|waits| waits.get(position)).cloned();
-                matched.unwrap_or_else(|| State::new(EntryState::Unmatched, "matches no HelmRelease"))
+                matched.unwrap_or_else(|| Standing::new(EntryState::Unmatched, "matches no HelmRelease"))
             }),
         };
-        checked.unwrap_or_else(|fault| State::new(EntryState::Invalid, fault))
+        checked.unwrap_or_else(|fault| Standing::new(EntryState::Invalid, fault))
     }
 }
 
@@ -80,9 +80,9 @@ impl fmt::Display for Entry<'_> {
     }
 }
 
-fn claim_state(view: &View, claim: &Claim) -> State {
+fn claim_state(view: &View, claim: &Claim) -> Standing {
     let (key, release) = (claim.object.key(), claim.release.identity());
-    let unmatched = |why: &str| State::new(EntryState::Unmatched, format!("{key} {why}"));
+    let unmatched = |why: &str| Standing::new(EntryState::Unmatched, format!("{key} {why}"));
     if !view.settings.watches(&key) {
         return unmatched("is not of a guarded or common kind, so only the release gate applies");
     }
@@ -94,7 +94,7 @@ fn claim_state(view: &View, claim: &Claim) -> State {
     if let Holder::Tie(releases) =
         Ownership::of(view, &key, Some(stored.map_or(&absent, |facts| facts))).holder()
     {
-        return State::new(
+        return Standing::new(
             EntryState::Conflict,
             format!("releases {} all claim {key}", text::listed(releases)),
         );
@@ -103,32 +103,34 @@ fn claim_state(view: &View, claim: &Claim) -> State {
         None => unmatched("does not exist; the claim applies once it does"),
         Some(facts) if facts.opted_out => unmatched("has opted out"),
         Some(facts) if !facts.agrees_with(&release) => {
-            State::new(EntryState::Conflict, format!("{key} names another release"))
+            Standing::new(EntryState::Conflict, format!("{key} names another release"))
         }
         Some(facts) if facts.left_for_gitops() => {
-            State::new(EntryState::Conflict, format!("a GitOps tool manages {key}"))
+            Standing::new(EntryState::Conflict, format!("a GitOps tool manages {key}"))
         }
         Some(facts) if facts.owner().is_none() && !rules::backfills(view.settings, &key) => {
             unmatched("has no owner, and backfill leaves its kind alone; run titledeed adopt")
         }
-        Some(_) => State::new(EntryState::InForce, format!("{key} belongs to release {release}")),
+        Some(_) => Standing::new(EntryState::InForce, format!("{key} belongs to release {release}")),
     }
 }
 
-fn reservation_state(view: &View, issuer: &ReservedIssuer) -> State {
+fn reservation_state(view: &View, issuer: &ReservedIssuer) -> Standing {
     let key = issuer.key();
     let Some(facts) = view.index.objects.existing(&key) else {
-        return State::new(EntryState::InForce, format!("{key} is reserved"));
+        return Standing::new(EntryState::InForce, format!("{key} is reserved"));
     };
     let verdicts = rules::validate(view, &Write::unchanged(&key, facts)).verdicts;
     match (facts.annotated_release(), verdicts.iter().any(|verdict| verdict.rule == Rule::ReservedIssuer)) {
         (Some(release), false) => {
-            State::new(EntryState::InForce, format!("{key} is reserved for release {release}"))
+            Standing::new(EntryState::InForce, format!("{key} is reserved for release {release}"))
         }
         (Some(release), true) => {
-            State::new(EntryState::Conflict, format!("{key} exists and comes from release {release}"))
+            Standing::new(EntryState::Conflict, format!("{key} exists and comes from release {release}"))
         }
-        (None, true) => State::new(EntryState::Conflict, format!("{key} exists and comes from a Helm chart")),
-        (None, false) => State::new(EntryState::InForce, format!("{key} is reserved")),
+        (None, true) => {
+            Standing::new(EntryState::Conflict, format!("{key} exists and comes from a Helm chart"))
+        }
+        (None, false) => Standing::new(EntryState::InForce, format!("{key} is reserved")),
     }
 }

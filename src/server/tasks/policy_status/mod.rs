@@ -10,6 +10,7 @@ use std::{
     time::Duration,
 };
 
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use serde_json::json;
 use tokio::time::Instant;
 
@@ -24,12 +25,12 @@ use crate::{
 use summary::Summary;
 use wait_rules::WaitStates;
 
-const FIRST_RETRY_DELAY: Duration = Duration::from_secs(1);
-const MAX_RETRY_DELAY: Duration = Duration::from_secs(300);
+const BACKOFF: ExponentialBuilder =
+    ExponentialBuilder::new().with_max_delay(Duration::from_secs(300)).without_max_times();
 
 struct Retry {
     at: Instant,
-    delay: Duration,
+    delays: ExponentialBackoff,
 }
 
 struct Writer {
@@ -117,8 +118,9 @@ impl Writer {
         if self.last_code.replace(error.code) != Some(error.code) {
             tracing::warn!(policy = name, %error, "policy status is not written");
         }
-        let delay = retry.map_or(FIRST_RETRY_DELAY, |retry| (retry.delay * 2).min(MAX_RETRY_DELAY));
-        self.retries.insert(name.clone(), Retry { at: Instant::now() + delay, delay });
+        let mut delays = retry.map_or_else(|| BACKOFF.build(), |retry| retry.delays);
+        let at = Instant::now() + delays.next().unwrap_or_default();
+        self.retries.insert(name.clone(), Retry { at, delays });
         self.stale.insert(name);
     }
 

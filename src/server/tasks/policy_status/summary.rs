@@ -7,7 +7,7 @@ use k8s_openapi::{
     jiff::Timestamp,
 };
 
-use super::entries::{Entry, State};
+use super::entries::{Entry, Standing};
 use crate::model::{
     clock,
     policy::{EntryState, EntryStatus, OwnershipPolicy, PolicyStatus},
@@ -30,7 +30,7 @@ struct Group {
 }
 
 impl Summary {
-    pub fn add(&mut self, entry: &Entry, State { state, message }: State) {
+    pub fn add(&mut self, entry: &Entry, Standing { state, message }: Standing) {
         let group = self.0.entry(state).or_default();
         group.count += 1;
         if group.first.len() < MAX_ENTRIES {

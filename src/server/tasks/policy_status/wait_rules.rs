@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::entries::State;
+use super::entries::Standing;
 use crate::{
     model::{cache::Cache, object::HELM_RELEASE, policy::EntryState},
     rules::wait::{self, WaitSource},
@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// The rules of one policy that match a HelmRelease, by position.
-pub type Matched = BTreeMap<usize, State>;
+pub type Matched = BTreeMap<usize, Standing>;
 
 #[derive(Default)]
 pub struct WaitStates(BTreeMap<String, Matched>);
@@ -30,9 +30,9 @@ impl WaitStates {
             let rules = view.policies().wait_rules(key.namespace(), &release.labels);
             let state = match rules.first().map(|_| wait::source(view, key, release)) {
                 Some(WaitSource::Unclear(cause)) => {
-                    State::new(EntryState::Conflict, format!("for {key}, {cause}"))
+                    Standing::new(EntryState::Conflict, format!("for {key}, {cause}"))
                 }
-                _ => State::new(EntryState::InForce, "matches at least one HelmRelease"),
+                _ => Standing::new(EntryState::InForce, "matches at least one HelmRelease"),
             };
             for rule in rules {
                 let known = states.entry(rule.policy.clone()).or_default().entry(rule.position);
