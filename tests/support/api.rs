@@ -50,6 +50,11 @@ impl Api {
         Self { url, client, token: None, resources, user: None, manager, force: false, dry_run: false }
     }
 
+    /// A copy that has forgotten which kinds are served.
+    pub(super) fn afresh(&self) -> Self {
+        Self { resources: Arc::default(), ..self.clone() }
+    }
+
     /// Another user name, with an administrator's rights.
     pub fn as_user(&self, name: &str) -> Self {
         Self { user: Some(name.into()), ..self.clone() }

@@ -1,6 +1,6 @@
 //! Temporary charts, and rendering titledeed's own.
 
-use std::fs;
+use std::{collections::BTreeMap, fs, sync::Mutex};
 
 use serde_json::Value;
 use tempfile::{NamedTempFile, TempDir};
@@ -55,9 +55,13 @@ pub fn try_render(helm: Helm, values: &Value) -> Output {
 }
 
 pub fn render(values: &Value) -> Vec<Value> {
+    static RENDERED: Mutex<BTreeMap<String, Vec<Value>>> = Mutex::new(BTreeMap::new());
+    if let Some(objects) = RENDERED.lock().unwrap().get(&values.to_string()) {
+        return objects.clone();
+    }
     let output = try_render(Helm::V4, values);
     output.ok();
-    parse_yaml(&output.stdout)
+    RENDERED.lock().unwrap().entry(values.to_string()).or_insert(parse_yaml(&output.stdout)).clone()
 }
 
 pub fn parse_yaml(documents: &str) -> Vec<Value> {

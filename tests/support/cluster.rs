@@ -1,7 +1,7 @@
-//! One test's own etcd and kube-apiserver.
+//! A cluster that one test has to itself.
 
 use std::{
-    env, fs,
+    fs,
     ops::Deref,
     path::{Path, PathBuf},
     process::Command,
@@ -9,13 +9,12 @@ use std::{
 };
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use rcgen::KeyPair;
-use reqwest::Method;
 use serde_json::json;
 use tempfile::TempDir;
 
 use super::{
-    Api, Authority, Helm, Output, Process, api::ADMIN_TOKEN, command, crds, eventually, free_port, run,
+    Api, Authority, Helm, Output, Process, api::ADMIN_TOKEN, command, control_plane::ControlPlane,
+    pool::Loan, run,
 };
 
 #[derive(Default)]
@@ -25,13 +24,12 @@ pub struct ClusterOptions {
     pub apiserver_args: Vec<String>,
 }
 
-/// Dereferences to an administrator's `Api`. `TITLEDEED_TEST_APISERVER` names another API server program.
+/// Dereferences to an administrator's `Api`.
 pub struct Cluster {
     pub api: Api,
     pub authority: Arc<Authority>,
     controllers: OnceLock<Process>,
-    apiserver: Process,
-    etcd: Process,
+    loan: Option<Loan>,
     folder: TempDir,
 }
 
@@ -45,20 +43,11 @@ impl Cluster {
     }
 
     pub fn start_with(options: ClusterOptions) -> Self {
+        let loan = Loan::take(&options);
+        let (api, authority) = (loan.plane.api.afresh(), loan.plane.authority.clone());
         let folder = TempDir::new().unwrap();
-        let authority = Arc::new(Authority::generate());
-        let (etcd_url, port) = (format!("http://127.0.0.1:{}", free_port()), free_port());
-        let etcd = Process::spawn(etcd(folder.path(), &etcd_url), 0);
-        let mut apiserver = apiserver(folder.path(), &authority, &etcd_url, port);
-        apiserver.args(&options.apiserver_args);
-        let api = Api::new(format!("https://127.0.0.1:{port}"), authority.client().build().unwrap());
-        let apiserver = Process::spawn(apiserver, 0);
-        let mut cluster = Self { api, authority, controllers: OnceLock::new(), apiserver, etcd, folder };
+        let cluster = Self { api, authority, controllers: OnceLock::new(), loan: Some(loan), folder };
         write_kubeconfig(&cluster.kubeconfig(), &cluster.url, &cluster.authority, ADMIN_TOKEN);
-        cluster.wait_until_ready();
-        if !options.no_crds {
-            cluster.install_crds(&crds::usual());
-        }
         cluster
     }
 
@@ -114,45 +103,37 @@ impl Cluster {
     }
 
     pub fn kill_apiserver(&mut self) {
-        self.apiserver.kill();
+        self.keep().apiserver.kill();
     }
 
     pub fn restart_apiserver(&mut self) {
-        self.apiserver.restart();
-        self.wait_until_ready();
+        self.keep().restart_apiserver();
     }
 
-    /// Copies etcd's data, for `restore_etcd`.
     pub fn back_up_etcd(&mut self) {
-        self.etcd.terminate();
-        self.etcd.wait();
-        run(command("cp").current_dir(self.folder()).args(["-R", "etcd", "backup"])).ok();
-        self.etcd.restart();
-        self.wait_until_ready();
+        self.keep().back_up_etcd();
     }
 
-    /// Stops the control plane and starts it on the backup, so that resource versions go back too.
     pub fn restore_etcd(&mut self) {
-        self.apiserver.kill();
-        self.etcd.kill();
-        fs::remove_dir_all(self.folder().join("etcd")).unwrap();
-        fs::rename(self.folder().join("backup"), self.folder().join("etcd")).unwrap();
-        self.etcd.restart();
-        self.restart_apiserver();
+        self.keep().restore_etcd();
     }
 
     pub fn apiserver_logs(&self) -> String {
-        self.apiserver.logs()
+        self.loan.as_ref().unwrap().plane.apiserver.logs()
     }
 
-    fn wait_until_ready(&mut self) {
-        eventually("the API server is ready", || {
-            self.etcd.assert_running();
-            self.apiserver.assert_running();
-            ["/readyz", "/api/v1/namespaces/default", "/api/v1/namespaces/kube-system"].iter().all(|path| {
-                self.api.request(Method::GET, path).send().is_ok_and(|reply| reply.status().is_success())
-            })
-        });
+    /// The control plane, which no later test will get.
+    fn keep(&mut self) -> &mut ControlPlane {
+        let loan = self.loan.as_mut().unwrap();
+        loan.start = None;
+        &mut loan.plane
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        self.controllers.take();
+        self.loan.take().unwrap().give_back();
     }
 }
 
@@ -162,44 +143,6 @@ impl Deref for Cluster {
     fn deref(&self) -> &Api {
         &self.api
     }
-}
-
-fn etcd(folder: &Path, url: &str) -> Command {
-    let peer = format!("http://127.0.0.1:{}", free_port());
-    let mut etcd = command("etcd");
-    etcd.current_dir(folder).env("ETCD_UNSUPPORTED_ARCH", "arm64");
-    etcd.args(["--data-dir=etcd", "--unsafe-no-fsync", "--heartbeat-interval=10", "--election-timeout=100"]);
-    etcd.args(["--listen-client-urls", url, "--advertise-client-urls", url]);
-    etcd.args(["--listen-peer-urls", &peer, "--initial-advertise-peer-urls", &peer]);
-    etcd.arg(format!("--initial-cluster=default={peer}"));
-    etcd
-}
-
-fn apiserver(folder: &Path, authority: &Authority, etcd_url: &str, port: u16) -> Command {
-    authority.issue().write(folder);
-    fs::write(folder.join("ca.crt"), authority.pem()).unwrap();
-    let signer = KeyPair::generate().unwrap();
-    fs::write(folder.join("accounts.key"), signer.serialize_pem()).unwrap();
-    fs::write(folder.join("accounts.pub"), signer.public_key_pem()).unwrap();
-    fs::write(folder.join("tokens.csv"), format!("{ADMIN_TOKEN},admin,admin,system:masters\n")).unwrap();
-    let mut apiserver = command(&env::var("TITLEDEED_TEST_APISERVER").unwrap_or("kube-apiserver".into()));
-    // Trades memory for a quicker start.
-    apiserver.current_dir(folder).env("GOGC", "300");
-    apiserver.arg(format!("--etcd-servers={etcd_url}")).arg(format!("--secure-port={port}")).args([
-        "--bind-address=127.0.0.1",
-        "--advertise-address=127.0.0.1",
-        "--endpoint-reconciler-type=none",
-        "--service-cluster-ip-range=10.0.0.0/24",
-        "--tls-cert-file=tls.crt",
-        "--tls-private-key-file=tls.key",
-        "--client-ca-file=ca.crt",
-        "--token-auth-file=tokens.csv",
-        "--authorization-mode=RBAC",
-        "--service-account-issuer=test",
-        "--service-account-key-file=accounts.pub",
-        "--service-account-signing-key-file=accounts.key",
-    ]);
-    apiserver
 }
 
 fn write_kubeconfig(path: &Path, url: &str, authority: &Authority, token: &str) {

@@ -18,11 +18,13 @@
 mod api;
 mod chart;
 mod cluster;
+mod control_plane;
 mod crds;
 mod file_server;
 mod metrics;
 mod objects;
 mod pki;
+mod pool;
 mod process;
 mod proxy;
 mod records;

@@ -143,6 +143,14 @@ impl Process {
         String::from_utf8_lossy(&fs::read(self.log.path()).unwrap()).into()
     }
 
+    pub fn log_file(&self) -> &Path {
+        self.log.path()
+    }
+
+    pub fn clear_logs(&self) {
+        self.log.as_file().set_len(0).unwrap();
+    }
+
     #[track_caller]
     pub fn assert_running(&mut self) {
         if let Some(status) = self.child.try_wait().unwrap() {
