@@ -24,12 +24,13 @@ pub fn router(app: Arc<App>, certificate: Arc<Certificate>, shutdown: Shutdown) 
         .with_state(Admin { app, certificate, shutdown })
 }
 
-async fn metrics(State(Admin { app, .. }): State<Admin>) -> impl IntoResponse {
+async fn metrics(State(Admin { app, certificate, .. }): State<Admin>) -> impl IntoResponse {
     // One scrape at a time, on a thread of its own. The permit goes with the work, which outlasts a caller who leaves.
     static TURN: Semaphore = Semaphore::const_new(1);
     let turn = TURN.acquire().await;
     let rendered = tokio::task::spawn_blocking(move || {
         let _turn = turn;
+        app.metrics.ready.set(awaited(&app, &certificate).is_empty().into());
         app.metrics.render(&app.cache).map_err(|cause| cause.to_string())
     });
     match rendered.await.unwrap_or_else(|cause| Err(cause.to_string())) {

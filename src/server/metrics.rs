@@ -34,6 +34,7 @@ pub struct Metrics {
     cache_stale: IntGaugeVec,
     untrusted_claims: IntGauge,
     paused: IntGauge,
+    pub ready: IntGauge,
 }
 
 const BUCKETS: [f64; 14] =
@@ -107,6 +108,7 @@ impl Metrics {
                 "Claims on guarded kinds set aside for lack of trust.",
             )?,
             paused: gauge("paused", "1 while the Pause annotation is set.")?,
+            ready: gauge("ready", "1 while the replica has its certificate and has listed every source.")?,
             registry,
         };
         // A counter that first appears at 1 shows no increase, so alerts would miss it.

@@ -108,6 +108,7 @@ fn until_it_has_synced_it_only_preserves_and_asks_issuers_to_retry() {
             .admin("/readyz")
             .is_some_and(|(code, body)| code == 503 && body.contains("cannot list secrets"))
     });
+    assert_eq!([&unsynced, &*titledeed].map(|it| it.metric("titledeed_ready", &[])), [0.0, 1.0]);
     titledeed.route_to(&unsynced);
     cluster.create(&owned_by(owned.clone(), "ui/web")).ok();
     assert_eq!(owner(&cluster.replace(&owned).ok()), Some(web.id()));
