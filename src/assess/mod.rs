@@ -3,3 +3,4 @@
 pub mod files;
 pub mod findings;
 pub mod forecast;
+pub mod merge;

@@ -10,7 +10,7 @@ use crate::model::object::{
 };
 
 /// Where something was read.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Place {
     pub file: Arc<str>,
     pub document: usize,
@@ -29,7 +29,7 @@ pub fn is_unknown(text: &str) -> bool {
 }
 
 /// One document, or one object of a list.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Hash)]
 pub struct Entry {
     pub place: Place,
     pub value: Value,

@@ -4,6 +4,7 @@ pub mod cache;
 pub mod clock;
 pub mod edit;
 pub mod entry;
+pub mod gitops;
 pub mod helm;
 pub mod kinds;
 pub mod names;

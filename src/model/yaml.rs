@@ -1,5 +1,7 @@
 //! YAML, read as leniently as Helm reads it.
 
+use std::borrow::Cow;
+
 use serde::de::DeserializeOwned;
 use serde_saphyr::options::{DuplicateKeyPolicy, NonFiniteFloatPolicy};
 
@@ -8,6 +10,12 @@ pub const MAX_DOCUMENT_BYTES: usize = 8 << 20;
 
 /// The parser holds some 200 bytes for each scalar or bracket, aliases expanded.
 const FILE_EVENTS: usize = 1_000_000;
+/// For each byte of a document, so that aliases cannot make a small file take much memory. Without
+/// aliases a byte gives about one event, and Kubernetes' own parser refuses much the same growth.
+const EVENTS_PER_BYTE: usize = 8;
+const TEXT_PER_BYTE: usize = 200;
+/// How many comments that touch their value one document may have. Each costs another pass.
+const MAX_TIGHT_COMMENTS: usize = 32;
 /// Whoever can write a Secret can make the server parse a record, and three are parsed at once.
 const RECORD_EVENTS: usize = 100_000;
 
@@ -75,17 +83,29 @@ pub fn is_blank(line: &str) -> bool {
     line.trim_start().chars().next().is_none_or(|c| c == '#')
 }
 
+/// Where the comment starts, if the parser stopped at one that touches its value, as in `tag: "1.2"# pinned`.
+/// YAML forbids that, and Kubernetes' parser reads it.
+fn tight_comment(text: &str, error: &serde_saphyr::Error) -> Option<usize> {
+    let at = error.location()?;
+    let [line, column] = [at.line(), at.column()].map(|number| usize::try_from(number).ok()?.checked_sub(1));
+    let start: usize = lines(text).take(line?).map(str::len).sum();
+    let start = start + text.get(start..)?.char_indices().nth(column?)?.0;
+    let (before, rest) = text.split_at_checked(start)?;
+    (rest.starts_with('#') && !before.ends_with(char::is_whitespace)).then_some(start)
+}
+
 impl Document<'_> {
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Error> {
-        self.parse_within(FILE_EVENTS)
+        let events = FILE_EVENTS.min(100 + EVENTS_PER_BYTE * self.text.len());
+        self.parse_within(events, (1000 + TEXT_PER_BYTE * self.text.len()).min(2 * MAX_DOCUMENT_BYTES))
     }
 
     /// For a document of a release record.
     pub fn parse_recorded<T: DeserializeOwned>(&self) -> Result<T, Error> {
-        self.parse_within(RECORD_EVENTS)
+        self.parse_within(RECORD_EVENTS, 2 * MAX_DOCUMENT_BYTES)
     }
 
-    fn parse_within<T: DeserializeOwned>(&self, events: usize) -> Result<T, Error> {
+    fn parse_within<T: DeserializeOwned>(&self, events: usize, bytes: usize) -> Result<T, Error> {
         if self.text.len() > MAX_DOCUMENT_BYTES {
             return Err(self.error(format!("larger than {} MiB", MAX_DOCUMENT_BYTES >> 20)));
         }
@@ -94,7 +114,7 @@ impl Document<'_> {
             max_nodes: events,
             max_events: events,
             max_recorded_anchor_events: events,
-            max_total_scalar_bytes: 2 * MAX_DOCUMENT_BYTES,
+            max_total_scalar_bytes: bytes,
             enforce_alias_anchor_ratio: false,
         };
         let options = serde_saphyr::options! {
@@ -108,11 +128,27 @@ impl Document<'_> {
             alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: events },
             budget: budget,
         };
-        serde_saphyr::from_str_with_options(self.text, options).map_err(|error| {
+        let (mut text, mut passes) = (Cow::Borrowed(self.text), 0..MAX_TIGHT_COMMENTS);
+        let parsed = loop {
+            let parsed = serde_saphyr::from_str_with_options(&text, options.clone());
+            match parsed.as_ref().err().and_then(|error| tight_comment(&text, error)).zip(passes.next()) {
+                Some((start, _)) => text.to_mut().insert(start, ' '),
+                None => break parsed,
+            }
+        };
+        parsed.map_err(|error| {
             let within = error.location().and_then(|at| usize::try_from(at.line()).ok()).unwrap_or(1);
             // The parser counts lines from the start of the document, which would mislead.
             let message = error.to_string();
             let cause = message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause);
+            let cause = match error {
+                serde_saphyr::Error::Budget { .. }
+                | serde_saphyr::Error::AliasError { .. }
+                | serde_saphyr::Error::AliasReplayLimitExceeded { .. } => {
+                    &format!("too large or too deep once its aliases are expanded ({cause})")
+                }
+                _ => cause,
+            };
             Error { document: self.number, line: self.line + within.saturating_sub(1), cause: cause.into() }
         })
     }
@@ -146,14 +182,29 @@ mod tests {
     fn accepts_what_helm_accepts() {
         assert_eq!(read("a: 1\na: 2\n")[0].1, json!({"a": 2}));
         assert_eq!(read("mode: 0644\n")[0].1, json!({"mode": 420}));
+        assert_eq!(
+            read("é: \"1.2\"# pinned\nb: ['#']#\nc: d#e")[0].1,
+            json!({"é": "1.2", "b": ["#"], "c": "d#e"})
+        );
         assert!(read("sha: 123e4567\n")[0].1["sha"].is_string());
     }
 
     #[test]
     fn aliases_cannot_blow_up_a_recorded_document() {
-        let stream = format!("{{a: &a [{}], b: [{}]}}", "1,".repeat(400), "*a,".repeat(300));
+        let stream = format!("{{a: &a [{}], b: [{}]}}", "1,".repeat(20_000), "*a,".repeat(6));
         let document = documents(&stream).next().unwrap();
         assert!(document.parse::<Value>().is_ok() && document.parse_recorded::<Value>().is_err());
+    }
+
+    #[test]
+    fn aliases_cannot_make_a_document_much_larger_than_its_text() {
+        for anchored in [format!("[{}]", "1,".repeat(400)), "x".repeat(8000)] {
+            let parses = |count| {
+                let stream = format!("{{a: &a {anchored}, b: [{}]}}", "*a,".repeat(count));
+                documents(&stream).next().unwrap().parse::<Value>().is_ok()
+            };
+            assert!(parses(10) && !parses(500));
+        }
     }
 
     #[test]

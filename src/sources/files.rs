@@ -7,7 +7,8 @@ use anyhow::ensure;
 use super::{
     helmfile,
     input::{self, Input},
-    rendered, repository,
+    rendered,
+    repository::{self, Repository},
 };
 use crate::{
     assess::{files::Bundle, findings::Report},
@@ -28,6 +29,19 @@ pub struct Batch {
     pub unrendered: Option<String>,
 }
 
+impl Batch {
+    pub fn of(repository: &Repository) -> anyhow::Result<Self> {
+        Ok(Self {
+            clusters: repository.clusters()?.into_iter().map(|it| (String::new(), it)).collect(),
+            ..Self::default()
+        })
+    }
+
+    pub fn objects(&self) -> usize {
+        self.clusters.iter().flat_map(|(_, bundles)| bundles).map(|bundle| bundle.objects.len()).sum()
+    }
+}
+
 /// The files' objects go into `own`. If that names a release, a folder stands for the manifests in it.
 pub fn read(paths: &[PathBuf], mut own: Bundle, report: &mut Report) -> anyhow::Result<Batch> {
     let (mut batch, mut files) = (Batch::default(), Vec::new());
@@ -35,10 +49,14 @@ pub fn read(paths: &[PathBuf], mut own: Bundle, report: &mut Report) -> anyhow::
         if path.is_dir() && own.name.is_some() {
             files.extend(repository::manifest_files(path, report)?);
         } else if path.is_dir() {
-            for documents in repository::read(path, report)? {
-                let objects = rendered::objects(Input { documents, sources: Default::default() })?;
-                batch.clusters.push((String::new(), vec![Bundle { name: None, namespace: None, objects }]));
+            let repository = Repository::read(path)?;
+            let clusters = Batch::of(&repository)?.clusters;
+            if let count @ 2.. = clusters.len() {
+                let path = path.display();
+                report.note(format!("the objects in {path} form {count} sets, such as clusters or overlays, which were checked apart"));
             }
+            batch.clusters.extend(clusters);
+            report.absorb(repository.report);
         } else if repository::is_kustomization(path) && path.is_file() && !holds_objects(path) {
             let advice = format!("{} is a kustomization; give its folder to have it built", path.display());
             ensure!(!paths.iter().all(|other| repository::is_kustomization(other)), advice);

@@ -123,7 +123,12 @@ impl Helmfile<'_> {
                 context.clone_from(&id.context);
             }
             let namespace = Some(namespace).filter(|name| !name.is_empty());
-            by_context.entry(context).or_default().push(Bundle { name: Some(name), namespace, objects });
+            by_context.entry(context).or_default().push(Bundle {
+                by: None,
+                name: Some(name),
+                namespace,
+                objects,
+            });
         }
         Ok(by_context)
     }

@@ -139,7 +139,14 @@ pub fn place<'a>(bundles: &'a [Bundle], api: Option<&Api>, namespace: Option<&st
             let key = scopes.key(entry, home);
             let is_adrift =
                 is_homeless && !key.namespace().is_empty() && entry.text("/metadata/namespace").is_empty();
-            placed.push(Placed { key, entry, role: *role, release: bundle.release(home), is_adrift });
+            placed.push(Placed {
+                key,
+                entry,
+                role: *role,
+                by: bundle.by.as_ref(),
+                release: bundle.release(home),
+                is_adrift,
+            });
         }
     }
     placed

@@ -5,8 +5,13 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+#[path = "../support/commits.rs"]
+mod commits;
+
 mod adopt;
+mod argo;
 mod audit;
+mod base;
 mod cascades;
 mod check_cluster;
 mod check_files;

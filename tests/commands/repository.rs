@@ -456,3 +456,122 @@ fn an_annotation_accepts_only_the_codes_that_it_lists() {
         says(&Repository::new().file("a.yaml", &objects).check("a.yaml"), exit, &[phrase]);
     }
 }
+
+#[test]
+fn an_inline_patch_that_ends_in_a_quoted_variable_keeps_its_quote() {
+    let patch = "apiVersion: helm.toolkit.fluxcd.io/v2\nkind: HelmRelease\nmetadata:\n  name: next\nspec:\n  releaseName: \"${TIER}\"";
+    let inner = flux("b", "apps/b", json!({"targetNamespace": "ui", "patches": [{"patch": patch}]}));
+    let outer = flux("outer", "inner", json!({"postBuild": {"substitute": {"TIER": "web"}}}));
+    two_apps(into("ui"), json!({}), release("next", json!({})))
+        .file("clusters/prod/apps.yaml", &[flux("a", "apps/a", into("ui")), outer])
+        .file("inner/b.yaml", &[inner])
+        .finds(DUPLICATE);
+}
+
+#[test]
+fn patches_that_no_kustomization_lists_are_no_duplicates() {
+    let patch = |replicas| {
+        merged(object("apps/v1", "Deployment", "ui", "web"), json!({"spec": {"replicas": replicas}}))
+    };
+    let repository =
+        Repository::new().file("patches/a.yaml", &[patch(1)]).file("patches/b.yaml", &[patch(2)]);
+    repository.finds(&[]);
+    let repository =
+        repository.file("more/a.yaml", &[data("ui", "a", "1")]).file("more/b.yaml", &[data("ui", "a", "2")]);
+    repository.finds(&["listed-twice more/b.yaml:2"]);
+    repository
+        .kustomization("base", json!({"resources": ["a.yaml"]}))
+        .file("base/a.yaml", &[config_map("ui", "a")])
+        .finds(&[]);
+}
+
+#[test]
+fn what_flux_does_not_apply_is_no_duplicate() {
+    for (map, key, value) in [
+        ("annotations", "kustomize.toolkit.fluxcd.io/reconcile", "disabled"),
+        ("labels", "kustomize.toolkit.fluxcd.io/ssa", "Ignore"),
+        ("annotations", "config.kubernetes.io/local-config", "true"),
+    ] {
+        let copy = merged(release("web", json!({})), json!({"metadata": {map: {key: value}}}));
+        two_apps(into("ui"), into("ui"), release("next", json!({})))
+            .file("apps/a/copy.yaml", &[copy])
+            .finds(&[]);
+    }
+    let repository =
+        two_apps(into("ui"), into("ui"), release("next", json!({}))).file("apps/a/z/old.yaml", &[web("web")]);
+    repository.finds(&["listed-twice apps/a/z/old.yaml:2"]);
+    let source = object("source.toolkit.fluxcd.io/v1", "GitRepository", "flux-system", "flux-system");
+    repository
+        .file(
+            "clusters/prod/source.yaml",
+            &[merged(source, json!({"spec": {"ignore": "# old\n/apps/*/z/"}}))],
+        )
+        .finds(&[]);
+}
+
+#[test]
+fn a_broken_manifest_is_not_taken_for_a_template_or_for_no_manifest() {
+    let start = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\ndata:\n";
+    let with =
+        |rest: &str| Repository::new().file("ok.yaml", &[web("a")]).text("a.yaml", &format!("{start}{rest}"));
+    for text in ["\"{{ $labels.pod }}\"", "Pod {{ $labels.pod }} is down", "|\n    {{ range .Alerts }}"] {
+        says(&with(&format!("  a: {text}\n  b: c: d\n")).check("."), 2, &["cannot check a.yaml"]);
+    }
+    for text in ["{{- toYaml .Values | nindent 2 }}", "a: {{ .Values.a }}", "a: \"{{ include \"a\" . }}\""] {
+        says(&with(&format!("  {text}\n")).check("."), 0, &["1 template"]);
+    }
+    for text in [start.replace("apiVersion", "apiversion"), "apiversion: v1\nKind: ConfigMap\n".into()] {
+        let repository =
+            with("").text("a.yaml", &text).kustomization(".", json!({"resources": ["ok.yaml", "a.yaml"]}));
+        says(&repository.check("."), 2, &["cannot build .: a.yaml"]);
+    }
+}
+
+#[test]
+fn a_namespace_that_two_folders_share_hides_no_duplicate() {
+    let namespace = object("v1", "Namespace", "", "ui");
+    Repository::new()
+        .file("a/namespace.yaml", std::slice::from_ref(&namespace))
+        .file("a/release.yaml", &[web("a")])
+        .file("b/namespace.yaml", &[namespace])
+        .file("b/release.yaml", &[web("b")])
+        .finds(&["duplicate-helmrelease b/release.yaml:2"]);
+}
+
+#[test]
+fn what_kubectl_reads_and_what_is_no_manifest_stop_nothing() {
+    let repository = Repository::new().text(
+        "a.yaml",
+        &format!("{}data:\n  tag: \"1.2\"# pinned\n", stream(&[object("v1", "ConfigMap", "ui", "a")])),
+    );
+    write(repository.0.path(), "latin.json", b"{\"name\": \"caf\xe9\"}");
+    std::fs::File::create(repository.0.path().join("large.json")).unwrap().set_len(65 << 20).unwrap();
+    says(&repository.check("."), 0, &["2 with no Kubernetes object", "0 findings in 1 object."]);
+}
+
+#[test]
+fn a_small_input_that_would_grow_without_bound_is_refused() {
+    let aliases = format!(
+        "---\n{{apiVersion: v1, kind: A, metadata: {{name: a}}, a: &a [{}], b: [{}]}}\n",
+        "{a: 1},".repeat(300),
+        "*a,".repeat(500)
+    );
+    let mut limited = with_path(command("sh"));
+    let repository = Repository::new().text("a.yaml", &aliases.repeat(10));
+    limited.current_dir(repository.0.path()).args(["-c", "ulimit -d 200000 && titledeed check a.yaml"]);
+    says(&run(&mut limited), 2, &["a.yaml, document 1", "aliases"]);
+
+    let mut repository =
+        Repository::new().kustomization("0", json!({"resources": ["a.yaml"]})).file("0/a.yaml", &[web("a")]);
+    for level in 1..20 {
+        let below = format!("../{}", level - 1);
+        repository = repository
+            .kustomization(&format!("{level}a"), json!({"namePrefix": "a", "resources": [below]}))
+            .kustomization(&format!("{level}b"), json!({"namePrefix": "b", "resources": [below]}))
+            .kustomization(
+                &level.to_string(),
+                json!({"resources": [format!("../{level}a"), format!("../{level}b")]}),
+            );
+    }
+    says(&repository.check("."), 2, &["more than the limit of 100000 objects"]);
+}

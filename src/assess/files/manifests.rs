@@ -181,28 +181,35 @@ fn duplicate(index: &Index, target: &Target, rivals: &[&Placed]) -> Option<Findi
 }
 
 fn listed_twice(objects: &[&Placed], report: &mut Report) {
-    // With this annotation, Flux is told that the object has another source too.
-    let is_shared = |object: &Placed| {
-        let policy = object.entry.text("/metadata/annotations/kustomize.toolkit.fluxcd.io~1ssa");
-        ["merge", "ifnotpresent", "ignore"].iter().any(|shared| policy.eq_ignore_ascii_case(shared))
+    // With these marks, Flux is told that the object has another source too, or is none of its business.
+    let is_shared = |Placed { entry, .. }: &Placed| {
+        ["merge", "ifnotpresent"].iter().any(|policy| entry.has_flux_mark("ssa", policy))
+            || entry.is_left_alone_by_flux()
+            || entry.is_local_config()
     };
     let mut first = BTreeMap::new();
     for object in
         objects.iter().filter(|it| it.role == Role::Ordinary && !it.key.name().is_empty() && !is_shared(it))
     {
         let (key, place) = (&object.key, &object.entry.place);
-        let predicate = match first.entry((key, object.is_adrift.then_some(&place.file))) {
+        let other = match first.entry((key, object.is_adrift.then_some(&place.file))) {
             btree_map::Entry::Vacant(slot) => {
-                slot.insert(object.entry);
+                slot.insert(*object);
                 continue;
             }
-            btree_map::Entry::Occupied(other)
-                if other.get().place == *place && other.get().value != object.entry.value =>
-            {
-                "comes from here twice, with different content".into()
-            }
-            btree_map::Entry::Occupied(other) => format!("is also in {}", other.get().place),
+            btree_map::Entry::Occupied(other) => *other.get(),
         };
+        let predicate =
+            match (other.by.zip(object.by).filter(|(first, second)| first != second), &other.entry.place) {
+                (Some((first, second)), at) if at == place => {
+                    format!("is deployed by both {first} and {second}")
+                }
+                (Some((first, second)), at) => format!("is deployed by {second}, and by {first} from {at}"),
+                (None, at) if at == place && other.entry.value != object.entry.value => {
+                    "comes from here twice, with different content".into()
+                }
+                (None, at) => format!("is also in {at}"),
+            };
         report.add(Finding::on(Code::TwiceInFiles, key, predicate).at(place));
     }
 }

@@ -29,7 +29,10 @@ pub struct Rendered {
 }
 
 /// The objects of one release, or of files whose release was not given.
+#[derive(Default)]
 pub struct Bundle {
+    /// The Kustomization or Application that deploys them.
+    pub by: Option<ObjectKey>,
     pub name: Option<String>,
     /// None leaves it to `-n`, and then to the kube context.
     pub namespace: Option<String>,
@@ -47,6 +50,7 @@ pub struct Placed<'a> {
     pub key: ObjectKey,
     pub entry: &'a Entry,
     pub role: Role,
+    pub by: Option<&'a ObjectKey>,
     pub release: Option<Identity>,
     /// Nothing says which namespace it goes to, so it can clash only with its own file's objects.
     pub is_adrift: bool,

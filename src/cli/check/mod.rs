@@ -1,5 +1,6 @@
 //! `titledeed check`: finds faults in what is about to be deployed.
 
+mod base;
 mod cluster;
 mod formats;
 
@@ -31,6 +32,10 @@ pub struct Check {
     /// A repository's folder, or files of manifests, policies or `helmfile build` output; - is standard input
     #[arg(required_unless_present_any = ["helmfile", "policy"], value_name = "PATH")]
     files: Vec<PathBuf>,
+
+    /// Say what merging destroys: compare the folder with this Git revision, as Flux or Argo CD would build each
+    #[arg(long, conflicts_with_all = ["helmfile", "release"], value_name = "REF")]
+    base: Option<String>,
 
     /// OwnershipPolicies to check and apply. Each replaces the cluster's of the same name
     #[arg(long, value_name = "FILE")]
@@ -71,13 +76,15 @@ impl Check {
         let (policies, mut report) = (rendered::policies(&self.policy)?, Report::default());
         manifests::validate_policies(&mut Index::new(flags::default_settings()?), &policies, &mut report);
         let (mut objects, mut declarations) = (policies.len(), 0);
-        for batch in self.load(&mut report)? {
-            objects += batch
-                .clusters
-                .iter()
-                .flat_map(|(_, bundles)| bundles)
-                .map(|it| it.objects.len())
-                .sum::<usize>();
+        let batches = match &self.base {
+            Some(revision) => {
+                objects += self.compare(revision, &policies, &mut report).await?;
+                Vec::new()
+            }
+            None => self.load(&mut report)?,
+        };
+        for batch in batches {
+            objects += batch.objects();
             declarations += batch.states.iter().map(|state| state.releases.len()).sum::<usize>();
             report.absorb(self.judge(&batch, &policies).await?);
         }
@@ -112,7 +119,7 @@ impl Check {
                 .transpose()?
                 .map(|it| it.name.to_string()),
             namespace: given.and_then(|release| Some(release.split_once('/')?.0.into())),
-            objects: Vec::new(),
+            ..Bundle::default()
         };
         let batch = files::read(&self.files, own, report)?;
         ensure!(!self.cluster.is_on() || !batch.clusters.is_empty(), NEEDS_RELEASE);
@@ -129,7 +136,7 @@ impl Check {
         );
         for (context, bundles) in &batch.clusters {
             let (given, mut own) = (self.cluster_flags.connection()?, Report::default());
-            if self.cluster.is_on() {
+            if self.cluster.is_on() && self.base.is_none() {
                 let context = Some(context.clone()).filter(|name| !name.is_empty()).or(given.context.clone());
                 cluster::check(&self.cluster, &Connection { context, ..given }, bundles, policies, &mut own)
                     .await?;

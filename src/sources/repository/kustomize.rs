@@ -1,27 +1,33 @@
 //! Runs kustomize, or the copy of it that is in kubectl.
 
 use std::{
+    fs,
     io::ErrorKind,
     path::Path,
     process::{Command, Output},
 };
 
-use anyhow::{Context, bail};
-use rayon::prelude::*;
-use serde_json::Value;
+use anyhow::{Context, bail, ensure};
+use serde_json::{Value, json};
 
-use super::stage::{SOURCE, Stage};
+use super::{
+    memo::Memo,
+    recipe::{Charts, Made},
+    stage::{Edits, SOURCE, Stage},
+    tree::Tree,
+};
 use crate::{
-    assess::findings::{Code, Finding, Report},
+    assess::{
+        findings::{Code, Finding, shell},
+        merge::Gap,
+    },
     model::entry::Entry,
-    sources::{input, progress::progress, scratch},
+    sources::{input, scratch},
 };
 
 const PROGRAMS: [[&str; 2]; 2] = [["kustomize", "build"], ["kubectl", "kustomize"]];
 /// Flux builds with this too. The copy has no reference that leads out of it.
-pub const ANY_FOLDER: &str = "--load-restrictor=LoadRestrictionsNone";
-/// Each run takes about 100 MB.
-const MAX_PARALLEL: usize = 8;
+const ANY_FOLDER: &str = "--load-restrictor=LoadRestrictionsNone";
 
 pub struct Build {
     pub stage: Stage,
@@ -31,53 +37,64 @@ pub struct Build {
     pub by_hand: String,
 }
 
-/// The objects of each build, in order, with what there is to say about it.
-pub fn build_all(builds: &[&Build]) -> Vec<(Vec<Entry>, Report)> {
-    let bar = progress("Building kustomizations", builds.len());
-    size_pool();
-    builds.par_iter().map(|build| build.run()).inspect(|_| bar.inc(1)).collect()
-}
-
-/// Bounds how many programs run at once.
-pub fn size_pool() {
-    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_PARALLEL);
-    // This fails once the pool exists.
-    let _ = rayon::ThreadPoolBuilder::new().num_threads(threads).build_global();
-}
-
 impl Build {
-    fn run(&self) -> (Vec<Entry>, Report) {
-        let (mut report, Self { stage, name, by_hand }) = (Report::default(), self);
-        stage.left_out.iter().for_each(|what| report.note(format!("not rendered: {what}")));
-        if !stage.faults.is_empty() {
-            stage.faults.iter().for_each(|fault| report.skip(format!("cannot build {name}: {fault}")));
-            return (Vec::new(), report);
+    pub fn new(tree: &Tree, folder: &Path, edits: &Edits) -> Self {
+        let (stage, name) = (Stage::new(tree, folder, edits), tree.name(folder));
+        let helm = stage.charts().next().map(|_| "--enable-helm");
+        Self {
+            by_hand: shell(["kubectl", "kustomize", ANY_FOLDER].into_iter().chain(helm).chain([&*name])),
+            stage,
+            name,
         }
-        match self.kustomize() {
-            Ok(Ok(objects)) => return (objects, report),
+    }
+
+    pub fn run(&self, charts: Charts) -> Made {
+        static BUILT: Memo<Made> = Memo::new();
+        let pulls = charts == Charts::Pulled && self.stage.charts().next().is_some();
+        BUILT.get((self.stage.digest, &self.name, pulls), || self.make(charts))
+    }
+
+    fn make(&self, charts: Charts) -> Made {
+        let (mut made, Self { stage, name, by_hand }) = (Made::default(), self);
+        stage.left_out.iter().for_each(|what| made.leaves_out(Gap::Partial, what));
+        if !stage.faults.is_empty() {
+            stage.faults.iter().for_each(|fault| made.fails(format!("cannot build {name}: {fault}")));
+            return made;
+        }
+        let mut rendered = Vec::new();
+        for chart in stage.charts() {
+            let mut own = chart.render(charts);
+            rendered.push(std::mem::take(&mut own.objects));
+            made.absorb(own);
+        }
+        match self.kustomize(&rendered) {
+            Ok(Ok(objects)) => made.objects = objects,
             Ok(Err(message)) => match self.listed_twice(&message) {
                 Some(finding) => {
-                    report.add(finding);
-                    report.note(format!("not rendered: {name}, until it lists each object once"));
+                    made.report.add(finding);
+                    made.leaves_out(Gap::Unbuilt, &format!("{name}, until it lists each object once"));
                 }
                 // A patch for an object of the remote base finds nothing to patch.
-                None if !stage.left_out.is_empty() => {
-                    report.note(format!(
-                        "not rendered: {name}, which does not build without what was left out"
-                    ));
+                None if made.gap.is_some() => {
+                    made.leaves_out(
+                        Gap::Elsewhere,
+                        &format!("{name}, which does not build without what was left out"),
+                    );
                 }
-                None => report.skip(format!("kustomize cannot build {name}; to see why, run: {by_hand}")),
+                None => made.fails(format!("kustomize cannot build {name}; to see why, run: {by_hand}")),
             },
-            Err(cause) => report.skip(format!("{cause:#}")),
+            Err(cause) => made.fails(format!("{cause:#}")),
         }
-        (Vec::new(), report)
+        made
     }
 
     /// The inner error is kustomize's own message.
-    fn kustomize(&self) -> anyhow::Result<Result<Vec<Entry>, String>> {
+    fn kustomize(&self, charts: &[Vec<Entry>]) -> anyhow::Result<Result<Vec<Entry>, String>> {
         let copy = scratch::private_folder()?;
-        let output =
-            run(&self.stage.write(copy.path()).with_context(|| format!("cannot copy {}", self.name))?)?;
+        let output = run(&self
+            .stage
+            .write(copy.path(), charts)
+            .with_context(|| format!("cannot copy {}", self.name))?)?;
         if !output.status.success() {
             return Ok(Err(String::from_utf8_lossy(&output.stderr).into()));
         }
@@ -120,6 +137,24 @@ impl Build {
         };
         Some(Finding::on(Code::TwiceInFiles, &last.key("", |_| None), predicate).at(&last.place))
     }
+}
+
+/// Does what a HelmRelease's post-renderer does. Only `patch` and `target` are passed on, as neither names a file.
+pub fn patch(objects: Vec<Entry>, patches: &Value) -> anyhow::Result<Vec<Entry>> {
+    let inline = |item: &Value| json!({"patch": item.get("patch"), "target": item.get("target")});
+    let patches: Vec<_> = patches.as_array().into_iter().flatten().map(inline).collect();
+    let copy = scratch::private_folder()?;
+    fs::write(
+        copy.path().join("kustomization.yaml"),
+        json!({"resources": ["objects"], "patches": patches}).to_string(),
+    )?;
+    fs::write(
+        copy.path().join("objects"),
+        objects.iter().map(|it| format!("---\n{}\n", it.value)).collect::<String>(),
+    )?;
+    let output = run(copy.path())?;
+    ensure!(output.status.success(), "kustomize cannot apply its post-renderer's patches");
+    input::from_reader("its post-renderer's output", &*output.stdout)?.objects()
 }
 
 fn run(folder: &Path) -> anyhow::Result<Output> {

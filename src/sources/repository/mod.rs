@@ -3,9 +3,19 @@
 //! Only objects that are deployed together can clash. A base and its patches never are, and nor are
 //! two clusters' overlays. So the folder is read as its tools would read it, and not file by file.
 
+mod application_set;
+mod argo;
+mod change;
+mod chart;
 mod flux;
+mod git;
+mod helm_release;
+mod known;
 mod kustomize;
+mod memo;
+mod recipe;
 mod roots;
+mod set;
 mod source;
 mod stage;
 mod tree;
@@ -18,16 +28,26 @@ use std::{
 
 use anyhow::ensure;
 
-pub use self::tree::is_kustomization;
-use self::{
-    roots::Root,
-    tree::{Content, Other, Tree},
+pub use self::{
+    change::{Change, Deployed},
+    tree::is_kustomization,
 };
+use self::{
+    known::Known,
+    recipe::{Charts, Recipe},
+    roots::Root,
+    set::Set,
+    tree::{Other, Tree},
+};
+use super::{input::Input, rendered};
 use crate::{
-    assess::findings::{Report, counted},
+    assess::{
+        files::Bundle,
+        findings::{Report, counted},
+    },
     model::{
         entry::Entry,
-        object::HELM_RELEASE,
+        object::{HELM_RELEASE, NAMESPACE},
         text::{listed, listed_up_to},
     },
 };
@@ -35,45 +55,90 @@ use crate::{
 /// How many HelmReleases a note names before it only counts them.
 const MAX_NAMED: usize = 20;
 
-/// The sets of objects that are deployed together.
-pub fn read(folder: &Path, report: &mut Report) -> anyhow::Result<Vec<Vec<Entry>>> {
-    let (tree, mut own) = (Tree::open(folder, report)?, Report::default());
-    let (roots, included) = roots::find(&tree);
-    let (with_flux, mut others): (Vec<_>, Vec<_>) =
-        roots.into_iter().partition(|root| !root.kustomizations.is_empty());
-    let (mut sets, by_flux) = clusters(&tree, with_flux, &mut own);
+pub struct Repository {
+    tree: Tree,
+    sets: Vec<Set>,
+    /// What reading it has turned up.
+    pub report: Report,
+}
 
-    others.retain_mut(|root| {
-        root.files.retain(|file| !by_flux.contains(file));
-        !root.files.is_empty()
-    });
-    let builds: Vec<_> = others.iter().filter_map(|root| root.build.as_ref()).collect();
-    for (objects, said) in kustomize::build_all(&builds) {
-        sets.push(objects);
-        own.absorb(said);
+impl Repository {
+    pub fn read(folder: &Path) -> anyhow::Result<Self> {
+        let mut report = Report::default();
+        let repository = Self::of(Tree::open(folder, &mut report)?, folder, report);
+        repository.ensure_manifests(folder).map(|()| repository)
     }
-    sets.extend(plain_sets(&tree, others.iter().filter(|root| root.build.is_none()), &mut own));
-    sets.iter_mut().for_each(|set| set.retain(|object| !tree::is_encrypted(object)));
-    sets.retain(|set| !set.is_empty());
-    if sets.len() > 1 {
-        own.note(format!(
-            "the objects in {} form {} sets, such as clusters or overlays, which were checked apart",
-            folder.display(),
-            sets.len()
-        ));
+
+    fn of(tree: Tree, folder: &Path, mut report: Report) -> Self {
+        let (roots, included) = roots::find(&tree);
+        let (with_deployers, others): (Vec<_>, Vec<_>) =
+            roots.into_iter().partition(|root| !root.deployers.is_empty());
+        let mut sets = clusters(&tree, with_deployers);
+        let followed: BTreeSet<_> = sets.iter().flat_map(|set| &set.sources).cloned().collect();
+        sets.extend(other_sets(&tree, others, &followed, folder));
+        sets.iter().for_each(|set| report.absorb(set.report()));
+        note_charts(&sets, &mut report);
+        // A patch or a generator's input is no manifest either, but it was used.
+        let is_unused = |file: &&PathBuf| {
+            !included.contains(*file)
+                && !followed.contains(*file)
+                && (!is_kustomization(file) || tree.is_in_chart(file))
+        };
+        let is_encrypted = |file: &&PathBuf| tree.passed_over(file) == Some(Other::Encrypted);
+        note_passed_over(
+            &tree,
+            folder,
+            tree.files.iter().filter(|file| is_unused(file) || is_encrypted(file)),
+            &mut report,
+        );
+        Self { tree, sets, report }
     }
-    note_charts(&sets, &mut own);
-    // A patch or a generator's input is no manifest either, but it was used.
-    let is_unused = |file: &&PathBuf| {
-        !included.contains(*file)
-            && !by_flux.contains(*file)
-            && (!is_kustomization(file) || tree.is_in_chart(file))
-    };
-    let is_encrypted = |file: &&PathBuf| tree.passed_over(file) == Some(Other::Encrypted);
-    let unused = tree.files.iter().filter(|file| is_unused(file) || is_encrypted(file));
-    conclude(&tree, folder, unused, !sets.is_empty() || !own.is_clean(), &mut own)?;
-    report.absorb(own);
-    Ok(sets)
+
+    fn objects(&self) -> impl Iterator<Item = &Entry> {
+        self.sets.iter().flat_map(|set| &set.applied).flat_map(|one| &one.made.objects)
+    }
+
+    fn is_empty(&self) -> bool {
+        self.objects().all(tree::is_encrypted)
+    }
+
+    fn ensure_manifests(&self, folder: &Path) -> anyhow::Result<()> {
+        ensure_result(!self.is_empty() || !self.report.is_clean(), folder, &self.report)
+    }
+
+    /// The objects that go to each cluster together.
+    pub fn clusters(&self) -> anyhow::Result<Vec<Vec<Bundle>>> {
+        let bundle = |(by, documents): (Option<&Entry>, _)| {
+            let objects = rendered::objects(Input { documents, sources: Default::default() })?;
+            Ok(Bundle { by: by.map(|by| by.key("", |_| None)), objects, ..Bundle::default() })
+        };
+        self.sets
+            .iter()
+            .flat_map(Set::clusters)
+            .map(|cluster| cluster.into_iter().map(bundle).collect())
+            .collect()
+    }
+
+    /// Its Flux sources, whichever set they are in.
+    fn sources(&self) -> Known {
+        let mut known = Known::default();
+        let sources = self.objects().filter(|object| object.text("/apiVersion").starts_with("source."));
+        sources.for_each(|source| known.add("", source.clone()));
+        known
+    }
+
+    /// The files that it reads, and the [`origin`] of each object.
+    fn written(&self) -> BTreeSet<String> {
+        let files = self.sets.iter().flat_map(|set| &set.applied).flat_map(|one| &one.recipe.files);
+        let folders = files.clone().filter(|file| is_kustomization(file)).filter_map(|file| file.parent());
+        let names = files.map(PathBuf::as_path).chain(folders).map(|path| self.tree.name(path));
+        names.chain(self.objects().map(origin)).collect()
+    }
+}
+
+/// Tells an object from others by where it is written, whichever namespace it is then given.
+fn origin(object: &Entry) -> String {
+    [&object.place.file, object.text("/kind"), object.text("/metadata/name")].join("\n")
 }
 
 /// The manifests of one release, as `helm template --output-dir` writes them.
@@ -81,78 +146,83 @@ pub fn manifest_files(folder: &Path, report: &mut Report) -> anyhow::Result<Vec<
     let tree = Tree::open(folder, report)?;
     let manifests = tree.files.iter().filter(|file| tree.passed_over(file).is_none());
     let manifests: Vec<_> = manifests.map(|file| PathBuf::from(tree.name(file))).collect();
-    conclude(&tree, folder, tree.files.iter(), !manifests.is_empty(), report)?;
-    Ok(manifests)
+    note_passed_over(&tree, folder, tree.files.iter(), report);
+    ensure_result(!manifests.is_empty(), folder, report).map(|()| manifests)
 }
 
-/// The objects of each cluster that Flux manages, and all the files that Flux reads.
-fn clusters(tree: &Tree, roots: Vec<Root>, report: &mut Report) -> (Vec<Vec<Entry>>, BTreeSet<PathBuf>) {
-    let mut started: Vec<(Root, flux::Followed)> = Vec::new();
-    let is_part_of =
-        |root: &Root, cluster: &flux::Followed| root.files.iter().all(|it| cluster.sources.contains(it));
-    for root in roots::outermost_first(tree, roots) {
-        if started.iter().any(|(_, cluster)| is_part_of(&root, cluster)) {
+/// A set for each root that no other root leads to.
+fn clusters(tree: &Tree, roots: Vec<Root>) -> Vec<Set> {
+    let (mut started, mut followed) = (BTreeMap::<PathBuf, (usize, Root, Set)>::new(), BTreeSet::new());
+    for (order, mut root) in roots::outermost_first(tree, roots).into_iter().enumerate() {
+        let Some(first) =
+            root.files.first().cloned().filter(|_| !root.files.iter().all(|it| followed.contains(it)))
+        else {
             continue;
-        }
-        let (first, mut said) =
-            kustomize::build_all(root.build.as_ref().as_slice()).pop().unwrap_or_default();
-        let first = if root.build.is_some() { first } else { read_files(tree, &root.files, &mut said) };
-        let mut cluster = flux::follow(tree, first);
-        cluster.report.absorb(said);
+        };
+        let recipe = root.recipe(tree);
+        let made = recipe::make_all(&[&recipe], Charts::Local).pop().unwrap_or_default();
+        let mut set = Set::new(root.name.clone(), recipe, made);
+        set.follow(tree, None);
         // The order is a guess: a path that a patch or a variable sets shows only once it is built.
-        started.retain(|(earlier, _)| !is_part_of(earlier, &cluster));
-        started.push((root, cluster));
-    }
-    let (mut sets, mut sources) = (Vec::new(), BTreeSet::new());
-    for (_, cluster) in started {
-        sets.extend(cluster.clusters);
-        sources.extend(cluster.sources);
-        report.absorb(cluster.report);
-    }
-    (sets, sources)
-}
-
-/// Nothing says where plain files go. They count as one cluster's, unless two folders hold the same
-/// object, which shows that the folders are alternatives.
-fn plain_sets<'a>(
-    tree: &Tree,
-    roots: impl Iterator<Item = &'a Root>,
-    report: &mut Report,
-) -> Vec<Vec<Entry>> {
-    let (mut apart, mut folders) = (Vec::new(), Vec::new());
-    for root in roots {
-        let is_left_out = root
-            .folder
-            .ancestors()
-            .any(|above| above.starts_with(&tree.root) && tree::kustomization_in(above).is_some());
-        (if is_left_out { &mut apart } else { &mut folders }).push(read_files(tree, &root.files, report));
-    }
-    let mut homes = BTreeMap::new();
-    let are_alternatives = folders.iter().enumerate().any(|(folder, objects)| {
-        objects.iter().any(|object| *homes.entry(object.key("", |_| None)).or_insert(folder) != folder)
-    });
-    if are_alternatives {
-        apart.extend(folders);
-    } else {
-        apart.push(folders.into_iter().flatten().collect());
-    }
-    apart
-}
-
-fn read_files(tree: &Tree, files: &[PathBuf], report: &mut Report) -> Vec<Entry> {
-    let mut objects = Vec::new();
-    for file in files {
-        match &*tree.content(file) {
-            Content::Broken(cause) => report.skip(format!("cannot check {cause}")),
-            content => objects.extend_from_slice(content.objects()),
+        for file in &set.sources {
+            if started
+                .get(file)
+                .is_some_and(|(_, earlier, _)| earlier.files.iter().all(|it| set.sources.contains(it)))
+            {
+                started.remove(file);
+            }
         }
+        followed.extend(set.sources.iter().cloned());
+        started.insert(first, (order, root, set));
     }
-    objects
+    let in_order: BTreeMap<_, _> = started.into_values().map(|(order, _, set)| (order, set)).collect();
+    in_order.into_values().collect()
 }
 
-fn note_charts(sets: &[Vec<Entry>], report: &mut Report) {
-    let releases = sets.iter().flatten().filter(|object| object.kind() == HELM_RELEASE);
-    let names: BTreeSet<_> = releases.map(|release| release.text("/metadata/name")).collect();
+/// Overlays and plain files that no deployer leads to. Nothing says where plain files go. They count as one
+/// cluster's, unless two folders hold the same object, which shows that the folders are alternatives.
+fn other_sets(tree: &Tree, mut roots: Vec<Root>, followed: &BTreeSet<PathBuf>, folder: &Path) -> Vec<Set> {
+    roots.retain_mut(|root| {
+        root.files.retain(|file| !followed.contains(file));
+        !root.files.is_empty()
+    });
+    let mut recipes: Vec<_> =
+        roots.iter_mut().map(|root| (root.is_apart, root.name.clone(), root.recipe(tree))).collect();
+    // Applications in one namespace, or with one chart repository, often each bring a copy of it.
+    let is_common =
+        |it: &Entry| it.kind() == NAMESPACE || it.text("/apiVersion").starts_with("source.toolkit.");
+    let mut homes = BTreeMap::new();
+    let are_alternatives = recipes.iter().filter(|(is_apart, ..)| !is_apart).any(|(_, name, recipe)| {
+        recipe.ready.objects.iter().any(|object| {
+            let (home, first) = *homes.entry(object.key("", |_| None)).or_insert((name, object));
+            home != name && !(is_common(object) && first.value == object.value)
+        })
+    });
+    if !are_alternatives {
+        let (mut whole, mut common) = (Recipe::default(), BTreeSet::new());
+        for (_, _, mut recipe) in recipes.extract_if(.., |(is_apart, ..)| !*is_apart) {
+            recipe.ready.objects.retain(|it| !common.contains(&memo::digest(&it.value)));
+            common.extend(
+                recipe.ready.objects.iter().filter(|it| is_common(it)).map(|it| memo::digest(&it.value)),
+            );
+            whole.ready.absorb(recipe.ready);
+            whole.files.extend(recipe.files);
+            whole.settings = memo::digest((whole.settings, recipe.settings)).into();
+        }
+        recipes.extend(
+            (!whole.files.is_empty()).then(|| (false, format!("what is in {}", folder.display()), whole)),
+        );
+    }
+    let made =
+        recipe::make_all(&recipes.iter().map(|(.., recipe)| recipe).collect::<Vec<_>>(), Charts::Local);
+    recipes.into_iter().zip(made).map(|((_, name, recipe), made)| Set::new(name, recipe, made)).collect()
+}
+
+fn note_charts(sets: &[Set], report: &mut Report) {
+    let wanted = |object: &Entry| (object.kind() == HELM_RELEASE).then(|| object.clone());
+    let releases =
+        sets.iter().flat_map(|set| set.applied.iter().flat_map(move |one| set.objects(one, wanted)));
+    let names: BTreeSet<_> = releases.map(|release| release.text("/metadata/name").to_owned()).collect();
     if !names.is_empty() {
         report.note(format!(
             "not rendered: the charts of the HelmReleases {}",
@@ -161,14 +231,12 @@ fn note_charts(sets: &[Vec<Entry>], report: &mut Report) {
     }
 }
 
-/// Says which of `files` were passed over. A folder with nothing to check is never a pass.
-fn conclude<'a>(
+fn note_passed_over<'a>(
     tree: &Tree,
     folder: &Path,
     files: impl Iterator<Item = &'a PathBuf>,
-    has_result: bool,
     report: &mut Report,
-) -> anyhow::Result<()> {
+) {
     let mut counts = BTreeMap::<_, usize>::new();
     files
         .filter_map(|file| tree.passed_over(file))
@@ -183,6 +251,10 @@ fn conclude<'a>(
         let total = counted(counts.values().sum(), "file");
         report.note(format!("passed over {total} in {}: {}", folder.display(), listed(reasons)));
     }
+}
+
+/// A folder with nothing to check is never a pass.
+fn ensure_result(has_result: bool, folder: &Path, report: &Report) -> anyhow::Result<()> {
     let notes: String = report.notes.iter().map(|note| format!("; {note}")).collect();
     ensure!(has_result, "{} holds no Kubernetes manifest{notes}", folder.display());
     Ok(())

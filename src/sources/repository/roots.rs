@@ -6,38 +6,52 @@ use std::{
 };
 
 use super::{
-    flux,
-    kustomize::{ANY_FOLDER, Build},
-    stage::{Edits, Stage},
+    argo,
+    kustomize::Build,
+    recipe::Recipe,
+    set,
+    stage::Edits,
     tree::{self, Tree},
 };
-use crate::{assess::findings::shell, model::entry::Entry};
+use crate::model::{entry::Entry, object::HELM_RELEASE};
 
 pub struct Root {
     pub folder: PathBuf,
     /// The kustomization's own file, or the plain files.
     pub files: Vec<PathBuf>,
+    /// The file or the folder, whichever it is the whole of.
+    pub name: String,
     /// None for plain files.
     pub build: Option<Build>,
-    /// The Flux Kustomizations in it, as they are written.
-    pub kustomizations: Vec<Entry>,
+    /// The Kustomizations, Applications and ApplicationSets in it, as they are written.
+    pub deployers: Vec<Entry>,
+    /// It is not deployed with the plain files of other folders.
+    pub is_apart: bool,
 }
 
 /// The roots, and every file that some kustomization reads.
 pub fn find(tree: &Tree) -> (Vec<Root>, BTreeSet<PathBuf>) {
     let folder_of = |file: &Path| file.parent().unwrap_or(file).to_owned();
-    let (mut roots, mut included) = (Vec::new(), BTreeSet::new());
+    let (mut roots, mut included, mut listed) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
     for file in tree.files.iter().filter(|file| tree::is_kustomization(file) && !tree.is_in_chart(file)) {
         let folder = folder_of(file);
-        let (stage, name) = (Stage::new(tree, &folder, &Edits::default()), tree.name(&folder));
+        let build = Build::new(tree, &folder, &Edits::default());
+        let stage = &build.stage;
+        listed.extend(stage.objects().map(kind_and_name));
         // In a circle each includes the other, and the fault must still be reported.
         let is_hidden =
             |path: &&PathBuf| *path != file && !(stage.has_circle && tree::is_kustomization(path));
         included.extend(stage.sources().filter(is_hidden).cloned());
         if !stage.is_component() {
-            let kustomizations = stage.objects().filter_map(flux::kustomization).collect();
-            let build = Build { stage, by_hand: shell(["kubectl", "kustomize", ANY_FOLDER, &name]), name };
-            roots.push(Root { folder, files: vec![file.clone()], build: Some(build), kustomizations });
+            let (deployers, name) = (stage.objects().filter_map(set::deployer).collect(), build.name.clone());
+            roots.push(Root {
+                folder,
+                files: vec![file.clone()],
+                name,
+                build: Some(build),
+                deployers,
+                is_apart: true,
+            });
         }
     }
     roots.retain(|root| !root.files.iter().all(|file| included.contains(file)));
@@ -49,10 +63,19 @@ pub fn find(tree: &Tree) -> (Vec<Root>, BTreeSet<PathBuf>) {
         }
     }
     for (folder, files) in plain {
-        let whole = Root::plain(tree, &folder, files);
+        let mut whole = Root::plain(tree, &folder, &folder, files);
+        whole.is_apart = folder
+            .ancestors()
+            .any(|above| above.starts_with(&tree.root) && tree::kustomization_in(above).is_some());
         // A file that its folder's kustomization leaves out is not deployed with its neighbours.
-        if tree::kustomization_in(&folder).is_some() || whole.has_a_file_for_each_cluster() {
-            roots.extend(whole.files.into_iter().map(|file| Root::plain(tree, &folder, vec![file])));
+        if tree::kustomization_in(&folder).is_some()
+            || whole.has_a_file_for_each_cluster()
+            || whole.has_patches(tree, &listed)
+        {
+            roots.extend(whole.files.into_iter().map(|file| Root {
+                is_apart: true,
+                ..Root::plain(tree, &folder, &file, vec![file.clone()])
+            }));
         } else {
             roots.push(whole);
         }
@@ -60,35 +83,86 @@ pub fn find(tree: &Tree) -> (Vec<Root>, BTreeSet<PathBuf>) {
     (roots, included)
 }
 
+fn kind_and_name(object: &Entry) -> [String; 2] {
+    ["/kind", "/metadata/name"].map(|field| object.text(field).into())
+}
+
+/// The paths in the repository that a deployer names.
+fn paths(deployer: &Entry) -> Vec<String> {
+    let sources = argo::sources(deployer);
+    let paths = sources.iter().map(|source| source.text("/path")).chain(deployer.at("/spec/path").as_str());
+    paths.filter(|path| !path.is_empty()).map(|path| path.trim_start_matches('/').into()).collect()
+}
+
 impl Root {
-    fn plain(tree: &Tree, folder: &Path, files: Vec<PathBuf>) -> Self {
+    fn plain(tree: &Tree, folder: &Path, whole_of: &Path, files: Vec<PathBuf>) -> Self {
         let contents: Vec<_> = files.iter().map(|file| tree.content(file)).collect();
-        let kustomizations =
-            contents.iter().flat_map(|it| it.objects()).filter_map(flux::kustomization).collect();
-        Self { folder: folder.into(), files, build: None, kustomizations }
+        let deployers = contents.iter().flat_map(|it| it.objects()).filter_map(set::deployer).collect();
+        Self {
+            folder: folder.into(),
+            files,
+            name: tree.name(whole_of),
+            build: None,
+            deployers,
+            is_apart: false,
+        }
+    }
+
+    pub fn recipe(&mut self, tree: &Tree) -> Recipe {
+        let mut recipe = Recipe::default();
+        match self.build.take() {
+            Some(build) => recipe.build(build),
+            None => recipe.read(tree, self.files.clone()),
+        }
+        recipe
     }
 
     /// As in `clusters/staging.yaml` and `clusters/production.yaml`: one Kustomization, with two paths.
     fn has_a_file_for_each_cluster(&self) -> bool {
         let mut first = BTreeMap::new();
-        self.kustomizations.iter().any(|this| {
+        self.deployers.iter().any(|this| {
             let other = *first.entry(this.key("", |_| None)).or_insert(this);
-            other.place.file != this.place.file && other.text("/spec/path") != this.text("/spec/path")
+            other.place.file != this.place.file && paths(other) != paths(this)
+        })
+    }
+
+    /// Whether two of its files are patches for one object. `listed` are the objects of all kustomizations.
+    fn has_patches(&self, tree: &Tree, listed: &BTreeSet<[String; 2]>) -> bool {
+        let is_partial = |object: &Entry| match object.text("/apiVersion") {
+            "apps/v1" => object.at("/spec/selector").is_null(),
+            _ => {
+                object.kind() == HELM_RELEASE
+                    && object.at("/spec/chart/spec/chart").is_null()
+                    && object.at("/spec/chartRef").is_null()
+            }
+        };
+        let mut first = BTreeMap::new();
+        self.files.iter().any(|file| {
+            tree.content(file).objects().iter().any(|object| {
+                *first.entry(object.key("", |_| None)).or_insert(file) != file
+                    && (self.is_apart || is_partial(object) || listed.contains(&kind_and_name(object)))
+            })
         })
     }
 }
 
-/// Puts first the roots that no other root's Flux Kustomization points to: those start a cluster.
+/// Puts first the roots that no other root's deployer points to: those start a cluster.
 pub fn outermost_first(tree: &Tree, roots: Vec<Root>) -> Vec<Root> {
-    let target = |it: &Entry| tree.resolve(&tree.root.join(it.text("/spec/path").trim_start_matches('/')));
-    let targets: Vec<Vec<_>> =
-        roots.iter().map(|root| root.kustomizations.iter().filter_map(target).collect()).collect();
+    let mut pointers = BTreeMap::<_, BTreeSet<_>>::new();
+    for (number, root) in roots.iter().enumerate() {
+        for target in
+            root.deployers.iter().flat_map(paths).filter_map(|path| tree.resolve(&tree.root.join(path)))
+        {
+            pointers.entry(target).or_default().insert(number);
+        }
+    }
     let mut numbered: Vec<_> = roots.into_iter().enumerate().collect();
     numbered.sort_by_cached_key(|(own, root)| {
-        let others = targets.iter().enumerate().filter(|(other, _)| other != own);
-        let pointers =
-            others.filter(|(_, folders)| folders.iter().any(|folder| root.folder.starts_with(folder)));
-        (pointers.count(), root.folder.components().count())
+        let above = root.folder.ancestors().filter_map(|folder| pointers.get(folder));
+        (
+            above.map(|roots| roots.len() - usize::from(roots.contains(own))).sum::<usize>(),
+            root.folder.components().count(),
+        )
     });
     numbered.into_iter().map(|(_, root)| root).collect()
 }

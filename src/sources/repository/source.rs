@@ -1,42 +1,50 @@
-//! Decides which folder of this repository a Flux Kustomization applies, if any.
+//! Decides which folder of this repository a source and a path stand for, if any.
 
 use std::path::{Path, PathBuf};
 
+use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use serde_json::Value;
 
-use super::tree::Tree;
+use super::{known::Known, tree::Tree};
 use crate::model::entry::Entry;
 
 /// The name of the source that `flux bootstrap` and the Flux Operator make for a cluster's own repository.
 const OWN_SOURCE: &str = "flux-system";
 
-/// `objects` are those of the cluster, as far as they are known.
-pub fn folder<'a>(
-    tree: &Tree,
-    kustomization: &Entry,
-    objects: impl Iterator<Item = &'a Entry> + Clone,
-) -> Option<PathBuf> {
-    let path = Path::new(kustomization.text("/spec/path").trim_start_matches('/'));
-    let (kind, name) =
-        (kustomization.text("/spec/sourceRef/kind"), kustomization.text("/spec/sourceRef/name"));
+/// `kind` and `name` are those of a Flux source.
+pub fn folder(tree: &Tree, kind: &str, name: &str, path: &str, known: &Known) -> Option<PathBuf> {
+    let path = Path::new(path.trim_start_matches('/'));
     let (path, name) = match kind {
-        "ExternalArtifact" => objects.clone().find_map(|generator| copied_from(generator, name, path))?,
+        "ExternalArtifact" => {
+            known.from("ArtifactGenerator", "").find_map(|it| copied_from(it, name, path))?
+        }
         _ => (path.into(), name),
     };
     let folder = tree.resolve(&tree.root.join(path)).filter(|folder| folder.is_dir())?;
-    if name == OWN_SOURCE {
-        return Some(folder);
-    }
-    let repository = |name| {
-        let is_named = |it: &&Entry| it.text("/kind") == "GitRepository" && it.text("/metadata/name") == name;
-        objects.clone().find(is_named).map(|source| project(source.text("/spec/url")))
-    };
-    let is_ours = match (repository(name), repository(OWN_SOURCE)) {
-        (Some(theirs), Some(ours)) if theirs != ours => false,
-        // Every repository has a top folder, so only a deeper path that exists here says that this one is meant.
-        _ => folder != tree.root,
+    let url = |name| known.named("GitRepository", name).map(|source| source.text("/spec/url"));
+    let is_ours = match (url(name), url(OWN_SOURCE)) {
+        _ if name == OWN_SOURCE => true,
+        (Some(theirs), Some(ours)) => project(theirs) == project(ours),
+        (theirs, _) => is_ours(tree, theirs.unwrap_or_default(), &folder),
     };
     is_ours.then_some(folder)
+}
+
+/// Whether a URL means this repository, given that the path that goes with it exists here as `found`.
+pub fn is_ours(tree: &Tree, url: &str, found: &Path) -> bool {
+    // A fork or a mirror has another URL. Every repository has a top folder, so only a deeper path tells.
+    found != tree.root || tree.remotes().iter().any(|remote| project(remote) == project(url))
+}
+
+/// The files that a Kustomization's source keeps out of its artifact.
+pub fn ignored(tree: &Tree, kustomization: &Entry, known: &Known) -> Gitignore {
+    let source = known.named("GitRepository", kustomization.text("/spec/sourceRef/name"));
+    let mut rules = GitignoreBuilder::new(&tree.root);
+    source
+        .iter()
+        .flat_map(|it| it.text("/spec/ignore").lines())
+        .for_each(|line| _ = rules.add_line(None, line));
+    rules.build().unwrap_or_else(|_| Gitignore::empty())
 }
 
 /// The last two parts of a Git URL, which are the same over SSH and HTTPS.
@@ -53,9 +61,6 @@ fn project(url: &str) -> Vec<String> {
 fn copied_from<'a>(generator: &'a Entry, artifact: &str, path: &Path) -> Option<(PathBuf, &'a str)> {
     let list = |value: Option<&'a Value>| value.and_then(Value::as_array).into_iter().flatten();
     let text = |value: &'a Value, field| value.get(field).and_then(Value::as_str);
-    if generator.text("/kind") != "ArtifactGenerator" {
-        return None;
-    }
     let artifact =
         list(generator.value.pointer("/spec/artifacts")).find(|it| text(it, "name") == Some(artifact))?;
     let path = path.strip_prefix(".").unwrap_or(path);

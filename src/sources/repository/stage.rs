@@ -14,9 +14,16 @@ use std::{
 use anyhow::{Context, bail, ensure};
 use serde_json::{Map, Value, json};
 
-use super::tree::{self, Content, Other, Tree};
+use super::{
+    chart::{self, Chart, Origin, Remote},
+    memo::digest,
+    tree::{self, Content, Other, Tree},
+};
 use crate::{
-    model::entry::{Entry, Place},
+    model::{
+        entry::{Entry, Place},
+        yaml,
+    },
     sources::input,
 };
 
@@ -25,6 +32,8 @@ pub const SOURCE: &str = "titledeed.dev/source";
 
 /// Far more than any real chain of bases.
 const MAX_DEPTH: usize = 64;
+/// Overlays that each include the one below twice would double the build with every level.
+const MAX_OBJECTS: usize = 100_000;
 
 /// The fields of a kustomization that name no file.
 const PLAIN_FIELDS: [&str; 16] = [
@@ -48,9 +57,12 @@ const PLAIN_FIELDS: [&str; 16] = [
 
 type Fields = Map<String, Value>;
 
+#[derive(Hash)]
 enum Staged {
     Objects(Arc<Content>),
-    Copy,
+    /// With the digest of the file.
+    Copy(u64),
+    Chart(Box<Chart>),
     /// Stands in for a generator's input that is kept out of Git, such as a `.env` file.
     Empty,
     Kustomization(Fields, Place),
@@ -66,6 +78,8 @@ pub struct Stage {
     pub faults: Vec<String>,
     /// One of the faults is that a kustomization includes itself.
     pub has_circle: bool,
+    /// Of everything that the build depends on.
+    pub digest: u64,
 }
 
 /// What a Flux Kustomization adds to the kustomization at its path.
@@ -79,9 +93,19 @@ pub struct Edits {
 
 impl Stage {
     pub fn new(tree: &Tree, folder: &Path, edits: &Edits) -> Self {
-        let mut copier = Copier { tree, stage: Self::default(), copied: BTreeMap::new(), open: Vec::new() };
+        let mut copier =
+            Copier { tree, stage: Self::default(), copied: BTreeMap::new(), open: Vec::new(), objects: 0 };
         copier.kustomization(folder, edits);
-        copier.stage
+        let Self { items, left_out, faults, .. } = &copier.stage;
+        let digest = digest((items.iter().map(|(_, item)| item).collect::<Vec<_>>(), left_out, faults));
+        Self { digest, ..copier.stage }
+    }
+
+    /// Those of `helmCharts`. kustomize gets them rendered, as it would download them itself.
+    pub fn charts(&self) -> impl Iterator<Item = &Chart> {
+        self.items
+            .iter()
+            .filter_map(|(_, item)| if let Staged::Chart(chart) = item { Some(&**chart) } else { None })
     }
 
     /// Every file of the repository that the build reads.
@@ -121,9 +145,9 @@ impl Stage {
         }
     }
 
-    /// Returns the folder to build.
-    pub fn write(&self, scratch: &Path) -> std::io::Result<PathBuf> {
-        let mut folder = PathBuf::new();
+    /// Returns the folder to build. `charts` are the objects of each of its charts.
+    pub fn write(&self, scratch: &Path, charts: &[Vec<Entry>]) -> std::io::Result<PathBuf> {
+        let (mut folder, mut charts) = (PathBuf::new(), charts.iter());
         for (number, (path, item)) in self.items.iter().enumerate() {
             folder = scratch.join(number.to_string());
             fs::create_dir(&folder)?;
@@ -131,10 +155,14 @@ impl Stage {
             match item {
                 // A link keeps a secretGenerator's input off the temporary disk.
                 #[cfg(unix)]
-                Staged::Copy => std::os::unix::fs::symlink(path, file)?,
+                Staged::Copy(_) => std::os::unix::fs::symlink(path, file)?,
                 #[cfg(not(unix))]
-                Staged::Copy => _ = fs::copy(path, file)?,
+                Staged::Copy(_) => _ = fs::copy(path, file)?,
                 Staged::Empty => fs::write(file, "")?,
+                Staged::Chart(_) => {
+                    let objects = charts.next().into_iter().flatten();
+                    fs::write(file, objects.map(|it| format!("---\n{}\n", it.value)).collect::<String>())?;
+                }
                 Staged::Objects(content) => {
                     let document = |(position, object): (usize, &Entry)| {
                         let mut value = object.value.clone();
@@ -158,6 +186,10 @@ impl Stage {
     }
 }
 
+fn copy_of(file: &Path) -> Staged {
+    Staged::Copy(digest(fs::File::open(file).and_then(input::decoded).ok()))
+}
+
 fn mark(metadata: Option<&mut Value>, source: &str) {
     let Some(metadata) = metadata.and_then(Value::as_object_mut) else { return };
     match metadata.entry("annotations").or_insert(Value::Null) {
@@ -170,8 +202,10 @@ fn mark(metadata: Option<&mut Value>, source: &str) {
 struct Copier<'a> {
     tree: &'a Tree,
     stage: Stage,
-    /// The reference to each resource that is in the copy already.
-    copied: BTreeMap<PathBuf, String>,
+    /// The reference to each resource that is in the copy already, and how many objects it has.
+    copied: BTreeMap<PathBuf, (String, usize)>,
+    /// How many objects the build has so far.
+    objects: usize,
     /// The folders of the kustomizations that are being read, outermost first.
     open: Vec<PathBuf>,
 }
@@ -218,13 +252,48 @@ impl Copier<'_> {
         self.open.push(folder.into());
         // kustomize refuses a kustomization that is empty, as one may be once its remote base is left out.
         let mut fields = Fields::from_iter([("resources".into(), json!([]))]);
+        let place = Place { file: self.current().into(), document: 1, line: 1 };
+        let charts = Entry { place: place.clone(), value: written.remove("helmcharts").unwrap_or_default() };
+        let home = written
+            .get("helmglobals")
+            .and_then(|it| it.get("chartHome")?.as_str())
+            .unwrap_or("charts")
+            .to_owned();
         for (name, value) in written.into_iter().filter(|(_, value)| !value.is_null()) {
             let copied = self.field(&name, value).with_context(|| self.current());
             fields.extend(self.attempt(copied).flatten().map(|value| (name, value)));
         }
-        let place = Place { file: self.current().into(), document: 1, line: 1 };
+        for item in charts.items("") {
+            match (self.chart(&item, &home), fields.get_mut("resources")) {
+                (Some(chart), Some(Value::Array(resources))) => {
+                    resources.push(self.add(folder, Staged::Chart(chart.into())).into())
+                }
+                _ => self.leave_out("a Helm chart"),
+            }
+        }
         self.open.pop();
         self.add(file.as_deref().unwrap_or(folder), Staged::Kustomization(fields, place))
+    }
+
+    /// None if its files are not in the repository.
+    fn chart(&self, item: &Entry, home: &str) -> Option<Chart> {
+        let (name, repository) = (item.text("/name"), item.text("/repo"));
+        let origin = match repository {
+            "" => Origin::folder(self.tree, &self.local(&format!("{home}/{name}"))?).ok()?,
+            _ => Origin::Remote(Remote::new(repository, name, item.text("/version"))),
+        };
+        let release =
+            Some(item.text("/releaseName")).filter(|name| !name.is_empty()).unwrap_or("release-name");
+        let mut chart = Chart::new(origin, release, item.text("/namespace"), &item.place);
+        let read = |file: &str| chart::values(&self.tree.text(&self.local(file)?).ok()?);
+        if !item.text("/valuesFile").is_empty() {
+            chart::merge(&mut chart.values, &read(item.text("/valuesFile"))?);
+        }
+        chart::merge(&mut chart.values, item.at("/valuesInline"));
+        for file in item.items("/additionalValuesFiles") {
+            chart::merge(&mut chart.values, &read(file.text(""))?);
+        }
+        Some(chart)
     }
 
     fn read(&self, file: &Path) -> anyhow::Result<Fields> {
@@ -241,10 +310,10 @@ impl Copier<'_> {
     /// The field's value in the copy. A field that is unknown here might name a URL, so it is refused.
     fn field(&mut self, name: &str, value: Value) -> anyhow::Result<Option<Value>> {
         let each: fn(&mut Self, Value) -> anyhow::Result<Option<Value>> = match name {
-            // These can only refuse a build, or serve charts, which are left out.
+            // These can only refuse a build, or serve charts, which kustomize gets rendered.
             "validators" | "helmglobals" => return Ok(None),
             _ if PLAIN_FIELDS.iter().any(|plain| plain.eq_ignore_ascii_case(name)) => return Ok(Some(value)),
-            "helmcharts" | "helmchartinflationgenerator" => {
+            "helmchartinflationgenerator" => {
                 self.leave_out("the Helm charts");
                 return Ok(None);
             }
@@ -291,7 +360,13 @@ impl Copier<'_> {
 
     fn resource(&mut self, reference: Value) -> anyhow::Result<Option<Value>> {
         let Some(path) = self.locate(&reference)? else { return Ok(None) };
-        if let Some(copied) = self.copied.get(&path) {
+        let before = self.objects;
+        if let Some((copied, objects)) = self.copied.get(&path) {
+            self.objects = before.saturating_add(*objects);
+            ensure!(
+                self.objects <= MAX_OBJECTS,
+                "the build has more than the limit of {MAX_OBJECTS} objects"
+            );
             return Ok(Some(copied.as_str().into()));
         }
         let name = self.tree.name(&path);
@@ -304,22 +379,30 @@ impl Copier<'_> {
         } else {
             let content = self.tree.content(&path);
             match &*content {
-                Content::Broken(cause) => self.stage.faults.push(cause.clone()),
+                Content::Broken(cause, _) => self.stage.faults.push(cause.clone()),
                 Content::Other(Other::Template) => {
                     self.stage.faults.push(format!("{name} is not a valid manifest"))
                 }
-                _ => {}
+                Content::Other(Other::NoObject)
+                    if yaml::documents(&self.tree.text(&path)?)
+                        .any(|it| !it.text.contains("kustomize.config.k8s.io/")) =>
+                {
+                    self.stage
+                        .faults
+                        .push(format!("{name} is listed as a resource, and is no Kubernetes object"));
+                }
+                _ => self.objects += content.objects().len(),
             }
             self.add(&path, Staged::Objects(content))
         };
-        self.copied.insert(path, copied.clone());
+        self.copied.insert(path, (copied.clone(), self.objects - before));
         Ok(Some(copied.into()))
     }
 
     fn file(&mut self, reference: Value) -> anyhow::Result<Option<Value>> {
         let Some(path) = self.locate(&reference)? else { return Ok(None) };
         ensure!(path.is_file(), "{} is not a file", self.tree.name(&path));
-        Ok(Some(self.add(&path, Staged::Copy).into()))
+        Ok(Some(self.add(&path, copy_of(&path)).into()))
     }
 
     fn file_or_text(&mut self, item: Value) -> anyhow::Result<Option<Value>> {
@@ -330,7 +413,7 @@ impl Copier<'_> {
     fn generator_input(&mut self, reference: Value) -> anyhow::Result<Option<Value>> {
         let path =
             self.local(reference.as_str().context("a path is not a string")?).filter(|it| it.is_file());
-        let item = if path.is_some() { Staged::Copy } else { Staged::Empty };
+        let item = path.as_deref().map_or(Staged::Empty, copy_of);
         Ok(Some(self.add(&path.unwrap_or_default(), item).into()))
     }
 
@@ -408,7 +491,7 @@ fn is_inline(text: &str) -> bool {
 }
 
 /// The host and path of a remote reference. The user and the query are cut off, as they can hold a token.
-fn remote(reference: &str) -> Option<&str> {
+pub fn remote(reference: &str) -> Option<&str> {
     let start = reference.split('/').next()?;
     let is_host = !start.starts_with('.') && start.contains(['.', ':']) && reference.contains(['/', ':']);
     let address = reference.split(['?', '#']).next()?;

@@ -1,17 +1,19 @@
 //! Finds a repository's YAML and JSON files, and tells manifests from the rest.
 
 use std::{
-    cell::RefCell,
-    collections::BTreeMap,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, OnceLock},
 };
 
 use anyhow::Context;
 
+use super::{
+    git,
+    memo::{Memo, digest},
+};
 use crate::{
     assess::findings::Report,
-    model::entry::Entry,
+    model::{entry::Entry, yaml},
     sources::{helmfile, input},
 };
 
@@ -19,7 +21,7 @@ use crate::{
 const KUSTOMIZATIONS: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
 
 /// Why a file is no manifest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Other {
     Template,
     Encrypted,
@@ -27,12 +29,13 @@ pub enum Other {
     NoObject,
 }
 
+#[derive(Hash)]
 pub enum Content {
     /// Some may be encrypted: a kustomization can still patch those, so they are kept until it is built.
     Objects(Vec<Entry>),
     Other(Other),
-    /// It is meant as a manifest, and cannot be read.
-    Broken(String),
+    /// It is meant as a manifest, and cannot be read. With the digest of its bytes.
+    Broken(String, u64),
 }
 
 impl Content {
@@ -48,40 +51,71 @@ pub struct Tree {
     folder: PathBuf,
     /// The files under `folder`.
     pub files: Vec<PathBuf>,
+    /// The checkout. It differs from `root` for another revision, whose files are named as if they were there.
+    checkout: PathBuf,
     current: PathBuf,
-    contents: RefCell<BTreeMap<PathBuf, Arc<Content>>>,
+    contents: Memo<Arc<Content>>,
+    remotes: OnceLock<Vec<String>>,
 }
 
 impl Tree {
     pub fn open(folder: &Path, report: &mut Report) -> anyhow::Result<Self> {
         let folder = folder.canonicalize().with_context(|| format!("cannot open {}", folder.display()))?;
         let root = folder.ancestors().find(|above| above.join(".git").exists()).unwrap_or(&folder).to_owned();
-        let current = Path::new(".").canonicalize().unwrap_or_default();
-        let mut tree = Self { root, folder, files: Vec::new(), current, contents: RefCell::default() };
-        tree.files = tree.walk(&tree.folder, report);
-        Ok(tree)
+        Ok(Self::new(root.clone(), folder, root, report))
     }
 
-    /// A Flux Kustomization can lead out of the folder to check, to elsewhere in its repository.
+    /// The same folder, in a copy of another revision.
+    pub fn as_in(&self, root: &Path) -> anyhow::Result<Self> {
+        let root = root.canonicalize()?;
+        let folder = root.join(self.folder.strip_prefix(&self.root)?);
+        Ok(Self::new(root, folder, self.root.clone(), &mut Report::default()))
+    }
+
+    fn new(root: PathBuf, folder: PathBuf, checkout: PathBuf, report: &mut Report) -> Self {
+        let (current, contents) = (Path::new(".").canonicalize().unwrap_or_default(), Memo::new());
+        let tree =
+            Self { root, folder, files: Vec::new(), checkout, current, contents, remotes: OnceLock::new() };
+        Self { files: tree.walk(&tree.folder, report), ..tree }
+    }
+
+    pub fn remotes(&self) -> &[String] {
+        self.remotes.get_or_init(|| git::remotes(&self.checkout))
+    }
+
+    /// A deployer can lead out of the folder to check, to elsewhere in its repository.
     pub fn files_under(&self, folder: &Path, report: &mut Report) -> Vec<PathBuf> {
-        if folder.starts_with(&self.folder) {
-            return self.files.iter().filter(|file| file.starts_with(folder)).cloned().collect();
+        if !folder.starts_with(&self.folder) {
+            return self.walk(folder, report);
         }
-        self.walk(folder, report)
+        let later = self.files.iter().skip(self.files.partition_point(|file| file.as_path() < folder));
+        later.take_while(|file| file.starts_with(folder)).cloned().collect()
     }
 
-    fn walk(&self, folder: &Path, report: &mut Report) -> Vec<PathBuf> {
-        let in_git = self.root.join(".git").exists();
-        // Only the repository's own rules count, so that every machine gets the same result.
-        let walk = ignore::WalkBuilder::new(folder)
+    /// Only the repository's own rules count, so that every machine gets the same result.
+    fn walker(&self, folder: &Path) -> ignore::WalkBuilder {
+        let (in_git, root) = (self.root.join(".git").exists(), self.root.clone());
+        let is_inside = move |link: &Path| link.canonicalize().is_ok_and(|real| real.starts_with(&root));
+        let mut walker = ignore::WalkBuilder::new(folder);
+        walker
             .standard_filters(false)
             .git_ignore(true)
             .parents(in_git)
             .require_git(in_git)
-            .add_custom_ignore_filename(".sourceignore")
-            .filter_entry(|entry| entry.file_name() != ".git")
-            .sort_by_file_name(Ord::cmp)
-            .build();
+            .filter_entry(move |entry| {
+                entry.file_name() != ".git" && (!entry.path_is_symlink() || is_inside(entry.path()))
+            })
+            .sort_by_file_name(Ord::cmp);
+        walker
+    }
+
+    /// Helm follows symbolic links.
+    pub fn walk_chart(&self, folder: &Path) -> ignore::Walk {
+        self.walker(folder).follow_links(true).build()
+    }
+
+    fn walk(&self, folder: &Path, report: &mut Report) -> Vec<PathBuf> {
+        let walk = self.walker(folder).add_custom_ignore_filename(".sourceignore").build();
         let entries =
             walk.filter_map(|entry| report.attempt(entry.map_err(|cause| format!("cannot list {cause}"))));
         // Symbolic links are not followed: what they point to is found under its own name.
@@ -96,7 +130,9 @@ impl Tree {
 
     /// The path as it is shown: from the current folder, if it is under that.
     pub fn name(&self, path: &Path) -> String {
-        let shown = path.strip_prefix(&self.current).unwrap_or(path).display().to_string();
+        let path: PathBuf =
+            self.checkout.join(path.strip_prefix(&self.root).unwrap_or(path)).components().collect();
+        let shown = path.strip_prefix(&self.current).unwrap_or(&path).display().to_string();
         if shown.is_empty() { ".".into() } else { shown }
     }
 
@@ -112,13 +148,16 @@ impl Tree {
         input::text(&name, std::fs::File::open(path).with_context(|| format!("cannot open {name}"))?)
     }
 
-    /// Each file is parsed once.
+    /// Each file is parsed once, also if two revisions have it.
     pub fn content(&self, path: &Path) -> Arc<Content> {
-        let read = || match self.text(path) {
-            Ok(text) => classify(&self.name(path), &text),
-            Err(cause) => Content::Broken(format!("{cause:#}")),
-        };
-        self.contents.borrow_mut().entry(path.into()).or_insert_with(|| Arc::new(read())).clone()
+        static PARSED: Memo<Arc<Content>> = Memo::new();
+        self.contents.get(path, || {
+            let name = self.name(path);
+            match std::fs::File::open(path).and_then(input::decoded) {
+                Ok(bytes) => PARSED.get((&name, &bytes), || Arc::new(classify(&name, &bytes))),
+                Err(cause) => Arc::new(Content::Broken(format!("{name}: {cause}"), 0)),
+            }
+        })
     }
 
     /// A folder that was asked for by name is read even if it is part of a chart.
@@ -139,7 +178,7 @@ impl Tree {
             Content::Other(reason) => Some(*reason),
             Content::Objects(objects) if objects.iter().all(is_encrypted) => Some(Other::Encrypted),
             Content::Objects(objects) if objects.iter().any(is_templated) => Some(Other::Template),
-            Content::Objects(_) | Content::Broken(_) => None,
+            Content::Objects(_) | Content::Broken(..) => None,
         }
     }
 }
@@ -161,22 +200,53 @@ fn is_templated(object: &Entry) -> bool {
     ["/metadata/name", "/metadata/namespace"].iter().any(|field| object.text(field).contains("{{"))
 }
 
-fn classify(name: &str, text: &str) -> Content {
-    let starts_a_line = |word| text.lines().any(|line| line.starts_with(word));
-    if !(text.contains("apiVersion") && text.contains("kind")) {
+/// Whether a text has a template's action where YAML cannot have one. In a string, an action is only text.
+fn has_actions(text: &str) -> bool {
+    let mut block_indent = None;
+    text.lines().filter(|line| !yaml::is_blank(line)).any(|line| {
+        let indent = line.len() - line.trim_start().len();
+        if block_indent.is_some_and(|block| indent > block) {
+            return false;
+        }
+        block_indent = line.trim_end().trim_end_matches(['-', '+']).ends_with(['|', '>']).then_some(indent);
+        let Some(start) = ["{{", "{%", "<%"].iter().filter_map(|mark| line.find(mark)).min() else {
+            return false;
+        };
+        let (before, action) = line.split_at(start);
+        let action = action.split("}}").next().unwrap_or(action);
+        match before.chars().find(|c| ['"', '\''].contains(c)) {
+            Some(quote) => action.contains(quote) && !action.contains('\\'),
+            None => {
+                before.trim_end().is_empty()
+                    || before.ends_with(": ")
+                    || before.ends_with("- ")
+                    || action.contains(": ")
+            }
+        }
+    })
+}
+
+fn classify(name: &str, bytes: &[u8]) -> Content {
+    // Some other program's file need not be text, nor small.
+    let has = |word: &str| memchr::memmem::find(bytes, word.as_bytes()).is_some();
+    let starts_a_line = |word: &str| bytes.starts_with(word.as_bytes()) || has(&format!("\n{word}"));
+    if !(has("kind") && (has("apiVersion") || starts_a_line("metadata:")) || has("k\0i\0n\0d")) {
         let is_state = starts_a_line("releases:") || starts_a_line("helmfiles:");
         return Content::Other(if is_state { Other::Helmfile } else { Other::NoObject });
     }
-    let unreadable = |cause: anyhow::Error| {
-        if ["{{", "{%", "<%"].iter().any(|mark| text.contains(mark)) {
-            Content::Other(Other::Template)
-        } else {
-            Content::Broken(format!("{cause:#}"))
-        }
+    let broken = |cause: anyhow::Error| Content::Broken(format!("{cause:#}"), digest(bytes));
+    let text = &match input::text_of(name, bytes) {
+        Ok(text) => text,
+        Err(cause) => return broken(cause),
     };
+    let unreadable = |cause| if has_actions(text) { Content::Other(Other::Template) } else { broken(cause) };
     let documents = match input::parse(name, text) {
         Ok(input) => input.documents,
-        Err(cause) if starts_a_line("kind:") || text.contains("\"apiVersion\"") => return unreadable(cause),
+        Err(cause)
+            if text.lines().any(|line| line.starts_with("kind:")) || text.contains("\"apiVersion\"") =>
+        {
+            return unreadable(cause);
+        }
         Err(_) => return Content::Other(Other::NoObject),
     };
     let (mut objects, mut fault, mut reason) = (Vec::new(), None, Other::NoObject);

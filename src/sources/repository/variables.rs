@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
+use super::known::Known;
 use crate::model::entry::{Entry, is_unknown};
 
 /// The longest name of an object. A longer value cannot decide a finding, and would only cost memory.
@@ -18,17 +19,15 @@ pub struct Variables {
 }
 
 impl Variables {
-    /// `objects` are those of the cluster that holds the Flux Kustomization.
-    pub fn of<'a>(kustomization: &Entry, objects: impl Iterator<Item = &'a Entry> + Clone) -> Self {
+    /// `cluster` is the one that holds the Flux Kustomization.
+    pub fn of(kustomization: &Entry, cluster: &str, known: &Known) -> Self {
         let Some(post_build) = kustomization.value.pointer("/spec/postBuild") else { return Self::default() };
         let mut variables = Self { values: BTreeMap::new(), is_complete: true };
-        for reference in post_build.get("substituteFrom").and_then(Value::as_array).into_iter().flatten() {
-            let is_named = |object: &&Entry| {
-                object.value.get("kind") == reference.get("kind")
-                    && object.value.pointer("/metadata/name") == reference.get("name")
-                    && object.text("/metadata/namespace") == kustomization.text("/metadata/namespace")
-            };
-            let Some(source) = objects.clone().find(is_named) else {
+        for reference in kustomization.items("/spec/postBuild/substituteFrom") {
+            let namespace = kustomization.text("/metadata/namespace");
+            let Some(source) =
+                known.get(cluster, reference.text("/kind"), namespace, reference.text("/name"))
+            else {
                 variables.is_complete = false;
                 continue;
             };
@@ -53,13 +52,13 @@ impl Variables {
         }
     }
 
-    pub fn apply(&self, object: &mut Entry) {
-        let is_exempt = ["labels", "annotations"].iter().any(|map| {
-            object.text(&format!("/metadata/{map}/kustomize.toolkit.fluxcd.io~1substitute")) == "disabled"
-        });
-        for (name, value) in object.value.as_object_mut().filter(|_| !is_exempt).into_iter().flatten() {
+    pub fn apply(&self, mut object: Entry) -> Entry {
+        let applies =
+            (self.is_complete || !self.values.is_empty()) && !object.has_flux_mark("substitute", "disabled");
+        for (name, value) in object.value.as_object_mut().filter(|_| applies).into_iter().flatten() {
             self.apply_within(value, name == "spec");
         }
+        object
     }
 
     fn apply_within(&self, value: &mut Value, is_typed: bool) {
@@ -68,12 +67,16 @@ impl Variables {
             Value::Object(fields) => fields.values_mut().for_each(|field| self.apply_within(field, is_typed)),
             // Flux substitutes in the YAML text and then parses it, so `suspend: ${PAUSED}` is a boolean.
             Value::String(text) if is_unknown(text) => {
+                // Quotes are YAML's own only if they came with the value.
+                let is_bare = text.starts_with("${") && text.ends_with('}');
                 let text = self.substitute(text);
+                let unquoted =
+                    ['"', '\''].into_iter().find_map(|quote| text.strip_prefix(quote)?.strip_suffix(quote));
                 *value = match text.to_ascii_lowercase().as_str() {
                     "true" | "yes" | "on" if is_typed => true.into(),
                     "false" | "no" | "off" if is_typed => false.into(),
                     "" | "null" | "~" if is_typed => Value::Null,
-                    _ => text.trim_matches(['"', '\'']).into(),
+                    _ => unquoted.filter(|_| is_bare).unwrap_or(&text).into(),
                 };
             }
             _ => {}

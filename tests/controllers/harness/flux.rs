@@ -40,6 +40,11 @@ impl Flux {
         Self { _controllers: controllers, _repository: repository, cluster }
     }
 
+    /// Starts kustomize-controller too, which runs until the result is dropped.
+    pub fn kustomize_controller(&self) -> Process {
+        Process::spawn(controller(self, "kustomize-controller"), 10)
+    }
+
     /// Creates the HelmRelease `NAMESPACE/NAME` for a chart of these objects. `spec` is merged into its spec.
     pub fn deploy(&self, id: &str, objects: &[&Value], spec: Value) -> HelmRelease {
         let definition = self.definition(id, objects, spec);
@@ -72,8 +77,8 @@ impl Deref for Flux {
 }
 
 fn flux_crds() -> Vec<Value> {
-    let export =
-        run(command("flux").args(["install", "--export", "--components=source-controller,helm-controller"]));
+    let components = "--components=source-controller,helm-controller,kustomize-controller";
+    let export = run(command("flux").args(["install", "--export", components]));
     export.ok();
     parse_yaml(&export.stdout).into_iter().filter(|it| it["kind"] == "CustomResourceDefinition").collect()
 }

@@ -2,6 +2,7 @@
 
 mod cert_manager;
 mod flux;
+mod git_server;
 mod helm_release;
 mod pod;
 mod repository;
@@ -9,6 +10,7 @@ mod status;
 
 pub use cert_manager::{CertManager, ca_issuer, certificate};
 pub use flux::Flux;
+pub use git_server::serve_git;
 pub use helm_release::HelmRelease;
 pub use pod::Pod;
 pub use repository::loopback_chart;

@@ -1,0 +1,71 @@
+//! The objects with which Flux and Argo CD deploy from Git, and the marks that they heed on what they deploy.
+
+use serde_json::Value;
+
+use super::{
+    entry::Entry,
+    object::{HELM_RELEASE, Kind},
+};
+
+const FLUX_MARKS: &str = "kustomize.toolkit.fluxcd.io";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tool {
+    Kustomization,
+    HelmRelease,
+    Application,
+    ApplicationSet,
+}
+
+impl Tool {
+    pub fn of(kind: &Kind) -> Option<Self> {
+        match (&*kind.group, &*kind.kind) {
+            (FLUX_MARKS, "Kustomization") => Some(Self::Kustomization),
+            ("argoproj.io", "Application") => Some(Self::Application),
+            ("argoproj.io", "ApplicationSet") => Some(Self::ApplicationSet),
+            _ => (*kind == HELM_RELEASE).then_some(Self::HelmRelease),
+        }
+    }
+}
+
+impl Entry {
+    pub fn tool(&self) -> Option<Tool> {
+        Tool::of(&self.kind())
+    }
+
+    /// The value at a JSON pointer; null if there is none.
+    pub fn at(&self, pointer: &str) -> &Value {
+        self.value.pointer(pointer).unwrap_or(&Value::Null)
+    }
+
+    /// The items of the list at a JSON pointer, each to be read as the object itself is.
+    pub fn items(&self, pointer: &str) -> impl Iterator<Item = Self> {
+        let items = self.at(pointer).as_array().into_iter().flatten();
+        items.map(|value| Self { place: self.place.clone(), value: value.clone() })
+    }
+
+    pub fn annotation(&self, name: &str) -> &str {
+        self.at("/metadata/annotations").get(name).and_then(Value::as_str).unwrap_or_default()
+    }
+
+    /// Whether a label or an annotation `kustomize.toolkit.fluxcd.io/NAME` has this value.
+    pub fn has_flux_mark(&self, name: &str, value: &str) -> bool {
+        let mark = |map| self.text(&format!("/metadata/{map}/{FLUX_MARKS}~1{name}"));
+        ["labels", "annotations"].into_iter().any(|map| mark(map).eq_ignore_ascii_case(value))
+    }
+
+    /// Flux neither applies nor prunes such an object.
+    pub fn is_left_alone_by_flux(&self) -> bool {
+        self.has_flux_mark("reconcile", "disabled") || self.has_flux_mark("ssa", "ignore")
+    }
+
+    /// kustomize leaves such an object out of its build.
+    pub fn is_local_config(&self) -> bool {
+        !["", "false"].contains(&self.annotation("config.kubernetes.io/local-config"))
+    }
+
+    /// Argo CD takes Helm's hooks for its own.
+    pub fn is_argo_hook(&self) -> bool {
+        ["argocd.argoproj.io/hook", "helm.sh/hook"].iter().any(|name| !self.annotation(name).is_empty())
+    }
+}
