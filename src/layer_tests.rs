@@ -1,10 +1,6 @@
-//! Keeps the top-level modules free of circles, so that each can be read with only those below it.
+//! Keeps the top-level modules in layers, so that each can be read with only those below it.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fs,
-    path::Path,
-};
+use std::{collections::BTreeSet, fs, path::Path};
 
 /// The source under a path, less its tests.
 fn source(path: &Path) -> String {
@@ -39,20 +35,21 @@ fn modules_used(source: &str) -> BTreeSet<String> {
 }
 
 #[test]
-fn no_modules_depend_on_each_other() {
-    let mut uses = BTreeMap::new();
-    for entry in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src")).unwrap() {
-        let path = entry.unwrap().path();
-        uses.insert(path.file_stem().unwrap().to_str().unwrap().to_owned(), modules_used(&source(&path)));
+fn each_layer_uses_only_those_below_it() {
+    let layers = [
+        ("model", &[][..]),
+        ("rules", &["model"]),
+        ("assess", &["model", "rules"]),
+        ("cluster", &["model"]),
+        ("sources", &["model", "rules", "assess", "cluster"]),
+        ("change", &["model", "assess", "cluster", "sources"]),
+        ("server", &["model", "rules", "assess", "cluster", "sources"]),
+    ];
+    for (layer, below) in layers {
+        let source = source(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src").join(layer));
+        let mut used = modules_used(&source);
+        assert!(used.contains("model"), "the imports of {layer} were not understood");
+        used.retain(|module| !module.is_empty() && module != layer && !below.contains(&&**module));
+        assert!(used.is_empty(), "{layer} uses {used:?}");
     }
-    assert!(uses["rules"].contains("ownership"), "the imports were not understood");
-
-    // Takes away the modules that use no other, until none or only circles are left.
-    let is_leaf = |uses: &BTreeMap<String, BTreeSet<String>>, module: &String| {
-        uses[module].iter().all(|other| other == module || !uses.contains_key(other))
-    };
-    while let Some(leaf) = uses.keys().find(|module| is_leaf(&uses, module)).cloned() {
-        uses.remove(&leaf);
-    }
-    assert!(uses.is_empty(), "there is a circle among {:?}", uses.keys());
 }

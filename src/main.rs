@@ -2,6 +2,7 @@
 //! `server`, then `cli`. See docs/architecture.md.
 
 mod assess;
+mod change;
 mod cli;
 mod cluster;
 #[cfg(test)]

@@ -5,9 +5,9 @@
 #![no_main]
 #![allow(dead_code, unused_imports)]
 
-#[path = "../../src/cli/plan/arguments.rs"]
+#[path = "../../src/sources/helm/arguments.rs"]
 mod arguments;
-#[path = "../../src/cli/write/journal_format.rs"]
+#[path = "../../src/change/journal_format.rs"]
 mod journal_format;
 #[path = "../../src/cluster/list_stream.rs"]
 mod list_stream;

@@ -1,6 +1,22 @@
 //! What an operation will do, what is wrong, and the fix. No I/O.
+//!
+//! Every command, and the scan, loads a [`World`] and asks here, so that they cannot disagree.
 
+mod assessment;
+pub mod audit;
+pub mod cascade;
+pub mod explain;
+mod failures;
 pub mod files;
 pub mod findings;
 pub mod forecast;
+mod gate;
+pub mod handover;
+mod losses;
 pub mod merge;
+pub mod next;
+pub mod owners;
+mod world;
+
+pub use assessment::{Assessment, Step};
+pub use world::{LiveObjects, Setup, Webhook, World};

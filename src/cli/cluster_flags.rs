@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::{flags, helm_environment};
-use crate::cluster::connection::Connection;
+use super::flags;
+use crate::{cluster::connection::Connection, sources::helm::environment};
 
 #[derive(Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Cluster")]
@@ -32,8 +32,8 @@ impl ClusterFlags {
     pub fn connection(&self) -> anyhow::Result<Connection> {
         let Self { kubeconfig, context, namespace } = self.clone();
         let mut connection = Connection { kubeconfig, context, namespace, ..Connection::default() };
-        if helm_environment::is_plugin() {
-            helm_environment::apply(&mut connection)?;
+        if environment::is_plugin() {
+            environment::apply(&mut connection)?;
         }
         Ok(connection)
     }

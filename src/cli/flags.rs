@@ -6,9 +6,9 @@ use clap::{Args, FromArgMatches, ValueEnum};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::Selector;
 
-use super::reader::Reader;
 use crate::{
     assess::{
+        audit::Scope,
         findings::{Accepted, Report},
         forecast::Program,
     },
@@ -16,8 +16,10 @@ use crate::{
         object::{Identity, Kind},
         settings::{Mode, OnTakeover, Rule, Settings},
     },
-    sources::audit::Scope,
+    sources::reader::Reader,
 };
+
+pub use crate::model::object::namespace_name as namespace;
 
 #[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Rules")]
@@ -140,26 +142,12 @@ pub enum HelmVersion {
 
 impl From<HelmVersion> for Program {
     fn from(version: HelmVersion) -> Self {
-        if version == HelmVersion::V3 { Self::Helm3 } else { Self::Helm4 }
+        if version == HelmVersion::V3 { Self::HELM_3 } else { Self::HELM_4 }
     }
 }
 
-/// Reads `NAME` or `NAMESPACE/NAME`.
 pub fn release(text: &str, default_namespace: &str) -> anyhow::Result<Identity> {
-    let (namespace, name) = text.split_once('/').unwrap_or((default_namespace, text));
-    let release = Identity::new(namespace, name);
-    anyhow::ensure!(
-        release.is_valid(),
-        "{release} is not a Helm release: a name has at most 53 lowercase letters, digits, hyphens and dots"
-    );
-    Ok(release)
-}
-
-/// An empty value is allowed, so that a default list can be emptied.
-pub fn namespace(text: &str) -> Result<String, &'static str> {
-    let name = text.trim();
-    let valid = name.len() <= 63 && name.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-'));
-    valid.then(|| name.into()).ok_or("a namespace has at most 63 lowercase letters, digits and hyphens")
+    Identity::named(text, default_namespace)
 }
 
 fn namespace_or_all(text: &str) -> Result<String, &'static str> {

@@ -4,8 +4,11 @@ use std::{ffi::OsString, path::Path};
 
 use clap::{CommandFactory, FromArgMatches, error::ErrorKind};
 
-use super::{Cli, helm_environment, plan};
-use crate::assess::findings;
+use super::{Cli, plan};
+use crate::{
+    assess::findings,
+    sources::helm::{environment, request::VERBS},
+};
 
 impl Cli {
     /// Exits with clap's message if the command line is wrong.
@@ -15,14 +18,14 @@ impl Cli {
             .first()
             .and_then(|path| Path::new(path).file_stem())
             .is_some_and(|name| name == "kubectl-titledeed");
-        let host = if is_kubectl { Some("kubectl") } else { helm_environment::is_plugin().then_some("helm") };
+        let host = if is_kubectl { Some("kubectl") } else { environment::is_plugin().then_some("helm") };
         let mut command = Self::command();
         if let Some(host) = host {
             findings::set_program(host);
             command = command.bin_name(format!("{host} titledeed"));
         }
         // `helm titledeed upgrade ...` is `titledeed plan upgrade ...`.
-        if line.get(1).is_some_and(|word| plan::VERBS.iter().any(|verb| word == verb)) {
+        if line.get(1).is_some_and(|word| VERBS.iter().any(|verb| word == verb)) {
             line.insert(1, "plan".into());
         }
         if line.get(1).is_some_and(|word| word == "plan") {
@@ -51,17 +54,17 @@ pub fn complete(words: &[String]) -> String {
                 .get_subcommands()
                 .filter(|command| !command.is_hide_set())
                 .map(|command| command.get_name());
-            plan::VERBS.into_iter().take(4).chain(own).map(Into::into).collect()
+            VERBS.into_iter().take(4).chain(own).map(Into::into).collect()
         }
         [first, ..] if partial.starts_with('-') => {
-            let command = cli.find_subcommand(if plan::VERBS.contains(&&**first) { "plan" } else { first });
+            let command = cli.find_subcommand(if VERBS.contains(&&**first) { "plan" } else { first });
             command
                 .into_iter()
                 .flat_map(|it| it.get_arguments())
                 .filter_map(|flag| Some(format!("--{}", flag.get_long()?)))
                 .collect()
         }
-        [first, _] if first == "plan" => plan::VERBS.into_iter().take(4).map(Into::into).collect(),
+        [first, _] if first == "plan" => VERBS.into_iter().take(4).map(Into::into).collect(),
         _ => Vec::new(),
     };
     choices.retain(|choice| choice.starts_with(partial));

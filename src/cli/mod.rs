@@ -4,25 +4,20 @@ mod adopt;
 mod audit;
 mod check;
 mod cluster_flags;
+mod consent;
 mod explain;
 mod flags;
-mod helm_environment;
-mod installed;
-mod inventory;
 mod invocation;
 mod list;
 mod r#move;
 mod output;
 mod plan;
-mod preview;
-mod reader;
 #[cfg(test)]
 mod reference;
+mod rules;
 mod serve;
-mod snapshot;
 mod undo;
 mod unlock;
-mod write;
 
 use std::process::ExitCode;
 
@@ -30,7 +25,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 #[cfg(test)]
 pub use flags::RuleFlags;
 
-/// Keeps it true which Helm release owns which Kubernetes object
+/// Finds and fixes Helm ownership conflicts
 #[derive(Debug, Parser)]
 #[command(name = "titledeed", version)]
 #[command(after_help = "Exit codes: 0 clean, 1 findings or a refusal, 2 could not run.")]

@@ -1,6 +1,9 @@
 //! Tables, JSON and progress. Everything for a terminal passes through `printable` here.
 
-use std::io::{ErrorKind, Write};
+use std::{
+    collections::BTreeSet,
+    io::{ErrorKind, Write},
+};
 
 use anyhow::Context;
 use clap::{Args, ValueEnum};
@@ -58,6 +61,19 @@ pub fn print(text: &str) -> anyhow::Result<()> {
     }
 }
 
+/// A report less its findings.
+#[derive(Serialize)]
+pub struct Remarks {
+    notes: BTreeSet<String>,
+    unchecked: BTreeSet<String>,
+}
+
+impl From<Report> for Remarks {
+    fn from(Report { notes, unchecked, .. }: Report) -> Self {
+        Self { notes, unchecked }
+    }
+}
+
 /// Readable output: blocks with an empty line between them.
 #[derive(Default)]
 pub struct Page(String);
@@ -68,14 +84,22 @@ impl Page {
     }
 
     pub fn report(&mut self, report: &Report) {
+        self.findings(&report.findings);
+        self.remarks(&report.clone().into());
+    }
+
+    pub fn remarks(&mut self, remarks: &Remarks) {
+        self.list("Notes", &remarks.notes);
+        self.list("Not checked", &remarks.unchecked);
+    }
+
+    pub fn findings(&mut self, findings: &[Finding]) {
         let row = |finding: &Finding| {
             let location = finding.location.as_ref().map(|at| format!(" ({at})")).unwrap_or_default();
             [finding.code.to_string(), format!("{}{location}", finding.message)]
         };
-        self.table(["FINDING", "DETAIL"], report.findings.iter().map(row));
-        self.list("To fix", Fix::merged(report.findings.iter().filter_map(|finding| finding.fix.as_ref())));
-        self.list("Notes", &report.notes);
-        self.list("Not checked", &report.unchecked);
+        self.table(["FINDING", "DETAIL"], findings.iter().map(row));
+        self.list("To fix", Fix::merged(findings.iter().filter_map(|finding| finding.fix.as_ref())));
     }
 
     pub fn line(&mut self, text: &str) {

@@ -79,6 +79,12 @@ impl Api {
         Ok(answer.pointer("/status/allowed") == Some(&Value::Bool(true)))
     }
 
+    /// The OpenAPI document of one version of a group.
+    pub async fn schema(&self, group: &str, version: &str) -> Result<Bytes, ApiError> {
+        let path = format!("/openapi/v3/apis/{}/{}", escape(group), escape(version));
+        self.fetch("read a schema", &path, "application/json").await
+    }
+
     /// The API server's version, such as `v1.34.3`.
     pub async fn version(&self) -> Result<String, ApiError> {
         let body = self.fetch("read the API server's version", "/version", "application/json").await?;

@@ -96,6 +96,12 @@ pub fn shipped(key: &ObjectKey, entry: &Entry, role: Role) -> Shipped {
     Shipped { place: Some(entry.place.clone()), ..shipped }
 }
 
+/// The same for all the objects of a release in `namespace`.
+pub fn shipped_to(api: &Api, namespace: &str, objects: &[Rendered]) -> Vec<Shipped> {
+    let scopes = Scopes::new(Some(api), objects);
+    objects.iter().map(|it| shipped(&scopes.key(&it.entry, namespace), &it.entry, it.role)).collect()
+}
+
 /// Empty input is what a failed command leaves in a pipe, so it is never a pass.
 pub fn read(path: &std::path::Path) -> anyhow::Result<Input> {
     let input = input::read(path)?;

@@ -95,6 +95,7 @@ fn each_fault_is_found_and_the_plan_is_what_enforcing_patches() {
     expected.extend([
         "field-conflict shared",
         "former-owner-deletes shared",
+        "former-owner-deletes shared",
         "invalid-wait-annotation disk",
         "listed-twice shared",
         "missing-keys stripped",

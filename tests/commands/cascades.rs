@@ -2,15 +2,9 @@
 
 use std::sync::Arc;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::{common::*, place::*, support::*};
-
-fn make_owner(at: &Place, owner: &Value, object: &Value) {
-    let (version, kind, name) = (&owner["apiVersion"], &owner["kind"], &owner["metadata"]["name"]);
-    let reference = json!({"apiVersion": version, "kind": kind, "name": name, "uid": at.uid(owner)});
-    at.manager("operator").patch(object, json!({"metadata": {"ownerReferences": [reference]}})).ok();
-}
 
 fn actions(report: &Value) -> Vec<&Value> {
     report["steps"].as_array().unwrap().iter().map(|step| &step["action"]).collect()
@@ -26,7 +20,7 @@ fn keep_does_not_save_an_object_from_its_owners_deletion_but_a_handover_of_both_
             let [owner, child, grandchild] = [1, 2, 3].map(|it| config_map(&at.ns, &format!("{name}{it}")));
             let objects = [owner, kept(child), kept(grandchild)];
             at.deploy(name, &objects);
-            objects.windows(2).for_each(|pair| make_owner(at, &pair[0], &pair[1]));
+            objects.windows(2).for_each(|pair| at.make_owner(&pair[0], &pair[1]));
             objects
         };
         let [owner, child, _] = install("old");
@@ -51,7 +45,7 @@ fn what_the_garbage_collector_deletes_needs_no_right_of_the_users() {
     with_each_helm("collected", |at| {
         let (owner, account) = (config_map(&at.ns, "a"), kept(object("v1", "ServiceAccount", &at.ns, "b")));
         at.deploy("web", &[owner.clone(), account.clone()]);
-        make_owner(at, &owner, &account);
+        at.make_owner(&owner, &account);
         for (name, rule) in
             [("all", "--verb '*' --resource cm,secrets"), ("read", "--verb get --resource sa")]
         {
@@ -69,14 +63,7 @@ fn what_the_garbage_collector_deletes_needs_no_right_of_the_users() {
 #[test]
 fn renaming_a_stateful_set_that_deletes_its_claims_is_a_finding() {
     with_each_helm("retention", |at| {
-        let storage = &volume_claim("")["spec"];
-        let set = |name: &str, when_deleted: &str| {
-            let spec = json!({
-                "persistentVolumeClaimRetentionPolicy": {"whenDeleted": when_deleted},
-                "volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": storage}],
-            });
-            merged(deployment(&at.ns, name, name), json!({"kind": "StatefulSet", "spec": spec}))
-        };
+        let set = |name: &str, when_deleted: &str| stateful_set(&at.ns, name, when_deleted);
         at.deploy("web", &[set("db", "Delete"), set("cache", "Retain")]);
         at.chart("chart", &[set("db2", "Delete"), set("cache2", "Retain")]);
 

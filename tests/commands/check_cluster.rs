@@ -199,7 +199,11 @@ fn every_obstacle_is_listed_and_a_missing_permission_is_not_a_pass() {
 
     let check = format!("check --cluster --release web -n ui {file}");
     let report = json_of(&titledeed(&cluster, &format!("{check} -o json")), 1);
-    assert_eq!(findings(&report), ["other-owner taken", "release-gate external", "unowned bare"]);
+    assert_eq!(findings(&report), ["other-owner taken", "unowned bare"]);
+    assert!(
+        report["notes"].to_string().contains("ClusterIssuer external is replaced by a hook"),
+        "{report:#}"
+    );
     let taken = report["findings"].as_array().unwrap().iter().find(|it| it["code"] == "other-owner").unwrap();
     assert_eq!(taken["owner"], json!({"namespace": "ui", "name": "rival"}));
     let fix = "titledeed move configmap/taken --to ui/web -n ui --context test";

@@ -53,6 +53,15 @@ pub fn volume_claim(namespace: &str) -> Value {
     merged(object("v1", "PersistentVolumeClaim", namespace, "db"), json!({"spec": spec}))
 }
 
+/// Its claims are `data-NAME-0` and so on.
+pub fn stateful_set(namespace: &str, name: &str, when_deleted: &str) -> Value {
+    let spec = json!({
+        "persistentVolumeClaimRetentionPolicy": {"whenDeleted": when_deleted},
+        "volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": volume_claim("")["spec"]}],
+    });
+    merged(deployment(namespace, name, name), json!({"kind": "StatefulSet", "spec": spec}))
+}
+
 pub fn annotated(object: Value, key: &str, value: &str) -> Value {
     merged(object, json!({"metadata": {"annotations": {key: value}}}))
 }

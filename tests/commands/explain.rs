@@ -84,7 +84,7 @@ fn it_names_the_claims_and_foretells_what_helm_does() {
     let tenant = confined(&cluster, "ui", "tenant", &["get", "list"]);
     says(
         &titledeed(&cluster, &format!("explain cm/bare -n ui --kubeconfig {tenant}")),
-        2,
-        &["cannot list ownershippolicies"],
+        0,
+        &["no permission to list", "ownershippolicies"],
     );
 }

@@ -171,6 +171,17 @@ fn move_finishes_after_a_kill_at_any_write() {
 }
 
 #[test]
+fn helm_starts_no_upgrade_while_objects_change_hands_and_undo_ends_that() {
+    let stage = Stage::new(&shared_cluster(), Helm::V4, "kill-locked");
+    let before = stage.state();
+    stage.kill_after(MOVE, 3);
+    stage.at.sh("helm upgrade old ./chart").fails_with("another operation");
+    stage.finish("undo");
+    assert_eq!(stage.state(), before);
+    stage.at.sh("helm upgrade old ./chart").ok();
+}
+
+#[test]
 fn undo_finishes_after_a_kill_at_any_write() {
     survives_every_kill(&shared_cluster(), "undo", Some(MOVE), "undo");
 }

@@ -1,4 +1,4 @@
-//! `move` and `disown` with `--keep-record`, followed by the steps that they then leave to the user.
+//! `move` and `disown` , followed by the steps that they then leave to the user.
 
 use serde_json::{Value, json};
 
@@ -7,7 +7,7 @@ use crate::{common::*, place::*, support::*};
 #[test]
 fn objects_change_hands_and_leave_helm_without_being_deleted() {
     let cluster = shared_cluster();
-    // With no delete guard, only the order of the steps keeps the objects.
+
     for (helm, ns) in Helm::BOTH.into_iter().zip(["three", "four"]) {
         splits(&cluster, helm, ns);
     }
@@ -30,15 +30,11 @@ fn splits(cluster: &Cluster, helm: Helm, ns: &str) {
     let uids = || leavers.each_ref().map(|object| cluster.get(object).ok()["metadata"]["uid"].clone());
     let before = uids();
 
-    let r#move = format!("move cm/moves clusterissuer/{ns} --to new -n {ns} --keep-record --yes");
-    let steps = [
-        format!("chart of release {new}"),
-        format!("chart of release {old}"),
-        "an uninstall deletes them".into(),
-    ];
+    let r#move = format!("move cm/moves clusterissuer/{ns} --to new -n {ns} --yes");
+    let steps = [format!("chart of release {new}"), format!("chart of release {old}")];
     says(&titledeed(cluster, &r#move), 0, &steps.each_ref().map(String::as_str));
-    says(&titledeed(cluster, &r#move), 0, &["Nothing to change", &steps[1]]);
-    let disown = format!("disown cm/leaves -n {ns} --keep-record --yes");
+    says(&titledeed(cluster, &r#move), 0, &["Nothing to change", &steps[0]]);
+    let disown = format!("disown cm/leaves -n {ns} --yes");
     says(&titledeed(cluster, &disown), 0, &["Changed 1 object", &steps[1]]);
     says(&titledeed(cluster, &disown), 0, &["Nothing to change"]);
 
@@ -67,14 +63,9 @@ fn renames_and_leaves(cluster: &Cluster) {
     let owners = || objects.each_ref().map(|object| owner(&cluster.get(object).ok()).unwrap_or_default());
     let forget = |result: Value| {
         let mut steps = result["remaining"].as_array().unwrap().iter();
-        let command =
-            steps.find_map(|step| step.as_str()?.split_once("Delete its records instead: ")).unwrap().1;
-        shell(cluster, command).ok();
+        let command = steps.find_map(|step| step.as_str()?.split_once("Uninstall it: ")).unwrap().1;
+        shell(cluster, &command.replace("helm ", "helm4 ")).ok();
     };
-
-    cluster.create(&helm_release("ui", "before")).ok();
-    says(&titledeed(cluster, "disown sa/web -n ui --dry-run"), 0, &["unless its HelmRelease is suspended"]);
-    cluster.delete(&helm_release("ui", "before")).ok();
 
     // By hand, the webhook refuses both.
     let by_hand = |name: Value| json!({"metadata": {"annotations": {"meta.helm.sh/release-name": name}}});
@@ -83,7 +74,7 @@ fn renames_and_leaves(cluster: &Cluster) {
 
     let reservation = policy("pki", json!({"reservedIssuers": [{"name": "ui"}]}));
     cluster.create(&reservation).ok();
-    let rename = "move --release before --to after -n ui --keep-record --yes -o json";
+    let rename = "move --release before --to after -n ui --yes -o json";
     assert_eq!(findings(&json_of(&titledeed(cluster, rename), 1)), ["reserved-issuer ui"]);
     assert_eq!(owners(), ["ui/before"; 3]);
     cluster.delete(&reservation).ok();
@@ -98,7 +89,7 @@ fn renames_and_leaves(cluster: &Cluster) {
         &["release ui/before is not installed"],
     );
 
-    forget(json_of(&titledeed(cluster, "disown --release ui/after --keep-record --yes -o json"), 0));
+    forget(json_of(&titledeed(cluster, "disown --release ui/after --yes -o json"), 0));
     assert_eq!(owners(), [""; 3]);
     assert_eq!(cluster.helm(Helm::V4, &["list", "--short", "-n", "ui"]).ok(), "");
     assert_eq!(json_of(&titledeed(cluster, "audit -n ui -o json"), 0)["findings"], json!([]));

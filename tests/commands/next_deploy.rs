@@ -139,6 +139,30 @@ fn leftovers_are_findings_until_they_are_accepted() {
 }
 
 #[test]
+fn audit_makes_all_its_fixes_at_once_and_one_undo_reverses_them() {
+    let at = Place::shared(Helm::V4, "fixed");
+    let [stripped, edited, taken, left] =
+        ["stripped", "edited", "taken", "left"].map(|it| data(&at.ns, it, "one"));
+    at.deploy("gone", &[kept(left)]);
+    at.deploy("old", std::slice::from_ref(&taken));
+    at.chart("chart", &[stripped.clone(), edited.clone(), taken.clone()]);
+    at.sh("helm uninstall gone && helm install web ./chart --take-ownership").ok();
+    at.manager("kubectl-replace").replace(&stripped).ok();
+    at.manager("kubectl-edit").patch(&edited, json!({"data": {"key": "two"}})).ok();
+    let before = findings(&at.report("titledeed audit -n fixed", 1));
+    says(&at.sh("titledeed audit -n fixed --fix"), 1, &["pass --yes", "orphaned"]);
+
+    let report = at.report("titledeed audit -n fixed --fix --yes", 1);
+
+    assert_eq!(report["changes"].as_array().unwrap().len(), 2, "{report:#}");
+    assert_eq!(findings(&at.report("titledeed audit -n fixed", 1)), ["orphaned left"]);
+    at.sh("titledeed undo --yes").ok();
+    assert_eq!(findings(&at.report("titledeed audit -n fixed", 1)), before);
+    at.sh("titledeed audit -n fixed --fix --yes; helm upgrade web ./chart && helm uninstall old").ok();
+    assert!(at.survives(&taken));
+}
+
+#[test]
 fn list_shows_releases_and_their_objects() {
     let at = Place::shared(Helm::V4, "listed");
     at.deploy("web", &[config_map("", "a"), cluster_role("listed")]);

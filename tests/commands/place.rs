@@ -9,7 +9,7 @@ use std::{
     sync::{Arc, Mutex, Weak},
 };
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::{common::*, support::*};
@@ -117,6 +117,17 @@ impl Place {
 
     pub fn uid(&self, object: &Value) -> Value {
         self.get(object).ok()["metadata"]["uid"].take()
+    }
+
+    /// It exists, and nobody has asked for its deletion, which a volume claim's finalizer would only delay.
+    pub fn survives(&self, object: &Value) -> bool {
+        self.exists(object) && self.get(object).ok()["metadata"]["deletionTimestamp"].is_null()
+    }
+
+    pub fn make_owner(&self, owner: &Value, object: &Value) {
+        let (version, kind, name) = (&owner["apiVersion"], &owner["kind"], &owner["metadata"]["name"]);
+        let reference = json!({"apiVersion": version, "kind": kind, "name": name, "uid": self.uid(owner)});
+        self.manager("operator").patch(object, json!({"metadata": {"ownerReferences": [reference]}})).ok();
     }
 
     /// The name of the release that owns the object, or "".

@@ -33,29 +33,11 @@ fn a_chart_is_rendered_with_lookups_and_the_clusters_capabilities() {
 }
 
 #[test]
-fn a_helm_from_before_take_ownership_still_has_its_lookups_and_its_cure() {
+fn a_helm_from_before_take_ownership_is_refused() {
     let at = Place::shared(Helm::V3, "older");
-    let older = r#"#!/bin/sh
-case "$*" in
-  version*) echo v3.16.4 ;;
-  *--take-ownership*) echo 'Error: unknown flag: --take-ownership' >&2; exit 1 ;;
-  *) exec helm "$@" ;;
-esac
-"#;
-    at.file("older", older);
-    at.create(&data(&at.ns, "source", "found")).ok();
-    at.create(&config_map(&at.ns, "found")).ok();
-    at.chart("chart", &[]);
-    let name = r#"{{ (lookup "v1" "ConfigMap" .Release.Namespace "source").data.key }}"#;
-    at.file(
-        "chart/templates/all.yaml",
-        format!("apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: {name}\n"),
-    );
-
-    at.sh("chmod +x older && HELM_BIN=./older titledeed plan install web ./chart --fix --yes").ok();
-
-    assert_eq!(at.owner_of(&config_map(&at.ns, "found")), "web");
-    at.sh("helm install web ./chart").ok();
+    at.file("older", "#!/bin/sh\necho v3.16.4+g7877b45\n");
+    let output = at.sh("chmod +x older && HELM_BIN=./older titledeed plan uninstall web");
+    says(&output, 2, &["needs Helm 3.17 or later", "v3.16.4"]);
 }
 
 #[test]
@@ -95,6 +77,13 @@ fn a_chart_that_does_not_render_gives_helms_own_message() {
         exits(&output, 2);
         assert!(output.stderr.contains("name is needed") && output.stdout.is_empty(), "{}", output.text());
     });
+}
+
+#[test]
+fn a_dry_run_that_fails_for_a_reason_of_its_own_is_no_success() {
+    let at = Place::shared(Helm::V3, "misspelt");
+    at.chart("chart", &[config_map("", "a")]);
+    says(&at.sh("titledeed plan install web ./chart --history-max 3"), 2, &["unknown flag: --history-max"]);
 }
 
 #[test]

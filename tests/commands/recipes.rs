@@ -110,6 +110,49 @@ fn the_recipes_work_beside_a_webhook_that_denies_takeovers() {
     follow_all(&cluster, Helm::V4);
 }
 
+/// Only the plugin is installed, so `titledeed` is not on PATH.
+#[test]
+fn the_readmes_first_example_runs_as_typed() {
+    let readme = fs::read_to_string(repository().join("README.md")).unwrap();
+    let (typed, shown) = readme
+        .split("```console\n$ ")
+        .nth(1)
+        .unwrap()
+        .split("\n```")
+        .next()
+        .unwrap()
+        .split_once('\n')
+        .unwrap();
+    let words = |text: &str| {
+        Vec::from_iter(text.split_whitespace().map(|word| word.replace(|c: char| c.is_ascii_digit(), "0")))
+            .join(" ")
+    };
+    for helm in Helm::BOTH {
+        let at = place(&Arc::new(Cluster::start_without_crds()), helm, "ui");
+        let typing = |line: &str| {
+            exits(
+                &at.sh(&format!(
+                    "echo y | PATH=$PWD/bin:/usr/bin:/bin script -qefc 'stty cols 200; {line}' /dev/null"
+                )),
+                0,
+            )
+        };
+        at.chart("chart", &[data("", "settings", "new")]);
+        at.sh("kubectl create configmap settings && kubectl config set-context test --namespace default")
+            .ok();
+
+        let said = typing(typed);
+
+        for line in shown.lines().filter(|line| !line.contains("[y/N]")) {
+            assert!(words(&said).contains(&words(line)), "it does not say {line:?}:\n{said}");
+        }
+        typing(said.split("To reverse this: ").nth(1).unwrap().lines().next().unwrap().trim());
+        assert_eq!(at.owner_of(&config_map("ui", "settings")), "");
+        typing(typed);
+        typing(&typed.replace(" titledeed", "").replace(" --fix", ""));
+    }
+}
+
 #[test]
 fn under_kubectls_name_it_is_a_kubectl_plugin_and_its_advice_says_so() {
     let at = Place::shared(Helm::V4, "kubectl-plugin");

@@ -66,22 +66,6 @@ fn plan_foresees_that_a_rollback_takes_a_moved_object_back() {
 }
 
 #[test]
-fn a_record_that_is_left_alone_gives_keep_and_a_reason() {
-    let at = Place::shared(Helm::V4, "left-alone");
-    let objects = ["asked", "pending"].map(|name| config_map(&at.ns, name));
-    at.deploy("old", &objects);
-    at.deploy("old", &objects);
-    says(&at.sh("titledeed move cm/asked --to new --keep-record --yes"), 0, &["an uninstall deletes"]);
-    at.strand("old", "failed", 0);
-    says(&at.sh("titledeed disown cm/pending --yes"), 0, &["failed"]);
-
-    assert_eq!(releases(&at, "old").len(), 2);
-    for object in &objects {
-        assert_eq!(at.get(object).ok()["metadata"]["annotations"]["helm.sh/resource-policy"], "keep");
-    }
-}
-
-#[test]
 fn undo_puts_back_metadata_and_records_exactly() {
     with_each_helm("undo", |at| {
         let (own, bare) = (data(&at.ns, "own", SECRET_VALUE), data(&at.ns, "bare", "old"));

@@ -10,7 +10,7 @@ const UPGRADE: &str = "helm upgrade --install web ./chart";
 
 /// `check --cluster` on `./chart`, for release `web`.
 #[track_caller]
-fn check(at: &Place, flags: &str, code: i32) -> Value {
+pub fn check(at: &Place, flags: &str, code: i32) -> Value {
     let version = if at.helm == Helm::V3 { 3 } else { 4 };
     let render = "helm template web ./chart --include-crds > rendered.yaml";
     at.report(&format!("{render} && titledeed check --cluster --release web --helm-version {version} rendered.yaml {flags}"), code)

@@ -8,6 +8,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod agreement;
 mod charts;
 mod dice;
 mod meddling;
@@ -33,18 +34,19 @@ const USUAL_SEEDS: [u64; 8] = [1, 2, 3, 4, 5, 6, 58, 118];
 const STORIES_AT_ONCE: usize = 2;
 
 /// Seeds and ranges of seeds, with commas between them.
-fn parse_seeds(list: &str) -> Vec<u64> {
+fn chosen_seeds() -> Option<Vec<u64>> {
+    let list = env::var("TITLEDEED_SEEDS").ok()?;
     let number = |word: &str| word.parse::<u64>().expect("TITLEDEED_SEEDS is like 17 or 3,100..225");
     let range = |part: &str| match part.split_once("..") {
         Some((first, end)) => number(first)..number(end),
         None => number(part)..number(part) + 1,
     };
-    list.split(',').flat_map(range).collect()
+    Some(list.split(',').flat_map(range).collect())
 }
 
 #[test]
 fn the_forecast_is_what_helm_does_and_no_fix_loses_an_object() {
-    let chosen = env::var("TITLEDEED_SEEDS").ok().map(|list| parse_seeds(&list));
+    let chosen = chosen_seeds();
     let seeds = chosen.clone().unwrap_or(USUAL_SEEDS.into());
     assert!(!seeds.is_empty(), "TITLEDEED_SEEDS names no seed");
     let cluster = Cluster::start_without_crds();

@@ -26,7 +26,7 @@ pub struct Story<'a> {
     pub tally: Tally,
     dice: Dice,
     /// As `NAMESPACE/NAME`.
-    releases: [String; 2],
+    pub releases: [String; 2],
     /// The chart that each release was last given.
     charts: [Contents; 2],
     usual_helm: Helm,
@@ -47,7 +47,7 @@ struct Operation {
     _chart: Option<Chart>,
 }
 
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
+pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 
@@ -76,17 +76,33 @@ impl<'a> Story<'a> {
 
     pub fn play(&mut self) {
         for _ in 0..OPERATIONS {
-            while self.dice.percent(38) {
-                self.log.push(meddling::with_an_object(&self.world, &self.releases, &mut self.dice));
-            }
-            let which = usize::from(self.dice.percent(25));
-            if self.dice.percent(15) {
-                self.log.push(meddling::with_records(&self.world, &self.releases[which], &mut self.dice));
-            }
-            let before = self.world.uids();
-            let operation = self.choose(which, &before);
+            let (operation, before) = self.prepare();
             self.compare(&operation, &before);
         }
+    }
+
+    /// One operation with no forecast, whatever comes of it.
+    pub fn stumble_on(&mut self) {
+        let (operation, _) = self.prepare();
+        let output = run(self.command(operation.helm.program(), operation.helm).args(&operation.line));
+        self.log.push(format!("  Helm exits {:?}. {}", output.code, output.stderr.trim()));
+        self.meddle();
+    }
+
+    fn meddle(&mut self) {
+        while self.dice.percent(38) {
+            self.log.push(meddling::with_an_object(&self.world, &self.releases, &mut self.dice));
+        }
+    }
+
+    fn prepare(&mut self) -> (Operation, Uids) {
+        self.meddle();
+        let which = usize::from(self.dice.percent(25));
+        if self.dice.percent(15) {
+            self.log.push(meddling::with_records(&self.world, &self.releases[which], &mut self.dice));
+        }
+        let before = self.world.uids();
+        (self.choose(which, &before), before)
     }
 
     fn choose(&mut self, which: usize, existing: &Uids) -> Operation {
@@ -246,7 +262,7 @@ impl<'a> Story<'a> {
         slots
     }
 
-    fn command(&self, program: &str, helm: Helm) -> Command {
+    pub fn command(&self, program: &str, helm: Helm) -> Command {
         // A rollback or uninstall trusts Helm's cache of the served kinds, which no forecast can see.
         let cache = self.folder.path().join("cache");
         if self.world.slots.contains(&Slot::Crd) && cache.join("discovery").exists() {

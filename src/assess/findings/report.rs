@@ -35,6 +35,9 @@ pub struct Finding {
     /// A shell command.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fix: Option<Fix>,
+    /// A change of owner, or of who holds fields, ends it. It has no fix while that is not yet safe.
+    #[serde(skip)]
+    pub is_curable: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -57,6 +60,7 @@ impl Finding {
             location: None,
             message,
             fix: None,
+            is_curable: false,
         }
     }
 

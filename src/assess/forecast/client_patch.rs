@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Map, Value, json};
 
-use super::{Operation, Request, Shipped};
+use super::{Deploy, Operation, Shipped};
 use crate::model::object::Live;
 
 /// The lists of a pod that a patch merges item by item, each with the field that tells its items apart.
@@ -41,12 +41,12 @@ struct Marker {
 }
 
 impl ClientPatch {
-    pub fn new(request: &Request, object: &Shipped, live: &Live, mut body: Value) -> Self {
+    pub fn new(deploy: &Deploy, object: &Shipped, live: &Live, mut body: Value) -> Self {
         let (key, stored) = (object.key(), live.value());
-        let earlier = match request.current_templates().find(|it| it.key() == key) {
+        let earlier = match deploy.current_templates().find(|it| it.key() == key) {
             Some(listed) => listed.written(None),
             // Helm 4 compares with the live object here, so it removes all that the target revision lacks.
-            None if matches!(request.operation, Operation::Rollback { .. }) => Some(stored.clone()),
+            None if matches!(deploy.operation, Operation::Rollback { .. }) => Some(stored.clone()),
             None => None,
         };
         let lists: &[_] = match (key.group(), key.kind_name()) {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::{Cause, Conflict, Deployer, Forecast, Program, Role, Shipped};
+use super::{Cause, Conflict, Deployer, Forecast, Role, Shipped};
 use crate::model::{
     names,
     object::{FieldPath, Manager, Object},
@@ -62,7 +62,7 @@ impl Forecast {
     /// Helm's `--force-conflicts` does not reach hooks.
     pub fn meets_conflicts(&self, object: &Shipped, deployer: &Deployer) -> bool {
         let is_forced = deployer.force_conflicts && !matches!(object.role, Role::Hook(_));
-        self.server_side && !is_forced && deployer.program != Program::Flux
+        self.server_side && !is_forced && !deployer.program.forces_conflicts
     }
 
     /// False for a conflict with fields that Helm takes over first.
@@ -72,7 +72,7 @@ impl Forecast {
 
     /// Records the conflicts that Helm would really meet.
     pub fn add_conflicts(&mut self, object: &Shipped, mut conflicts: Vec<Conflict>) {
-        let is_refused = self.causes_for(object.key()).any(|cause| *cause == Cause::NotOwned);
+        let is_refused = self.is_not_owned(object.key());
         for conflict in &mut conflicts {
             conflict.fields.retain(|field| !(is_refused && is_ownership_key(field)));
         }

@@ -77,7 +77,8 @@ impl Shipped {
 
     /// The kind that it defines, if it is a CRD.
     pub fn defines(&self) -> Option<Kind> {
-        kind_defined_by(self.body.as_ref().filter(|_| self.key().is(&CRD))?)
+        let crd = self.body.as_ref().filter(|_| self.key().is(&CRD))?;
+        Some(Kind::new(crd.pointer("/spec/group")?.as_str()?, crd.pointer("/spec/names/kind")?.as_str()?))
     }
 
     /// What Helm sends. A template gets the three ownership keys of `release`.
@@ -94,10 +95,6 @@ impl Shipped {
     }
 }
 
-pub(super) fn kind_defined_by(crd: &Value) -> Option<Kind> {
-    Some(Kind::new(crd.pointer("/spec/group")?.as_str()?, crd.pointer("/spec/names/kind")?.as_str()?))
-}
-
 #[derive(Debug)]
 pub struct StoredRevision {
     pub number: u32,
@@ -109,7 +106,7 @@ pub struct StoredRevision {
 }
 
 /// The revisions that Helm consults for its next operation.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Stored {
     pub newest: Arc<StoredRevision>,
     pub deployed: Option<Arc<StoredRevision>>,
@@ -118,11 +115,6 @@ pub struct Stored {
 }
 
 impl Stored {
-    /// Whether its newest revision is the deployed one.
-    pub fn is_settled(&self) -> bool {
-        self.newest.status == Status::Deployed
-    }
-
     /// What an upgrade compares with. A rollback and an uninstall take the newest, even if it failed.
     pub fn current(&self) -> &StoredRevision {
         self.deployed.as_ref().unwrap_or(&self.newest)

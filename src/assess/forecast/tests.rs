@@ -6,7 +6,13 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::{
-    model::helm::{Listed, Status},
+    assess::{LiveObjects, Setup, World},
+    model::{
+        cache::{Index, View},
+        helm::{Listed, Status},
+        kinds::Resource,
+        object::{Identity, Live},
+    },
     testing::*,
 };
 
@@ -27,26 +33,17 @@ fn play(
     next: &[&Value],
     live: &Value,
 ) -> String {
-    let stored = stored.map(|(status, listed)| {
-        let objects = vec![shipped(listed)];
-        let newest =
-            Arc::new(StoredRevision { number: 1, status, started_at: 0, server_side: true, objects });
-        Stored {
-            deployed: (status == Status::Deployed).then(|| newest.clone()),
-            newest,
-            last_by_name: status,
-        }
-    });
-    let forecast = forecast(Request {
-        operation,
-        release: &Identity::new("ui", "web"),
-        deployer: Deployer::new(program),
-        stored: stored.as_ref(),
-        next: &next.iter().copied().map(shipped).collect::<Vec<_>>(),
-        live: &[(key(live), Some(Live::new(key(live), live.to_string().into()).unwrap()))].into(),
-        is_served: &|object| object.api_version != "v0",
-    });
-    summary(&forecast)
+    let scene = stored.map(|(status, listed)| Scene::new(status, &[listed], &[live]));
+    let deploy = Deploy {
+        next: next.iter().copied().map(shipped).collect(),
+        ..Deploy::new(
+            &Identity::new("ui", "web"),
+            operation,
+            Deployer::new(program),
+            scene.map(|it| it.stored),
+        )
+    };
+    summary(&Scene::new(Status::Deployed, &[], &[live]).forecast(&deploy))
 }
 
 fn summary(forecast: &Forecast) -> String {
@@ -60,9 +57,9 @@ fn only_a_helm_that_checks_spares_anothers_object_on_uninstall() {
     let after = |program, owner| {
         play(uninstall, program, Some((Status::Deployed, &object)), &[], &object.owned_by(owner))
     };
-    assert_eq!(after(Program::Helm4, "ui/other"), "Delete");
-    assert_eq!(after(Program::Helm4CheckingUninstall, "ui/other"), "Keep");
-    assert_eq!(after(Program::Helm4CheckingUninstall, "ui/web"), "Delete");
+    assert_eq!(after(Program::HELM_4, "ui/other"), "Delete");
+    assert_eq!(after(Program::helm((4, 3, 0)).unwrap(), "ui/other"), "Keep");
+    assert_eq!(after(Program::helm((4, 3, 0)).unwrap(), "ui/web"), "Delete");
 }
 
 #[test]
@@ -74,10 +71,10 @@ fn flux_takes_forces_and_unlocks_what_stops_helm() {
     let after = |program| {
         play(UPGRADE, program, Some((Status::PendingUpgrade, &config_map("ui", "b"))), &[&chart], &live)
     };
-    assert_eq!(after(Program::Flux), "Take");
-    assert_eq!(after(Program::Helm3), "Take, Busy, NotOwned");
+    assert_eq!(after(Program::FLUX), "Take");
+    assert_eq!(after(Program::HELM_3), "Take, Busy, NotOwned");
     assert_eq!(
-        after(Program::Helm4),
+        after(Program::HELM_4),
         r#"Take, Busy, NotOwned, Conflicts([Conflict { manager: "kubectl", fields: ["data.key"] }])"#
     );
 }
@@ -86,8 +83,13 @@ fn flux_takes_forces_and_unlocks_what_stops_helm() {
 fn a_stored_kind_that_is_not_served_stops_even_an_upgrade_that_replaces_it() {
     let (object, mut old) = (config_map("ui", "a"), config_map("ui", "a"));
     old["apiVersion"] = "v0".into();
-    let after =
-        play(UPGRADE, Program::Helm3, Some((Status::Deployed, &old)), &[&object], &object.owned_by("ui/web"));
+    let after = play(
+        UPGRADE,
+        Program::HELM_3,
+        Some((Status::Deployed, &old)),
+        &[&object],
+        &object.owned_by("ui/web"),
+    );
     assert_eq!(after, r#"Update, StoredKindNotServed { api_version: "v0" }"#);
 }
 
@@ -96,10 +98,13 @@ fn a_hook_deletes_what_has_its_name_unless_its_policy_says_otherwise() {
     let object = config_map("ui", "a");
     let hook = object.annotate("helm.sh/hook", "pre-install");
     let lasting = hook.annotate("helm.sh/hook-delete-policy", "hook-failed");
-    assert_eq!(play(UPGRADE, Program::Helm3, None, &[&hook], &object), "Replace");
-    assert_eq!(play(UPGRADE, Program::Helm3, None, &[&lasting], &object), "AlreadyExists");
-    assert_eq!(play(UPGRADE, Program::Helm4, None, &[&lasting], &object), "Update");
-    assert_eq!(play(UPGRADE, Program::Helm4, None, &[&object.annotate("helm.sh/hook", "test")], &object), "");
+    assert_eq!(play(UPGRADE, Program::HELM_3, None, &[&hook], &object), "Replace");
+    assert_eq!(play(UPGRADE, Program::HELM_3, None, &[&lasting], &object), "AlreadyExists");
+    assert_eq!(play(UPGRADE, Program::HELM_4, None, &[&lasting], &object), "Update");
+    assert_eq!(
+        play(UPGRADE, Program::HELM_4, None, &[&object.annotate("helm.sh/hook", "test")], &object),
+        ""
+    );
 }
 
 /// Release ui/web and the objects that exist.
@@ -121,9 +126,33 @@ impl Scene {
         }
     }
 
-    fn request<'a>(&'a self, operation: Operation, deployer: Deployer, next: &'a [Shipped]) -> Request<'a> {
-        let Self { release, stored, live } = self;
-        Request { operation, release, deployer, stored: Some(stored), next, live, is_served: &|_| true }
+    fn deploy(&self, operation: Operation, deployer: Deployer, next: &[Shipped]) -> Deploy {
+        Deploy {
+            next: next.into(),
+            ..Deploy::new(&self.release, operation, deployer, Some(self.stored.clone()))
+        }
+    }
+
+    fn after(&self, operation: Operation, deployer: Deployer, next: &[Shipped]) -> Forecast {
+        self.forecast(&self.deploy(operation, deployer, next))
+    }
+
+    /// The cluster serves each of its kinds at v1 and v2.
+    fn forecast(&self, deploy: &Deploy) -> Forecast {
+        let (index, mut setup) = (Index::new(settings(&[])), Setup::default());
+        for kind in deploy.keys().iter().chain(self.live.keys()).map(ObjectKey::kind) {
+            let resource = Resource {
+                plural: format!("{}s", kind.kind.to_lowercase()),
+                kind: kind.clone(),
+                version: "v1".into(),
+                versions: vec!["v1".into(), "v2".into()],
+                namespaced: true,
+                aliases: Vec::new(),
+                verbs: Vec::new(),
+            };
+            Arc::get_mut(&mut setup.discovery).unwrap().resources.insert(kind, resource.into());
+        }
+        deploy.forecast(&World { view: View::of_snapshot(&index), live: &self.live, setup: &setup })
     }
 }
 
@@ -139,7 +168,7 @@ fn as_live(object: &Value) -> Live {
 #[test]
 fn a_kept_history_stops_or_redirects_the_next_operation() {
     use Status::{Deployed, Superseded, Uninstalled};
-    let (object, helm) = (config_map("ui", "a"), Deployer::new(Program::Helm3));
+    let (object, helm) = (config_map("ui", "a"), Deployer::new(Program::HELM_3));
     let (upgrade, uninstall) =
         (Operation::Upgrade { or_install: false }, Operation::Uninstall { ignore_missing: true });
     for (operation, deployer, newest, last_by_name, has_older_deployed, expected) in [
@@ -158,14 +187,14 @@ fn a_kept_history_stops_or_redirects_the_next_operation() {
         (UPGRADE, helm, Uninstalled, Superseded, false, "NotInstalled"),
         (UPGRADE, helm, Uninstalled, Superseded, true, "Delete"),
         (UPGRADE, helm, Deployed, Uninstalled, false, "NameInUse"),
-        (UPGRADE, Deployer::new(Program::Flux), Uninstalled, Superseded, false, ""),
+        (UPGRADE, Deployer::new(Program::FLUX), Uninstalled, Superseded, false, ""),
     ] {
         let mut scene = Scene::new(newest, &[], &[&object]);
         scene.stored.last_by_name = last_by_name;
         if has_older_deployed {
             scene.stored.deployed = Some(revision(Deployed, &[&object]));
         }
-        let after = summary(&forecast(scene.request(operation, deployer, &[])));
+        let after = summary(&scene.after(operation, deployer, &[]));
         assert_eq!(after, expected, "{operation:?} after {newest:?}, {last_by_name:?}, {has_older_deployed}");
     }
 }
@@ -187,7 +216,7 @@ fn what_stays_in_the_chart_still_goes_with_its_crd_or_namespace() {
         (&namespace, &config_map("ui", "a"), Action::Update),
     ] {
         let scene = Scene::new(Status::Deployed, &[dropped, stays], &[dropped, &stays.owned_by("ui/web")]);
-        let after = forecast(scene.request(UPGRADE, Deployer::new(Program::Helm4), &[shipped(stays)]));
+        let after = scene.after(UPGRADE, Deployer::new(Program::HELM_4), &[shipped(stays)]);
         assert_eq!(after.steps[&key(stays)], expected, "{stays} without {dropped}");
     }
 }
@@ -206,7 +235,7 @@ fn a_hook_meets_the_live_object_unless_it_deletes_that_first() {
         let hook = object.annotate("helm.sh/hook", event).annotate("helm.sh/hook-delete-policy", policy);
         let scene = Scene::new(Status::Deployed, &[&hook], &[&object]);
         let next: Vec<_> = (operation == UPGRADE).then(|| shipped(&hook)).into_iter().collect();
-        let after = forecast(scene.request(operation, Deployer::new(Program::Helm4), &next));
+        let after = scene.after(operation, Deployer::new(Program::HELM_4), &next);
         let meets: Vec<_> = after.writes.iter().map(|write| write.meets_live).collect();
         assert_eq!(meets, expected, "{event} with {policy}");
     }
@@ -230,8 +259,8 @@ fn a_patch_on_the_client_removes_what_helm_compares_with_and_the_chart_lacks() {
     ] {
         let mut scene = Scene::new(Status::Failed, &[newest], &[&live]);
         scene.stored.deployed = Some(revision(Status::Deployed, &[&deployed]));
-        let request = scene.request(operation, Deployer::new(Program::Helm4), &[]);
-        let sent = ClientPatch::new(&request, &shipped(&chart), &as_live(&live), chart.clone());
+        let deploy = scene.deploy(operation, Deployer::new(Program::HELM_4), &[]);
+        let sent = ClientPatch::new(&deploy, &shipped(&chart), &as_live(&live), chart.clone());
         assert_eq!(sent.body["data"], expected, "{operation:?}");
     }
 }
@@ -260,16 +289,16 @@ fn an_apply_removes_the_fields_that_helm_alone_holds_once_others_are_freed() {
 fn helm_4_refuses_to_force_conflicts_on_the_client_once_it_uses_the_flag() {
     let (object, install) = (config_map("ui", "a").owned_by("ui/web"), Operation::Install { replace: true });
     for (operation, program, server_side, live, fails) in [
-        (UPGRADE, Program::Helm4, Some(false), &[][..], true),
-        (UPGRADE, Program::Helm4, None, &[], false),
-        (UPGRADE, Program::Flux, Some(false), &[], false),
-        (Operation::Rollback { server_side: false }, Program::Helm4, None, &[], true),
-        (install, Program::Helm4, Some(false), &[], false),
-        (install, Program::Helm4, Some(false), &[&object], true),
+        (UPGRADE, Program::HELM_4, Some(false), &[][..], true),
+        (UPGRADE, Program::HELM_4, None, &[], false),
+        (UPGRADE, Program::FLUX, Some(false), &[], false),
+        (Operation::Rollback { server_side: false }, Program::HELM_4, None, &[], true),
+        (install, Program::HELM_4, Some(false), &[], false),
+        (install, Program::HELM_4, Some(false), &[&object], true),
     ] {
         let scene = Scene::new(Status::Failed, &[], live);
         let deployer = Deployer { force_conflicts: true, server_side, ..Deployer::new(program) };
-        let after = summary(&forecast(scene.request(operation, deployer, &[shipped(&object)])));
+        let after = summary(&scene.after(operation, deployer, &[shipped(&object)]));
         assert_eq!(
             after.contains("refuses --force-conflicts"),
             fails,
@@ -292,8 +321,8 @@ fn a_patch_on_the_client_removes_only_the_ports_that_the_last_revision_had() {
         (&[53, 53], json!([{"port": 81}, {"$patch": "replace"}]), false),
     ] {
         let scene = Scene::new(Status::Deployed, &[&service(listed)], &[&live]);
-        let request = scene.request(UPGRADE, Deployer::new(Program::Helm3), &[]);
-        let sent = ClientPatch::new(&request, &shipped(&chart), &as_live(&live), chart.clone());
+        let deploy = scene.deploy(UPGRADE, Deployer::new(Program::HELM_3), &[]);
+        let sent = ClientPatch::new(&deploy, &shipped(&chart), &as_live(&live), chart.clone());
         assert_eq!((&sent.body["spec"]["ports"], sent.is_exact), (&expected, is_exact), "{listed:?}");
     }
 }
@@ -313,4 +342,34 @@ fn a_first_apply_removes_a_list_item_unless_another_writer_holds_the_item_itself
         let sent = patch::with_removals(&as_live(&live), &service(&[81]), Free::Nobody, true);
         assert_eq!(sent.map(|patch| patch["spec"]["ports"].clone()), expected);
     }
+}
+
+#[test]
+fn each_version_of_helm_4_has_its_own_faults() {
+    let (object, mut newer) = (config_map("ui", "a"), config_map("ui", "a"));
+    newer["apiVersion"] = "v2".into();
+    for (version, new_api_version, rollback) in [
+        ((4, 0, 4), "Delete", "Adopt, AlreadyExists"),
+        ((4, 0, 5), "Delete", "Adopt"),
+        ((4, 1, 0), "Delete", "Adopt, AlreadyExists"),
+        ((4, 1, 1), "Update", "Adopt, AlreadyExists"),
+        ((4, 2, 0), "Update", "Adopt"),
+    ] {
+        let after = |operation, listed, next| {
+            play(
+                operation,
+                Program::helm(version).unwrap(),
+                Some((Status::Deployed, listed)),
+                &[next],
+                &object.owned_by("ui/web"),
+            )
+        };
+        assert_eq!(after(UPGRADE, &object, &newer), new_api_version, "{version:?}");
+        assert_eq!(
+            after(Operation::Rollback { server_side: true }, &config_map("ui", "b"), &object),
+            rollback,
+            "{version:?}"
+        );
+    }
+    assert_eq!([(3, 16, 4), (5, 0, 0)].map(Program::helm), [None; 2]);
 }

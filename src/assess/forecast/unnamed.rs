@@ -1,16 +1,16 @@
 //! Objects that have only a `generateName`. Nobody can own one, so all that matters is whether Helm can write it.
 
-use super::{Action, Cause, Forecast, Request, Role, Shipped};
+use super::{Action, Cause, Deploy, Forecast, Role};
 
 impl Forecast {
-    /// The key of each of `unnamed` has the prefix for a name.
-    pub fn check_unnamed(&mut self, request: &Request, unnamed: &[Shipped]) {
+    /// The key of each of them has the prefix for a name.
+    pub(super) fn check_unnamed(&mut self, deploy: &Deploy) {
         let updates = !self.is_install
             || self.steps.values().any(|action| matches!(action, Action::Adopt | Action::Take));
-        for object in unnamed {
+        for object in &deploy.unnamed {
             let runs = |event: &String| event.split_once('-').is_some_and(|(_, event)| event == self.event);
             let obstacle = match &object.role {
-                Role::Hook(hook) if !request.deployer.runs_hooks || !hook.events.iter().any(runs) => continue,
+                Role::Hook(hook) if !deploy.deployer.runs_hooks || !hook.events.iter().any(runs) => continue,
                 _ if self.server_side => "a server-side apply",
                 Role::Hook(hook) if hook.deletes_before || hook.deletes_after => "deleting a hook",
                 Role::Template if updates => "anything but a first install",

@@ -31,7 +31,7 @@ impl Check {
         old.absorb(change.before.report.clone());
         new.absorb(change.after.report.clone());
 
-        let api = match self.cluster.is_on() {
+        let api = match self.cluster {
             true => Some(self.cluster_flags.connection()?.open().await?.0),
             false => None,
         };

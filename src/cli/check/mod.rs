@@ -1,7 +1,6 @@
 //! `titledeed check`: finds faults in what is about to be deployed.
 
 mod base;
-mod cluster;
 mod formats;
 
 use std::{collections::BTreeSet, io::Write, path::PathBuf, process::ExitCode};
@@ -11,7 +10,8 @@ use clap::Args;
 
 use super::{
     cluster_flags::ClusterFlags,
-    flags::{self, Accept},
+    flags::{self, Accept, HelmVersion},
+    rules::Rules,
 };
 use crate::{
     assess::{
@@ -45,8 +45,13 @@ pub struct Check {
     #[arg(long, value_name = "[NAMESPACE/]NAME")]
     release: Option<String>,
 
-    #[command(flatten)]
-    cluster: cluster::Flags,
+    /// Also find every object on which the install or upgrade would fail
+    #[arg(long)]
+    cluster: bool,
+
+    /// With --cluster: the major version of Helm that will deploy
+    #[arg(long, value_enum, default_value = "4", value_name = "VERSION")]
+    helm_version: HelmVersion,
 
     /// Run `helmfile build` and `helmfile template` on this file or folder, and check both
     #[arg(long, conflicts_with_all = ["files", "release"], value_name = "PATH")]
@@ -69,6 +74,9 @@ pub struct Check {
 
     #[command(flatten)]
     cluster_flags: ClusterFlags,
+
+    #[command(flatten)]
+    rules: Rules,
 }
 
 impl Check {
@@ -112,7 +120,7 @@ impl Check {
                 .collect();
         }
         let given = self.release.as_deref();
-        ensure!(!self.cluster.is_on() || given.is_some(), NEEDS_RELEASE);
+        ensure!(!self.cluster || given.is_some(), NEEDS_RELEASE);
         let own = Bundle {
             name: given
                 .map(|release| flags::release(release, "default"))
@@ -122,7 +130,7 @@ impl Check {
             ..Bundle::default()
         };
         let batch = files::read(&self.files, own, report)?;
-        ensure!(!self.cluster.is_on() || !batch.clusters.is_empty(), NEEDS_RELEASE);
+        ensure!(!self.cluster || !batch.clusters.is_empty(), NEEDS_RELEASE);
         Ok(vec![batch])
     }
 
@@ -136,10 +144,10 @@ impl Check {
         );
         for (context, bundles) in &batch.clusters {
             let (given, mut own) = (self.cluster_flags.connection()?, Report::default());
-            if self.cluster.is_on() && self.base.is_none() {
+            if self.cluster && self.base.is_none() {
                 let context = Some(context.clone()).filter(|name| !name.is_empty()).or(given.context.clone());
-                cluster::check(&self.cluster, &Connection { context, ..given }, bundles, policies, &mut own)
-                    .await?;
+                let reader = self.rules.open(&Connection { context, ..given }).await?;
+                own = reader.check(bundles, policies, self.helm_version.into()).await;
             } else {
                 let placed = rendered::place(bundles, None, given.namespace.as_deref());
                 manifests::check(&mut Index::new(settings.clone()), &placed, policies, &mut own);

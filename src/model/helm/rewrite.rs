@@ -83,11 +83,7 @@ pub fn next_revision(json: &[u8], next: &NextRevision) -> Result<Vec<u8>, Unread
         (text("manifest")?.unwrap_or_default(), text("namespace")?.unwrap_or_default());
     release.set("manifest", json!(without(&manifest, &namespace, next.leaves)?).to_string());
     release.set("version", next.number.to_string());
-    release.set_info(&[
-        ("status", Status::Deployed.label()),
-        ("description", next.description),
-        ("last_deployed", next.now),
-    ])?;
+    release.set_info(&[("description", next.description), ("last_deployed", next.now)])?;
 
     let hooks: Option<Vec<&RawValue>> =
         serde_json::from_slice(release.get("hooks")).map_err(|_| Unreadable("hooks"))?;
@@ -135,11 +131,17 @@ fn without(
 }
 
 fn cut_items(list: &mut Value, namespace: &str, leaves: &dyn Fn(&ObjectKey) -> bool) {
+    // The items of a typed list need not repeat its kind.
+    let own = |field| list.get(field).and_then(Value::as_str).unwrap_or_default().to_owned();
+    let (version, kind) = (own("apiVersion"), own("kind"));
     let Some(items) = list.get_mut("items").and_then(Value::as_array_mut) else { return };
     items.retain_mut(|item| {
         cut_items(item, namespace, leaves);
         let text = |pointer| item.pointer(pointer).and_then(Value::as_str).filter(|text| !text.is_empty());
-        let kind = Kind::of(text("/apiVersion").unwrap_or_default(), text("/kind").unwrap_or_default());
+        let kind = Kind::of(
+            text("/apiVersion").unwrap_or(&version),
+            text("/kind").unwrap_or(kind.trim_end_matches("List")),
+        );
         !leaves(&kind.key(
             text("/metadata/namespace").unwrap_or(namespace),
             text("/metadata/name").unwrap_or_default(),
@@ -181,6 +183,10 @@ mod tests {
         let item = |name| json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}});
         let list = |items| format!("---\n{}\n", json!({"apiVersion": "v1", "kind": "List", "items": items}));
         assert_eq!(cut(&list(vec![item("a"), item("b")])), list(vec![item("a")]));
+
+        let item = |name| json!({"metadata": {"name": name}});
+        let typed = |items| list(items).replace("List", "ConfigMapList");
+        assert_eq!(cut(&typed(vec![item("a"), item("b")])), typed(vec![item("a")]));
     }
 
     #[test]
@@ -194,7 +200,7 @@ mod tests {
             leaves: &|_| true,
             drops_delete_hooks: true,
         };
-        let info = json!({"notes": "n", "status": "deployed", "description": "why", "last_deployed": "now"});
+        let info = json!({"notes": "n", "description": "why", "last_deployed": "now"});
         assert_eq!(
             serde_json::from_slice::<Value>(&next_revision(last.to_string().as_bytes(), &next).unwrap())
                 .unwrap(),

@@ -16,6 +16,17 @@ impl Identity {
         Self { namespace: namespace.into(), name: name.into() }
     }
 
+    /// Reads `NAME` or `NAMESPACE/NAME`.
+    pub fn named(text: &str, default_namespace: &str) -> anyhow::Result<Self> {
+        let (namespace, name) = text.split_once('/').unwrap_or((default_namespace, text));
+        let release = Self::new(namespace, name);
+        anyhow::ensure!(
+            release.is_valid(),
+            "{release} is not a Helm release: a name has at most 53 lowercase letters, digits, hyphens and dots"
+        );
+        Ok(release)
+    }
+
     /// Whether Helm could have made a release of this name in this namespace.
     pub fn is_valid(&self) -> bool {
         let fits = |text: &str, max, extra: char| {
@@ -41,4 +52,11 @@ impl fmt::Display for Identity {
         // Annotations can hold any amount of text.
         write!(f, "{:.63}/{:.63}", self.namespace, self.name)
     }
+}
+
+/// An empty value is allowed, so that a default list can be emptied.
+pub fn namespace_name(text: &str) -> Result<String, &'static str> {
+    let name = text.trim();
+    let valid = name.len() <= 63 && name.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-'));
+    valid.then(|| name.into()).ok_or("a namespace has at most 63 lowercase letters, digits and hyphens")
 }

@@ -4,7 +4,7 @@ use anyhow::{Context, anyhow};
 use bytes::Bytes;
 use serde_json::Value;
 
-use super::{Facts, Kind, Object, ObjectKey};
+use super::{Facts, Kind, Object, ObjectKey, VOLUME_CLAIM};
 
 const STATEFUL_SET: Kind = Kind::known("apps", "StatefulSet");
 
@@ -41,22 +41,49 @@ impl Live {
 
     /// A StatefulSet's volume claims outlive it, unless its retention policy says otherwise.
     pub fn deletes_volume_claims(&self) -> bool {
-        let value = if self.key.is(&STATEFUL_SET) { self.value() } else { return false };
-        value.pointer("/spec/volumeClaimTemplates/0").is_some()
-            && value
+        self.has_claim_templates()
+            && self
+                .value()
                 .pointer("/spec/persistentVolumeClaimRetentionPolicy/whenDeleted")
                 .is_some_and(|it| it == "Delete")
     }
 
-    /// Its owners, if every one of them `is_doomed`. The garbage collector then deletes it too, whatever Helm keeps.
-    pub fn doomed_owners(&self, is_doomed: impl Fn(&ObjectKey) -> bool) -> Option<Vec<ObjectKey>> {
-        let doomed = |owner: &Value| {
+    /// Whether it is a StatefulSet that keeps data in volume claims of its own.
+    pub fn has_claim_templates(&self) -> bool {
+        self.key.is(&STATEFUL_SET) && self.value().pointer("/spec/volumeClaimTemplates/0").is_some()
+    }
+
+    /// Whether it is a StatefulSet whose templates give a volume claim this name, as `TEMPLATE-SET-NUMBER`.
+    pub fn made_claim(&self, claim: &ObjectKey) -> bool {
+        let value = self.value();
+        let templates =
+            value.pointer("/spec/volumeClaimTemplates").and_then(Value::as_array).into_iter().flatten();
+        let mut names = templates.filter_map(|template| template.pointer("/metadata/name")?.as_str());
+        claim.namespace() == self.key.namespace()
+            && names.any(|template| without_number(claim) == Some(&format!("{template}-{}", self.key.name())))
+    }
+
+    /// The StatefulSets that could have given a volume claim its name.
+    pub fn possible_stateful_sets(&self) -> impl Iterator<Item = ObjectKey> {
+        let name = without_number(&self.key).unwrap_or_default();
+        let sets = name.match_indices('-').filter_map(|(at, _)| name.get(at + 1..));
+        sets.map(|set| STATEFUL_SET.key(self.key.namespace(), set))
+    }
+
+    /// What its ownerReferences name. As in a manifest, each key has a namespace whatever its kind's scope.
+    pub fn owners(&self) -> Vec<ObjectKey> {
+        let key = |owner: &Value| {
             let text = |field| owner.get(field)?.as_str();
-            let key = Kind::of(text("apiVersion")?, text("kind")?).key(self.key.namespace(), text("name")?);
-            [key.cluster_scoped(), key].into_iter().find(&is_doomed)
+            Some(Kind::of(text("apiVersion")?, text("kind")?).key(self.key.namespace(), text("name")?))
         };
-        let value = self.facts.has_owner_reference.then(|| self.value())?;
-        value.pointer("/metadata/ownerReferences")?.as_array()?.iter().map(doomed).collect()
+        let value = if self.facts.has_owner_reference { self.value() } else { Value::Null };
+        value
+            .pointer("/metadata/ownerReferences")
+            .and_then(Value::as_array)
+            .into_iter()
+            .flatten()
+            .filter_map(key)
+            .collect()
     }
 
     /// The kind and name of the controller that owns it.
@@ -66,4 +93,10 @@ impl Live {
         let owner = owners.find(|owner| owner.get("controller") == Some(&Value::Bool(true)))?;
         Some(format!("{} {}", owner.get("kind")?.as_str()?, owner.get("name")?.as_str()?))
     }
+}
+
+/// A volume claim's name, less the number of a pod at its end.
+fn without_number(claim: &ObjectKey) -> Option<&str> {
+    let (name, number) = claim.name().rsplit_once('-').filter(|_| claim.is(&VOLUME_CLAIM))?;
+    number.parse::<u32>().is_ok().then_some(name)
 }

@@ -15,7 +15,7 @@ pub use facts::{Facts, ManagedBy, Tool};
 pub use fields::{FieldPath, is_person};
 pub use flux::{Action, Actions, HelmRelease, Target};
 pub use former_owner::FormerOwner;
-pub use identity::Identity;
+pub use identity::{Identity, namespace_name};
 pub use key::{
     CLUSTER_ISSUER, CONFIG_MAP, CRD, DEFINITION, HELM_RELEASE, NAMESPACE, POLICY, SECRET, VOLUME_CLAIM,
 };

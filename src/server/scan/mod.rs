@@ -9,7 +9,11 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    assess::findings::{Commands, Finding, Report},
+    assess::{
+        Setup, Webhook,
+        audit::Scope,
+        findings::{Finding, Report},
+    },
     cluster::Api,
     model::{
         cache::{Cache, Topic, View},
@@ -19,7 +23,7 @@ use crate::{
         text::{self, printable},
     },
     server::metrics::Metrics,
-    sources::audit::{Auditor, Look, Scope},
+    sources::auditor::Auditor,
 };
 
 /// The first scan waits this long, so that backfill has repaired what it can and a start stays cheap.
@@ -51,10 +55,12 @@ fn release_of(finding: &Finding) -> Option<&Identity> {
 
 impl Scan {
     pub fn new(cache: Arc<Cache>, api: Api, metrics: &Metrics, writes_reports: bool) -> anyhow::Result<Self> {
-        let scope = Scope { is_scan: true, sees_all_records: true, ..Scope::default() };
+        let scope = Scope { is_scan: true, ..Scope::default() };
+        let setup =
+            Setup { webhook: Webhook::Unknown, knows_flux: true, sees_all_records: true, ..Setup::default() };
         Ok(Self {
+            auditor: Auditor::new(api, setup, scope),
             cache,
-            auditor: Auditor::new(api, Commands::default(), scope),
             writes_reports,
             series: series::Series::register(metrics)?,
             events: events::Announcer::default(),
@@ -101,14 +107,16 @@ impl Scan {
             self.series.count_scan(false);
             return self.log_faults(&gaps);
         }
-        let mut report = self.auditor.run(&*self.cache).await;
+        let mut report = self.auditor.run(&self.cache).await;
         self.unread_sources(&mut gaps);
         report.absorb(gaps);
 
-        let (located, is_enforcing) = self.cache.look(|view| {
-            let located: Vec<_> = report.findings.iter().filter_map(|it| locate(view, it)).collect();
-            (located, view.settings.mode == Mode::Enforce && !view.index.is_paused())
-        });
+        let (located, is_enforcing) = {
+            let index = self.cache.read();
+            let located: Vec<_> =
+                report.findings.iter().filter_map(|it| locate(&View::of_cache(&index), it)).collect();
+            (located, index.settings.mode == Mode::Enforce && !index.is_paused())
+        };
         let is_complete = report.unchecked.is_empty();
         self.series.set(&report.findings);
         if self.writes_reports {

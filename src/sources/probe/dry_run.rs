@@ -1,19 +1,20 @@
-//! Tries each of Helm's writes as a dry run, and adds what only the API server knows to the forecast.
+//! Tries each of Helm's writes as a dry run.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use futures::StreamExt;
 use serde_json::{Value, json};
 
 use super::{
-    PARALLEL_READS,
+    PARALLEL_READS, ignoring_dry_runs,
     refusal::{Alongside, conflicts, fields},
     replacement,
 };
 use crate::{
     assess::{
+        World,
         findings::Report,
-        forecast::{Cause, ClientPatch, Conflict, Forecast, Free, Request, Role, Shipped, Write, patch},
+        forecast::{Answer, Cause, ClientPatch, Deploy, Forecast, Free, Role, Shipped, Trials, Write, patch},
     },
     cluster::{Api, ApiError, DryRun},
     model::{
@@ -25,80 +26,50 @@ use crate::{
 /// Every cluster has it.
 const STAND_IN_NAMESPACE: &str = "default";
 
-/// What the API server made of one write.
-#[derive(Default)]
-struct Outcome {
-    conflicts: Vec<Conflict>,
-    cause: Option<Cause>,
-    report: Report,
-    /// False if the server never judged it, so that only the forecast's verdict counts.
-    is_conclusive: bool,
-}
-
 struct Trial<'a> {
     api: &'a Api,
-    request: Request<'a>,
+    world: &'a World<'a>,
+    deploy: &'a Deploy,
     forecast: &'a Forecast,
     /// The namespaces that will be there, each with whether it is there for an early write.
     namespaces: BTreeMap<&'a str, bool>,
     alongside: Alongside<'a>,
-    freed: &'a Freed<'a>,
 }
 
-/// Whose fields will have been freed by the time of the write, given whether the object needs a cure.
-type Freed<'a> = dyn Fn(&Live, bool) -> Free + 'a;
-
-/// `namespaces` are those that come from elsewhere, such as `--create-namespace`.
-pub async fn dry_run(
-    api: &Api,
-    request: Request<'_>,
-    namespaces: &BTreeSet<String>,
-    freed: &Freed<'_>,
-    forecast: &mut Forecast,
-    report: &mut Report,
-) {
+pub async fn dry_run(api: &Api, world: &World<'_>, deploy: &Deploy, forecast: &Forecast) -> Trials {
     let is_blocked = |cause: &Cause| matches!(cause, Cause::KindNotServed { .. } | Cause::AlreadyExists);
-    let writes: Vec<_> = forecast
-        .writes
-        .iter()
-        .filter_map(|write| Some((request.objects().get(write.position)?, *write)))
+    let mut writes: Vec<_> = (forecast.writes.iter())
+        .filter_map(|write| Some((deploy.objects().get(write.position)?, *write)))
         .filter(|(object, _)| !forecast.causes_for(object.key()).any(is_blocked))
         .collect();
-    let mut namespaces: BTreeMap<_, _> = namespaces.iter().map(|name| (name.as_str(), true)).collect();
+    let mut namespaces: BTreeMap<_, _> =
+        deploy.coming_namespaces.iter().map(|name| (name.as_str(), true)).collect();
     for (object, write) in writes.iter().filter(|(object, _)| object.key().is(&NAMESPACE)) {
         *namespaces.entry(object.key().name()).or_default() |= write.is_early;
     }
     let alongside = Alongside::new(writes.iter().map(|(object, _)| *object));
-    let trial = Trial { api, request, forecast, namespaces, alongside, freed };
-    let trials = futures::stream::iter(&writes)
-        .map(|(object, write)| trial.run(object, *write))
-        .buffered(PARALLEL_READS);
-    let outcomes: Vec<_> = trials.collect().await;
-    for ((object, write), outcome) in writes.into_iter().zip(outcomes) {
-        if outcome.is_conclusive && write.meets_live {
-            forecast.failures.retain(|failure| {
-                failure.key.as_ref() != Some(object.key())
-                    || !matches!(failure.cause, Cause::Conflicts(_) | Cause::Immutable(_))
-            });
-            forecast.add_conflicts(object, outcome.conflicts);
-        }
-        outcome.cause.into_iter().for_each(|cause| forecast.fail(object.key(), cause));
-        report.absorb(outcome.report);
-    }
+    let (trial, mut report) =
+        (Trial { api, world, deploy, forecast, namespaces, alongside }, Report::default());
+    let untried =
+        ignoring_dry_runs(api, &Vec::from_iter(writes.iter().map(|(it, _)| it.key())), &mut report).await;
+    writes.retain(|(object, _)| !untried.contains(&object.key().kind()));
+    let answers =
+        futures::stream::iter(writes).map(async |(object, write)| (write, trial.run(object, write).await));
+    Trials { answers: answers.buffered(PARALLEL_READS).collect().await, report, ..Trials::default() }
 }
 
 impl Trial<'_> {
-    async fn run(&self, object: &Shipped, write: Write) -> Outcome {
-        let (key, mut outcome) = (object.key(), Outcome::default());
-        let live = self.request.live.get(key).and_then(Option::as_ref);
+    async fn run(&self, object: &Shipped, write: Write) -> Answer {
+        let (key, mut answer) = (object.key(), Answer::default());
+        let live = self.world.get(key);
         // An object that fails Helm's check keeps its owner here, or our own webhook would refuse the takeover.
-        let is_refused = self.forecast.causes_for(key).any(|cause| *cause == Cause::NotOwned);
+        let is_refused = self.forecast.is_not_owned(key);
         let owner = if is_refused {
             live.and_then(|live| live.facts.owner())
         } else {
-            Some(self.request.release.clone())
+            Some(self.deploy.release.clone())
         };
-        let Some(body) = object.written(owner.as_ref()) else { return outcome };
+        let Some(body) = object.written(owner.as_ref()) else { return answer };
         let (met, mut is_exact) = (live.filter(|_| write.meets_live), true);
         if let Some(live) = met.filter(|_| self.forecast.overwrites && object.role == Role::Template) {
             return self.overwrite(object, live, body).await;
@@ -108,49 +79,51 @@ impl Trial<'_> {
             (None, true) if live.is_none() => self.send(key, &body, DryRun::Apply { force: true }).await,
             (None, _) => self.create(object, &body).await,
             (Some(_), true) => {
-                let force = !self.forecast.meets_conflicts(object, &self.request.deployer);
+                let force = !self.forecast.meets_conflicts(object, &self.deploy.deployer);
                 self.send(key, &body, DryRun::Apply { force }).await
             }
             (Some(live), false) => {
-                let patch = ClientPatch::new(&self.request, object, live, body.clone());
+                let patch = ClientPatch::new(self.deploy, object, live, body.clone());
                 is_exact = patch.is_exact;
                 if patch.garbles {
-                    outcome.report.note(format!(
+                    answer.report.note(format!(
                         "{key} has a list in which a port or name repeats, and Helm's patch of it may fail or lose an item"
                     ));
                 }
                 self.send(key, &patch.body, DryRun::Patch).await
             }
         };
-        outcome.conflicts = result.as_ref().err().map(conflicts).unwrap_or_default();
-        if !outcome.conflicts.is_empty() {
+        answer.conflicts = result.as_ref().err().map(conflicts).unwrap_or_default();
+        if !answer.conflicts.is_empty() {
             // A conflict is found before validation, and would hide what comes after it.
             result = self.send(key, &body, DryRun::Apply { force: true }).await;
         }
         if let Some(live) = met {
-            let needs_cure = is_refused || outcome.conflicts.iter().any(|it| self.forecast.stops(object, it));
-            result = self.with_removals(object, live, &body, (self.freed)(live, needs_cure), result).await;
+            let needs_cure = is_refused || answer.conflicts.iter().any(|it| self.forecast.stops(object, it));
+            result = self
+                .with_removals(object, live, &body, self.deploy.frees(self.world, live, needs_cure), result)
+                .await;
         }
-        outcome.is_conclusive = result.is_ok();
-        let Err(error) = result else { return outcome };
+        answer.is_conclusive = result.is_ok();
+        let Err(error) = result else { return answer };
         if error.lacks_namespace() {
             let is_coming =
                 self.namespaces.get(key.namespace()).is_some_and(|is_early| *is_early || !write.is_early);
-            outcome.cause = match is_coming {
-                true => self.validate_elsewhere(object, body, &mut outcome.report).await,
+            answer.cause = match is_coming {
+                true => self.validate_elsewhere(object, body, &mut answer.report).await,
                 false => Some(Cause::NamespaceMissing),
             };
-            return outcome;
+            return answer;
         }
         // A hook that deletes its earlier self frees its own share.
         if error.exceeds_quota() && live.is_some() && !write.meets_live {
-            return outcome;
+            return answer;
         }
         if met.is_some() && error.code == 422 && fields(&error) == ["metadata.resourceVersion"] {
             let why = "exists outside the newest revision, and Helm cannot roll back onto this kind on the client; \
                        add --server-side=true, or upgrade to the older chart instead";
-            outcome.cause = Some(Cause::Rejected(why.into()));
-            return outcome;
+            answer.cause = Some(Cause::Rejected(why.into()));
+            return answer;
         }
         // Where our patch lacks directives of Helm's, only an object that is invalid by itself is sure to fail.
         let is_invalid = met.is_some()
@@ -160,16 +133,16 @@ impl Trial<'_> {
         let is_valid_alone = is_invalid && self.create(object, &body).await.is_ok();
         let at = text::listed(fields(&error));
         if is_valid_alone && !is_exact {
-            outcome.report.note(format!("{key} may be refused as invalid at {at}"));
-            return outcome;
+            answer.report.note(format!("{key} may be refused as invalid at {at}"));
+            return answer;
         }
-        outcome.cause = self.alongside.read(object.key(), &error, &mut outcome.report);
-        if let Some(Cause::Rejected(why)) = outcome.cause.as_mut().filter(|_| is_valid_alone) {
+        answer.cause = self.alongside.read(object.key(), &error, &mut answer.report);
+        if let Some(Cause::Rejected(why)) = answer.cause.as_mut().filter(|_| is_valid_alone) {
             *why += ", because Helm leaves on it what the chart lacks, such as a default, an edit or a port with another number; \
                      edit the object to match the chart, or give the chart the live value";
         }
-        outcome.is_conclusive = outcome.cause.is_some();
-        outcome
+        answer.is_conclusive = answer.cause.is_some();
+        answer
     }
 
     /// For an object whose namespace is yet to come. Only validation counts, as policies differ by namespace.
@@ -197,9 +170,9 @@ impl Trial<'_> {
     }
 
     /// What `--force` does, set against the patch that Helm would send without it.
-    async fn overwrite(&self, object: &Shipped, live: &Live, body: Value) -> Outcome {
-        let (key, mut outcome) = (object.key(), Outcome::default());
-        let patch = ClientPatch::new(&self.request, object, live, body.clone());
+    async fn overwrite(&self, object: &Shipped, live: &Live, body: Value) -> Answer {
+        let (key, mut answer) = (object.key(), Answer::default());
+        let patch = ClientPatch::new(self.deploy, object, live, body.clone());
         let patched = self.api.dry_run(key, &patch.body, DryRun::Patch).await;
         match (replacement::dry_run(self.api, live, body).await, patched) {
             (Ok(replaced), patched) => {
@@ -207,25 +180,25 @@ impl Trial<'_> {
                 match patched.map(|patched| replacement::resets(&patched, &replaced)) {
                     Ok(lost) if lost.is_empty() => {}
                     Ok(lost) => {
-                        outcome.report.note(format!("--force resets {resets}: {}", text::first_few(lost)))
+                        answer.report.note(format!("--force resets {resets}: {}", text::first_few(lost)))
                     }
-                    Err(_) => outcome.report.note(format!("--force may reset {resets}")),
+                    Err(_) => answer.report.note(format!("--force may reset {resets}")),
                 }
-                outcome.is_conclusive = true;
+                answer.is_conclusive = true;
             }
             (Err(error), Ok(_)) if error.code == 422 && error.denier.is_none() => {
                 let at = text::listed(fields(&error));
                 let why = format!(
                     "must keep what the cluster gave it ({at}), and --force removes that; drop the flag"
                 );
-                (outcome.cause, outcome.is_conclusive) = (Some(Cause::Rejected(why)), true);
+                (answer.cause, answer.is_conclusive) = (Some(Cause::Rejected(why)), true);
             }
             (Err(error), _) => {
-                outcome.cause = self.alongside.read(object.key(), &error, &mut outcome.report);
-                outcome.is_conclusive = outcome.cause.is_some();
+                answer.cause = self.alongside.read(object.key(), &error, &mut answer.report);
+                answer.is_conclusive = answer.cause.is_some();
             }
         }
-        outcome
+        answer
     }
 
     /// Validation comes before the storage that finds the name taken.

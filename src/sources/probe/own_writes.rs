@@ -6,14 +6,11 @@ use serde_json::{Value, json};
 
 use super::refusal::inconclusive;
 use crate::{
-    assess::{
-        findings::Report,
-        forecast::{Action, Cause, Forecast, Operation, Program, Request},
-    },
+    assess::forecast::{Action, Cause, Deploy, Forecast, Trials},
     cluster::{Api, ApiError, DryRun},
     model::{
         helm::{Driver, HistoryId, Payload},
-        object::{NAMESPACE, ObjectKey},
+        object::NAMESPACE,
         text,
     },
 };
@@ -39,52 +36,46 @@ impl OwnWrites {
         may_be_large.then(|| Some(Payload::encode(Driver::ConfigMap, release).ok()?.len()))?
     }
 
-    pub async fn try_out(
-        &self,
-        api: &Api,
-        request: &Request<'_>,
-        forecast: &mut Forecast,
-        report: &mut Report,
-    ) {
+    pub async fn try_out(&self, api: &Api, deploy: &Deploy, forecast: &Forecast, trials: &mut Trials) {
         if forecast.failures.iter().any(|failure| failure.cause == Cause::NotInstalled) {
             return;
         }
-        if !matches!(request.operation, Operation::Uninstall { .. }) {
-            let creates_namespace = forecast.is_install && request.deployer.creates_namespace;
+        if !deploy.is_uninstall() {
+            let creates_namespace = forecast.is_install && deploy.deployer.creates_namespace;
             if creates_namespace {
-                self.try_namespace(api, forecast, report).await;
+                self.try_namespace(api, forecast, trials).await;
             }
-            self.try_record(api, request, creates_namespace, forecast, report).await;
-            self.check_size(forecast, report);
+            self.try_record(api, deploy, creates_namespace, forecast, trials).await;
+            self.check_size(trials);
         }
-        let checked = self.check_deletions(api, request, forecast).await;
-        report.attempt(checked);
+        let checked = self.check_deletions(api, deploy, forecast, trials).await;
+        trials.report.attempt(checked);
     }
 
     /// Helm sends this even if the namespace exists.
-    async fn try_namespace(&self, api: &Api, forecast: &mut Forecast, report: &mut Report) {
+    async fn try_namespace(&self, api: &Api, forecast: &Forecast, trials: &mut Trials) {
         let name = self.history.namespace();
         let body = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": {"name": name}}});
         let how = if forecast.server_side { DryRun::Apply { force: true } } else { DryRun::Create };
         let Err(error) = api.dry_run(&NAMESPACE.key("", name), &body, how).await else { return };
         match obstacle(&error) {
-            Some(obstacle) => forecast.fail_whole(Cause::Rejected(format!(
+            Some(obstacle) => trials.own_failures.push(Cause::Rejected(format!(
                 "cannot have its namespace written, as {obstacle}; drop --create-namespace"
             ))),
             None if error.is_conflict() => {}
-            None => report.skip(inconclusive("its namespace", &error)),
+            None => trials.report.skip(inconclusive("its namespace", &error)),
         }
     }
 
     async fn try_record(
         &self,
         api: &Api,
-        request: &Request<'_>,
+        deploy: &Deploy,
         creates_namespace: bool,
-        forecast: &mut Forecast,
-        report: &mut Report,
+        forecast: &Forecast,
+        trials: &mut Trials,
     ) {
-        let number = request.stored.map_or(1, |stored| stored.newest.number.saturating_add(1));
+        let number = deploy.stored.as_ref().map_or(1, |stored| stored.newest.number.saturating_add(1));
         let record = self.empty_record(number, &format!("pending-{}", forecast.event));
         let Err(error) = api.dry_run(&self.history.record(number), &record, DryRun::Create).await else {
             return;
@@ -98,12 +89,9 @@ impl OwnWrites {
                 let kind = self.history.driver().kind().kind;
                 Cause::Rejected(format!("cannot have its record stored in a {kind}, as {obstacle}"))
             }
-            None => return report.skip(inconclusive("Helm's record", &error)),
+            None => return trials.report.skip(inconclusive("Helm's record", &error)),
         };
-        // The same fault of each object there would be no news.
-        let is_there = |key: &ObjectKey| key.namespace() == self.history.namespace();
-        forecast.failures.retain(|it| !(it.cause == cause && it.key.as_ref().is_some_and(is_there)));
-        forecast.fail_whole(cause);
+        trials.own_failures.push(cause);
     }
 
     /// It holds no values, and lists nothing for titledeed's own gate to judge, which the forecast asks apart.
@@ -124,7 +112,7 @@ impl OwnWrites {
         record
     }
 
-    fn check_size(&self, forecast: &mut Forecast, report: &mut Report) {
+    fn check_size(&self, trials: &mut Trials) {
         let Some(bytes) = self.record_bytes else { return };
         let size = format!(
             "a record of about {} KiB, and Helm can store only {} KiB",
@@ -133,9 +121,9 @@ impl OwnWrites {
         );
         if bytes > MAX_RECORD_BYTES + SIZE_DOUBT_BYTES {
             let why = format!("makes {size}; leave files out of the chart with .helmignore, or split it");
-            forecast.fail_whole(Cause::Rejected(why));
+            trials.own_failures.push(Cause::Rejected(why));
         } else if bytes > MAX_RECORD_BYTES - SIZE_DOUBT_BYTES {
-            report.note(format!("the release may be too large: it makes {size}"));
+            trials.report.note(format!("the release may be too large: it makes {size}"));
         }
     }
 
@@ -143,14 +131,15 @@ impl OwnWrites {
     async fn check_deletions(
         &self,
         api: &Api,
-        request: &Request<'_>,
-        forecast: &mut Forecast,
+        deploy: &Deploy,
+        forecast: &Forecast,
+        trials: &mut Trials,
     ) -> Result<(), ApiError> {
-        let is_uninstall = matches!(request.operation, Operation::Uninstall { .. });
-        // When an upgrade or rollback cannot delete an object, Helm 3 goes on without a word.
-        let minds = is_uninstall || request.deployer.program != Program::Helm3;
+        let is_uninstall = deploy.is_uninstall();
+
+        let minds = is_uninstall || deploy.deployer.program.minds_failed_deletions;
         let doomed = forecast.own_deletions.iter().filter(|(_, action)| minds || **action == Action::Replace);
-        let purged = request.stored.filter(|_| is_uninstall && !request.deployer.keeps_history);
+        let purged = deploy.stored.as_ref().filter(|_| is_uninstall && !deploy.deployer.keeps_history);
         let record = purged.map(|stored| self.history.record(stored.newest.number));
         let (mut rights, mut refused) = (BTreeMap::new(), Vec::new());
         for key in doomed.map(|(key, _)| key).chain(&record) {
@@ -164,7 +153,7 @@ impl OwnWrites {
         }
         if !refused.is_empty() {
             let why = format!("must delete what you have no permission to: {}", text::first_few(refused));
-            forecast.fail_whole(Cause::Rejected(why));
+            trials.own_failures.push(Cause::Rejected(why));
         }
         Ok(())
     }

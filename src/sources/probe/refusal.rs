@@ -54,7 +54,7 @@ impl<'a> Alongside<'a> {
     pub fn read(&self, key: &ObjectKey, error: &ApiError, report: &mut Report) -> Option<Cause> {
         let rejected = |why: &str| Some(Cause::Rejected(why.into()));
         if let Some(denier) = &error.denier {
-            return rejected(&format!("would be denied by {denier}"));
+            return Some(Cause::Denied(denier.clone()));
         }
         let is_mistyped = error.code == 400 || error.cause.contains("failed to create typed patch object");
         match error.code {

@@ -1,0 +1,151 @@
+//! Where what an object says of its owner and what the releases list disagree.
+
+use super::Audit;
+use crate::{
+    assess::findings::{Code, Cure, Finding, Report},
+    model::{
+        names,
+        object::{Facts, ObjectKey},
+        ownership::{self, Holder, Ownership},
+        settings::Rule,
+        text,
+    },
+    rules::{self, Write},
+};
+
+impl Audit<'_> {
+    pub(super) fn ownership(&self, key: &ObjectKey, facts: &Facts, report: &mut Report) {
+        let ownership = self.world.ownership(key);
+        let mut found = Vec::from_iter(self.listed_twice(&ownership));
+        if !facts.deleting {
+            found.extend(self.unowned(&ownership, facts).or_else(|| untrusted(&ownership)));
+            found.extend(self.abandoned(&ownership, facts));
+        }
+        // A release's own Namespace or CRD may well hold what others deploy, and that is no fault until it is deleted.
+        let claims = ownership.listed_by();
+        let contested =
+            claims.iter().filter(|it| claims.len() > 1 || ownership.named.as_ref() != Some(it.release));
+        found.extend(contested.filter_map(|claim| self.world.wrongful_deletion(key, claim.release)));
+        found.extend(self.violations(key, facts));
+        report.findings.extend(found.into_iter().map(|finding| finding.owner(facts.annotated_release())));
+        if facts.opted_out
+            && self.scope.release.as_ref().is_none_or(|only| ownership.named.as_ref() == Some(only))
+        {
+            let command =
+                self.world.setup.commands.kubectl("annotate", [key], &format!("{}-", names::IGNORE));
+            report.note(format!(
+                "{key} is still opted out, so the webhook does not guard it; to end that: {command}"
+            ));
+        }
+    }
+
+    pub(super) fn listed_twice(&self, ownership: &Ownership) -> Option<Finding> {
+        let claims = Some(ownership.listed_by()).filter(|claims| claims.len() > 1)?;
+        let (key, releases) = (ownership.key, text::listed(claims.iter().map(|claim| claim.release)));
+        // A release that drops an object deletes it.
+        let first =
+            if self.world.facts(key).is_some() { "give it to one with `move`, and then " } else { "" };
+        Some(Finding::on(
+            Code::ListedByTwo,
+            key,
+            format!("is listed by releases {releases}; {first}remove it from all charts but one"),
+        ))
+    }
+
+    fn unowned(&self, ownership: &Ownership, facts: &Facts) -> Option<Finding> {
+        if facts.owner().is_some() || facts.opted_out {
+            return None;
+        }
+        let (claim, release) = match ownership.holder() {
+            Holder::Release { release, basis, .. } => {
+                (format!("release {release} has a {} claim", basis.name()), Some(release))
+            }
+            Holder::Tie(releases) => (format!("releases {} all claim it", text::listed(releases)), None),
+            Holder::Untrusted(release) => (
+                format!("release {release} lists it, in a record outside --trusted-namespaces"),
+                (ownership.listed_by().len() == 1).then_some(release),
+            ),
+            Holder::Nobody => return None,
+        };
+        let aside = match facts.tool {
+            _ if facts.has_controller => "; a controller owns it, and adopting it may start a fight".into(),
+            Some(tool) => format!("; it has the marks of {}", tool.name()),
+            None => String::new(),
+        };
+        let finding = Finding::on(
+            Code::Unowned,
+            ownership.key,
+            format!("lacks Helm's ownership keys, though {claim}{aside}"),
+        );
+        let may_adopt = |release: &&_| !facts.has_controller && ownership.reserved_against(release).is_none();
+        let fix = release.filter(may_adopt).map(|release| {
+            self.world.setup.commands.fix(Cure::Adopt(ownership.key.clone(), release.clone()))
+        });
+        Some(Finding { release: release.cloned(), ..finding }.fix(fix))
+    }
+
+    /// The object names a release that does not list it.
+    fn abandoned(&self, ownership: &Ownership, facts: &Facts) -> Option<Finding> {
+        let view = &self.world.view;
+        // Controllers copy annotations to what they own, as from a Deployment to its ReplicaSets.
+        let release = ownership.named.as_ref().filter(|_| !facts.has_owner_reference && !facts.is_hook)?;
+        // A declared claim is how an object waits for its release.
+        if ownership.recorded_by(release).is_some() || ownership.is_declared_for(release) {
+            return None;
+        }
+        let choices = format!("adopt or disown it, or annotate it {}", names::ACCEPT);
+        let Some(id) = ownership::history_of(view, release) else {
+            let why =
+                format!("names release {release}, which is not installed; install that, {choices}=orphaned");
+            let is_gone = self.world.setup.sees_all_records && ownership::is_gone(view, release);
+            return is_gone.then(|| Finding::on(Code::Orphaned, ownership.key, why));
+        };
+        let history = view.history(&id)?;
+        let is_known = !history.newest()?.status.is_busy()
+            && history.wanted().next().is_none()
+            && ownership::damaged_records(&id, history).is_empty();
+        let why = format!(
+            "names release {release}, which does not list it and so never updates it; put it in the chart, disown it, or annotate it {}=unlisted",
+            names::ACCEPT
+        );
+        is_known.then(|| Finding::on(Code::Unlisted, ownership.key, why))
+    }
+
+    /// What the webhook warns of on each write: reserved or claimed issuers, and duplicate HelmReleases.
+    fn violations(&self, key: &ObjectKey, facts: &Facts) -> Vec<Finding> {
+        let view = &self.world.view;
+        // Of HelmReleases that share a release, the first speaks for all.
+        let is_first = facts.helm_release.as_ref().is_none_or(|release| {
+            let objects = &view.index.objects;
+            let is_active = |other: &ObjectKey| {
+                objects
+                    .existing(other)
+                    .and_then(|it| it.helm_release.as_ref())
+                    .is_some_and(|it| !it.suspended)
+            };
+            objects
+                .with_target(&release.target)
+                .iter()
+                .find(|other| is_active(other) && self.scope.covers(view, other))
+                == Some(key)
+        });
+        let verdicts = rules::validate(view, &Write::unchanged(key, facts)).verdicts;
+        let finding = |verdict: &rules::Verdict| {
+            let is_misplaced = verdict.rule == Rule::ReservedIssuer && facts.annotated_release().is_some();
+            Finding::of_rule(key, verdict)
+                .fix(is_misplaced.then(|| self.world.setup.commands.hand_over(key, None)))
+        };
+        verdicts.iter().filter(|_| is_first).map(finding).collect()
+    }
+}
+
+fn untrusted(ownership: &Ownership) -> Option<Finding> {
+    let [claim] = ownership.listed_by()[..] else { return None };
+    let why = format!(
+        "is listed by release {}, but that claim is set aside: its record is in {}, which is not in --trusted-namespaces",
+        claim.release,
+        claim.id.namespace()
+    );
+    (!claim.is_trusted())
+        .then(|| Finding::on(Code::UntrustedClaim, ownership.key, why).of_release(claim.release))
+}

@@ -1,0 +1,60 @@
+//! Faults in one release's records.
+
+use super::Audit;
+use crate::{
+    assess::findings::{Code, Finding, Report},
+    model::{
+        helm::HistoryId,
+        object::{CRD, Target},
+        ownership::damaged_records,
+    },
+};
+
+impl Audit<'_> {
+    pub fn records(&self, id: &HistoryId, report: &mut Report) {
+        let (world, view) = (&self.world, &self.world.view);
+        let Some(history) = view.history(id) else { return };
+        for (record, fault) in damaged_records(id, history) {
+            report.add(Finding {
+                release: self.scope.release.clone(),
+                ..Finding::on(Code::UnreadableRecord, &record, fault)
+            });
+        }
+        let Some(newest) = history.active().last() else { return };
+        let release = &newest.listing.release;
+
+        // Flux stores records away from their release on purpose. With -n, its HelmRelease may be out of sight.
+        let target = Target {
+            cluster: None,
+            storage_namespace: id.namespace().into(),
+            release_name: id.name().into(),
+        };
+        let has_twin = view.index.releases.named(release).any(|other| other.namespace() != id.namespace());
+        let is_unexplained = view.index.objects.with_target(&target).is_empty()
+            && (has_twin || self.scope.namespace.is_none());
+        if id.namespace() != &*release.namespace && is_unexplained {
+            let why = format!(
+                "belongs to release {release}, and no HelmRelease stores that here; `helm uninstall` in {} would delete its \
+             objects, so remove a copy with kubectl instead",
+                id.namespace()
+            );
+            report.add(
+                Finding::on(Code::CopiedRecord, &id.record(newest.revision.number), why).of_release(release),
+            );
+        }
+
+        for listed in &newest.listing.objects {
+            let key = world.setup.discovery.resolve(&listed.key);
+            let mut listers = view.index.releases.listing(&key);
+            if !self.scope.covers(view, &key) {
+                continue;
+            } else if listed.hook && !key.is(&CRD) {
+                // The gate refuses this unless the hook came first. Helm never deletes a CRD as a hook.
+                report.findings.extend(world.replaced_by_hook(&key, release));
+            } else if listers.next() == Some(id) && listers.next().is_some() && world.facts(&key).is_none() {
+                // Objects that exist have had their turn. Of the others, the first release that lists each one reports it.
+                report.findings.extend(self.listed_twice(&world.ownership(&key)));
+            }
+        }
+    }
+}

@@ -1,0 +1,313 @@
+//! From a forecast's failures to findings, and to the fixes that are safe to run without thought.
+//!
+//! Where only a person can choose, the message gives the choices and there is no fix. No choice that it gives
+//! may lose data.
+
+use std::{fmt, time::Duration};
+
+use super::{
+    World,
+    assessment::Assessor,
+    findings::{Code, Cure, Finding},
+    forecast::{Action, Cause, Conflict, Operation, Role},
+};
+use crate::model::{
+    clock::Millis,
+    helm::Status,
+    object::{Identity, Live, NAMESPACE, ObjectKey, is_person},
+    ownership::{Rival, removal::STUCK_AFTER},
+    text,
+};
+
+impl World<'_> {
+    /// For a revision that is pending or uninstalling. It has a fix once the operation is taken to be stuck.
+    pub(super) fn busy(
+        &self,
+        release: &Identity,
+        number: u32,
+        status: Status,
+        started_at: Millis,
+    ) -> Finding {
+        let (age, commands) = (self.view.now.saturating_sub(started_at).max(0), &self.setup.commands);
+        let seconds = age.unsigned_abs() / 1000;
+        let since = humantime::format_duration(Duration::from_secs(if seconds < 60 {
+            seconds
+        } else {
+            seconds / 60 * 60
+        }));
+        let mut message = format!(
+            "revision {number} of release {release} has been {} for {since}, and Helm starts no other operation",
+            status.label()
+        );
+        let fix = (age >= STUCK_AFTER).then(|| commands.fix(Cure::Unlock(release.clone())));
+        if fix.is_none() {
+            let unlock = commands.own(&["unlock", &release.name, "--older-than", "0s"], &release.namespace);
+            message += &format!("; wait for it, or if nothing is running it any more: {unlock}");
+        }
+        Finding::new(Code::ReleaseBusy, message).of_release(release).fix(fix)
+    }
+
+    /// Continues a sentence that starts with an object that `release` wants and `rival` has.
+    pub fn rivalry(&self, key: &ObjectKey, rival: &Rival, release: &Identity) -> String {
+        let way_out = match rival {
+            Rival::Declared { .. } => "change the policy".into(),
+            _ => format!(
+                "if a handover is meant, give `plan` --take-from {} or run: {}",
+                rival.release(),
+                self.setup.commands.hand_over(key, Some(release))
+            ),
+        };
+        format!("{rival}, so release {release} cannot have it; rename it in the chart, or {way_out}")
+    }
+}
+
+impl Assessor<'_> {
+    /// `refusals` are the webhook's, which also stop the operation.
+    pub(super) fn failures(&self, refusals: Vec<Finding>) -> Vec<Finding> {
+        let diagnoses = self.forecast.failures.iter().filter_map(|failure| match &failure.key {
+            Some(key) => self.diagnose(key, &failure.cause),
+            None => Some(self.refusal(&failure.cause).of_release(&self.deploy.release)),
+        });
+        let mut failures: Vec<_> = diagnoses.chain(refusals).collect();
+        // The uninstall or rollback that follows a failure deletes what was adopted.
+        let warning = if failures.iter().any(|failure| !failure.is_curable) {
+            "mend the other findings first, since undoing a failed deploy deletes what it adopted"
+        } else if self.deploy.deployer.undoes_failure {
+            "first drop --atomic or --rollback-on-failure, with which a failed deploy deletes what it adopted"
+        } else {
+            return failures;
+        };
+        let is_deployed = |key: ObjectKey| self.world.ownership(&key).is_deployed_by(&self.deploy.release);
+        for failure in failures.iter_mut().filter(|it| it.is_curable) {
+            if failure.code != Code::FieldConflict || !failure.key().is_some_and(is_deployed) {
+                (failure.message, failure.fix) = (format!("{}; {warning}", failure.message), None);
+            }
+        }
+        failures
+    }
+
+    fn cured(&self, finding: Finding, cure: Option<Cure>) -> Finding {
+        Finding { is_curable: cure.is_some(), ..finding }
+            .fix(cure.map(|cure| self.world.setup.commands.fix(cure)))
+    }
+
+    /// Why Helm would not begin.
+    fn refusal(&self, cause: &Cause) -> Finding {
+        let (release, operation) = (&self.deploy.release, self.deploy.operation);
+        let (code, why) = match (cause, self.deploy.stored.as_ref().map(|stored| &stored.newest)) {
+            (Cause::Rejected(why), _) => (Code::Rejected, why.clone()),
+            (Cause::NamespaceMissing | Cause::NamespaceEnding, _) => {
+                (Code::NamespaceMissing, self.namespace_fault(cause, &release.namespace))
+            }
+            (Cause::Busy, Some(newest)) => {
+                return self.world.busy(release, newest.number, newest.status, newest.started_at);
+            }
+            (Cause::NameInUse, Some(newest)) => {
+                let way_out = if matches!(operation, Operation::Upgrade { .. }) {
+                    "drop --install"
+                } else {
+                    "use `upgrade --install`"
+                };
+                (Code::ReleaseExists, format!("exists ({}); {way_out}", newest.status.label()))
+            }
+            _ => {
+                let way_out = match operation {
+                    Operation::Upgrade { or_install: false } => {
+                        "add --install, or check its name and namespace"
+                    }
+                    Operation::Upgrade { .. } => {
+                        "Helm misreads a kept history this long, so use `install --replace`"
+                    }
+                    _ => "check its name and namespace",
+                };
+                (Code::ReleaseMissing, format!("is not installed; {way_out}"))
+            }
+        };
+        Finding::new(code, format!("release {release} {why}"))
+    }
+
+    /// None for a fault that an ownership finding on the same object already covers.
+    fn diagnose(&self, key: &ObjectKey, cause: &Cause) -> Option<Finding> {
+        let release = &self.deploy.release;
+        let (code, why) = match cause {
+            Cause::NotOwned => return Some(self.not_owned(key)),
+            Cause::Conflicts(conflicts) => return self.conflict(key, conflicts),
+            Cause::Busy | Cause::NameInUse | Cause::NotInstalled => return None,
+            Cause::Immutable(fields) => {
+                let rename = if self.keeps_data(key) { ", as a new object would start empty" } else { ", or another name for the object" };
+                (Code::ImmutableField, format!("cannot be changed in place ({}); give the chart the live value{rename}", text::listed(fields)))
+            }
+            Cause::AlreadyExists if self.deploy.shipped(key).is_none_or(|object| object.role != Role::Template) => {
+                (Code::AlreadyExists, format!("exists, so the hook of that name cannot be created; {}", self.hook_advice(key)))
+            }
+            Cause::AlreadyExists => (Code::AlreadyExists, "exists outside the newest revision, and this Helm cannot roll back onto it; upgrade to the older chart instead".into()),
+            Cause::WrittenTwice if *key == NAMESPACE.key("", &release.namespace) && self.deploy.deployer.creates_namespace => {
+                (Code::AlreadyExists, format!("is made by --create-namespace, and the chart cannot then create it; {}", self.namespace_first()))
+            }
+            Cause::WrittenTwice => (Code::TwiceInChart, "is in the chart twice, and cannot be created again; keep one".into()),
+            Cause::KindNotServed { api_version } => (Code::KindNotServed, format!("has a kind that the cluster does not serve at {api_version}; install its CRD first, or change the version")),
+            Cause::StoredKindNotServed { api_version } => (Code::KindNotServed, format!(
+                "is in the stored manifest of release {release} at {api_version}, which the cluster no longer serves, \
+                 so Helm cannot work on the release; serve that version again, or rewrite the record with Helm's mapkubeapis plugin"
+            )),
+            Cause::NamespaceMissing | Cause::NamespaceEnding => (Code::NamespaceMissing, self.namespace_fault(cause, key.namespace())),
+            Cause::Denied(denier) => (Code::Rejected, format!("would be denied by {denier}")),
+            Cause::Rejected(why) => (Code::Rejected, why.clone()),
+        };
+        Some(self.finding(code, key, why))
+    }
+
+    /// Whether an object of another name would lack this one's data.
+    fn keeps_data(&self, key: &ObjectKey) -> bool {
+        self.world.get(key).is_some_and(|live| live.holds_data() || live.has_claim_templates())
+    }
+
+    fn hook_advice(&self, key: &ObjectKey) -> &'static str {
+        if self.keeps_data(key) {
+            "it holds data, so make it an ordinary template and adopt it"
+        } else {
+            "rename the hook, or give it the delete policy before-hook-creation"
+        }
+    }
+
+    /// Continues a sentence that starts with what goes to the namespace.
+    fn namespace_fault(&self, cause: &Cause, namespace: &str) -> String {
+        if *cause == Cause::NamespaceEnding {
+            return "goes to a namespace that is being deleted; wait until it is gone".into();
+        }
+        let is_shipped =
+            self.deploy.shipped(&NAMESPACE.key("", namespace)).is_some_and(|it| it.role == Role::Template);
+        let way_out = match (namespace == &*self.deploy.release.namespace, is_shipped) {
+            (true, true) if !self.forecast.server_side => format!("; {}", self.namespace_first()),
+            (true, _) => "; add --create-namespace".into(),
+            // As a hook, the Namespace would be deleted with all that it holds whenever the hook ran again.
+            (false, true) => " yet, since a hook runs before the templates; run it afterwards, or create the namespace outside the chart".into(),
+            (false, false) => String::new(),
+        };
+        format!("goes to a namespace that does not exist{way_out}")
+    }
+
+    /// Helm stores its record there before it writes the chart's Namespace, which must then be the release's.
+    fn namespace_first(&self) -> String {
+        let create = self
+            .world
+            .setup
+            .commands
+            .line(&["kubectl", "create", "namespace", &self.deploy.release.namespace], "");
+        format!("drop the Namespace from the chart, or adopt it after you run: {create}")
+    }
+
+    /// Helm's "invalid ownership metadata".
+    fn not_owned(&self, key: &ObjectKey) -> Finding {
+        let (Self { world, deploy, .. }, release) = (self, &self.deploy.release);
+        let Some(live @ Live { facts, .. }) = world.get(key) else {
+            return self.finding(Code::TwiceInChart, key, "is in both crds/ and templates/; keep one");
+        };
+        let ownership = world.ownership(key);
+        let is_allowed = ownership.reserved_against(release).is_none() && !facts.deleting;
+        let is_declared_for_another = !ownership.declared.is_empty() && !ownership.is_declared_for(release);
+        if let Some(from) = deploy
+            .take_from
+            .as_ref()
+            .filter(|_| deploy.takes_over(world, key) && is_allowed && !is_declared_for_another)
+        {
+            let finding = self.finding(Code::OtherOwner, key, format!("is still with release {from}"));
+            return self.cured(finding, Some(Cure::HandOver(key.clone(), Some(release.clone()))));
+        }
+        if let Some(rival) = ownership.rival(release) {
+            return self.finding(Code::OtherOwner, key, world.rivalry(key, &rival, release));
+        }
+        let (code, mut why) = match ownership.named.as_ref().filter(|named| *named != release) {
+            Some(named) => (Code::Orphaned, format!("names release {named}, which is not installed")),
+            None => (Code::Unowned, "exists without Helm's three ownership keys".into()),
+        };
+        why += &format!(", so release {release} cannot have it");
+        if let Some(tool) = facts.tool {
+            why += &format!("; it has the marks of {}, which may go on changing it", tool.name());
+        }
+        if let Some(controller) = live.controller() {
+            why += &format!(
+                "; {controller} controls it, and adopting it may start a fight, so rename or drop it in the chart"
+            );
+        }
+        if facts.deleting {
+            why += "; it is being deleted, so wait until it is gone";
+        }
+        let cure = (is_allowed && !facts.has_controller).then(|| Cure::Adopt(key.clone(), release.clone()));
+        self.cured(self.finding(code, key, why), cure)
+    }
+
+    fn conflict(&self, key: &ObjectKey, conflicts: &[Conflict]) -> Option<Finding> {
+        let (Self { world, deploy, forecast, .. }, release) = (self, &self.deploy.release);
+        let (live, ownership) = (world.get(key)?, world.ownership(key));
+        let object = live.object();
+        let scales = |name: &&str| {
+            object.metadata.managers().iter().any(|it| &*it.manager == *name && &*it.subresource == "scale")
+        };
+        let controllers: Vec<_> =
+            conflicts.iter().filter(|it| !is_person(&it.manager)).map(|it| &*it.manager).collect();
+        let (is_deployed, is_refused) = (ownership.is_deployed_by(release), forecast.is_not_owned(key));
+        let is_adoption = !is_deployed && !live.facts.has_controller && !controllers.iter().any(scales);
+        let is_taken = forecast.steps.get(key) == Some(&Action::Take) && !is_deployed && !is_refused;
+        let adopt = Some(Cure::Adopt(key.clone(), release.clone()));
+
+        let (way_out, cure): (String, _) = match (
+            deploy.shipped(key).map(|object| &object.role),
+            &ownership.named,
+        ) {
+            _ if is_refused && (is_adoption || controllers.is_empty() || live.facts.has_controller) => {
+                return None;
+            }
+            _ if world.flux(release).is_some() => {
+                ("Flux deploys this release, so make the change in its HelmRelease".into(), None)
+            }
+            (Some(Role::Crd), _) => (
+                "pass --skip-crds to keep the cluster's CRD, or apply the chart's yourself first".into(),
+                None,
+            ),
+            (Some(Role::Hook(_)) | None, _) => (self.hook_advice(key).into(), None),
+            _ if !is_adoption && !controllers.is_empty() => (
+                format!(
+                    "{} may be a controller that would set it again, so drop the field from the chart",
+                    text::listed(controllers)
+                ),
+                None,
+            ),
+            _ if is_taken && deploy.takes_over(world, key) => {
+                ("the handover frees it".into(), Some(Cure::HandOver(key.clone(), Some(release.clone()))))
+            }
+            // Dropping it from the chart alone would delete it.
+            (_, Some(other)) if is_deployed && other != release => (
+                format!(
+                    "the object has passed to another release, so drop it from the chart after you run: {}",
+                    world.setup.commands.hand_over(key, Some(other))
+                ),
+                None,
+            ),
+            // `adopt` refuses it too, even if it has lost its keys.
+            _ if ownership.rival(release).is_some() => {
+                ("another release has the object, so hand it over first".into(), None)
+            }
+            _ if is_deployed => ("the chart may overwrite that edit once the field is freed".into(), adopt),
+            _ => ("adopting the object frees the field".into(), adopt),
+        };
+        let held: Vec<_> =
+            conflicts.iter().map(|it| format!("{} holds {}", it.manager, text::listed(&it.fields))).collect();
+        let why =
+            format!("makes Helm 4 fail with a conflict in release {release}: {}; {way_out}", held.join("; "));
+        Some(self.cured(self.finding(Code::FieldConflict, key, why), cure))
+    }
+}
+
+/// Continues a sentence that starts with the object.
+impl fmt::Display for Rival<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Owner(release) => write!(f, "belongs to release {release}"),
+            Self::Declared { release, policy } => {
+                write!(f, "is declared for release {release} in OwnershipPolicy {policy}")
+            }
+            Self::Lists(release) => write!(f, "is listed by release {release}"),
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! What the webhook would refuse of an operation, by its own rules.
+
+use super::{
+    World,
+    assessment::Assessor,
+    findings::{Finding, Report},
+    forecast::{Cause, Deploy, Forecast, Operation, Role},
+};
+use crate::{
+    model::{
+        helm::{Driver, HistoryId, Listed, Listing},
+        object::{Identity, ObjectKey},
+        ownership,
+        settings::Rule,
+    },
+    rules::{self, Effect, Verdict},
+};
+
+impl World<'_> {
+    /// The release gate's denials of a record that lists these objects.
+    pub(super) fn gate_denials<'l>(
+        &self,
+        release: &Identity,
+        objects: impl Iterator<Item = &'l Listed>,
+    ) -> Vec<Verdict> {
+        let usual = || HistoryId::new(Driver::Secret, &release.namespace, &release.name);
+        let history = ownership::history_of(&self.view, release).unwrap_or_else(usual);
+        let resolve = |key: &ObjectKey| self.setup.discovery.resolve(key);
+        let listing =
+            Listing::new(release.clone(), objects.filter(|it| self.webhook_sees(&it.key)).cloned().collect());
+        let mut verdicts =
+            rules::gate(&self.view, &history, &listing, &resolve).with_mode(self.view.index, None).verdicts;
+        verdicts.retain(|verdict| verdict.effect == Effect::Deny);
+        verdicts
+    }
+}
+
+impl Assessor<'_> {
+    /// What the release gate would refuse, beyond what stops Helm anyway.
+    pub(super) fn gate(&self, report: &mut Report) -> Vec<Finding> {
+        let (Self { world, deploy, forecast, .. }, mut refusals) = (self, Vec::new());
+        let is_gated = matches!(deploy.operation, Operation::Install { .. } | Operation::Upgrade { .. });
+        // One at a time, as the gate's verdicts do not carry their object.
+        for object in deploy.next.iter().filter(|it| is_gated && it.role != Role::Crd) {
+            let key = object.key();
+            for verdict in world.gate_denials(&deploy.release, [&object.listed].into_iter()) {
+                let is_settled = deploy.takes_over(world, key) || forecast.is_not_owned(key);
+                match (is_settled && verdict.within != Some(Rule::ReservedIssuer), verdict.audited) {
+                    (true, _) => {}
+                    (false, true) => report.note(format!(
+                        "the webhook would refuse this if it were enforcing: {}",
+                        verdict.message
+                    )),
+                    (false, false) => refusals.push(self.placed(Finding::of_rule(key, &verdict), key)),
+                }
+            }
+        }
+        refusals
+    }
+}
+
+/// Our own webhook denies the dry run of an object for the reason that the gate gives, or that a handover lifts.
+pub(super) fn drop_own_denials(
+    world: &World,
+    deploy: &Deploy,
+    refusals: &[Finding],
+    forecast: &mut Forecast,
+) {
+    let is_explained = |key: &ObjectKey| {
+        deploy.takes_over(world, key) || refusals.iter().any(|it| it.key().as_ref() == Some(key))
+    };
+    forecast.failures.retain(|failure| {
+        let is_ours = matches!(&failure.cause, Cause::Denied(webhook) if webhook.ends_with(".titledeed.dev"));
+        !(is_ours && failure.key.as_ref().is_some_and(is_explained))
+    });
+}

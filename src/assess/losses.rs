@@ -1,0 +1,215 @@
+//! Says what an operation deletes or takes, so that nothing goes unannounced.
+
+use std::collections::BTreeSet;
+
+use super::{
+    World,
+    assessment::Assessor,
+    findings::{Code, Finding, Report},
+    forecast::{Action, Role, Shipped},
+};
+use crate::{
+    model::{
+        names,
+        object::{Identity, Live, ObjectKey},
+        ownership::{Protection, removal},
+        settings::Rule,
+        text,
+    },
+    rules::{self, Write},
+};
+
+impl World<'_> {
+    /// The finding for an object that `release` lists and would delete, though it is not that release's to delete.
+    pub(super) fn wrongful_deletion(&self, key: &ObjectKey, release: &Identity) -> Option<Finding> {
+        let (facts, ownership) = (self.facts(key)?, self.ownership(key));
+        let claim = ownership.recorded_by(release).filter(|claim| !claim.listed.hook && !facts.deleting)?;
+        let when = match (removal::uninstall_deletes(claim.listed), removal::dropping_deletes(facts)) {
+            (false, false) => return None,
+            (false, true) => "drops it from its chart",
+            (true, false) => "is uninstalled",
+            (true, true) => "is uninstalled or drops it from its chart",
+        };
+        let protection = ownership
+            .protection_from(release, self.get(key).and_then(|it| it.object().metadata.created_at()));
+        let aside =
+            if protection.is_some() && self.guards(key) { "; only the delete guard stops that" } else { "" };
+        let has_left = facts.opted_out || facts.left_for_gitops() || ownership.reservation.is_some();
+        // The guard heeds only records that it can trust, and Helm acts on any.
+        let owner = ownership.named.clone().filter(|named| named != release).map(Protection::OwnedBy);
+        let (why, heir) = match owner.or(protection) {
+            Some(why @ Protection::Holds { .. }) => {
+                let advice = format!("to keep it, first run: {}", self.setup.commands.hand_over(key, None));
+                (format!("{why}{aside}; {advice}"), None)
+            }
+            Some(Protection::DeployedBy(other)) if claim.is_deployed() => {
+                let advice = format!(
+                    "to leave it to that release, first run: {}",
+                    self.setup.commands.hand_over(key, Some(&other))
+                );
+                (format!("{}{aside}; {advice}", Protection::DeployedBy(other)), None)
+            }
+            Some(ref why @ (Protection::OwnedBy(ref heir) | Protection::DeployedBy(ref heir))) => {
+                (format!("{why}{aside}"), heir.is_valid().then(|| Some(heir.clone())))
+            }
+            Some(why) => (format!("{why}{aside}"), Some(None)),
+            None if has_left && ownership.named.is_none() => ("has left that release".into(), Some(None)),
+            None => return None,
+        };
+        let mut message = format!("would be deleted when release {release} {when}, although it {why}");
+        // A handover takes the object out of the record of every other release, or does nothing.
+        let losers = ownership
+            .recorded
+            .iter()
+            .filter(|it| heir.as_ref().is_some_and(|to| to.as_ref() != Some(it.release)));
+        let obstacle = losers.filter_map(|it| self.handover_obstacle(it.release, it.id)).next();
+        let mut fix = heir.map(|to| self.setup.commands.hand_over(key, to.as_ref()));
+        if let Some((obstacle, fix)) = obstacle.and_then(|it| Some((it, fix.take()?))) {
+            let unlock = obstacle.fix.map(|unlock| format!("; run: {unlock}")).unwrap_or_default();
+            message += &format!("; {}{unlock}; then run: {fix}", obstacle.message);
+        }
+        Some(
+            Finding::on(Code::FormerOwnerDeletes, key, message)
+                .owner(facts.annotated_release())
+                .of_release(release)
+                .fix(fix),
+        )
+    }
+
+    /// The finding for an object that is another release's, and has the name of a hook of `release`.
+    pub(super) fn replaced_by_hook(&self, key: &ObjectKey, release: &Identity) -> Option<Finding> {
+        let (facts, ownership) = (self.facts(key)?, self.ownership(key));
+        let owner = facts.annotated_release().filter(|owner| owner != release).map(Protection::OwnedBy);
+        let why = owner.or_else(|| ownership.needed_by_another(release))?;
+        let message = format!("{why}, and a hook of release {release} deletes it; rename the hook");
+        Some(
+            Finding::on(Code::HookReplaces, key, message)
+                .owner(facts.annotated_release())
+                .of_release(release),
+        )
+    }
+}
+
+impl Assessor<'_> {
+    pub(super) fn losses(&self, report: &mut Report) {
+        let (Self { world, deploy, forecast, .. }, release) = (self, &self.deploy.release);
+        for (key, action) in &forecast.steps {
+            let Some(live) = world.get(key) else { continue };
+            if action.destroys() || forecast.guarded.contains(key) {
+                report.findings.extend(self.deletion(live, *action).map(|finding| self.placed(finding, key)));
+            } else if *action == Action::Take && !forecast.is_not_owned(key) {
+                let owner = live.facts.annotated_release().filter(|owner| owner != release);
+                let whose =
+                    owner.map_or("has no owner".into(), |owner| format!("belongs to release {owner}"));
+                report.note(format!("{key} {whose}, and release {release} takes it"));
+            }
+        }
+        report.findings.extend(deploy.next.iter().filter_map(|object| self.retargeted(object)));
+        if deploy.deployer.undoes_failure {
+            self.note_undoing(report);
+        }
+    }
+
+    /// None if the operation asks for it, or nothing is lost.
+    fn deletion(&self, live: &Live, action: Action) -> Option<Finding> {
+        let (Self { world, deploy, forecast, .. }, key, release) = (self, &live.key, &self.deploy.release);
+        let leaders = forecast.followers.get(key);
+        let is_helms = forecast.own_deletions.contains_key(key) || forecast.guarded.contains(key);
+        let wrong = match action {
+            Action::Replace => world.replaced_by_hook(key, release),
+            _ => world.wrongful_deletion(key, release).filter(|_| is_helms),
+        };
+        if let Some(finding) = wrong {
+            // No handover of the object alone saves it from the deletion of what holds it.
+            return Some(Finding { fix: finding.fix.filter(|_| leaders.is_none()), ..finding });
+        }
+
+        let contents = self.contents.get(key).map(|contents| format!(" ({contents})")).unwrap_or_default();
+        let kept = leaders.into_iter().flatten().chain([key]).collect::<BTreeSet<_>>();
+        let keep =
+            world.setup.commands.kubectl("annotate", kept, &format!("{}=keep", names::RESOURCE_POLICY));
+        let is_own = live.facts.owner().as_ref() == Some(release);
+        let (code, why) = match (action, deploy.shipped(key).map(|object| &object.role)) {
+            (Action::Delete, Some(Role::Crd)) => (
+                Code::DeletesShipped,
+                format!(
+                    "has moved from templates/ to crds/, so Helm deletes it with its objects{contents}; to keep it, first run: {keep}"
+                ),
+            ),
+            (Action::Delete, Some(Role::Template))
+                if is_helms && deploy.deployer.program.deletes_on_new_version =>
+            {
+                (
+                    Code::DeletesShipped,
+                    format!(
+                        "has a new apiVersion, for which this Helm deletes it{contents}; use Helm 4.1.1 or later"
+                    ),
+                )
+            }
+            (_, Some(Role::Hook(_))) if is_own && live.holds_data() => (
+                Code::DeletesShipped,
+                format!("has become a hook, so Helm deletes it{contents}; leave it an ordinary template"),
+            ),
+            (_, Some(Role::Hook(_))) if is_own => (
+                Code::DeletesShipped,
+                "has become a hook, so Helm deletes it; give the hook another name".into(),
+            ),
+            _ if !live.holds_data() || deploy.is_uninstall() => return None,
+            (Action::Replace, _) => (
+                Code::DeletesData,
+                format!(
+                    "has the name of a hook, so Helm deletes it with all that it holds{contents}; make it an ordinary template, or rename the hook"
+                ),
+            ),
+            _ => {
+                let with = leaders
+                    .filter(|_| !is_helms)
+                    .map(|all| format!(" along with {}, and", text::listed(all)))
+                    .unwrap_or_default();
+                (
+                    Code::DeletesData,
+                    format!(
+                        "is deleted{with} with all that it holds{contents}; to keep it, first run: {keep}"
+                    ),
+                )
+            }
+        };
+        Some(Finding::on(code, key, why))
+    }
+
+    /// A HelmRelease in the manifests whose change makes Flux uninstall a release.
+    fn retargeted(&self, object: &Shipped) -> Option<Finding> {
+        let old = self.world.get(object.key()).filter(|live| live.facts.helm_release.is_some())?;
+        let new = Live::new(old.key.clone(), object.body.as_ref()?.to_string().into()).ok()?;
+        let write = Write { old: Some(&old.facts), ..Write::create(&old.key, &new.facts) };
+        let verdicts = rules::validate(&self.world.view, &write).verdicts;
+        let verdict = verdicts.iter().find(|verdict| verdict.rule == Rule::ReleaseTarget)?;
+        Some(self.placed(Finding::of_rule(&old.key, verdict), &old.key))
+    }
+
+    /// No forecast sees a timeout or a failing hook, after which Helm removes what it takes for its own work.
+    fn note_undoing(&self, report: &mut Report) {
+        let Self { world, deploy, forecast, .. } = self;
+        let listed: BTreeSet<_> = deploy.current_templates().map(Shipped::key).collect();
+        let is_at_risk = |object: &&Shipped| {
+            let is_spared = |live: &Live| match forecast.is_install {
+                true => !removal::uninstall_deletes(&object.listed),
+                false => {
+                    object.listed.keep || !(removal::dropping_deletes(&live.facts) || forecast.overwrites)
+                }
+            };
+            let key = object.key();
+            !listed.contains(key)
+                && world.get(key).is_some_and(|live| !is_spared(live))
+                && !forecast.is_not_owned(key)
+        };
+        let at_risk: Vec<_> = deploy.templates().filter(is_at_risk).map(Shipped::key).collect();
+        if !at_risk.is_empty() {
+            report.note(format!(
+                "if the deploy fails or times out, undoing it deletes what was there before: {}; \
+                 to be safe, drop --atomic or --rollback-on-failure this once",
+                text::first_few(at_risk)
+            ));
+        }
+    }
+}

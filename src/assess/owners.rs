@@ -1,0 +1,79 @@
+//! Who owns what: each release with its state, its deployer and its objects.
+
+use serde::Serialize;
+
+use super::{World, audit::Scope, findings::Report};
+use crate::model::{cache::History, helm::Status, object::Identity, ownership, policy::ObjectRef};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Release {
+    pub release: Identity,
+    pub revision: u32,
+    pub status: &'static str,
+    pub deployer: &'static str,
+    /// How many objects it lists, and of those how many do not exist, and how many do not name it.
+    pub listed: usize,
+    pub missing: usize,
+    pub not_owned: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub objects: Option<Vec<Object>>,
+}
+
+#[derive(Serialize)]
+pub struct Object {
+    pub object: ObjectRef,
+    pub state: &'static str,
+    pub owner: Option<Identity>,
+}
+
+pub fn releases(world: &World, scope: &Scope, report: &mut Report) -> Vec<Release> {
+    let mut releases = Vec::new();
+    for (id, history) in
+        world.view.index.releases.iter().filter(|(id, _)| scope.covers_release(&world.view, id))
+    {
+        releases.extend(describe(world, history, report.unchecked.is_empty()));
+        ownership::damaged_records(id, history)
+            .into_iter()
+            .for_each(|(record, fault)| report.note(format!("{record} {fault}")));
+    }
+    releases.iter_mut().filter(|_| scope.release.is_none()).for_each(|release| release.objects = None);
+    releases.sort_by(|a, b| a.release.cmp(&b.release));
+    releases
+}
+
+/// Unless `saw_all`, an object that was not seen may still exist.
+fn describe(world: &World, history: &History, saw_all: bool) -> Option<Release> {
+    let newest = history.active().last().filter(|newest| newest.revision.status != Status::Uninstalled)?;
+    let (release, discovery) = (&newest.listing.release, &world.setup.discovery);
+    let listed = history.deployed().unwrap_or(newest).listing.objects.iter().filter(|listed| !listed.hook);
+    let object = |key| {
+        let facts = world.facts(&key);
+        let owner = facts.and_then(|facts| facts.owner());
+        let state = match &owner {
+            Some(owner) if owner == release => "owned",
+            Some(_) => "other-owner",
+            None if facts.is_some() => "unowned",
+            None if saw_all => "missing",
+            None => "unknown",
+        };
+        Object { object: ObjectRef::of(&key), state, owner }
+    };
+    let objects: Vec<_> = listed.map(|listed| object(discovery.resolve(&listed.key))).collect();
+    let count = |states: &[&str]| objects.iter().filter(|object| states.contains(&object.state)).count();
+    let deployer = match () {
+        () if world.is_under_flux(release) => "flux",
+        () if newest.listing.server_side => "helm-server-side",
+        () => "helm-client-side",
+    };
+    Some(Release {
+        release: release.clone(),
+        revision: newest.revision.number,
+        status: newest.revision.status.label(),
+        deployer,
+        listed: objects.len(),
+        missing: count(&["missing"]),
+        not_owned: count(&["unowned", "other-owner"]),
+        objects: Some(objects),
+    })
+}

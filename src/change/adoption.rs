@@ -1,0 +1,126 @@
+//! Gives an existing object to a release.
+
+use super::{
+    Plan,
+    object::{self, Change, annotation},
+    untouchable,
+};
+use crate::{
+    assess::{
+        World,
+        findings::{Code, Finding, Report},
+        forecast::{self, Deploy, Free, Role},
+    },
+    model::{
+        edit::Edit,
+        names,
+        object::{CRD, FormerOwner, Identity, Live, NAMESPACE},
+        ownership::{Ownership, removal},
+        text,
+    },
+};
+
+/// Why `release` may never have the object, whoever has it now.
+pub fn refusal(ownership: &Ownership, live: &Live, release: &Identity) -> Option<Finding> {
+    untouchable(live).or_else(|| {
+        let policy = &ownership.reserved_against(release)?.policy;
+        let why = format!("is reserved by OwnershipPolicy {policy}; rename it in the chart, or declare a claim for release {release}");
+        Some(Finding::on(Code::ReservedIssuer, &live.key, why))
+    })
+}
+
+impl Plan {
+    pub(super) fn adopt(&mut self, world: &World, live: &Live, release: &Identity) {
+        let (Live { key, facts, .. }, ownership) = (live, world.ownership(&live.key));
+        self.involve(world, release);
+        let free = Free::by_adoption(&ownership, live, release);
+        if free != Free::ForHelm {
+            return self.changes.push(Change::new(live, Vec::new(), free));
+        }
+        let taken = || {
+            let why = world.rivalry(key, &ownership.rival(release)?, release);
+            Some(Finding::on(Code::OtherOwner, key, why).owner(facts.annotated_release()))
+        };
+        if let Some(refusal) = refusal(&ownership, live, release).or_else(taken) {
+            return self.report.add(refusal);
+        }
+        if let Some(former) = ownership.named.as_ref().filter(|former| *former != release) {
+            self.report.note(format!(
+                "release {former} has no record in this cluster, so its objects count as orphaned"
+            ));
+        }
+        for claim in ownership
+            .listed_by()
+            .iter()
+            .filter(|it| it.release != release && removal::uninstall_deletes(it.listed))
+        {
+            self.report.note(format!(
+                "{key} is also listed by release {}, whose uninstall would delete it",
+                claim.release
+            ));
+        }
+        self.changes.push(Change::new(live, arrival(&ownership, live, release, &mut self.report), free));
+    }
+
+    /// Says which settings of the writers that lose their hold will stay, because the chart does not set them.
+    pub(super) fn note_what_stays(&mut self, deploy: &Deploy) {
+        for change @ Change { live, .. } in &self.changes {
+            let Some(shipped) = deploy.shipped(&live.key).filter(|it| it.role == Role::Template) else {
+                continue;
+            };
+            let (key, object) = (&live.key, live.object());
+            let stays = forecast::unset_fields(
+                shipped,
+                object.metadata.managers().iter().filter(|it| change.free.drops(it)),
+            );
+            // Under `--force` the chart's object takes the place of ours, with no `keep` unless it has its own.
+            if deploy.deployer.overwrites && live.holds_data() && !shipped.listed.keep {
+                self.report.note(format!(
+                    "--force takes {} off {key} again; drop that flag",
+                    names::RESOURCE_POLICY
+                ));
+            } else if !deploy.deployer.overwrites && !stays.is_empty() {
+                self.report.note(format!(
+                    "{key} keeps settings that the chart does not have: {}",
+                    text::first_few(&stays)
+                ));
+            }
+        }
+    }
+}
+
+/// The edits that make the object `release`'s, with notes on what the user should know first.
+pub fn arrival(ownership: &Ownership, live: &Live, release: &Identity, report: &mut Report) -> Vec<Edit> {
+    let (Live { key, facts, .. }, mut edits) = (live, object::identity(release));
+    if facts.owner().as_ref() == Some(release) {
+        return edits;
+    }
+    if live.holds_data() {
+        let contents = if key.is(&NAMESPACE) {
+            "everything in it"
+        } else if key.is(&CRD) {
+            "every object of its kind"
+        } else {
+            "its data"
+        };
+        let keep = format!("{}: keep", names::RESOURCE_POLICY);
+        edits.push(annotation(names::RESOURCE_POLICY, "keep"));
+        report.note(format!(
+            "{key} gets {keep}, so that no upgrade or rollback deletes it; uninstalling release {release} \
+             will delete it and {contents}, unless the chart has that annotation too"
+        ));
+    }
+    let former = ownership.former_owners_after(Some(release));
+    if former.iter().any(|former| ownership.recorded_by(&former.release).is_some()) {
+        edits.push(annotation(names::FORMER_OWNERS, FormerOwner::format_all(&former)));
+    }
+    if let Some(controller) = live.controller() {
+        report.note(format!("{controller} controls {key}, and adopting it may start a fight"));
+    } else if let Some(tool) = facts.tool {
+        report.note(format!("{key} has the marks of {}, which may go on changing it", tool.name()));
+    }
+    if facts.opted_out {
+        report.note(format!("{key} has {}=true, so the webhook will not guard it", names::IGNORE));
+    }
+    edits
+}

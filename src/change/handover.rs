@@ -1,0 +1,203 @@
+//! Takes objects away from the releases that list them, so that nothing of theirs deletes the objects later.
+//!
+//! The only way to do that is a new revision whose manifest lacks them. `keep` on the live object would stop an
+//! upgrade, but not an uninstall. So where no revision can be added, nothing is changed.
+
+use std::collections::BTreeSet;
+
+use anyhow::Context;
+use k8s_openapi::jiff::Timestamp;
+use sha2::{Digest, Sha256};
+
+use super::{
+    Plan, SIGNATURE, adoption, journal,
+    object::{Change, annotation},
+    record::{LOCKED, Record},
+    untouchable,
+};
+use crate::{
+    assess::{
+        World,
+        findings::{Code, Finding, Report, counted},
+        forecast::Free,
+        handover::{Former, Handover},
+    },
+    cluster::Api,
+    model::{
+        edit::Edit,
+        helm::{Status, rewrite::NextRevision},
+        names,
+        object::{Identity, Live, ManagedBy, ObjectKey},
+        ownership::Ownership,
+    },
+};
+
+impl Plan {
+    pub(super) async fn hand_over(&mut self, api: &Api, world: &World<'_>, handover: &Handover<'_>) {
+        let (formers, leaving, commands) =
+            (handover.formers(world), handover.leaving(world), &world.setup.commands);
+        for former in &formers {
+            if let Err(cause) = self.rewrite(api, world, former, &description(handover, former)).await {
+                let why = format!("the records of release {} cannot be rewritten: {cause:#}", former.release);
+                self.refusals.push(Finding::new(Code::RecordNotWritable, why).of_release(&former.release));
+            }
+        }
+        self.refusals.extend(handover.unread_owners(world));
+        self.report.findings.extend(handover.left_behind(world, &formers));
+        for (key, owner) in
+            handover.objects.keys().filter_map(|key| Some((key, handover.stranger(world, key)?)))
+        {
+            self.report.note(format!("{key} is left alone: it belongs to release {owner}"));
+        }
+
+        let (mut policies, mut undeployed) = (BTreeSet::new(), BTreeSet::new());
+        for (live, to) in leaving.iter().copied() {
+            let ownership = world.ownership(&live.key);
+            if let Some(refusal) =
+                to.map_or_else(|| untouchable(live), |to| adoption::refusal(&ownership, live, to))
+            {
+                self.report.add(refusal);
+                continue;
+            }
+            policies.extend(
+                ownership.declared.iter().filter(|it| Some(&it.release) != to).map(|it| it.policy.clone()),
+            );
+            undeployed.extend(to.filter(|to| handover.deploy.is_none() && !ownership.is_deployed_by(to)));
+            self.changes.extend(change(live, to, &ownership, &mut self.report));
+        }
+        BTreeSet::from_iter(handover.objects.values().flatten())
+            .into_iter()
+            .for_each(|to| self.involve(world, to));
+
+        let mut steps = Vec::from_iter(policies.iter().map(|policy| {
+            let edit = commands.line(&["kubectl", "edit", "ownershippolicy", policy], "");
+            format!("Change or remove the claims on these objects in OwnershipPolicy {policy}: {edit}")
+        }));
+        steps.extend(undeployed.iter().map(|to| {
+            format!(
+                "Put the objects in the chart of release {to}, and deploy it: {}",
+                world.deploy_command(to)
+            )
+        }));
+        steps.extend(formers.iter().map(|former| handover.next_step(world, former, &mut self.report)));
+        let disowned: Vec<_> =
+            leaving.iter().filter(|(_, to)| to.is_none()).map(|(live, _)| &live.key).collect();
+        if !steps.is_empty() && !disowned.is_empty() {
+            let command = commands.kubectl("annotate", disowned, &format!("{}-", names::IGNORE));
+            steps.push(format!(
+                "After that, end the opt-out, which stops the webhook from restoring the owner: {command}"
+            ));
+        }
+        self.remaining.extend(steps);
+    }
+
+    /// Plans the revisions that lack the objects. An upgrade starts from the deployed revision and an uninstall
+    /// from the newest, so after a failure each of the two gets a copy.
+    async fn rewrite(
+        &mut self,
+        api: &Api,
+        world: &World<'_>,
+        former: &Former,
+        description: &str,
+    ) -> anyhow::Result<()> {
+        let id = &former.id;
+        let read =
+            async |number| Record::read(api, id, number).await?.context("a record has just been deleted");
+        let mut revisions = world.view.history(id).map_or(&[][..], |history| history.revisions());
+        // What an interrupted run of this very command has left pending is ours to finish.
+        let mut begun = Vec::new();
+        while let Some((last, before)) = revisions.split_last().filter(|(last, _)| last.status == LOCKED) {
+            let Some(record) = Some(read(last.number).await?).filter(|it| it.description() == description)
+            else {
+                break;
+            };
+            begun.insert(0, record);
+            revisions = before;
+        }
+        if let Some(obstacle) = world
+            .handover_obstacle(&former.release, id)
+            .filter(|it| begun.is_empty() || it.code != Code::ReleaseBusy)
+        {
+            self.refusals.push(obstacle);
+            return Ok(());
+        }
+
+        let newest = revisions.last().context("it has no revision")?;
+        let deployed = revisions.iter().rfind(|it| it.status == Status::Deployed);
+        let mut originals =
+            Vec::from_iter(deployed.filter(|it| it.number != newest.number).map(|it| it.number));
+        let entry = journal::release_entry(id, newest.number);
+        self.releases.insert(
+            id.clone(),
+            super::ReleaseEntry { rewritten: true, deployed: originals.first().copied(), ..entry },
+        );
+        originals.push(newest.number);
+
+        let (mut writes, now) = (Vec::new(), Timestamp::now().to_string());
+        let leaves = |listed: &ObjectKey| former.leaving.contains(&world.setup.discovery.resolve(listed));
+        if let Some(deployed) = deployed {
+            writes.push(read(deployed.number).await?.mark(Status::Superseded, None)?);
+        }
+        let count = originals.len().max(begun.len());
+        for (position, offset) in (0..count).zip(1..) {
+            let status = if position + 1 == count && newest.status == Status::Failed {
+                Status::Failed
+            } else {
+                Status::Deployed
+            };
+            let number = newest.number.checked_add(offset).context("there is no further revision number")?;
+            let next = NextRevision {
+                number,
+                now: &now,
+                description,
+                leaves: &leaves,
+                drops_delete_hooks: former.retires,
+            };
+            writes.push(match begun.get(position) {
+                Some(record) => record.mark(status, None)?,
+                None => read(originals.get(position).copied().unwrap_or(newest.number))
+                    .await?
+                    .copy(&next, status)?,
+            });
+        }
+        self.records.extend(writes);
+        Ok(())
+    }
+}
+
+/// For `helm history`. The digest tells this handover from any other.
+fn description(handover: &Handover, former: &Former) -> String {
+    let moves: Vec<_> =
+        former.leaving.iter().map(|key| (key, handover.objects.get(key).and_then(Option::as_ref))).collect();
+    let how = match Vec::from_iter(BTreeSet::from_iter(moves.iter().map(|(_, to)| *to)))[..] {
+        [Some(to)] => format!("moved to release {to}"),
+        [None] => "left Helm".into(),
+        _ => "left the release".into(),
+    };
+    let digest = format!("{:x}", Sha256::digest(format!("{moves:?}")));
+    format!("{SIGNATURE}: {} {how} ({digest:.8})", counted(moves.len(), "object"))
+}
+
+/// None if there is nothing of Helm's to take off the object.
+fn change(live: &Live, to: Option<&Identity>, ownership: &Ownership, report: &mut Report) -> Option<Change> {
+    let facts = &live.facts;
+    if let Some(to) = to {
+        let has_moved = facts.owner().as_ref() == Some(to);
+        let mut edits = adoption::arrival(ownership, live, to, report);
+        edits.push(Edit::Annotation(names::TRANSFER_TO, None));
+        let free = Free::by_handover(ownership, live, to);
+        let prepare = Vec::from_iter((!has_moved).then(|| annotation(names::TRANSFER_TO, to)));
+        return Some(Change { prepare, ..Change::new(live, edits, free) });
+    }
+    let is_labelled = facts.managed_by == ManagedBy::Helm;
+    let has_keys = is_labelled || facts.release_name.is_some() || facts.release_namespace.is_some();
+    let is_claimed = !ownership.recorded.is_empty() || !ownership.declared.is_empty();
+    let annotations =
+        [names::RELEASE_NAME, names::RELEASE_NAMESPACE, names::TRANSFER_TO, names::FORMER_OWNERS];
+    let label = is_labelled.then_some(Edit::Label(names::MANAGED_BY, None));
+    let edits = label.into_iter().chain(annotations.map(|key| Edit::Annotation(key, None))).collect();
+    // Without the opt-out the webhook would put the keys straight back.
+    let change =
+        Change { prepare: vec![annotation(names::IGNORE, true)], ..Change::new(live, edits, Free::FromHelm) };
+    (has_keys || is_claimed || facts.has_our_manager).then_some(change)
+}

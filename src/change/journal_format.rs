@@ -1,0 +1,153 @@
+//! The stored format of the journal: one JSON file for each command that wrote.
+//!
+//! It holds names, the ownership labels and annotations, and managedFields. It holds no manifest and no value
+//! of a chart.
+
+use serde::{Deserialize, Serialize};
+
+const FORMAT: u32 = 1;
+
+#[derive(Debug, thiserror::Error)]
+pub enum FormatError {
+    #[error("it has format {0}, which only a newer titledeed can read")]
+    Newer(u32),
+    #[error("it is damaged: {0}")]
+    Damaged(#[from] serde_json::Error),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Progress {
+    Started,
+    Done,
+    Undoing,
+    Undone,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    format: u32,
+    pub server: String,
+    /// What was asked for. Running the same again after an interruption continues this entry.
+    pub command: String,
+    pub state: Progress,
+    pub reversible: bool,
+    pub objects: Vec<ObjectEntry>,
+    pub releases: Vec<ReleaseEntry>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ObjectEntry {
+    pub group: String,
+    pub kind: String,
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+    pub fields: Vec<FieldEntry>,
+    /// As they were before.
+    pub managed_fields: Vec<serde_json::Value>,
+}
+
+/// A label or annotation. None is absent.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FieldEntry {
+    pub key: String,
+    pub previous: Option<String>,
+    pub new: Option<String>,
+    /// What it holds between two writes.
+    pub interim: Option<String>,
+}
+
+/// A release that gains or loses objects.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ReleaseEntry {
+    /// The kind, namespace and name under which its records are stored.
+    pub kind: String,
+    pub namespace: String,
+    pub name: String,
+    /// Its newest revision before the command, or 0 if it had none.
+    pub newest: u32,
+    /// The command adds revisions after that one.
+    pub rewritten: bool,
+    /// The revision that it supersedes, if that is not the newest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deployed: Option<u32>,
+}
+
+impl Entry {
+    pub fn new(server: &str, command: &str, reversible: bool) -> Self {
+        let (server, command) = (server.into(), command.into());
+        Self {
+            format: FORMAT,
+            server,
+            command,
+            state: Progress::Started,
+            reversible,
+            objects: Vec::new(),
+            releases: Vec::new(),
+        }
+    }
+
+    pub fn decode(json: &[u8]) -> Result<Self, FormatError> {
+        #[derive(Deserialize)]
+        struct Head {
+            format: u32,
+        }
+        match serde_json::from_slice::<Head>(json)?.format {
+            ..=FORMAT => Ok(serde_json::from_slice(json)?),
+            newer => Err(FormatError::Newer(newer)),
+        }
+    }
+
+    /// Adds what a second run found left to do. The values from before the first run stay.
+    pub fn resume_with(&mut self, rest: Self) {
+        for object in rest.objects {
+            let Some(known) = self.objects.iter_mut().find(|known| known.uid == object.uid) else {
+                self.objects.push(object);
+                continue;
+            };
+            for field in object.fields {
+                match known.fields.iter_mut().find(|known| known.key == field.key) {
+                    Some(known) => known.new = field.new,
+                    None => known.fields.push(field),
+                }
+            }
+        }
+        for release in rest.releases {
+            let is_it = |known: &&mut ReleaseEntry| {
+                (&known.kind, &known.namespace, &known.name)
+                    == (&release.kind, &release.namespace, &release.name)
+            };
+            match self.releases.iter_mut().find(is_it) {
+                Some(known) => known.rewritten |= release.rewritten,
+                None => self.releases.push(release),
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn format_1_opens_whole() {
+        let json = include_bytes!("../../tests/fixtures/journal-format-1.json");
+        let entry = Entry::decode(json).unwrap();
+        assert!(
+            entry.state == Progress::Done
+                && entry.releases[0].rewritten
+                && entry.objects[0].fields[1].interim.is_some()
+        );
+        assert_eq!(
+            serde_json::to_value(&entry).unwrap(),
+            serde_json::from_slice::<serde_json::Value>(json).unwrap()
+        );
+    }
+
+    #[test]
+    fn a_newer_format_is_not_mistaken_for_damage() {
+        assert!(matches!(Entry::decode(br#"{"format": 2}"#), Err(FormatError::Newer(2))));
+    }
+}

@@ -1,0 +1,145 @@
+//! Makes the cures. A [`Plan`] is checked whole, noted in the journal, and only then written.
+
+mod adoption;
+mod handover;
+mod journal;
+mod journal_format;
+mod object;
+mod record;
+mod requests;
+mod undo;
+mod unlock;
+mod write;
+
+use std::collections::BTreeMap;
+
+use self::{journal::Saved, journal_format::ReleaseEntry, object::Change, record::RecordWrite};
+pub use self::{object::Field, write::Written};
+use crate::{
+    assess::{
+        World,
+        findings::{Code, Cure, Finding, Report},
+        forecast::{Deploy, Free},
+        handover::Handover,
+    },
+    model::{
+        helm::HistoryId,
+        object::{Identity, Live, ObjectKey},
+        ownership,
+    },
+    sources::reader::Reader,
+};
+
+/// How the description of each revision that we add or change starts.
+const SIGNATURE: &str = "titledeed";
+
+/// How a plan is entered in the journal.
+enum Journaled {
+    /// With words that tell this request from others.
+    Reversible(String),
+    Irreversible(String),
+    /// The plan reverses this entry.
+    Undoes(Saved),
+}
+
+pub struct Plan {
+    journaled: Journaled,
+    changes: Vec<Change>,
+    records: Vec<RecordWrite>,
+    /// Each release that gains or loses objects.
+    releases: BTreeMap<HistoryId, ReleaseEntry>,
+    /// A finding here stops the whole plan, unless the user accepts it.
+    pub report: Report,
+    /// These stop it in any case. They join the report when the plan is rehearsed.
+    pub refusals: Vec<Finding>,
+    /// What the plan does not cure, and is not stopped by.
+    pub uncured: Report,
+    /// What the user still has to do, in order.
+    pub remaining: Vec<String>,
+}
+
+/// What no command changes.
+fn untouchable(live: &Live) -> Option<Finding> {
+    let (code, why) = match &live.facts {
+        facts if facts.is_storage => (Code::HelmStorage, "is one of Helm's own release records"),
+        facts if facts.deleting => (Code::BeingDeleted, "is being deleted"),
+        _ => return None,
+    };
+    Some(Finding::on(code, &live.key, why))
+}
+
+impl Plan {
+    /// `command` tells this request from others. Running the same again after an interruption continues it.
+    pub fn new(command: String) -> Self {
+        Self::journaled(Journaled::Reversible(command))
+    }
+
+    fn journaled(journaled: Journaled) -> Self {
+        let (changes, records, releases, report, refusals, uncured, remaining) = Default::default();
+        Self { journaled, changes, records, releases, report, refusals, uncured, remaining }
+    }
+
+    /// Plans the cures, for objects that have been read. Any handover is `from` that release, if one is given,
+    /// and `deploy` is what the user will run next, if that is known.
+    pub async fn cure(
+        &mut self,
+        reader: &mut Reader,
+        cures: &[Cure],
+        from: Option<&Identity>,
+        deploy: Option<&Deploy>,
+    ) {
+        let mut handover = Handover { from, deploy, ..Handover::default() };
+        for cure in cures {
+            if let Cure::HandOver(key, to) = cure {
+                handover.objects.insert(key.clone(), to.clone());
+            }
+        }
+        if !handover.objects.is_empty() {
+            reader.read_owners().await;
+        }
+        let world = reader.world();
+        self.hand_over(&reader.api, &world, &handover).await;
+        for cure in cures {
+            match cure {
+                Cure::Adopt(key, release)
+                    if !handover.objects.contains_key(key) && !self.is_changing(key) =>
+                {
+                    world.get(key).into_iter().for_each(|live| self.adopt(&world, live, release));
+                }
+                Cure::Unlock(release) => self.unlock_stuck(&reader.api, &world, release).await,
+                Cure::Adopt(..) | Cure::HandOver(..) => {}
+            }
+        }
+        if let Some(deploy) = deploy {
+            self.note_what_stays(deploy);
+        }
+    }
+
+    /// Finishes the writes of an earlier run that was interrupted before it gave its fields back.
+    pub fn tidy(&mut self, world: &World, deploy: &Deploy) {
+        let unfinished = deploy.keys().into_iter().filter_map(|key| world.get(&key));
+        let unfinished: Vec<_> =
+            unfinished.filter(|live| live.facts.has_our_manager && !self.is_changing(&live.key)).collect();
+        self.changes.extend(unfinished.into_iter().map(|live| Change::new(live, Vec::new(), Free::Nobody)));
+    }
+
+    fn is_changing(&self, key: &ObjectKey) -> bool {
+        self.changes.iter().any(|change| change.key() == key)
+    }
+
+    pub fn has_work(&self) -> bool {
+        !self.records.is_empty() || self.changes.iter().any(|change| !change.fields().is_empty())
+    }
+
+    /// Notes how far a release has got. `undo` refuses once it has gone further.
+    fn involve(&mut self, world: &World, release: &Identity) {
+        let index = world.view.index;
+        let ids = ownership::history_of(&world.view, release)
+            .map_or_else(|| HistoryId::usual(release).into(), |id| vec![id]);
+        for id in ids.into_iter().filter(|id| !index.unread_namespaces.contains(id.namespace())) {
+            let newest =
+                index.releases.get(&id).and_then(|history| history.newest()).map_or(0, |it| it.number);
+            self.releases.entry(id.clone()).or_insert(journal::release_entry(&id, newest));
+        }
+    }
+}

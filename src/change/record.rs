@@ -1,0 +1,144 @@
+//! Writes to Helm's release records. Only commands make these, never the webhook.
+
+use anyhow::Context;
+use http::Method;
+use k8s_openapi::jiff::Timestamp;
+use serde_json::{Value, json};
+
+use crate::{
+    cluster::{Api, ApiError},
+    model::{
+        helm::{
+            HistoryId, Payload, RecordHead, Status,
+            rewrite::{self, NextRevision},
+        },
+        object::{Object, ObjectKey},
+    },
+};
+
+const JSON: &str = "application/json";
+
+/// The status of our revision while its objects change hands. The release gate lets a rollback through, which
+/// suits a revision that adds nothing.
+pub const LOCKED: Status = Status::PendingRollback;
+
+/// A record as it was read.
+pub struct Record {
+    pub head: RecordHead,
+    object: Value,
+    release: Vec<u8>,
+}
+
+/// One write, conditional on the record being as it was read.
+pub struct RecordWrite {
+    pub history: HistoryId,
+    pub number: u32,
+    /// None for a record that the write creates, or deletes.
+    pub previous: Option<Status>,
+    pub new: Option<Status>,
+    body: Value,
+    /// A new record is first created like this, as pending.
+    lock: Option<Value>,
+}
+
+impl Record {
+    pub async fn read(api: &Api, id: &HistoryId, number: u32) -> anyhow::Result<Option<Self>> {
+        let key = id.record(number);
+        let Some(json) = api.get(&key).await? else { return Ok(None) };
+        let read = || {
+            let object = Object::parse(&json).ok().context("its metadata cannot be read")?;
+            let (head, release) =
+                (RecordHead::read(&key, &object.metadata)?, Payload::of(id.driver(), &object)?.json()?);
+            anyhow::Ok(Self { head, release, object: serde_json::from_slice(&json)? })
+        };
+        read().map(Some).with_context(|| key.to_string())
+    }
+
+    fn write(&self, number: u32, previous: Option<Status>, new: Option<Status>, body: Value) -> RecordWrite {
+        RecordWrite { history: self.head.history.clone(), number, previous, new, body, lock: None }
+    }
+
+    fn holding(&self, release: &[u8], labels: Value) -> anyhow::Result<Value> {
+        let (mut object, data) = (self.object.clone(), Payload::encode(self.head.history.driver(), release)?);
+        json_patch::merge(&mut object, &json!({"metadata": {"labels": labels}, "data": {"release": data}}));
+        Ok(object)
+    }
+
+    pub fn mark(&self, status: Status, description: Option<&str>) -> anyhow::Result<RecordWrite> {
+        let body = self.holding(
+            &rewrite::with_status(&self.release, status, description)?,
+            json!({"status": status.label()}),
+        )?;
+        Ok(self.write(self.head.number, Some(self.head.status), Some(status), body))
+    }
+
+    /// A copy of this revision, without the objects that leave.
+    pub fn copy(&self, next: &NextRevision, status: Status) -> anyhow::Result<RecordWrite> {
+        let (number, release) = (next.number, rewrite::next_revision(&self.release, next)?);
+        let body = |status: Status| {
+            let labels = json!({"status": status.label(), "version": number.to_string(), "createdAt": Timestamp::now().as_second().to_string()});
+            let mut body = self.holding(&rewrite::with_status(&release, status, None)?, labels)?;
+            let name = self.head.history.record(number).name().to_owned();
+            let own = json!({"name": name, "uid": null, "resourceVersion": null, "creationTimestamp": null, "managedFields": null});
+            json_patch::merge(&mut body, &json!({"metadata": own}));
+            anyhow::Ok(body)
+        };
+        Ok(RecordWrite { lock: Some(body(LOCKED)?), ..self.write(number, None, Some(status), body(status)?) })
+    }
+
+    pub fn delete(&self) -> RecordWrite {
+        let options = json!({"preconditions": {"resourceVersion": self.head.resource_version}});
+        self.write(self.head.number, Some(self.head.status), None, options)
+    }
+
+    /// What Helm shows for the revision in `helm history`.
+    pub fn description(&self) -> String {
+        let release: Value = serde_json::from_slice(&self.release).unwrap_or_default();
+        release.pointer("/info/description").and_then(Value::as_str).unwrap_or_default().into()
+    }
+}
+
+impl RecordWrite {
+    pub fn key(&self) -> ObjectKey {
+        self.history.record(self.number)
+    }
+
+    pub async fn rehearse(&self, api: &Api) -> Result<(), ApiError> {
+        let Some(lock) = &self.lock else { return self.send(api, true).await };
+        api.send(Method::POST, &self.key(), "?dryRun=All", JSON, lock).await?;
+        // The right to update is checked before the record is looked for.
+        self.send(api, true).await.or_else(|error| if error.is_not_found() { Ok(()) } else { Err(error) })
+    }
+
+    pub async fn lock(&mut self, api: &Api) -> Result<(), ApiError> {
+        let Some(lock) = &self.lock else { return Ok(()) };
+        let created: Value =
+            serde_json::from_slice(&api.create(&self.key(), lock).await?).unwrap_or_default();
+        let version = created.pointer("/metadata/resourceVersion");
+        json_patch::merge(&mut self.body, &json!({"metadata": {"resourceVersion": version}}));
+        Ok(())
+    }
+
+    /// Takes the record away again, if [`Self::lock`] has created it.
+    pub async fn unlock(&self, api: &Api) -> Result<(), ApiError> {
+        let version = self.body.pointer("/metadata/resourceVersion").and_then(Value::as_str);
+        let Some(version) = version.filter(|_| self.lock.is_some()) else { return Ok(()) };
+        api.delete(&self.key(), version).await.map(drop)
+    }
+
+    pub async fn apply(&self, api: &Api) -> Result<(), ApiError> {
+        self.send(api, false).await
+    }
+
+    async fn send(&self, api: &Api, is_dry_run: bool) -> Result<(), ApiError> {
+        let (method, mut body) =
+            (if self.new.is_some() { Method::PUT } else { Method::DELETE }, self.body.clone());
+        // A DELETE that has a body takes its options from there alone.
+        if is_dry_run && self.new.is_none() {
+            json_patch::merge(&mut body, &json!({"dryRun": ["All"]}));
+        }
+        api.send(method, &self.key(), if is_dry_run { "?dryRun=All" } else { "" }, JSON, &body)
+            .await
+            .map(drop)
+    }
+}

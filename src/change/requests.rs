@@ -1,0 +1,114 @@
+//! The plans of `adopt`, `move`, `disown` and `--fix`: what each reads, and which cures it asks for.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, bail};
+
+use super::Plan;
+use crate::{
+    assess::{
+        findings::{Cure, Finding, Report},
+        forecast::{Deploy, Program, Role, Shipped},
+    },
+    model::{
+        object::{Identity, ObjectKey},
+        ownership, text,
+    },
+    sources::reader::Reader,
+};
+
+impl Plan {
+    /// Gives `release` the objects of `keys` and of its `next` manifest, which `helm` will deploy.
+    pub async fn adopting(
+        reader: &mut Reader,
+        release: &Identity,
+        mut keys: BTreeSet<ObjectKey>,
+        next: Vec<Shipped>,
+        helm: Program,
+    ) -> anyhow::Result<Self> {
+        keys.extend(
+            next.iter().filter(|object| object.role == Role::Template).map(|object| object.key().clone()),
+        );
+        reader.read_objects(keys.clone()).await;
+        reader.read_surroundings(&[]).await;
+        reader.read_records([&*release.namespace]).await?;
+        let mut plan = Self::new(format!("adopt {} for {release}", text::listed(&keys)));
+        let cures: Vec<_> = keys.into_iter().map(|key| Cure::Adopt(key, release.clone())).collect();
+        plan.cure(reader, &cures, None, None).await;
+        if next.is_empty() || !plan.has_work() {
+            return Ok(plan);
+        }
+
+        // The uninstall of a failed install deletes what it adopted, so the deploy must be sure to succeed.
+        plan.report.absorb(reader.take_report());
+        let deploy = Deploy { adopts_all: true, ..reader.deploy_of(release, next, helm).await? };
+        let assessment = reader.assess(&deploy, None).await?;
+        let refused: BTreeSet<_> = plan.report.findings.iter().filter_map(|finding| finding.key()).collect();
+        plan.report.findings.extend(
+            assessment.obstacles().filter(|it| it.key().is_none_or(|key| !refused.contains(&key))).cloned(),
+        );
+        let gaps = reader.take_report().unchecked.into_iter().chain(assessment.report.unchecked);
+        plan.report.notes.extend(gaps.map(|gap| format!("the deploy was not checked in full: {gap}")));
+        plan.note_what_stays(&deploy);
+        Ok(plan)
+    }
+
+    /// Hands over the objects of `keys`, or all that `from` lists. With no release to go `to`, they leave Helm.
+    pub async fn leaving(
+        reader: &mut Reader,
+        mut keys: BTreeSet<ObjectKey>,
+        from: Option<&Identity>,
+        to: Option<&Identity>,
+    ) -> anyhow::Result<Self> {
+        reader.read_surroundings(&[]).await;
+        let homes = || from.iter().chain(&to).map(|release| &*release.namespace);
+        reader.read_records(homes()).await?;
+        if let Some(from) = from {
+            let id = ownership::history_of(&reader.world().view, from)
+                .with_context(|| format!("release {from} is not installed"))?;
+            let history = reader.index.releases.get(&id).cloned().unwrap_or_default();
+            if let Some((record, fault)) = ownership::damaged_records(&id, &history).first() {
+                bail!("{record} {fault}; restore or delete that record first");
+            }
+            let listed =
+                history.active().flat_map(|active| &active.listing.objects).filter(|listed| !listed.hook);
+            keys.extend(listed.map(|listed| reader.setup.discovery.resolve(&listed.key)));
+            reader.read_objects(keys.clone()).await;
+            reader.read_records(homes()).await?;
+        }
+        let what = from.map_or_else(|| text::listed(&keys), |from| format!("release {from}"));
+        let mut plan =
+            Self::new(to.map_or_else(|| format!("disown {what}"), |to| format!("move {what} to {to}")));
+        let cures: Vec<_> = keys.into_iter().map(|key| Cure::HandOver(key, to.cloned())).collect();
+        plan.cure(reader, &cures, from, None).await;
+        Ok(plan)
+    }
+
+    /// Makes the fixes of an audit's findings. Also returns the findings that have one.
+    pub async fn after_audit(reader: &mut Reader, mut report: Report) -> (Self, Vec<Finding>) {
+        let fixed: Vec<_> = report.findings.extract_if(.., |finding| finding.fix.is_some()).collect();
+        let cures: Vec<_> = fixed.iter().filter_map(|finding| Some(finding.fix.clone()?.cure)).collect();
+        reader.read_objects(fixed.iter().filter_map(Finding::key)).await;
+        let mut plan = Self { uncured: report, ..Self::new("audit --fix".into()) };
+        plan.cure(reader, &cures, None, None).await;
+        (plan, fixed)
+    }
+
+    /// Makes `cures`, and the whole handover that the deploy asks for, whether or not Helm would fail without it.
+    pub async fn fixing(reader: &mut Reader, deploy: &Deploy, mut cures: Vec<Cure>) -> Self {
+        let (release, from, world) = (&deploy.release, deploy.take_from.as_ref(), reader.world());
+        let mut plan = Self::new(format!(
+            "plan --fix for {release}{}",
+            from.map(|it| format!(" from {it}")).unwrap_or_default()
+        ));
+        let taken: Vec<_> =
+            deploy.templates().map(Shipped::key).filter(|key| deploy.takes_over(&world, key)).collect();
+        if let Some(from) = from.filter(|_| taken.is_empty()) {
+            plan.report.note(format!("release {from} has none of the objects that the new manifest lists, so its uninstall deletes all that it has"));
+        }
+        cures.extend(taken.into_iter().map(|key| Cure::HandOver(key.clone(), Some(release.clone()))));
+        plan.remaining.push("Run the Helm command again, without `titledeed` and its flags.".into());
+        plan.cure(reader, &cures, from, Some(deploy)).await;
+        plan
+    }
+}

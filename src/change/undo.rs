@@ -1,0 +1,199 @@
+//! Reverses a command from its entry in the journal.
+
+use anyhow::{Context, bail, ensure};
+use futures::StreamExt;
+use serde_json::Value;
+
+use super::{
+    Journaled, Plan, SIGNATURE,
+    journal::{Journal, Saved},
+    journal_format::{FieldEntry, ObjectEntry, Progress, ReleaseEntry},
+    object::{self, Change, annotation},
+    record::{Record, RecordWrite},
+    unlock::UNLOCKED,
+};
+use crate::{
+    assess::{
+        findings::{Code, Finding, Report},
+        forecast::Free,
+    },
+    cluster::{Api, Query},
+    model::{
+        edit::Edit,
+        helm::{Driver, HistoryId, Status},
+        names,
+        object::{Kind, Live, Object, ObjectKey},
+    },
+    sources::probe,
+};
+
+/// The annotations that commands write. A journal that names another has been tampered with.
+const ANNOTATIONS: [&str; 6] = [
+    names::RELEASE_NAME,
+    names::RELEASE_NAMESPACE,
+    names::RESOURCE_POLICY,
+    names::TRANSFER_TO,
+    names::IGNORE,
+    names::FORMER_OWNERS,
+];
+
+impl Plan {
+    /// With no `id`, it reverses the last command that wrote to this cluster.
+    pub async fn undo(api: &Api, id: Option<&str>) -> anyhow::Result<Self> {
+        let journal = Journal::of(api.server())?;
+        let mut saved = match id {
+            Some(id) => journal.read(id)?,
+            None => last(&journal)?,
+        };
+        let Saved { id, entry, .. } = &mut saved;
+        ensure!(entry.state != Progress::Undone, "{id} ({}) has been undone already", entry.command);
+        ensure!(
+            entry.reversible,
+            "{id} ({}) cannot be undone; to reverse an earlier command, give its ID",
+            entry.command
+        );
+        let mut report = Report::default();
+        report.note(format!("this reverses {id}: {}", crate::model::text::clipped(&entry.command, 200)));
+
+        let (mut changes, mut records) = (Vec::new(), Vec::new());
+        for release in &entry.releases {
+            records.extend(restore_records(api, release, &mut report).await?);
+        }
+        let keys = entry
+            .objects
+            .iter()
+            .map(|it| ObjectKey::new(&it.group, &it.kind, &it.namespace, &it.name))
+            .collect();
+        let reads: Vec<_> = probe::get_all(api, keys).collect().await;
+        for (object, (key, live)) in entry.objects.iter_mut().zip(reads) {
+            match live?.filter(|live| *live.object().metadata.uid == *object.uid) {
+                Some(live) => changes.push(restore(object, &live, &mut report)?),
+                None => {
+                    report.add(Finding::on(Code::ChangedSince, &key, "has been deleted or replaced since"))
+                }
+            }
+        }
+        entry.state = Progress::Undoing;
+        Ok(Self { changes, records, report, ..Self::journaled(Journaled::Undoes(saved)) })
+    }
+}
+
+fn last(journal: &Journal) -> anyhow::Result<Saved> {
+    for id in journal.ids()? {
+        let saved = journal.read(&id)?;
+        if saved.entry.state != Progress::Undone {
+            return Ok(saved);
+        }
+    }
+    bail!("the journal has nothing to undo for this cluster")
+}
+
+/// The change that puts back what the entry noted. It also notes our own opt-out there, for a second run.
+fn restore(entry: &mut ObjectEntry, live: &Live, report: &mut Report) -> anyhow::Result<Change> {
+    let object = live.value();
+    let now = |key: &str| object::value_of(&object, key);
+    if entry.fields.iter().all(|field| field.key != names::IGNORE) {
+        entry.fields.push(FieldEntry {
+            key: names::IGNORE.into(),
+            previous: now(names::IGNORE),
+            new: now(names::IGNORE),
+            interim: None,
+        });
+    }
+    let mut edits = Vec::new();
+    for field in &mut entry.fields {
+        if field.key == names::IGNORE {
+            field.interim = Some("true".into());
+        }
+        // The webhook keeps the list of former owners, so a change to that is nobody's decision.
+        let value = now(&field.key);
+        let is_ours =
+            value == field.previous || value == field.new || (value.is_some() && value == field.interim);
+        if !is_ours && field.key != names::FORMER_OWNERS {
+            report.add(Finding::on(
+                Code::ChangedSince,
+                &live.key,
+                format!("has had its {} changed since", field.key),
+            ));
+        }
+        edits.push(match ANNOTATIONS.into_iter().find(|known| *known == field.key) {
+            Some(key) => Edit::Annotation(key, field.previous.clone()),
+            None if field.key == names::MANAGED_BY => Edit::Label(names::MANAGED_BY, field.previous.clone()),
+            None => bail!("the journal names {}, which no command writes", field.key),
+        });
+    }
+    Ok(Change {
+        // The webhook would otherwise put the keys back, or refuse the move.
+        prepare: vec![annotation(names::IGNORE, true)],
+        managers: Some(managers(&entry.managed_fields, object::managers_of(&object))),
+        ..Change::new(live, edits, Free::Nobody)
+    })
+}
+
+/// The earlier entries, except that whoever has written since keeps their newer one.
+fn managers(earlier: &[Value], mut now: Vec<Value>) -> Vec<Value> {
+    let id = |entry: &Value| {
+        ["manager", "operation", "subresource", "apiVersion"].map(|field| entry.get(field).cloned())
+    };
+    let is_ours = |entry: &Value| {
+        entry.get("manager").is_some_and(|it| it == names::FIELD_MANAGER || it == names::PLACEHOLDER_MANAGER)
+    };
+    now.retain(|entry| {
+        !is_ours(entry)
+            && !earlier.iter().any(|old| id(old) == id(entry) && old.get("time") == entry.get("time"))
+    });
+    let kept = earlier.iter().filter(|old| !now.iter().any(|entry| id(entry) == id(old)));
+    kept.cloned().collect::<Vec<_>>().into_iter().chain(now).collect()
+}
+
+/// The writes that take our revisions away again. Any other new revision is a finding.
+async fn restore_records(
+    api: &Api,
+    entry: &ReleaseEntry,
+    report: &mut Report,
+) -> anyhow::Result<Vec<RecordWrite>> {
+    let kind = Kind::new("", &entry.kind);
+    let driver =
+        Driver::of(&kind.key("", "")).context("the journal names a kind in which Helm stores nothing")?;
+    let (id, labels) =
+        (HistoryId::new(driver, &entry.namespace, &entry.name), format!("owner=helm,name={}", entry.name));
+    let records = api
+        .list(&Query { namespace: entry.namespace.clone(), labels, ..Query::metadata(kind.clone()) })
+        .await?;
+    let numbers = records
+        .iter()
+        .filter_map(|json| HistoryId::of_record(&Object::parse(json).ok()?.metadata.key(&kind)));
+    let newest = numbers.map(|(_, number)| number).max().unwrap_or(0);
+
+    // One command adds a revision or two, with the same description.
+    let mut added: Vec<Record> = Vec::new();
+    for number in (entry.newest.saturating_add(1)..=newest).rev().take(2).filter(|_| entry.rewritten) {
+        let is_ours = |record: &Record| {
+            let description = record.description();
+            description.starts_with(SIGNATURE)
+                && !description.starts_with(UNLOCKED)
+                && added.iter().all(|it| it.description() == description)
+        };
+        added.extend(Record::read(api, &id, number).await?.filter(is_ours));
+    }
+    if u64::from(newest) != u64::from(entry.newest) + added.len() as u64 {
+        let what = if newest == 0 {
+            "has been uninstalled".into()
+        } else {
+            format!("has reached revision {newest}")
+        };
+        report.add(Finding::new(
+            Code::ChangedSince,
+            format!("release {}/{} {what} since", entry.namespace, entry.name),
+        ));
+        return Ok(Vec::new());
+    }
+    let earlier = if entry.rewritten {
+        Record::read(api, &id, entry.deployed.unwrap_or(entry.newest)).await?
+    } else {
+        None
+    };
+    let earlier = earlier.filter(|record| record.head.status == Status::Superseded);
+    let deployed = earlier.map(|record| record.mark(Status::Deployed, None)).transpose()?;
+    Ok(added.iter().map(Record::delete).chain(deployed).collect())
+}

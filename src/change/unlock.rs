@@ -1,0 +1,90 @@
+//! Marks a revision that is stuck as failed, so that Helm and Flux can go on.
+
+use std::time::Duration;
+
+use anyhow::Context;
+
+use super::{Journaled, Plan, record::Record};
+use crate::{
+    assess::{
+        World,
+        findings::{Code, Finding},
+    },
+    cluster::Api,
+    model::{
+        clock,
+        helm::Status,
+        object::Identity,
+        ownership::{self, removal::STUCK_AFTER},
+    },
+    sources::reader::Reader,
+};
+
+/// How the revision's description then starts.
+pub const UNLOCKED: &str = "titledeed: unlocked";
+
+impl Plan {
+    pub async fn unlock(
+        reader: &mut Reader,
+        release: &Identity,
+        older_than: Duration,
+    ) -> anyhow::Result<Self> {
+        reader.read_records_in(&release.namespace).await?;
+        if ownership::history_of(&reader.world().view, release).is_none() {
+            reader.read_records([&*release.namespace]).await?;
+        }
+        reader.read_surroundings(&[]).await;
+        let mut plan = Self::journaled(Journaled::Irreversible(format!("unlock {release}")));
+        plan.fail_newest(&reader.api, &reader.world(), release, clock::millis(older_than)).await?;
+        Ok(plan)
+    }
+
+    /// As one cure among others.
+    pub(super) async fn unlock_stuck(&mut self, api: &Api, world: &World<'_>, release: &Identity) {
+        let planned = self.fail_newest(api, world, release, STUCK_AFTER).await;
+        self.report.attempt(planned.map_err(|cause| format!("{cause:#}")));
+        self.report.note(format!("`undo` will not lock release {release} again"));
+    }
+
+    async fn fail_newest(
+        &mut self,
+        api: &Api,
+        world: &World<'_>,
+        release: &Identity,
+        older_than: clock::Millis,
+    ) -> anyhow::Result<()> {
+        let not_installed = || format!("release {release} is not installed");
+        let id = ownership::history_of(&world.view, release).with_context(not_installed)?;
+        let newest =
+            world.view.history(&id).and_then(|history| history.newest()).with_context(not_installed)?;
+        let (number, status) = (newest.number, newest.status.label());
+        let age = world.view.now.saturating_sub(ownership::busy_since(newest)).max(0);
+        if !newest.status.is_busy() {
+            self.report
+                .note(format!("revision {number} of release {release} is {status}, so it is not locked"));
+        } else if age < older_than {
+            let message = format!(
+                "revision {number} of release {release} has been {status} for only {}, and may still be running; \
+                 wait, or pass a shorter --older-than",
+                humantime::format_duration(Duration::from_secs(age.unsigned_abs() / 1000))
+            );
+            self.report.add(Finding::new(Code::ReleaseBusy, message).of_release(release));
+        } else {
+            let record = Record::read(api, &id, number)
+                .await?
+                .filter(|record| record.head.resource_version == newest.resource_version);
+            let record = record.with_context(|| {
+                format!("release {release} has just changed, so something is working on it")
+            })?;
+            self.records.push(
+                record.mark(Status::Failed, Some(&format!("{UNLOCKED}, as it was stuck in {status}")))?,
+            );
+            // Flux has given up on a release that failed, until it is reset.
+            let reset =
+                if world.flux(release).is_some_and(|flux| flux.is_active()) { " --reset" } else { "" };
+            self.remaining
+                .push(format!("Deploy release {release} again: {}{reset}", world.deploy_command(release)));
+        }
+        Ok(())
+    }
+}

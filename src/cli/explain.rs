@@ -1,0 +1,96 @@
+//! `titledeed explain`: who claims one object, on what evidence, and what Helm would do to it next.
+
+use std::{path::PathBuf, process::ExitCode};
+
+use anyhow::ensure;
+use clap::Args;
+use serde::Serialize;
+
+use super::{
+    cluster_flags::ClusterFlags,
+    output::{Output, Page, Remarks},
+    rules::Rules,
+};
+use crate::{
+    assess::{
+        explain::{Claim, Explanation},
+        next::Next,
+    },
+    sources::rendered,
+};
+
+#[derive(Args, Debug)]
+pub struct Explain {
+    /// The object, such as cm/settings
+    #[arg(value_name = "KIND/NAME")]
+    object: String,
+
+    /// OwnershipPolicies to apply. Each replaces the cluster's of the same name
+    #[arg(long, value_name = "FILE")]
+    policy: Vec<PathBuf>,
+
+    #[command(flatten)]
+    output: Output,
+
+    #[command(flatten)]
+    cluster_flags: ClusterFlags,
+
+    #[command(flatten)]
+    rules: Rules,
+}
+
+#[derive(Serialize)]
+struct Explained {
+    #[serde(flatten)]
+    explanation: Explanation,
+    #[serde(flatten)]
+    remarks: Remarks,
+}
+
+impl Explain {
+    pub async fn run(self) -> anyhow::Result<ExitCode> {
+        let policies = rendered::policies(&self.policy)?;
+        let mut reader = self.rules.open(&self.cluster_flags.connection()?).await?;
+        let key = reader.resolve(&self.object)?;
+        let releases = reader.read_around(&key, &policies).await?;
+        let (mut report, world) = (reader.take_report(), reader.world());
+        let explanation = world.explain(&key, &releases, &mut report);
+        let is_known = explanation.exists
+            || !explanation.claims.is_empty()
+            || world.ownership(&key).reservation.is_some();
+        ensure!(is_known || !report.unchecked.is_empty(), "{key} does not exist, and no release claims it");
+        let (code, explained) = (report.exit_code(), Explained { explanation, remarks: report.into() });
+        self.output.show(&explained, || explained.page())?;
+        Ok(code)
+    }
+}
+
+impl Explained {
+    fn page(&self) -> Page {
+        let it = &self.explanation;
+        let (mut page, key) = (Page::default(), it.object.key());
+        page.line(&match (&it.owner, it.exists) {
+            (Some(owner), _) => format!("{key} belongs to release {owner}."),
+            (None, true) => format!("{key} exists and has no owner."),
+            (None, false) => format!("{key} does not exist."),
+        });
+        let claim = |claim: &Claim| {
+            let aside = if claim.trusted { "" } else { ", set aside for lack of trust" };
+            [claim.release.to_string(), format!("{}{aside}", claim.basis), claim.evidence.clone()]
+        };
+        page.table(["CLAIMED BY", "BASIS", "EVIDENCE"], it.claims.iter().map(claim));
+        let next = |next: &Next| {
+            let release = next.release.as_ref().map_or("any other".into(), ToString::to_string);
+            [
+                release,
+                next.action.replace("-without", " without it"),
+                next.outcome.into(),
+                next.message.clone(),
+            ]
+        };
+        page.table(["RELEASE", "NEXT", "OUTCOME", "DETAIL"], it.next.iter().map(next));
+        page.list("With the webhook", &it.webhook);
+        page.remarks(&self.remarks);
+        page
+    }
+}

@@ -1,0 +1,170 @@
+//! `titledeed plan`: what Helm's own command line will do, why it fails, and with `--fix` the cure.
+
+use std::{collections::BTreeMap, process::ExitCode};
+
+use clap::Args;
+use serde::Serialize;
+use serde_json::json;
+
+use super::{
+    consent::Consent,
+    flags::Accept,
+    output::{self, Format, Page},
+    rules::Rules,
+};
+use crate::{
+    assess::{
+        Step,
+        findings::{Finding, Report, counted},
+    },
+    change,
+    model::{object::Identity, text},
+    sources::helm::{
+        Invocation,
+        arguments::{Arguments, Flag},
+        request,
+    },
+};
+
+#[derive(Args, Debug)]
+pub struct Plan {
+    /// install, upgrade, rollback or uninstall, with Helm's own arguments. The flags below may stand among them
+    #[arg(required = true, value_name = "HELM_ARGUMENT")]
+    helm: Vec<String>,
+
+    /// Make every safe fix, if the operation will then succeed. It does not deploy
+    #[arg(long)]
+    fix: bool,
+
+    /// A handover from this release is meant, for the objects that the new manifest lists
+    #[arg(long, value_name = "[NAMESPACE/]NAME")]
+    take_from: Option<String>,
+
+    #[command(flatten)]
+    accept: Accept,
+
+    #[command(flatten)]
+    consent: Consent,
+
+    #[command(flatten)]
+    rules: Rules,
+}
+
+/// Puts our flags first and Helm's whole command line after `--`, where clap leaves it alone.
+pub fn separate(line: &[String]) -> Result<Vec<String>, String> {
+    let command = Plan::augment_args(clap::Command::new("plan"));
+    let longs = |all: bool| {
+        command
+            .get_arguments()
+            .filter(move |it| all || it.get_action().takes_values())
+            .filter_map(|it| it.get_long())
+    };
+    let mut arguments = Arguments::parse(line, &longs(false).chain(["context"]).collect::<Vec<_>>())?;
+    arguments
+        .flags
+        .iter_mut()
+        .filter(|flag| flag.name == "context")
+        .for_each(|flag| flag.name = "kube-context".into());
+    // Helm's `--dry-run=server` asks for no more than ours does.
+    arguments
+        .flags
+        .retain(|flag| flag.name != "dry-run" || !matches!(flag.value.as_deref(), Some("none" | "false")));
+    arguments.flags.iter_mut().filter(|flag| flag.name == "dry-run").for_each(|flag| flag.value = None);
+    let ours = arguments.remove(&longs(true).chain(["help"]).collect::<Vec<_>>());
+    let helms = (!arguments.words.is_empty()).then(|| ["--".into()].into_iter().chain(arguments.line()));
+    Ok(ours.iter().map(Flag::word).chain(helms.into_iter().flatten()).collect())
+}
+
+#[derive(Serialize)]
+struct Foreseen<'a> {
+    succeeds: bool,
+    steps: &'a [Step],
+    #[serde(flatten)]
+    report: &'a Report,
+}
+
+impl Plan {
+    pub async fn run(self) -> anyhow::Result<ExitCode> {
+        let arguments = Arguments::parse(&self.helm, &[]).map_err(anyhow::Error::msg)?;
+        let connection = request::connection(&arguments)?;
+        let invocation = Invocation::start(&arguments)?;
+        let mut reader = self.rules.open(&connection).await?;
+        let take_from =
+            self.take_from.as_ref().map(|from| Identity::named(from, &reader.namespace)).transpose()?;
+        let (deploy, assessment) = invocation.assess(&mut reader, take_from).await?;
+        if connection.overrides.api_server.is_some() {
+            reader
+                .report
+                .note("the commands that are suggested here need the same --kube-apiserver and credentials");
+        }
+
+        let (succeeds, steps, cures) = (assessment.succeeds(), assessment.steps(), assessment.cures());
+        let (mut plan, mut cured, mut report) = (None, assessment.failures, assessment.report);
+        if let Some(cures) = cures {
+            let plan = plan.insert(change::Plan::fixing(&mut reader, &deploy, cures).await);
+            report.absorb(std::mem::take(&mut plan.report));
+            // `--fix` is the one fix for all that it cures.
+            cured.iter_mut().for_each(|finding| finding.fix = None);
+        } else {
+            report.findings.splice(..0, cured.drain(..));
+        }
+        report.absorb(reader.take_report());
+        deploy.accept_annotated(&reader.world(), &mut report);
+        self.accept.apply(&mut report);
+        report.findings.extend(plan.iter().flat_map(|plan| plan.refusals.clone()));
+        let has_work = plan.as_ref().is_some_and(change::Plan::has_work);
+
+        if let Some(mut plan) = plan.filter(|_| self.fix && report.is_clean()) {
+            let page = page(&cured, &steps);
+            if self.consent.output.output == Format::Table && !page.text().is_empty() {
+                output::print(&format!("{}\n", page.text()))?;
+            }
+            plan.tidy(&reader.world(), &deploy);
+            plan.report = report;
+            return self
+                .consent
+                .carry_out(plan, &mut reader, json!({"succeeds": true, "steps": steps, "fixed": cured}))
+                .await;
+        }
+
+        let fix_would_do = has_work && report.is_clean();
+        report.findings.splice(..0, cured);
+        let found = counted(report.findings.len(), "finding");
+        let verdict = match (succeeds, fix_would_do) {
+            (false, true) => "It would fail. To make it succeed, run this again with --fix.".into(),
+            (false, false) => format!("It would fail, with {found}."),
+            (true, true) => "It would succeed, but the handover needs --fix first.".into(),
+            (true, false) if !report.unchecked.is_empty() => {
+                "No failure was found, but not everything could be checked.".into()
+            }
+            (true, false) if report.findings.is_empty() => "It would succeed.".into(),
+            (true, false) => format!("It would succeed, but with {found}."),
+        };
+        self.consent.output.show(&Foreseen { succeeds, steps: &steps, report: &report }, || {
+            let mut page = page(&report.findings, &steps);
+            page.remarks(&report.clone().into());
+            page.line(&format!("{verdict}{}", if self.fix { " Nothing was changed." } else { "" }));
+            page
+        })?;
+        // Accepting a finding does not stop Helm from failing on it.
+        let is_unfinished = report.is_clean() && ((self.fix && !succeeds) || has_work);
+        Ok(if is_unfinished { ExitCode::FAILURE } else { report.exit_code() })
+    }
+}
+
+/// What fails and what is deleted first, then a sum of the rest.
+fn page(findings: &[Finding], steps: &[Step]) -> Page {
+    let (mut page, mut counts) = (Page::default(), BTreeMap::<_, usize>::new());
+    page.findings(findings);
+    let (deleted, others): (Vec<_>, Vec<_>) = steps.iter().partition(|step| step.action.destroys());
+    let row = |step: &Step| {
+        [step.action.to_string(), step.object.key().to_string(), step.contents.clone().unwrap_or_default()]
+    };
+    page.table(["DELETES", "OBJECT", "WITH"], deleted.into_iter().map(row));
+    others.iter().for_each(|step| *counts.entry(step.action).or_default() += 1);
+    if !counts.is_empty() {
+        let sums = counts.iter().map(|(action, count)| format!("{action} {}", counted(*count, "object")));
+        page.line(&format!("Helm will {}.", text::listed(sums)));
+    }
+    page
+}
