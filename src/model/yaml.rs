@@ -11,8 +11,8 @@ pub const MAX_DOCUMENT_BYTES: usize = 8 << 20;
 /// The parser holds some 200 bytes for each scalar or bracket, aliases expanded.
 const FILE_EVENTS: usize = 1_000_000;
 /// For each byte of a document, so that aliases cannot make a small file take much memory. Without
-/// aliases a byte gives about one event, and Kubernetes' own parser refuses much the same growth.
-const EVENTS_PER_BYTE: usize = 8;
+/// aliases a byte gives at most two events, and in real manifests about a tenth of one.
+const EVENTS_PER_BYTE: usize = 4;
 const TEXT_PER_BYTE: usize = 200;
 /// How many comments that touch their value one document may have. Each costs another pass.
 const MAX_TIGHT_COMMENTS: usize = 32;
@@ -145,7 +145,7 @@ impl Document<'_> {
                 serde_saphyr::Error::Budget { .. }
                 | serde_saphyr::Error::AliasError { .. }
                 | serde_saphyr::Error::AliasReplayLimitExceeded { .. } => {
-                    &format!("too large or too deep once its aliases are expanded ({cause})")
+                    &format!("with its aliases expanded, it is past the limit of {events} values, {bytes} bytes or 128 levels")
                 }
                 _ => cause,
             };
@@ -191,7 +191,7 @@ mod tests {
 
     #[test]
     fn aliases_cannot_blow_up_a_recorded_document() {
-        let stream = format!("{{a: &a [{}], b: [{}]}}", "1,".repeat(20_000), "*a,".repeat(6));
+        let stream = format!("{{a: &a [{}], b: [{}]}}", "1,".repeat(20_000), "*a,".repeat(5));
         let document = documents(&stream).next().unwrap();
         assert!(document.parse::<Value>().is_ok() && document.parse_recorded::<Value>().is_err());
     }
@@ -203,7 +203,7 @@ mod tests {
                 let stream = format!("{{a: &a {anchored}, b: [{}]}}", "*a,".repeat(count));
                 documents(&stream).next().unwrap().parse::<Value>().is_ok()
             };
-            assert!(parses(10) && !parses(500));
+            assert!(parses(5) && !parses(500));
         }
     }
 

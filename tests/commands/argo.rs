@@ -50,6 +50,7 @@ fn two_applications_that_deploy_one_object_are_found() {
     let elsewhere = |destination| json!({"spec": {"destination": destination}});
     for (source, more, code) in [
         (json!({"path": "b"}), json!({}), 1),
+        (json!({"path": "b", "plugin": {"name": "vault"}}), json!({}), 1),
         (chart, json!({}), 1),
         (json!({"path": "a", "directory": {"recurse": true}}), json!({}), 1),
         (json!({"path": "a"}), json!({}), 0),
@@ -68,6 +69,20 @@ fn two_applications_that_deploy_one_object_are_found() {
             ["listed-twice", "ConfigMap shop/settings", "Application argocd/one", "Application argocd/two"];
         says(&output, code, if code == 1 { &phrases } else { &[] });
     }
+}
+
+#[test]
+fn applications_in_folders_of_their_own_are_one_argo_cds_unless_a_name_repeats() {
+    let git = Git::new();
+    git.file("shared/a.yaml", &[config_map("", "a")])
+        .file("one/app.yaml", &[at("one", "shared")])
+        .commit("Start");
+    says(
+        &git.file("two/app.yaml", &[at("two", "shared")]).check(BASE),
+        1,
+        &["is deployed by both", "1 finding"],
+    );
+    exits(&git.file("two/app.yaml", &[at("one", "shared")]).check(BASE), 0);
 }
 
 #[test]

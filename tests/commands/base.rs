@@ -80,6 +80,13 @@ fn what_is_deleted_decides_the_finding() {
             "former-owner-deletes",
         ),
         (vec![object("v1", "Namespace", "", "shop")], vec![], 1, "That deletes Namespace shop"),
+        (vec![object("v1", "PersistentVolume", "", "disk")], vec![], 1, "That deletes PersistentVolume disk"),
+        (
+            vec![object("fluxcd.controlplane.io/v1", "ResourceSet", "shop", "a")],
+            vec![],
+            2,
+            "ResourceSet shop/a was not followed",
+        ),
         (vec![settings], vec![], 0, "Kustomization shop/a prunes. That deletes ConfigMap shop/settings."),
         (
             only(&[&data]),
@@ -182,6 +189,32 @@ fn only_the_change_itself_counts() {
 }
 
 #[test]
+fn a_chart_in_a_submodule_is_read_at_each_revision() {
+    let (git, charts) = (Git::new(), Git::new());
+    charts.file("charts/objects/templates/claim.yaml", &[claim("shop")]).commit("Start");
+    git.git(&format!("-c protocol.file.allow=always submodule add -q {} shared", charts.path().display()));
+    edit(&git, &[db(&[], json!({"chart": {"spec": {"chart": "shared/charts/objects"}}}))]).commit("Start");
+    says(&git.check(BASE), 0, &["0 findings"]);
+    git.git("-C shared rm -q charts/objects/templates/claim.yaml");
+    says(&git.check(BASE), 1, &["deletes-data"]);
+}
+
+#[test]
+fn a_remote_base_of_what_changes_is_named() {
+    let git = Git::new();
+    let remote =
+        |version| json!({"resources": ["all.yaml", format!("https://git.invalid/team/base?ref={version}")]});
+    edit(git.file("apps/shop/a/kustomization.yaml", &[remote("v1")]), &[claim("shop")]).commit("Start");
+    git.file("apps/shop/a/kustomization.yaml", &[remote("v2")]);
+    says(
+        &git.check(BASE),
+        0,
+        &["not fully compared: Kustomization shop/a", "the remote git.invalid/team/base"],
+    );
+    says(&edit(&git, &[]).check(BASE), 1, &["deletes-data"]);
+}
+
+#[test]
 fn a_base_that_cannot_be_read_is_an_error() {
     let git = deployed(&[]);
     says(&git.check(". --base origin/main"), 2, &["origin/main is no commit of this repository"]);
@@ -221,7 +254,11 @@ fn values_come_from_generated_config_maps_secrets_and_post_renderers() {
     let from = json!([{"kind": "ConfigMap", "name": "values"}, {"kind": "Secret", "name": "elsewhere"}]);
     values(true).text("apps/shop/a/on", "false");
     edit(&git, &[db(&[], json!({"valuesFrom": from}))]).commit("Start");
-    says(&values(false).check(BASE), 1, &["deletes-data", "without the values in Secret shop/elsewhere"]);
+    says(
+        &values(false).check(BASE),
+        1,
+        &["deletes-data", "left out: the values of HelmRelease shop/db in Secret shop/elsewhere"],
+    );
 
     let switch = json!({"kind": "Secret", "name": "switch", "valuesKey": "on", "targetPath": "disk.on"});
     says(

@@ -7,7 +7,7 @@ use crate::{
         entry::is_unknown,
         gitops::Tool,
         names,
-        object::{Live, ObjectKey},
+        object::{Kind, Live, ObjectKey},
         text::listed_up_to,
     },
 };
@@ -17,6 +17,10 @@ pub const TRAILER: &str = "Titledeed-Accept:";
 
 /// How many objects a message names before it only counts them.
 const MAX_NAMED: usize = 4;
+
+/// Deleting one of these deletes objects that we do not work out.
+const OTHER_DEPLOYERS: [Kind; 2] =
+    [Kind::known("fluxcd.controlplane.io", "ResourceSet"), Kind::known("helm.cattle.io", "HelmChart")];
 
 pub struct Story {
     /// What the commit does, as a sentence.
@@ -108,7 +112,11 @@ impl<'a> Loss<'a> {
         } else if !self.deleted.is_empty() {
             result.report.note(format!("{cause}. That deletes {}.", named(&self.deleted)));
         }
-        if let Some(key) = self.deleted.iter().find(|key| Tool::of(&key.kind()).is_some()) {
+        if let Some(key) = self
+            .deleted
+            .iter()
+            .find(|key| Tool::of(&key.kind()).is_some() || OTHER_DEPLOYERS.iter().any(|kind| key.is(kind)))
+        {
             self.doubt(&format!("{key} was not followed"), result);
         }
     }
@@ -143,10 +151,12 @@ impl<'a> Loss<'a> {
         let key = subject.map(|subject| subject.key("", |_| None));
         let object =
             key.as_ref().map(|key| format!(":{}/{}", key.kind_name(), key.name())).unwrap_or_default();
-        let finding = Finding::new(
-            code,
-            format!("{message} To accept it, put `{TRAILER} {code}{object}` in a commit message."),
-        );
+        // The webhook refuses such an edit too, and sees no commit message.
+        let how = match code == Code::DeletesData && self.is_needless_uninstall() && self.new.is_some() {
+            true => format!("annotate the HelmRelease `{}: {code}`", names::ACCEPT),
+            false => format!("put `{TRAILER} {code}{object}` in a commit message"),
+        };
+        let finding = Finding::new(code, format!("{message} To accept the loss, {how}."));
         report.add(match key.zip(subject) {
             Some((key, subject)) => finding.about(&key).at(&subject.place),
             None => finding,

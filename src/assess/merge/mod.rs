@@ -99,6 +99,7 @@ pub fn new_faults(before: &Report, now: Report) -> Report {
             None => report.add(finding),
         }
     }
+    report.notes = &now.notes - &before.notes;
     let gaps;
     (gaps, report.unchecked) = now.unchecked.into_iter().partition(|cause| before.unchecked.contains(cause));
     if !older.is_empty() {
@@ -159,11 +160,15 @@ impl<'a> Comparison<'a> {
         let story = |what| Story { what, way_out: None, is_side_effect: false };
         let loss = || Loss::new(old, Some(new), story(format!("{} {verb}{condition}", new.name)));
         let dropped: Vec<_> = old.objects.keys().filter(|key| !new.objects.contains_key(key)).collect();
-        match old.gap.iter().chain(&new.gap).max() {
-            None | Some((Gap::Partial, _)) if old.gap == new.gap || dropped.is_empty() => {}
+        let gap = old.gap.iter().chain(&new.gap).max();
+        if let Some((Gap::Partial, cause)) = gap.filter(|_| old.digest != new.digest) {
+            self.result.report.note(format!("not fully compared: {}, since {cause}", new.name));
+        }
+        match gap {
             None => {}
+            // Unless what is dropped may have moved into a part that is left out.
+            Some((Gap::Partial, _)) if old.gap == new.gap || new.gap.is_none() || dropped.is_empty() => {}
             Some(_) if old.digest == new.digest => return,
-            Some((Gap::Partial, _)) if new.gap.is_none() => {}
             // The commit that broke the build was not checked. The one that mends it must be able to pass.
             Some((gap @ (Gap::Elsewhere | Gap::Unbuilt), cause))
                 if *gap == Gap::Elsewhere || !new.has_gap(*gap) =>

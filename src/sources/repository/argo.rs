@@ -46,24 +46,24 @@ pub fn recipe(tree: &Tree, application: &Entry) -> Recipe {
     for source in sources.iter().filter(|it| it.text("/ref").is_empty() || !it.text("/path").is_empty()) {
         let folder = folder(tree, source, source.text("/path"));
         let elsewhere = |why: &str| format!("{key} in {}, {why}", application.place.file);
+        // Most plugins wrap kustomize or Helm, so the folder still tells most of what is deployed.
+        if !source.at("/plugin").is_null() {
+            recipe.ready.leaves_out(
+                Gap::Partial,
+                &format!("the plugin of an Application in {}", application.place.file),
+            );
+        }
         let origin = match (source.text("/chart"), &folder) {
             ("", _) if source.text("/repoURL").starts_with("oci://") => {
                 Ok(Origin::Remote(Remote::new(source.text("/repoURL"), "", source.text("/targetRevision"))))
             }
-            ("", Some(folder)) if source.at("/plugin").is_null() && folder.join("Chart.yaml").is_file() => {
-                Origin::folder(tree, folder)
-            }
-            ("", Some(folder)) if source.at("/plugin").is_null() => {
+            ("", Some(folder)) if folder.join("Chart.yaml").is_file() => Origin::folder(tree, folder),
+            ("", Some(folder)) => {
                 manifests(tree, source, folder, &mut recipe);
                 continue;
             }
             ("", _) => {
-                let why = if folder.is_some() {
-                    "which a plugin renders"
-                } else {
-                    "whose path is not in this repository"
-                };
-                recipe.ready.leaves_out(Gap::Elsewhere, &elsewhere(why));
+                recipe.ready.leaves_out(Gap::Elsewhere, &elsewhere("whose path is not in this repository"));
                 recipe.settings = sources.iter().map(|source| source.value.clone()).collect();
                 continue;
             }

@@ -22,7 +22,8 @@ fn git(repository: &Path) -> Command {
     for setting in ["hooksPath=/dev/null", "fsmonitor=false", "splitIndex=false", "sparseCheckout=false"] {
         git.args(["-c", &format!("core.{setting}")]);
     }
-    git.env("GIT_LFS_SKIP_SMUDGE", "1");
+    // A Git hook gets the first two, which would also hold for a submodule.
+    git.env_remove("GIT_DIR").env_remove("GIT_WORK_TREE").env("GIT_LFS_SKIP_SMUDGE", "1");
     git
 }
 
@@ -41,6 +42,23 @@ fn printed(git: &mut Command) -> anyhow::Result<String> {
 pub fn remotes(repository: &Path) -> Vec<String> {
     let listed = printed(git(repository).args(["config", "--local", "--get-regexp", r"^remote\..*\.url$"]));
     listed.unwrap_or_default().lines().filter_map(|line| Some(line.split_once(' ')?.1.into())).collect()
+}
+
+/// Writes the files of a commit to a folder, through an index of our own. Submodules that are at hand come along.
+fn copy(repository: &Path, commit: &str, index: &Path, to: &Path) -> anyhow::Result<()> {
+    let with_index = |words: &[&str]| printed(git(repository).env("GIT_INDEX_FILE", index).args(words));
+    with_index(&["read-tree", commit])?;
+    with_index(&["checkout-index", "--all", &format!("--prefix={}/", to.display())])?;
+    let listed = with_index(&["ls-files", "--stage", "-z"])?;
+    for (head, path) in listed.split('\0').filter_map(|line| line.strip_prefix("160000 ")?.split_once('\t')) {
+        if let Some((commit, _)) =
+            head.split_once(' ').filter(|_| repository.join(path).join(".git").exists())
+        {
+            copy(&repository.join(path), commit, index, &to.join(path))
+                .with_context(|| format!("the submodule {path}"))?;
+        }
+    }
+    Ok(())
 }
 
 /// The revision that a change starts from.
@@ -77,12 +95,10 @@ impl Base {
             report.note(format!("{revision} has moved on since {commit:.10}, which this is compared with; merge it to check the whole result"));
         }
         let folder = scratch::private_folder()?;
-        let (index, files) = (folder.path().join("index"), folder.path().join("files"));
+        let files = folder.path().join("files");
         // The empty `.git` marks the top, as far as which .gitignore files count.
         std::fs::create_dir_all(files.join(".git"))?;
-        printed(git(repository).env("GIT_INDEX_FILE", &index).args(["read-tree", &commit]))?;
-        let prefix = format!("--prefix={}/", files.display());
-        printed(git(repository).env("GIT_INDEX_FILE", &index).args(["checkout-index", "--all", &prefix]))?;
+        copy(repository, &commit, &folder.path().join("index"), &files)?;
 
         let messages = printed(git(repository).args([
             "log",

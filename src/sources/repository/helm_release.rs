@@ -147,7 +147,7 @@ impl<'a> Resolver<'a> {
             if holder.is_some() || reference.at("/optional") != true {
                 let release = release.key("", |_| None);
                 self.recipe.ready.report.note(format!(
-                    "{release} was rendered without the values in {key}, which the repository does not show"
+                    "left out: the values of {release} in {key}, which the repository does not show"
                 ));
             }
             // So that a change of encrypted values is at least mentioned.

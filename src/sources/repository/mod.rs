@@ -47,6 +47,7 @@ use crate::{
     },
     model::{
         entry::Entry,
+        gitops::Tool,
         object::{HELM_RELEASE, NAMESPACE},
         text::{listed, listed_up_to},
     },
@@ -58,6 +59,8 @@ const MAX_NAMED: usize = 20;
 pub struct Repository {
     tree: Tree,
     sets: Vec<Set>,
+    /// The files that a kustomization or a deployer reads.
+    used: BTreeSet<PathBuf>,
     /// What reading it has turned up.
     pub report: Report,
 }
@@ -65,7 +68,14 @@ pub struct Repository {
 impl Repository {
     pub fn read(folder: &Path) -> anyhow::Result<Self> {
         let mut report = Report::default();
-        let repository = Self::of(Tree::open(folder, &mut report)?, folder, report);
+        let mut repository = Self::of(Tree::open(folder, &mut report)?, folder, report);
+        let Self { tree, sets, used, report } = &mut repository;
+        note_charts(sets, report);
+        // A patch or a generator's input is no manifest either, but it was used.
+        let is_unused =
+            |file: &PathBuf| !used.contains(file) && (!is_kustomization(file) || tree.is_in_chart(file));
+        let counts = |file: &&PathBuf| is_unused(file) || tree.passed_over(file) == Some(Other::Encrypted);
+        note_passed_over(tree, folder, tree.files.iter().filter(counts), report);
         repository.ensure_manifests(folder).map(|()| repository)
     }
 
@@ -77,21 +87,7 @@ impl Repository {
         let followed: BTreeSet<_> = sets.iter().flat_map(|set| &set.sources).cloned().collect();
         sets.extend(other_sets(&tree, others, &followed, folder));
         sets.iter().for_each(|set| report.absorb(set.report()));
-        note_charts(&sets, &mut report);
-        // A patch or a generator's input is no manifest either, but it was used.
-        let is_unused = |file: &&PathBuf| {
-            !included.contains(*file)
-                && !followed.contains(*file)
-                && (!is_kustomization(file) || tree.is_in_chart(file))
-        };
-        let is_encrypted = |file: &&PathBuf| tree.passed_over(file) == Some(Other::Encrypted);
-        note_passed_over(
-            &tree,
-            folder,
-            tree.files.iter().filter(|file| is_unused(file) || is_encrypted(file)),
-            &mut report,
-        );
-        Self { tree, sets, report }
+        Self { tree, sets, used: included.into_iter().chain(followed).collect(), report }
     }
 
     fn objects(&self) -> impl Iterator<Item = &Entry> {
@@ -159,10 +155,7 @@ fn clusters(tree: &Tree, roots: Vec<Root>) -> Vec<Set> {
         else {
             continue;
         };
-        let recipe = root.recipe(tree);
-        let made = recipe::make_all(&[&recipe], Charts::Local).pop().unwrap_or_default();
-        let mut set = Set::new(root.name.clone(), recipe, made);
-        set.follow(tree, None);
+        let set = follow(tree, &mut root);
         // The order is a guess: a path that a patch or a variable sets shows only once it is built.
         for file in &set.sources {
             if started
@@ -175,8 +168,34 @@ fn clusters(tree: &Tree, roots: Vec<Root>) -> Vec<Set> {
         followed.extend(set.sources.iter().cloned());
         started.insert(first, (order, root, set));
     }
-    let in_order: BTreeMap<_, _> = started.into_values().map(|(order, _, set)| (order, set)).collect();
-    in_order.into_values().collect()
+    let mut started: Vec<_> = started.into_values().collect();
+    started.sort_by_key(|(order, ..)| *order);
+    // One Argo CD often has a folder for each Application. A name that repeats shows that there are several.
+    let is_loose = |(_, root, set): &(_, Root, Set)| {
+        !root.is_apart
+            && !set.is_anchored
+            && root.deployers.iter().all(|it| it.tool() == Some(Tool::Application))
+    };
+    let mut names = BTreeSet::new();
+    let mut loose = started.iter().filter(|it| is_loose(it)).flat_map(|(_, root, _)| &root.deployers);
+    if loose.all(|application| names.insert(application.key("", |_| None))) && !names.is_empty() {
+        let files = started.extract_if(.., |it| is_loose(it)).flat_map(|(_, root, _)| root.files).collect();
+        let mut root = Root {
+            name: "the list of Applications".into(),
+            ..Root::plain(tree, &tree.root, &tree.root, files)
+        };
+        let set = follow(tree, &mut root);
+        started.push((0, root, set));
+    }
+    started.into_iter().map(|(.., set)| set).collect()
+}
+
+fn follow(tree: &Tree, root: &mut Root) -> Set {
+    let recipe = root.recipe(tree);
+    let made = recipe::make_all(&[&recipe], Charts::Local).pop().unwrap_or_default();
+    let mut set = Set::new(root.name.clone(), recipe, made);
+    set.follow(tree, None);
+    set
 }
 
 /// Overlays and plain files that no deployer leads to. Nothing says where plain files go. They count as one

@@ -95,7 +95,7 @@ fn paths(deployer: &Entry) -> Vec<String> {
 }
 
 impl Root {
-    fn plain(tree: &Tree, folder: &Path, whole_of: &Path, files: Vec<PathBuf>) -> Self {
+    pub fn plain(tree: &Tree, folder: &Path, whole_of: &Path, files: Vec<PathBuf>) -> Self {
         let contents: Vec<_> = files.iter().map(|file| tree.content(file)).collect();
         let deployers = contents.iter().flat_map(|it| it.objects()).filter_map(set::deployer).collect();
         Self {

@@ -96,8 +96,9 @@ impl Stage {
         let mut copier =
             Copier { tree, stage: Self::default(), copied: BTreeMap::new(), open: Vec::new(), objects: 0 };
         copier.kustomization(folder, edits);
-        let Self { items, left_out, faults, .. } = &copier.stage;
-        let digest = digest((items.iter().map(|(_, item)| item).collect::<Vec<_>>(), left_out, faults));
+        let Self { items, left_out, faults, digest: of_remotes, .. } = &copier.stage;
+        let digest =
+            digest((items.iter().map(|(_, item)| item).collect::<Vec<_>>(), left_out, faults, of_remotes));
         Self { digest, ..copier.stage }
     }
 
@@ -355,6 +356,7 @@ impl Copier<'_> {
         }
         let Some(address) = remote(reference) else { bail!("{reference} is not in the repository") };
         self.leave_out(&format!("the remote {address}"));
+        self.stage.digest = digest((self.stage.digest, reference));
         Ok(None)
     }
 
