@@ -89,8 +89,8 @@ pub fn delete_guard(view: &View, deletion: &Deletion) -> Decision {
     };
 
     let is_rightful = |it: &Deleter| it.protection.is_none() && it.removal.is_some() && !it.claim.listed.hook;
-    let refusal = deleters.iter().find_map(|it| refusal(view, &ownership, it));
-    let refusal = refusal.filter(|_| !deleters.iter().any(is_rightful));
+    let refusal = deleters.iter().find_map(|it| Some((refusal(view, &ownership, it)?, it.claim.listed.hook)));
+    let (refusal, is_hook) = refusal.filter(|_| !deleters.iter().any(is_rightful)).unzip();
     // A wrong refusal leaves an object behind and a wrong pass destroys one, so a cache that is up to date decides.
     let (effect, message) = match (refusal, confirmed) {
         (Some(refusal), Ok(())) => (Effect::Deny, refusal),
@@ -111,6 +111,10 @@ pub fn delete_guard(view: &View, deletion: &Deletion) -> Decision {
     };
     let mut decision = Decision::default();
     decision.add(Rule::DeleteGuard, effect, message);
+    // Told that the object is gone, Helm 4 would apply the hook on top of it.
+    if is_hook == Some(true) {
+        decision.retry();
+    }
     decision
 }
 

@@ -111,7 +111,7 @@ fn a_former_owner_cannot_delete_a_moved_object() {
     cluster.catch_up(&titledeed);
     let message = cluster.delete(&moved).fails_with(404, "still exists and was not deleted");
     assert!(message.contains("default/old") && message.contains(IGNORE), "{message}");
-    cluster.rewrite(&stuck, |release| release["info"]["deleted"] = ago(16 * 60).into());
+    cluster.annotate(&moved, IGNORE, "true").ok();
     cluster.delete(&moved).ok();
 }
 
