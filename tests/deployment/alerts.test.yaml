@@ -13,7 +13,21 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical}
             exp_annotations:
-              summary: No titledeed replica is up. Writes go unrepaired, and new ClusterIssuers are refused.
+              summary: No titledeed replica is up. Writes go unrepaired, and new ClusterIssuers and deletions of data are refused.
+
+  - name: not ready only when no replica is
+    interval: 1m
+    input_series:
+      - {series: 'titledeed_ready{instance="a"}', values: 0x30}
+      - {series: 'titledeed_ready{instance="b"}', values: 1x15 0x15}
+    alert_rule_test:
+      - {eval_time: 19m, alertname: TitledeedNotReady}
+      - eval_time: 25m
+        alertname: TitledeedNotReady
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: No titledeed replica is ready. Writes go unrepaired, and new ClusterIssuers and deletions of data are refused.
 
   - name: failing open inside titledeed, but not for one blip
     interval: 1m
@@ -105,6 +119,26 @@ tests:
               summary: The next deploy of release ui/web will fail (field-conflict).
               description: "For the cause and its cure, run: titledeed audit --release ui/web"
       - {eval_time: 15m, alertname: TitledeedDeployWillFail}
+
+  - name: a finding that loses data and outlasts a migration, and a release that is too large
+    interval: 1m
+    input_series:
+      - {series: 'titledeed_findings{code="former-owner-deletes", release_namespace="ui", release="old"}', values: 1x70}
+      - {series: 'titledeed_findings{code="not-scanned", release_namespace="ui", release="big"}', values: 1x70}
+    alert_rule_test:
+      - {eval_time: 20m, alertname: TitledeedDeployWillLose}
+      - eval_time: 65m
+        alertname: TitledeedDeployWillLose
+        exp_alerts:
+          - exp_labels: {severity: warning, code: former-owner-deletes, release_namespace: ui, release: old}
+            exp_annotations:
+              summary: Release ui/old is set to delete something that is still needed (former-owner-deletes).
+              description: "For the cause and its cure, run: titledeed audit --release ui/old"
+      - eval_time: 65m
+        alertname: TitledeedReleaseNotScanned
+        exp_alerts:
+          - exp_labels: {severity: info, release_namespace: ui, release: big}
+            exp_annotations: {summary: 'Release ui/big is too large for the scan, so a failing deploy would go unannounced.'}
 
   - name: scans that stop reading everything
     interval: 10m

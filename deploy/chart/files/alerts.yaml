@@ -8,7 +8,13 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: No titledeed replica is up. Writes go unrepaired, and new ClusterIssuers are refused.
+          summary: No titledeed replica is up. Writes go unrepaired, and new ClusterIssuers and deletions of data are refused.
+      - alert: TitledeedNotReady
+        expr: max(titledeed_ready) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No titledeed replica is ready. Writes go unrepaired, and new ClusterIssuers and deletions of data are refused.
       - alert: TitledeedFailingOpen
         expr: |
           sum(
@@ -55,6 +61,22 @@ groups:
         annotations:
           summary: The next deploy of release {{ $labels.release_namespace }}/{{ $labels.release }} will fail ({{ $labels.code }}).
           description: "For the cause and its cure, run: titledeed audit --release {{ $labels.release_namespace }}/{{ $labels.release }}"
+      - alert: TitledeedDeployWillLose
+        expr: |
+          max by (release_namespace, release, code) (
+            titledeed_findings{code=~"copied-record|deletes-data|deletes-shipped|former-owner-deletes|hook-replaces|left-behind|release-target"}
+          ) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Release {{ $labels.release_namespace }}/{{ $labels.release }} is set to delete something that is still needed ({{ $labels.code }}).
+          description: "For the cause and its cure, run: titledeed audit --release {{ $labels.release_namespace }}/{{ $labels.release }}"
+      - alert: TitledeedReleaseNotScanned
+        expr: max by (release_namespace, release) (titledeed_findings{code="not-scanned"}) > 0
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: Release {{ $labels.release_namespace }}/{{ $labels.release }} is too large for the scan, so a failing deploy would go unannounced.
       - alert: TitledeedScanIncomplete
         expr: |
           sum(increase(titledeed_scans_total{result="incomplete"}[1h])) > 0
