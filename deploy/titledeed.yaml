@@ -342,7 +342,7 @@ rules:
   - apiGroups: [cozystack.io]
     resources: [applicationdefinitions]
     verbs: [get, list, watch]
-  # The guarded kinds. Only backfill patches.
+  # The guarded kinds. Only backfill patches, and it leaves roles and bindings alone.
   - apiGroups: [""]
     resources: ["configmaps"]
     verbs: [get, list, watch, patch]
@@ -388,41 +388,15 @@ rules:
     verbs: [get, list, watch]
   # The release gate reads an object live before it refuses a release for it.
   - apiGroups: [""]
-    resources: ["configmaps","persistentvolumeclaims","secrets","serviceaccounts","services"]
-    verbs: [get]
-  - apiGroups: ["apiextensions.k8s.io"]
-    resources: ["customresourcedefinitions"]
-    verbs: [get]
-  - apiGroups: ["apps"]
-    resources: ["daemonsets","deployments","statefulsets"]
-    verbs: [get]
-  - apiGroups: ["autoscaling"]
-    resources: ["horizontalpodautoscalers"]
+    resources: ["namespaces","persistentvolumes"]
     verbs: [get]
   - apiGroups: ["batch"]
-    resources: ["cronjobs","jobs"]
+    resources: ["jobs"]
     verbs: [get]
-  - apiGroups: ["cert-manager.io"]
-    resources: ["certificates","clusterissuers","issuers"]
-    verbs: [get]
-  - apiGroups: ["helm.toolkit.fluxcd.io"]
-    resources: ["helmreleases"]
-    verbs: [get]
-  - apiGroups: ["networking.k8s.io"]
-    resources: ["ingressclasses","ingresses","networkpolicies"]
-    verbs: [get]
-  - apiGroups: ["policy"]
-    resources: ["poddisruptionbudgets"]
-    verbs: [get]
-  - apiGroups: ["rbac.authorization.k8s.io"]
-    resources: ["clusterrolebindings","clusterroles","rolebindings","roles"]
-    verbs: [get]
-  - apiGroups: ["scheduling.k8s.io"]
-    resources: ["priorityclasses"]
-    verbs: [get]
-  - apiGroups: ["storage.k8s.io"]
-    resources: ["storageclasses"]
-    verbs: [get]
+  # Before a Namespace or CRD is deleted, the delete guard looks for other releases' objects in it, of any kind.
+  - apiGroups: ["*"]
+    resources: ["*"]
+    verbs: [list]
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
@@ -618,7 +592,8 @@ metadata:
   annotations:
     admissions.enforcer/disabled: "true"
 webhooks:
-  # Preserve and Stamp. A write that keeps the identity, or never had one, makes no call.
+  # Repairs, the note of former owners, and the edit warning. The warning is here because the API server shows a
+  # Scale's field managers to mutating webhooks alone.
   - name: ownership.titledeed.dev
     admissionReviewVersions: [v1]
     sideEffects: NoneOnDryRun
@@ -649,134 +624,6 @@ webhooks:
         resources: ["clusterissuers"]
         operations: ["CREATE","UPDATE"]
         scope: "*"
-    matchConditions:
-      - name: lacks-identity
-        expression: >-
-          !(object.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue('') == 'Helm' &&
-          object.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('') != '' &&
-          object.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('') != '')
-      - name: is-new-or-had-identity
-        expression: >-
-          request.operation == 'CREATE' ||
-          (oldObject.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue('') == 'Helm' &&
-          oldObject.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('') != '' &&
-          oldObject.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('') != '')
-      - name: not-a-hook
-        expression: >-
-          !object.metadata.?annotations[?'helm.sh/hook'].hasValue()
-      - name: not-opted-out
-        expression: >-
-          object.metadata.?annotations[?'titledeed.dev/ignore'].orValue('') != 'true'
-      - name: not-labelled-as-helm-storage
-        expression: >-
-          !(request.kind.group == '' && request.kind.kind in ['ConfigMap', 'Secret'] &&
-          object.metadata.?labels[?'owner'].orValue('') == 'helm')
-
-  # The wait rules, and the ownership rules for HelmReleases.
-  - name: wait.titledeed.dev
-    admissionReviewVersions: [v1]
-    sideEffects: NoneOnDryRun
-    matchPolicy: Equivalent
-    timeoutSeconds: 3
-    failurePolicy: Ignore
-    clientConfig:
-      service:
-        name: titledeed
-        namespace: "titledeed"
-        port: 8443
-        path: /mutate
-    namespaceSelector:
-      matchExpressions:
-        - key: kubernetes.io/metadata.name
-          operator: NotIn
-          values: ["kube-system","titledeed"]
-        - {key: titledeed.dev/ignore, operator: NotIn, values: ["true"]}
-    reinvocationPolicy: IfNeeded
-    rules:
-      - apiGroups: ["helm.toolkit.fluxcd.io"]
-        apiVersions: ["*"]
-        resources: ["helmreleases"]
-        operations: ["CREATE","UPDATE"]
-        scope: "*"
-    matchConditions:
-      - name: not-opted-out
-        expression: >-
-          object.metadata.?annotations[?'titledeed.dev/ignore'].orValue('') != 'true'
-
-  # The webhooks below always fail open.
-
-  # Preserve and Stamp for an ordinary object that has the label of Helm's release records.
-  - name: owner-label.titledeed.dev
-    admissionReviewVersions: [v1]
-    sideEffects: NoneOnDryRun
-    matchPolicy: Equivalent
-    timeoutSeconds: 3
-    failurePolicy: Ignore
-    clientConfig:
-      service:
-        name: titledeed
-        namespace: "titledeed"
-        port: 8443
-        path: /mutate
-    namespaceSelector:
-      matchExpressions:
-        - key: kubernetes.io/metadata.name
-          operator: NotIn
-          values: ["kube-system","titledeed"]
-        - {key: titledeed.dev/ignore, operator: NotIn, values: ["true"]}
-    reinvocationPolicy: IfNeeded
-    objectSelector: {"matchExpressions":[{"key":"owner","operator":"In","values":["helm"]}]}
-    rules:
-      - apiGroups: [""]
-        apiVersions: ["*"]
-        resources: ["configmaps"]
-        operations: ["CREATE","UPDATE"]
-        scope: "*"
-    matchConditions:
-      - name: not-a-release-record
-        expression: >-
-          !(request.kind.group == '' && request.kind.kind in ['ConfigMap', 'Secret'] &&
-          object.metadata.?labels[?'owner'].orValue('') == 'helm' &&
-          object.metadata.?name.orValue('').startsWith('sh.helm.release.v1.'))
-      - name: lacks-identity
-        expression: >-
-          !(object.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue('') == 'Helm' &&
-          object.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('') != '' &&
-          object.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('') != '')
-      - name: is-new-or-had-identity
-        expression: >-
-          request.operation == 'CREATE' ||
-          (oldObject.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue('') == 'Helm' &&
-          oldObject.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('') != '' &&
-          oldObject.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('') != '')
-      - name: not-a-hook
-        expression: >-
-          !object.metadata.?annotations[?'helm.sh/hook'].hasValue()
-      - name: not-opted-out
-        expression: >-
-          object.metadata.?annotations[?'titledeed.dev/ignore'].orValue('') != 'true'
-
-  # Preserve and Stamp for the common kinds.
-  - name: common-kinds.titledeed.dev
-    admissionReviewVersions: [v1]
-    sideEffects: NoneOnDryRun
-    matchPolicy: Equivalent
-    timeoutSeconds: 3
-    failurePolicy: Ignore
-    clientConfig:
-      service:
-        name: titledeed
-        namespace: "titledeed"
-        port: 8443
-        path: /mutate
-    namespaceSelector:
-      matchExpressions:
-        - key: kubernetes.io/metadata.name
-          operator: NotIn
-          values: ["kube-system","titledeed"]
-        - {key: titledeed.dev/ignore, operator: NotIn, values: ["true"]}
-    reinvocationPolicy: IfNeeded
-    rules:
       - apiGroups: [""]
         apiVersions: ["*"]
         resources: ["persistentvolumeclaims","secrets","serviceaccounts","services"]
@@ -832,236 +679,82 @@ webhooks:
         resources: ["storageclasses"]
         operations: ["CREATE","UPDATE"]
         scope: "*"
-    matchConditions:
-      - name: lacks-identity
-        expression: >-
-          !(object.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue('') == 'Helm' &&
-          object.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('') != '' &&
-          object.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('') != '')
-      - name: is-new-or-had-identity
-        expression: >-
-          request.operation == 'CREATE' ||
-          (oldObject.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue('') == 'Helm' &&
-          oldObject.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('') != '' &&
-          oldObject.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('') != '')
-      - name: not-a-hook
-        expression: >-
-          !object.metadata.?annotations[?'helm.sh/hook'].hasValue()
-      - name: not-opted-out
-        expression: >-
-          object.metadata.?annotations[?'titledeed.dev/ignore'].orValue('') != 'true'
-      - name: not-a-release-record
-        expression: >-
-          !(request.kind.group == '' && request.kind.kind in ['ConfigMap', 'Secret'] &&
-          object.metadata.?labels[?'owner'].orValue('') == 'helm' &&
-          object.metadata.?name.orValue('').startsWith('sh.helm.release.v1.'))
-      - name: has-no-controller
-        expression: >-
-          !object.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false))
-      - name: not-kubernetes-itself
-        expression: >-
-          !request.userInfo.?username.orValue('').matches('^system:(apiserver|kube-controller-manager|kube-scheduler|node:.*|serviceaccount:kube-system:(generic-garbage-collector|horizontal-pod-autoscaler|persistent-volume-binder|(clusterrole-aggregation|cronjob|daemon-set|deployment|disruption|ephemeral-volume|expand|job|namespace|pvc-protection|service|service-account|statefulset|ttl-after-finished)-controller|token-cleaner|legacy-service-account-token-cleaner))$')
-
-  # Notes the release that an object leaves, for the delete guard, and keeps that note.
-  - name: former-owners.titledeed.dev
-    admissionReviewVersions: [v1]
-    sideEffects: NoneOnDryRun
-    matchPolicy: Equivalent
-    timeoutSeconds: 3
-    failurePolicy: Ignore
-    clientConfig:
-      service:
-        name: titledeed
-        namespace: "titledeed"
-        port: 8443
-        path: /mutate
-    namespaceSelector:
-      matchExpressions:
-        - key: kubernetes.io/metadata.name
-          operator: NotIn
-          values: ["kube-system","titledeed"]
-        - {key: titledeed.dev/ignore, operator: NotIn, values: ["true"]}
-    objectSelector: {"matchExpressions":[{"key":"app.kubernetes.io/managed-by","operator":"In","values":["Helm"]}]}
-    rules:
       - apiGroups: [""]
         apiVersions: ["*"]
-        resources: ["configmaps","persistentvolumeclaims","secrets","serviceaccounts","services"]
+        resources: ["namespaces","persistentvolumes"]
         operations: ["UPDATE"]
         scope: "*"
-      - apiGroups: ["apiextensions.k8s.io"]
-        apiVersions: ["*"]
-        resources: ["customresourcedefinitions"]
-        operations: ["UPDATE"]
-        scope: "*"
-      - apiGroups: ["apps"]
-        apiVersions: ["*"]
-        resources: ["daemonsets","deployments","statefulsets"]
-        operations: ["UPDATE"]
-        scope: "*"
-      - apiGroups: ["autoscaling"]
-        apiVersions: ["*"]
-        resources: ["horizontalpodautoscalers"]
-        operations: ["UPDATE"]
-        scope: "*"
-      - apiGroups: ["batch"]
-        apiVersions: ["*"]
-        resources: ["cronjobs","jobs"]
-        operations: ["UPDATE"]
-        scope: "*"
-      - apiGroups: ["cert-manager.io"]
-        apiVersions: ["*"]
-        resources: ["certificates","clusterissuers","issuers"]
-        operations: ["UPDATE"]
-        scope: "*"
-      - apiGroups: ["networking.k8s.io"]
-        apiVersions: ["*"]
-        resources: ["ingressclasses","ingresses","networkpolicies"]
-        operations: ["UPDATE"]
-        scope: "*"
-      - apiGroups: ["policy"]
-        apiVersions: ["*"]
-        resources: ["poddisruptionbudgets"]
-        operations: ["UPDATE"]
-        scope: "*"
-      - apiGroups: ["rbac.authorization.k8s.io"]
-        apiVersions: ["*"]
-        resources: ["clusterrolebindings","clusterroles","rolebindings","roles"]
-        operations: ["UPDATE"]
-        scope: "*"
-      - apiGroups: ["scheduling.k8s.io"]
-        apiVersions: ["*"]
-        resources: ["priorityclasses"]
-        operations: ["UPDATE"]
-        scope: "*"
-      - apiGroups: ["storage.k8s.io"]
-        apiVersions: ["*"]
-        resources: ["storageclasses"]
-        operations: ["UPDATE"]
-        scope: "*"
-    matchConditions:
-      - name: changes-owner-or-drops-the-note
-        expression: >-
-          (oldObject.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('') != '' &&
-          oldObject.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('') != '' &&
-          !(object.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('') in
-          ['', oldObject.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('')] &&
-          object.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('') in
-          ['', oldObject.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('')])) ||
-          (oldObject.metadata.?annotations[?'titledeed.dev/former-owners'].orValue('') != '' &&
-          object.metadata.?annotations[?'titledeed.dev/former-owners'].orValue('') == '')
-
-  # Only warns, of a kubectl write that takes a field from Helm 4. It is here because the API server
-  # shows a Scale's field managers to mutating webhooks alone.
-  - name: edits.titledeed.dev
-    admissionReviewVersions: [v1]
-    sideEffects: NoneOnDryRun
-    matchPolicy: Equivalent
-    timeoutSeconds: 3
-    failurePolicy: Ignore
-    clientConfig:
-      service:
-        name: titledeed
-        namespace: "titledeed"
-        port: 8443
-        path: /mutate
-    namespaceSelector:
-      matchExpressions:
-        - key: kubernetes.io/metadata.name
-          operator: NotIn
-          values: ["kube-system","titledeed"]
-        - {key: titledeed.dev/ignore, operator: NotIn, values: ["true"]}
-    objectSelector: {"matchExpressions":[{"key":"app.kubernetes.io/managed-by","operator":"In","values":["Helm"]}]}
-    rules:
-      - apiGroups: [""]
-        apiVersions: ["*"]
-        resources: ["configmaps","persistentvolumeclaims","secrets","serviceaccounts","services"]
-        operations: ["UPDATE"]
-        scope: "*"
-      - apiGroups: ["apiextensions.k8s.io"]
-        apiVersions: ["*"]
-        resources: ["customresourcedefinitions"]
-        operations: ["UPDATE"]
-        scope: "*"
-      - apiGroups: ["apps"]
-        apiVersions: ["*"]
-        resources: ["daemonsets","deployments","statefulsets"]
-        operations: ["UPDATE"]
-        scope: "*"
-      - apiGroups: ["autoscaling"]
-        apiVersions: ["*"]
-        resources: ["horizontalpodautoscalers"]
-        operations: ["UPDATE"]
-        scope: "*"
-      - apiGroups: ["batch"]
-        apiVersions: ["*"]
-        resources: ["cronjobs"]
-        operations: ["UPDATE"]
-        scope: "*"
-      - apiGroups: ["cert-manager.io"]
-        apiVersions: ["*"]
-        resources: ["certificates","clusterissuers","issuers"]
-        operations: ["UPDATE"]
-        scope: "*"
-      - apiGroups: ["networking.k8s.io"]
-        apiVersions: ["*"]
-        resources: ["ingressclasses","ingresses","networkpolicies"]
-        operations: ["UPDATE"]
-        scope: "*"
-      - apiGroups: ["policy"]
-        apiVersions: ["*"]
-        resources: ["poddisruptionbudgets"]
-        operations: ["UPDATE"]
-        scope: "*"
-      - apiGroups: ["rbac.authorization.k8s.io"]
-        apiVersions: ["*"]
-        resources: ["clusterrolebindings","clusterroles","rolebindings","roles"]
-        operations: ["UPDATE"]
-        scope: "*"
-      - apiGroups: ["scheduling.k8s.io"]
-        apiVersions: ["*"]
-        resources: ["priorityclasses"]
-        operations: ["UPDATE"]
-        scope: "*"
-      - apiGroups: ["storage.k8s.io"]
-        apiVersions: ["*"]
-        resources: ["storageclasses"]
-        operations: ["UPDATE"]
-        scope: "*"
-    matchConditions:
-      - name: kubectl-writes-what-helm-applies
-        expression: >-
-          request.?options.?fieldManager.orValue('').startsWith('kubectl') &&
-          oldObject.metadata.?managedFields.orValue([]).exists(entry, entry.manager == 'helm' && entry.operation == 'Apply')
-
-  - name: scale-edits.titledeed.dev
-    admissionReviewVersions: [v1]
-    sideEffects: NoneOnDryRun
-    matchPolicy: Equivalent
-    timeoutSeconds: 3
-    failurePolicy: Ignore
-    clientConfig:
-      service:
-        name: titledeed
-        namespace: "titledeed"
-        port: 8443
-        path: /mutate
-    namespaceSelector:
-      matchExpressions:
-        - key: kubernetes.io/metadata.name
-          operator: NotIn
-          values: ["kube-system","titledeed"]
-        - {key: titledeed.dev/ignore, operator: NotIn, values: ["true"]}
-    rules:
       - apiGroups: ["apps"]
         apiVersions: ["*"]
         resources: ["deployments/scale","statefulsets/scale"]
         operations: ["UPDATE"]
         scope: "*"
+      - apiGroups: ["batch"]
+        apiVersions: ["*"]
+        resources: ["jobs"]
+        operations: ["UPDATE"]
+        scope: "*"
     matchConditions:
-      - name: kubectl-scales-what-helm-applies
+      - name: may-need-a-repair-or-a-warning
         expression: >-
+          request.?subResource.orValue('') == 'scale' ?
           object.metadata.?managedFields.orValue([]).exists(entry, entry.manager.startsWith('kubectl')) &&
-          oldObject.metadata.?managedFields.orValue([]).exists(entry, entry.manager == 'helm' && entry.operation == 'Apply')
+          oldObject.metadata.?managedFields.orValue([]).exists(entry, entry.manager == 'helm' && entry.operation == 'Apply') :
+          (request.operation == 'UPDATE' && request.?options.?fieldManager.orValue('').startsWith('kubectl') &&
+          oldObject.metadata.?managedFields.orValue([]).exists(entry, entry.manager == 'helm' && entry.operation == 'Apply')) ||
+          (((request.operation == 'UPDATE' && ((!(object.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('') in
+          ['', oldObject.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('')] &&
+          object.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('') in
+          ['', oldObject.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('')]) &&
+          oldObject.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('') != '' &&
+          oldObject.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('') != '') ||
+          !(oldObject.metadata.?annotations[?'titledeed.dev/former-owners'].orValue('') in
+          ['', object.metadata.?annotations[?'titledeed.dev/former-owners'].orValue('')]))) ||
+          (!(object.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue('') == 'Helm' &&
+          object.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('') != '' &&
+          object.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('') != '') &&
+          (request.operation == 'CREATE' || (oldObject.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue('') == 'Helm' &&
+          oldObject.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('') != '' &&
+          oldObject.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('') != '')) &&
+          (request.resource.resource + '.' + request.resource.?group.orValue('') in ["configmaps.","clusterissuers.cert-manager.io"] ||
+          (!object.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false)) &&
+          !request.userInfo.?username.orValue('').matches('^system:(apiserver|kube-controller-manager|kube-scheduler|node:.*|serviceaccount:kube-system:(generic-garbage-collector|horizontal-pod-autoscaler|persistent-volume-binder|(clusterrole-aggregation|cronjob|daemon-set|deployment|disruption|ephemeral-volume|expand|job|namespace|pvc-protection|service|service-account|statefulset|ttl-after-finished)-controller|token-cleaner|legacy-service-account-token-cleaner))$'))))) &&
+          !object.metadata.?annotations[?'helm.sh/hook'].hasValue() &&
+          object.metadata.?annotations[?'titledeed.dev/ignore'].orValue('') != 'true' &&
+          !(request.kind.group == '' && request.kind.kind in ['ConfigMap', 'Secret'] &&
+          object.metadata.?labels[?'owner'].orValue('') == 'helm' &&
+          object.metadata.?name.orValue('').startsWith('sh.helm.release.v1.')))
+  
+  # The wait rules, and the ownership rules for HelmReleases.
+  - name: wait.titledeed.dev
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    matchPolicy: Equivalent
+    timeoutSeconds: 3
+    failurePolicy: Ignore
+    clientConfig:
+      service:
+        name: titledeed
+        namespace: "titledeed"
+        port: 8443
+        path: /mutate
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: ["kube-system","titledeed"]
+        - {key: titledeed.dev/ignore, operator: NotIn, values: ["true"]}
+    reinvocationPolicy: IfNeeded
+    rules:
+      - apiGroups: ["helm.toolkit.fluxcd.io"]
+        apiVersions: ["*"]
+        resources: ["helmreleases"]
+        operations: ["CREATE","UPDATE"]
+        scope: "*"
+    matchConditions:
+      - name: not-opted-out
+        expression: >-
+          object.metadata.?annotations[?'titledeed.dev/ignore'].orValue('') != 'true'
 
 ---
 # Source: titledeed/templates/validating-webhooks.yaml
@@ -1075,45 +768,8 @@ metadata:
   annotations:
     admissions.enforcer/disabled: "true"
 webhooks:
-  # HelmReleases and ClusterIssuers get this rule through their own webhooks, below.
+  # Takeovers, duplicate HelmReleases, and the writes of a ClusterIssuer that must not fail closed.
   - name: takeover.titledeed.dev
-    admissionReviewVersions: [v1]
-    sideEffects: NoneOnDryRun
-    matchPolicy: Equivalent
-    timeoutSeconds: 3
-    failurePolicy: Ignore
-    clientConfig:
-      service:
-        name: titledeed
-        namespace: "titledeed"
-        port: 8443
-        path: /validate
-    namespaceSelector:
-      matchExpressions:
-        - key: kubernetes.io/metadata.name
-          operator: NotIn
-          values: ["kube-system","titledeed"]
-        - {key: titledeed.dev/ignore, operator: NotIn, values: ["true"]}
-    rules:
-      - apiGroups: [""]
-        apiVersions: ["*"]
-        resources: ["configmaps"]
-        operations: ["UPDATE"]
-        scope: "*"
-    matchConditions:
-      - name: had-identity
-        expression: >-
-          oldObject.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue('') == 'Helm' &&
-          oldObject.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('') != '' &&
-          oldObject.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('') != ''
-      - name: names-another-release
-        expression: >-
-          !(object.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('') in
-          ['', oldObject.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('')] &&
-          object.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('') in
-          ['', oldObject.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('')])
-
-  - name: duplicates.titledeed.dev
     admissionReviewVersions: [v1]
     sideEffects: NoneOnDryRun
     matchPolicy: Equivalent
@@ -1137,8 +793,38 @@ webhooks:
         resources: ["helmreleases"]
         operations: ["CREATE","UPDATE"]
         scope: "*"
-
-  # This fails closed by default, so it sees only new issuers and changes of owner.
+      - apiGroups: [""]
+        apiVersions: ["*"]
+        resources: ["configmaps"]
+        operations: ["UPDATE"]
+        scope: "*"
+      - apiGroups: ["cert-manager.io"]
+        apiVersions: ["*"]
+        resources: ["clusterissuers"]
+        operations: ["CREATE","UPDATE"]
+        scope: "*"
+    matchConditions:
+      - name: may-conflict
+        expression: >-
+          (request.kind.group == 'helm.toolkit.fluxcd.io' && request.kind.kind == 'HelmRelease') ||
+          (request.kind.group == 'cert-manager.io' && request.kind.kind == 'ClusterIssuer' ?
+          !(!(request.?dryRun.orValue(false) && request.?options.?fieldManager.orValue('') == 'helm-controller') &&
+          (request.operation == 'CREATE' ||
+          !(object.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue('') ==
+          oldObject.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue('') &&
+          object.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('') ==
+          oldObject.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('') &&
+          object.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('') ==
+          oldObject.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('')))) :
+          oldObject.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue('') == 'Helm' &&
+          oldObject.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('') != '' &&
+          oldObject.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('') != '' &&
+          !(object.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('') in
+          ['', oldObject.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('')] &&
+          object.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('') in
+          ['', oldObject.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('')]))
+  
+  # Deletions fail closed too: a refused issuer makes Flux uninstall the release, which would delete the rightful one.
   - name: issuers.titledeed.dev
     admissionReviewVersions: [v1]
     sideEffects: NoneOnDryRun
@@ -1161,24 +847,30 @@ webhooks:
       - apiGroups: ["cert-manager.io"]
         apiVersions: ["*"]
         resources: ["clusterissuers"]
-        operations: ["CREATE","UPDATE"]
+        operations: ["CREATE","UPDATE","DELETE"]
         scope: "*"
     matchConditions:
-      - name: is-new-or-changes-owner
+      - name: is-new-changes-owner-or-is-deleted
         expression: >-
-          request.operation == 'CREATE' ||
+          request.operation == 'DELETE' ?
+          request.?name.orValue('') != '' && oldObject != null &&
+          !request.userInfo.?username.orValue('').matches('^system:(apiserver|kube-controller-manager|kube-scheduler|node:.*|serviceaccount:kube-system:(generic-garbage-collector|horizontal-pod-autoscaler|persistent-volume-binder|(clusterrole-aggregation|cronjob|daemon-set|deployment|disruption|ephemeral-volume|expand|job|namespace|pvc-protection|service|service-account|statefulset|ttl-after-finished)-controller|token-cleaner|legacy-service-account-token-cleaner))$') &&
+          oldObject.metadata.?annotations[?'titledeed.dev/ignore'].orValue('') != 'true' &&
+          !(request.kind.group == '' && request.kind.kind in ['ConfigMap', 'Secret'] &&
+          oldObject.metadata.?labels[?'owner'].orValue('') == 'helm' &&
+          oldObject.metadata.?name.orValue('').startsWith('sh.helm.release.v1.')) &&
+          !(request.kind.kind in ['ClusterRole', 'ClusterRoleBinding'] && request.name == 'titledeed') :
+          !(request.?dryRun.orValue(false) && request.?options.?fieldManager.orValue('') == 'helm-controller') &&
+          (request.operation == 'CREATE' ||
           !(object.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue('') ==
           oldObject.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue('') &&
           object.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('') ==
           oldObject.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('') &&
           object.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('') ==
-          oldObject.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue(''))
-      - name: not-a-drift-check
-        expression: >-
-          !(request.?dryRun.orValue(false) && request.?options.?fieldManager.orValue('') == 'helm-controller')
-
-  # The same for Flux's drift checks. They write nothing, and one that fails makes its HelmRelease unready.
-  - name: issuer-drift-checks.titledeed.dev
+          oldObject.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('')))
+  
+  # For a release in an excluded namespace, the gate judges only cluster-scoped objects.
+  - name: release-gate.titledeed.dev
     admissionReviewVersions: [v1]
     sideEffects: NoneOnDryRun
     matchPolicy: Equivalent
@@ -1194,30 +886,20 @@ webhooks:
       matchExpressions:
         - key: kubernetes.io/metadata.name
           operator: NotIn
-          values: ["kube-system","titledeed"]
+          values: ["titledeed"]
         - {key: titledeed.dev/ignore, operator: NotIn, values: ["true"]}
+    objectSelector: {matchLabels: {owner: helm}, matchExpressions: [{key: status, operator: In, values: [pending-install, pending-upgrade]}]}
     rules:
-      - apiGroups: ["cert-manager.io"]
+      - apiGroups: [""]
         apiVersions: ["*"]
-        resources: ["clusterissuers"]
-        operations: ["CREATE","UPDATE"]
+        resources: ["configmaps","secrets"]
+        operations: ["CREATE"]
         scope: "*"
-    matchConditions:
-      - name: is-a-drift-check
-        expression: >-
-          request.?dryRun.orValue(false) && request.?options.?fieldManager.orValue('') == 'helm-controller'
-      - name: is-new-or-changes-owner
-        expression: >-
-          request.operation == 'CREATE' ||
-          !(object.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue('') ==
-          oldObject.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue('') &&
-          object.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('') ==
-          oldObject.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('') &&
-          object.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('') ==
-          oldObject.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue(''))
-
-  # A refused issuer makes Flux uninstall the release, which would delete the rightful one in an outage.
-  - name: issuer-deletions.titledeed.dev
+  
+  # The delete guard. When a call fails, the webhook's name is all that the API server tells the user, so the name of
+  # the one for data says what to do. Objects without Helm's label count too: a failed install may list one that it
+  # never got to label, and its uninstall deletes that as well.
+  - name: retry-or-annotate-titledeed.dev-ignore-true.titledeed.dev
     admissionReviewVersions: [v1]
     sideEffects: NoneOnDryRun
     matchPolicy: Equivalent
@@ -1235,123 +917,30 @@ webhooks:
           operator: NotIn
           values: ["kube-system","titledeed"]
         - {key: titledeed.dev/ignore, operator: NotIn, values: ["true"]}
+    objectSelector:
+      matchExpressions:
+        - {key: app.kubernetes.io/managed-by, operator: In, values: [Helm]}
     rules:
-      - apiGroups: ["cert-manager.io"]
+      - apiGroups: [""]
         apiVersions: ["*"]
-        resources: ["clusterissuers"]
+        resources: ["namespaces","persistentvolumeclaims","persistentvolumes"]
+        operations: ["DELETE"]
+        scope: "*"
+      - apiGroups: ["apiextensions.k8s.io"]
+        apiVersions: ["*"]
+        resources: ["customresourcedefinitions"]
         operations: ["DELETE"]
         scope: "*"
     matchConditions:
-      - name: not-namespace-deletion-or-garbage-collection
+      - name: is-guarded
         expression: >-
-          !(request.userInfo.?username.orValue('') in [
-          'system:kube-controller-manager',
-          'system:serviceaccount:kube-system:generic-garbage-collector',
-          'system:serviceaccount:kube-system:namespace-controller'])
-      - name: not-opted-out
-        expression: >-
-          oldObject != null && oldObject.metadata.?annotations[?'titledeed.dev/ignore'].orValue('') != 'true'
-      - name: not-a-release-record
-        expression: >-
-          oldObject != null && !(request.kind.group == '' && request.kind.kind in ['ConfigMap', 'Secret'] &&
+          request.?name.orValue('') != '' && oldObject != null &&
+          !request.userInfo.?username.orValue('').matches('^system:(apiserver|kube-controller-manager|kube-scheduler|node:.*|serviceaccount:kube-system:(generic-garbage-collector|horizontal-pod-autoscaler|persistent-volume-binder|(clusterrole-aggregation|cronjob|daemon-set|deployment|disruption|ephemeral-volume|expand|job|namespace|pvc-protection|service|service-account|statefulset|ttl-after-finished)-controller|token-cleaner|legacy-service-account-token-cleaner))$') &&
+          oldObject.metadata.?annotations[?'titledeed.dev/ignore'].orValue('') != 'true' &&
+          !(request.kind.group == '' && request.kind.kind in ['ConfigMap', 'Secret'] &&
           oldObject.metadata.?labels[?'owner'].orValue('') == 'helm' &&
-          oldObject.metadata.?name.orValue('').startsWith('sh.helm.release.v1.'))
-      - name: not-titledeed-itself
-        expression: >-
-          !(request.kind.kind in ['ClusterRole', 'ClusterRoleBinding'] && request.?name.orValue('') == 'titledeed')
-
-  # Only warns of violations that already exist.
-  - name: existing-issuers.titledeed.dev
-    admissionReviewVersions: [v1]
-    sideEffects: NoneOnDryRun
-    matchPolicy: Equivalent
-    timeoutSeconds: 3
-    failurePolicy: Ignore
-    clientConfig:
-      service:
-        name: titledeed
-        namespace: "titledeed"
-        port: 8443
-        path: /validate
-    namespaceSelector:
-      matchExpressions:
-        - key: kubernetes.io/metadata.name
-          operator: NotIn
-          values: ["kube-system","titledeed"]
-        - {key: titledeed.dev/ignore, operator: NotIn, values: ["true"]}
-    rules:
-      - apiGroups: ["cert-manager.io"]
-        apiVersions: ["*"]
-        resources: ["clusterissuers"]
-        operations: ["UPDATE"]
-        scope: "*"
-    matchConditions:
-      - name: keeps-owner
-        expression: >-
-          object.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue('') ==
-          oldObject.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue('') &&
-          object.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('') ==
-          oldObject.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('') &&
-          object.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('') ==
-          oldObject.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('')
-      - name: comes-from-helm
-        expression: >-
-          object.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue('') == 'Helm' ||
-          (object.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('') != '' &&
-          object.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('') != '') ||
-          object.metadata.?annotations[?'helm.sh/hook'].hasValue() ||
-          object.metadata.?labels[?'helm.sh/chart'].hasValue()
-
-  - name: release-gate.titledeed.dev
-    admissionReviewVersions: [v1]
-    sideEffects: NoneOnDryRun
-    matchPolicy: Equivalent
-    timeoutSeconds: 3
-    failurePolicy: Ignore
-    clientConfig:
-      service:
-        name: titledeed
-        namespace: "titledeed"
-        port: 8443
-        path: /validate
-    namespaceSelector:
-      matchExpressions:
-        - key: kubernetes.io/metadata.name
-          operator: NotIn
-          values: ["kube-system","titledeed"]
-        - {key: titledeed.dev/ignore, operator: NotIn, values: ["true"]}
-    rules:
-      - apiGroups: [""]
-        apiVersions: ["*"]
-        resources: ["configmaps","secrets"]
-        operations: ["CREATE"]
-        scope: "*"
-    objectSelector: {matchLabels: {owner: helm}, matchExpressions: [{key: status, operator: In, values: [pending-install, pending-upgrade]}]}
-
-  # For releases in these namespaces, the gate judges only cluster-scoped objects.
-  - name: excluded-release-gate.titledeed.dev
-    admissionReviewVersions: [v1]
-    sideEffects: NoneOnDryRun
-    matchPolicy: Equivalent
-    timeoutSeconds: 3
-    failurePolicy: Ignore
-    clientConfig:
-      service:
-        name: titledeed
-        namespace: "titledeed"
-        port: 8443
-        path: /validate
-    namespaceSelector:
-      matchExpressions:
-        - {key: kubernetes.io/metadata.name, operator: In, values: ["kube-system"]}
-    rules:
-      - apiGroups: [""]
-        apiVersions: ["*"]
-        resources: ["configmaps","secrets"]
-        operations: ["CREATE"]
-        scope: "*"
-    objectSelector: {matchLabels: {owner: helm}, matchExpressions: [{key: status, operator: In, values: [pending-install, pending-upgrade]}]}
-
+          oldObject.metadata.?name.orValue('').startsWith('sh.helm.release.v1.')) &&
+          !(request.kind.kind in ['ClusterRole', 'ClusterRoleBinding'] && request.name == 'titledeed')
   - name: delete-guard.titledeed.dev
     admissionReviewVersions: [v1]
     sideEffects: NoneOnDryRun
@@ -1370,15 +959,13 @@ webhooks:
           operator: NotIn
           values: ["kube-system","titledeed"]
         - {key: titledeed.dev/ignore, operator: NotIn, values: ["true"]}
+    objectSelector:
+      matchExpressions:
+        - {key: app.kubernetes.io/managed-by, operator: In, values: [Helm]}
     rules:
       - apiGroups: [""]
         apiVersions: ["*"]
-        resources: ["configmaps","persistentvolumeclaims","secrets","serviceaccounts","services"]
-        operations: ["DELETE"]
-        scope: "*"
-      - apiGroups: ["apiextensions.k8s.io"]
-        apiVersions: ["*"]
-        resources: ["customresourcedefinitions"]
+        resources: ["configmaps","secrets","serviceaccounts","services"]
         operations: ["DELETE"]
         scope: "*"
       - apiGroups: ["apps"]
@@ -1431,33 +1018,21 @@ webhooks:
         resources: ["storageclasses"]
         operations: ["DELETE"]
         scope: "*"
-    objectSelector:
-      matchLabels: {app.kubernetes.io/managed-by: Helm}
     matchConditions:
-      - name: not-namespace-deletion-or-garbage-collection
+      - name: is-guarded
         expression: >-
-          !(request.userInfo.?username.orValue('') in [
-          'system:kube-controller-manager',
-          'system:serviceaccount:kube-system:generic-garbage-collector',
-          'system:serviceaccount:kube-system:namespace-controller'])
-      - name: not-opted-out
-        expression: >-
-          oldObject != null && oldObject.metadata.?annotations[?'titledeed.dev/ignore'].orValue('') != 'true'
-      - name: not-a-release-record
-        expression: >-
-          oldObject != null && !(request.kind.group == '' && request.kind.kind in ['ConfigMap', 'Secret'] &&
+          request.?name.orValue('') != '' && oldObject != null &&
+          !request.userInfo.?username.orValue('').matches('^system:(apiserver|kube-controller-manager|kube-scheduler|node:.*|serviceaccount:kube-system:(generic-garbage-collector|horizontal-pod-autoscaler|persistent-volume-binder|(clusterrole-aggregation|cronjob|daemon-set|deployment|disruption|ephemeral-volume|expand|job|namespace|pvc-protection|service|service-account|statefulset|ttl-after-finished)-controller|token-cleaner|legacy-service-account-token-cleaner))$') &&
+          oldObject.metadata.?annotations[?'titledeed.dev/ignore'].orValue('') != 'true' &&
+          !(request.kind.group == '' && request.kind.kind in ['ConfigMap', 'Secret'] &&
           oldObject.metadata.?labels[?'owner'].orValue('') == 'helm' &&
-          oldObject.metadata.?name.orValue('').startsWith('sh.helm.release.v1.'))
-      - name: not-titledeed-itself
-        expression: >-
-          !(request.kind.kind in ['ClusterRole', 'ClusterRoleBinding'] && request.?name.orValue('') == 'titledeed')
-
-  # A failed install may list an object that Helm never got to label, and its uninstall deletes that too.
+          oldObject.metadata.?name.orValue('').startsWith('sh.helm.release.v1.')) &&
+          !(request.kind.kind in ['ClusterRole', 'ClusterRoleBinding'] && request.name == 'titledeed')
   - name: unlabelled-delete-guard.titledeed.dev
     admissionReviewVersions: [v1]
     sideEffects: NoneOnDryRun
     matchPolicy: Equivalent
-    timeoutSeconds: 9
+    timeoutSeconds: 3
     failurePolicy: Ignore
     clientConfig:
       service:
@@ -1471,10 +1046,13 @@ webhooks:
           operator: NotIn
           values: ["kube-system","titledeed"]
         - {key: titledeed.dev/ignore, operator: NotIn, values: ["true"]}
+    objectSelector:
+      matchExpressions:
+        - {key: app.kubernetes.io/managed-by, operator: NotIn, values: [Helm]}
     rules:
       - apiGroups: [""]
         apiVersions: ["*"]
-        resources: ["configmaps","persistentvolumeclaims","secrets","serviceaccounts","services"]
+        resources: ["configmaps","namespaces","persistentvolumeclaims","persistentvolumes","secrets","serviceaccounts","services"]
         operations: ["DELETE"]
         scope: "*"
       - apiGroups: ["apiextensions.k8s.io"]
@@ -1532,27 +1110,36 @@ webhooks:
         resources: ["storageclasses"]
         operations: ["DELETE"]
         scope: "*"
-    objectSelector:
-      matchExpressions:
-        - {key: app.kubernetes.io/managed-by, operator: NotIn, values: [Helm]}
     matchConditions:
-      - name: not-namespace-deletion-or-garbage-collection
+      - name: is-guarded
         expression: >-
-          !(request.userInfo.?username.orValue('') in [
-          'system:kube-controller-manager',
-          'system:serviceaccount:kube-system:generic-garbage-collector',
-          'system:serviceaccount:kube-system:namespace-controller'])
-      - name: not-opted-out
-        expression: >-
-          oldObject != null && oldObject.metadata.?annotations[?'titledeed.dev/ignore'].orValue('') != 'true'
-      - name: not-a-release-record
-        expression: >-
-          oldObject != null && !(request.kind.group == '' && request.kind.kind in ['ConfigMap', 'Secret'] &&
+          request.?name.orValue('') != '' && oldObject != null &&
+          !request.userInfo.?username.orValue('').matches('^system:(apiserver|kube-controller-manager|kube-scheduler|node:.*|serviceaccount:kube-system:(generic-garbage-collector|horizontal-pod-autoscaler|persistent-volume-binder|(clusterrole-aggregation|cronjob|daemon-set|deployment|disruption|ephemeral-volume|expand|job|namespace|pvc-protection|service|service-account|statefulset|ttl-after-finished)-controller|token-cleaner|legacy-service-account-token-cleaner))$') &&
+          oldObject.metadata.?annotations[?'titledeed.dev/ignore'].orValue('') != 'true' &&
+          !(request.kind.group == '' && request.kind.kind in ['ConfigMap', 'Secret'] &&
           oldObject.metadata.?labels[?'owner'].orValue('') == 'helm' &&
-          oldObject.metadata.?name.orValue('').startsWith('sh.helm.release.v1.'))
-      - name: not-titledeed-itself
-        expression: >-
-          !(request.kind.kind in ['ClusterRole', 'ClusterRoleBinding'] && request.?name.orValue('') == 'titledeed')
-      - name: not-kubernetes-itself
-        expression: >-
-          !request.userInfo.?username.orValue('').matches('^system:(apiserver|kube-controller-manager|kube-scheduler|node:.*|serviceaccount:kube-system:(generic-garbage-collector|horizontal-pod-autoscaler|persistent-volume-binder|(clusterrole-aggregation|cronjob|daemon-set|deployment|disruption|ephemeral-volume|expand|job|namespace|pvc-protection|service|service-account|statefulset|ttl-after-finished)-controller|token-cleaner|legacy-service-account-token-cleaner))$')
+          oldObject.metadata.?name.orValue('').startsWith('sh.helm.release.v1.')) &&
+          !(request.kind.kind in ['ClusterRole', 'ClusterRoleBinding'] && request.name == 'titledeed')
+
+---
+# Source: titledeed/templates/flow-schema.yaml
+# A deletion keeps its place at the API server while it waits for titledeed, and titledeed reads records before it
+# answers. In `workload-low`, with every other service account, those reads would queue behind the deletions.
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  name: titledeed
+  labels:
+    app.kubernetes.io/name: titledeed
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  priorityLevelConfiguration: {name: workload-high}
+  # Ahead of the built-in `service-accounts`, at 9000.
+  matchingPrecedence: 8000
+  distinguisherMethod: {type: ByUser}
+  rules:
+    - subjects:
+        - kind: ServiceAccount
+          serviceAccount: {name: titledeed, namespace: "titledeed"}
+      resourceRules:
+        - {apiGroups: ["*"], resources: ["*"], verbs: [get, list], namespaces: ["*"], clusterScope: true}

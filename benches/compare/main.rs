@@ -17,6 +17,7 @@ mod measure;
 mod overload;
 mod policies;
 mod reads;
+mod registration;
 mod releases;
 mod reviews;
 mod scale;
@@ -48,6 +49,8 @@ enum Section {
     Servers,
     /// Writes through the API server beside a constant patch and the built-in policy
     Writes,
+    /// The API server's CPU for updates that make no call
+    Registration,
     /// `helm upgrade` and `helm uninstall` with and without titledeed
     Helm,
     /// Many policies, and one very large one
@@ -120,6 +123,7 @@ fn main() {
             Section::Overload => overload::run(effort, large.get_or_insert_with(start_large)),
             Section::Servers => servers::run(effort),
             Section::Writes => writes::run(effort),
+            Section::Registration => registration::run(effort),
             Section::Helm => helm::operations(effort),
             Section::Policies => policies::run(effort),
             Section::Background => background::run(effort),

@@ -13,10 +13,10 @@ remember: 1h
 
 # Kinds to guard besides ConfigMap, HelmRelease and ClusterIssuer.
 #   - {kind: ServiceAccount, resource: serviceaccounts}
-#   - {group: rbac.authorization.k8s.io, kind: ClusterRole, resource: clusterroles}
+#   - {group: networking.k8s.io, kind: Ingress, resource: ingresses}
 guard: []
 
-# Kinds whose ownership keys are repaired at admission only, with no write permission. [] turns this off.
+# Kinds whose ownership keys are repaired at admission only, with no write permission, and whose deletions are guarded.
 commonKinds:
   - {kind: PersistentVolumeClaim, resource: persistentvolumeclaims}
   - {kind: Secret, resource: secrets}
@@ -68,21 +68,13 @@ failurePolicy:
   issuers: Fail
   releaseGate: Ignore
   deleteGuard: Ignore
+  # Deleting a volume claim, volume, Namespace or CRD that has Helm's label.
+  data: Fail
 timeoutSeconds: 3
 
-# Resources, by API group, that the delete guard covers besides the guarded kinds.
+# Resources, by API group, that the delete guard covers besides the guarded and common kinds and those that hold data.
 deleteGuard:
-  core: [persistentvolumeclaims, secrets, serviceaccounts, services]
-  apiextensions.k8s.io: [customresourcedefinitions]
-  apps: [daemonsets, deployments, statefulsets]
-  autoscaling: [horizontalpodautoscalers]
-  batch: [cronjobs, jobs]
-  cert-manager.io: [certificates, issuers]
-  networking.k8s.io: [ingressclasses, ingresses, networkpolicies]
-  policy: [poddisruptionbudgets]
-  rbac.authorization.k8s.io: [clusterrolebindings, clusterroles, rolebindings, roles]
-  scheduling.k8s.io: [priorityclasses]
-  storage.k8s.io: [storageclasses]
+  batch: [jobs]
 
 certificate:
   # self-managed, cert-manager or secret.

@@ -5,6 +5,7 @@ use std::{fs, process::Command};
 use serde_json::{Value, json};
 
 use crate::{
+    injector::inject,
     install::{Install, certificate_secret, claimed, with_claims},
     support::*,
 };
@@ -14,6 +15,7 @@ fn every_option() -> Value {
         json!({"matchLabels": {"a": "b"}, "matchExpressions": [{"key": "c", "operator": "Exists"}]});
     with_claims(json!({
         "auditRules": ["wait", "takeover"],
+        "failurePolicy": {"ownership": "Fail", "takeover": "Fail", "duplicates": "Fail"},
         "guard": [{"group": "rbac.authorization.k8s.io", "kind": "ClusterRole", "resource": "clusterroles"}],
         "trustedNamespaces": ["*"],
         "excludeNamespaces": [],
@@ -69,12 +71,15 @@ fn lifecycle(helm: Helm) {
         "create secrets -n app",
         "delete configmaps -n app",
         "patch deployments -n app",
-        "list pods -A",
+        "get pods -n app",
+        "get nodes --subresource=proxy",
     ] {
         assert!(!is_allowed(cluster, action), "{action}");
     }
     assert!(!is_allowed(cluster, "patch validatingwebhookconfigurations/another"));
     assert!(!replica.logs().contains("forbidden"));
+    let ours = [("flow_schema", "titledeed"), ("priority_level", "workload-high")];
+    assert!(cluster.apiserver_metrics().sum("apiserver_flowcontrol_dispatched_requests_total", &ours) > 0.0);
 
     // An uninstall must work when titledeed is down.
     drop(replica);
@@ -98,6 +103,23 @@ fn helm_3_installs_upgrades_and_uninstalls() {
 #[test]
 fn helm_4_installs_upgrades_and_uninstalls() {
     lifecycle(Helm::V4);
+}
+
+#[test]
+fn helm_4_drops_webhooks_that_cert_managers_injector_has_written_to() {
+    let cluster = Cluster::start();
+    cluster.install_crds(&[crd("cert-manager.io/v1", "Certificate", "Namespaced")]);
+    let values = |mode, policy| json!({"certificate": {"mode": mode}, "failurePolicy": {"ownership": policy, "releaseGate": policy}});
+    let install = Install::on(cluster, Helm::V4, values("cert-manager", "Fail"));
+    let ca = install.cluster.authority.pem();
+    for (next, before) in [(values("cert-manager", "Ignore"), 10), (values("self-managed", "Ignore"), 8)] {
+        inject(&install.cluster, &ca);
+        assert_eq!(install.bundle().as_ref(), Some(&ca));
+        let counts = install.configurations().into_iter().map(|it| it["webhooks"].as_array().unwrap().len());
+        assert_eq!(counts.sum::<usize>(), before);
+        install.helm("upgrade", next);
+        assert_eq!(install.configurations().len(), 2);
+    }
 }
 
 #[test]
@@ -164,17 +186,27 @@ fn rendering_is_deterministic_and_leaves_the_bundle_out() {
 }
 
 #[test]
-fn only_the_issuer_webhooks_fail_closed_and_not_in_audit_mode() {
+fn only_issuers_and_data_fail_closed_and_not_in_audit_mode() {
     let closed = |values: Value| {
         let configurations = render(&values).into_iter().filter(is_webhook_configuration);
         let webhooks = configurations.flat_map(|it| it["webhooks"].as_array().unwrap().clone());
         webhooks.filter(|it| it["failurePolicy"] != "Ignore").map(|it| it["name"].clone()).collect::<Value>()
     };
-    assert_eq!(closed(json!({})), json!(["issuers.titledeed.dev", "issuer-deletions.titledeed.dev"]));
-    assert_eq!(
-        closed(json!({"failurePolicy": {"wait": "Fail", "issuers": "Ignore"}})),
-        json!(["wait.titledeed.dev"])
-    );
+    let (issuers, data) =
+        ("issuers.titledeed.dev", "retry-or-annotate-titledeed.dev-ignore-true.titledeed.dev");
+    assert_eq!(closed(json!({})), json!([issuers, data]));
+    assert_eq!(closed(json!({"auditRules": ["delete-guard"]})), json!([issuers]));
+    for (key, name) in [
+        ("ownership", "ownership"),
+        ("wait", "wait"),
+        ("takeover", "takeover"),
+        ("duplicates", "duplicates"),
+        ("releaseGate", "release-gate"),
+        ("deleteGuard", "delete-guard"),
+    ] {
+        let policy = json!({key: "Fail", "issuers": "Ignore", "data": "Ignore"});
+        assert_eq!(closed(json!({"failurePolicy": policy})), json!([format!("{name}.titledeed.dev")]));
+    }
     assert_eq!(closed(json!({"mode": "audit", "failurePolicy": {"wait": "Fail"}})), json!([]));
 }
 
@@ -184,6 +216,7 @@ fn bad_values_are_refused_by_name() {
         (json!({"mode": "warn"}), "mode"),
         (json!({"auditRule": ["wait"]}), "auditRule"),
         (json!({"remember": "soon"}), "remember"),
+        (json!({"failurePolicy": {"data": null}}), "data"),
         (json!({"guard": [{"kind": "Secret"}]}), "resource"),
         (json!({"deleteGuard": {"apps": ["*"]}}), "deleteGuard"),
         (json!({"certificate": {"mode": "secret", "secretName": "own"}}), "needs certificate.caBundle"),

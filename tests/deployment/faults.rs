@@ -32,7 +32,7 @@ fn a_rolling_restart_fails_no_write_and_misses_no_repair() {
 }
 
 #[test]
-fn with_every_replica_dead_only_creating_reowning_and_deleting_issuers_is_refused() {
+fn with_every_replica_dead_ordinary_writes_pass_and_issuers_are_refused() {
     let install = Install::new(Helm::V4, with_claims(json!({})));
     let cluster = &install.cluster;
     let [mut first, mut second] = [install.replica(0), install.replica(1)];
@@ -57,7 +57,7 @@ fn with_every_replica_dead_only_creating_reowning_and_deleting_issuers_is_refuse
     install.probe().fails_with(500, unreachable);
     cluster.replace(&owned_by(issuer.clone(), "app/taker")).fails_with(500, unreachable);
     cluster.patch(&issuer, json!({"spec": {"ca": {"secretName": "ca"}}})).ok();
-    cluster.delete(&issuer).fails_with(500, r#"failed calling webhook "issuer-deletions.titledeed.dev""#);
+    cluster.delete(&issuer).fails_with(500, unreachable);
     cluster.patch(&issuer, json!({"metadata": {"annotations": {"titledeed.dev/ignore": "true"}}})).ok();
     cluster.delete(&issuer).ok();
     let tally = traffic.finish();
@@ -136,9 +136,8 @@ fn the_pause_and_the_emergency_removal_let_writes_through_and_can_be_undone() {
         assert_eq!(install.probe().succeeded(), paused);
     }
 
-    cluster
-        .kubectl(&["delete", "mutatingwebhookconfiguration,validatingwebhookconfiguration", "titledeed"])
-        .ok();
+    let kinds = "mutatingwebhookconfiguration,validatingwebhookconfiguration";
+    cluster.kubectl(&["delete", kinds, "-l", "app.kubernetes.io/name=titledeed"]).ok();
     eventually("the write passes", || install.probe().succeeded());
     install.helm("upgrade", values);
     eventually("the webhooks are back, with their caBundle", || install.probe().code == 403);
@@ -155,6 +154,7 @@ fn a_missing_permission_is_named_and_awaited() {
     for (verb, resource) in [("list", "secrets"), ("patch", "validatingwebhookconfigurations")] {
         let mut reduced = role.clone();
         let rules = reduced["rules"].as_array_mut().unwrap();
+        rules.retain(|rule| rule["resources"] != json!(["*"]));
         let mut rest = Vec::new();
         for rule in
             rules.iter_mut().filter(|rule| rule["resources"].as_array().unwrap().contains(&json!(resource)))

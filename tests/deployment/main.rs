@@ -2,6 +2,8 @@
 
 #![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
 
+#[path = "../differential/dice.rs"]
+mod dice;
 #[path = "../support/mod.rs"]
 mod support;
 
@@ -9,6 +11,8 @@ mod balancer;
 mod certificates;
 mod chart;
 mod faults;
+mod hidden_writes;
+mod injector;
 mod install;
 mod monitoring;
 mod registration;

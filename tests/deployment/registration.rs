@@ -4,6 +4,8 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
+const DATA: &str = "retry-or-annotate-titledeed.dev-ignore-true";
+
 /// Registers one rendered webhook alone, failing closed, at a port where nothing listens. A write then
 /// fails if and only if it makes the call, and a condition that cannot be evaluated shows too.
 fn register_only(cluster: &Cluster, rendered: &[Value], name: &str, port: u16) {
@@ -49,7 +51,12 @@ fn a_write_calls_only_the_webhooks_that_can_act_on_it() {
         "titledeed/titledeed",
     );
     let applied = cluster.manager("helm").apply(&owned_by(deployment("app", "applied", "web"), "app/a")).ok();
-    for stored in [&stored_record, &own_role, &bare, &owned, &bare_issuer, &issuer, &role, &release] {
+    let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+    let claim = owned_by(
+        merged(object("v1", "PersistentVolumeClaim", "app", "data"), json!({"spec": spec})),
+        "app/a",
+    );
+    for stored in [&claim, &stored_record, &own_role, &bare, &owned, &bare_issuer, &issuer, &role, &release] {
         cluster.create(stored).ok();
     }
 
@@ -85,24 +92,24 @@ fn a_write_calls_only_the_webhooks_that_can_act_on_it() {
         ("bare create", create(new.clone()), "ownership"),
         ("create of an added kind", create(object("v1", "ServiceAccount", "app", "new")), "ownership"),
         ("create of another kind", create(object("v1", "LimitRange", "app", "new")), ""),
-        ("create of a common kind", create(secret.clone()), "common-kinds"),
+        ("create of a common kind", create(secret.clone()), "ownership"),
         ("the same, with a controller", create(merged(secret.clone(), controlled)), ""),
         ("the same, by Kubernetes", Box::new(move || api.as_user(statefulsets).create(&secret)), ""),
         ("edit of a common kind", put(edited(&role)), ""),
         (
             "stripping of a common kind",
             put(merged(role.clone(), json!({"metadata": {"labels": null}}))),
-            "common-kinds",
+            "ownership",
         ),
         (
             "an object with the records' label",
             create(labelled(new.clone(), json!({"owner": "helm"}))),
-            "owner-label",
+            "ownership",
         ),
-        ("kubectl's edit of what Helm 4 applies", edit_by("kubectl-edit", &applied), "edits"),
+        ("kubectl's edit of what Helm 4 applies", edit_by("kubectl-edit", &applied), "ownership"),
         ("a controller's edit of it", edit_by("operator", &applied), ""),
         ("kubectl's edit of another object", edit_by("kubectl-edit", &owned), ""),
-        ("kubectl scale", scale_by("kubectl"), "scale-edits"),
+        ("kubectl scale", scale_by("kubectl"), "ownership"),
         ("an autoscaler", scale_by("kube-controller-manager"), ""),
         ("create with identity", create(owned_by(new.clone(), "app/a")), ""),
         ("create with an empty release name", create(owned_by(new.clone(), "app/")), "ownership"),
@@ -114,15 +121,15 @@ fn a_write_calls_only_the_webhooks_that_can_act_on_it() {
         ("edit of a bare object", put(edited(&bare)), ""),
         ("edit of an owned object", put(edited(&owned)), ""),
         ("stripping", put(config_map("app", "owned")), "ownership"),
-        ("move", put(owned_by(owned.clone(), "app/b")), "takeover former-owners"),
-        ("move across namespaces", put(owned_by(owned.clone(), "other/a")), "takeover former-owners"),
-        ("new HelmRelease", create(helm_release("app", "new")), "wait duplicates"),
-        ("edit of a HelmRelease", put(edited(&release)), "wait duplicates"),
-        ("opted-out HelmRelease", put(opted_out(release.clone())), "duplicates"),
+        ("move", put(owned_by(owned.clone(), "app/b")), "takeover ownership"),
+        ("move across namespaces", put(owned_by(owned.clone(), "other/a")), "takeover ownership"),
+        ("new HelmRelease", create(helm_release("app", "new")), "wait takeover"),
+        ("edit of a HelmRelease", put(edited(&release)), "wait takeover"),
+        ("opted-out HelmRelease", put(opted_out(release.clone())), "takeover"),
         ("new issuer", create(cluster_issuer("new")), "ownership issuers"),
         ("opted-out issuer", create(opted_out(cluster_issuer("new"))), "issuers"),
-        ("edit of an external issuer", put(edited(&bare_issuer)), ""),
-        ("edit of a release's issuer", put(edited(&issuer)), "existing-issuers"),
+        ("edit of an external issuer", put(edited(&bare_issuer)), "takeover"),
+        ("edit of a release's issuer", put(edited(&issuer)), "takeover"),
         ("adoption of an issuer", put(owned_by(bare_issuer.clone(), "app/a")), "issuers"),
         ("install record", create(record("Secret", "pending-install")), "release-gate"),
         ("upgrade record", create(record("ConfigMap", "pending-upgrade")), "release-gate"),
@@ -136,18 +143,22 @@ fn a_write_calls_only_the_webhooks_that_can_act_on_it() {
                 record("Secret", "pending-install"),
                 json!({"metadata": {"namespace": "kube-system"}}),
             )),
-            "excluded-release-gate",
+            "release-gate",
         ),
         ("delete of an owned object", delete("alice", &owned), "delete-guard"),
         ("delete of a common kind", delete("alice", &role), "delete-guard"),
-        ("delete of an issuer", delete("alice", &bare_issuer), "issuer-deletions"),
+        ("delete of an issuer", delete("alice", &bare_issuer), "issuers"),
+        ("delete of a claim", delete("alice", &claim), DATA),
+        ("the same, by Kubernetes", delete(statefulsets, &claim), ""),
         ("garbage collection", delete(collector, &owned), ""),
     ];
 
     let rendered = render(&json!({"guard": [{"kind": "ServiceAccount", "resource": "serviceaccounts"}]}));
     let port = free_port();
     let configurations = rendered.iter().filter(|it| is_webhook_configuration(it));
-    for webhook in configurations.flat_map(|it| it["webhooks"].as_array().unwrap()) {
+    let webhooks: Vec<_> = configurations.flat_map(|it| it["webhooks"].as_array().unwrap()).collect();
+    assert_eq!(webhooks.len(), 8);
+    for webhook in webhooks {
         let name = webhook["name"].as_str().unwrap().trim_end_matches(".titledeed.dev");
         register_only(&cluster, &rendered, name, port);
         for (case, write, expected) in &cases {

@@ -125,6 +125,8 @@ impl RealCluster {
     }
 
     fn clear(&self) {
+        let kinds = "mutatingwebhookconfiguration,validatingwebhookconfiguration";
+        self.kubectl(&["delete", kinds, "-l", "app.kubernetes.io/name=titledeed"]).ok();
         let leftovers = leftovers();
         for object in &leftovers {
             eventually("a leftover is deleted", || matches!(self.delete(object).code, 200 | 404 | 409));
@@ -138,18 +140,19 @@ impl RealCluster {
     }
 }
 
-/// Everything that the tests create, the webhooks first.
+/// Everything that the tests create, but for the webhooks.
 fn leftovers() -> Vec<Value> {
     let named = |api_version, kind, name| object(api_version, kind, "", name);
     vec![
-        named("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", "titledeed"),
-        named("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration", "titledeed"),
         named("v1", "Namespace", NAMESPACE),
         named("v1", "Namespace", "app"),
+        named("flowcontrol.apiserver.k8s.io/v1", "FlowSchema", "titledeed"),
         named("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", "titledeed"),
         named("rbac.authorization.k8s.io/v1", "ClusterRole", "titledeed"),
         named("apiextensions.k8s.io/v1", "CustomResourceDefinition", "ownershippolicies.titledeed.dev"),
         named("apiextensions.k8s.io/v1", "CustomResourceDefinition", "clusterissuers.cert-manager.io"),
+        named("apiextensions.k8s.io/v1", "CustomResourceDefinition", "issuers.cert-manager.io"),
+        named("apiextensions.k8s.io/v1", "CustomResourceDefinition", "certificates.cert-manager.io"),
     ]
 }
 

@@ -2,6 +2,8 @@
 
 #![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
 
+#[path = "../deployment/injector.rs"]
+mod injector;
 #[path = "../support/mod.rs"]
 mod support;
 #[path = "../deployment/traffic.rs"]

@@ -60,6 +60,7 @@ fn when_live_reads_fail_the_cache_decides_and_an_event_says_so() {
     cluster.catch_up(&titledeed);
     // A watch that is already open outlives the permission to list.
     let mut role = cluster.get(&cluster_role("titledeed")).ok();
+    role["rules"].as_array_mut().unwrap().retain(|rule| rule["verbs"] != json!(["list"]));
     for rule in role["rules"].as_array_mut().unwrap() {
         rule["verbs"].as_array_mut().unwrap().retain(|verb| verb != "list");
     }

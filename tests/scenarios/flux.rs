@@ -130,7 +130,7 @@ fn rollbacks_that_failed_in_an_outage_do_not_make_the_issuer_the_releases() {
     titledeed.kill();
     let roll_back = |revision| stray.run("rollback", &[revision, "--force-conflicts"]);
     stray.with_chart("upgrade", &[&own, &issuer], &AS_FLUX).fails_with("failed calling webhook");
-    roll_back("1").fails_with("failed calling webhook \"issuer-deletions.titledeed.dev\"");
+    roll_back("1").fails_with("failed calling webhook \"issuers.titledeed.dev\"");
     roll_back("2").fails_with("failed calling webhook \"issuers.titledeed.dev\"");
 
     titledeed.restart();

@@ -15,6 +15,7 @@ mod flux;
 mod harmless;
 mod issuers;
 mod modes;
+mod nothing_lost;
 mod ownership;
 mod remembered;
 mod scan;

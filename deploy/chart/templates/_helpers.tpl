@@ -27,46 +27,56 @@ titledeed-tls
 {{- end }}
 {{- end }}
 
-{{/* The guarded resources by API group, as JSON. */}}
+{{/* Lists of resources, as JSON. Each is written RESOURCE.GROUP, so one of the core group ends in a dot. */}}
+
+{{/* Takes entries such as those of `guard`. */}}
+{{- define "titledeed.resources" -}}
+{{- $resources := list }}
+{{- range . }}{{ $resources = append $resources (printf "%s.%s" .resource (.group | default "")) }}{{ end }}
+{{- toJson $resources }}
+{{- end }}
+
 {{- define "titledeed.guarded" -}}
-{{- $groups := dict "" (list "configmaps") "cert-manager.io" (list "clusterissuers") "helm.toolkit.fluxcd.io" (list "helmreleases") }}
-{{- range .Values.guard }}
-{{- $group := .group | default "" }}
-{{- $_ := set $groups $group (append (get $groups $group | default list) .resource | uniq | sortAlpha) }}
-{{- end }}
-{{- toJson $groups }}
+{{- $always := list "configmaps." "clusterissuers.cert-manager.io" "helmreleases.helm.toolkit.fluxcd.io" }}
+{{- concat $always (include "titledeed.resources" .Values.guard | fromJsonArray) | uniq | toJson }}
 {{- end }}
 
-{{/* The same for the delete guard. */}}
-{{- define "titledeed.deleteGuarded" -}}
-{{- $groups := include "titledeed.guarded" . | fromJson }}
-{{- range $name, $resources := .Values.deleteGuard }}
-{{- $group := ternary "" $name (eq $name "core") }}
-{{- if $resources }}
-{{- $_ := set $groups $group (concat (get $groups $group | default list) $resources | uniq | sortAlpha) }}
-{{- end }}
-{{- end }}
-{{- toJson $groups }}
-{{- end }}
-
-{{/* The common kinds that are not guarded, by API group, as JSON. */}}
+{{/* The common kinds that are not guarded. */}}
 {{- define "titledeed.common" -}}
-{{- $guarded := include "titledeed.guarded" . | fromJson }}
-{{- $groups := dict }}
-{{- range .Values.commonKinds }}
-{{- $group := .group | default "" }}
-{{- if not (has .resource (get $guarded $group | default list)) }}
-{{- $_ := set $groups $group (append (get $groups $group | default list) .resource | uniq | sortAlpha) }}
-{{- end }}
-{{- end }}
-{{- toJson $groups }}
+{{- include "titledeed.except" (list (include "titledeed.resources" .Values.commonKinds | fromJsonArray) (include "titledeed.guarded" . | fromJsonArray)) }}
 {{- end }}
 
-{{/* The guarded and the common kinds together. */}}
 {{- define "titledeed.watched" -}}
-{{- $groups := include "titledeed.guarded" . | fromJson }}
-{{- range $group, $resources := include "titledeed.common" . | fromJson }}
-{{- $_ := set $groups $group (concat (get $groups $group | default list) $resources | sortAlpha) }}
+{{- concat (include "titledeed.guarded" . | fromJsonArray) (include "titledeed.common" . | fromJsonArray) | toJson }}
+{{- end }}
+
+{{/* The kinds that hold data, as in `ObjectKey::holds_data`. */}}
+{{- define "titledeed.data" -}}
+["customresourcedefinitions.apiextensions.k8s.io", "namespaces.", "persistentvolumeclaims.", "persistentvolumes."]
+{{- end }}
+
+{{/* What the delete guard covers besides the watched kinds. */}}
+{{- define "titledeed.unwatched" -}}
+{{- $resources := include "titledeed.data" . | fromJsonArray }}
+{{- range $group, $names := .Values.deleteGuard }}
+{{- range $names }}{{ $resources = append $resources (printf "%s.%s" . (ternary "" $group (eq $group "core"))) }}{{ end }}
+{{- end }}
+{{- include "titledeed.except" (list $resources (include "titledeed.watched" . | fromJsonArray)) }}
+{{- end }}
+
+{{/* Takes (list RESOURCES RESOURCES_TO_LEAVE_OUT). */}}
+{{- define "titledeed.except" -}}
+{{- $kept := index . 0 | uniq }}
+{{- range index . 1 }}{{ $kept = without $kept . }}{{ end }}
+{{- toJson $kept }}
+{{- end }}
+
+{{/* Takes RESOURCES. Gives {GROUP: [RESOURCE]} as JSON. */}}
+{{- define "titledeed.byGroup" -}}
+{{- $groups := dict }}
+{{- range sortAlpha . }}
+{{- $parts := splitn "." 2 . }}
+{{- $_ := set $groups $parts._1 (append (get $groups $parts._1 | default list) $parts._0) }}
 {{- end }}
 {{- toJson $groups }}
 {{- end }}

@@ -72,14 +72,9 @@ spec:
             - {{ printf "--object-selector=%s" (toJson .) | quote }}
             {{- end }}
             - --remember={{ .Values.remember }}
-            {{- /* Absent after `helm upgrade --reuse-values` from an older chart. */}}
-            {{- with .Values.scan }}
-            {{- if hasKey . "interval" }}
-            - --scan-interval={{ .interval }}
-            {{- end }}
-            {{- if .reports }}
+            - --scan-interval={{ .Values.scan.interval }}
+            {{- if .Values.scan.reports }}
             - --scan-reports
-            {{- end }}
             {{- end }}
             - --log-format={{ .Values.logFormat }}
             - --log-level={{ .Values.logLevel }}

@@ -30,30 +30,34 @@ rules:
   - apiGroups: [cozystack.io]
     resources: [applicationdefinitions]
     verbs: [get, list, watch]
-  # The guarded kinds. Only backfill patches.
-  {{- range $group, $resources := include "titledeed.guarded" . | fromJson }}
+  # The guarded kinds. Only backfill patches, and it leaves roles and bindings alone.
+  {{- range $group, $resources := include "titledeed.byGroup" (include "titledeed.guarded" . | fromJsonArray) | fromJson }}
   - apiGroups: [{{ quote $group }}]
     resources: {{ toJson $resources }}
-    verbs: [get, list, watch{{ if $backfills }}, patch{{ end }}]
+    verbs: [get, list, watch{{ if and $backfills (ne $group "rbac.authorization.k8s.io") }}, patch{{ end }}]
   {{- end }}
   # The common kinds, whose metadata is watched.
-  {{- range $group, $resources := include "titledeed.common" . | fromJson }}
+  {{- range $group, $resources := include "titledeed.byGroup" (include "titledeed.common" . | fromJsonArray) | fromJson }}
   - apiGroups: [{{ quote $group }}]
     resources: {{ toJson $resources }}
     verbs: [get, list, watch]
   {{- end }}
   # The release gate reads an object live before it refuses a release for it.
-  {{- range $group, $resources := include "titledeed.deleteGuarded" . | fromJson }}
+  {{- range $group, $resources := include "titledeed.byGroup" (include "titledeed.unwatched" . | fromJsonArray) | fromJson }}
   - apiGroups: [{{ quote $group }}]
     resources: {{ toJson $resources }}
     verbs: [get]
   {{- end }}
+  # Before a Namespace or CRD is deleted, the delete guard looks for other releases' objects in it, of any kind.
+  - apiGroups: ["*"]
+    resources: ["*"]
+    verbs: [list]
   {{- if $enforce }}
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
   {{- end }}
-  {{- if (.Values.scan).reports }}
+  {{- if .Values.scan.reports }}
   - apiGroups: [openreports.io]
     resources: [clusterreports, reports]
     verbs: [create]

@@ -1,99 +1,80 @@
-{{- $policy := .Values.failurePolicy -}}
-{{- $issuers := `{"cert-manager.io": ["clusterissuers"]}` -}}
-{{- $pendingRecords := `{matchLabels: {owner: helm}, matchExpressions: [{key: status, operator: In, values: [pending-install, pending-upgrade]}]}` -}}
-{{- $deletions := include "titledeed.rules" (list (include "titledeed.deleteGuarded" .) (list "DELETE") (list "clusterissuers.cert-manager.io")) -}}
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingWebhookConfiguration
-metadata:
-  {{- include "titledeed.configurationMetadata" . | nindent 2 }}
-webhooks:
-  # HelmReleases and ClusterIssuers get this rule through their own webhooks, below.
-  - {{ include "titledeed.webhook" (list $ "takeover" "/validate" $policy.takeover) | indent 4 | trim }}
-    {{- include "titledeed.rules" (list (include "titledeed.guarded" .) (list "UPDATE") (list "helmreleases.helm.toolkit.fluxcd.io" "clusterissuers.cert-manager.io")) | nindent 4 }}
-    matchConditions:
-      - name: had-identity
-        expression: >-
-          {{- include "cel.hasIdentity" "oldObject" | nindent 10 }}
-      - name: names-another-release
-        expression: >-
-          {{- include "cel.namesAnotherRelease" . | nindent 10 }}
+{{- define "titledeed.validatingWebhooks" -}}
+{{- $policy := include "titledeed.failurePolicies" . | fromJson }}
+{{- $writes := list "CREATE" "UPDATE" }}
+{{- $issuers := "clusterissuers.cert-manager.io" }}
+{{- $helmReleases := "helmreleases.helm.toolkit.fluxcd.io" }}
+{{- $otherGuarded := without (include "titledeed.guarded" . | fromJsonArray) $issuers $helmReleases }}
+{{- $parts := list
+  (list "takeover" $policy.takeover (include "titledeed.rules" (list $otherGuarded (list "UPDATE"))))
+  (list "duplicates" $policy.duplicates (include "titledeed.rules" (list (list $helmReleases) $writes))) }}
+{{- $openName := ternary "takeover" "existing-issuers" (eq $policy.takeover "Ignore") }}
+# Takeovers, duplicate HelmReleases, and the writes of a ClusterIssuer that must not fail closed.
+{{- range $name, $part := include "titledeed.merge" (list $openName (include "titledeed.rules" (list (list $issuers) $writes)) $parts) | fromJson }}
+- {{ include "titledeed.webhook" (list $ $name "/validate" $part.policy) | indent 2 | trim }}
+  rules: {{- $part.rules | trim | nindent 4 }}
+  matchConditions:
+    - name: may-conflict
+      expression: >-
+        (request.kind.group == 'helm.toolkit.fluxcd.io' && request.kind.kind == 'HelmRelease') ||
+        (request.kind.group == 'cert-manager.io' && request.kind.kind == 'ClusterIssuer' ?
+        !({{ include "cel.acquiresIssuer" . | indent 8 | trim }}) :
+        {{ include "cel.hasIdentity" "oldObject" | indent 8 | trim }} &&
+        {{ include "cel.namesAnotherRelease" . | indent 8 | trim }})
+{{- end }}
 
-  - {{ include "titledeed.webhook" (list $ "duplicates" "/validate" $policy.duplicates) | indent 4 | trim }}
-    {{- include "titledeed.rules" (list `{"helm.toolkit.fluxcd.io": ["helmreleases"]}` (list "CREATE" "UPDATE") list) | nindent 4 }}
+# Deletions fail closed too: a refused issuer makes Flux uninstall the release, which would delete the rightful one.
+- {{ include "titledeed.webhook" (list $ "issuers" "/validate" $policy.issuers) | indent 2 | trim }}
+  rules: {{- include "titledeed.rules" (list (list $issuers) (append $writes "DELETE")) | trim | nindent 4 }}
+  matchConditions:
+    - name: is-new-changes-owner-or-is-deleted
+      expression: >-
+        request.operation == 'DELETE' ?
+        {{ include "cel.isGuardedDeletion" . | indent 8 | trim }} :
+        {{ include "cel.acquiresIssuer" . | indent 8 | trim }}
 
-  # This fails closed by default, so it sees only new issuers and changes of owner.
-  - {{ include "titledeed.webhook" (list $ "issuers" "/validate" $policy.issuers) | indent 4 | trim }}
-    {{- include "titledeed.rules" (list $issuers (list "CREATE" "UPDATE") list) | nindent 4 }}
-    matchConditions:
-      - name: is-new-or-changes-owner
-        expression: >-
-          request.operation == 'CREATE' ||
-          !({{ include "cel.sameOwnerKeys" . | indent 10 | trim }})
-      - name: not-a-drift-check
-        expression: >-
-          !({{ include "cel.isDriftCheck" . }})
+{{- $records := include "titledeed.rules" (list (list "configmaps." "secrets.") (list "CREATE")) | trim | nindent 4 }}
+{{- $pending := `{matchLabels: {owner: helm}, matchExpressions: [{key: status, operator: In, values: [pending-install, pending-upgrade]}]}` }}
+{{- $excluded := without .Values.excludeNamespaces .Release.Namespace }}
+{{- /* One selector cannot say "the selected namespaces or the excluded ones", and the excluded ones always fail open. */}}
+{{- $isApart := and (not (empty $excluded)) (or (not (empty .Values.namespaceSelector)) (eq $policy.releaseGate "Fail")) }}
 
-  # The same for Flux's drift checks. They write nothing, and one that fails makes its HelmRelease unready.
-  - {{ include "titledeed.webhook" (list $ "issuer-drift-checks" "/validate" "Ignore") | indent 4 | trim }}
-    {{- include "titledeed.rules" (list $issuers (list "CREATE" "UPDATE") list) | nindent 4 }}
-    matchConditions:
-      - name: is-a-drift-check
-        expression: >-
-          {{ include "cel.isDriftCheck" . }}
-      - name: is-new-or-changes-owner
-        expression: >-
-          request.operation == 'CREATE' ||
-          !({{ include "cel.sameOwnerKeys" . | indent 10 | trim }})
+# For a release in an excluded namespace, the gate judges only cluster-scoped objects.
+- {{ include "titledeed.client" (list $ "release-gate" "/validate" $policy.releaseGate) | indent 2 | trim }}
+  {{- include "titledeed.namespaceSelector" (list $ (ternary $excluded list $isApart)) | nindent 2 }}
+  objectSelector: {{ $pending }}
+  rules: {{- $records }}
+{{- if $isApart }}
+- {{ include "titledeed.client" (list $ "excluded-release-gate" "/validate" "Ignore") | indent 2 | trim }}
+  namespaceSelector:
+    matchExpressions:
+      - {key: kubernetes.io/metadata.name, operator: In, values: {{ toJson $excluded }}}
+  objectSelector: {{ $pending }}
+  rules: {{- $records }}
+{{- end }}
 
-  # A refused issuer makes Flux uninstall the release, which would delete the rightful one in an outage.
-  - {{ include "titledeed.webhook" (list $ "issuer-deletions" "/validate" $policy.issuers) | indent 4 | trim }}
-    {{- include "titledeed.rules" (list $issuers (list "DELETE") list) | nindent 4 }}
-    matchConditions:
-      {{- include "titledeed.deleteConditions" . | nindent 6 }}
+{{- $all := without (concat (include "titledeed.watched" . | fromJsonArray) (include "titledeed.unwatched" . | fromJsonArray)) $issuers }}
+{{- $data := include "titledeed.data" . | fromJsonArray }}
+{{- $rest := include "titledeed.except" (list $all $data) | fromJsonArray }}
+{{- /* Helm sends hundreds of deletions at once, and they queue. */}}
+{{- $patient := min 30 (mul .Values.timeoutSeconds 3) }}
 
-  # Only warns of violations that already exist.
-  - {{ include "titledeed.webhook" (list $ "existing-issuers" "/validate" "Ignore") | indent 4 | trim }}
-    {{- include "titledeed.rules" (list $issuers (list "UPDATE") list) | nindent 4 }}
-    matchConditions:
-      - name: keeps-owner
-        expression: >-
-          {{- include "cel.sameOwnerKeys" . | nindent 10 }}
-      - name: comes-from-helm
-        expression: >-
-          {{ include "cel.managedBy" "object" }} == 'Helm' ||
-          ({{ include "cel.namesRelease" "object" | indent 10 | trim }}) ||
-          {{ include "cel.isHook" "object" }} ||
-          object.metadata.?labels[?'helm.sh/chart'].hasValue()
+# The delete guard. When a call fails, the webhook's name is all that the API server tells the user, so the name of
+# the one for data says what to do. Objects without Helm's label count too: a failed install may list one that it
+# never got to label, and its uninstall deletes that as well.
+{{- range list
+  (list "retry-or-annotate-titledeed.dev-ignore-true" $policy.data $patient $data "In")
+  (list "delete-guard" $policy.deleteGuard $patient $rest "In")
+  (list "unlabelled-delete-guard" "Ignore" $.Values.timeoutSeconds $all "NotIn") }}
+- {{ include "titledeed.webhook" (list $ (index . 0) "/validate" (index . 1) (index . 2)) | indent 2 | trim }}
+  objectSelector:
+    matchExpressions:
+      - {key: app.kubernetes.io/managed-by, operator: {{ index . 4 }}, values: [Helm]}
+  rules: {{- include "titledeed.rules" (list (index . 3) (list "DELETE")) | trim | nindent 4 }}
+  matchConditions:
+    - name: is-guarded
+      expression: >-
+        {{- include "cel.isGuardedDeletion" . | nindent 8 }}
+{{- end }}
+{{- end }}
 
-  - {{ include "titledeed.webhook" (list $ "release-gate" "/validate" $policy.releaseGate) | indent 4 | trim }}
-    {{- include "titledeed.rules" (list `{"": ["configmaps", "secrets"]}` (list "CREATE") list) | nindent 4 }}
-    objectSelector: {{ $pendingRecords }}
-  {{- with without .Values.excludeNamespaces .Release.Namespace }}
-
-  # For releases in these namespaces, the gate judges only cluster-scoped objects.
-  - {{ include "titledeed.client" (list $ "excluded-release-gate" "/validate" "Ignore") | indent 4 | trim }}
-    namespaceSelector:
-      matchExpressions:
-        - {key: kubernetes.io/metadata.name, operator: In, values: {{ toJson . }}}
-    {{- include "titledeed.rules" (list `{"": ["configmaps", "secrets"]}` (list "CREATE") list) | nindent 4 }}
-    objectSelector: {{ $pendingRecords }}
-  {{- end }}
-
-  - {{ include "titledeed.webhook" (list $ "delete-guard" "/validate" $policy.deleteGuard) | indent 4 | trim }}
-    {{- $deletions | nindent 4 }}
-    objectSelector:
-      matchLabels: {app.kubernetes.io/managed-by: Helm}
-    matchConditions:
-      {{- include "titledeed.deleteConditions" . | nindent 6 }}
-
-  # A failed install may list an object that Helm never got to label, and its uninstall deletes that too.
-  - {{ include "titledeed.webhook" (list $ "unlabelled-delete-guard" "/validate" "Ignore") | indent 4 | trim }}
-    {{- $deletions | nindent 4 }}
-    objectSelector:
-      matchExpressions:
-        - {key: app.kubernetes.io/managed-by, operator: NotIn, values: [Helm]}
-    matchConditions:
-      {{- include "titledeed.deleteConditions" . | nindent 6 }}
-      - name: not-kubernetes-itself
-        expression: >-
-          !{{ include "cel.isKubernetes" . }}
+{{- include "titledeed.configuration" (list $ "Validating" (include "titledeed.validatingWebhooks" .)) }}

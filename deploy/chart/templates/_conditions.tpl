@@ -1,0 +1,123 @@
+{{/*
+The API server converts both objects again for each webhook that has a condition, and evaluates all of a webhook's
+conditions. So each webhook has one at most. It may only skip a call that the rules would answer with a plain allow.
+*/}}
+
+{{/* Takes the guarded resources. An update of an object that never had Helm's keys is left to backfill. */}}
+{{- define "cel.mayMutate" -}}
+request.?subResource.orValue('') == 'scale' ?
+object.metadata.?managedFields.orValue([]).exists(entry, entry.manager.startsWith('kubectl')) &&
+{{ include "cel.helmApplies" "oldObject" }} :
+(request.operation == 'UPDATE' && request.?options.?fieldManager.orValue('').startsWith('kubectl') &&
+{{ include "cel.helmApplies" "oldObject" }}) ||
+(((request.operation == 'UPDATE' && ({{ include "cel.needsNote" . }})) ||
+(!({{ include "cel.hasIdentity" "object" }}) &&
+(request.operation == 'CREATE' || ({{ include "cel.hasIdentity" "oldObject" }})) &&
+(request.resource.resource + '.' + request.resource.?group.orValue('') in {{ toJson . }} ||
+(!object.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false)) &&
+!{{ include "cel.isKubernetes" . }})))) &&
+!{{ include "cel.isHook" "object" }} &&
+{{ include "cel.notOptedOut" "object" }} &&
+!({{ include "cel.isRecord" "object" }}))
+{{- end }}
+
+{{/* An update that changes the owner or the note of former owners. */}}
+{{- define "cel.needsNote" -}}
+({{ include "cel.namesAnotherRelease" . }} &&
+{{ include "cel.namesRelease" "oldObject" }}) ||
+!({{ include "cel.formerOwners" "oldObject" }} in
+['', {{ include "cel.formerOwners" "object" }}])
+{{- end }}
+
+{{/* A new ClusterIssuer or a change of its owner. Flux's drift check writes nothing, and must not fail in an outage. */}}
+{{- define "cel.acquiresIssuer" -}}
+!({{ include "cel.isDriftCheck" . }}) &&
+(request.operation == 'CREATE' ||
+!({{ include "cel.sameOwnerKeys" . }}))
+{{- end }}
+
+{{/* The items of a collection delete have no name. Helm deletes titledeed's own role when nothing can answer any more. */}}
+{{- define "cel.isGuardedDeletion" -}}
+request.?name.orValue('') != '' && oldObject != null &&
+!{{ include "cel.isKubernetes" . }} &&
+{{ include "cel.notOptedOut" "oldObject" }} &&
+!({{ include "cel.isRecord" "oldObject" }}) &&
+!(request.kind.kind in ['ClusterRole', 'ClusterRoleBinding'] && request.name == 'titledeed')
+{{- end }}
+
+{{/* CEL fragments. Each takes "object" or "oldObject". An absent map or key reads as ''. */}}
+
+{{- define "cel.managedBy" -}}
+{{ . }}.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue('')
+{{- end }}
+
+{{- define "cel.releaseName" -}}
+{{ . }}.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('')
+{{- end }}
+
+{{- define "cel.releaseNamespace" -}}
+{{ . }}.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('')
+{{- end }}
+
+{{- define "cel.namesRelease" -}}
+{{ include "cel.releaseName" . }} != '' &&
+{{ include "cel.releaseNamespace" . }} != ''
+{{- end }}
+
+{{- define "cel.hasIdentity" -}}
+{{ include "cel.managedBy" . }} == 'Helm' &&
+{{ include "cel.namesRelease" . }}
+{{- end }}
+
+{{- define "cel.isHook" -}}
+{{ . }}.metadata.?annotations[?'helm.sh/hook'].hasValue()
+{{- end }}
+
+{{- define "cel.isRecord" -}}
+request.kind.group == '' && request.kind.kind in ['ConfigMap', 'Secret'] &&
+{{ . }}.metadata.?labels[?'owner'].orValue('') == 'helm' &&
+{{ . }}.metadata.?name.orValue('').startsWith('sh.helm.release.v1.')
+{{- end }}
+
+{{- define "cel.formerOwners" -}}
+{{ . }}.metadata.?annotations[?'titledeed.dev/former-owners'].orValue('')
+{{- end }}
+
+{{- define "cel.helmApplies" -}}
+{{ . }}.metadata.?managedFields.orValue([]).exists(entry, entry.manager == 'helm' && entry.operation == 'Apply')
+{{- end }}
+
+{{- define "cel.notOptedOut" -}}
+{{ . }}.metadata.?annotations[?'titledeed.dev/ignore'].orValue('') != 'true'
+{{- end }}
+
+{{/* Takes nothing. Kubernetes' own components, and its controllers, as in src/rules/kubernetes.rs. */}}
+{{- define "cel.isKubernetes" -}}
+request.userInfo.?username.orValue('').matches('^system:(apiserver|kube-controller-manager|kube-scheduler|node:.*|
+{{- "" }}serviceaccount:kube-system:(generic-garbage-collector|horizontal-pod-autoscaler|persistent-volume-binder|
+{{- "" }}(clusterrole-aggregation|cronjob|daemon-set|deployment|disruption|ephemeral-volume|expand|job|namespace|
+{{- "" }}pvc-protection|service|service-account|statefulset|ttl-after-finished)-controller|token-cleaner|legacy-service-account-token-cleaner))$')
+{{- end }}
+
+{{/* Takes nothing. Looking for drift is the only thing for which Flux's helm-controller makes dry runs. */}}
+{{- define "cel.isDriftCheck" -}}
+request.?dryRun.orValue(false) && request.?options.?fieldManager.orValue('') == 'helm-controller'
+{{- end }}
+
+{{/* These take nothing, and are valid only on an UPDATE. */}}
+
+{{- define "cel.namesAnotherRelease" -}}
+!({{ include "cel.releaseName" "object" }} in
+['', {{ include "cel.releaseName" "oldObject" }}] &&
+{{ include "cel.releaseNamespace" "object" }} in
+['', {{ include "cel.releaseNamespace" "oldObject" }}])
+{{- end }}
+
+{{- define "cel.sameOwnerKeys" -}}
+{{ include "cel.managedBy" "object" }} ==
+{{ include "cel.managedBy" "oldObject" }} &&
+{{ include "cel.releaseName" "object" }} ==
+{{ include "cel.releaseName" "oldObject" }} &&
+{{ include "cel.releaseNamespace" "object" }} ==
+{{ include "cel.releaseNamespace" "oldObject" }}
+{{- end }}
