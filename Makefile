@@ -3,7 +3,7 @@ export PATH := $(CURDIR)/.tools/bin:$(PATH)
 .PHONY: test test-quick test-controllers test-e2e test-node test-oldest test-dist test-packaging dist lint generate bench demo tools
 
 # Named one by one, because `controllers` and `e2e` need more than `make test` may ask for.
-SUITES := server scenarios deployment commands demo $(notdir $(wildcard tests/differential))
+SUITES := server scenarios deployment commands demo model $(notdir $(wildcard tests/differential))
 
 # The tests often wait for an API server, so one for each core would leave a small machine idle.
 THREADS := $(if $(filter 1 2,$(shell getconf _NPROCESSORS_ONLN)),--test-threads=4)
