@@ -20,7 +20,8 @@ pub enum OnTakeover {
 }
 
 /// These names are public: flags, logs, metrics and audit annotations use them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, ValueEnum, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Rule {
     Preserve,
     Stamp,
@@ -33,6 +34,7 @@ pub enum Rule {
     ReleaseGate,
     DeleteGuard,
     #[value(name = "duplicate-helmrelease")]
+    #[strum(serialize = "duplicate-helmrelease")]
     DuplicateHelmRelease,
     Backfill,
     ReleaseTarget,
@@ -41,22 +43,7 @@ pub enum Rule {
 
 impl Rule {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Preserve => "preserve",
-            Self::Stamp => "stamp",
-            Self::FreeFields => "free-fields",
-            Self::RestoreData => "restore-data",
-            Self::Wait => "wait",
-            Self::Takeover => "takeover",
-            Self::ReservedIssuer => "reserved-issuer",
-            Self::ClaimedIssuer => "claimed-issuer",
-            Self::ReleaseGate => "release-gate",
-            Self::DeleteGuard => "delete-guard",
-            Self::DuplicateHelmRelease => "duplicate-helmrelease",
-            Self::Backfill => "backfill",
-            Self::ReleaseTarget => "release-target",
-            Self::EditWarning => "edit-warning",
-        }
+        self.into()
     }
 }
 

@@ -30,7 +30,7 @@ pub struct Verdict {
     /// Names the object and the parties. Not yet safe to print.
     pub message: String,
     pub audited: bool,
-    /// A denial that only says that titledeed cannot tell yet.
+    /// A denial that Helm must not take for "already gone".
     pub retry: bool,
 }
 
@@ -73,7 +73,7 @@ impl Decision {
         }
     }
 
-    /// Marks the latest verdict as one that a second try may not meet.
+    /// Marks the latest verdict as a denial that must fail the operation, so that it is tried again.
     pub(super) fn retry(&mut self) {
         if let Some(verdict) = self.verdicts.last_mut() {
             verdict.retry = true;

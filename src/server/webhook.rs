@@ -32,7 +32,7 @@ pub fn router(app: Arc<App>) -> Router {
 }
 
 async fn handle(app: Arc<App>, route: Route, request: Request) -> Response {
-    let start = Instant::now();
+    let (start, label): (_, &str) = (Instant::now(), route.into());
     let response = match review(&app, route, start, request).await {
         Ok(json) => ([(header::CONTENT_TYPE, "application/json")], json).into_response(),
         Err((status, cause)) => {
@@ -42,8 +42,8 @@ async fn handle(app: Arc<App>, route: Route, request: Request) -> Response {
             (status, format!("{}\n", clipped(&printable(&cause), 500))).into_response()
         }
     };
-    app.metrics.reviews.with_label_values(&[route.name(), response.status().as_str()]).inc();
-    app.metrics.review_duration.with_label_values(&[route.name()]).observe(start.elapsed().as_secs_f64());
+    app.metrics.reviews.with_label_values(&[label, response.status().as_str()]).inc();
+    app.metrics.review_duration.with_label_values(&[label]).observe(start.elapsed().as_secs_f64());
     response
 }
 

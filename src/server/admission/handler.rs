@@ -24,19 +24,11 @@ use crate::{
     sources::sync::{Source, decode},
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum Route {
     Mutate,
     Validate,
-}
-
-impl Route {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Mutate => "mutate",
-            Self::Validate => "validate",
-        }
-    }
 }
 
 /// The JSON of the response. Live reads that have not finished by `deadline` count as failed.
