@@ -202,15 +202,31 @@ fn a_chart_in_a_submodule_is_read_at_each_revision() {
 #[test]
 fn a_remote_base_of_what_changes_is_named() {
     let git = Git::new();
-    let remote =
-        |version| json!({"resources": ["all.yaml", format!("https://git.invalid/team/base?ref={version}")]});
-    edit(git.file("apps/shop/a/kustomization.yaml", &[remote("v1")]), &[claim("shop")]).commit("Start");
+    // It patches an object of the remote base, and marks one of its own.
+    let patches = [
+        config_map("shop", "remote"),
+        marked(&config_map("shop", "own"), "kustomize.toolkit.fluxcd.io/prune", "disabled"),
+    ];
+    git.file("apps/shop/a/patches.yaml", &patches);
+    let remote = |version| {
+        json!({
+            "resources": ["all.yaml", format!("https://git.invalid/team/base?ref={version}")],
+            "patches": [{"path": "patches.yaml"}],
+        })
+    };
+    edit(
+        git.file("apps/shop/a/kustomization.yaml", &[remote("v1")]),
+        &[claim("shop"), config_map("shop", "own")],
+    )
+    .commit("Start");
     git.file("apps/shop/a/kustomization.yaml", &[remote("v2")]);
     says(
         &git.check(BASE),
         0,
         &["not fully compared: Kustomization shop/a", "the remote git.invalid/team/base"],
     );
+    says(&edit(&git, &[claim("shop")]).check(BASE), 0, &["0 findings"]);
+    assert!(!git.check(BASE).text().contains("shop/own"));
     says(&edit(&git, &[]).check(BASE), 1, &["deletes-data"]);
 }
 

@@ -45,7 +45,7 @@ pub struct Check {
     #[arg(long, value_name = "[NAMESPACE/]NAME")]
     release: Option<String>,
 
-    /// Also find every object on which the install or upgrade would fail
+    /// Also find every object on which the install or upgrade would fail. With --base: read what is deployed from the release records
     #[arg(long)]
     cluster: bool,
 

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::{
     memo::Memo,
     recipe::{Charts, Made},
-    stage::{Edits, SOURCE, Stage},
+    stage::{Edits, Patches, SOURCE, Stage},
     tree::Tree,
 };
 use crate::{
@@ -67,17 +67,23 @@ impl Build {
             rendered.push(std::mem::take(&mut own.objects));
             made.absorb(own);
         }
-        match self.kustomize(&rendered) {
+        let built = match self.kustomize(&rendered, Patches::AsWritten) {
+            // A patch for an object that was left out finds nothing to patch.
+            Ok(Err(_)) if made.gap.is_some() => self.kustomize(&rendered, Patches::Optional),
+            built => built,
+        };
+        match built {
             Ok(Ok(objects)) => made.objects = objects,
             Ok(Err(message)) => match self.listed_twice(&message) {
                 Some(finding) => {
                     made.report.add(finding);
                     made.leaves_out(Gap::Unbuilt, &format!("{name}, until it lists each object once"));
                 }
-                // A patch for an object of the remote base finds nothing to patch.
                 None if made.gap.is_some() => {
+                    // If a chart is missing, that is the cause to give.
+                    let is_remote = made.gap.as_ref().is_some_and(|(gap, _)| *gap == Gap::Partial);
                     made.leaves_out(
-                        Gap::Elsewhere,
+                        if is_remote { Gap::Unbuilt } else { Gap::Partial },
                         &format!("{name}, which does not build without what was left out"),
                     );
                 }
@@ -89,11 +95,15 @@ impl Build {
     }
 
     /// The inner error is kustomize's own message.
-    fn kustomize(&self, charts: &[Vec<Entry>]) -> anyhow::Result<Result<Vec<Entry>, String>> {
+    fn kustomize(
+        &self,
+        charts: &[Vec<Entry>],
+        patches: Patches,
+    ) -> anyhow::Result<Result<Vec<Entry>, String>> {
         let copy = scratch::private_folder()?;
         let output = run(&self
             .stage
-            .write(copy.path(), charts)
+            .write(copy.path(), charts, patches)
             .with_context(|| format!("cannot copy {}", self.name))?)?;
         if !output.status.success() {
             return Ok(Err(String::from_utf8_lossy(&output.stderr).into()));

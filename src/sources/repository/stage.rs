@@ -91,6 +91,13 @@ pub struct Edits {
     pub resources: Vec<PathBuf>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Patches {
+    AsWritten,
+    /// One whose object is missing does nothing.
+    Optional,
+}
+
 impl Stage {
     pub fn new(tree: &Tree, folder: &Path, edits: &Edits) -> Self {
         let mut copier =
@@ -147,7 +154,7 @@ impl Stage {
     }
 
     /// Returns the folder to build. `charts` are the objects of each of its charts.
-    pub fn write(&self, scratch: &Path, charts: &[Vec<Entry>]) -> std::io::Result<PathBuf> {
+    pub fn write(&self, scratch: &Path, charts: &[Vec<Entry>], patches: Patches) -> std::io::Result<PathBuf> {
         let (mut folder, mut charts) = (PathBuf::new(), charts.iter());
         for (number, (path, item)) in self.items.iter().enumerate() {
             folder = scratch.join(number.to_string());
@@ -174,6 +181,9 @@ impl Stage {
                 }
                 Staged::Kustomization(fields, _) => {
                     let mut fields = fields.clone();
+                    if patches == Patches::Optional {
+                        aim_patches(&mut fields, &folder);
+                    }
                     let generators = fields.iter_mut().filter(|(name, _)| name.ends_with("generator"));
                     let generators = generators.filter_map(|(_, list)| list.as_array_mut()).flatten();
                     for generator in generators.filter_map(Value::as_object_mut) {
@@ -185,6 +195,31 @@ impl Stage {
         }
         Ok(folder)
     }
+}
+
+/// Gives each patch its own object as its `target`, since a target that matches nothing is no error.
+fn aim_patches(fields: &mut Fields, folder: &Path) {
+    let mut take =
+        |name| serde_json::from_value::<Vec<Value>>(fields.remove(name).into()).unwrap_or_default();
+    let older = take("patchesstrategicmerge").into_iter();
+    let older =
+        older.map(|item| json!({if item.as_str().is_some_and(is_inline) { "patch" } else { "path" }: item}));
+    let mut aimed = Vec::new();
+    for item in older.chain(take("patches")) {
+        let text = |name| item.get(name).and_then(Value::as_str);
+        let read = match text("path") {
+            Some(path) => input::read(&folder.join(path)),
+            None => input::parse("", text("patch").unwrap_or_default()),
+        };
+        match read.and_then(input::Input::objects).ok().filter(|_| item.get("target").is_none()) {
+            Some(patches) => aimed.extend(patches.iter().map(|patch| {
+                let [kind, name, namespace] = ["/kind", "/metadata/name", "/metadata/namespace"].map(|it| patch.text(it));
+                json!({"patch": patch.value.to_string(), "target": {"kind": kind, "name": name, "namespace": namespace}})
+            })),
+            None => aimed.push(item),
+        }
+    }
+    fields.insert("patches".into(), aimed.into());
 }
 
 fn copy_of(file: &Path) -> Staged {
