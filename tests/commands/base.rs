@@ -231,6 +231,25 @@ fn a_remote_base_of_what_changes_is_named() {
 }
 
 #[test]
+fn a_bootstrapped_clusters_variables_reach_its_other_kustomizations() {
+    let git = Git::new();
+    let root = kustomization(
+        "flux-system",
+        "flux-system",
+        "cluster",
+        json!({"postBuild": {"substitute": {"STAGE": "prod"}}}),
+    );
+    git.file("cluster/all.yaml", &[root, kustomization("shop", "data", "apps/${STAGE}", json!({}))]);
+    git.file("apps/prod/a.yaml", &[claim("shop")]).commit("Start");
+    assert!(!exits(&git.check("."), 0).contains("not rendered"));
+    says(
+        &git.file("apps/prod/a.yaml", &[config_map("shop", "a")]).check(BASE),
+        1,
+        &["Kustomization shop/data prunes"],
+    );
+}
+
+#[test]
 fn a_base_that_cannot_be_read_is_an_error() {
     let git = deployed(&[]);
     says(&git.check(". --base origin/main"), 2, &["origin/main is no commit of this repository"]);
@@ -342,7 +361,7 @@ fn a_chart_is_pulled_only_if_the_change_touches_its_release() {
             with(json!({"chartRef": {"kind": "OCIRepository", "name": "charts"}})),
         ]
     };
-    let ways: [&dyn Fn(&str) -> Vec<Value>; 3] =
+    let ways: [&dyn Fn(&str) -> _; 3] =
         [&|it| from_repository(&plain, it), &|it| from_repository(&registry, it), &from_artifact];
     for (way, helm) in ways.into_iter().flat_map(|way| Helm::BOTH.map(|helm| (way, helm))) {
         let git = deployed(&way("1.0.0"));
@@ -357,7 +376,7 @@ fn a_chart_is_pulled_only_if_the_change_touches_its_release() {
     says(
         &edit(&git, &from_repository(&plain, "3.0.0")).check(BASE),
         2,
-        &["is not known", "run: helm pull --version=3.0.0"],
+        &["is not known", "run: helm pull --version 3.0.0"],
     );
     git.commit("Upgrade\n\nTitledeed-Accept: deletes-data:HelmRelease/db");
     says(&git.check(". --base HEAD~"), 0, &["accepted deletes-data"]);

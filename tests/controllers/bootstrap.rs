@@ -32,9 +32,7 @@ fn bootstrap(certificate_mode: &str) {
     let titledeed = deploy_titledeed(&flux, certificate_mode);
 
     // The webhooks are registered before a replica answers, as while an image is pulled.
-    let webhooks =
-        object("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", "", "titledeed");
-    until(&flux, &webhooks, "exists", Value::is_object);
+    webhook_configuration(&flux, "ValidatingWebhookConfiguration");
     flux.wait_for_webhook_changes();
     let retrying = issuer_chart("retrying", json!({"install": retry, "upgrade": retry}));
     let remediating = issuer_chart("remediating", json!({"install": {"remediation": {"retries": -1}}}));

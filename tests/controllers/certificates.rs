@@ -39,7 +39,7 @@ fn cert_manager_issues_injects_and_renews_with_no_failed_call() {
     let ca = secret_value(&issued, "ca.crt");
     let every_webhook_trusts_the_ca = || {
         for kind in ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"] {
-            let configuration = object("admissionregistration.k8s.io/v1", kind, "", "titledeed");
+            let configuration = webhook_configuration(&cluster, kind);
             until(&cluster, &configuration, "has the CA", |it| {
                 let mut webhooks = it["webhooks"].as_array().unwrap().iter();
                 webhooks.all(|webhook| webhook["clientConfig"]["caBundle"] == issued["data"]["ca.crt"])

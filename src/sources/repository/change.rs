@@ -187,11 +187,14 @@ fn deployers(set: &Set) -> Deployers {
             destination: one.cluster.clone(),
             objects: BTreeMap::new(),
             chart: one.made.chart.clone(),
-            gap: is_untried
-                .then(|| (Gap::Untried, "its chart was not rendered".into()))
-                .or(one.made.gap.clone()),
-            digest: one.recipe.digest(),
+            gap: None,
+            digest: 0,
         });
+        // One that is defined twice deploys now this and now that.
+        let gap =
+            is_untried.then(|| (Gap::Untried, "its chart was not rendered".into())).or(one.made.gap.clone());
+        deployer.gap = deployer.gap.take().max(gap);
+        deployer.digest = deployer.digest.wrapping_add(one.recipe.digest());
         deployer.objects.extend(objects);
     }
     deployers

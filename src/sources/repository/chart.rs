@@ -125,17 +125,11 @@ impl Remote {
 
     /// The words of `helm pull`, with `url` in the place of its own.
     fn words(&self, url: &str) -> Vec<String> {
-        let is_oci = url.starts_with("oci://");
-        let flags = [
-            (!self.version.is_empty()).then(|| format!("--version={}", self.version)),
-            self.plain_http.then(|| "--plain-http".into()),
-            (!is_oci && !url.is_empty()).then(|| format!("--repo={url}")),
-        ];
-        flags
-            .into_iter()
-            .flatten()
-            .chain(["--".into(), if is_oci { url } else { &self.name }.into()])
-            .collect()
+        let (is_oci, mut words) = (url.starts_with("oci://"), Vec::new());
+        words.extend(["--version", &self.version].into_iter().filter(|_| !self.version.is_empty()));
+        words.extend(["--repo", url].into_iter().filter(|_| !is_oci && !url.is_empty()));
+        words.extend(self.plain_http.then_some("--plain-http"));
+        words.into_iter().chain(["--", if is_oci { url } else { &self.name }]).map(String::from).collect()
     }
 
     /// The name that the user has given the repository in Helm, which then has its credentials.

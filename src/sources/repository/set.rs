@@ -53,6 +53,10 @@ impl Applied {
     pub fn id(&self) -> Option<Id> {
         Some((self.home.clone(), self.by.as_ref()?.key("default", |_| Some(true))))
     }
+
+    fn identity(&self) -> (String, Option<Id>, String) {
+        (self.cluster.clone(), self.id(), self.by.iter().map(|by| by.text("/spec/path")).collect())
+    }
 }
 
 /// Objects that are deployed together: a cluster, an overlay or plain files.
@@ -101,11 +105,12 @@ impl Set {
                 known.into_iter().for_each(|object| self.known.add(&one.cluster, object));
             }
             let mut level = self.children(done, sources.is_some());
-            done = self.applied.len();
-            for child in &mut level {
-                child.recipe = self.recipe(tree, child, sources);
-                self.sources.extend(child.recipe.files.iter().cloned());
+            level.iter_mut().for_each(|child| child.recipe = self.recipe(tree, child, sources));
+            if self.applied.len() == 1 {
+                self.leave_to_bootstrap(tree, &mut level);
             }
+            done = self.applied.len();
+            self.sources.extend(level.iter().flat_map(|child| child.recipe.files.iter().cloned()));
             // A HelmRelease is rendered only when it is needed.
             let is_due =
                 |child: &&mut Applied| child.by.as_ref().and_then(Entry::tool) != Some(Tool::HelmRelease);
@@ -119,6 +124,22 @@ impl Set {
         let followed: BTreeSet<_> = self.sources.iter().map(|path| tree.name(path)).collect();
         if let Some(first) = self.applied.first_mut() {
             first.made.objects.retain(|object| !followed.contains(&*object.place.file));
+        }
+    }
+
+    /// A deployer that applies its own file applies its neighbours too, with its variables and patches. So they
+    /// are followed as it makes them, and not as they are written.
+    fn leave_to_bootstrap(&mut self, tree: &Tree, level: &mut Vec<Applied>) {
+        let file =
+            |child: &Applied| child.by.as_ref().map(|by| by.place.file.to_string()).unwrap_or_default();
+        let reads =
+            |child: &Applied| child.recipe.files.iter().map(|path| tree.name(path)).collect::<BTreeSet<_>>();
+        let bootstrapped: BTreeSet<_> =
+            level.iter().filter(|it| reads(it).contains(&file(it))).flat_map(reads).collect();
+        for child in
+            level.extract_if(.., |it| bootstrapped.contains(&file(it)) && !reads(it).contains(&file(it)))
+        {
+            self.seen.remove(&child.identity());
         }
     }
 
@@ -152,7 +173,6 @@ impl Set {
                     }
                     _ => parent.cluster.clone(),
                 };
-                let path = by.text("/spec/path").to_owned();
                 let child = Applied {
                     by: Some(by),
                     home: parent.cluster.clone(),
@@ -163,7 +183,7 @@ impl Set {
                 };
                 if child.depth > MAX_DEPTH || self.seen.len() >= MAX_DEPLOYERS {
                     self.is_cut_short = true;
-                } else if self.seen.insert((child.cluster.clone(), child.id(), path)) {
+                } else if self.seen.insert(child.identity()) {
                     level.push(child);
                 }
             }

@@ -15,6 +15,6 @@ pub use helm_release::HelmRelease;
 pub use pod::Pod;
 pub use repository::loopback_chart;
 pub use serde_json::{Value, json};
-pub use status::{condition, is_ready, secret_value, until};
+pub use status::{condition, is_ready, secret_value, until, webhook_configuration};
 
 pub use crate::support::*;

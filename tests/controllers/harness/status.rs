@@ -8,7 +8,7 @@ use std::{
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::Value;
 
-use crate::support::Api;
+use crate::support::{Api, merged, within};
 
 /// Generous, because each step of a controller is many requests on a shared machine.
 const DEADLINE: Duration = Duration::from_secs(180);
@@ -27,6 +27,14 @@ pub fn until(api: &Api, object: &Value, what: &str, mut holds: impl FnMut(&Value
         assert!(start.elapsed() < DEADLINE, "waited in vain until {path} {what}; its status is {status:#}");
         thread::sleep(Duration::from_millis(200));
     }
+}
+
+/// Waits for titledeed's, whose name depends on the certificate mode.
+pub fn webhook_configuration(api: &Api, kind: &str) -> Value {
+    const VERSION: &str = "admissionregistration.k8s.io/v1";
+    let find = || api.list(VERSION, kind, "", "app.kubernetes.io/name=titledeed").pop();
+    within(DEADLINE, "the webhooks are registered", || find().is_some());
+    merged(find().unwrap(), serde_json::json!({"apiVersion": VERSION, "kind": kind}))
 }
 
 /// The condition of this type, or null if there is none or it describes an earlier generation.
