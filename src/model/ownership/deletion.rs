@@ -82,7 +82,9 @@ impl<'a> Ownership<'a> {
 
     pub fn other_deployer(&self, release: &Identity) -> Option<&Recorded<'a>> {
         // Otherwise a tenant could keep an access that is being revoked, by listing it in a release of their own.
-        let is_revoking = self.key.grants_access() && self.named.as_ref() == Some(release);
+        let is_revoking = self.key.grants_access()
+            && self.named.as_ref() == Some(release)
+            && self.recorded_by(release).is_some_and(Recorded::is_deployed);
         self.recorded.iter().find(|other| {
             other.release != release
                 && other.is_deployed()

@@ -157,6 +157,10 @@ fn an_owner_may_not_delete_what_another_release_deploys() {
         assert_refusal(case, &cache, &object.owned_by("ui/web"), &reason);
     }
 
+    let [failed, leaving] = ["failed", "uninstalling"].map(|status| record("ui", "ui/web", 1, status, &all));
+    let cache = [failed, leaving, record("ui", "ui/other", 1, "deployed", &all)];
+    assert_refusal("access that a failed deploy took", &cache, &binding.owned_by("ui/web"), "still deployed");
+
     let by_flux = record("flux-system", "tenant/web", 1, "uninstalling", &all);
     let forged = record("tenant", "tenant/forged", 1, "deployed", &all);
     assert_refusal("forged in Flux's target", &[by_flux, forged], &volume.owned_by("tenant/web"), "");
