@@ -92,7 +92,12 @@ impl Handover<'_> {
         for (key, to) in &self.objects {
             let is_free = self.stranger(world, key).is_none();
             let loses = |release| Some(release) != to.as_ref() && (is_free || Some(release) == self.from);
-            for claim in world.ownership(key).recorded.iter().filter(|claim| loses(claim.release)) {
+            for claim in world
+                .ownership(key)
+                .recorded
+                .iter()
+                .filter(|claim| claim.is_current(key) && loses(claim.release))
+            {
                 losses.entry((claim.id.clone(), claim.release.clone())).or_default().insert(key.clone());
             }
         }

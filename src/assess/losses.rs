@@ -12,19 +12,35 @@ use crate::{
     model::{
         names,
         object::{Identity, Live, ObjectKey},
-        ownership::{Protection, removal},
+        ownership::{Ownership, Protection, Recorded, removal},
         settings::Rule,
         text,
     },
     rules::{self, Write},
 };
 
+/// Another release that has the object. The guard heeds only records that it can trust, and Helm acts on any.
+fn anothers(ownership: &Ownership, release: &Identity) -> Option<Protection> {
+    let deploys = |other: &&Recorded| {
+        other.release != release
+            && ownership.is_deployed_by(other.release)
+            && !other.history.is_uninstalling()
+            && ownership.reserved_against(other.release).is_none()
+    };
+    let deployer = || Some(Protection::DeployedBy(ownership.recorded.iter().find(deploys)?.release.clone()));
+    ownership.named.clone().filter(|named| named != release).map(Protection::OwnedBy).or_else(deployer)
+}
+
 impl World<'_> {
     /// The finding for an object that `release` lists and would delete, though it is not that release's to delete.
     pub(super) fn wrongful_deletion(&self, key: &ObjectKey, release: &Identity) -> Option<Finding> {
         let (facts, ownership) = (self.facts(key)?, self.ownership(key));
-        let claim = ownership.recorded_by(release).filter(|claim| !claim.listed.hook && !facts.deleting)?;
-        let when = match (removal::uninstall_deletes(claim.listed), removal::dropping_deletes(facts)) {
+        let claim =
+            ownership.recorded_by(release).filter(|claim| claim.is_current(key) && !facts.deleting)?;
+        let when = match (
+            claim.in_newest(key).is_some_and(removal::uninstall_deletes),
+            removal::dropping_deletes(facts),
+        ) {
             (false, false) => return None,
             (false, true) => "drops it from its chart",
             (true, false) => "is uninstalled",
@@ -35,9 +51,7 @@ impl World<'_> {
         let aside =
             if protection.is_some() && self.guards(key) { "; only the delete guard stops that" } else { "" };
         let has_left = facts.opted_out || facts.left_for_gitops() || ownership.reservation.is_some();
-        // The guard heeds only records that it can trust, and Helm acts on any.
-        let owner = ownership.named.clone().filter(|named| named != release).map(Protection::OwnedBy);
-        let (why, heir) = match owner.or(protection) {
+        let (why, heir) = match anothers(&ownership, release).or(protection) {
             Some(why @ Protection::Holds { .. }) => {
                 let advice = format!("to keep it, first run: {}", self.setup.commands.hand_over(key, None));
                 (format!("{why}{aside}; {advice}"), None)
@@ -58,10 +72,9 @@ impl World<'_> {
         };
         let mut message = format!("would be deleted when release {release} {when}, although it {why}");
         // A handover takes the object out of the record of every other release, or does nothing.
-        let losers = ownership
-            .recorded
-            .iter()
-            .filter(|it| heir.as_ref().is_some_and(|to| to.as_ref() != Some(it.release)));
+        let losers = ownership.recorded.iter().filter(|it| {
+            it.is_current(key) && heir.as_ref().is_some_and(|to| to.as_ref() != Some(it.release))
+        });
         let obstacle = losers.filter_map(|it| self.handover_obstacle(it.release, it.id)).next();
         let mut fix = heir.map(|to| self.setup.commands.hand_over(key, to.as_ref()));
         if let Some((obstacle, fix)) = obstacle.and_then(|it| Some((it, fix.take()?))) {
@@ -79,8 +92,7 @@ impl World<'_> {
     /// The finding for an object that is another release's, and has the name of a hook of `release`.
     pub(super) fn replaced_by_hook(&self, key: &ObjectKey, release: &Identity) -> Option<Finding> {
         let (facts, ownership) = (self.facts(key)?, self.ownership(key));
-        let owner = facts.annotated_release().filter(|owner| owner != release).map(Protection::OwnedBy);
-        let why = owner.or_else(|| ownership.needed_by_another(release))?;
+        let why = anothers(&ownership, release).or_else(|| ownership.needed_by_another(release))?;
         let message = format!("{why}, and a hook of release {release} deletes it; rename the hook");
         Some(
             Finding::on(Code::HookReplaces, key, message)

@@ -40,7 +40,10 @@ impl Audit<'_> {
     }
 
     pub(super) fn listed_twice(&self, ownership: &Ownership) -> Option<Finding> {
-        let claims = Some(ownership.listed_by()).filter(|claims| claims.len() > 1)?;
+        let claims = Some(Vec::from_iter(
+            ownership.listed_by().into_iter().filter(|claim| claim.is_current(ownership.key)),
+        ));
+        let claims = claims.filter(|claims| claims.len() > 1)?;
         let (key, releases) = (ownership.key, text::listed(claims.iter().map(|claim| claim.release)));
         // A release that drops an object deletes it.
         let first =

@@ -20,6 +20,18 @@ pub fn dropping_deletes(live: &Facts) -> bool {
     !live.is_kept()
 }
 
+impl<'a> Recorded<'a> {
+    /// The object in the newest revision, which is the one that an uninstall goes by.
+    pub fn in_newest(&self, key: &ObjectKey) -> Option<&'a Listed> {
+        self.history.active().last()?.listing.find(key)
+    }
+
+    /// False if only a failed revision lists the object, and a later one has taken its place.
+    pub fn is_current(&self, key: &ObjectKey) -> bool {
+        self.is_deployed() || self.in_newest(key).is_some()
+    }
+}
+
 /// An operation that is deleting an object at this moment.
 pub struct Removal {
     /// Continues "the release is".
