@@ -49,7 +49,8 @@ impl World<'_> {
                         self.get(set)
                             .is_some_and(|set| set.deletes_volume_claims() && set.made_claim(&live.key))
                     };
-                    leaders.extend(live.possible_stateful_sets().filter(is_doomed).filter(takes_it));
+                    leaders
+                        .extend(live.possible_stateful_sets().into_iter().filter(is_doomed).filter(takes_it));
                 }
                 (!leaders.is_empty())
                     .then(|| (live.key.clone(), leaders.into_iter().flat_map(roots).collect()))

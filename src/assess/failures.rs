@@ -9,12 +9,12 @@ use super::{
     World,
     assessment::Assessor,
     findings::{Code, Cure, Finding},
-    forecast::{Action, Cause, Conflict, Operation, Role},
+    forecast::{Action, Cause, Conflict, Operation, Role, SIZE},
 };
 use crate::model::{
     clock::Millis,
     helm::Status,
-    object::{Identity, Live, NAMESPACE, ObjectKey, is_person},
+    object::{Identity, Live, NAMESPACE, ObjectKey, claim_stems, is_person},
     ownership::{Rival, removal::STUCK_AFTER},
     text,
 };
@@ -133,11 +133,8 @@ impl Assessor<'_> {
             Cause::NotOwned => return Some(self.not_owned(key)),
             Cause::Conflicts(conflicts) => return self.conflict(key, conflicts),
             Cause::Busy | Cause::NameInUse | Cause::NotInstalled => return None,
-            Cause::Immutable(fields) => {
-                let rename = if self.keeps_data(key) { ", as a new object would start empty" } else { ", or another name for the object" };
-                (Code::ImmutableField, format!("cannot be changed in place ({}); give the chart the live value{rename}", text::listed(fields)))
-            }
-            Cause::AlreadyExists if self.deploy.shipped(key).is_none_or(|object| object.role != Role::Template) => {
+            Cause::Immutable(fields) => (Code::ImmutableField, format!("cannot be changed in place ({}); {}", text::listed(fields), self.immutable_advice(key, fields))),
+Cause::AlreadyExists if self.deploy.shipped(key).is_none_or(|object| object.role != Role::Template) => {
                 (Code::AlreadyExists, format!("exists, so the hook of that name cannot be created; {}", self.hook_advice(key)))
             }
             Cause::AlreadyExists => (Code::AlreadyExists, "exists outside the newest revision, and this Helm cannot roll back onto it; upgrade to the older chart instead".into()),
@@ -160,6 +157,33 @@ impl Assessor<'_> {
     /// Whether an object of another name would lack this one's data.
     fn keeps_data(&self, key: &ObjectKey) -> bool {
         self.world.get(key).is_some_and(|live| live.holds_data() || live.has_claim_templates())
+    }
+
+    fn immutable_advice(&self, key: &ObjectKey, fields: &[String]) -> String {
+        let Some(live) = self.world.get(key).filter(|_| self.keeps_data(key)) else {
+            return "give the chart the live value, or another name for the object".into();
+        };
+        let stored = live.value();
+        if let Some(size) = stored
+            .pointer("/spec/resources/requests/storage")
+            .and_then(|it| it.as_str())
+            .filter(|_| fields == [SIZE])
+        {
+            return format!("it has grown, so give the chart {size}");
+        }
+        // The new StatefulSet must select the same pods, and name the same claims.
+        let stems =
+            self.deploy.shipped(key).and_then(|it| it.body.as_ref()).map(|body| claim_stems(key, body));
+        let finds_its_own = live.has_claim_templates()
+            && stems == Some(claim_stems(key, &stored))
+            && !fields.iter().any(|it| ["spec", "spec.selector"].contains(&&**it));
+        if finds_its_own && live.facts.owner().as_ref() == Some(&self.deploy.release) {
+            let delete = self.world.setup.commands.kubectl("delete", [key], "--cascade=orphan");
+            return format!(
+                "give the chart the live value, or let the deploy make it anew over the same pods and claims, which stay as they are, after you run: {delete}"
+            );
+        }
+        "give the chart the live value, as a new object would start empty".into()
     }
 
     fn hook_advice(&self, key: &ObjectKey) -> &'static str {
@@ -257,6 +281,10 @@ impl Assessor<'_> {
         ) {
             _ if is_refused && (is_adoption || controllers.is_empty() || live.facts.has_controller) => {
                 return None;
+            }
+            // Freeing the field would only trade this failure for that one.
+            _ if forecast.causes_for(key).any(|it| matches!(it, Cause::Immutable(_))) && is_deployed => {
+                ("that ends once the chart has the live value".into(), None)
             }
             _ if world.flux(release).is_some() => {
                 ("Flux deploys this release, so make the change in its HelmRelease".into(), None)

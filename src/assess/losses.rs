@@ -109,6 +109,11 @@ impl Assessor<'_> {
             let Some(live) = world.get(key) else { continue };
             if action.destroys() || forecast.guarded.contains(key) {
                 report.findings.extend(self.deletion(live, *action).map(|finding| self.placed(finding, key)));
+            } else if live.facts.deleting && *action != Action::Keep {
+                let why = "is being deleted, so it vanishes from the release once its finalizers clear; wait until it is gone";
+                report
+                    .findings
+                    .extend((!forecast.is_not_owned(key)).then(|| self.finding(Code::AdoptsDying, key, why)));
             } else if *action == Action::Take && !forecast.is_not_owned(key) {
                 let owner = live.facts.annotated_release().filter(|owner| owner != release);
                 let whose =
@@ -117,6 +122,7 @@ impl Assessor<'_> {
             }
         }
         report.findings.extend(deploy.next.iter().filter_map(|object| self.retargeted(object)));
+        report.findings.extend(self.stranded_claims());
         if deploy.deployer.undoes_failure {
             self.note_undoing(report);
         }
@@ -166,7 +172,12 @@ impl Assessor<'_> {
                 Code::DeletesShipped,
                 "has become a hook, so Helm deletes it; give the hook another name".into(),
             ),
-            _ if !live.holds_data() || deploy.is_uninstall() => return None,
+            _ if deploy.is_uninstall() => return None,
+            (Action::Delete, None) if !live.holds_data() => (
+                Code::DeletesInUse,
+                format!("is deleted, although {}; to keep it, first run: {keep}", self.use_of(live)?),
+            ),
+            _ if !live.holds_data() => return None,
             (Action::Replace, _) => (
                 Code::DeletesData,
                 format!(

@@ -16,6 +16,7 @@ mod losses;
 pub mod merge;
 pub mod next;
 pub mod owners;
+mod workloads;
 mod world;
 
 pub use assessment::{Assessment, Step};

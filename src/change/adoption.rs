@@ -62,7 +62,7 @@ impl Plan {
         self.changes.push(Change::new(live, arrival(&ownership, live, release, &mut self.report), free));
     }
 
-    /// Says which settings of the writers that lose their hold will stay, because the chart does not set them.
+    /// Says which fields the deploy will overwrite, and which settings of the writers that lose their hold will stay.
     pub(super) fn note_what_stays(&mut self, deploy: &Deploy) {
         for change @ Change { live, .. } in &self.changes {
             let Some(shipped) = deploy.shipped(&live.key).filter(|it| it.role == Role::Template) else {
@@ -73,6 +73,13 @@ impl Plan {
                 shipped,
                 object.metadata.managers().iter().filter(|it| change.free.drops(it)),
             );
+            let overwritten = forecast::overwritten_fields(shipped, &live.value());
+            if !overwritten.is_empty() {
+                self.report.note(format!(
+                    "the deploy then gives {key} the chart's value for {}",
+                    text::listed(overwritten)
+                ));
+            }
             // Under `--force` the chart's object takes the place of ours, with no `keep` unless it has its own.
             if deploy.deployer.overwrites && live.holds_data() && !shipped.listed.keep {
                 self.report.note(format!(

@@ -87,7 +87,8 @@ impl Reader {
                 "--take-from: release {from} is not installed"
             );
         }
-        self.read_followers(&deleted).await;
+        let sets = deploy.abandoned_claims().into_iter().map(|(set, _)| set.clone());
+        self.read_followers(&Vec::from_iter(deleted.into_iter().chain(sets))).await;
 
         let (world, _bar) = (self.world(), progress("Trying each object as a dry run", 1));
         let forecast = deploy.forecast(&world);

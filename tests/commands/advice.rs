@@ -5,13 +5,13 @@ use serde_json::{Value, json};
 use crate::{common::*, place::*, records::releases, support::*};
 
 #[track_caller]
-fn message(report: &Value, code: &str) -> String {
+pub fn message(report: &Value, code: &str) -> String {
     let finding = report["findings"].as_array().unwrap().iter().find(|it| it["code"] == code);
     finding.unwrap_or_else(|| panic!("no {code}: {report:#}"))["message"].as_str().unwrap().into()
 }
 
 /// The command at the end of a sentence.
-fn last_command(advice: &str) -> &str {
+pub fn last_command(advice: &str) -> &str {
     advice.rsplit_once(": ").unwrap().1
 }
 

@@ -28,6 +28,7 @@ mod interrupted;
 mod kubeconfigs;
 mod large;
 mod leaving;
+mod major_versions;
 mod network;
 mod next_deploy;
 mod obstacles;

@@ -36,7 +36,7 @@ macro_rules! codes {
     };
 }
 
-// The names are public, and never change. That is why three findings share `listed-twice`.
+// The names are public, and never change. That is why some findings share one.
 codes! {
     Unowned, "unowned", Fails, "A release lists an object that exists without Helm's three ownership keys.";
     Orphaned, "orphaned", Fails, "An object names a release that is not installed, so no other release can have it.";
@@ -67,6 +67,14 @@ codes! {
 
     DeletesData, "deletes-data", Loses, "A deploy deletes a volume claim, a volume, a Namespace, a CRD, or a StatefulSet whose retention policy deletes its claims.";
     DeletesShipped, "deletes-shipped", Loses, "A deploy deletes an object that the chart still ships, in `crds/` or as a hook.";
+    DeletesInUse, "deletes-in-use", Loses,
+        "A deploy deletes a Secret or ConfigMap that its own workload still reads, or that a controller now owns.";
+    StrandsData, "strands-data", Loses,
+        "A StatefulSet gets a new name or claim template, and so starts empty beside its old volume claims.";
+    AdoptsDying, "being-deleted", Loses,
+        "A deploy takes over an object that is being deleted, which then vanishes.";
+    StripsNamespace, "strips-namespace", Loses,
+        "Helm 4's `--create-namespace` removes labels or annotations that a chart has set on the Namespace.";
     HookReplaces, "hook-replaces", Loses, "A hook has the name of another release's object, and deletes that object when it runs.";
     FormerOwnerDeletes, "former-owner-deletes", Loses, "A release would delete an object that is not its own, on uninstall or by dropping it.";
     LeftBehind, "left-behind", Loses, "A Namespace, a CRD or an owner stays in the former release, whose uninstall would delete it with the objects that leave.";

@@ -45,12 +45,40 @@ pub fn unset_fields<'a>(
     object: &Shipped,
     managers: impl Iterator<Item = &'a Manager<'a>>,
 ) -> BTreeSet<String> {
-    let Some(body) = &object.body else { return BTreeSet::new() };
+    let Some(body) = &object.as_stored() else { return BTreeSet::new() };
     let unset =
         managers.flat_map(Manager::fields).filter(|path| path.value_in(body).is_none() && !is_metadata(path));
     let is_bookkeeping =
         |field: &String| is_ownership_key(field) || field.ends_with("last-applied-configuration");
     unset.map(|path| path.to_string()).filter(|field| !is_bookkeeping(field)).collect()
+}
+
+/// The fields to which the chart gives another value than the object has. It names them, and quotes no value.
+pub fn overwritten_fields(object: &Shipped, stored: &Value) -> Vec<String> {
+    fn compare(path: &str, wanted: &Value, held: &Value, found: &mut Vec<String>) {
+        match (wanted, held) {
+            (Value::Object(wanted), Value::Object(held)) => {
+                for (name, wanted) in wanted {
+                    held.get(name)
+                        .into_iter()
+                        .for_each(|held| compare(&format!("{path}.{name}"), wanted, held, found));
+                }
+            }
+            (Value::Array(wanted), Value::Array(held)) if wanted.len() == held.len() => {
+                for (index, (wanted, held)) in wanted.iter().zip(held).enumerate() {
+                    compare(&format!("{path}[{index}]"), wanted, held, found);
+                }
+            }
+            _ if wanted.is_null()
+                || wanted == held
+                || wanted.as_f64().is_some_and(|number| held.as_f64() == Some(number)) => {}
+            _ => found.push(path.trim_start_matches('.').into()),
+        }
+    }
+    let mut found = Vec::new();
+    compare("", &object.as_stored().unwrap_or_default(), stored, &mut found);
+    found.retain(|field| field != "apiVersion" && !field.starts_with("status") && !is_ownership_key(field));
+    found
 }
 
 fn is_ownership_key(field: &str) -> bool {

@@ -2,12 +2,19 @@
 
 use serde_json::Value;
 
-use crate::model::object::ObjectKey;
+use crate::model::object::{ObjectKey, VOLUME_CLAIM};
+
+/// A volume claim can grow, and never shrink.
+pub const SIZE: &str = "spec.resources.requests.storage";
 
 /// Group, kinds and fields.
 const FIXED: [(&str, &[&str], &[&str]); 9] = [
     ("apps", &["Deployment", "DaemonSet", "ReplicaSet", "StatefulSet"], &["spec.selector"]),
-    ("apps", &["StatefulSet"], &["spec.serviceName", "spec.podManagementPolicy"]),
+    (
+        "apps",
+        &["StatefulSet"],
+        &["spec.serviceName", "spec.podManagementPolicy", "spec.volumeClaimTemplates"],
+    ),
     ("", &["Secret"], &["type"]),
     ("", &["Service"], &["spec.clusterIP"]),
     ("", &["PersistentVolumeClaim"], &["spec.storageClassName", "spec.accessModes", "spec.volumeMode"]),
@@ -36,10 +43,14 @@ pub(super) fn changes(key: &ObjectKey, written: &Value, stored: &Value, is_whole
             (Some(wanted), Some(held)) => !is_within(wanted, held),
         }
     };
+    let size = |object: &Value| bytes(object.pointer(&format!("/{}", SIZE.replace('.', "/")))?.as_str()?);
+    let shrinks =
+        key.is(&VOLUME_CLAIM) && size(written).zip(size(stored)).is_some_and(|(wanted, held)| wanted < held);
     of_kind
         .flat_map(|(_, _, fields)| *fields)
         .chain(frozen)
         .filter(is_changed)
+        .chain(shrinks.then_some(&SIZE))
         .map(|field| (*field).into())
         .collect()
 }
@@ -53,6 +64,23 @@ fn is_within(wanted: &Value, held: &Value) -> bool {
                 is_unset(value) || held.get(key).is_some_and(|held| is_within(value, held))
             })
         }
+        (Value::Array(wanted), Value::Array(held)) => {
+            wanted.len() == held.len()
+                && wanted.iter().zip(held).all(|(wanted, held)| is_within(wanted, held))
+        }
+        // The API server stores 1024Mi as 1Gi.
+        (Value::String(wanted), Value::String(held)) => {
+            wanted == held || bytes(wanted).is_some_and(|size| bytes(held) == Some(size))
+        }
         _ => wanted == held,
     }
+}
+
+/// A size with a unit, such as `10Gi` or `500M`.
+fn bytes(quantity: &str) -> Option<f64> {
+    let (base, number) = quantity.strip_suffix('i').map_or((1000.0, quantity), |rest| (1024.0_f64, rest));
+    let (power, number) = (1..)
+        .zip(['K', 'M', 'G', 'T', 'P'])
+        .find_map(|(power, unit)| Some((power, number.strip_suffix(unit)?)))?;
+    Some(number.parse::<f64>().ok()? * base.powi(power))
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
 
 use crate::model::{
@@ -9,7 +10,7 @@ use crate::model::{
     entry::{Entry, Place},
     helm::{Listed, Status},
     names,
-    object::{CRD, Identity, Kind, ObjectKey},
+    object::{CRD, Identity, Kind, ObjectKey, SECRET},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,11 +29,13 @@ impl Hook {
             words.map(|word| word.trim().to_lowercase()).filter(|word| !word.is_empty()).collect()
         };
         let policies = list("hook-delete-policy");
+        // An empty policy is a policy too.
+        let is_default = entry.value.pointer("/metadata/annotations/helm.sh~1hook-delete-policy").is_none();
         // Helm never deletes a CRD as a hook, since its objects would go with it.
         let has = |policy: &str| entry.kind() != CRD && policies.iter().any(|it| it == policy);
         Self {
             events: list("hook"),
-            deletes_before: has("before-hook-creation") || (policies.is_empty() && entry.kind() != CRD),
+            deletes_before: has("before-hook-creation") || (is_default && entry.kind() != CRD),
             deletes_after: has("hook-succeeded"),
         }
     }
@@ -79,6 +82,20 @@ impl Shipped {
     pub fn defines(&self) -> Option<Kind> {
         let crd = self.body.as_ref().filter(|_| self.key().is(&CRD))?;
         Some(Kind::new(crd.pointer("/spec/group")?.as_str()?, crd.pointer("/spec/names/kind")?.as_str()?))
+    }
+
+    /// Its body, with a Secret's `stringData` put into `data` as the API server does.
+    pub fn as_stored(&self) -> Option<Value> {
+        let mut body = self.body.clone()?;
+        let plain =
+            body.as_object_mut()?.remove("stringData").filter(|_| self.key().is(&SECRET)).unwrap_or_default();
+        for (name, text) in plain.as_object().into_iter().flatten() {
+            json_patch::merge(
+                &mut body,
+                &json!({"data": {name: text.as_str().map(|text| STANDARD.encode(text))}}),
+            );
+        }
+        Some(body)
     }
 
     /// What Helm sends. A template gets the three ownership keys of `release`.

@@ -18,10 +18,11 @@ mod unnamed;
 use std::collections::{BTreeMap, BTreeSet};
 
 pub use client_patch::ClientPatch;
-pub use conflicts::unset_fields;
+pub use conflicts::{overwritten_fields, unset_fields};
 pub use deploy::{Deploy, Operation};
 pub use deployer::{Deployer, Program};
 pub use free::Free;
+pub use immutable::SIZE;
 pub use manifest::{Role, Shipped, Stored, StoredRevision};
 pub use trials::{Answer, Trials};
 

@@ -53,21 +53,17 @@ impl Live {
         self.key.is(&STATEFUL_SET) && self.value().pointer("/spec/volumeClaimTemplates/0").is_some()
     }
 
-    /// Whether it is a StatefulSet whose templates give a volume claim this name, as `TEMPLATE-SET-NUMBER`.
+    /// Whether it is a StatefulSet whose templates give a volume claim this name.
     pub fn made_claim(&self, claim: &ObjectKey) -> bool {
-        let value = self.value();
-        let templates =
-            value.pointer("/spec/volumeClaimTemplates").and_then(Value::as_array).into_iter().flatten();
-        let mut names = templates.filter_map(|template| template.pointer("/metadata/name")?.as_str());
-        claim.namespace() == self.key.namespace()
-            && names.any(|template| without_number(claim) == Some(&format!("{template}-{}", self.key.name())))
+        claim_stem(claim).is_some_and(|stem| claim_stems(&self.key, &self.value()).contains(&stem))
     }
 
     /// The StatefulSets that could have given a volume claim its name.
-    pub fn possible_stateful_sets(&self) -> impl Iterator<Item = ObjectKey> {
-        let name = without_number(&self.key).unwrap_or_default();
+    pub fn possible_stateful_sets(&self) -> Vec<ObjectKey> {
+        let stem = claim_stem(&self.key);
+        let name = stem.as_ref().map_or("", ObjectKey::name);
         let sets = name.match_indices('-').filter_map(|(at, _)| name.get(at + 1..));
-        sets.map(|set| STATEFUL_SET.key(self.key.namespace(), set))
+        sets.map(|set| STATEFUL_SET.key(self.key.namespace(), set)).collect()
     }
 
     /// What its ownerReferences name. As in a manifest, each key has a namespace whatever its kind's scope.
@@ -95,8 +91,19 @@ impl Live {
     }
 }
 
-/// A volume claim's name, less the number of a pod at its end.
-fn without_number(claim: &ObjectKey) -> Option<&str> {
+/// A StatefulSet names its volume claims `TEMPLATE-SET-NUMBER`. This is such a claim's key, less the number.
+pub fn claim_stem(claim: &ObjectKey) -> Option<ObjectKey> {
     let (name, number) = claim.name().rsplit_once('-').filter(|_| claim.is(&VOLUME_CLAIM))?;
-    number.parse::<u32>().is_ok().then_some(name)
+    number.parse::<u32>().is_ok().then(|| VOLUME_CLAIM.key(claim.namespace(), name))
+}
+
+/// The same for each claim template of a StatefulSet.
+pub fn claim_stems(set: &ObjectKey, body: &Value) -> Vec<ObjectKey> {
+    let templates = body
+        .pointer("/spec/volumeClaimTemplates")
+        .filter(|_| set.is(&STATEFUL_SET))
+        .and_then(Value::as_array);
+    let names =
+        templates.into_iter().flatten().filter_map(|template| template.pointer("/metadata/name")?.as_str());
+    names.map(|template| VOLUME_CLAIM.key(set.namespace(), &format!("{template}-{}", set.name()))).collect()
 }

@@ -20,6 +20,6 @@ pub use key::{
     CLUSTER_ISSUER, CONFIG_MAP, CRD, DEFINITION, HELM_RELEASE, NAMESPACE, POLICY, SECRET, VOLUME_CLAIM,
 };
 pub use key::{Kind, ObjectKey};
-pub use live::Live;
+pub use live::{Live, claim_stem, claim_stems};
 pub use skim::Skimmer;
 pub use wire::{Manager, Metadata, Object, Text};

@@ -4,9 +4,15 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::refusal::inconclusive;
+use super::{
+    refusal::{conflicts, inconclusive},
+    replacement,
+};
 use crate::{
-    assess::forecast::{Action, Cause, Deploy, Forecast, Trials},
+    assess::{
+        findings::{Code, Finding},
+        forecast::{Action, Cause, Deploy, Forecast, Trials},
+    },
     cluster::{Api, ApiError, DryRun},
     model::{
         helm::{Driver, HistoryId, Payload},
@@ -43,7 +49,7 @@ impl OwnWrites {
         if !deploy.is_uninstall() {
             let creates_namespace = forecast.is_install && deploy.deployer.creates_namespace;
             if creates_namespace {
-                self.try_namespace(api, forecast, trials).await;
+                self.try_namespace(api, deploy, forecast, trials).await;
             }
             self.try_record(api, deploy, creates_namespace, forecast, trials).await;
             self.check_size(trials);
@@ -53,12 +59,31 @@ impl OwnWrites {
     }
 
     /// Helm sends this even if the namespace exists.
-    async fn try_namespace(&self, api: &Api, forecast: &Forecast, trials: &mut Trials) {
+    async fn try_namespace(&self, api: &Api, deploy: &Deploy, forecast: &Forecast, trials: &mut Trials) {
         let name = self.history.namespace();
         let body = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": {"name": name}}});
-        let how = if forecast.server_side { DryRun::Apply { force: true } } else { DryRun::Create };
-        let Err(error) = api.dry_run(&NAMESPACE.key("", name), &body, how).await else { return };
-        match obstacle(&error) {
+        let how = if forecast.server_side { DryRun::Apply { force: false } } else { DryRun::Create };
+        let key = NAMESPACE.key("", name);
+        let error = match api.dry_run(&key, &body, how).await {
+            Err(error) => error,
+            // A chart that has the Namespace writes it again straight away.
+            Ok(_) if deploy.shipped(&key).is_some() => return,
+            Ok(applied) => {
+                let lost = api
+                    .get(&key)
+                    .await
+                    .ok()
+                    .flatten()
+                    .map(|now| replacement::resets(&now, &applied))
+                    .unwrap_or_default();
+                let why = format!("loses {} to --create-namespace; drop that flag", text::listed(&lost));
+                let finding = Finding::on(Code::StripsNamespace, &key, why).of_release(&deploy.release);
+                return trials.report.findings.extend((!lost.is_empty()).then_some(finding));
+            }
+        };
+        let held =
+            conflicts(&error).pop().map(|it| format!("{} holds {}", it.manager, text::listed(it.fields)));
+        match obstacle(&error).or(held) {
             Some(obstacle) => trials.own_failures.push(Cause::Rejected(format!(
                 "cannot have its namespace written, as {obstacle}; drop --create-namespace"
             ))),
