@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use super::{reader::Reader, rendered};
 use crate::{
     assess::{
-        files::{Bundle, Placed, manifests},
+        files::{Bundle, Placed, helmfile, manifests},
         findings::Report,
-        forecast::Program,
+        forecast::{Deploy, Operation, Program},
     },
     model::{
         cache::Topic,
@@ -30,10 +30,26 @@ impl Reader {
             }
         }
         policies.iter().for_each(|entry| _ = rendered::put_policy(&mut self.index, entry));
-        let loaded = self.read_records(releases.iter().map(|release| &*release.namespace)).await;
+        let leaving = bundles
+            .iter()
+            .filter(|bundle| bundle.is_uninstalled)
+            .filter_map(|bundle| bundle.release(&self.namespace));
+        // In Helmfile's order.
+        let order: Vec<_> = leaving
+            .map(|release| (release, true))
+            .chain(releases.into_iter().map(|it| (it.clone(), false)))
+            .collect();
+        let loaded = self.read_records(order.iter().map(|(release, _)| &*release.namespace)).await;
         let has_records = self.report.attempt(loaded).is_some();
-        for release in releases.into_iter().filter(|_| has_records) {
-            match self.check_release(release, &objects, helm).await {
+        for (release, is_leaving) in order.iter().filter(|_| has_records) {
+            let found = match is_leaving {
+                _ if self.index.unread_namespaces.contains(&*release.namespace) => {
+                    Err(anyhow::anyhow!("its records could not be read"))
+                }
+                true => self.check_uninstall(release, &objects, helm).await,
+                false => self.check_release(release, &objects, helm).await,
+            };
+            match found {
                 Ok(found) => self.report.absorb(found),
                 Err(cause) => self.report.skip(format!("release {release}: {cause:#}")),
             }
@@ -47,16 +63,36 @@ impl Reader {
         report
     }
 
+    async fn check_uninstall(
+        &mut self,
+        release: &Identity,
+        objects: &[Placed<'_>],
+        helm: Program,
+    ) -> anyhow::Result<Report> {
+        let operation = Operation::Uninstall { ignore_missing: true };
+        let deploy = Deploy { operation, ..self.deploy_of(release, Vec::new(), helm).await? };
+        if deploy.current().is_none() {
+            return Ok(Report::default());
+        }
+        let mut assessment = self.assess(&deploy, None).await?;
+        helmfile::uninstall_losses(&mut assessment, &self.world(), release, objects);
+        assessment.note_deletions(&self.world(), release);
+        let steps = assessment.forecast.steps.iter();
+        let deleted: Vec<_> =
+            steps.filter(|(_, action)| action.destroys()).map(|(key, _)| key.clone()).collect();
+        let mut report = assessment.into_report();
+        deploy.accept_annotated(&self.world(), &mut report);
+        // The other releases will not meet them.
+        deleted.into_iter().for_each(|key| self.add(key, None));
+        Ok(report)
+    }
+
     async fn check_release(
         &mut self,
         release: &Identity,
         objects: &[Placed<'_>],
         helm: Program,
     ) -> anyhow::Result<Report> {
-        anyhow::ensure!(
-            !self.index.unread_namespaces.contains(&*release.namespace),
-            "its records could not be read"
-        );
         let (own, others): (Vec<_>, Vec<_>) =
             objects.iter().partition(|object| object.release.as_ref() == Some(release));
         let next =

@@ -95,7 +95,8 @@ impl StateFile {
         let context = scopes.into_iter().flatten().find_map(|scope| text(scope, "kubeContext").ok()?);
         let namespace = text(state, "namespace")?;
         let releases = list(state, "releases")?.iter().enumerate().map(|(position, release)| {
-            Declaration::read(release, context, namespace).with_context(|| format!("releases[{position}]"))
+            Declaration::read(release, context, namespace, document)
+                .with_context(|| format!("releases[{position}]"))
         });
         let nested =
             list(state, "helmfiles")?.iter().map(|entry| Nested::read(entry, Path::new(path))).collect();
@@ -106,7 +107,12 @@ impl StateFile {
 
 impl Declaration {
     /// A state's namespace overrides its releases'; its context is only their default.
-    fn read(release: &Value, context: Option<&str>, namespace: Option<&str>) -> anyhow::Result<Self> {
+    fn read(
+        release: &Value,
+        context: Option<&str>,
+        namespace: Option<&str>,
+        state: &Entry,
+    ) -> anyhow::Result<Self> {
         let id = ReleaseId {
             context: text(release, "kubeContext")?.or(context).unwrap_or_default().into(),
             namespace: namespace.or(text(release, "namespace")?).unwrap_or_default().into(),
@@ -124,7 +130,11 @@ impl Declaration {
         let is_off = release.get("installed") == Some(&Value::Bool(false));
         let switch = (is_off.then(|| "installed: false".into()))
             .or(text(release, "condition")?.map(|condition| format!("condition {condition}")));
-        Ok(Self { id, switch, needs, place: None })
+        let condition =
+            text(release, "condition")?.map(|path| format!("/renderedvalues/{}", path.replace('.', "/")));
+        let is_passed_over =
+            condition.is_some_and(|path| state.value.pointer(&path) == Some(&Value::Bool(false)));
+        Ok(Self { id, switch, is_uninstalled: is_off && !is_passed_over, needs, place: None })
     }
 }
 

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     assess::{files::Bundle, findings::shell},
     cluster::connection::Connection,
-    model::helm::helmfile::StateFile,
+    model::helm::helmfile::{Declaration, StateFile},
 };
 
 /// Helmfile prints no boundary between releases, so each gets a folder. The `_` keeps an empty part.
@@ -39,7 +39,8 @@ impl Helmfile<'_> {
         ];
         flags
             .into_iter()
-            .filter_map(|(flag, value)| Some(format!("--{flag}={}", value?)))
+            .filter_map(|(flag, value)| Some([format!("--{flag}"), value?]))
+            .flatten()
             .chain([verb.into()])
             .collect()
     }
@@ -124,10 +125,22 @@ impl Helmfile<'_> {
             }
             let namespace = Some(namespace).filter(|name| !name.is_empty());
             by_context.entry(context).or_default().push(Bundle {
-                by: None,
                 name: Some(name),
                 namespace,
                 objects,
+                ..Bundle::default()
+            });
+        }
+        for Declaration { id, .. } in
+            states.iter().flat_map(|state| &state.releases).filter(|it| it.is_uninstalled)
+        {
+            let (name, namespace) =
+                (Some(id.name.clone()), Some(id.namespace.clone()).filter(|name| !name.is_empty()));
+            by_context.entry(id.context.clone()).or_default().push(Bundle {
+                name,
+                namespace,
+                is_uninstalled: true,
+                ..Bundle::default()
             });
         }
         Ok(by_context)

@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::{common::*, support::*};
+use crate::{common::*, place::with_each_helm, support::*};
 
 fn run_in(folder: &Path, line: &str) -> Output {
     let mut shell = with_path(command("sh"));
@@ -106,7 +106,7 @@ fn a_rendered_reserved_issuer_is_a_finding_and_a_state_that_fails_is_an_error() 
     );
     let build = run_in(folder, "helmfile --sequential-helmfiles -f states build");
     assert!(!build.succeeded() && build.stdout.contains("name: web"), "{build:?}");
-    says(&run_in(folder, check), 2, &["helmfile build failed", "run: helmfile --file=states build"]);
+    says(&run_in(folder, check), 2, &["helmfile build failed", "run: helmfile --file states build"]);
 }
 
 /// `web` needs `db`, and only `web` has the label `tier: web`. `states` is the root state's `helmfiles`.
@@ -154,4 +154,46 @@ fn helmfiles_own_messages_go_to_standard_error_on_request() {
     let shown = run_in(folder.path(), &format!("{check} --show-helmfile-errors"));
     assert!(!exits(&shown, 2).contains('\u{1b}'));
     assert!(shown.stderr.contains("luck") && shown.stdout.is_empty(), "{shown:?}");
+}
+
+#[test]
+fn installed_false_deletes_data_before_the_others_deploy_unless_the_advice_is_followed() {
+    with_each_helm("uninstalled", |at| {
+        let (claim, settings) = (volume_claim(&at.ns), config_map(&at.ns, "settings"));
+        at.chart("test", &[claim.clone(), settings]);
+        at.sh("helm install old ./test").ok();
+        let state = |old: Value, others: &[&str]| {
+            let release = |name: &str| json!({"name": name, "namespace": at.ns, "chart": "./test"});
+            let releases: Vec<_> = [merged(release("old"), old)]
+                .into_iter()
+                .chain(others.iter().map(|it| release(it)))
+                .collect();
+            at.file(
+                "helmfile.yaml",
+                stream(&[json!({"values": [{"old": {"enabled": false}}], "releases": releases})]),
+            );
+        };
+        let check = "titledeed check --helmfile helmfile.yaml --cluster";
+        state(json!({"installed": false, "condition": "old.enabled"}), &["new"]);
+        assert_eq!(findings(&at.report(check, 1)), ["other-owner db", "other-owner settings"]);
+
+        state(json!({"installed": false}), &["new"]);
+        says(&at.sh("titledeed check --helmfile helmfile.yaml"), 0, &["release old has `installed: false`"]);
+        let report = at.report(check, 1);
+        assert_eq!(findings(&report), ["deletes-data db"], "{report:#}");
+        let message = report["findings"][0]["message"].as_str().unwrap();
+        assert!(message.contains(&format!("before release {}/new makes an empty one", at.ns)), "{message}");
+
+        let uid = at.get(&claim).ok()["metadata"]["uid"].take();
+        at.sh(&format!("{} --yes", message.split_once("first run: ").unwrap().1)).ok();
+        says(&at.sh(check), 0, &["0 findings", "settings is deleted by release"]);
+        at.sh("helmfile sync").ok();
+        let after = at.get(&claim).ok();
+        assert_eq!(
+            (&after["metadata"]["uid"], &after["metadata"]["deletionTimestamp"]),
+            (&uid, &Value::Null)
+        );
+        assert_eq!(at.owner_of(&claim), "new");
+        says(&at.sh(check), 0, &["0 findings"]);
+    });
 }

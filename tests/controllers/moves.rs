@@ -89,7 +89,7 @@ fn they_survive_a_move_to_a_release_in_another_namespace() {
     }
 }
 
-/// Prints the figures of docs/flux.md when run with `--nocapture`.
+/// Prints how long each uninstall takes when run with `--nocapture`.
 #[test]
 fn an_uninstall_waits_for_a_guarded_object_until_its_timeout() {
     const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
@@ -129,6 +129,26 @@ fn an_upgrade_that_still_lists_them_takes_them_back_until_the_new_release_is_for
     run(flux.command("flux").args(["reconcile", "helmrelease", "new", "-n", "shop", "--force"])).ok();
     case.old.delete();
     case.assert_nothing_lost(&flux);
+}
+
+#[test]
+fn disown_refuses_until_the_helm_release_is_suspended_and_flux_then_spares_the_object() {
+    let flux = Flux::start();
+    let (leaving, staying) = (config_map("shop", "leaving"), config_map("shop", "staying"));
+    let release = flux.deploy("shop/web", &[&leaving, &staying], json!({}));
+    release.ready();
+    let uid = flux.get(&leaving).ok()["metadata"]["uid"].take();
+    let disown =
+        || run(flux.command("titledeed").args(["disown", "configmap/leaving", "-n", "shop", "--yes"]));
+    disown().fails_with("suspend");
+    assert_eq!(owner(&flux.get(&leaving).ok()), Some(release.id()));
+
+    release.change(json!({"suspend": true})).ok();
+    disown().ok();
+    release.change(json!({"suspend": false, "values": {"objects": [staying]}})).ok();
+    release.ready().delete();
+    assert!(!flux.exists(&staying));
+    assert_eq!(flux.get(&leaving).ok()["metadata"]["uid"], uid);
 }
 
 #[test]

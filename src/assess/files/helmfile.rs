@@ -1,8 +1,15 @@
 //! Faults in Helmfile states that Helmfile itself does not report.
 
+use super::{Bundle, Placed};
 use crate::{
-    assess::findings::{Code, Finding, Report},
-    model::helm::helmfile::{self, Site, StateFile},
+    assess::{
+        Assessment, World,
+        findings::{Code, Finding, Report},
+    },
+    model::{
+        helm::helmfile::{self, Site, StateFile},
+        object::Identity,
+    },
 };
 
 fn describe(sites: &[Site]) -> String {
@@ -57,5 +64,36 @@ pub fn check(states: &[StateFile], environment: Option<&str>, unrendered: Option
         Some(cause) if has_unmet_needs => report.note(format!("no manifest was checked: {cause}")),
         Some(cause) => report.skip(cause),
         None => {}
+    }
+}
+
+/// With no cluster at hand, nothing says whether a release with `installed: false` is there.
+pub fn note_uninstalls(bundles: &[Bundle], report: &mut Report) {
+    for name in
+        bundles.iter().filter(|bundle| bundle.is_uninstalled).filter_map(|bundle| bundle.name.as_ref())
+    {
+        report.note(format!(
+            "release {name} has `installed: false`; add --cluster to see what its uninstall deletes"
+        ));
+    }
+}
+
+/// Adds the data that `installed: false` deletes. Nobody typed an uninstall, so it may not be meant: often the
+/// release is only being replaced by one of the others, whose objects are `coming`.
+pub fn uninstall_losses(assessment: &mut Assessment, world: &World, release: &Identity, coming: &[Placed]) {
+    let deleted = assessment.forecast.steps.iter().filter(|(_, action)| action.destroys());
+    for live in deleted.filter_map(|(key, _)| world.get(key)).filter(|live| live.holds_data()) {
+        let key = &live.key;
+        if assessment.report.findings.iter().any(|finding| finding.key().as_ref() == Some(key)) {
+            continue;
+        }
+        let heir = coming.iter().find(|object| object.key == *key).and_then(|object| object.release.as_ref());
+        let anew = heir.map(|heir| format!(", before release {heir} makes an empty one")).unwrap_or_default();
+        let why = format!(
+            "is deleted with all that it holds when Helmfile uninstalls release {release} for its `installed: false`{anew}; \
+             to keep it, first run: {}",
+            world.setup.commands.hand_over(key, heir)
+        );
+        assessment.report.add(Finding::on(Code::DeletesData, key, why).of_release(release));
     }
 }

@@ -37,6 +37,8 @@ pub struct Bundle {
     /// None leaves it to `-n`, and then to the kube context.
     pub namespace: Option<String>,
     pub objects: Vec<Rendered>,
+    /// Helmfile uninstalls the release, before it deploys the others.
+    pub is_uninstalled: bool,
 }
 
 impl Bundle {

@@ -149,6 +149,7 @@ impl Check {
                 let reader = self.rules.open(&Connection { context, ..given }).await?;
                 own = reader.check(bundles, policies, self.helm_version.into()).await;
             } else {
+                helmfile::note_uninstalls(bundles, &mut own);
                 let placed = rendered::place(bundles, None, given.namespace.as_deref());
                 manifests::check(&mut Index::new(settings.clone()), &placed, policies, &mut own);
             }

@@ -25,6 +25,8 @@ pub struct Declaration {
     pub id: ReleaseId,
     /// What may switch it off, such as `condition a.enabled`.
     pub switch: Option<String>,
+    /// It has `installed: false`, and no condition makes Helmfile pass over it.
+    pub is_uninstalled: bool,
     pub needs: Vec<ReleaseId>,
     /// The line of its state's file, if that is at hand.
     pub place: Option<Place>,
