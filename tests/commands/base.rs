@@ -250,6 +250,19 @@ fn a_bootstrapped_clusters_variables_reach_its_other_kustomizations() {
 }
 
 #[test]
+fn files_that_come_under_a_kustomization_and_then_under_flux_have_not_gone() {
+    let git = Git::new();
+    git.file("app/data.yaml", &[claim("shop")])
+        .file("other/a.yaml", &[config_map("shop", "a")])
+        .commit("Start");
+    let listing = |names: &[&str]| git.file("app/kustomization.yaml", &[json!({"resources": names})]);
+    says(&listing(&["data.yaml"]).check(BASE), 0, &["0 findings"]);
+    git.commit("List it");
+    git.file("cluster/app.yaml", &[kustomization("shop", "app", "app", json!({}))]);
+    says(&git.check(BASE), 0, &["0 findings"]);
+}
+
+#[test]
 fn a_base_that_cannot_be_read_is_an_error() {
     let git = deployed(&[]);
     says(&git.check(". --base origin/main"), 2, &["origin/main is no commit of this repository"]);

@@ -97,19 +97,7 @@ impl Change {
             let mut merge = loop {
                 sides.iter_mut().for_each(|(set, tree, sources)| set.follow(tree, Some(sources)));
                 let [mut before, after] = sides.each_ref().map(|(set, ..)| deployers(set));
-                // A plain file that a kustomization now lists has not gone.
-                if let Some(first) = before.get_mut(&first_id()).filter(|_| sides[0].0.is_plain()) {
-                    let stays = |key| after.get(&first_id()).is_some_and(|new| new.objects.contains_key(key));
-                    let moved = first
-                        .objects
-                        .iter()
-                        .filter(|(key, it)| !stays(key) && written.contains(&super::origin(it)));
-                    moved
-                        .map(|(key, _)| key.clone())
-                        .collect::<Vec<_>>()
-                        .iter()
-                        .for_each(|key| _ = first.objects.remove(key));
-                }
+                forget_relisted(&sides, &mut before, &after, &written);
                 let merge = Merge::of(&before, &after);
                 let wanted: BTreeSet<_> = merge.wanted.difference(&tried).cloned().collect();
                 if wanted.is_empty() {
@@ -156,6 +144,31 @@ impl Change {
         };
         self.before.sets.iter().zip(same).map(|(set, same)| same.or_else(|| most_alike(set))).collect()
     }
+}
+
+/// Takes out of the first manifests what has not gone, but is now reached in another way: a plain file that a
+/// kustomization lists, or an overlay that a deployer applies.
+fn forget_relisted(
+    [(old, old_tree, _), (new, new_tree, _)]: &[(&mut Set, &Tree, &Known); 2],
+    before: &mut Deployers,
+    after: &Deployers,
+    written: &BTreeSet<String>,
+) {
+    let Some((first, recipe)) = before.get_mut(&first_id()).zip(old.applied.first().map(|it| &it.recipe))
+    else {
+        return;
+    };
+    let top = recipe.files.last().and_then(|file| file.strip_prefix(&old_tree.root).ok());
+    let is_followed = top.is_some_and(|file| new.sources.contains(&new_tree.root.join(file)));
+    let listed: BTreeSet<_> = after.values().flat_map(|deployer| deployer.objects.keys()).collect();
+    first.objects.retain(|key, object| {
+        let stays = after.get(&first_id()).is_some_and(|new| new.objects.contains_key(key));
+        let is_relisted = || match recipe.builds.is_empty() {
+            true => written.contains(&super::origin(object)),
+            false => is_followed && listed.contains(key),
+        };
+        stays || !is_relisted()
+    });
 }
 
 fn tool(applied: &Applied) -> Option<Tool> {

@@ -79,11 +79,6 @@ impl Set {
         Self { name, applied: vec![Applied { recipe, made, ..Applied::default() }], ..Self::default() }
     }
 
-    /// Whether it starts from files that no kustomization lists.
-    pub fn is_plain(&self) -> bool {
-        self.applied.first().is_some_and(|first| first.recipe.builds.is_empty())
-    }
-
     /// The objects of one deployer that are wanted, with variables substituted.
     pub fn objects<'a>(
         &self,
