@@ -34,7 +34,11 @@ pub fn duplicate(view: &View, write: &Write, decision: &mut Decision) {
         let way_out = if objects.existing(other).is_some_and(|facts| facts.deleting) {
             format!("{rival} is being deleted, which uninstalls that release, so wait until it is gone")
         } else {
-            "suspend one, then delete it, as deleting an active one uninstalls the release".into()
+            format!(
+                "suspend one, then delete it, as deleting an active one uninstalls the release. In Git, first commit \
+                 suspend: true on the old one and let Flux apply it, then replace it with one that has releaseName: {}",
+                target.release_name
+            )
         };
         let message = format!("{key} and {rival} both manage {target}; {way_out}");
         // Anyone can aim a HelmRelease at another namespace's storage, which must not lock its owner out.

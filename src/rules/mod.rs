@@ -25,6 +25,7 @@ pub use drift_check::drift_check;
 pub use edit_warning::edit_warning;
 pub use gate::gate;
 pub use issuer::{not_ready, unreadable};
+pub use release_target::{accepts_loss, deleted_helm_release};
 
 use crate::model::{
     cache::View,
@@ -129,7 +130,7 @@ pub fn validate(view: &View, write: &Write) -> Decision {
     }
     duplicate::duplicate(view, write, &mut decision);
     if !decision.denies() {
-        release_target::release_target(write, &mut decision);
+        release_target::release_target(view, write, &mut decision);
     }
     decision
 }

@@ -18,7 +18,7 @@ use crate::{
 };
 
 const EVENT: Kind = Kind::known("", "Event");
-/// One Event for each object and rule in this long.
+/// One Event for each object, rule and reason in this long.
 const WINDOW: Duration = Duration::from_secs(300);
 /// This many repairs of one object in a window are a fight, not a coincidence.
 const LOOP_REPAIRS: u32 = 20;
@@ -96,7 +96,7 @@ pub struct Events {
 
 struct Recent {
     since: Instant,
-    counts: HashMap<(ObjectKey, Rule), u32>,
+    counts: HashMap<(ObjectKey, Rule, &'static str), u32>,
 }
 
 pub struct Sender(mpsc::Receiver<Event>);
@@ -111,12 +111,12 @@ impl Events {
     }
 
     /// How often this has come up in the current window. None when too much has to keep count.
-    fn count(&self, key: &ObjectKey, rule: Rule) -> Option<u32> {
+    fn count(&self, key: &ObjectKey, rule: Rule, reason: &'static str) -> Option<u32> {
         let mut recent = self.recent.lock();
         if recent.since.elapsed() > WINDOW {
             *recent = Recent { since: Instant::now(), counts: HashMap::new() };
         }
-        let entry = (key.clone(), rule);
+        let entry = (key.clone(), rule, reason);
         if recent.counts.len() >= MAX_TRACKED && !recent.counts.contains_key(&entry) {
             return None;
         }
@@ -133,9 +133,11 @@ impl Events {
                 Effect::Repair { .. } => ("Normal", "Repaired"),
                 Effect::Deny => ("Warning", "Refused"),
                 Effect::Warn if verdict.rule == Rule::Backfill => ("Warning", "RepairLoop"),
+                // Flux shows nobody the warnings that it gets.
+                Effect::Warn if verdict.rule == Rule::ReleaseTarget => ("Warning", "WillUninstall"),
                 _ => continue,
             };
-            match self.count(key, verdict.rule) {
+            match self.count(key, verdict.rule, reason) {
                 Some(1) => self.enqueue(Event::new(key, subject, kind, reason, &verdict.message)),
                 // Some writers drop the wait fields on every update, and that is no fight.
                 Some(LOOP_REPAIRS) => is_looping |= matches!(verdict.rule, Rule::Preserve | Rule::Stamp),

@@ -17,6 +17,7 @@ mod issuers;
 mod modes;
 mod nothing_lost;
 mod ownership;
+mod release_target;
 mod remembered;
 mod scan;
 mod steps;

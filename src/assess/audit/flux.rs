@@ -1,4 +1,4 @@
-//! Wait settings that are out of line with their source, and what they do to `dependsOn`.
+//! What is amiss with a HelmRelease: its wait settings, what they do to `dependsOn`, and an uninstall to come.
 
 use super::Audit;
 use crate::{
@@ -6,6 +6,7 @@ use crate::{
     model::{
         cache::View,
         edit::Edit,
+        names,
         object::{Action, DEFINITION, Facts, ObjectKey},
         settings::Rule,
     },
@@ -22,6 +23,27 @@ impl Audit<'_> {
                     format!("is invalid: {fault}"),
                 ));
             }
+        }
+    }
+
+    pub(super) fn release_target(&self, key: &ObjectKey, facts: &Facts, report: &mut Report) {
+        let Some(spec) = facts.helm_release.as_deref() else { return };
+        let departure = spec.installed.as_ref().and_then(|it| Some((spec.departure_from(it)?, &it.release)));
+        match departure {
+            Some((field, release)) if spec.suspended => {
+                let why = format!(
+                    "has changed its {field}, so Flux will uninstall release {release} once it is resumed"
+                );
+                report.add(Finding::on(Code::ReleaseTarget, key, why).of_release(release));
+            }
+            None if rules::accepts_loss(facts) => {
+                let why = format!(
+                    "still accepts deletes-data, so its next edit may delete data; remove that from {}",
+                    names::ACCEPT
+                );
+                report.add(Finding::on(Code::StaleAccept, key, why).of_release(&spec.release()));
+            }
+            _ => {}
         }
     }
 

@@ -89,6 +89,7 @@ impl Audit<'_> {
         if let Some(facts) = self.world.facts(key) {
             self.ownership(key, facts, report);
             self.wait_settings(key, facts, report);
+            self.release_target(key, facts, report);
         }
     }
 

@@ -83,6 +83,7 @@ codes! {
 
     ListedByTwo, "listed-twice", Informs, "Two releases list one object.";
     Unlisted, "unlisted", Informs, "An object names a release that does not list it, and so never updates it.";
+    StaleAccept, "stale-accept", Informs, "A HelmRelease still accepts `deletes-data`, so the webhook would let its next edit delete data.";
     UntrustedClaim, "untrusted-claim", Informs, "A claim is set aside, as its record is outside `--trusted-namespaces`.";
     SharedAcmeKey, "shared-acme-key", Informs, "Issuers share an ACME account key Secret. A ClusterIssuer's is taken to be in `cert-manager`.";
     MissingKeys, "missing-keys", Informs, "A ConfigMap lacks keys that its release ships.";

@@ -128,7 +128,7 @@ impl Facts {
             has_our_manager: meta.managers().iter().any(|manager| manager.is_ours()),
             awaits_data: annotations.restore_data.is_some(),
             helm_release: match object.spec {
-                Some(spec) if key.is(&HELM_RELEASE) => Some(Box::new(HelmRelease::read(key, meta, spec)?)),
+                Some(spec) if key.is(&HELM_RELEASE) => Some(Box::new(HelmRelease::read(key, object, spec)?)),
                 _ => None,
             },
             defines: object.spec.filter(|_| key.is(&CRD)).and_then(defined_kind).map(Box::new),

@@ -1,4 +1,4 @@
-//! The parts of a Flux HelmRelease that the wait and duplicate rules read. They are the same in
+//! The parts of a Flux HelmRelease that the rules read. They are the same in
 //! every served version.
 
 use std::{collections::BTreeMap, fmt};
@@ -8,7 +8,7 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use super::{
-    FieldPath, Identity, Manager, Metadata, ObjectKey,
+    FieldPath, Identity, Manager, Object, ObjectKey,
     wire::{Map, optional_map},
 };
 
@@ -76,6 +76,52 @@ pub struct HelmRelease {
     pub target: Target,
     /// The namespace that the release is installed in.
     pub release_namespace: String,
+    /// None if Flux would upgrade in place to a chart of another name.
+    pub chart: Option<ChartName>,
+    pub installed: Option<Installed>,
+}
+
+/// What the spec calls the chart.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct ChartName {
+    pub name: String,
+    /// False for the name of a folder or of a `chartRef`, which is only usually the chart's own.
+    pub is_exact: bool,
+}
+
+/// What Flux has installed, by its status. It uninstalls that once the spec asks for something else.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Installed {
+    pub release: Identity,
+    pub storage_namespace: String,
+    pub chart: String,
+}
+
+impl Installed {
+    fn read(status: &[u8]) -> Option<Self> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Status {
+            storage_namespace: String,
+            history: Vec<Snapshot>,
+        }
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Snapshot {
+            name: String,
+            namespace: String,
+            version: u32,
+            chart_name: String,
+        }
+        let Status { storage_namespace, history } = serde_json::from_slice(status).ok()?;
+        let latest =
+            history.into_iter().max_by_key(|it| it.version).filter(|_| !storage_namespace.is_empty())?;
+        Some(Self {
+            release: Identity::new(&latest.namespace, &latest.name),
+            storage_namespace,
+            chart: latest.chart_name,
+        })
+    }
 }
 
 /// Where Flux stores the release. Two HelmReleases with one target overwrite each other.
@@ -98,6 +144,14 @@ impl fmt::Display for Target {
 struct Block {
     disable_wait: Option<bool>,
     disable_take_ownership: Option<bool>,
+    chart_name_change_strategy: Option<ChartNameChange>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, Hash)]
+enum ChartNameChange {
+    InPlaceUpdate,
+    #[serde(other)]
+    Reinstall,
 }
 
 #[derive(Deserialize)]
@@ -114,6 +168,22 @@ struct Spec {
     target_namespace: Option<String>,
     storage_namespace: Option<String>,
     kube_config: Option<KubeConfig>,
+    #[serde(default)]
+    chart: Value,
+    #[serde(default)]
+    chart_ref: Value,
+}
+
+impl Spec {
+    fn chart_name(&self) -> Option<ChartName> {
+        if self.upgrade.and_then(|it| it.chart_name_change_strategy) == Some(ChartNameChange::InPlaceUpdate) {
+            return None;
+        }
+        let path = self.chart.pointer("/spec/chart").or(self.chart_ref.get("name"))?.as_str()?;
+        let is_exact =
+            self.chart.pointer("/spec/sourceRef/kind").is_some_and(|kind| kind == "HelmRepository");
+        Some(ChartName { name: path.trim_end_matches('/').rsplit('/').next()?.into(), is_exact })
+    }
 }
 
 #[derive(Deserialize)]
@@ -131,8 +201,9 @@ struct Reference {
 }
 
 impl HelmRelease {
-    pub(super) fn read(key: &ObjectKey, meta: &Metadata, spec: &[u8]) -> serde_json::Result<Self> {
+    pub(super) fn read(key: &ObjectKey, object: &Object, spec: &[u8]) -> serde_json::Result<Self> {
         let Map::<Spec>(spec) = serde_json::from_slice(spec)?;
+        let (meta, chart) = (&object.metadata, spec.chart_name());
         let set = |value: Option<String>| value.filter(|text| !text.is_empty());
         let target_namespace = set(spec.target_namespace);
         let name = set(spec.release_name).unwrap_or_else(|| match &target_namespace {
@@ -145,6 +216,8 @@ impl HelmRelease {
         });
         let mut release = Self {
             labels: meta.label_map(),
+            chart,
+            installed: object.status.and_then(Installed::read),
             install: spec.install,
             upgrade: spec.upgrade,
             wait_disabled_by: meta
@@ -195,6 +268,17 @@ impl HelmRelease {
 
     pub fn release(&self) -> Identity {
         Identity::new(&self.release_namespace, &self.target.release_name)
+    }
+
+    /// The field that makes Flux uninstall what is `installed`.
+    pub fn departure_from(&self, installed: &Installed) -> Option<&'static str> {
+        let changes = [
+            ("targetNamespace", *self.release_namespace != *installed.release.namespace),
+            ("storageNamespace", self.target.storage_namespace != installed.storage_namespace),
+            ("releaseName", *self.target.release_name != *installed.release.name),
+            ("chart", self.chart.as_ref().is_some_and(|it| it.is_exact && it.name != installed.chart)),
+        ];
+        changes.into_iter().find_map(|(field, is_changed)| is_changed.then_some(field))
     }
 
     fn block(&self, action: Action) -> Option<Block> {

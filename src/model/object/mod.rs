@@ -13,7 +13,7 @@ mod wire;
 
 pub use facts::{Facts, ManagedBy, Tool};
 pub use fields::{FieldPath, is_person};
-pub use flux::{Action, Actions, HelmRelease, Target};
+pub use flux::{Action, Actions, HelmRelease, Installed, Target};
 pub use former_owner::FormerOwner;
 pub use identity::{Identity, namespace_name};
 pub use key::{

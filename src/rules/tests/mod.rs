@@ -3,4 +3,5 @@
 mod conflicts;
 mod delete_guard;
 mod ownership;
+mod release_target;
 mod wait;

@@ -12,7 +12,7 @@ use crate::{
         cache::View,
         edit::Edit,
         helm::{Payload, RecordHead, Status},
-        object::{Facts, Object, ObjectKey},
+        object::{Facts, HELM_RELEASE, Object, ObjectKey},
         patch,
         settings::Rule,
     },
@@ -82,6 +82,16 @@ async fn drift_check(app: &App, request: &Request<'_>, deadline: Instant) -> Opt
     (!decision.verdicts.is_empty()).then_some(decision)
 }
 
+/// Names the data that goes with a deleted HelmRelease.
+async fn uninstall_warning(app: &App, request: &Request<'_>, deadline: Instant) -> Option<Decision> {
+    let object = request.old_object.as_ref()?;
+    let key = Some(request.key(object)).filter(|key| key.is(&HELM_RELEASE))?;
+    let stored = Facts::read(&key, object).ok()?;
+    let decision = run(app, deadline, |view| rules::deleted_helm_release(view, &key, &stored)).await;
+    report(app, request, &key, object, &decision);
+    Some(decision)
+}
+
 /// `kubectl scale` writes a Scale, which stands for the workload of the same name.
 fn scale(app: &App, request: &Request, objects: [&Object; 2]) -> Decision {
     let mut decision = Decision::default();
@@ -107,7 +117,13 @@ async fn decide(
         ("CREATE", Some(object), _) => (object, None),
         ("UPDATE", Some(object), Some(old)) => (object, Some(old)),
         ("DELETE", ..) => {
-            return Ok((deletion::decide(app, route, request, deadline).await?, Patch::default()));
+            let mut decision = deletion::decide(app, route, request, deadline).await?;
+            if route == Route::Validate && !decision.denies() {
+                decision.verdicts.extend(
+                    uninstall_warning(app, request, deadline).await.into_iter().flat_map(|it| it.verdicts),
+                );
+            }
+            return Ok((decision, Patch::default()));
         }
         _ => return Ok(Default::default()),
     };
