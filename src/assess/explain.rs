@@ -41,11 +41,12 @@ pub struct Claim {
 }
 
 impl World<'_> {
-    /// The releases that the object names or that claim it, and those that list what could take it along.
+    /// The releases that the object names or that claim it or have a hook of its name, and those that list what could take it along.
     pub fn releases_around(&self, key: &ObjectKey) -> BTreeSet<Identity> {
         let ownership = self.ownership(key);
         let claimants = claims(&self.view, &ownership).into_iter().map(|claim| claim.release);
         let mut releases: BTreeSet<_> = ownership.named.iter().cloned().chain(claimants).collect();
+        releases.extend(ownership.hooks().iter().map(|hook| hook.release.clone()));
         for holder in self.existing().map(|live| &live.key) {
             if self.followers(&[holder.clone()].into(), true).contains_key(key) {
                 releases.extend(self.ownership(holder).recorded.iter().map(|claim| claim.release.clone()));

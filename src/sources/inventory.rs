@@ -138,7 +138,7 @@ impl Reader {
         let matters = is_whole
             || facts.annotated_release().is_some()
             || facts.opted_out
-            || facts.is_hook
+            || self.index.releases.hooking(key).next().is_some()
             || self.index.settings.guards(key)
             || !self.world().view.policies().declared(key).is_empty()
             || self.index.releases.is_listed(key);

@@ -79,6 +79,25 @@ fn audit_prints_no_fix_that_would_change_nothing() {
 }
 
 #[test]
+fn a_hook_that_came_before_another_releases_object_is_found() {
+    let at = Place::shared(Helm::V4, "hook-first");
+    let hook = annotated(config_map("", "a"), "helm.sh/hook", "pre-install,pre-upgrade");
+    at.deploy(
+        "hooked",
+        &[annotated(hook, "helm.sh/hook-delete-policy", "before-hook-creation,hook-succeeded")],
+    );
+    at.chart("other", &[config_map("", "a")]);
+    at.sh("helm install other ./other").ok();
+
+    for line in ["audit -n hook-first", "plan upgrade hooked ./chart"] {
+        assert_eq!(findings(&at.report(&format!("titledeed {line}"), 1)), ["hook-replaces a"], "{line}");
+    }
+    assert!(next(&at, "cm/a", "hooked", "upgrade").starts_with("deletes"));
+    at.sh("helm upgrade hooked ./chart").ok();
+    assert!(!at.exists(&config_map(&at.ns, "a")));
+}
+
+#[test]
 fn no_gate_refuses_where_no_webhook_is_installed() {
     let at = Place::shared(Helm::V4, "gateless");
     at.create(&cluster_issuer("gateless")).ok();
