@@ -313,7 +313,7 @@ fn retargeted(old: &Deployer, new: &Deployer) -> Option<(Story, bool)> {
     let mut changes = changes.into_iter().chain(charts.map(|(from, to)| ("chart", from, to)));
     let (field, from, to) = changes.find(|(_, from, to)| from != to)?;
     let way_out = if field == "chart" {
-        "set `upgrade.chartNameChangeStrategy: InPlaceUpdate` in the same commit".into()
+        "set `upgrade.chartNameChangeStrategy: InPlaceUpdate` in the same commit, which needs helm-controller 1.6".into()
     } else {
         format!("keep {}", pins(&was, new.at("/metadata/namespace").as_str().unwrap_or_default()))
     };

@@ -80,7 +80,14 @@ fn flux_crds() -> Vec<Value> {
     let components = "--components=source-controller,helm-controller,kustomize-controller";
     let export = run(command("flux").args(["install", "--export", components]));
     export.ok();
-    parse_yaml(&export.stdout).into_iter().filter(|it| it["kind"] == "CustomResourceDefinition").collect()
+    let mut crds = parse_yaml(&export.stdout);
+    crds.retain(|it| it["kind"] == "CustomResourceDefinition");
+    // The pinned `flux` is older than the controllers, and its HelmRelease lacks this field.
+    let upgrade = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/upgrade/properties";
+    for fields in crds.iter_mut().filter_map(|crd| crd.pointer_mut(upgrade)) {
+        fields["chartNameChangeStrategy"] = json!({"type": "string"});
+    }
+    crds
 }
 
 /// A controller under its own ServiceAccount, which is a cluster administrator as in `flux install`.
