@@ -129,7 +129,7 @@ fn rewrite_release(json: &[u8]) {
     let leaves = |key: &ObjectKey| key.name().starts_with('l');
     let next = rewrite::NextRevision {
         number: 2,
-        now: "2026-01-01T00:00:00Z",
+        now: Some("2026-01-01T00:00:00Z"),
         description: "moved",
         leaves: &leaves,
         drops_delete_hooks: true,

@@ -148,7 +148,7 @@ impl Plan {
             let number = newest.number.checked_add(offset).context("there is no further revision number")?;
             let next = NextRevision {
                 number,
-                now: &now,
+                now: (status != Status::Failed).then_some(&*now),
                 description,
                 leaves: &leaves,
                 drops_delete_hooks: former.retires,

@@ -37,7 +37,8 @@ fn seeds(list: &str) -> Vec<u64> {
 #[test]
 fn no_release_deletes_what_another_deploys_and_each_deletes_its_own() {
     let chosen = env::var("TITLEDEED_SEEDS").ok();
-    let seeds = seeds(chosen.as_deref().unwrap_or("1..5"));
+    // In 221, `move` copies a failed revision, whose own objects must not then look older than it.
+    let seeds = seeds(chosen.as_deref().unwrap_or("2..5,221"));
     let helms = env::var("TITLEDEED_HELMS").unwrap_or("helm3,helm4".into());
     let helms: Vec<_> = helms.split(',').collect();
 

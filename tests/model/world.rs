@@ -81,9 +81,10 @@ impl State {
         self.objects.get(&slot)?["metadata"]["uid"].as_str()
     }
 
+    /// A failed rollback supersedes a revision and deploys none in its place, so that one is still in force.
     pub fn deployed(&self, release: Release) -> Option<&Revision> {
-        let mut since_uninstall = self.revisions[release].iter().rev().take_while(|it| !it.uninstall_began);
-        since_uninstall.find(|it| it.status == "deployed")
+        let since_uninstall = || self.revisions[release].iter().rev().take_while(|it| !it.uninstall_began);
+        ["deployed", "superseded"].iter().find_map(|status| since_uninstall().find(|it| it.status == *status))
     }
 
     pub fn deploys(&self, release: Release, slot: Slot) -> bool {

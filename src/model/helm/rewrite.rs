@@ -66,8 +66,8 @@ pub fn with_status(json: &[u8], status: Status, description: Option<&str>) -> Re
 /// A revision that differs from the last only in what it leaves out.
 pub struct NextRevision<'a> {
     pub number: u32,
-    /// In RFC 3339.
-    pub now: &'a str,
+    /// In RFC 3339. None keeps the time, by which the delete guard tells what a failed revision made.
+    pub now: Option<&'a str>,
     pub description: &'a str,
     /// Takes keys as a manifest gives them, which is with a namespace whatever the kind's scope.
     pub leaves: &'a dyn Fn(&ObjectKey) -> bool,
@@ -83,7 +83,10 @@ pub fn next_revision(json: &[u8], next: &NextRevision) -> Result<Vec<u8>, Unread
         (text("manifest")?.unwrap_or_default(), text("namespace")?.unwrap_or_default());
     release.set("manifest", json!(without(&manifest, &namespace, next.leaves)?).to_string());
     release.set("version", next.number.to_string());
-    release.set_info(&[("description", next.description), ("last_deployed", next.now)])?;
+    release.set_info(&[("description", next.description)])?;
+    if let Some(now) = next.now {
+        release.set_info(&[("last_deployed", now)])?;
+    }
 
     let hooks: Option<Vec<&RawValue>> =
         serde_json::from_slice(release.get("hooks")).map_err(|_| Unreadable("hooks"))?;
@@ -195,7 +198,7 @@ mod tests {
         let last = json!({"namespace": "ui", "version": 1, "manifest": document("b"), "hooks": hooks, "new": {"a": 1}, "info": {"notes": "n"}});
         let next = NextRevision {
             number: 2,
-            now: "now",
+            now: Some("now"),
             description: "why",
             leaves: &|_| true,
             drops_delete_hooks: true,

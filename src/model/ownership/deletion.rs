@@ -105,10 +105,9 @@ impl<'a> Ownership<'a> {
         let is_anothers_issuer = self.key.is(&CLUSTER_ISSUER)
             && self.named.as_ref() != Some(claim.release)
             && is_before(times.last_deployed, 0);
-        // The API server dated both, so this needs no margin. Helm's own time rules out a restore from a
-        // backup, which dates them anew in any order.
-        let predates_revision =
-            created_at < revision.created_at && is_before(times.last_deployed, -CLOCK_MARGIN);
+        // By the API server's clock and by Helm's, since a record can be a later copy: `move` makes one, as does a
+        // restore from a backup. An object's time is cut to whole seconds.
+        let predates_revision = created_at < revision.created_at && is_before(times.last_deployed, 1000);
         match claim.active.stage {
             Stage::Deployed => false,
             // Earlier revisions may have listed it, and been pruned.
