@@ -5,7 +5,7 @@
 
 use super::{Decision, Effect, kubernetes::is_kubernetes, opt_out};
 use crate::model::{
-    cache::{Unconfirmed, View},
+    cache::{Need, Unconfirmed, View},
     clock::Millis,
     object::{CLUSTER_ISSUER, Facts, ManagedBy, ObjectKey},
     ownership::{
@@ -79,6 +79,13 @@ pub fn delete_guard(view: &View, deletion: &Deletion) -> Decision {
         })
         .filter(|it| it.protection.is_some() || it.claim.is_trusted() || ownership.heeds(it.claim.id))
         .collect();
+    // A rollback after `uninstall --keep-history` deletes what the uninstalled revision lists, before the cache has read it.
+    if let Some(owner) = stored.owner().filter(|_| deleters.iter().all(|it| it.removal.is_none())) {
+        let formers = stored.former_owners.iter().map(|former| &*former.storage);
+        let places = [key.namespace(), &*owner.namespace].into_iter().chain(formers);
+        let unread = places.flat_map(|place| view.index.releases.unread_in(place));
+        let _ = view.confirm(unread.take(MAX_LIVE_READS).cloned().map(Need::History));
+    }
     deleters.sort_by_key(|it| (it.removal.is_none(), it.protection.is_none()));
     let confirmed = if deleters.iter().any(|it| it.protection.is_some()) {
         ownership

@@ -137,12 +137,22 @@ fn no_hook_deletes_anothers_object_and_no_slow_hook_outlasts_the_guard() {
 }
 
 #[test]
-fn a_claim_survives_releases_that_the_watch_has_not_delivered() {
+fn objects_survive_releases_and_rollbacks_that_the_watch_has_not_delivered() {
     let cluster = Cluster::start();
-    let (_titledeed, proxy) = cluster.titledeed_behind_proxy(json!({}));
+    let (titledeed, proxy) = cluster.titledeed_behind_proxy(json!({}));
+    let [retired, taker] = ["retired", "taker"].map(|name| cluster.release(Helm::V4, "ui", name));
+    let settings = config_map("ui", "settings");
+    retired.install(&[]).ok();
+    retired.upgrade(&[&settings]).ok();
+    retired.run("uninstall", &["--keep-history"]).ok();
+    taker.install(&[&settings]).ok();
+    cluster.catch_up(&titledeed);
+    proxy.hold();
+    retired.run("rollback", &["1"]).ok();
+    assert!(cluster.exists(&settings));
+
     let [old, new] = ["old", "new"].map(|name| cluster.release(Helm::V4, "ui", name));
     let [shared, own] = ["shared", "own"].map(|name| volume_claim("ui", name));
-    proxy.hold();
     old.install(&[&shared, &own]).ok();
     new.take(&[&shared]).ok();
     old.upgrade(&[&shared, &own]).ok();
