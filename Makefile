@@ -18,7 +18,7 @@ test: tools
 test-quick:
 	cargo test --locked --bins --test server
 
-# Takes helm-controller, source-controller, cert-manager-controller and cert-manager-cainjector from PATH.
+# Takes helm-, source- and kustomize-controller, cert-manager-controller and cert-manager-cainjector from PATH.
 test-controllers: tools
 	cargo test --locked --test controllers
 

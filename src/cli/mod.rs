@@ -39,7 +39,7 @@ enum Command {
     /// Foresee a Helm command: what it will do, why it fails, and with --fix the cure
     Plan(plan::Plan),
     /// Run the admission webhook
-    Serve(serve::Serve),
+    Serve(Box<serve::Serve>),
     /// Find ownership faults in manifests and Helmfile states before they are deployed
     Check(check::Check),
     /// Find faults in a cluster, and releases whose next deploy will fail

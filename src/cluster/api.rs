@@ -84,7 +84,12 @@ impl Api {
         let server = config.cluster_url.to_string().trim_end_matches('/').into();
         // kube runs a credential plugin three times to make a client, and a plugin may ask for a password each
         // time. So the layer that sends its token is made first, and the client is made without the plugin.
-        let token = config.auth_layer().map_err(unusable)?;
+        // kube panics on a plugin's token that no header can hold.
+        let token = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| config.auth_layer()))
+            .map_err(|_| {
+                ApiError::new("use the credentials", 0, "the token has a character that no header may have")
+            })?
+            .map_err(unusable)?;
         if token.is_some() {
             forget_tokens(&mut config.auth_info);
         }

@@ -152,4 +152,7 @@ fn a_credential_plugin_that_fails_is_named_and_not_quoted() {
     let mock = Mock::start(0, 0);
     let user = json!({"exec": {"command": "sh", "args": ["-c", format!("echo {SECRET_VALUE}; exit 3")]}});
     says(&run(&mut mock.audit(&mock.address, user)), 2, &["the credential plugin sh failed"]);
+    let status = json!({"apiVersion": "client.authentication.k8s.io/v1", "status": {"token": format!("{SECRET_VALUE}\n-")}});
+    let user = json!({"exec": {"command": "printf", "args": ["%s", status.to_string()]}});
+    says(&run(&mut mock.audit(&mock.address, user)), 2, &["the token has a character"]);
 }

@@ -116,7 +116,7 @@ fn a_write_that_is_bound_to_fail_is_no_repair() {
 #[test]
 fn a_duplicate_in_another_namespace_is_named_by_that_namespace_alone() {
     let cluster = Cluster::start();
-    let _titledeed = cluster.titledeed(json!({}));
+    let _titledeed = cluster.titledeed(json!({"scan": {"interval": "1s"}}));
     let target = json!({"spec": {"storageNamespace": "bank", "releaseName": "db"}});
     let [theirs, ours] = [("bank", "secret-merger"), ("shop", "probe")].map(|(namespace, name)| {
         cluster.namespace(namespace);
@@ -128,6 +128,19 @@ fn a_duplicate_in_another_namespace_is_named_by_that_namespace_alone() {
     let event =
         eventually_some("there is an Event", || cluster.list("v1", "Event", "shop", "").pop()).to_string();
     assert!(event.contains("in namespace bank") && !(refusal + &event).contains("secret-merger"));
+
+    // Two that store a release in a third namespace only get a warning, and then the scan's finding.
+    for release in [&theirs, &ours] {
+        let mut other = merged(release.clone(), json!({"spec": {"storageNamespace": "default"}}));
+        other["metadata"]["name"] = format!("{}-2", release["metadata"]["name"].as_str().unwrap()).into();
+        cluster.create(&other).ok();
+    }
+    let is_its =
+        |event: &Value| event["reason"] == "Finding" && event["message"].to_string().contains("duplicate");
+    let finding = eventually_some("the scan reports it", || {
+        cluster.list("v1", "Event", "", "").into_iter().find(is_its)
+    });
+    assert!(finding["message"].to_string().contains("and a HelmRelease in namespace"), "{finding}");
 }
 
 #[test]

@@ -132,7 +132,9 @@ impl Audit<'_> {
                 .find(|other| is_active(other) && self.scope.covers(view, other))
                 == Some(key)
         });
-        let verdicts = rules::validate(view, &Write::unchanged(key, facts)).verdicts;
+        // The scan's Events and reports are for the object's own tenant to read.
+        let write = Write { hides_other_namespaces: self.scope.is_scan, ..Write::unchanged(key, facts) };
+        let verdicts = rules::validate(view, &write).verdicts;
         let finding = |verdict: &rules::Verdict| {
             let is_misplaced = verdict.rule == Rule::ReservedIssuer && facts.annotated_release().is_some();
             Finding::of_rule(key, verdict)
