@@ -11,6 +11,7 @@ use sha2::{Digest, Sha256};
 
 use super::{
     Plan, SIGNATURE, adoption, journal,
+    journal_format::ReleaseEntry,
     object::{Change, annotation},
     record::{LOCKED, Record},
     untouchable,
@@ -124,27 +125,28 @@ impl Plan {
 
         let newest = revisions.last().context("it has no revision")?;
         let deployed = revisions.iter().rfind(|it| it.status == Status::Deployed);
-        let mut originals =
-            Vec::from_iter(deployed.filter(|it| it.number != newest.number).map(|it| it.number));
-        let entry = journal::release_entry(id, newest.number);
-        self.releases.insert(
-            id.clone(),
-            super::ReleaseEntry { rewritten: true, deployed: originals.first().copied(), ..entry },
-        );
-        originals.push(newest.number);
+        // A failed rollback leaves none deployed, and the superseded one still counts as the release's claim.
+        let claiming = deployed.or(world.view.history(id).and_then(|it| Some(it.deployed()?.revision)));
+        let originals: Vec<_> =
+            claiming.filter(|it| it.number != newest.number).into_iter().chain([newest]).collect();
+        let superseded = deployed.map(|it| it.number).filter(|number| *number != newest.number);
+        let entry = ReleaseEntry {
+            rewritten: true,
+            deployed: superseded,
+            ..journal::release_entry(id, newest.number)
+        };
+        self.releases.insert(id.clone(), entry);
 
         let (mut writes, now) = (Vec::new(), Timestamp::now().to_string());
         let leaves = |listed: &ObjectKey| former.leaving.contains(&world.setup.discovery.resolve(listed));
         if let Some(deployed) = deployed {
             writes.push(read(deployed.number).await?.mark(Status::Superseded, None)?);
         }
-        let count = originals.len().max(begun.len());
-        for (position, offset) in (0..count).zip(1..) {
-            let status = if position + 1 == count && newest.status == Status::Failed {
-                Status::Failed
-            } else {
-                Status::Deployed
-            };
+        for (position, (original, offset)) in originals.iter().zip(1..).enumerate() {
+            // An interrupted run may have superseded the deployed revision already.
+            let was_deployed =
+                original.status == Status::Superseded && (!begun.is_empty() || originals.len() == 1);
+            let status = if was_deployed { Status::Deployed } else { original.status };
             let number = newest.number.checked_add(offset).context("there is no further revision number")?;
             let next = NextRevision {
                 number,
@@ -155,9 +157,7 @@ impl Plan {
             };
             writes.push(match begun.get(position) {
                 Some(record) => record.mark(status, None)?,
-                None => read(originals.get(position).copied().unwrap_or(newest.number))
-                    .await?
-                    .copy(&next, status)?,
+                None => read(original.number).await?.copy(&next, status)?,
             });
         }
         self.records.extend(writes);

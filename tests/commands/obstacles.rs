@@ -73,6 +73,23 @@ fn a_failed_release_is_rewritten_for_its_upgrade_its_rollback_and_its_uninstall(
 }
 
 #[test]
+fn a_release_that_a_failed_rollback_has_left_with_nothing_deployed_gives_up_its_claim_too() {
+    let at = &Place::shared(Helm::V4, "rolled-back");
+    at.deploy("app", &[volume_claim("")]);
+    at.deploy("app", &[volume_claim("")]);
+    at.strand("app", "failed", 0);
+    let before = releases(at, "app");
+    at.sh("titledeed disown pvc/db --yes && titledeed undo --yes").ok();
+    assert_eq!(releases(at, "app"), before);
+
+    at.sh("titledeed disown pvc/db --yes && titledeed audit -n rolled-back").ok();
+
+    assert_eq!(statuses(at, "app"), ["superseded", "failed", "superseded", "failed"]);
+    at.sh("helm uninstall app").ok();
+    assert!(at.survives(&volume_claim(&at.ns)));
+}
+
+#[test]
 fn each_obstacle_comes_with_the_step_that_removes_it() {
     let at = &Place::shared(Helm::V4, "obstacles");
     at.deploy("app", &[volume_claim("")]);
