@@ -18,13 +18,18 @@ fn definition(kind: &str, disable_wait: &str) -> Value {
 }
 
 fn break_things(cluster: &Cluster) {
-    let role = object("rbac.authorization.k8s.io/v1", "ClusterRole", "", "reader");
+    let class = object("scheduling.k8s.io/v1", "PriorityClass", "", "reader");
     let [stripped, shared] = ["stripped", "shared"].map(|name| data("ui", name, SECRET_VALUE));
-    deploy(cluster, Helm::V4, "ui/web", &[stripped, shared.clone(), role.clone(), cluster_issuer("corp-ca")])
-        .ok();
+    deploy(
+        cluster,
+        Helm::V4,
+        "ui/web",
+        &[stripped, shared.clone(), class.clone(), cluster_issuer("corp-ca")],
+    )
+    .ok();
     deploy_chart(cluster, Helm::V3, "ui/taker", &Chart::new(&[shared]), &["--take-ownership"]).ok();
     cluster.replace(&config_map("ui", "stripped")).ok();
-    cluster.replace(&role).ok();
+    cluster.replace(&class).ok();
 
     let orphan = cluster.create(&owned_by(object("v1", "ServiceAccount", "ui", "orphan"), "ui/gone")).ok();
     let parent = json!([{"apiVersion": "v1", "kind": "ServiceAccount", "name": "orphan", "uid": orphan["metadata"]["uid"]}]);
@@ -131,7 +136,7 @@ fn each_fault_is_found_and_the_plan_is_what_enforcing_patches() {
             .map(|it| it["object"]["name"].as_str().unwrap().into())
             .collect()
     };
-    let flags = "--plan --mode audit --audit-rules wait --trusted-namespaces ui --guard ClusterRole.rbac.authorization.k8s.io";
+    let flags = "--plan --mode audit --audit-rules wait --trusted-namespaces ui --guard PriorityClass.scheduling.k8s.io";
     assert_eq!(Vec::from_iter(planned(&audit(flags, 1))), ["reader", "stripped"]);
     assert_eq!(report["plan"][0]["rules"], json!(["free-fields", "restore-data", "stamp"]));
 
