@@ -7,7 +7,18 @@ use flate2::{Compression, write::GzEncoder};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use crate::{arguments::Arguments, journal_format::Entry, list_stream::ListStream, model::{helm::{Driver, HistoryId, Listing, Payload, RecordError, RecordHead, Status, manifest, rewrite}, object::{Facts, Object, ObjectKey, Skimmer}, yaml::{self, Document}}, review, sources::{helmfile, input}};
+use crate::{
+    arguments::Arguments,
+    journal_format::Entry,
+    list_stream::ListStream,
+    model::{
+        helm::{Driver, HistoryId, Listing, Payload, RecordError, RecordHead, Status, manifest, rewrite},
+        object::{Facts, Object, ObjectKey, Skimmer},
+        yaml::{self, Document},
+    },
+    review,
+    sources::{helmfile, input},
+};
 
 pub fn review(bytes: &[u8]) {
     let skimmed = Skimmer::whole(bytes, Skimmer::skip);
