@@ -72,7 +72,10 @@ pub fn separate(line: &[String]) -> Result<Vec<String>, String> {
     arguments.flags.iter_mut().filter(|flag| flag.name == "dry-run").for_each(|flag| flag.value = None);
     let ours = arguments.remove(&longs(true).chain(["help"]).collect::<Vec<_>>());
     let helms = (!arguments.words.is_empty()).then(|| ["--".into()].into_iter().chain(arguments.line()));
-    Ok(ours.iter().map(Flag::word).chain(helms.into_iter().flatten()).collect())
+    let word = |flag: &Flag| {
+        if flag.name == "help" && line.iter().any(|it| it == "-h") { "-h".into() } else { flag.word() }
+    };
+    Ok(ours.iter().map(word).chain(helms.into_iter().flatten()).collect())
 }
 
 #[derive(Serialize)]

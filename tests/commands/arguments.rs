@@ -140,3 +140,11 @@ fn values_from_a_pipe_reach_every_render_and_a_signal_leaves_none_behind() {
         assert_eq!(at.sh("ls -A tmp").ok(), "");
     }
 }
+
+#[test]
+fn only_the_long_help_has_the_webhooks_rule_flags() {
+    for name in ["plan", "check", "audit", "explain"] {
+        let help = |flag| run(command("titledeed").args([name, flag])).ok().contains("--trusted-namespaces");
+        assert_eq!([help("-h"), help("--help")], [false, true], "{name}");
+    }
+}
