@@ -44,7 +44,42 @@ impl Plan {
     /// Tries the first write of each object and record, and returns the plan as it then stands.
     pub async fn rehearse(&mut self, api: &Api) -> Written {
         self.changes.retain(|change| !change.fields().is_empty());
+
+        self.rehearse_records(api).await;
+        // Whoever has the release may be changing its objects, so their dry runs would only add noise.
+        if self.refusals.is_empty() {
+            self.rehearse_objects(api).await;
+        }
         self.report.findings.append(&mut self.refusals);
+
+        let item = |key: &ObjectKey, fields| Item { object: ObjectRef::of(key), fields, applied: false };
+        let label = |status: Option<Status>| status.map(|status| status.label().into());
+        let status = |it: &RecordWrite| {
+            vec![Field { field: "status".into(), previous: label(it.previous), new: label(it.new) }]
+        };
+        Written {
+            changes: self.changes.iter().map(|change| item(change.key(), change.fields())).collect(),
+            records: self.records.iter().map(|record| item(&record.key(), status(record))).collect(),
+            journal: None,
+        }
+    }
+
+    async fn rehearse_records(&mut self, api: &Api) {
+        let mut refused = None;
+        for record in &self.records {
+            if refused != Some(&record.history)
+                && let Err(error) = record.rehearse(api).await
+            {
+                refused = Some(&record.history);
+                match refusal(record, &error) {
+                    Some(finding) => self.refusals.push(finding),
+                    None => self.report.skip(format!("{}: {error}", record.key())),
+                }
+            }
+        }
+    }
+
+    async fn rehearse_objects(&mut self, api: &Api) {
         let keys: Vec<_> = self.changes.iter().map(|change| change.key()).collect();
         let untried = probe::ignoring_dry_runs(api, &keys, &mut self.report).await;
         let bar = progress("Trying each write as a dry run", self.changes.len());
@@ -61,29 +96,6 @@ impl Plan {
                 )),
                 None => self.report.skip(format!("{key}: {error}")),
             }
-        }
-        let mut refused = None;
-        for record in &self.records {
-            if refused != Some(&record.history)
-                && let Err(error) = record.rehearse(api).await
-            {
-                refused = Some(&record.history);
-                match refusal(record, &error) {
-                    Some(finding) => self.report.add(finding),
-                    None => self.report.skip(format!("{}: {error}", record.key())),
-                }
-            }
-        }
-
-        let item = |key: &ObjectKey, fields| Item { object: ObjectRef::of(key), fields, applied: false };
-        let label = |status: Option<Status>| status.map(|status| status.label().into());
-        let status = |it: &RecordWrite| {
-            vec![Field { field: "status".into(), previous: label(it.previous), new: label(it.new) }]
-        };
-        Written {
-            changes: self.changes.iter().map(|change| item(change.key(), change.fields())).collect(),
-            records: self.records.iter().map(|record| item(&record.key(), status(record))).collect(),
-            journal: None,
         }
     }
 
