@@ -147,6 +147,17 @@ mod tests {
     }
 
     #[test]
+    fn the_entry_for_a_failed_release_opens_whole() {
+        let json = include_bytes!("../../tests/fixtures/journal-format-1-failed-release.json");
+        let entry = Entry::decode(json).unwrap();
+        assert_eq!((entry.releases[0].newest, entry.releases[0].deployed), (3, Some(1)));
+        assert_eq!(
+            serde_json::to_value(&entry).unwrap(),
+            serde_json::from_slice::<serde_json::Value>(json).unwrap()
+        );
+    }
+
+    #[test]
     fn a_newer_format_is_not_mistaken_for_damage() {
         assert!(matches!(Entry::decode(br#"{"format": 2}"#), Err(FormatError::Newer(2))));
     }
