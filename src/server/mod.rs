@@ -9,6 +9,7 @@ pub mod events;
 pub mod listener;
 pub mod logging;
 pub mod metrics;
+pub mod process;
 pub mod readiness;
 pub mod scan;
 pub mod tasks;

@@ -2,6 +2,7 @@
 
 pub mod auditor;
 mod bundles;
+pub mod checker;
 pub mod files;
 mod foresight;
 pub mod helm;

@@ -1,11 +1,10 @@
 //! `titledeed check`: finds faults in what is about to be deployed.
 
-mod base;
 mod formats;
 
 use std::{collections::BTreeSet, io::Write, path::PathBuf, process::ExitCode};
 
-use anyhow::ensure;
+use anyhow::{bail, ensure};
 use clap::Args;
 
 use super::{
@@ -15,12 +14,13 @@ use super::{
 };
 use crate::{
     assess::{
-        files::{Bundle, helmfile, manifests},
+        files::Bundle,
         findings::{Report, counted},
     },
     cluster::connection::Connection,
-    model::{cache::Index, entry::Entry, text::printable},
+    model::text::printable,
     sources::{
+        checker::Checker,
         files::{self, Batch},
         helmfile_command::Helmfile,
         rendered,
@@ -81,20 +81,32 @@ pub struct Check {
 
 impl Check {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        let (policies, mut report) = (rendered::policies(&self.policy)?, Report::default());
-        manifests::validate_policies(&mut Index::new(flags::default_settings()?), &policies, &mut report);
-        let (mut objects, mut declarations) = (policies.len(), 0);
+        let checker = Checker {
+            policies: rendered::policies(&self.policy)?,
+            settings: flags::default_settings()?,
+            namespace: self.cluster_flags.connection()?.namespace,
+        };
+        let mut report = Report::default();
+        checker.validate_policies(&mut report);
+        let (mut objects, mut declarations) = (checker.policies.len(), 0);
         let batches = match &self.base {
             Some(revision) => {
-                objects += self.compare(revision, &policies, &mut report).await?;
+                objects += self.compare(&checker, revision, &mut report).await?;
                 Vec::new()
             }
             None => self.load(&mut report)?,
         };
+        let open = async |context: Option<String>| {
+            let given = self.cluster_flags.connection()?;
+            self.rules.open(&Connection { context: context.or(given.context.clone()), ..given }).await
+        };
         for batch in batches {
             objects += batch.objects();
             declarations += batch.states.iter().map(|state| state.releases.len()).sum::<usize>();
-            report.absorb(self.judge(&batch, &policies).await?);
+            report.absorb(match self.cluster {
+                true => checker.check_in_cluster(&batch, self.helm_version.into(), open).await?,
+                false => checker.check(&batch),
+            });
         }
         // A fault in a base shows in every cluster that uses the base, and one in --policy has shown already.
         let mut seen = BTreeSet::new();
@@ -134,29 +146,16 @@ impl Check {
         Ok(vec![batch])
     }
 
-    async fn judge(&self, batch: &Batch, policies: &[Entry]) -> anyhow::Result<Report> {
-        let (mut report, settings) = (Report::default(), flags::default_settings()?);
-        helmfile::check(
-            &batch.states,
-            batch.environment.as_deref(),
-            batch.unrendered.as_deref(),
-            &mut report,
-        );
-        for (context, bundles) in &batch.clusters {
-            let (given, mut own) = (self.cluster_flags.connection()?, Report::default());
-            if self.cluster && self.base.is_none() {
-                let context = Some(context.clone()).filter(|name| !name.is_empty()).or(given.context.clone());
-                let reader = self.rules.open(&Connection { context, ..given }).await?;
-                own = reader.check(bundles, policies, self.helm_version.into()).await;
-            } else {
-                helmfile::note_uninstalls(bundles, &mut own);
-                let placed = rendered::place(bundles, None, given.namespace.as_deref());
-                manifests::check(&mut Index::new(settings.clone()), &placed, policies, &mut own);
-            }
-            manifests::accept_annotated(bundles, &mut own);
-            report.absorb(own);
-        }
-        Ok(report)
+    async fn compare(&self, checker: &Checker, revision: &str, report: &mut Report) -> anyhow::Result<usize> {
+        let folder = match self.files.as_slice() {
+            [folder] if folder.is_dir() => folder,
+            _ => bail!("--base needs one folder of a Git repository, as in: check . --base {revision}"),
+        };
+        let api = match self.cluster {
+            true => Some(self.cluster_flags.connection()?.open().await?.0),
+            false => None,
+        };
+        checker.compare(folder, revision, api.as_ref(), |report| self.accept.apply(report), report).await
     }
 }
 
