@@ -22,7 +22,7 @@ test-quick:
 test-controllers: tools
 	cargo test --locked --test controllers
 
-# Real pods on a disposable cluster that can already run both images. See docs/development.md.
+# Real pods on a disposable cluster that can already run both images. See docs/contributing.md.
 test-e2e: tools
 	$(if $(CONTEXT),,$(error Name a disposable cluster, as in: make test-e2e CONTEXT=kind-titledeed))
 	TITLEDEED_E2E_CONTEXT='$(CONTEXT)' cargo test --locked --test e2e -- --test-threads=1 $(ONLY)
@@ -64,6 +64,7 @@ lint:
 generate: tools
 	TITLEDEED_GENERATE=1 cargo test --locked --bin titledeed
 	scripts/render-manifest > deploy/titledeed.yaml
+	scripts/render-values > docs/reference/values.md
 
 bench: tools
 	scripts/fetch-tools opa

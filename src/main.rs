@@ -1,5 +1,5 @@
 //! Each module uses only those before it: `model`, `rules`, `assess`, `cluster`, `sources`, then `change` or
-//! `server`, then `cli`. See docs/architecture.md.
+//! `server`, then `cli`. See docs/contributing.md.
 
 mod assess;
 mod change;

@@ -1,4 +1,4 @@
-//! titledeed beside OPA, Kyverno, the built-in admission policy and its own floor. See docs/performance.md.
+//! titledeed beside OPA, Kyverno, the built-in admission policy and its own floor. See docs/evidence.md.
 //!
 //! `cargo bench --bench compare -- [--quick] [SECTION...]`
 

@@ -1,22 +1,32 @@
-# docs/chart.md describes every value.
+# `make generate` turns these comments into docs/reference/values.md.
 
-# enforce, or audit: change and deny nothing, but warn, log and count.
+## Rules
+
+# `enforce` or `audit`. Audit mode changes and refuses nothing, makes every webhook fail open, and drops the
+# permission to patch objects.
 mode: enforce
-# Rules, or backfill, to keep in audit mode while the rest enforce.
+# Rules, or `backfill`, to keep in audit mode while the rest enforce.
 auditRules: []
-# warn or deny, when a release takes an object that another still lists.
+# `warn` or `deny`, when a release takes an object that another still lists.
 onTakeover: warn
-# Release records stored here speak for objects anywhere. "*" suits a single-tenant cluster.
+# Release records stored here may claim objects anywhere. `["*"]` suits a single-tenant cluster.
 trustedNamespaces: [flux-system]
-# How long an uninstalled release keeps its claims. 0 turns this off.
+# How long an uninstalled release keeps its claims. `0` turns this off.
 remember: 1h
+# OwnershipPolicies by name, such as `{platform: {reservedIssuers: [{name: corp-ca}]}}`.
+policies: {}
+scan:
+  # How often each replica audits the guarded and common kinds. `0` turns this off.
+  interval: 10m
+  # Also write the findings as `openreports.io` reports, if their CRDs are installed.
+  reports: false
 
-# Kinds to guard besides ConfigMap, HelmRelease and ClusterIssuer.
-#   - {kind: ServiceAccount, resource: serviceaccounts}
-#   - {group: networking.k8s.io, kind: Ingress, resource: ingresses}
+## Scope
+
+# Kinds to guard besides ConfigMap, HelmRelease and ClusterIssuer, such as
+# `[{group: networking.k8s.io, kind: Ingress, resource: ingresses}]`. titledeed may then patch them.
 guard: []
-
-# Kinds whose ownership keys are repaired at admission only, with no write permission, and whose deletions are guarded.
+# Kinds that are repaired only as they are written, and whose deletions are guarded. Entries are as in `guard`.
 commonKinds:
   - {kind: PersistentVolumeClaim, resource: persistentvolumeclaims}
   - {kind: Secret, resource: secrets}
@@ -40,62 +50,67 @@ commonKinds:
   - {group: rbac.authorization.k8s.io, kind: RoleBinding, resource: rolebindings}
   - {group: scheduling.k8s.io, kind: PriorityClass, resource: priorityclasses}
   - {group: storage.k8s.io, kind: StorageClass, resource: storageclasses}
-
-scan:
-  # How often each replica audits the guarded and common kinds. 0 turns this off.
-  interval: 10m
-  # Also write openreports.io reports, if their CRDs are installed.
-  reports: false
-
-# OwnershipPolicies, as name: spec.
-#   platform:
-#     reservedIssuers: [{name: corp-ca, reason: run by the PKI team}]
-policies: {}
-
-# titledeed's own namespace, and any labelled titledeed.dev/ignore=true, are excluded too.
-excludeNamespaces: [kube-system]
-# A label selector. titledeed acts only in the namespaces that match.
-namespaceSelector: {}
-# A label selector. titledeed changes only the objects that match. It lifts no refusal.
-objectSelector: {}
-
-# What happens to a write while titledeed is down. Audit mode makes them all Ignore.
-failurePolicy:
-  ownership: Ignore
-  wait: Ignore
-  takeover: Ignore
-  duplicates: Ignore
-  issuers: Fail
-  releaseGate: Ignore
-  deleteGuard: Ignore
-  # Deleting a volume claim, volume, Namespace or CRD that has Helm's label.
-  data: Fail
-timeoutSeconds: 3
-
-# Resources, by API group, that the delete guard covers besides the guarded and common kinds and those that hold data.
+# More resources for the delete guard, by API group, such as `{postgresql.cnpg.io: [clusters]}`. The core group is
+# `core`. The release gate can refuse a takeover only of a kind that is named here or above.
 deleteGuard:
   batch: [jobs]
+# Namespaces to leave alone, besides titledeed's own and any labelled `titledeed.dev/ignore=true`.
+excludeNamespaces: [kube-system]
+# A label selector. titledeed acts only in the namespaces that match, and on cluster-scoped objects.
+namespaceSelector: {}
+# A label selector. Only the objects that match are repaired or get the edit warning. It lifts no refusal.
+objectSelector: {}
+
+## Outages
+
+# `Ignore` lets a write pass while titledeed cannot be reached, and `Fail` refuses it.
+failurePolicy:
+  # Writes that may need a repair.
+  ownership: Ignore
+  # Writes of a HelmRelease, for the wait rules.
+  wait: Ignore
+  # A guarded object's change of owner.
+  takeover: Ignore
+  # Writes of a HelmRelease, for the rules that refuse one.
+  duplicates: Ignore
+  # A ClusterIssuer's creation, deletion or change of owner.
+  issuers: Fail
+  # The start of a Helm install or upgrade.
+  releaseGate: Ignore
+  # Deleting an object that has Helm's label and holds no data.
+  deleteGuard: Ignore
+  # Deleting a PVC, PersistentVolume, Namespace or CRD that has Helm's label.
+  data: Fail
+# For each call. A deletion with Helm's label gets three times as long, up to 30, because Helm sends hundreds at once.
+timeoutSeconds: 3
+
+## Certificate
 
 certificate:
-  # self-managed, cert-manager or secret.
+  # `self-managed`, `cert-manager` or `secret`.
   mode: self-managed
-  # self-managed: how long a certificate lasts. It is renewed after two thirds of that.
+  # For `self-managed`. It is renewed after two thirds of this. Below `21d`, the expiry alert fires before each renewal.
   lifetime: 365d
-  # secret: your kubernetes.io/tls Secret for titledeed.NAMESPACE.svc, and its CA as PEM.
+  # For `secret`: your `kubernetes.io/tls` Secret for `titledeed.NAMESPACE.svc`.
   secretName: ""
+  # For `secret`: its CA, as PEM.
   caBundle: ""
 
+## Pods
+
 image:
+  # No image is published, so build and push one.
   repository: titledeed
-  # Defaults to the chart's appVersion.
+  # If empty, the chart's `appVersion`.
   tag: ""
   digest: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
-
+# They are spread over nodes and zones, and a PodDisruptionBudget lets one go at a time.
 replicas: 2
 resources:
   requests: {cpu: 50m, memory: 64Mi}
+  # There is no CPU limit, because throttling would delay writes.
   limits: {memory: 256Mi}
 priorityClassName: ""
 nodeSelector: {}
@@ -104,29 +119,44 @@ affinity: {}
 podAnnotations: {}
 podLabels: {}
 podSecurityContext:
+  # The image's user is 65532, and the root file system is always read-only.
   runAsNonRoot: true
   seccompProfile: {type: RuntimeDefault}
-
-# "::" on an IPv6 cluster.
-listenAddress: 0.0.0.0
-port: 8443
-adminPort: 8080
-hostNetwork: false
-
+# `json` or `text`.
 logFormat: json
+# `error`, `warn`, `info` or `debug`.
 logLevel: info
 
+## Network
+
+# Set `"::"` on an IPv6 cluster.
+listenAddress: 0.0.0.0
+# HTTPS, on the pod and the Service. A private GKE control plane reaches `10250` with no new firewall rule.
+port: 8443
+# Plain HTTP, for `/metrics`, `/healthz` and `/readyz`.
+adminPort: 8080
+# For a control plane that cannot reach pod addresses, such as EKS with another network plugin. Both ports must be
+# free on the node, a rollout needs a spare node, and the pod no longer meets the `restricted` level.
+hostNetwork: false
 networkPolicy:
+  # Admit traffic to the two ports only. Egress stays open.
   enabled: false
-  # NetworkPolicy peers. An empty list admits every source to that port.
+  # NetworkPolicy peers for the webhook's port. An empty list admits every source.
   webhookFrom: []
+  # The same for the admin port.
   adminFrom: []
+
+## Monitoring
+
 serviceMonitor:
+  # Let the Prometheus Operator scrape the replicas.
   enabled: false
   labels: {}
 prometheusRule:
+  # Give the alerts of `files/alerts.yaml` to the Prometheus Operator.
   enabled: false
   labels: {}
 dashboard:
+  # Put `files/dashboard.json` in a ConfigMap, for Grafana's sidecar.
   enabled: false
   labels: {grafana_dashboard: "1"}

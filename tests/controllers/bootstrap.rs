@@ -2,7 +2,7 @@
 
 use crate::harness::*;
 
-/// The HelmRelease of docs/flux.md.
+/// The HelmRelease of docs/gitops.md.
 fn deploy_titledeed(flux: &Flux, certificate_mode: &str) -> HelmRelease {
     let spec = json!({
         "chart": {"spec": {"chart": "titledeed"}},

@@ -230,14 +230,12 @@ fn bad_values_are_refused_by_name() {
 #[test]
 fn the_plain_manifest_the_version_and_the_reference_follow_the_chart() {
     let read = |path| fs::read_to_string(repository().join(path)).unwrap();
-    let fresh = run(&mut Command::new(repository().join("scripts/render-manifest"))).ok();
-    assert!(
-        fresh == read("deploy/titledeed.yaml"),
-        "deploy/titledeed.yaml is out of date: run `make generate`"
-    );
-    assert_eq!(parse_yaml(&read("deploy/chart/Chart.yaml"))[0]["appVersion"], env!("CARGO_PKG_VERSION"));
-    let reference = read("docs/chart.md");
-    for name in parse_yaml(&read("deploy/chart/values.yaml"))[0].as_object().unwrap().keys() {
-        assert!(reference.contains(&format!("`{name}")), "docs/chart.md does not describe {name}");
+    for (script, file) in [
+        ("scripts/render-manifest", "deploy/titledeed.yaml"),
+        ("scripts/render-values", "docs/reference/values.md"),
+    ] {
+        let fresh = run(&mut Command::new(repository().join(script))).ok();
+        assert!(fresh == read(file), "{file} is out of date: run `make generate`");
     }
+    assert_eq!(parse_yaml(&read("deploy/chart/Chart.yaml"))[0]["appVersion"], env!("CARGO_PKG_VERSION"));
 }

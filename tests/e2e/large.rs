@@ -1,4 +1,4 @@
-//! The largest inputs that titledeed accepts, as docs/limits.md gives them.
+//! The largest inputs that titledeed accepts, as docs/reference/README.md gives them.
 
 use std::io::Write;
 

@@ -1,4 +1,4 @@
-//! titledeed as real pods, on the disposable cluster that TITLEDEED_E2E_CONTEXT names. See docs/development.md.
+//! titledeed as real pods, on the disposable cluster that TITLEDEED_E2E_CONTEXT names. See docs/contributing.md.
 
 #![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
 

@@ -3,7 +3,7 @@
 //! 1. No object that a deployed release lists is deleted by another. For kinds without data, that needs a replica.
 //! 2. An object that only its own release ever listed is deleted as it would be without titledeed.
 //!
-//! Each exception is one that docs/rules.md names, and is counted.
+//! Each exception is one that docs/security.md names, and is counted.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -50,7 +50,7 @@ fn locate(program: &str) -> PathBuf {
     let mut folders = [repository().join(".tools/bin")].into_iter().chain(env::split_paths(&path));
     folders
         .find_map(|folder| Some(folder.join(program)).filter(|file| file.is_file()))
-        .unwrap_or_else(|| panic!("{program} is not in .tools/bin or on PATH; see docs/development.md"))
+        .unwrap_or_else(|| panic!("{program} is not in .tools/bin or on PATH; see docs/contributing.md"))
 }
 
 /// A loopback port that stays ours until this process ends, so that a server can restart on it.

@@ -146,6 +146,6 @@ mod tests {
             let codes = Code::ALL.iter().filter(|code| code.impact() == impact);
             page.extend(codes.map(|code| format!("| `{code}` | {} |\n", code.summary())));
         }
-        crate::testing::assert_generated("docs/findings.md", &page);
+        crate::testing::assert_generated("docs/reference/findings.md", &page);
     }
 }

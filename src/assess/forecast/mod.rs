@@ -1,5 +1,5 @@
 //! What an install, upgrade, rollback or uninstall will do: an action for each object, and every reason
-//! for which it fails. It does no I/O. docs/architecture.md works through an example.
+//! for which it fails. It does no I/O. docs/contributing.md works through an example.
 
 mod client_patch;
 mod conflicts;

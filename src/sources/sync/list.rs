@@ -87,7 +87,7 @@ async fn read(
                 }
             }
         };
-        // Fetching while decoding makes a start a little quicker. docs/performance.md has the figure.
+        // Fetching while decoding makes a start a little quicker. With 2,000 records it saved a twelfth.
         batch = tokio::join!(pages.next(), apply).0?;
     }
     Ok(())
