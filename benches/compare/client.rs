@@ -3,7 +3,6 @@
 use std::{
     io,
     sync::Arc,
-    thread,
     time::{Duration, Instant},
 };
 
@@ -13,13 +12,13 @@ use rustls::{
 };
 use serde_json::Value;
 use tokio::{
-    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, ReadHalf, WriteHalf},
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::TcpStream,
     runtime::Runtime,
 };
 use tokio_rustls::{TlsConnector, client::TlsStream};
 
-use crate::{measure::millis, support::Authority};
+use crate::support::Authority;
 
 const CONNECTIONS: u32 = 8;
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -46,7 +45,6 @@ impl Answer {
     }
 }
 
-#[derive(Clone)]
 pub struct Endpoint {
     tls: TlsConnector,
     port: u16,
@@ -70,18 +68,15 @@ impl Endpoint {
     async fn open(&self) -> io::Result<Connection> {
         let stream = TcpStream::connect(("127.0.0.1", self.port)).await?;
         stream.set_nodelay(true)?;
-        let (reader, writer) =
-            tokio::io::split(self.tls.connect("localhost".try_into().unwrap(), stream).await?);
-        Ok(Connection { reader: BufReader::new(reader), writer })
+        Ok(Connection(BufReader::new(self.tls.connect("localhost".try_into().unwrap(), stream).await?)))
     }
 
-    pub fn connect(&self) -> io::Result<Client> {
-        let runtime = runtime();
-        Ok(Client { connection: runtime.block_on(self.open())?, runtime })
+    pub fn call(&self, request: &[u8]) -> io::Result<Answer> {
+        runtime().block_on(async { self.open().await?.call(request).await })
     }
 
-    /// Sends `request` back to back on every connection. Returns the count of answers, and of answers a second.
-    pub fn saturate(&self, request: &[u8], expected: &Answer, time: Duration) -> (f64, f64) {
+    /// Sends `request` back to back on every connection. Returns the answers a second.
+    pub fn saturate(&self, request: &[u8], expected: &Answer, time: Duration) -> f64 {
         runtime().block_on(async {
             let opened = futures::future::try_join_all((0..CONNECTIONS).map(|_| self.open())).await.unwrap();
             let start = Instant::now();
@@ -94,35 +89,7 @@ impl Endpoint {
                 count
             });
             let count: f64 = futures::future::join_all(counts).await.iter().sum();
-            (count, count / start.elapsed().as_secs_f64())
-        })
-    }
-
-    /// Sends `rate` requests a second. Each latency counts from when its request was due, so that a stall
-    /// is charged to every request that it holds up.
-    pub fn pace(&self, request: &[u8], expected: &Answer, rate: f64, time: Duration) -> Vec<f64> {
-        let warm = |_| {
-            let mut client = self.connect().unwrap();
-            client.call(request).unwrap();
-            client
-        };
-        let clients: Vec<_> = (0..CONNECTIONS).map(warm).collect();
-        let start = Instant::now() + Duration::from_millis(10);
-        let send = |first: usize, mut client: Client| {
-            let offsets =
-                (first..).step_by(CONNECTIONS as usize).map(|n| Duration::from_secs_f64(n as f64 / rate));
-            let latencies = offsets.take_while(|offset| *offset < time).map(|offset| {
-                thread::sleep((start + offset).saturating_duration_since(Instant::now()));
-                assert_eq!(client.call(request).unwrap(), *expected);
-                millis((start + offset).elapsed())
-            });
-            latencies.collect::<Vec<_>>()
-        };
-        // Threads, because tokio's timers are a millisecond coarse.
-        thread::scope(|scope| {
-            let senders =
-                clients.into_iter().enumerate().map(|(n, client)| scope.spawn(move || send(n, client)));
-            senders.collect::<Vec<_>>().into_iter().flat_map(|sender| sender.join().unwrap()).collect()
+            count / start.elapsed().as_secs_f64()
         })
     }
 }
@@ -131,42 +98,17 @@ fn runtime() -> Runtime {
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap()
 }
 
-/// One connection, for blocking calls.
-pub struct Client {
-    connection: Connection,
-    runtime: Runtime,
-}
-
-impl Client {
-    pub fn call(&mut self, request: &[u8]) -> io::Result<Answer> {
-        self.runtime.block_on(self.connection.call(request))
-    }
-}
-
-struct Connection {
-    reader: BufReader<ReadHalf<TlsStream<TcpStream>>>,
-    writer: WriteHalf<TlsStream<TcpStream>>,
-}
+struct Connection(BufReader<TlsStream<TcpStream>>);
 
 impl Connection {
-    /// Reads while it writes, as Go does: a refusal can come before the whole request is out.
     async fn call(&mut self, request: &[u8]) -> io::Result<Answer> {
-        let sending = async {
-            // If this fails, the reader gets the answer or the error.
-            if self.writer.write_all(request).await.is_ok() {
-                let _ = self.writer.flush().await;
-            }
-            tokio::time::sleep(PATIENCE).await;
-        };
-        tokio::select! {
-            biased;
-            () = sending => Err(io::ErrorKind::TimedOut.into()),
-            answer = read_answer(&mut self.reader) => answer,
-        }
+        self.0.write_all(request).await?;
+        self.0.flush().await?;
+        tokio::time::timeout(PATIENCE, read_answer(&mut self.0)).await?
     }
 }
 
-async fn read_answer(reader: &mut BufReader<ReadHalf<TlsStream<TcpStream>>>) -> io::Result<Answer> {
+async fn read_answer(reader: &mut BufReader<TlsStream<TcpStream>>) -> io::Result<Answer> {
     let mut head = String::with_capacity(256);
     while !head.ends_with("\r\n\r\n") {
         if reader.read_line(&mut head).await? == 0 {

@@ -1,22 +1,20 @@
-//! A cluster full of releases, and replicas that watch it.
+//! Fills a cluster with releases, Kustomizations and Applications.
 
-use std::{
-    path::{Path, PathBuf},
-    thread,
-    time::{Duration, Instant},
-};
+use std::thread;
 
 use serde_json::{Value, json};
 
 use crate::{
-    client::Endpoint,
-    measure::millis,
     releases::{OBJECTS, Release},
     support::*,
 };
 
 const RELEASES_PER_NAMESPACE: usize = 20;
+const RELEASES_PER_TOOL: usize = 10;
 const WRITERS: usize = 4;
+/// The API version, kind and namespace of each.
+const KUSTOMIZATION: [&str; 3] = ["kustomize.toolkit.fluxcd.io/v1", "Kustomization", "flux-system"];
+const APPLICATION: [&str; 3] = ["argoproj.io/v1alpha1", "Application", "argocd"];
 
 #[derive(Clone, Copy)]
 pub struct Shape {
@@ -25,98 +23,84 @@ pub struct Shape {
     pub has_objects: bool,
 }
 
-impl Shape {
-    pub const USUAL: Self = Self { revisions: 5, has_objects: true };
-}
-
-/// No webhook is registered: the replicas are called directly.
-pub struct Fleet {
-    pub cluster: Cluster,
-    pub releases: usize,
-    /// The chart's.
-    pub deployment: Value,
-    kubeconfig: PathBuf,
-}
-
-pub fn release(number: usize) -> Release {
-    Release { namespace: format!("team-{}", number / RELEASES_PER_NAMESPACE), name: format!("app-{number}") }
-}
-
-pub fn endpoint(server: &Server) -> Endpoint {
-    Endpoint::new(&server.authority, server.port)
-}
-
-/// How many entries of a type the cache holds.
-pub fn cached(server: &Server, entries: &str) -> usize {
-    server.metric("titledeed_cache_entries", &[("type", entries)]) as usize
-}
-
-pub fn wait_for_scan(server: &Server) {
-    within(Duration::from_secs(900), "the first scan has ended", || {
-        // A scrape is work too, so ask seldom.
-        thread::sleep(Duration::from_secs(2));
-        server.metric("titledeed_scan_completed_timestamp_seconds", &[]) > 0.0
-    });
-}
-
-/// Calls `write` for each number below `count`, from several threads.
-pub fn in_parallel(api: &Api, count: usize, write: impl Fn(&Api, usize) + Sync) {
-    let write = &write;
+/// Returns how many Kustomizations and Applications it made.
+pub fn fill(cluster: &Cluster, releases: usize, shape: Shape) -> usize {
+    for number in (0..releases).step_by(RELEASES_PER_NAMESPACE) {
+        cluster.namespace(&release("app", number).namespace);
+    }
+    for [api_version, kind, namespace] in [KUSTOMIZATION, APPLICATION] {
+        let mut definition = crd(api_version, kind, "Namespaced");
+        // Without the subresource, one write stores the status too.
+        definition["spec"]["versions"][0]["subresources"].take();
+        cluster.install_crds(&[definition]);
+        cluster.namespace(namespace);
+    }
+    let (api, store) = (&cluster.manager("helm"), &store);
     thread::scope(|scope| {
         for first in 0..WRITERS {
-            scope.spawn(move || (first..count).step_by(WRITERS).for_each(|n| write(api, n)));
+            scope.spawn(move || (first..releases).step_by(WRITERS).for_each(|n| store(api, n, shape)));
         }
     });
+    2 * releases.div_ceil(RELEASES_PER_TOOL)
 }
 
-impl Fleet {
-    pub fn start(releases: usize, shape: Shape) -> Self {
-        let cluster = Cluster::start();
-        // Leaves the CRD and the ServiceAccount with its rights.
-        cluster.titledeed(json!({})).uninstall();
-        for number in (0..releases).step_by(RELEASES_PER_NAMESPACE) {
-            cluster.namespace(&release(number).namespace);
-        }
-        in_parallel(&cluster.manager("helm"), releases, |api, n| store(api, &release(n), shape));
-        let deployment = find(&render(&json!({})), "Deployment").clone();
-        let kubeconfig = cluster.kubeconfig_for(NAMESPACE, "titledeed", &cluster.url);
-        Self { cluster, releases, deployment, kubeconfig }
-    }
-
-    /// A ready replica, and the milliseconds since its launch.
-    pub fn replica(&self) -> (Server, f64) {
-        self.replica_with(&self.kubeconfig)
-    }
-
-    pub fn replica_with(&self, kubeconfig: &Path) -> (Server, f64) {
-        let mut serve = command("titledeed");
-        serve.args(container_args(
-            &self.deployment,
-            &["--listen", "--admin-listen", "--tls-", "--shutdown-delay"],
-        ));
-        serve.env("TITLEDEED_KUBECONFIG", kubeconfig);
-        let (authority, ports) = (self.cluster.authority.clone(), [free_port(), free_port()]);
-        let start = Instant::now();
-        let mut server = Server::spawn(serve, authority, ports);
-        // Polls more often than `eventually`, since the time is the result.
-        while !server.is_ready() {
-            server.assert_running();
-            assert!(start.elapsed() < Duration::from_secs(120), "titledeed did not become ready");
-            thread::sleep(Duration::from_millis(5));
-        }
-        let time = millis(start.elapsed());
-        assert!(cached(&server, "claims") >= self.releases * OBJECTS, "ready before every claim was read");
-        (server, time)
-    }
+fn release(prefix: &str, number: usize) -> Release {
+    let namespace = format!("team-{}", number / RELEASES_PER_NAMESPACE);
+    Release { namespace, name: format!("{prefix}-{number}") }
 }
 
-fn store(api: &Api, release: &Release, shape: Shape) {
+fn store(api: &Api, number: usize, shape: Shape) {
+    if number.is_multiple_of(RELEASES_PER_TOOL) {
+        api.create(&kustomization(&release("flux", number))).ok();
+        api.create(&application(&release("argo", number))).ok();
+    }
+    let release = release("app", number);
     let manifest = release.manifest();
     for revision in 1..=shape.revisions {
         let status = if revision == shape.revisions { "deployed" } else { "superseded" };
         api.create(&release.record(&manifest, revision, status)).ok();
     }
     for position in (0..OBJECTS).filter(|_| shape.has_objects) {
-        api.create(&owned_by(release.object(position, "1"), &release.id())).ok();
+        api.create(&owned_by(release.object(position), &release.id())).ok();
     }
+}
+
+/// One entry for each object of `like`, made from its group, kind and name.
+fn inventory(like: &Release, entry: impl Fn(&str, &str, &str) -> Value) -> Vec<Value> {
+    let of_object = |object: Value| {
+        let group = object["apiVersion"].as_str().unwrap().split_once('/').map_or("", |(group, _)| group);
+        entry(group, object["kind"].as_str().unwrap(), object["metadata"]["name"].as_str().unwrap())
+    };
+    (0..OBJECTS).map(|position| of_object(like.object(position))).collect()
+}
+
+fn kustomization(like: &Release) -> Value {
+    let [api_version, kind, namespace] = KUSTOMIZATION;
+    let entries = inventory(
+        like,
+        |group, kind, name| json!({"id": format!("{}_{name}_{group}_{kind}", like.namespace), "v": "v1"}),
+    );
+    let fields = json!({
+        "spec": {"path": like.id(), "prune": true, "sourceRef": {"kind": "GitRepository", "name": "flux-system"}},
+        "status": {"conditions": [{"type": "Ready", "status": "True"}], "inventory": {"entries": entries}},
+    });
+    merged(object(api_version, kind, namespace, &like.name), fields)
+}
+
+/// Argo CD lists each object twice: as it is now, and in the result of the last sync.
+fn application(like: &Release) -> Value {
+    let [api_version, kind, namespace] = APPLICATION;
+    let resources = inventory(like, |group, kind, name| {
+        json!({
+            "group": group, "version": "v1", "kind": kind, "namespace": like.namespace, "name": name,
+            "status": "Synced", "health": {"status": "Healthy"},
+        })
+    });
+    let destination = json!({"server": "https://kubernetes.default.svc", "namespace": like.namespace});
+    let sync = json!({"phase": "Succeeded", "syncResult": {"resources": resources}});
+    let fields = json!({
+        "spec": {"project": "default", "source": {"path": like.id()}, "destination": destination},
+        "status": {"resources": resources, "operationState": sync},
+    });
+    merged(object(api_version, kind, namespace, &like.name), fields)
 }

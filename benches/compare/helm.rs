@@ -1,111 +1,61 @@
-//! Whole Helm operations: what the webhooks add to them, and how long `plan` takes to foresee one.
+//! What the webhooks add to `helm uninstall`, which sends all its deletions at once.
 
 use serde_json::json;
 
 use crate::{
     Effort,
-    fleet::Fleet,
-    measure::{median, percentile, row, timed, turns},
+    measure::{median, percentile, ratio_row, timed, turns},
     releases::Release,
     support::*,
-    writes::{configurations, register},
+    webhooks::{configurations, register},
 };
 
-/// A chart of 200 objects that all change with each revision, in a namespace named after the program.
-fn chart_for(cluster: &Cluster, helm: Helm) -> Chart {
-    let release = Release { namespace: helm.program().into(), name: "web".into() };
-    cluster.namespace(&release.namespace);
-    Chart::new(&(0..200).map(|n| release.object(n, "{{ .Release.Revision }}")).collect::<Vec<_>>())
-}
+const OBJECTS: usize = 200;
 
-/// Helm's own rate limit would hide any cost.
-fn upgrade_args(helm: Helm, chart: &Chart) -> [&str; 8] {
-    ["upgrade", "--install", "web", chart.path(), "-n", helm.program(), "--qps=10000", "--history-max=3"]
-}
-
-pub fn operations(effort: Effort) {
-    const OPERATIONS: [(&str, f64); 2] = [("upgrade", 5.0), ("uninstall", 15.0)];
-    let cluster = Cluster::start();
+pub fn run(effort: Effort) {
+    let cluster = Cluster::start_for_measuring();
     let mut titledeed = cluster.titledeed(json!({}));
     let configurations = configurations(&cluster, &titledeed);
-    let charts = Helm::BOTH.map(|helm| (helm, chart_for(&cluster, helm)));
+    let release = Release { namespace: "shop".into(), name: "web".into() };
+    cluster.namespace(&release.namespace);
+    let chart = Chart::new(&Vec::from_iter((0..OBJECTS).map(|position| release.object(position))));
 
-    // For each Helm and operation, the times without titledeed and with it.
-    let mut times = [const { [const { [Vec::new(), Vec::new()] }; 2] }; 2];
-    for turn in (0..effort.count(8)).flat_map(turns::<2>) {
-        let present = turn == 1;
-        register(&cluster, &configurations, present);
-        if present {
+    // For each Helm, the times without titledeed and with it.
+    let mut times = [const { [Vec::new(), Vec::new()] }; 2];
+    for turn in (0..effort.count(10)).flat_map(turns::<2>) {
+        let is_present = turn == 1;
+        register(&cluster, &configurations, is_present);
+        if is_present {
             titledeed.restart()
         } else {
             titledeed.kill()
         }
-        for ((helm, chart), [upgrades, uninstalls]) in charts.iter().zip(&mut times) {
-            let (run, first) = (
-                |args: &[&str]| timed(|| cluster.helm(*helm, args).ok()).1,
-                config_map(helm.program(), "web-part-0"),
-            );
-            run(&upgrade_args(*helm, chart));
-            upgrades[turn].push(run(&upgrade_args(*helm, chart)));
-            assert_eq!(cluster.get(&first).ok()["metadata"]["annotations"]["revision"], "r2");
-            uninstalls[turn].push(run(&["uninstall", "web", "-n", helm.program(), "--qps=10000"]));
-            assert!(!cluster.exists(&first));
+        for (helm, times) in Helm::BOTH.into_iter().zip(&mut times) {
+            // Helm's own rate limit would hide any cost.
+            let run =
+                |args: &[&str]| cluster.helm(helm, &[args, &["-n", "shop", "--qps=10000"]].concat()).ok();
+            run(&["install", "web", chart.path()]);
+            times[turn].push(timed(|| run(&["uninstall", "web"])).1);
+            assert!(!cluster.exists(&release.object(0)));
         }
-        if present {
-            assert!(
-                titledeed.metric("titledeed_reviews_total", &[("code", "200")]) >= 4.0,
-                "the gate was called"
-            );
+        if is_present {
+            let reviews = titledeed.metric("titledeed_reviews_total", &[("code", "200")]);
+            assert!(reviews >= (2 * OBJECTS) as f64, "the guard judged every deletion");
             assert_eq!(titledeed.metric("titledeed_failed_open_total", &[]), 0.0);
         }
     }
-    for ((helm, _), times) in charts.iter().zip(times) {
-        for ((operation, target), [without, with]) in OPERATIONS.into_iter().zip(times) {
-            // Round by round, because a shared machine's speed drifts by more than the target.
-            let costs: Vec<_> =
-                without.iter().zip(&with).map(|(without, with)| (with / without - 1.0) * 100.0).collect();
-            let [low, cost, high] = [25, 50, 75].map(|percent| percentile(&costs, percent));
-            row(
-                &format!("`{} {operation}` of 200 objects", helm.program()),
-                &format!(
-                    "{cost:+.1}% on {:.0} ms with no webhook; quartiles {low:+.1}% and {high:+.1}%",
-                    median(&without)
-                ),
-                &format!("+{target}%"),
-                cost <= target,
-            );
-        }
-    }
-}
-
-pub fn plan(effort: Effort, fleet: &Fleet) {
-    let cluster = &fleet.cluster;
-    for helm in Helm::BOTH {
-        let chart = chart_for(cluster, helm);
-        let args = upgrade_args(helm, &chart);
-        cluster.helm(helm, &args).ok();
-        let mut plan = cluster.command("titledeed");
-        plan.env("HELM_BIN", command(helm.program()).get_program())
-            .arg("plan")
-            .args(args)
-            .args(["-o", "json"]);
-        let mut times = [const { Vec::new() }; 2];
-        for side in (0..effort.count(3)).flat_map(turns::<2>) {
-            let (output, time) = timed(|| if side == 0 { run(&mut plan) } else { cluster.helm(helm, &args) });
-            output.ok();
-            if side == 0 {
-                let forecast: serde_json::Value = output.stdout.parse().unwrap();
-                assert_eq!(forecast["steps"].as_array().unwrap().len(), 200);
-            }
-            times[side].push(time);
-        }
-        cluster.helm(helm, &["uninstall", "web", "-n", helm.program(), "--qps=10000"]).ok();
-        let [plan, upgrade] = times.map(|all| median(&all));
-        row(
-            &format!("`plan` of 200 objects beside {} releases, with {}", fleet.releases, helm.program()),
-            &format!("{plan:.0} ms against {upgrade:.0} for the upgrade: {:.2}x", plan / upgrade),
-            "faster",
-            plan < upgrade,
+    for (helm, [without, with]) in Helm::BOTH.into_iter().zip(times) {
+        // Round by round, because a shared machine's speed drifts by more than the target.
+        let ratios = Vec::from_iter(without.iter().zip(&with).map(|(without, with)| with / without));
+        let [low, ratio, high] = [25, 50, 75].map(|percent| percentile(&ratios, percent));
+        ratio_row(
+            &format!("`{} uninstall` of {OBJECTS} objects", helm.program()),
+            &format!(
+                "Against {:.0} ms with no webhook, with quartiles of {low:.2}x and {high:.2}x",
+                median(&without)
+            ),
+            ratio,
+            1.1,
         );
     }
 }

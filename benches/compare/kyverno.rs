@@ -12,8 +12,7 @@ use serde_json::{Value, json};
 
 use crate::{
     Effort,
-    fleet::{self, Fleet},
-    measure::{cpu_seconds, peak_mib, percentile, row, turns},
+    measure::{cpu_millis, ratio_row, turns},
     reviews::RELEASE,
     support::*,
     writes::{bare, prepare, put},
@@ -22,7 +21,8 @@ use crate::{
 /// Names a folder with Kyverno's CRDs as YAML files, at any depth.
 const CRDS: &str = "KYVERNO_CRDS";
 /// Who repairs the writes in a namespace is also its name. Kyverno leaves its own namespace alone.
-const NAMESPACES: [&str; 2] = ["by-titledeed", "by-kyverno"];
+const NAMESPACES: [&str; 3] = ["by-titledeed", "by-kyverno", "by-nobody"];
+const BLOCK: usize = 100;
 
 pub fn is_on_path() -> bool {
     env::split_paths(&env::var_os("PATH").unwrap_or_default()).any(|folder| folder.join("kyverno").is_file())
@@ -84,63 +84,35 @@ fn start(cluster: &Cluster) -> Process {
     Process::spawn(kyverno, 30)
 }
 
-/// Kyverno's MutatingPolicy takes the built-in policy's expressions as they are.
-fn preserve() -> Value {
-    let selector = json!({"matchLabels": {"kubernetes.io/metadata.name": NAMESPACES[1]}});
-    let spec = json!({"matchConstraints": {"namespaceSelector": selector}});
-    let changes =
-        json!({"apiVersion": "policies.kyverno.io/v1beta1", "kind": "MutatingPolicy", "spec": spec});
-    merged(parse_yaml(include_str!("policy.yaml")).remove(0), changes)
-}
-
-pub fn run(effort: Effort, fleet: &Fleet) {
-    let cluster = &fleet.cluster;
+pub fn run(effort: Effort) {
+    let cluster = &Cluster::start_for_measuring();
     prepare(cluster, &NAMESPACES);
     let (mut kyverno, titledeed) = (start(cluster), cluster.titledeed(json!({})));
+    let policy = parse_yaml(include_str!("policy.yaml")).remove(0);
     within(Duration::from_secs(120), "Kyverno takes the policy and repairs", || {
         kyverno.assert_running();
-        let stored = cluster.exists(&preserve()) || cluster.create(&preserve()).succeeded();
-        stored && owner(&cluster.dry_run().replace(&bare(NAMESPACES[1], "owned", 0)).body).is_some()
+        let stored = cluster.exists(&policy) || cluster.create(&policy).succeeded();
+        stored && owner(&cluster.dry_run().replace(&bare(NAMESPACES[1], 0)).body).is_some()
     });
-    fleet::wait_for_scan(&titledeed);
 
-    // In blocks, so that what each spends at rest during the other's writes is not charged to its own.
-    let (processes, rounds, block) = ([titledeed.id(), kyverno.id()], 10, effort.count(200));
-    let (mut latencies, mut cpu) = ([const { Vec::new() }; 2], [0.0; 2]);
-    for n in (0..rounds).flat_map(turns::<2>) {
-        let before = cpu_seconds(processes[n]);
-        for _ in 0..block {
-            let (stored, time) = put(cluster, &bare(NAMESPACES[n], "owned", latencies[n].len() + 1));
-            assert_eq!(owner(&stored).as_deref(), Some(RELEASE));
-            latencies[n].push(time);
-        }
-        cpu[n] += (cpu_seconds(processes[n]) - before) * 1e6 / (rounds * block) as f64;
+    // For each webhook, the CPU of its repaired writes and of unrepaired ones. What it spends at rest cancels out.
+    let (webhooks, rounds, mut totals) = ([titledeed.id(), kyverno.id()], effort.count(30), [[0.0; 2]; 2]);
+    for turn in (0..rounds).flat_map(turns::<4>) {
+        let (n, is_repaired) = (turn % 2, turn < 2);
+        let namespace = NAMESPACES[if is_repaired { n } else { 2 }];
+        totals[n][usize::from(is_repaired)] += cpu_millis(&[cluster.apiserver_id(), webhooks[n]], || {
+            for serial in 1..=BLOCK {
+                let (stored, _) = put(cluster, &bare(namespace, serial));
+                assert_eq!(owner(&stored).as_deref(), is_repaired.then_some(RELEASE));
+            }
+        });
     }
-    let [[our_p50, their_p50], [our_p99, their_p99]] =
-        [50, 99].map(|percent| latencies.each_ref().map(|all| percentile(all, percent)));
-    println!(
-        "| {} repaired writes beside {} releases, against Kyverno | p50 {our_p50:.2} against {their_p50:.2} ms; \
-         p99 {our_p99:.2} against {their_p99:.2} | | |",
-        rounds * block,
-        fleet.releases
+    let [ours, theirs] =
+        totals.map(|[unrepaired, repaired]| (repaired - unrepaired) / (rounds * BLOCK) as f64);
+    ratio_row(
+        "The CPU that a repair adds, in the API server and the webhook together",
+        &format!("{ours:.2} ms against Kyverno's {theirs:.2}"),
+        ours / theirs,
+        0.4,
     );
-    for (measure, unit, [ours, theirs], target) in
-        [("CPU for each of them", "µs", cpu, 0.1), ("Peak memory", "MiB", processes.map(peak_mib), 0.25)]
-    {
-        row(
-            &format!("{measure}, against Kyverno"),
-            &format!("{ours:.0} against {theirs:.0} {unit}: {:.2}x", ours / theirs),
-            &format!("{target}x"),
-            ours <= theirs * target,
-        );
-    }
-
-    // Later sections use this cluster, and expect no webhook in it.
-    drop(kyverno);
-    for kind in ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"] {
-        let theirs =
-            cluster.list("admissionregistration.k8s.io/v1", kind, "", "webhook.kyverno.io/managed-by");
-        theirs.iter().for_each(|configuration| drop(cluster.delete(configuration).ok()));
-    }
-    titledeed.uninstall();
 }

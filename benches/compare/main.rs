@@ -1,4 +1,4 @@
-//! titledeed beside OPA, Kyverno, the built-in admission policy and its own floor. See docs/evidence.md.
+//! Prints the table of costs in docs/evidence.md, which gives the method of each section.
 //!
 //! `cargo bench --bench compare -- [--quick] [SECTION...]`
 
@@ -7,62 +7,46 @@
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
-mod background;
 mod client;
+mod constant;
 mod fleet;
-mod floor;
 mod helm;
 mod kyverno;
 mod measure;
-mod overload;
-mod policies;
-mod reads;
+mod memory;
+mod opa;
 mod registration;
 mod releases;
 mod reviews;
-mod scale;
-mod servers;
-mod soak;
+mod webhooks;
 mod writes;
 
 use std::{
-    panic::{AssertUnwindSafe, catch_unwind},
+    panic::catch_unwind,
     path::PathBuf,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use clap::{Parser, ValueEnum};
 
-use fleet::{Fleet, Shape};
+use fleet::Shape;
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 enum Section {
-    /// Memory, start-up and latency by the number of releases
-    Scale,
-    /// `plan` beside the upgrade that it foresees
-    Plan,
-    /// Latency, CPU and memory beside Kyverno, if `kyverno` is on PATH
-    Kyverno,
-    /// The largest reviews and records, many at once
-    Overload,
-    /// Throughput and p99 beside OPA and the floor
-    Servers,
-    /// Writes through the API server beside a constant patch and the built-in policy
-    Writes,
-    /// The API server's CPU for updates that make no call
+    /// The API server's CPU for updates that no rule concerns
     Registration,
-    /// `helm upgrade` and `helm uninstall` with and without titledeed
+    /// Repaired writes through the API server, against a constant patch
+    Writes,
+    /// `helm uninstall` with and without titledeed
     Helm,
-    /// Many policies, and one very large one
-    Policies,
-    /// CPU for a few changes in a large cluster, and a log that nobody reads
-    Background,
-    /// What listing the records costs the API server and the network
-    Reads,
-    /// Memory with 20,000 releases
+    /// The CPU that a repair adds, against Kyverno, if `kyverno` is on PATH
+    Kyverno,
+    /// Reviews a second, against OPA
+    Opa,
+    /// Peak memory with 2,000 releases and their objects
+    Memory,
+    /// Peak memory with the records of 20,000 releases
     Largest,
-    /// Five minutes of churn
-    Soak,
 }
 
 #[derive(Parser)]
@@ -75,9 +59,9 @@ struct Args {
     /// Cargo passes this. `cargo test --all-targets` does not, and then nothing runs.
     #[arg(long, hide = true)]
     bench: bool,
-    /// Be the floor, with the certificate in this folder.
+    /// Be the webhook with a constant patch, with the certificate in this folder.
     #[arg(long, hide = true, num_args = 2, value_names = ["FOLDER", "PORT"])]
-    floor: Option<Vec<String>>,
+    constant: Option<Vec<String>>,
 }
 
 /// What every count and duration is divided by.
@@ -96,41 +80,35 @@ impl Effort {
 
 fn main() {
     let args = Args::parse();
-    if let Some([folder, port]) = args.floor.as_deref() {
-        return floor::serve(&PathBuf::from(folder), port.parse().unwrap());
+    if let Some([folder, port]) = args.constant.as_deref() {
+        return constant::serve(&PathBuf::from(folder), port.parse().unwrap());
     }
     if !args.bench {
         return;
     }
-    let effort = Effort(if args.quick { 10 } else { 1 });
-    let (mut large, mut failed) = (None, Vec::new());
-    let start_large = || Fleet::start(effort.count(2000), Shape::USUAL);
+    let (effort, mut failed) = (Effort(if args.quick { 10 } else { 1 }), Vec::new());
     println!("| Measure | Result | Target | Met |\n|---|---|---|---|");
     let wanted = |section: &&Section| args.sections.is_empty() || args.sections.contains(section);
     for section in Section::value_variants().iter().filter(wanted) {
-        // The sections that share the large fleet come first. Left running, it would disturb the others.
-        if !matches!(section, Section::Scale | Section::Plan | Section::Kyverno | Section::Overload) {
-            large = None;
-        }
-        // A large fleet takes minutes to make, so one section's failure should not cost the others.
-        let outcome = catch_unwind(AssertUnwindSafe(|| match section {
-            Section::Scale => scale::run(effort, large.get_or_insert_with(start_large)),
-            Section::Plan => helm::plan(effort, large.get_or_insert_with(start_large)),
+        let start = Instant::now();
+        // One section's failure should not cost the others' results.
+        let outcome = catch_unwind(|| match section {
+            Section::Registration => registration::run(effort),
+            Section::Writes => writes::run(effort),
+            Section::Helm => helm::run(effort),
             Section::Kyverno if !kyverno::is_on_path() => {
                 println!("| Against Kyverno | not run: `kyverno` is not on PATH | | |")
             }
-            Section::Kyverno => kyverno::run(effort, large.get_or_insert_with(start_large)),
-            Section::Overload => overload::run(effort, large.get_or_insert_with(start_large)),
-            Section::Servers => servers::run(effort),
-            Section::Writes => writes::run(effort),
-            Section::Registration => registration::run(effort),
-            Section::Helm => helm::operations(effort),
-            Section::Policies => policies::run(effort),
-            Section::Background => background::run(effort),
-            Section::Reads => reads::run(effort),
-            Section::Largest => scale::largest(effort),
-            Section::Soak => soak::run(effort, &Fleet::start(effort.count(200), Shape::USUAL)),
-        }));
+            Section::Kyverno => kyverno::run(effort),
+            Section::Opa => opa::run(effort),
+            Section::Memory => {
+                memory::run(effort.count(2000), Shape { revisions: 5, has_objects: true }, 47.0)
+            }
+            Section::Largest => {
+                memory::run(effort.count(20_000), Shape { revisions: 1, has_objects: false }, 88.0)
+            }
+        });
+        eprintln!("{section:?} took {} s", start.elapsed().as_secs());
         failed.extend(outcome.err().map(|_| *section));
     }
     assert!(failed.is_empty(), "these sections failed: {failed:?}");

@@ -1,13 +1,13 @@
-# The Preserve rule as a built-in policy. Unlike titledeed it neither frees fields nor warns.
-apiVersion: admissionregistration.k8s.io/v1beta1
-kind: MutatingAdmissionPolicy
+# The Preserve rule for Kyverno. Unlike titledeed it neither frees fields nor warns.
+apiVersion: policies.kyverno.io/v1beta1
+kind: MutatingPolicy
 metadata: {name: preserve}
 spec:
   failurePolicy: Fail
   reinvocationPolicy: IfNeeded
   matchConstraints:
     namespaceSelector:
-      matchLabels: {kubernetes.io/metadata.name: policy}
+      matchLabels: {kubernetes.io/metadata.name: by-kyverno}
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], resources: [configmaps], operations: [UPDATE]}
   matchConditions:
@@ -36,8 +36,3 @@ spec:
           op: 'add',
           path: '/metadata/annotations/' + jsonpatch.escapeKey(key),
           value: oldObject.metadata.annotations[key]})
----
-apiVersion: admissionregistration.k8s.io/v1beta1
-kind: MutatingAdmissionPolicyBinding
-metadata: {name: preserve}
-spec: {policyName: preserve}

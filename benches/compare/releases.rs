@@ -22,7 +22,7 @@ const KINDS: [(&str, &str); 5] = [
 ];
 
 /// Bytes that do not compress.
-pub fn noise(seed: &str, bytes: usize) -> String {
+fn noise(seed: &str, bytes: usize) -> String {
     let blocks = (0..bytes / 32).flat_map(|n| Sha256::digest(format!("{seed}{n}")));
     BASE64_STANDARD.encode(blocks.collect::<Vec<_>>())
 }
@@ -37,8 +37,8 @@ impl Release {
         format!("{}/{}", self.namespace, self.name)
     }
 
-    /// The five kinds in turn, starting with a ConfigMap. Each object differs from one revision to the next.
-    pub fn object(&self, position: usize, revision: &str) -> Value {
+    /// The five kinds in turn, starting with a ConfigMap.
+    pub fn object(&self, position: usize) -> Value {
         let ((api_version, kind), name) =
             (KINDS[position % KINDS.len()], format!("{}-part-{position}", self.name));
         let selector = json!({"app.kubernetes.io/instance": self.name, "app.kubernetes.io/component": name});
@@ -64,25 +64,20 @@ impl Release {
         };
         let labels =
             merged(selector, json!({"helm.sh/chart": "app-1.2.3", "app.kubernetes.io/version": "1.2.3"}));
-        let metadata =
-            json!({"metadata": {"labels": labels, "annotations": {"revision": format!("r{revision}")}}});
+        let metadata = json!({"metadata": {"labels": labels, "annotations": {"revision": "r1"}}});
         merged(merged(object(api_version, kind, &self.namespace, &name), metadata), body)
-    }
-
-    pub fn config_maps(&self) -> impl Iterator<Item = Value> {
-        (0..OBJECTS).step_by(KINDS.len()).map(|position| self.object(position, "1"))
     }
 
     pub fn manifest(&self) -> String {
         let document = |position| {
-            let yaml = serde_saphyr::to_string(&self.object(position, "1")).unwrap();
+            let yaml = serde_saphyr::to_string(&self.object(position)).unwrap();
             format!("---\n# Source: app/templates/part-{position}.yaml\n{yaml}")
         };
         (0..OBJECTS).map(document).collect()
     }
 
     /// A record's JSON. It embeds the chart, here templates as large as what they render.
-    pub fn stored(&self, manifest: &str, revision: usize, status: &str) -> Value {
+    fn stored(&self, manifest: &str, revision: usize, status: &str) -> Value {
         let templates = json!([{"name": "templates/all.yaml", "data": BASE64_STANDARD.encode(manifest)}]);
         json!({
             "name": self.name,
@@ -96,10 +91,7 @@ impl Release {
     }
 
     pub fn record(&self, manifest: &str, revision: usize, status: &str) -> Value {
-        self.secret(&pack(&self.stored(manifest, revision, status)), revision, status)
-    }
-
-    pub fn secret(&self, packed: &str, revision: usize, status: &str) -> Value {
+        let packed = pack(&self.stored(manifest, revision, status));
         let name = format!("sh.helm.release.v1.{}.v{revision}", self.name);
         let labels =
             json!({"owner": "helm", "name": self.name, "status": status, "version": revision.to_string()});
@@ -109,7 +101,7 @@ impl Release {
     }
 }
 
-pub fn pack(stored: &Value) -> String {
+fn pack(stored: &Value) -> String {
     let mut gzip = GzEncoder::new(Vec::new(), Compression::default());
     gzip.write_all(stored.to_string().as_bytes()).unwrap();
     BASE64_STANDARD.encode(gzip.finish().unwrap())

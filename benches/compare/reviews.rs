@@ -11,12 +11,9 @@ use crate::{
 const UID: &str = "705ab4f5-6393-11e8-b7cc-42010a800002";
 pub const RELEASE: &str = "shop/web";
 
-pub fn review(object: &Value, old: Option<&Value>) -> Value {
-    let kind = json!({"group": "", "version": "v1", "kind": object["kind"]});
-    let plural = format!("{}s", object["kind"].as_str().unwrap().to_lowercase());
-    let resource = json!({"group": "", "version": "v1", "resource": plural});
-    let (operation, options) =
-        if old.is_some() { ("UPDATE", "UpdateOptions") } else { ("CREATE", "CreateOptions") };
+fn update(object: &Value, old: &Value) -> Value {
+    let kind = json!({"group": "", "version": "v1", "kind": "ConfigMap"});
+    let resource = json!({"group": "", "version": "v1", "resource": "configmaps"});
     let request = json!({
         "uid": UID,
         "kind": kind,
@@ -25,7 +22,7 @@ pub fn review(object: &Value, old: Option<&Value>) -> Value {
         "requestResource": resource,
         "name": object["metadata"]["name"],
         "namespace": object["metadata"]["namespace"],
-        "operation": operation,
+        "operation": "UPDATE",
         "userInfo": {
             "username": "system:serviceaccount:shop:operator",
             "uid": UID,
@@ -34,7 +31,7 @@ pub fn review(object: &Value, old: Option<&Value>) -> Value {
         "object": object,
         "oldObject": old,
         "dryRun": false,
-        "options": {"apiVersion": "meta.k8s.io/v1", "kind": options, "fieldManager": "operator"},
+        "options": {"apiVersion": "meta.k8s.io/v1", "kind": "UpdateOptions", "fieldManager": "operator"},
     });
     json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request})
 }
@@ -71,13 +68,13 @@ pub fn stripping_update(bytes: usize) -> Value {
         );
         let stored = json!({"metadata": {"annotations": {"helm.sh/resource-policy": "keep"}, "managedFields": [helm]}});
         let written = json!({"metadata": {"managedFields": [helm, operator]}, "data": {"mode": "green"}});
-        review(&merged(base.clone(), written), Some(&owned_by(merged(base, stored), RELEASE)))
+        update(&merged(base.clone(), written), &owned_by(merged(base, stored), RELEASE))
     };
     with_padding((bytes - with_padding(0).to_string().len()) / 2)
 }
 
 /// The object that the API server would store.
-pub fn admitted(review: &Value, answer: &Answer) -> Value {
+fn admitted(review: &Value, answer: &Answer) -> Value {
     let (response, mut object) = (answer.response(), review["request"]["object"].clone());
     assert!(response["allowed"] == true && response["uid"] == UID, "{response}");
     if let Some(patch) = response["patch"].as_str() {

@@ -44,7 +44,7 @@ fn no_release_deletes_what_another_deploys_and_each_deletes_its_own() {
 
     // With no controller to remove that plugin's finalizer, a deleted claim would stay for ever.
     let apiserver_args = vec!["--disable-admission-plugins=StorageObjectInUseProtection".into()];
-    let cluster = Cluster::start_with(ClusterOptions { no_crds: true, apiserver_args });
+    let cluster = Cluster::start_with(ClusterOptions { no_crds: true, apiserver_args, ..Default::default() });
     let worlds: Vec<_> = seeds.iter().map(|seed| World::new(&cluster, *seed)).collect();
     let trusted: Vec<_> = worlds.iter().filter(|it| it.is_trusted).flat_map(|it| it.homes.clone()).collect();
     let widgets: Value = worlds.iter().map(|it| (it.group(), ["widgets"])).collect();

@@ -22,6 +22,8 @@ pub struct ClusterOptions {
     /// Leaves out the CRDs of cert-manager, Flux and Cozystack.
     pub no_crds: bool,
     pub apiserver_args: Vec<String>,
+    /// Leaves the API server's garbage collection as it is in production, and shares it with nobody.
+    pub is_for_measuring: bool,
 }
 
 /// Dereferences to an administrator's `Api`.
@@ -40,6 +42,10 @@ impl Cluster {
 
     pub fn start_without_crds() -> Self {
         Self::start_with(ClusterOptions { no_crds: true, ..Default::default() })
+    }
+
+    pub fn start_for_measuring() -> Self {
+        Self::start_with(ClusterOptions { is_for_measuring: true, ..Default::default() })
     }
 
     pub fn start_with(options: ClusterOptions) -> Self {
@@ -116,6 +122,10 @@ impl Cluster {
 
     pub fn restore_etcd(&mut self) {
         self.keep().restore_etcd();
+    }
+
+    pub fn apiserver_id(&self) -> u32 {
+        self.loan.as_ref().unwrap().plane.apiserver.id()
     }
 
     pub fn apiserver_logs(&self) -> String {

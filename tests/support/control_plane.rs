@@ -32,7 +32,10 @@ impl ControlPlane {
         let (etcd_url, port) = (format!("http://127.0.0.1:{}", free_port()), free_port());
         let etcd = Process::spawn(etcd(folder.path(), &etcd_url), 0);
         let mut apiserver = apiserver(folder.path(), &authority, &etcd_url, port);
-        apiserver.args(&options.apiserver_args);
+        // The tests trade memory for speed.
+        apiserver
+            .args(&options.apiserver_args)
+            .env("GOGC", if options.is_for_measuring { "100" } else { "300" });
         let api = Api::new(format!("https://127.0.0.1:{port}"), authority.client().build().unwrap());
         let mut plane =
             Self { api, authority, etcd_url, apiserver: Process::spawn(apiserver, 0), etcd, folder };
@@ -103,8 +106,7 @@ fn apiserver(folder: &Path, authority: &Authority, etcd_url: &str, port: u16) ->
     fs::write(folder.join("accounts.pub"), signer.public_key_pem()).unwrap();
     fs::write(folder.join("tokens.csv"), format!("{ADMIN_TOKEN},admin,admin,system:masters\n")).unwrap();
     let mut apiserver = command(&env::var("TITLEDEED_TEST_APISERVER").unwrap_or("kube-apiserver".into()));
-    // Trades memory for a quicker start.
-    apiserver.current_dir(folder).env("GOGC", "300");
+    apiserver.current_dir(folder);
     apiserver.arg(format!("--etcd-servers={etcd_url}")).arg(format!("--secure-port={port}")).args([
         "--bind-address=127.0.0.1",
         "--advertise-address=127.0.0.1",

@@ -36,7 +36,7 @@ pub struct Start {
 
 impl Loan {
     pub fn take(options: &ClusterOptions) -> Self {
-        let is_usual = options.apiserver_args.is_empty();
+        let is_usual = options.apiserver_args.is_empty() && !options.is_for_measuring;
         let fits =
             |loan: &Loan| is_usual && loan.start.as_ref().is_some_and(|it| it.no_crds == options.no_crds);
         let idle = IDLE.lock().unwrap().extract_if(.., |(loan, _)| fits(loan)).next();

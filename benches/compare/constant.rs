@@ -1,4 +1,4 @@
-//! The floor: titledeed's own listener and body reader, with a constant in place of the review.
+//! The cheapest possible webhook: titledeed's own listener, which answers every review with one patch.
 
 use std::{
     env,
@@ -28,9 +28,6 @@ mod body;
 #[path = "../../src/server/listener.rs"]
 mod listener;
 
-const ANSWER: &str =
-    r#"{"apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview","response":{"uid":"","allowed":true}}"#;
-
 /// Gives a ConfigMap that has labels and no annotations the keys of `RELEASE`.
 static PATCH: LazyLock<String> = LazyLock::new(|| {
     let (namespace, name) = RELEASE.split_once('/').unwrap();
@@ -46,15 +43,16 @@ static PATCH: LazyLock<String> = LazyLock::new(|| {
 fn constant_patch(review: &[u8]) -> String {
     let start = memchr::memmem::find(review, br#""uid":""#).unwrap() + 7;
     let uid = str::from_utf8(&review[start..start + 36]).unwrap();
-    ANSWER.replace(r#""uid":"""#, &format!(r#""uid":"{uid}","patchType":"JSONPatch","patch":"{}""#, *PATCH))
+    let response = json!({"uid": uid, "allowed": true, "patchType": "JSONPatch", "patch": *PATCH});
+    json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}).to_string()
 }
 
-/// Starts this program again as the floor, and returns its port. It keeps its certificate in `folder`.
+/// Starts this program again as that webhook, and returns its port. It keeps its certificate in `folder`.
 pub fn start(authority: &Authority, folder: &Path) -> (Process, u16) {
     authority.issue().write(folder);
-    let (mut floor, port) = (Command::new(env::current_exe().unwrap()), free_port());
-    floor.arg("--floor").arg(folder).arg(port.to_string());
-    (Process::spawn(floor, 20), port)
+    let (mut webhook, port) = (Command::new(env::current_exe().unwrap()), free_port());
+    webhook.arg("--constant").arg(folder).arg(port.to_string());
+    (Process::spawn(webhook, 20), port)
 }
 
 pub fn serve(folder: &Path, port: u16) {
@@ -62,9 +60,6 @@ pub fn serve(folder: &Path, port: u16) {
     let key = PrivateKeyDer::from_pem_file(folder.join("tls.key")).unwrap();
     let key = CertifiedKey::from_der(chain, key, &rustls::crypto::aws_lc_rs::default_provider()).unwrap();
     let tls = listener::acceptor(Arc::new(SingleCertAndKey::from(key))).unwrap();
-    let answer = async |request: Request| {
-        body::read(request.into_body()).await.map(|_| ([("content-type", "application/json")], ANSWER))
-    };
     let patch = async |request: Request| {
         let review = body::read(request.into_body()).await;
         review.map(|review| ([("content-type", "application/json")], constant_patch(&review.bytes)))
@@ -74,12 +69,7 @@ pub fn serve(folder: &Path, port: u16) {
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build();
     runtime.unwrap().block_on(async {
         let socket = tokio::net::TcpListener::bind(("127.0.0.1", port)).await.unwrap();
-        listener::serve(
-            socket,
-            Some(tls),
-            Router::new().route("/mutate", post(answer)).route("/patch", post(patch)),
-            Default::default(),
-        )
-        .await;
+        listener::serve(socket, Some(tls), Router::new().route("/mutate", post(patch)), Default::default())
+            .await;
     });
 }
