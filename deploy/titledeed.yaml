@@ -342,6 +342,13 @@ rules:
   - apiGroups: [cozystack.io]
     resources: [applicationdefinitions]
     verbs: [get, list, watch]
+  # What Flux and Argo CD deploy.
+  - apiGroups: [kustomize.toolkit.fluxcd.io]
+    resources: [kustomizations]
+    verbs: [get, list, watch]
+  - apiGroups: [argoproj.io]
+    resources: [applications]
+    verbs: [get, list, watch]
   # The guarded kinds. Only backfill patches, and it leaves roles and bindings alone.
   - apiGroups: [""]
     resources: ["configmaps"]
@@ -710,9 +717,12 @@ webhooks:
           oldObject.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('') != '') ||
           !(oldObject.metadata.?annotations[?'titledeed.dev/former-owners'].orValue('') in
           ['', object.metadata.?annotations[?'titledeed.dev/former-owners'].orValue('')]))) ||
-          (!(object.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue('') == 'Helm' &&
+          (object.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue('') == 'Helm' &&
           object.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('') != '' &&
-          object.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('') != '') &&
+          object.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('') != '' ?
+          request.operation == 'UPDATE' && !(oldObject.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue('') == 'Helm' &&
+          oldObject.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('') != '' &&
+          oldObject.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('') != '') :
           (request.operation == 'CREATE' || (oldObject.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue('') == 'Helm' &&
           oldObject.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('') != '' &&
           oldObject.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('') != '')) &&
@@ -819,10 +829,14 @@ webhooks:
           oldObject.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue('') == 'Helm' &&
           oldObject.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('') != '' &&
           oldObject.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('') != '' &&
-          !(object.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('') in
+          (!(object.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('') in
           ['', oldObject.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('')] &&
           object.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('') in
-          ['', oldObject.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('')]))
+          ['', oldObject.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('')]) ||
+          object.metadata.?labels[?'kustomize.toolkit.fluxcd.io/name'] != oldObject.metadata.?labels[?'kustomize.toolkit.fluxcd.io/name'] ||
+          object.metadata.?labels[?'kustomize.toolkit.fluxcd.io/namespace'] != oldObject.metadata.?labels[?'kustomize.toolkit.fluxcd.io/namespace'] ||
+          object.metadata.?labels[?'argocd.argoproj.io/instance'] != oldObject.metadata.?labels[?'argocd.argoproj.io/instance'] ||
+          object.metadata.?annotations[?'argocd.argoproj.io/tracking-id'] != oldObject.metadata.?annotations[?'argocd.argoproj.io/tracking-id']))
   
   # Deletions fail closed too: a refused issuer makes Flux uninstall the release, which would delete the rightful one.
   - name: issuers.titledeed.dev

@@ -21,15 +21,20 @@ use crate::{
 };
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Explanation {
     pub object: ObjectRef,
     pub exists: bool,
     /// The release for which all three keys are in place.
     pub owner: Option<Identity>,
+    /// The Kustomization or Application that deploys it.
+    pub deployed_by: Option<ObjectRef>,
     pub claims: Vec<Claim>,
     pub next: Vec<Next>,
     /// What the webhook's rules make of it.
     pub webhook: Vec<String>,
+    /// What Flux or Argo CD deletes when this HelmRelease, Kustomization or Application is deleted.
+    pub also_deleted: Vec<ObjectRef>,
 }
 
 #[derive(Serialize)]
@@ -70,7 +75,11 @@ impl World<'_> {
         {
             report.note(format!("it names release {release}, which has no record in this cluster"));
         }
+        report.notes.extend(self.unchecked_owner(key));
+        report.notes.extend(self.wrongful_prune(key).map(|finding| finding.message));
         Explanation {
+            deployed_by: ownership.tool().map(ObjectRef::of),
+            also_deleted: Vec::new(),
             object: ObjectRef::of(key),
             exists: self.get(key).is_some(),
             owner: self.facts(key).and_then(|facts| facts.owner()),

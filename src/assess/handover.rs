@@ -41,9 +41,12 @@ impl World<'_> {
     pub fn handover_obstacle(&self, release: &Identity, id: &HistoryId) -> Option<Finding> {
         let history = self.view.history(id)?;
         let why = if let Some(flux) = self.flux(release).filter(|flux| flux.is_active()) {
-            let suspend = self.setup.commands.flux("suspend", flux.key);
+            let suspend = match self.in_git(release) {
+                Some(source) => format!("commit `suspend: true` on {source}, and let that be applied"),
+                None => format!("run: {}", self.setup.commands.flux("suspend", flux.key)),
+            };
             format!(
-                "Flux deploys release {release}, and would take the objects back at once; first run: {suspend}"
+                "Flux deploys release {release}, and would take the objects back at once; first {suspend}"
             )
         } else if let Some((record, fault)) = ownership::damaged_records(id, history).first() {
             format!("{record} {fault}, and so cannot be rewritten; restore or delete that record first")
@@ -70,6 +73,15 @@ impl World<'_> {
             None => {
                 commands.line(&["helm", "upgrade", "--install", &release.name, "CHART"], &release.namespace)
             }
+        }
+    }
+
+    /// How to deploy a change to the release's chart. It continues a sentence.
+    pub fn deploy_step(&self, release: &Identity) -> String {
+        match self.in_git(release).zip(self.flux(release)) {
+            Some((source, flux)) if flux.is_active() => format!("commit that for {source}."),
+            Some((source, _)) => format!("commit that together with the end of `suspend: true` on {source}."),
+            None => format!("deploy it: {}", self.deploy_command(release)),
         }
     }
 }
@@ -103,11 +115,19 @@ impl Handover<'_> {
         }
         let former = |((id, release), leaving): ((HistoryId, Identity), BTreeSet<ObjectKey>)| {
             let staying = &world.deleted_by_uninstall(&id) - &leaving;
-            let retires =
-                self.from == Some(&release) && staying.iter().all(|key| self.has_successor(key, &release));
+            let is_stale = staying.is_empty() && leaving.iter().all(|key| self.goes_to_tool(world, key));
+            let retires = is_stale
+                || (self.from == Some(&release)
+                    && staying.iter().all(|key| self.has_successor(key, &release)));
             Former { release, id, leaving, staying, retires }
         };
         losses.into_iter().map(former).collect()
+    }
+
+    /// Whether the object leaves Helm for a tool that deploys it already, and that no declared claim overrules.
+    pub fn goes_to_tool(&self, world: &World, key: &ObjectKey) -> bool {
+        let ownership = world.ownership(key);
+        self.objects.get(key) == Some(&None) && ownership.tool().is_some() && ownership.declared.is_empty()
     }
 
     /// Whether the new release has the same object under its own name or in its own namespace, as after a rename.
@@ -215,21 +235,25 @@ impl Handover<'_> {
                 report.note(format!("release {release} keeps its hooks; if its clean-up could harm the objects, uninstall it with --no-hooks"));
             }
             return format!(
-                "Remove the objects from the chart of release {release}. Then deploy it: {}",
-                world.deploy_command(release)
+                "Remove the objects from the chart of release {release}. Then {}",
+                world.deploy_step(release)
             );
         }
         let holds_data = |key: &&ObjectKey| key.holds_data() || world.get(key).is_some_and(Live::holds_data);
         let rescues: Vec<_> =
             staying.iter().filter(holds_data).map(|key| commands.hand_over(key, None)).collect();
         let mut line = Fix::merged(&rescues);
-        line.extend(world.flux(release).map(|flux| {
+        let source = world.in_git(release);
+        line.extend(world.flux(release).filter(|_| source.is_none()).map(|flux| {
             commands.line(&["kubectl", "delete", "helmrelease", flux.key.name()], flux.key.namespace())
         }));
         line.push(commands.line(&["helm", "uninstall", id.name()], id.namespace()));
         let data = if rescues.is_empty() { "" } else { ", and keep the data that it still has" };
+        let uninstall = source.map_or("Uninstall".into(), |source| {
+            format!("In one commit, add what deploys the objects next and remove {source}. Once that is applied, uninstall")
+        });
         format!(
-            "Release {release} can go now, and its uninstall spares the objects. Uninstall it{data}: {}",
+            "Release {release} can go now, and its uninstall spares the objects. {uninstall} it{data}: {}",
             line.join(" && ")
         )
     }

@@ -19,7 +19,7 @@ use crate::{
     rules::{self, Write},
 };
 
-/// Another release that has the object. The guard heeds only records that it can trust, and Helm acts on any.
+/// Another owner that has the object. The guard heeds only records that it can trust, and Helm acts on any.
 fn anothers(ownership: &Ownership, release: &Identity) -> Option<Protection> {
     let deploys = |other: &&Recorded| {
         other.release != release
@@ -28,7 +28,8 @@ fn anothers(ownership: &Ownership, release: &Identity) -> Option<Protection> {
             && ownership.reserved_against(other.release).is_none()
     };
     let deployer = || Some(Protection::DeployedBy(ownership.recorded.iter().find(deploys)?.release.clone()));
-    ownership.named.clone().filter(|named| named != release).map(Protection::OwnedBy).or_else(deployer)
+    let owner = ownership.named.clone().filter(|named| named != release).map(Protection::OwnedBy);
+    owner.or_else(deployer).or_else(|| Some(Protection::DeployedByTool(ownership.tool()?.clone())))
 }
 
 impl World<'_> {
@@ -55,6 +56,9 @@ impl World<'_> {
             Some(why @ Protection::Holds { .. }) => {
                 let advice = format!("to keep it, first run: {}", self.setup.commands.hand_over(key, None));
                 (format!("{why}{aside}; {advice}"), None)
+            }
+            Some(ref why @ Protection::DeployedByTool(ref tool)) if ownership.current_release().is_some() => {
+                (format!("{why}{aside}; {}", self.choices(key, tool)), None)
             }
             Some(Protection::DeployedBy(other)) if claim.is_deployed() => {
                 let advice = format!(
@@ -107,6 +111,7 @@ impl Assessor<'_> {
         let (Self { world, deploy, forecast, .. }, release) = (self, &self.deploy.release);
         for (key, action) in &forecast.steps {
             let Some(live) = world.get(key) else { continue };
+            report.notes.extend(world.unchecked_owner(key).filter(|_| action.destroys()));
             if action.destroys() || forecast.guarded.contains(key) {
                 report.findings.extend(self.deletion(live, *action).map(|finding| self.placed(finding, key)));
             } else if live.facts.deleting && *action != Action::Keep {
@@ -116,8 +121,11 @@ impl Assessor<'_> {
                     .extend((!forecast.is_not_owned(key)).then(|| self.finding(Code::AdoptsDying, key, why)));
             } else if *action == Action::Take && !forecast.is_not_owned(key) {
                 let owner = live.facts.annotated_release().filter(|owner| owner != release);
-                let whose =
-                    owner.map_or("has no owner".into(), |owner| format!("belongs to release {owner}"));
+                let whose = match (world.ownership(key).tool(), owner) {
+                    (Some(tool), _) => format!("is deployed by {tool}"),
+                    (_, Some(owner)) => format!("belongs to release {owner}"),
+                    _ => "has no owner".into(),
+                };
                 report.note(format!("{key} {whose}, and release {release} takes it"));
             }
         }

@@ -16,6 +16,7 @@ mod losses;
 pub mod merge;
 pub mod next;
 pub mod owners;
+mod tools;
 mod workloads;
 mod world;
 

@@ -36,6 +36,7 @@ pub struct Setup {
     pub commands: Commands,
     /// The index has every HelmRelease.
     pub knows_flux: bool,
+    pub knows_kustomizations: bool,
     /// Only then does a release with no record count as not installed.
     pub sees_all_records: bool,
 }

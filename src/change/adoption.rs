@@ -123,6 +123,11 @@ pub fn arrival(ownership: &Ownership, live: &Live, release: &Identity, report: &
     }
     if let Some(controller) = live.controller() {
         report.note(format!("{controller} controls {key}, and adopting it may start a fight"));
+    } else if let Some((tool, marks)) = ownership.against_pruning(facts) {
+        report.note(format!(
+            "{key} gets the mark that keeps {tool} from pruning it; once release {release} deploys it, commit its removal from Git"
+        ));
+        edits.extend(marks);
     } else if let Some(tool) = facts.tool {
         report.note(format!("{key} has the marks of {}, which may go on changing it", tool.name()));
     }

@@ -51,7 +51,7 @@ impl Plan {
             self.report.note(format!("{key} is left alone: it belongs to release {owner}"));
         }
 
-        let (mut policies, mut undeployed) = (BTreeSet::new(), BTreeSet::new());
+        let (mut policies, mut undeployed, mut disowned) = (BTreeSet::new(), BTreeSet::new(), Vec::new());
         for (live, to) in leaving.iter().copied() {
             let ownership = world.ownership(&live.key);
             if let Some(refusal) =
@@ -64,7 +64,9 @@ impl Plan {
                 ownership.declared.iter().filter(|it| Some(&it.release) != to).map(|it| it.policy.clone()),
             );
             undeployed.extend(to.filter(|to| handover.deploy.is_none() && !ownership.is_deployed_by(to)));
-            self.changes.extend(change(live, to, &ownership, &mut self.report));
+            let opts_out = to.is_none() && !handover.goes_to_tool(world, &live.key);
+            disowned.extend(opts_out.then_some(&live.key));
+            self.changes.extend(change(live, to, opts_out, &ownership, &mut self.report));
         }
         BTreeSet::from_iter(handover.objects.values().flatten())
             .into_iter()
@@ -75,14 +77,9 @@ impl Plan {
             format!("Change or remove the claims on these objects in OwnershipPolicy {policy}: {edit}")
         }));
         steps.extend(undeployed.iter().map(|to| {
-            format!(
-                "Put the objects in the chart of release {to}, and deploy it: {}",
-                world.deploy_command(to)
-            )
+            format!("Put the objects in the chart of release {to}, and {}", world.deploy_step(to))
         }));
         steps.extend(formers.iter().map(|former| handover.next_step(world, former, &mut self.report)));
-        let disowned: Vec<_> =
-            leaving.iter().filter(|(_, to)| to.is_none()).map(|(live, _)| &live.key).collect();
         if !steps.is_empty() && !disowned.is_empty() {
             let command = commands.kubectl("annotate", disowned, &format!("{}-", names::IGNORE));
             steps.push(format!(
@@ -179,7 +176,13 @@ fn description(handover: &Handover, former: &Former) -> String {
 }
 
 /// None if there is nothing of Helm's to take off the object.
-fn change(live: &Live, to: Option<&Identity>, ownership: &Ownership, report: &mut Report) -> Option<Change> {
+fn change(
+    live: &Live,
+    to: Option<&Identity>,
+    opts_out: bool,
+    ownership: &Ownership,
+    report: &mut Report,
+) -> Option<Change> {
     let facts = &live.facts;
     if let Some(to) = to {
         let has_moved = facts.owner().as_ref() == Some(to);
@@ -196,8 +199,13 @@ fn change(live: &Live, to: Option<&Identity>, ownership: &Ownership, report: &mu
         [names::RELEASE_NAME, names::RELEASE_NAMESPACE, names::TRANSFER_TO, names::FORMER_OWNERS];
     let label = is_labelled.then_some(Edit::Label(names::MANAGED_BY, None));
     let edits = label.into_iter().chain(annotations.map(|key| Edit::Annotation(key, None))).collect();
-    // Without the opt-out the webhook would put the keys straight back.
-    let change =
-        Change { prepare: vec![annotation(names::IGNORE, true)], ..Change::new(live, edits, Free::FromHelm) };
+    if let Some(tool) = ownership.tool().filter(|_| ownership.against_pruning(facts).is_none()) {
+        report.note(format!("{} keeps its mark against pruning, so {tool} never deletes it", live.key));
+    }
+    // Without the opt-out the webhook would put the keys straight back, unless a tool deploys the object.
+    let change = Change {
+        prepare: Vec::from_iter(opts_out.then(|| annotation(names::IGNORE, true))),
+        ..Change::new(live, edits, Free::FromHelm)
+    };
     (has_keys || is_claimed || facts.has_our_manager).then_some(change)
 }

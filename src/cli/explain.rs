@@ -16,6 +16,7 @@ use crate::{
         explain::{Claim, Explanation},
         next::Next,
     },
+    model::{object::ObjectKey, policy::ObjectRef, text},
     sources::rendered,
 };
 
@@ -54,11 +55,14 @@ impl Explain {
         let key = reader.resolve(&self.object)?;
         let releases = reader.read_around(&key, &policies).await?;
         let (mut report, world) = (reader.take_report(), reader.world());
-        let explanation = world.explain(&key, &releases, &mut report);
+        let mut explanation = world.explain(&key, &releases, &mut report);
         let is_known = explanation.exists
             || !explanation.claims.is_empty()
             || world.ownership(&key).reservation.is_some();
         ensure!(is_known || !report.unchecked.is_empty(), "{key} does not exist, and no release claims it");
+        let casualties = reader.read_casualties(&key).await.map_err(|cause| format!("{cause:#}"));
+        explanation.also_deleted.extend(report.attempt(casualties).iter().flatten().map(ObjectRef::of));
+        report.absorb(reader.take_report());
         let (code, explained) = (report.exit_code(), Explained { explanation, remarks: report.into() });
         self.output.show(&explained, || explained.page())?;
         Ok(code)
@@ -69,11 +73,22 @@ impl Explained {
     fn page(&self) -> Page {
         let it = &self.explanation;
         let (mut page, key) = (Page::default(), it.object.key());
-        page.line(&match (&it.owner, it.exists) {
-            (Some(owner), _) => format!("{key} belongs to release {owner}."),
-            (None, true) => format!("{key} exists and has no owner."),
-            (None, false) => format!("{key} does not exist."),
+        page.line(&match (it.deployed_by.as_ref().map(ObjectRef::key), &it.owner) {
+            (Some(tool), Some(owner)) => {
+                format!("{key} is deployed by {tool}, and has the keys of release {owner}.")
+            }
+            (Some(tool), None) => format!("{key} is deployed by {tool}."),
+            (None, Some(owner)) => format!("{key} belongs to release {owner}."),
+            (None, None) if it.exists => format!("{key} exists and has no owner."),
+            (None, None) => format!("{key} does not exist."),
         });
+        let (data, others): (Vec<_>, Vec<_>) =
+            it.also_deleted.iter().map(ObjectRef::key).partition(ObjectKey::holds_data);
+        let data = data.iter().map(|key| format!("{key}, with all that it holds"));
+        page.list(
+            "Deleting it also deletes",
+            data.chain((!others.is_empty()).then(|| text::first_few(&others))),
+        );
         let claim = |claim: &Claim| {
             let aside = if claim.trusted { "" } else { ", set aside for lack of trust" };
             [claim.release.to_string(), format!("{}{aside}", claim.basis), claim.evidence.clone()]

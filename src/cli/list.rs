@@ -11,9 +11,12 @@ use super::{
     output::{Output, Page, Remarks},
     rules::Rules,
 };
-use crate::assess::{
-    findings::counted,
-    owners::{self, Object, Release},
+use crate::{
+    assess::{
+        findings::counted,
+        owners::{self, Object, Release},
+    },
+    model::text,
 };
 
 #[derive(Args, Debug)]
@@ -40,9 +43,12 @@ impl List {
         let mut reader = Rules::default().open(&self.cluster_flags.connection()?).await?;
         let mut scope = self.selection.scope(&reader)?;
         reader.read_scope(&mut scope).await?;
-        reader.read_listed_kinds(&scope).await;
+        reader.read_owned(&scope).await;
         let mut report = reader.take_report();
         let releases = owners::releases(&reader.world(), &scope, &mut report);
+        if let Some(release) = scope.release.filter(|_| releases.is_empty() && report.unchecked.is_empty()) {
+            anyhow::bail!("release {release} is not installed, and no object names it");
+        }
         let (code, listed) = (report.exit_code(), Listed { releases, remarks: report.into() });
         self.output.show(&listed, || listed.page())?;
         Ok(code)
@@ -73,7 +79,10 @@ impl Listed {
             [
                 it.object.key().to_string(),
                 it.state.into(),
-                it.owner.as_ref().map(ToString::to_string).unwrap_or_default(),
+                text::listed(
+                    (it.deployed_by.iter().map(|tool| tool.key().to_string()))
+                        .chain(it.owner.iter().map(ToString::to_string)),
+                ),
             ]
         };
         page.table(

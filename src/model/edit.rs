@@ -34,6 +34,14 @@ impl Edit {
         }
         edits
     }
+
+    /// `KEY=VALUE`, as `kubectl annotate` takes it.
+    pub fn assignment(&self) -> Option<String> {
+        match self {
+            Self::Annotation(key, Some(value)) => Some(format!("{key}={value}")),
+            _ => None,
+        }
+    }
 }
 
 /// Names the field, never the value.

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::{
     entry::Entry,
-    object::{HELM_RELEASE, Kind},
+    object::{APPLICATION, HELM_RELEASE, KUSTOMIZATION, Kind},
 };
 
 const FLUX_MARKS: &str = "kustomize.toolkit.fluxcd.io";
@@ -19,12 +19,13 @@ pub enum Tool {
 
 impl Tool {
     pub fn of(kind: &Kind) -> Option<Self> {
-        match (&*kind.group, &*kind.kind) {
-            (FLUX_MARKS, "Kustomization") => Some(Self::Kustomization),
-            ("argoproj.io", "Application") => Some(Self::Application),
-            ("argoproj.io", "ApplicationSet") => Some(Self::ApplicationSet),
-            _ => (*kind == HELM_RELEASE).then_some(Self::HelmRelease),
-        }
+        let tools = [
+            (KUSTOMIZATION, Self::Kustomization),
+            (HELM_RELEASE, Self::HelmRelease),
+            (APPLICATION, Self::Application),
+            (Kind::known("argoproj.io", "ApplicationSet"), Self::ApplicationSet),
+        ];
+        tools.into_iter().find(|(its, _)| its == kind).map(|(_, tool)| tool)
     }
 }
 

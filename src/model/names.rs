@@ -7,6 +7,10 @@ pub const RESOURCE_POLICY: &str = "helm.sh/resource-policy";
 /// How the name of each of Helm's release records starts.
 pub const RECORD_PREFIX: &str = "sh.helm.release.v1.";
 
+pub const FLUX_PRUNE: &str = "kustomize.toolkit.fluxcd.io/prune";
+pub const ARGO_SYNC_OPTIONS: &str = "argocd.argoproj.io/sync-options";
+pub const ARGO_COMPARE_OPTIONS: &str = "argocd.argoproj.io/compare-options";
+
 pub const ACCEPT: &str = "titledeed.dev/accept";
 pub const FORMER_OWNERS: &str = "titledeed.dev/former-owners";
 pub const IGNORE: &str = "titledeed.dev/ignore";

@@ -3,7 +3,7 @@
 //! A DELETE does not say that Helm sent it, so the records must: a release with no right to delete the
 //! object is removing it at this moment, and none with that right is.
 
-use super::{Decision, Effect, kubernetes::is_kubernetes, opt_out};
+use super::{Decision, Effect, kubernetes::is_kubernetes, opt_out, tools};
 use crate::model::{
     cache::{Need, Unconfirmed, View},
     clock::Millis,
@@ -86,6 +86,10 @@ pub fn delete_guard(view: &View, deletion: &Deletion) -> Decision {
         let unread = places.flat_map(|place| view.index.releases.unread_in(place));
         let _ = view.confirm(unread.take(MAX_LIVE_READS).cloned().map(Need::History));
     }
+    // A tool may have listed the object, or dropped it, a moment ago. If that cannot be read, the cache decides.
+    if deleters.iter().any(|it| it.removal.is_some()) {
+        let _ = ownership.confirm_tools();
+    }
     deleters.sort_by_key(|it| (it.removal.is_none(), it.protection.is_none()));
     let confirmed = if deleters.iter().any(|it| it.protection.is_some()) {
         ownership
@@ -114,7 +118,8 @@ pub fn delete_guard(view: &View, deletion: &Deletion) -> Decision {
                 "{key} is deleted although another owner may need it: that could not be confirmed ({failure})"
             ),
         ),
-        (None, _) => return Decision::default(),
+        (None, _) if deleters.iter().any(is_rightful) => return Decision::default(),
+        (None, _) => return tools::refuse_prune(&ownership, stored),
     };
     let mut decision = Decision::default();
     decision.add(Rule::DeleteGuard, effect, message);

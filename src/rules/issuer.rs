@@ -112,6 +112,12 @@ pub fn claimed(view: &View, write: &Write, decision: &mut Decision) {
         )
     };
 
+    // A record can be stale, so it holds no name against a tool. An Application may be in another cluster.
+    let is_a_tools = || {
+        writer.is_none()
+            && (write.is_a_tools(view) || Ownership::of(view, key, Some(new)).unseen_application().is_some())
+    };
+
     let rival_policy = declared.iter().find(|claim| !is_writer(&claim.release));
     if let Some(rival) = rival_policy.filter(|_| !declared.iter().any(|claim| is_writer(&claim.release))) {
         let effect = if write.changes_owner() { Effect::Deny } else { Effect::Warn };
@@ -120,7 +126,7 @@ pub fn claimed(view: &View, write: &Write, decision: &mut Decision) {
         }
         let how = format!("declared in OwnershipPolicy {}", rival.policy);
         decision.add(Rule::ClaimedIssuer, effect, message(&rival.release, &how));
-    } else if let Some(rival) = ownership.recorded.iter().find(is_rival) {
+    } else if let Some(rival) = ownership.recorded.iter().find(is_rival).filter(|_| !is_a_tools()) {
         let message = message(rival.release, "its manifest lists it");
         if write.changes_owner() {
             view.refresh_policies();

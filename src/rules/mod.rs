@@ -17,6 +17,7 @@ mod stamp;
 mod takeover;
 #[cfg(test)]
 mod tests;
+mod tools;
 pub mod wait;
 
 pub use decision::{Decision, Effect, Verdict};
@@ -96,6 +97,7 @@ fn repair(view: &View, write: &Write, decision: &mut Decision) -> Option<Identit
     }
     if write.may_mutate(view) {
         former_owners::note(view, write, decision);
+        tools::keep_from_pruning(view, write, stamped.as_ref(), decision);
     }
     stamped
 }
@@ -125,6 +127,7 @@ pub fn validate(view: &View, write: &Write) -> Decision {
     {
         takeover::takeover(view, write.key, old, &taker, takeover::OwnerName::Shown, &mut decision);
     }
+    tools::takeover(view, write, &mut decision);
     if write.key.is(&CLUSTER_ISSUER) && !decision.denies() {
         issuer::claimed(view, write, &mut decision);
     }

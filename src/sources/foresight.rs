@@ -96,7 +96,7 @@ impl Reader {
         Ok(Assessment::after(&world, deploy, forecast, trials))
     }
 
-    /// Reads what may be lost along with `deleted`: volume claims beside them, and what releases list inside them.
+    /// Reads what may be lost along with `deleted`: volume claims beside them, and what owners list inside them.
     async fn read_followers(&mut self, deleted: &[ObjectKey]) {
         for namespace in
             deleted.iter().map(ObjectKey::namespace).filter(|it| !it.is_empty()).collect::<BTreeSet<_>>()
@@ -125,6 +125,8 @@ impl Reader {
         let listed = revisions
             .flat_map(|active| &active.listing.objects)
             .map(|it| self.setup.discovery.resolve(&it.key));
+        let inventories = self.index.objects.inventories().filter(|_| !holders.is_empty());
+        let listed = listed.chain(inventories.flat_map(|(_, it)| it.objects.iter().cloned()));
         let inside: Vec<_> =
             listed.filter(|key| world.containers(key).any(|holder| holders.contains(&&holder))).collect();
         self.read_objects(inside).await;

@@ -37,9 +37,6 @@ impl Reader {
         self.read_surroundings(&[Topic::Definitions, Topic::Remembered]).await;
         self.read_records(scope.namespace.as_deref()).await?;
         let Some(namespace) = &scope.namespace else { return Ok(()) };
-        if let Some(release) = &scope.release {
-            ensure!(!ownership::is_gone(&self.world().view, release), "release {release} is not installed");
-        }
         // A misspelt name would otherwise be clean.
         let found = self.api.get_as(&NAMESPACE.key("", namespace), true).await;
         ensure!(!matches!(found, Ok(None)), "namespace {namespace} does not exist");
@@ -50,6 +47,9 @@ impl Reader {
     /// Also returns how many objects it looked at.
     pub async fn audit(&mut self, mut scope: Scope, policies: &[Entry]) -> anyhow::Result<(Report, usize)> {
         self.read_scope(&mut scope).await?;
+        if let Some(release) = &scope.release {
+            ensure!(!ownership::is_gone(&self.world().view, release), "release {release} is not installed");
+        }
         rendered::put_policies(&mut self.index, policies)?;
         if self.skipped_records > 0 && scope.namespace.is_none() {
             let count = counted(self.skipped_records, "object");
@@ -73,12 +73,13 @@ impl Reader {
         own.flat_map(|active| &active.listing.objects).map(|listed| self.setup.discovery.resolve(&listed.key))
     }
 
-    pub async fn read_listed_kinds(&mut self, scope: &Scope) {
+    /// Any kind may have objects that name a release, but only those that releases list must be readable.
+    pub async fn read_owned(&mut self, scope: &Scope) {
         let kinds: BTreeSet<_> = self.listed_in(scope).map(|key| key.kind()).collect();
         self.read_kinds(scope, |kind| kinds.contains(kind)).await;
     }
 
-    async fn read_kinds(&mut self, scope: &Scope, wants: impl Fn(&Kind) -> bool) -> Inventory {
+    async fn read_kinds(&mut self, scope: &Scope, needs: impl Fn(&Kind) -> bool) -> Inventory {
         let (api, discovery, mut inventory) = (self.api.clone(), self.api.discovery(), Inventory::default());
         discovery
             .stale_groups()
@@ -86,9 +87,7 @@ impl Reader {
         // Helm cannot own what cannot be patched, and Events are many.
         let resources: Vec<_> = (discovery.resources())
             .filter(|it| ["list", "patch"].iter().all(|verb| it.verbs.iter().any(|has| has == verb)))
-            .filter(|it| {
-                it.plural != "events" && (it.namespaced || scope.namespace.is_none()) && wants(&it.kind)
-            })
+            .filter(|it| it.plural != "events" && (it.namespaced || scope.namespace.is_none()))
             .collect();
         let (bar, shared) =
             (progress("Listing each kind", resources.len()), RefCell::new((&mut *self, &mut inventory)));
@@ -113,6 +112,7 @@ impl Reader {
         let mut forbidden = BTreeSet::new();
         for (resource, listed) in resources.iter().zip(results) {
             match listed {
+                listed if !needs(&resource.kind) => _ = self.tolerate(listed),
                 Err(error) if error.code == 403 => _ = forbidden.insert(resource.to_string()),
                 listed => _ = self.report.attempt(listed),
             }

@@ -2,6 +2,7 @@
 
 pub mod auditor;
 mod bundles;
+mod casualties;
 pub mod checker;
 pub mod files;
 mod foresight;

@@ -15,7 +15,7 @@ use crate::{
     model::{
         cache::{Cache, Index, Topic, View},
         helm::Driver,
-        object::{HELM_RELEASE, Identity, Live, ObjectKey},
+        object::{APPLICATION, HELM_RELEASE, Identity, KUSTOMIZATION, Live, ObjectKey},
         ownership,
         settings::Settings,
         text,
@@ -201,14 +201,19 @@ impl Reader {
         }
     }
 
-    /// Reads policies, HelmReleases, the Namespaces that tell of exclusions and a pause, and `more`.
+    /// Reads policies, the objects of Flux and Argo CD, the Namespaces that tell of exclusions and a pause, and `more`.
     pub async fn read_surroundings(&mut self, more: &[Topic]) {
         for topic in [Topic::Policies, Topic::Namespaces].iter().chain(more) {
             let loaded = self.load(topic.clone()).await;
             self.tolerate(loaded);
         }
-        let loaded = self.load(Topic::Objects(HELM_RELEASE)).await;
-        self.setup.knows_flux = self.tolerate(loaded).is_some();
+        let mut knows = async |kind| {
+            let loaded = self.load(Topic::Objects(kind)).await;
+            self.tolerate(loaded).is_some()
+        };
+        let (helm_releases, kustomizations) = (knows(HELM_RELEASE).await, knows(KUSTOMIZATION).await);
+        knows(APPLICATION).await;
+        (self.setup.knows_flux, self.setup.knows_kustomizations) = (helm_releases, kustomizations);
     }
 
     async fn load_both_drivers(&mut self, namespace: Option<&str>) -> Result<(), ApiError> {

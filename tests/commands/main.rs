@@ -40,4 +40,5 @@ mod records;
 mod remote_charts;
 mod repository;
 mod signals;
+mod tools;
 mod verdicts;

@@ -173,3 +173,26 @@ fn list_shows_releases_and_their_objects() {
     );
     says(&at.sh("titledeed list --release web"), 0, &["ConfigMap listed/a", "ClusterRole listed"]);
 }
+
+#[test]
+fn a_null_storage_class_fails_the_next_upgrade_once_the_claim_has_a_class() {
+    let cluster = crate::place::shared_cluster();
+    for helm in Helm::BOTH {
+        let ns = &format!("null-class-{}", helm.program());
+        cluster.namespace(ns);
+        let mut claim = volume_claim(ns);
+        claim["spec"]["storageClassName"] = Value::Null;
+        let upgrade = || deploy(&cluster, helm, &format!("{ns}/db"), std::slice::from_ref(&claim));
+        upgrade().ok();
+        exits(&titledeed(&cluster, &format!("audit -n {ns}")), 0);
+        // As the default class's admission plugin does, it leaves no field manager but Helm.
+        let managers = cluster.get(&claim).ok()["metadata"]["managedFields"].take();
+        cluster.patch(&claim, json!({"spec": {"storageClassName": "standard"}})).ok();
+        cluster.patch(&claim, json!({"metadata": {"managedFields": managers}})).ok();
+
+        let audit = titledeed(&cluster, &format!("audit -n {ns}"));
+        let upgraded = upgrade();
+        assert!(upgraded.text().contains("spec is immutable"), "{}", upgraded.text());
+        says(&audit, 1, &["immutable-field", "spec.storageClassName"]);
+    }
+}

@@ -39,6 +39,8 @@ fn marked(dice: &mut Dice, bare: &Value) -> Value {
     let owner = dice.pick(&["", "", "app/web", "app/web", "app/leaving", "far/web", "app/"]);
     let mut object = if owner.is_empty() { bare.clone() } else { owned_by(bare.clone(), owner) };
     let controller = json!({"apiVersion": "v1", "kind": "Pod", "name": "a", "uid": "1", "controller": true});
+    let [kind, namespace, name] = ["/kind", "/metadata/namespace", "/metadata/name"]
+        .map(|pointer| bare.pointer(pointer).and_then(Value::as_str).unwrap_or_default());
     for (chance, metadata) in [
         (8, json!({"labels": {"app.kubernetes.io/managed-by": null}})),
         (8, json!({"labels": {"app.kubernetes.io/managed-by": "Helm"}})),
@@ -49,6 +51,14 @@ fn marked(dice: &mut Dice, bare: &Value) -> Value {
         (8, json!({"annotations": {"titledeed.dev/ignore": dice.pick(&["true", "false"])}})),
         (5, json!({"annotations": {"helm.sh/hook": "pre-install"}})),
         (15, json!({"annotations": {"titledeed.dev/former-owners": dice.pick(&["far/web", "far/other"])}})),
+        (
+            20,
+            json!({"annotations": {"argocd.argoproj.io/tracking-id": format!("far:/{kind}:{namespace}/{name}")}}),
+        ),
+        (
+            10,
+            json!({"labels": {"kustomize.toolkit.fluxcd.io/name": "apps", "kustomize.toolkit.fluxcd.io/namespace": "app"}}),
+        ),
         (10, json!({"ownerReferences": [controller]})),
     ] {
         if dice.percent(chance) {
@@ -107,7 +117,12 @@ fn no_selector_or_condition_hides_a_write_that_a_rule_would_act_on() {
         let listed: Vec<_> = bare.iter().filter(|_| dice.percent(chance)).cloned().collect();
         cluster.create(&record(release, status, &listed)).ok();
     }
-    let values = json!({"auditRules": ["backfill"], "trustedNamespaces": ["app"], "scan": {"interval": 0}, "timeoutSeconds": 10});
+    let declared = bare.iter().filter(|it| it["kind"] == "ConfigMap" && dice.percent(40)).map(|it| {
+        let object = merged(it["metadata"].clone(), json!({"kind": "ConfigMap"}));
+        json!({"object": object, "release": {"namespace": "app", "name": "web"}})
+    });
+    let policies = json!({"declared": {"claims": Vec::from_iter(declared)}});
+    let values = json!({"policies": policies, "auditRules": ["backfill"], "trustedNamespaces": ["app"], "scan": {"interval": 0}, "timeoutSeconds": 10});
     let titledeed = cluster.titledeed(values);
 
     let send_all = || {

@@ -21,5 +21,6 @@ mod release_target;
 mod remembered;
 mod scan;
 mod steps;
+mod tools;
 mod wait;
 mod workflows;

@@ -23,10 +23,7 @@ fn deployed(cluster: &Cluster, namespace: &str, objects: &[&Value], chart: Value
         "name": "db", "namespace": namespace, "version": 1, "status": "deployed", "digest": "", "configDigest": "",
         "chartName": "test", "chartVersion": "1.0.0", "firstDeployed": ago(0), "lastDeployed": ago(0),
     });
-    let status = json!({"status": {"storageNamespace": namespace, "history": [snapshot]}});
-    let request = cluster.request(reqwest::Method::PATCH, &format!("{}/status", cluster.path(&release)));
-    let request = request.header("content-type", "application/merge-patch+json").body(status.to_string());
-    request.send().unwrap().error_for_status().unwrap();
+    cluster.patch_status(&release, json!({"storageNamespace": namespace, "history": [snapshot]}));
     release
 }
 

@@ -21,6 +21,7 @@ mod cluster;
 mod control_plane;
 mod crds;
 mod file_server;
+mod git_ops;
 mod metrics;
 mod objects;
 mod pki;
@@ -37,6 +38,7 @@ pub use chart::{Chart, Helm, find, parse_yaml, render, try_render};
 pub use cluster::{Cluster, ClusterOptions};
 pub use crds::{crd, helm_release_crd};
 pub use file_server::{FileServer, digest};
+pub use git_ops::{GitOps, Tool};
 pub use metrics::Metrics;
 pub use objects::{
     cluster_issuer, cluster_role, config_map, deployment, helm_release, merged, object, owned_by, owner,

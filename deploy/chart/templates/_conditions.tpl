@@ -3,7 +3,10 @@ The API server converts both objects again for each webhook that has a condition
 conditions. So each webhook has one at most. It may only skip a call that the rules would answer with a plain allow.
 */}}
 
-{{/* Takes the guarded resources. An update of an object that never had Helm's keys is left to backfill. */}}
+{{/*
+Takes the guarded resources. An update of an object that never had Helm's keys is left to backfill. One that
+adds them may take the object from Flux or Argo CD.
+*/}}
 {{- define "cel.mayMutate" -}}
 request.?subResource.orValue('') == 'scale' ?
 object.metadata.?managedFields.orValue([]).exists(entry, entry.manager.startsWith('kubectl')) &&
@@ -11,7 +14,8 @@ object.metadata.?managedFields.orValue([]).exists(entry, entry.manager.startsWit
 (request.operation == 'UPDATE' && request.?options.?fieldManager.orValue('').startsWith('kubectl') &&
 {{ include "cel.helmApplies" "oldObject" }}) ||
 (((request.operation == 'UPDATE' && ({{ include "cel.needsNote" . }})) ||
-(!({{ include "cel.hasIdentity" "object" }}) &&
+({{ include "cel.hasIdentity" "object" }} ?
+request.operation == 'UPDATE' && !({{ include "cel.hasIdentity" "oldObject" }}) :
 (request.operation == 'CREATE' || ({{ include "cel.hasIdentity" "oldObject" }})) &&
 (request.resource.resource + '.' + request.resource.?group.orValue('') in {{ toJson . }} ||
 (!object.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false)) &&
@@ -111,6 +115,13 @@ request.?dryRun.orValue(false) && request.?options.?fieldManager.orValue('') == 
 ['', {{ include "cel.releaseName" "oldObject" }}] &&
 {{ include "cel.releaseNamespace" "object" }} in
 ['', {{ include "cel.releaseNamespace" "oldObject" }}])
+{{- end }}
+
+{{- define "cel.changesToolMarks" -}}
+{{- range list "kustomize.toolkit.fluxcd.io/name" "kustomize.toolkit.fluxcd.io/namespace" "argocd.argoproj.io/instance" -}}
+object.metadata.?labels[?'{{ . }}'] != oldObject.metadata.?labels[?'{{ . }}'] ||
+{{ end -}}
+object.metadata.?annotations[?'argocd.argoproj.io/tracking-id'] != oldObject.metadata.?annotations[?'argocd.argoproj.io/tracking-id']
 {{- end }}
 
 {{- define "cel.sameOwnerKeys" -}}

@@ -30,6 +30,13 @@ rules:
   - apiGroups: [cozystack.io]
     resources: [applicationdefinitions]
     verbs: [get, list, watch]
+  # What Flux and Argo CD deploy.
+  - apiGroups: [kustomize.toolkit.fluxcd.io]
+    resources: [kustomizations]
+    verbs: [get, list, watch]
+  - apiGroups: [argoproj.io]
+    resources: [applications]
+    verbs: [get, list, watch]
   # The guarded kinds. Only backfill patches, and it leaves roles and bindings alone.
   {{- range $group, $resources := include "titledeed.byGroup" (include "titledeed.guarded" . | fromJsonArray) | fromJson }}
   - apiGroups: [{{ quote $group }}]

@@ -19,7 +19,8 @@
         (request.kind.group == 'cert-manager.io' && request.kind.kind == 'ClusterIssuer' ?
         !({{ include "cel.acquiresIssuer" . | indent 8 | trim }}) :
         {{ include "cel.hasIdentity" "oldObject" | indent 8 | trim }} &&
-        {{ include "cel.namesAnotherRelease" . | indent 8 | trim }})
+        ({{ include "cel.namesAnotherRelease" . | indent 8 | trim }} ||
+        {{ include "cel.changesToolMarks" . | indent 8 | trim }}))
 {{- end }}
 
 # Deletions fail closed too: a refused issuer makes Flux uninstall the release, which would delete the rightful one.

@@ -18,12 +18,13 @@ use super::{
 use crate::model::{
     cache::View,
     helm::HistoryId,
-    object::{CLUSTER_ISSUER, HELM_RELEASE, Identity, Kind, ObjectKey, POLICY},
+    object::{APPLICATION, CLUSTER_ISSUER, HELM_RELEASE, Identity, KUSTOMIZATION, Kind, ObjectKey, POLICY},
     policy,
 };
 
 /// The kinds of which the checks read more than the metadata.
-pub const WHOLE: [Kind; 3] = [HELM_RELEASE, CLUSTER_ISSUER, Kind::known("cert-manager.io", "Issuer")];
+pub const WHOLE: [Kind; 5] =
+    [HELM_RELEASE, KUSTOMIZATION, APPLICATION, CLUSTER_ISSUER, Kind::known("cert-manager.io", "Issuer")];
 
 #[derive(Default)]
 pub struct Scope {

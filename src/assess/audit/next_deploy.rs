@@ -17,7 +17,7 @@ use crate::{
     model::{
         cache::History,
         helm::{HistoryId, Status},
-        object::{CONFIG_MAP, Identity, ObjectKey},
+        object::{CONFIG_MAP, Identity, ObjectKey, VOLUME_CLAIM},
         ownership, text,
     },
 };
@@ -26,8 +26,8 @@ use crate::{
 pub struct Due {
     pub release: Identity,
     pub history: History,
-    /// ConfigMaps, hooks, what a failed deploy lists, and what someone besides Helm has written. The others are
-    /// as Helm left them.
+    /// ConfigMaps, volume claims, hooks, what a failed deploy lists, and what someone besides Helm has written. The
+    /// others are as Helm left them.
     pub keys: BTreeSet<ObjectKey>,
     /// A hash of all in the index that the verdict rests on.
     pub fingerprint: u64,
@@ -50,8 +50,8 @@ impl Audit<'_> {
             };
             let is_undeployed =
                 history.deployed().is_none_or(|deployed| deployed.listing.find(&key).is_none());
-            if seen.facts.edited || is_undeployed || key.is(&CONFIG_MAP) {
-                (&key, seen.version).hash(&mut hash);
+            if seen.facts.edited || is_undeployed || key.is(&CONFIG_MAP) || key.is(&VOLUME_CLAIM) {
+                (&key, seen.version, world.ownership(&key).tool()).hash(&mut hash);
                 keys.insert(key);
             }
         }
@@ -75,6 +75,12 @@ pub fn assess(world: &World, release: &Identity, stored: Stored) -> Report {
     let findings = Assessment::of(world, &deploy).into_report().findings;
     let mut report = Report { findings, ..Report::default() };
 
+    // The release should give up what a tool has taken from it, and not make ready to write it again.
+    let has_left = |key: &ObjectKey| {
+        let ownership = world.ownership(key);
+        ownership.tool().is_some() && ownership.current_release().is_none()
+    };
+    report.findings.retain(|finding| !finding.key().as_ref().is_some_and(has_left));
     // A stuck operation is worth knowing of even where the deployer would go on over it, and a young one is no fault.
     report.findings.retain(|finding| finding.code != Code::ReleaseBusy);
     let newest = &stored.newest;
@@ -89,7 +95,8 @@ pub fn assess(world: &World, release: &Identity, stored: Stored) -> Report {
     // Only the object itself tells whether it was there before a deploy that failed.
     let undeployed = world.existing().filter(|live| !world.ownership(&live.key).is_deployed_by(release));
     report.findings.extend(undeployed.filter_map(|live| world.wrongful_deletion(&live.key, release)));
-    let deployed = stored.deployed.iter().flat_map(|deployed| &deployed.objects);
+    let deployed =
+        stored.deployed.iter().flat_map(|deployed| &deployed.objects).filter(|it| !has_left(it.key()));
     report.findings.extend(deployed.filter_map(|object| missing_keys(object, world, release)));
     report
 }

@@ -17,17 +17,20 @@ impl Audit<'_> {
     pub(super) fn ownership(&self, key: &ObjectKey, facts: &Facts, report: &mut Report) {
         let ownership = self.world.ownership(key);
         let mut found = Vec::from_iter(self.listed_twice(&ownership));
-        if !facts.deleting {
+        let (claims, is_a_tools) = (ownership.listed_by(), ownership.tool().is_some());
+        // Whatever Helm's keys say of such an object, it has an owner.
+        if !facts.deleting && !is_a_tools {
             found.extend(self.unowned(&ownership, facts).or_else(|| untrusted(&ownership)));
             found.extend(self.abandoned(&ownership, facts));
         }
         // A release's own Namespace or CRD may well hold what others deploy, and that is no fault until it is deleted.
-        let claims = ownership.listed_by();
-        let contested =
-            claims.iter().filter(|it| claims.len() > 1 || ownership.named.as_ref() != Some(it.release));
+        let contested = (claims.iter())
+            .filter(|it| is_a_tools || claims.len() > 1 || ownership.named.as_ref() != Some(it.release));
+        found.extend(self.world.wrongful_prune(key));
         found.extend(contested.filter_map(|claim| self.world.wrongful_deletion(key, claim.release)));
         found.extend(self.violations(key, facts));
         report.findings.extend(found.into_iter().map(|finding| finding.owner(facts.annotated_release())));
+        report.notes.extend(self.world.unchecked_owner(key).filter(|_| !claims.is_empty()));
         if facts.opted_out
             && self.scope.release.as_ref().is_none_or(|only| ownership.named.as_ref() == Some(only))
         {
@@ -80,7 +83,11 @@ impl Audit<'_> {
             ownership.key,
             format!("lacks Helm's ownership keys, though {claim}{aside}"),
         );
-        let may_adopt = |release: &&_| !facts.has_controller && ownership.reserved_against(release).is_none();
+        let may_adopt = |release: &&_| {
+            !facts.has_controller
+                && ownership.reserved_against(release).is_none()
+                && self.world.unchecked_owner(ownership.key).is_none()
+        };
         let fix = release.filter(may_adopt).map(|release| {
             self.world.setup.commands.fix(Cure::Adopt(ownership.key.clone(), release.clone()))
         });

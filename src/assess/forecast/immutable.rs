@@ -37,6 +37,10 @@ pub(super) fn changes(key: &ObjectKey, written: &Value, stored: &Value, is_whole
     let is_changed = |field: &&&str| {
         let pointer = format!("/{}", field.replace('.', "/"));
         match (written.pointer(&pointer).filter(|it| !it.is_null() && *it != ""), stored.pointer(&pointer)) {
+            // An explicit null removes the class that the cluster has filled in.
+            (None, Some(_)) if **field == "spec.storageClassName" => {
+                written.pointer(&pointer) == Some(&Value::Null)
+            }
             (None, _) => false,
             (Some(_), None) => is_frozen,
             (Some(wanted), Some(held)) if is_whole && **field == "spec.selector" => wanted != held,

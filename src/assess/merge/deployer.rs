@@ -54,6 +54,13 @@ pub enum Occasion {
 }
 
 impl Deployer {
+    /// One that is in the cluster. Its objects are not known.
+    pub fn of(live: &Live) -> Option<Self> {
+        let (tool, name) = (Tool::of(&live.key.kind())?, live.key.to_string());
+        let (destination, objects, chart, gap, digest) = Default::default();
+        Some(Self { definition: Some(Entry::of(live)), tool, name, destination, objects, chart, gap, digest })
+    }
+
     pub fn at(&self, pointer: &str) -> &Value {
         self.definition.as_ref().map_or(&Value::Null, |definition| definition.at(pointer))
     }

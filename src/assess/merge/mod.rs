@@ -2,7 +2,7 @@
 //!
 //! Controllers work at the same time, so where the outcome depends on which is first, the worse one counts.
 
-mod deployer;
+pub mod deployer;
 mod loss;
 
 use std::collections::{BTreeMap, BTreeSet};

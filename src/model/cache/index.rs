@@ -99,7 +99,12 @@ impl Index {
 
     pub fn put(&mut self, key: ObjectKey, item: Update, now: Millis) {
         match item {
-            Update::Object { facts, selected, version } => {
+            Update::Object { mut facts, selected, version } => {
+                // As with records, no tenant may fill our memory.
+                facts.inventory.take_if(|inventory| {
+                    self.objects.weight_beside(&key) + inventory.weight() > MAX_NAMESPACE_WEIGHT
+                        && !self.settings.trusts(key.namespace())
+                });
                 let key = self.releases.shared(key);
                 if self.objects.put(key.clone(), facts, selected, version) {
                     self.note([Change::Object(key)]);

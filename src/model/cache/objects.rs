@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use crate::model::object::{Facts, Identity, Kind, ObjectKey, Target};
+use crate::model::object::{Facts, Identity, Inventory, Kind, ObjectKey, TOOLS, Target};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Seen {
@@ -27,6 +27,8 @@ pub struct Objects {
     by_target: BTreeMap<Target, Vec<ObjectKey>>,
     /// Most objects have the same facts as many others.
     shared: HashSet<Arc<Facts>>,
+    /// The bytes that the inventories in each namespace take.
+    weights: BTreeMap<String, usize>,
 }
 
 impl Objects {
@@ -60,6 +62,24 @@ impl Objects {
             .filter(|(_, seen)| seen.exists)
     }
 
+    /// The existing objects of this kind and name, in any namespace if `key` has none.
+    pub fn covered_by<'a>(&'a self, key: &'a ObjectKey) -> impl Iterator<Item = &'a ObjectKey> {
+        let covered = self.seen.range(key..).take_while(|(other, _)| key.covers(other));
+        covered.filter(|(_, seen)| seen.exists).map(|(other, _)| other)
+    }
+
+    /// Each Kustomization and Application that is not being deleted, with what it lists.
+    pub fn inventories(&self) -> impl Iterator<Item = (&ObjectKey, &Inventory)> {
+        let tools = TOOLS.iter().flat_map(|kind| self.of_kind(kind)).filter(|(_, seen)| !seen.facts.deleting);
+        tools.filter_map(|(key, seen)| Some((key, seen.facts.inventory.as_deref()?)))
+    }
+
+    /// The bytes that the inventories of the other objects in the namespace of `key` take.
+    pub fn weight_beside(&self, key: &ObjectKey) -> usize {
+        let own = self.get(key).and_then(|seen| seen.facts.inventory.as_ref()).map_or(0, |it| it.weight());
+        self.weights.get(key.namespace()).map_or(0, |all| all.saturating_sub(own))
+    }
+
     pub fn with_target(&self, target: &Target) -> &[ObjectKey] {
         self.by_target.get(target).map_or(&[], Vec::as_slice)
     }
@@ -87,6 +107,9 @@ impl Objects {
             let keys = self.by_target.entry(release.target.clone()).or_default();
             keys.insert(keys.partition_point(|other| *other < key), key.clone());
         }
+        if let Some(inventory) = &facts.inventory {
+            *self.weights.entry(key.namespace().into()).or_default() += inventory.weight();
+        }
         let facts = self.shared.get(&facts).cloned().unwrap_or_else(|| Arc::new(facts));
         self.shared.insert(facts.clone());
         self.seen.insert(key, Seen { facts, former, exists: true, selected, version });
@@ -94,12 +117,21 @@ impl Objects {
     }
 
     pub fn remove(&mut self, key: &ObjectKey, keep_as_evidence: bool) {
-        if let Some(seen) = self.take(key).filter(|_| keep_as_evidence) {
+        if let Some(mut seen) = self.take(key).filter(|_| keep_as_evidence) {
+            if seen.facts.inventory.is_some() {
+                Arc::make_mut(&mut seen.facts).inventory = None;
+            }
             self.seen.insert(key.clone(), Seen { exists: false, ..seen });
         }
     }
 
     fn take(&mut self, key: &ObjectKey) -> Option<Seen> {
+        if self.get(key)?.facts.inventory.is_some() {
+            match self.weight_beside(key) {
+                0 => self.weights.remove(key.namespace()),
+                rest => self.weights.insert(key.namespace().into(), rest),
+            };
+        }
         let seen = self.seen.remove(key)?;
         if let Some(release) = &seen.facts.helm_release
             && let Some(keys) = self.by_target.get_mut(&release.target)

@@ -1,6 +1,7 @@
 //! Turns one object from a watch or a file into the small value that the index keeps.
 
 use std::{
+    collections::BTreeSet,
     fmt,
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     sync::Arc,
@@ -15,7 +16,7 @@ use super::{
 use crate::model::{
     helm::{Driver, Listing, RecordError, RecordHead},
     names,
-    object::{CONFIG_MAP, DEFINITION, Facts, Kind, NAMESPACE, Object, ObjectKey, POLICY},
+    object::{CONFIG_MAP, DEFINITION, Facts, Kind, NAMESPACE, Object, ObjectKey, POLICY, TOOLS},
     policy::OwnershipPolicy,
     settings::Settings,
 };
@@ -50,7 +51,7 @@ impl Topic {
             .map(Self::Records)
             .into_iter()
             .chain(fixed)
-            .chain(kinds.into_iter().map(Self::Objects))
+            .chain(BTreeSet::from_iter(kinds.into_iter().chain(TOOLS.clone())).into_iter().map(Self::Objects))
             .collect()
     }
 }

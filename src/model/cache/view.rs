@@ -24,7 +24,7 @@ pub enum Need {
     /// The histories in a namespace on which the cache is behind.
     Behind(String),
     Object(ObjectKey),
-    /// The objects of a kind that some release lists, in one namespace or, if that is empty, anywhere.
+    /// The objects of a kind that some owner may list, in one namespace or, if that is empty, anywhere.
     Listed {
         kind: Kind,
         namespace: String,
@@ -143,7 +143,15 @@ impl<'a> View<'a> {
         }
     }
 
-    /// The existing objects of a kind, in one namespace or anywhere. Those that no release lists may be left out.
+    /// The object as it was read live, or else as the cache has it.
+    pub fn latest(&self, key: &ObjectKey) -> Option<&'a Facts> {
+        match self.answer(&Need::Object(key.clone())) {
+            Some(Answer::Object(facts)) => facts.as_deref(),
+            _ => self.index.objects.existing(key).map(|facts| &**facts),
+        }
+    }
+
+    /// The existing objects of a kind, in one namespace or anywhere. Those that no owner lists may be left out.
     pub fn listed_objects(
         &self,
         kind: &Kind,

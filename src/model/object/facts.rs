@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::{
-    CONFIG_MAP, CRD, FormerOwner, HELM_RELEASE, HelmRelease, Identity, Kind, Metadata, Object, ObjectKey,
-    SECRET, Text,
+    CONFIG_MAP, CRD, FormerOwner, HELM_RELEASE, HelmRelease, Identity, Inventory, Kind, Metadata, Object,
+    ObjectKey, SECRET, Text, Tracking,
 };
 use crate::model::names;
 
@@ -52,6 +52,7 @@ pub struct Facts {
     pub is_storage: bool,
     pub has_chart_label: bool,
     pub tool: Option<Tool>,
+    pub tracking: Tracking,
     pub has_owner_reference: bool,
     pub has_controller: bool,
     /// The HelmRelease through which Flux deployed it.
@@ -70,6 +71,8 @@ pub struct Facts {
     pub awaits_data: bool,
     /// Absent for other kinds, and for a HelmRelease with no spec.
     pub helm_release: Option<Box<HelmRelease>>,
+    /// What a Kustomization or an Application lists.
+    pub inventory: Option<Box<Inventory>>,
     /// The kind that a CRD defines. Absent where only its metadata was read.
     pub defines: Option<Box<Kind>>,
 }
@@ -109,6 +112,7 @@ impl Facts {
             is_storage: Self::is_record(key, meta),
             has_chart_label: has_label("helm.sh/chart"),
             tool: marks.into_iter().find(|(_, is_there)| *is_there).map(|(tool, _)| tool),
+            tracking: Tracking::read(key, meta),
             has_owner_reference: !references.is_empty(),
             has_controller: references.iter().any(|owner| owner.controller == Some(true)),
             flux_origin: origin.map(|(namespace, name)| HELM_RELEASE.key(namespace, name)),
@@ -131,6 +135,7 @@ impl Facts {
                 Some(spec) if key.is(&HELM_RELEASE) => Some(Box::new(HelmRelease::read(key, object, spec)?)),
                 _ => None,
             },
+            inventory: Inventory::read(key, object).map(Box::new),
             defines: object.spec.filter(|_| key.is(&CRD)).and_then(defined_kind).map(Box::new),
         })
     }

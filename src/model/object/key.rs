@@ -20,6 +20,10 @@ pub const VOLUME_CLAIM: Kind = Kind::known("", "PersistentVolumeClaim");
 const VOLUME: Kind = Kind::known("", "PersistentVolume");
 pub const CRD: Kind = Kind::known("apiextensions.k8s.io", "CustomResourceDefinition");
 pub const HELM_RELEASE: Kind = Kind::known("helm.toolkit.fluxcd.io", "HelmRelease");
+pub const KUSTOMIZATION: Kind = Kind::known("kustomize.toolkit.fluxcd.io", "Kustomization");
+pub const APPLICATION: Kind = Kind::known("argoproj.io", "Application");
+/// The owners besides Helm's releases.
+pub static TOOLS: [Kind; 2] = [KUSTOMIZATION, APPLICATION];
 pub const CLUSTER_ISSUER: Kind = Kind::known("cert-manager.io", "ClusterIssuer");
 pub const POLICY: Kind = Kind::known("titledeed.dev", "OwnershipPolicy");
 pub const DEFINITION: Kind = Kind::known("cozystack.io", "ApplicationDefinition");
@@ -39,6 +43,11 @@ impl Kind {
 
     pub fn key(&self, namespace: &str, name: &str) -> ObjectKey {
         ObjectKey::new(&self.group, &self.kind, namespace, name)
+    }
+
+    /// Whether the rules read more of its objects than their metadata.
+    pub fn is_read_whole(&self) -> bool {
+        *self == HELM_RELEASE || TOOLS.contains(self)
     }
 
     /// Sorts before every object of this kind, and after those of any earlier kind.

@@ -6,9 +6,11 @@ mod fields;
 mod flux;
 mod former_owner;
 mod identity;
+mod inventory;
 mod key;
 mod live;
 mod skim;
+mod tracking;
 mod wire;
 
 pub use facts::{Facts, ManagedBy, Tool};
@@ -16,10 +18,13 @@ pub use fields::{FieldPath, is_person};
 pub use flux::{Action, Actions, HelmRelease, Installed, Target};
 pub use former_owner::FormerOwner;
 pub use identity::{Identity, namespace_name};
+pub use inventory::Inventory;
 pub use key::{
-    CLUSTER_ISSUER, CONFIG_MAP, CRD, DEFINITION, HELM_RELEASE, NAMESPACE, POLICY, SECRET, VOLUME_CLAIM,
+    APPLICATION, CLUSTER_ISSUER, CONFIG_MAP, CRD, DEFINITION, HELM_RELEASE, KUSTOMIZATION, NAMESPACE, POLICY,
+    SECRET, TOOLS, VOLUME_CLAIM,
 };
 pub use key::{Kind, ObjectKey};
 pub use live::{Live, claim_stem, claim_stems};
 pub use skim::Skimmer;
+pub use tracking::{Times, Tracking};
 pub use wire::{Manager, Metadata, Object, Text};

@@ -118,7 +118,11 @@ pub struct Annotations<'a> {
     #[serde(rename = "kubectl.kubernetes.io/last-applied-configuration")]
     pub last_applied: Option<&'a RawValue>,
     #[serde(rename = "argocd.argoproj.io/tracking-id")]
-    pub argo_tracking: Option<IgnoredAny>,
+    pub argo_tracking: Option<Text<'a>>,
+    #[serde(rename = "argocd.argoproj.io/sync-options")]
+    pub sync_options: Option<Text<'a>>,
+    #[serde(rename = "kustomize.toolkit.fluxcd.io/prune")]
+    pub flux_prune: Option<Text<'a>>,
     #[serde(rename = "objectset.rio.cattle.io/id")]
     pub fleet_tracking: Option<IgnoredAny>,
 }
@@ -135,6 +139,7 @@ pub struct Manager<'a> {
     pub manager: Text<'a>,
     pub operation: Text<'a>,
     pub subresource: Text<'a>,
+    pub time: Option<Text<'a>>,
     #[serde(rename = "fieldsV1")]
     fields: Option<&'a RawValue>,
 }

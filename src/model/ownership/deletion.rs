@@ -10,7 +10,7 @@ use crate::model::{
 };
 
 /// Helm's clock and the API server's may differ by this much.
-const CLOCK_MARGIN: Millis = 10_000;
+pub(super) const CLOCK_MARGIN: Millis = 10_000;
 
 /// Displays as the rest of a sentence that starts with the object.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,11 +22,28 @@ pub enum Protection {
     ThereFirst,
     /// The deployed revision of this other release lists it.
     DeployedBy(Identity),
+    /// This Kustomization or Application lists it.
+    DeployedByTool(ObjectKey),
     /// A CRD or Namespace, which would take this object along.
     Holds {
         object: ObjectKey,
-        release: Identity,
+        owner: Owner,
     },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Owner {
+    Release(Identity),
+    Tool(ObjectKey),
+}
+
+impl fmt::Display for Owner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Release(release) => write!(f, "release {release}"),
+            Self::Tool(tool) => tool.fmt(f),
+        }
+    }
 }
 
 impl fmt::Display for Protection {
@@ -36,7 +53,8 @@ impl fmt::Display for Protection {
             Self::Reserved => f.write_str("is reserved for another owner"),
             Self::ThereFirst => f.write_str("was there before the deploy that failed to take it"),
             Self::DeployedBy(release) => write!(f, "is still deployed by release {release}"),
-            Self::Holds { object, release } => write!(f, "holds {object}, which release {release} deploys"),
+            Self::DeployedByTool(tool) => write!(f, "is deployed by {tool}"),
+            Self::Holds { object, owner } => write!(f, "holds {object}, which {owner} deploys"),
         }
     }
 }
@@ -73,14 +91,21 @@ impl<'a> Ownership<'a> {
         self.needed_by_another(claim.release).or(was_there_first.then_some(Protection::ThereFirst))
     }
 
-    /// Whether deleting the object would destroy something that a release other than `release` deploys.
+    /// Whether deleting the object would destroy something that an owner other than `release` deploys.
     pub fn needed_by_another(&self, release: &Identity) -> Option<Protection> {
-        let deployer =
-            self.other_deployer(release).map(|other| Protection::DeployedBy(other.release.clone()));
-        deployer.or_else(|| self.holds_for_another(release))
+        match self.other_deployer(release) {
+            Some(Owner::Release(other)) => Some(Protection::DeployedBy(other)),
+            Some(Owner::Tool(tool)) => Some(Protection::DeployedByTool(tool)),
+            None => self.holds_for_another(release),
+        }
     }
 
-    pub fn other_deployer(&self, release: &Identity) -> Option<&Recorded<'a>> {
+    pub(super) fn other_deployer(&self, release: &Identity) -> Option<Owner> {
+        let other = self.other_release(release).map(|other| Owner::Release(other.release.clone()));
+        other.or_else(|| Some(Owner::Tool(self.tool()?.clone())))
+    }
+
+    fn other_release(&self, release: &Identity) -> Option<&Recorded<'a>> {
         // Otherwise a tenant could keep an access that is being revoked, by listing it in a release of their own.
         let is_revoking = self.key.grants_access()
             && self.named.as_ref() == Some(release)

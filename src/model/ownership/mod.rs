@@ -7,6 +7,7 @@ mod deletion;
 mod holder;
 mod releases;
 pub mod removal;
+mod tools;
 mod witnesses;
 
 use std::collections::BTreeSet;

@@ -4,4 +4,5 @@ mod conflicts;
 mod delete_guard;
 mod ownership;
 mod release_target;
+mod tools;
 mod wait;

@@ -56,8 +56,13 @@ fn release_of(finding: &Finding) -> Option<&Identity> {
 impl Scan {
     pub fn new(cache: Arc<Cache>, api: Api, metrics: &Metrics, writes_reports: bool) -> anyhow::Result<Self> {
         let scope = Scope { is_scan: true, ..Scope::default() };
-        let setup =
-            Setup { webhook: Webhook::Unknown, knows_flux: true, sees_all_records: true, ..Setup::default() };
+        let setup = Setup {
+            webhook: Webhook::Unknown,
+            knows_flux: true,
+            knows_kustomizations: true,
+            sees_all_records: true,
+            ..Setup::default()
+        };
         Ok(Self {
             auditor: Auditor::new(api, setup, scope),
             cache,

@@ -52,7 +52,8 @@ pub fn add(
     let (key, meta) = (entry.key("default", |_| None), &object.metadata);
     let facts = Facts::read(&key, &object)?;
     let mut topics = Vec::from_iter(
-        (index.settings.watches(&key) && !facts.is_storage).then(|| Topic::Objects(key.kind())),
+        ((index.settings.watches(&key) || key.kind().is_read_whole()) && !facts.is_storage)
+            .then(|| Topic::Objects(key.kind())),
     );
     topics.extend(match Driver::of(&key) {
         Some(driver) if facts.is_storage => Some(Topic::Records(driver)),

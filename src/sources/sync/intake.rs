@@ -13,7 +13,7 @@ use crate::{
         clock,
         helm::{HistoryId, Payload, RecordHead, Status},
         names,
-        object::{Facts, HELM_RELEASE, Object, ObjectKey, SECRET},
+        object::{Facts, Object, ObjectKey, SECRET},
         settings::Settings,
         text::printable,
     },
@@ -58,7 +58,7 @@ impl<'a> Intake<'a> {
                 ..whole
             },
             Topic::Policies | Topic::Definitions => whole,
-            Topic::Objects(kind) if *kind == HELM_RELEASE => whole,
+            Topic::Objects(kind) if kind.is_read_whole() => whole,
             // Otherwise every revision of every release would arrive a second time.
             Topic::Objects(kind) if *kind == SECRET => {
                 Query { fields: "type!=helm.sh/release.v1".into(), ..metadata }

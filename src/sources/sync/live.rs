@@ -13,7 +13,8 @@ use crate::{
         cache::{Answer, Cache, Contents, Fresh, History, Need, Topic, Unconfirmed, View},
         clock,
         helm::{Driver, HistoryId, Payload, RecordError, RecordHead, manifest},
-        object::{Facts, HELM_RELEASE, Kind, Object, ObjectKey},
+        object::{Facts, Kind, Object, ObjectKey, TOOLS},
+        ownership::Ownership,
     },
 };
 
@@ -75,6 +76,9 @@ impl Source {
             let is_watched = match need {
                 Need::History(id) => follows(id.driver()),
                 Need::Behind(_) => Driver::BOTH.into_iter().all(follows),
+                Need::Object(key) if TOOLS.contains(&key.kind()) => {
+                    cache.follows(&Topic::Objects(key.kind()))
+                }
                 _ => false,
             };
             Arc::new(Answer::Failed(Unconfirmed { cause, is_watched }))
@@ -128,7 +132,7 @@ impl Source {
             }
             (Self::Cluster(api, _), Need::Object(key)) => {
                 let json =
-                    api.get_as(key, !key.is(&HELM_RELEASE)).await.map_err(|error| match error.code {
+                    api.get_as(key, !key.kind().is_read_whole()).await.map_err(|error| match error.code {
                         403 => anyhow!("titledeed may not {}", error.action),
                         _ => error.into(),
                     })?;
@@ -163,7 +167,7 @@ impl Source {
     }
 }
 
-/// Keeps only the objects that a release lists or owns, since a kind may have any number of others.
+/// Keeps only the objects that a release or a tool has, since a kind may have any number of others.
 async fn listed_objects(
     api: &Api,
     cache: &Cache,
@@ -188,7 +192,12 @@ async fn listed_objects(
     while let Some(page) = pages.next().await? {
         for object in page.iter().filter_map(|json| Object::parse(json).ok()) {
             let key = object.metadata.key(kind);
-            let matters = |facts: &Facts| facts.owner().is_some() || cache.read().releases.is_listed(&key);
+            let matters = |facts: &Facts| {
+                let index = cache.read();
+                facts.owner().is_some()
+                    || index.releases.is_listed(&key)
+                    || Ownership::of(&View::of_cache(&index), &key, Some(facts)).tool().is_some()
+            };
             found.extend(Facts::read(&key, &object).ok().filter(matters).map(|facts| (key, facts)));
         }
     }

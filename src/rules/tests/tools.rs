@@ -1,0 +1,176 @@
+use serde_json::{Value, json};
+
+use super::conflicts::verdict;
+use crate::{model::names::*, testing::*};
+
+const REFUSED: &str = "deny: delete-guard";
+const TRACKING_ID: &str = "argocd.argoproj.io/tracking-id";
+
+fn merged(mut base: Value, patch: Value) -> Value {
+    json_patch::merge(&mut base, &patch);
+    base
+}
+
+/// It lists ConfigMap `ui/a`, but for what `patch` changes.
+fn kustomization(patch: Value) -> Value {
+    let object = json!({
+        "apiVersion": "kustomize.toolkit.fluxcd.io/v1", "kind": "Kustomization",
+        "metadata": {"namespace": "flux", "name": "apps"},
+        "spec": {}, "status": {"inventory": {"entries": [{"id": "ui_a__ConfigMap"}]}},
+    });
+    merged(object, patch)
+}
+
+fn application(patch: Value) -> Value {
+    let object = json!({
+        "apiVersion": "argoproj.io/v1alpha1", "kind": "Application",
+        "metadata": {"namespace": "argocd", "name": "web"},
+        "spec": {"destination": {"name": "in-cluster"}},
+        "status": {"resources": [{"kind": "ConfigMap", "namespace": "ui", "name": "a"}]},
+    });
+    merged(object, patch)
+}
+
+fn by_flux(object: &Value) -> Value {
+    object
+        .label("kustomize.toolkit.fluxcd.io/name", "apps")
+        .label("kustomize.toolkit.fluxcd.io/namespace", "flux")
+}
+
+fn progressing(types: &[&str]) -> Value {
+    Value::from_iter(types.iter().map(|it| json!({"type": it, "reason": "Progressing"})))
+}
+
+#[test]
+fn an_uninstall_spares_what_has_a_tools_mark_and_is_in_its_list() {
+    let bare = config_map("ui", "a");
+    let own = bare.owned_by("ui/old");
+    let (flux, labelled) = (by_flux(&own), own.label("app.kubernetes.io/instance", "web"));
+    let tracked = |id| own.annotate(TRACKING_ID, id);
+    let argo = tracked("web:/ConfigMap:ui/a");
+    let unlisted =
+        |types| kustomization(json!({"status": {"inventory": null, "conditions": progressing(types)}}));
+    let with = |field: &str| {
+        application(
+            json!({"status": {"resources": [{"kind": "ConfigMap", "namespace": "ui", "name": "a", field: true}]}}),
+        )
+    };
+    let remote = application(json!({"spec": {"destination": {"name": "spoke"}}}));
+    for (case, tool, object, expected) in [
+        ("Flux", kustomization(json!({})), &flux, REFUSED),
+        ("suspended", kustomization(json!({"spec": {"suspend": true}})), &flux, REFUSED),
+        ("no mark", kustomization(json!({})), &own, ""),
+        ("not listed", unlisted(&[]), &flux, ""),
+        ("not listed yet", unlisted(&["Reconciling"]), &flux, REFUSED),
+        ("waiting for health", unlisted(&["Reconciling", "Healthy"]), &flux, ""),
+        ("another cluster's", kustomization(json!({"spec": {"kubeConfig": {}}})), &flux, ""),
+        ("being deleted", kustomization(json!({"metadata": {"deletionTimestamp": ago(1)}})), &flux, ""),
+        ("an odd status", kustomization(json!({"status": {"inventory": 1}})), &flux, ""),
+        ("Argo CD", application(json!({})), &argo, REFUSED),
+        ("in any namespace", application(json!({})), &tracked("argocd_web:/ConfigMap:ui/a"), REFUSED),
+        ("in another namespace", application(json!({})), &tracked("team_web:/ConfigMap:ui/a"), ""),
+        ("a copied mark", application(json!({})), &tracked("web:/ConfigMap:other/a"), ""),
+        ("tracked by label", application(json!({})), &labelled, REFUSED),
+        ("the same chart elsewhere", remote.clone(), &labelled, ""),
+        ("this cluster by another name", remote, &argo, REFUSED),
+        ("gone from Git", with("requiresPruning"), &argo, ""),
+        ("a hook", with("hook"), &argo, ""),
+        ("out of sight", config_map("ui", "b"), &argo, ""),
+    ] {
+        let cache = [tool, record("ui", "ui/old", 1, "uninstalling", &[&bare])];
+        assert_eq!(verdict(&[], &cache, None, Some(object)), expected, "{case}");
+    }
+    let forged = [kustomization(json!({})), record("far", "far/old", 1, "uninstalling", &[&bare])];
+    assert_eq!(verdict(&[], &forged, None, Some(&flux)), "", "a stranger's record holds up nobody");
+}
+
+#[test]
+fn a_prune_is_refused_unless_the_release_is_stale() {
+    let bare = config_map("ui", "a");
+    // Seconds since the object was created, and since Flux last changed it. The release is 1,000 s old.
+    let object = |created, applied| {
+        let managers =
+            json!([{"manager": "kustomize-controller", "operation": "Apply", "time": ago(applied)}]);
+        merged(
+            by_flux(&bare.owned_by("ui/web")).aged(created),
+            json!({"metadata": {"managedFields": managers}}),
+        )
+    };
+    let working = kustomization(json!({"status": {"conditions": progressing(&["Reconciling"])}}));
+    let deleted = kustomization(json!({"metadata": {"deletionTimestamp": ago(1)}}));
+    let under_flux = |suspend| helm_release("ui", "web", json!({"suspend": suspend}));
+    let (taken, stale) = (object(2000, 2000), object(1000, 10));
+    for (case, cache, object, expected) in [
+        ("taken from Flux", vec![working.clone()], &taken, REFUSED),
+        ("and written by Flux since", vec![working.clone()], &object(2000, 10), REFUSED),
+        ("with no times", vec![working.clone()], &by_flux(&bare.owned_by("ui/web")), REFUSED),
+        ("the Kustomization is deleted", vec![deleted], &taken, REFUSED),
+        ("a person", vec![kustomization(json!({}))], &taken, ""),
+        ("Flux would spare it", vec![working.clone()], &taken.annotate(FLUX_PRUNE, "disabled"), ""),
+        ("opted out", vec![working.clone()], &taken.annotate(IGNORE, "true"), ""),
+        ("Flux's own", vec![working.clone()], &by_flux(&bare), ""),
+        ("stale", vec![working.clone()], &stale, ""),
+        ("suspended", vec![working.clone(), under_flux(true)], &stale, ""),
+        ("a HelmRelease is never stale", vec![working.clone(), under_flux(false)], &stale, REFUSED),
+        (
+            "nor is a declared claim",
+            vec![working, policy(json!({"claims": [claim(&bare, "ui/web")]}))],
+            &stale,
+            REFUSED,
+        ),
+    ] {
+        let cache =
+            [cache, vec![record_started(&ago(1000), "ui", "ui/web", 1, "deployed", &[&bare])]].concat();
+        assert_eq!(verdict(&[], &cache, None, Some(object)), expected, "{case}");
+    }
+}
+
+#[test]
+fn a_record_puts_no_keys_on_what_a_tool_lists() {
+    let bare = config_map("ui", "a");
+    let (labelled, listing) =
+        (bare.label("app.kubernetes.io/instance", "web"), record("ui", "ui/old", 1, "deployed", &[&bare]));
+    let declared = policy(json!({"claims": [claim(&bare, "ui/old")]}));
+    for (cache, has_keys) in [
+        (vec![listing.clone()], true),
+        (vec![listing.clone(), application(json!({}))], false),
+        (vec![listing, application(json!({})), declared], true),
+    ] {
+        for old in [None, Some(&labelled.owned_by("ui/old"))] {
+            let (stored, _) = mutated(&app(&[], &cache), &labelled, old);
+            assert_eq!(facts(&stored).owner().is_some(), has_keys, "{cache:?} over {old:?}");
+        }
+    }
+}
+
+#[test]
+fn argo_cds_mark_against_pruning_keeps_the_other_options() {
+    let old = config_map("ui", "a").annotate(TRACKING_ID, "web:/ConfigMap:ui/a");
+    let old = old.annotate(ARGO_SYNC_OPTIONS, "Replace=true, Prune=confirm");
+    let (stored, _) = mutated(&app(&[], &[application(json!({}))]), &old.owned_by("ui/new"), Some(&old));
+    assert_eq!(stored["metadata"]["annotations"][ARGO_SYNC_OPTIONS], "Replace=true,Prune=false,Delete=false");
+}
+
+#[test]
+fn a_chart_may_ship_a_tools_labels_on_a_declared_object() {
+    let own = config_map("ui", "a").owned_by("ui/web");
+    for (status, expected) in [("deployed", "deny: takeover"), ("pending-upgrade", "")] {
+        let cache =
+            [policy(json!({"claims": [claim(&own, "ui/web")]})), record("ui", "ui/web", 1, status, &[&own])];
+        assert_eq!(verdict(&[], &cache, Some(&by_flux(&own)), Some(&own)), expected);
+    }
+}
+
+#[test]
+fn one_namespaces_inventories_cannot_fill_the_cache() {
+    let id = format!("ui_{}__ConfigMap", "a".repeat(20 << 20));
+    let large = |namespace: &str, name: &str| {
+        kustomization(
+            json!({"metadata": {"namespace": namespace, "name": name}, "status": {"inventory": {"entries": [{"id": id}]}}}),
+        )
+    };
+    let tools = [large("tenant", "a"), large("tenant", "a"), large("tenant", "b"), large("other", "a")];
+    let app = app(&[], &tools);
+    let kept = Vec::from_iter(app.cache.read().objects.inventories().map(|(key, _)| key.to_string()));
+    assert_eq!(kept, ["Kustomization other/a", "Kustomization tenant/a"]);
+}

@@ -1,0 +1,154 @@
+//! Kustomizations and Applications as owners. `tests/controllers` has the same migrations under the real tools.
+
+use crate::steps::*;
+
+fn claim(namespace: &str) -> Value {
+    let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+    merged(object("v1", "PersistentVolumeClaim", namespace, "data"), json!({"spec": spec}))
+}
+
+fn is_alive(cluster: &Cluster, object: &Value) -> bool {
+    cluster.exists(object) && cluster.get(object).ok()["metadata"]["deletionTimestamp"].is_null()
+}
+
+/// Starts titledeed once both tools' CRDs are there.
+fn start(cluster: &Cluster) -> Titledeed {
+    Tool::BOTH.into_iter().for_each(|tool| _ = cluster.git_ops(tool, "first"));
+    cluster.titledeed(json!({}))
+}
+
+/// Each tool with one Helm, and a name for their objects.
+fn pairs(prefix: &str) -> impl Iterator<Item = (Tool, Helm, String)> {
+    Tool::BOTH.into_iter().zip(each_helm(prefix)).map(|(tool, (helm, name))| (tool, helm, name))
+}
+
+#[test]
+fn a_stale_release_deletes_nothing_that_a_tool_deploys() {
+    let cluster = Cluster::start();
+    let migrate = |tool, helm, name: &str| {
+        let (old, git) = (cluster.release(helm, name, "old"), cluster.git_ops(tool, name));
+        let widgets = crd(&format!("{name}.example.com/v1"), "Widget", "Namespaced");
+        let moved = [claim(name), config_map(name, "a"), cluster_role(&format!("{name}:reader")), widgets];
+        let (copied, home) = (git.marked(&config_map(name, "copied")), format!("{name}-home"));
+        let left = [copied, object("v1", "Namespace", "", &home)];
+        old.install(&Vec::from_iter(moved.iter().chain(&left))).ok();
+        cluster.age(&old.id());
+        let (inside, edited) =
+            (config_map(&home, "inside"), moved.each_ref().map(|it| labelled(it, "from", "git")));
+        git.deploy(&Vec::from_iter(edited.iter().chain([&inside])));
+        old.uninstall().ok();
+        assert!(!cluster.exists(&left[0]), "a mark alone holds up no deletion");
+        Vec::from_iter(moved.iter().chain([&left[1]]).map(|object| is_alive(&cluster, object)))
+    };
+    assert_eq!(migrate(Tool::Flux, Helm::V3, "bare"), [false; 5]);
+
+    let titledeed = start(&cluster);
+    for (tool, helm, name) in pairs("stale") {
+        assert_eq!(migrate(tool, helm, &name), [true; 5], "{tool:?}");
+    }
+    let logs = titledeed.logs();
+    for reason in [
+        "is deployed by Kustomization flux-system/stale-helm3",
+        "holds ConfigMap stale-helm4-home/inside, which Application argocd/stale-helm4 deploys",
+    ] {
+        assert!(logs.contains(reason), "{reason}: {logs}");
+    }
+
+    // One commit gives Flux the object and ends the release, so the uninstall comes before Flux's new list.
+    let (old, git) = (cluster.release(Helm::V4, "race", "old"), cluster.git_ops(Tool::Flux, "race"));
+    old.install(&[&claim("race")]).ok();
+    git.set_working(true);
+    git.apply(&claim("race")).ok();
+    old.uninstall().ok();
+    assert!(is_alive(&cluster, &claim("race")));
+}
+
+#[test]
+fn a_prune_deletes_nothing_that_a_release_has_taken() {
+    let cluster = Cluster::start();
+    let take = |tool, helm, name: &str| {
+        let (new, git) = (cluster.release(helm, name, "new"), cluster.git_ops(tool, name));
+        let objects = [&claim(name), &config_map(name, "a")];
+        git.deploy(&objects);
+        new.take(&objects).ok();
+        git
+    };
+    let unmarked = Vec::from_iter(pairs("early").map(|(tool, helm, name)| (take(tool, helm, &name), name)));
+    assert!(unmarked[0].0.prune(&config_map(&unmarked[0].1, "a")).unwrap().succeeded());
+
+    let _titledeed = start(&cluster);
+    for (git, name) in &unmarked {
+        let why = format!("release {name}/new deploys it now, and {} is pruning it", git.name());
+        let refusal = git.prune(&claim(name)).unwrap().fails_with(403, &why);
+        assert!(cluster.dry_run().delete(&claim(name)).succeeded(), "a person's deletion passes");
+        let marks = refusal.split_once("annotate it ").unwrap().1.split_once(", or").unwrap().0;
+        cluster
+            .kubectl(&Vec::from_iter(
+                ["annotate", "pvc/data", "-n", name].into_iter().chain(marks.split(' ')),
+            ))
+            .ok();
+        assert!(git.prune(&claim(name)).is_none());
+    }
+    for (tool, helm, name) in pairs("late") {
+        let git = take(tool, helm, &name);
+        // Git still has the objects, so the tool applies them once more.
+        git.deploy(&[&claim(&name), &config_map(&name, "a")]);
+        assert!(
+            git.prune(&claim(&name)).is_none() && git.prune(&config_map(&name, "a")).is_none(),
+            "{tool:?}"
+        );
+
+        // The other way round the release is stale, and the prune is what the commit asked for.
+        let (old, own) = (cluster.release(helm, &name, "old"), config_map(&name, "own"));
+        old.install(&[&own]).ok();
+        cluster.age(&old.id());
+        git.deploy(&[&own]);
+        assert!(git.prune(&own).unwrap().succeeded());
+    }
+}
+
+#[test]
+fn only_a_declared_claim_holds_an_object_against_a_tool() {
+    let cluster = Cluster::start();
+    let titledeed = start(&cluster);
+    for (tool, helm, name) in pairs("claims") {
+        let (old, git) = (cluster.release(helm, &name, "old"), cluster.git_ops(tool, &name));
+        let recorded = [cluster_issuer(&name), config_map(&name, "recorded")];
+        let declared = [cluster_issuer(&format!("{name}-declared")), config_map(&name, "declared")];
+        old.install(&Vec::from_iter(recorded.iter().chain(&declared))).ok();
+        cluster.declare(&name, json!({"claims": declared.each_ref().map(|it| old.claim(it))}));
+        cluster.catch_up(&titledeed);
+
+        recorded.iter().for_each(|object| _ = cluster.delete(object).ok());
+        cluster.create(&recorded[0]).fails_with(403, &format!("is claimed by release {name}/old"));
+        git.deploy(&recorded.each_ref());
+        for object in &recorded {
+            let again = git.apply(&labelled(object, "edited", "yes"));
+            assert!(again.warnings.is_empty() && owner(&again.ok()).is_none(), "{again:?}");
+        }
+
+        for object in &declared {
+            let why =
+                format!("belongs to release {name}/old, by a declared claim, and {} takes it", git.name());
+            let refusal = git.apply(object).fails_with(403, &why);
+            cluster.annotate(object, TRANSFER_TO, refusal.rsplit_once('=').unwrap().1).ok();
+            git.apply(object).ok();
+        }
+    }
+
+    // An Application in another cluster has only its annotation to show, and a copy of that shows nothing.
+    let (old, issuer) = (cluster.release(Helm::V4, "remote", "old"), cluster_issuer("remote"));
+    old.install(&[&issuer]).ok();
+    cluster.catch_up(&titledeed);
+    cluster.delete(&issuer).ok();
+    let tracked = |name| {
+        annotated(
+            &issuer,
+            "argocd.argoproj.io/tracking-id",
+            &format!("far:cert-manager.io/ClusterIssuer:x/{name}"),
+        )
+    };
+    cluster.create(&tracked("other")).fails_with(403, "is claimed by release remote/old");
+    cluster.create(&tracked("remote")).ok();
+    assert!(cluster.replace(&labelled(&tracked("remote"), "edited", "yes")).warnings.is_empty());
+}
