@@ -61,9 +61,10 @@ pub fn objects(input: Input) -> anyhow::Result<Vec<Rendered>> {
             if let Some(metadata) = entry.value.get_mut("metadata").and_then(Value::as_object_mut) {
                 metadata.retain(|_, value| !value.is_null());
             }
-            let role = match (is_hook, in_crds && entry.kind() == CRD) {
-                (true, _) => Role::Hook,
-                (_, true) => Role::Crd,
+            // `crds/` may hold any kind, and Helm ignores a hook annotation there.
+            let role = match (in_crds, is_hook) {
+                (true, _) => Role::Crd,
+                (_, true) => Role::Hook,
                 _ => Role::Ordinary,
             };
             found.push(Rendered { entry, role });
