@@ -119,15 +119,18 @@ fn a_rename_a_move_and_a_new_namespace_are_foretold_and_the_advice_passes() {
             .file("web/a.yaml", &[config_map("", "b")]);
         apps(&git, &[at("db", "db"), at("web", "web")]).commit("Start");
         let foretells = |phrase| {
-            let phrases =
-                [phrase, "annotates it `argocd.argoproj.io/sync-options: Prune=false,Delete=false`"];
+            let phrases = [
+                phrase,
+                "`argocd.argoproj.io/sync-options: Prune=false,Delete=false` and",
+                "IgnoreExtraneous",
+            ];
             says(&git.check(BASE), code, if code == 1 { &phrases } else { &[] });
             git.git("reset -q --hard");
         };
         git.git("mv db/data.yaml web");
         foretells("although Application argocd/web now deploys it");
         apps(&git, &[moved.clone(), at("web", "web")]);
-        foretells("That deletes PersistentVolumeClaim shop/data");
+        foretells("namespace from shop to other, and prunes. That deletes PersistentVolumeClaim shop/data");
 
         let renamed = [at("store", "db"), at("web", "web")];
         let phrases = [
@@ -138,6 +141,22 @@ fn a_rename_a_move_and_a_new_namespace_are_foretold_and_the_advice_passes() {
         let detached = application("db", json!({"path": "db"}), json!({"metadata": {"finalizers": null}}));
         apps(&git, &[detached, at("web", "web")]).commit("Follow the advice");
         exits(&apps(&git, &renamed).check(BASE), 0);
+    }
+}
+
+#[test]
+fn an_application_whose_release_name_changes_is_told_to_pin_it() {
+    let (git, data) = (Git::new(), merged(claim(""), json!({"metadata": {"name": "{{ .Release.Name }}"}})));
+    let chart = |name, helm| application(name, json!({"path": "charts/objects", "helm": helm}), json!({}));
+    apps(git.file("charts/objects/templates/claim.yaml", &[data]), &[chart("db", json!({}))]).commit("Start");
+    for (edited, way_out) in [
+        (chart("db", json!({"releaseName": "store"})), "To keep it, keep `releaseName: db`"),
+        (
+            chart("store", json!({})),
+            "of Application argocd/db, then replace it by one with `releaseName: db`",
+        ),
+    ] {
+        says(&apps(&git, &[edited]).check(BASE), 1, &["deletes PersistentVolumeClaim shop/db", way_out]);
     }
 }
 

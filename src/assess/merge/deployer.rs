@@ -82,6 +82,16 @@ impl Deployer {
             .map(|it| *it)
     }
 
+    /// The release name with which an Application renders its chart. Most charts name their objects after it.
+    pub fn rendered_as(&self) -> Option<&str> {
+        let sources = self.at("/spec/sources").as_array();
+        let sources = sources.map_or(std::slice::from_ref(self.at("/spec/source")), Vec::as_slice);
+        let given = sources.iter().find_map(|source| source.pointer("/helm/releaseName")?.as_str());
+        given
+            .or(self.at("/metadata/name").as_str())
+            .filter(|_| self.tool == Tool::Application && self.chart.is_some())
+    }
+
     /// Whether it deletes objects on this occasion at all.
     pub fn cleans_up(&self, occasion: Occasion) -> bool {
         let automated = |field| self.at(&format!("/spec/syncPolicy/automated/{field}"));
@@ -159,9 +169,11 @@ impl Deployer {
         let edit = match self.tool {
             Tool::HelmRelease => format!("has the chart annotate {what} `{}: keep`", names::RESOURCE_POLICY),
             Tool::Kustomization => format!("annotates {what} `kustomize.toolkit.fluxcd.io/prune: disabled`"),
-            Tool::Application => {
-                format!("annotates {what} `argocd.argoproj.io/sync-options: Prune=false,Delete=false`")
-            }
+            // Without the second, the Application stays OutOfSync for as long as the object is there.
+            Tool::Application => format!(
+                "annotates {what} `argocd.argoproj.io/sync-options: Prune=false,Delete=false` and \
+                 `argocd.argoproj.io/compare-options: IgnoreExtraneous`"
+            ),
             Tool::ApplicationSet => format!(
                 "sets `syncPolicy.preserveResourcesOnDeletion: true` in {}, with no finalizer in its template",
                 self.name

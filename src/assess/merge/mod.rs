@@ -43,8 +43,16 @@ impl Merge {
         let added: Vec<_> = after.iter().filter(|(id, _)| !before.contains_key(id)).collect();
         let newcomers = added.iter().filter_map(|(id, new)| Some((*id, *new, new.release()?))).collect();
         let (removed, result) = Default::default();
-        let mut comparison =
-            Comparison { before, after, listers, newcomers, removed, deletes: false, result };
+        let mut comparison = Comparison {
+            before,
+            after,
+            listers,
+            added: added.clone(),
+            newcomers,
+            removed,
+            deletes: false,
+            result,
+        };
         for (id, old) in before {
             after.get(id).into_iter().for_each(|new| comparison.edit(id, old, new));
         }
@@ -119,7 +127,9 @@ struct Comparison<'a> {
     after: &'a Deployers,
     /// Who lists each object of each cluster afterwards.
     listers: BTreeMap<(&'a str, &'a ObjectKey), Vec<&'a Deployer>>,
-    /// The HelmReleases that the commit adds.
+    /// The deployers that the commit adds.
+    added: Vec<(&'a Id, &'a Deployer)>,
+    /// The HelmReleases among them.
     newcomers: Vec<(&'a Id, &'a Deployer, HelmRelease)>,
     removed: BTreeSet<&'a Id>,
     deletes: bool,
@@ -140,7 +150,11 @@ impl<'a> Comparison<'a> {
             let note = format!("{} goes to another cluster, and what it deployed stays behind", old.name);
             return self.result.report.note(note);
         }
-        let Some((story, is_certain)) = retargeted(old, new) else { return self.update(old, new) };
+        // Most deployers are untouched, and reading a HelmRelease is not cheap.
+        let is_edited = old.at("/spec") != new.at("/spec") || old.chart != new.chart;
+        let Some((story, is_certain)) = is_edited.then(|| retargeted(old, new)).flatten() else {
+            return self.update(old, new);
+        };
         if !is_certain {
             return Loss::new(old, Some(new), story)
                 .doubt("a variable of unknown value decides it", &mut self.result);
@@ -158,7 +172,8 @@ impl<'a> Comparison<'a> {
             () => "",
         };
         let story = |what| Story { what, way_out: None, is_side_effect: false };
-        let loss = || Loss::new(old, Some(new), story(format!("{} {verb}{condition}", new.name)));
+        let usual = || story(format!("{} {verb}{condition}", new.name));
+        let loss = || Loss::new(old, Some(new), redirected(old, new).unwrap_or_else(usual));
         let dropped: Vec<_> = old.objects.keys().filter(|key| !new.objects.contains_key(key)).collect();
         let gap = old.gap.iter().chain(&new.gap).max();
         if let Some((Gap::Partial, cause)) = gap.filter(|_| old.digest != new.digest) {
@@ -266,13 +281,23 @@ impl<'a> Comparison<'a> {
             _ if old.tool == Tool::HelmRelease => (format!("{name} is removed"), None),
             _ => {
                 let is_listed = |key| self.listers.contains_key(&(&*old.destination, key));
+                let pin = old.rendered_as().filter(|_| self.is_renamed(old));
                 // One commit on the deployer spares all that others take over.
-                let way_out = old.objects.keys().any(is_listed).then(|| old.orphaning_commit(cause.old));
-                (format!("{name} is removed with all that it deploys"), way_out.flatten())
+                let is_taken_over = pin.is_some() || old.objects.keys().any(is_listed);
+                let way_out = old.orphaning_commit(cause.old).filter(|_| is_taken_over);
+                let then = pin.map(|it| format!(", then replace it by one with `releaseName: {it}`"));
+                let way_out = way_out.map(|first| first + &then.unwrap_or_default());
+                (format!("{name} is removed with all that it deploys"), way_out)
             }
         };
         let story = Story { what, is_side_effect: way_out.is_some(), way_out };
         self.delete(Loss::new(old, stays, story), Occasion::Removed, old.objects.keys().collect());
+    }
+
+    /// Whether a new Application renders the old one's chart to the same place.
+    fn is_renamed(&self, old: &Deployer) -> bool {
+        let place = "/spec/destination";
+        self.added.iter().any(|(_, new)| new.chart == old.chart && new.at(place) == old.at(place))
     }
 
     /// The new HelmRelease that is the old one under another name, and whether it manages the same release.
@@ -320,6 +345,20 @@ fn retargeted(old: &Deployer, new: &Deployer) -> Option<(Story, bool)> {
     let when = if new.is_suspended() { ", which counts once it is resumed" } else { "" };
     let what = format!("{} changes its {field} from {from} to {to}{when}", old.name);
     Some((Story { what, way_out: Some(way_out), is_side_effect: true }, !is_unknown(from) && !is_unknown(to)))
+}
+
+/// The edit that gives an Application's objects other names or another namespace, so that it prunes the old ones.
+fn redirected(old: &Deployer, new: &Deployer) -> Option<Story> {
+    let namespaces = [old, new].map(|it| it.at("/spec/destination/namespace").as_str());
+    let (field, from, to) =
+        [("destination.namespace", namespaces), ("releaseName", [old, new].map(Deployer::rendered_as))]
+            .into_iter()
+            .find_map(|(field, [from, to])| Some((field, from?, to?)).filter(|_| from != to))?;
+    Some(Story {
+        what: format!("{} changes its {field} from {from} to {to}, and prunes", old.name),
+        way_out: Some(format!("keep `{field}: {from}`, or {}", old.sparing_commit("the data"))),
+        is_side_effect: false,
+    })
 }
 
 /// The fields with which a HelmRelease in `namespace` manages `release`.

@@ -229,7 +229,7 @@ fn other_sets(tree: &Tree, mut roots: Vec<Root>, followed: &BTreeSet<PathBuf>, f
             whole.settings = memo::digest((whole.settings, recipe.settings)).into();
         }
         recipes.extend(
-            (!whole.files.is_empty()).then(|| (false, format!("what is in {}", folder.display()), whole)),
+            (!whole.files.is_empty()).then(|| (false, format!("the folder {}", folder.display()), whole)),
         );
     }
     let made =
