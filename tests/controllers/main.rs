@@ -1,9 +1,10 @@
-//! titledeed under the real Flux and cert-manager controllers, on a real API server. Where it prevents a
+//! titledeed under the real Flux, Argo CD and cert-manager controllers, on a real API server. Where it prevents a
 //! harm, the test first shows the harm without it.
 //!
-//! `helm-controller`, `source-controller`, `kustomize-controller`, `cert-manager-controller` and
-//! `cert-manager-cainjector` must be on PATH.
-//! They run as local processes, with every port on loopback or turned off.
+//! `helm-controller`, `source-controller`, `kustomize-controller`, `argocd-application-controller`,
+//! `argocd-repo-server`, `redis-server`, `cert-manager-controller` and `cert-manager-cainjector` must be on PATH.
+//! They run as local processes, with every port on loopback or turned off. Argo CD cannot be held to that, so its
+//! tests run in a network namespace of their own, which takes `unshare` and `ip`.
 
 #![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
 
@@ -14,6 +15,7 @@ mod support;
 mod commits;
 mod harness;
 
+mod applications;
 mod bootstrap;
 mod certificates;
 mod drift;
@@ -22,4 +24,5 @@ mod issuers;
 mod merges;
 mod moves;
 mod renames;
+mod retargets;
 mod wait;

@@ -72,6 +72,15 @@ impl Git {
         run(self.command("titledeed").arg("check").args(arguments.split(' ')))
     }
 
+    /// What `check` foretells of the changes since the last commit. Each finding must be `deletes-data`.
+    pub fn losses(&self) -> Vec<Value> {
+        let report: Value = serde_json::from_str(&self.check(". --base HEAD -o json").stdout).unwrap();
+        assert_eq!(report["unchecked"], json!([]));
+        let findings = report["findings"].as_array().unwrap().clone();
+        findings.iter().for_each(|finding| assert_eq!(finding["code"], "deletes-data", "{finding}"));
+        findings
+    }
+
     /// Writes the Kustomizations `a` and `b` of a namespace, with their objects. `b` goes after `a`.
     pub fn deploy(&self, namespace: &str, [a, b]: &Layout) -> &Self {
         let own = |name, spec| kustomization(namespace, name, &format!("apps/{namespace}/{name}"), spec);

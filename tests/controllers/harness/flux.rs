@@ -4,7 +4,7 @@ use std::{fs, ops::Deref, process::Command};
 
 use serde_json::{Value, json};
 
-use super::{HelmRelease, is_ready, repository, until};
+use super::{HelmRelease, account, is_ready, repository, until};
 use crate::support::*;
 
 /// Dereferences to its `Cluster`.
@@ -90,20 +90,8 @@ fn flux_crds() -> Vec<Value> {
     crds
 }
 
-/// A controller under its own ServiceAccount, which is a cluster administrator as in `flux install`.
 fn controller(cluster: &Cluster, name: &str) -> Command {
-    cluster.create(&object("v1", "ServiceAccount", "flux-system", name)).ok();
-    let binding = json!({
-        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "cluster-admin"},
-        "subjects": [{"kind": "ServiceAccount", "namespace": "flux-system", "name": name}],
-    });
-    cluster
-        .create(&merged(object("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", "", name), binding))
-        .ok();
-
-    let mut command = cluster.command(name);
-    command.env("KUBECONFIG", cluster.kubeconfig_for("flux-system", name, &cluster.url));
-    command.env("TMPDIR", cluster.folder());
+    let mut command = account::administrator(cluster, "flux-system", name);
     // "0" turns a port off, and the profiler is served on the metrics port.
     command.args(["--metrics-addr=0", "--health-addr=0", "--events-addr="]);
     // By default these are 30 s and 15 minutes.

@@ -1,20 +1,27 @@
 //! Starts the controllers, and drives them as a user would.
 
+mod account;
+mod argo;
 mod cert_manager;
+mod fleet;
 mod flux;
 mod git_server;
 mod helm_release;
+mod isolation;
 mod pod;
 mod repository;
 mod status;
 
+pub use argo::Argo;
 pub use cert_manager::{CertManager, ca_issuer, certificate};
+pub use fleet::Fleet;
 pub use flux::Flux;
-pub use git_server::serve_git;
+use git_server::serve_git;
 pub use helm_release::HelmRelease;
+pub use isolation::isolated;
 pub use pod::Pod;
 pub use repository::loopback_chart;
 pub use serde_json::{Value, json};
-pub use status::{condition, is_ready, secret_value, until, webhook_configuration};
+pub use status::{condition, identity, is_deleted, is_ready, secret_value, until, webhook_configuration};
 
 pub use crate::support::*;

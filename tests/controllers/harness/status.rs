@@ -48,6 +48,17 @@ pub fn is_ready(object: &Value) -> bool {
     condition(object, "Ready")["status"] == "True"
 }
 
+/// With no controller to lift its protection, a deleted volume claim stays in sight.
+pub fn is_deleted(object: &Value) -> bool {
+    object.is_null() || object["metadata"]["deletionTimestamp"].is_string()
+}
+
+/// The uid, which tells an object from one that was made anew. None once it is deleted.
+pub fn identity(api: &Api, object: &Value) -> Option<String> {
+    let stored = until(api, object, "is read", |_| true);
+    stored["metadata"]["uid"].as_str().filter(|_| !is_deleted(&stored)).map(String::from)
+}
+
 pub fn secret_value(secret: &Value, key: &str) -> String {
     String::from_utf8(BASE64_STANDARD.decode(secret["data"][key].as_str().unwrap()).unwrap()).unwrap()
 }
