@@ -119,13 +119,12 @@ impl Assessor<'_> {
                 report
                     .findings
                     .extend((!forecast.is_not_owned(key)).then(|| self.finding(Code::AdoptsDying, key, why)));
+            } else if let Some(tool) = world.ownership(key).tool().filter(|_| *action != Action::Keep) {
+                report.note(format!("{key} is deployed by {tool}, and release {release} writes it too"));
             } else if *action == Action::Take && !forecast.is_not_owned(key) {
                 let owner = live.facts.annotated_release().filter(|owner| owner != release);
-                let whose = match (world.ownership(key).tool(), owner) {
-                    (Some(tool), _) => format!("is deployed by {tool}"),
-                    (_, Some(owner)) => format!("belongs to release {owner}"),
-                    _ => "has no owner".into(),
-                };
+                let whose =
+                    owner.map_or("has no owner".into(), |owner| format!("belongs to release {owner}"));
                 report.note(format!("{key} {whose}, and release {release} takes it"));
             }
         }

@@ -20,7 +20,8 @@ pub fn edit_warning(
     decision: &mut Decision,
 ) {
     let is_kubectl = |manager: &Manager| manager.manager.starts_with("kubectl");
-    if !new.metadata.managers().iter().any(is_kubectl) || view.index.excludes(key) {
+    let opts_out = new.metadata.annotations.as_ref().is_some_and(|it| it.ignore.as_deref() == Some("true"));
+    if opts_out || !new.metadata.managers().iter().any(is_kubectl) || view.index.excludes(key) {
         return;
     }
     let held = |object: &Object, by: fn(&Manager) -> bool| -> std::collections::BTreeSet<FieldPath> {

@@ -39,9 +39,16 @@ fn audit_ends_a_stale_release_and_deletes_nothing() {
         let deployed = format!("is deployed by {}", git.name());
         says(&run("explain pvc/db"), 0, &[&format!("{deployed}, and has the keys of release {release}")]);
         says(&run("list --release old"), 0, &["other-owner", &git.name()]);
-        let mut plan = with_path(cluster.command("titledeed"));
-        plan.env("HELM_BIN", helm.program()).args(["plan", "uninstall", "old", "-n", ns]);
-        says(&crate::support::run(&mut plan), 1, &[&deployed]);
+        let plan = |args: &[&str]| {
+            let mut plan = with_path(cluster.command("titledeed"));
+            crate::support::run(plan.env("HELM_BIN", helm.program()).arg("plan").args(args).args(["-n", ns]))
+        };
+        says(&plan(&["uninstall", "old"]), 1, &[&deployed]);
+        let upgrade = plan(&["upgrade", "old", Chart::new(&objects).path()]).text();
+        assert!(
+            upgrade.contains(&format!("db {deployed}, and release {release} writes it too")),
+            "{upgrade}"
+        );
 
         let fixed = exits(&run("audit --fix --yes"), 0);
         let uninstall = &fixed[fixed.find("helm uninstall").unwrap()..].lines().next().unwrap();

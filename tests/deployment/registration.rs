@@ -130,7 +130,7 @@ fn a_write_calls_only_the_webhooks_that_can_act_on_it() {
         ("opted-out issuer", create(opted_out(cluster_issuer("new"))), "issuers"),
         ("edit of an external issuer", put(edited(&bare_issuer)), "takeover"),
         ("edit of a release's issuer", put(edited(&issuer)), "takeover"),
-        ("adoption of an issuer", put(owned_by(bare_issuer.clone(), "app/a")), "issuers"),
+        ("adoption of an issuer", put(owned_by(bare_issuer.clone(), "app/a")), "ownership issuers"),
         ("install record", create(record("Secret", "pending-install")), "release-gate"),
         ("upgrade record", create(record("ConfigMap", "pending-upgrade")), "release-gate"),
         ("rollback record", create(record("ConfigMap", "pending-rollback")), ""),

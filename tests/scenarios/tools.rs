@@ -152,3 +152,17 @@ fn only_a_declared_claim_holds_an_object_against_a_tool() {
     cluster.create(&tracked("remote")).ok();
     assert!(cluster.replace(&labelled(&tracked("remote"), "edited", "yes")).warnings.is_empty());
 }
+
+#[test]
+fn a_large_stale_release_in_two_namespaces_loses_nothing() {
+    let cluster = Cluster::start();
+    let (old, git) = (cluster.release(Helm::V4, "large", "old"), cluster.git_ops(Tool::Flux, "large"));
+    cluster.namespace("beside");
+    let objects = Vec::from_iter((0..200).map(|n| config_map(["large", "beside"][n % 2], &format!("c{n}"))));
+    old.install(&Vec::from_iter(&objects)).ok();
+    cluster.age(&old.id());
+    git.deploy(&Vec::from_iter(&objects));
+    let _titledeed = cluster.titledeed(json!({"timeoutSeconds": 10}));
+    old.uninstall().ok();
+    assert_eq!(cluster.list("v1", "ConfigMap", "", "kustomize.toolkit.fluxcd.io/name=large").len(), 200);
+}
