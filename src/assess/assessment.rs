@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::{
     World,
     findings::{Code, Cure, Finding, Report, counted},
-    forecast::{Action, Deploy, Forecast, Trials},
+    forecast::{Action, CrdTrial, Deploy, Forecast, Trials},
 };
 use crate::model::{
     names,
@@ -39,6 +39,7 @@ pub(super) struct Assessor<'a> {
     pub deploy: &'a Deploy,
     pub forecast: &'a Forecast,
     pub contents: &'a BTreeMap<ObjectKey, String>,
+    pub crd_trials: &'a BTreeMap<ObjectKey, CrdTrial>,
 }
 
 impl Assessment {
@@ -49,13 +50,19 @@ impl Assessment {
 
     /// `trials` are the dry runs of the writes in `forecast`.
     pub fn after(world: &World, deploy: &Deploy, mut forecast: Forecast, mut trials: Trials) -> Self {
-        let contents = std::mem::take(&mut trials.contents);
+        let (contents, crd_trials) =
+            (std::mem::take(&mut trials.contents), &std::mem::take(&mut trials.crds));
+        if !trials.outdated.is_empty() {
+            forecast = deploy.forecast_knowing(world, &trials.outdated);
+        }
         let mut report = forecast.learn(deploy, trials);
-        let refusals = Assessor { world, deploy, forecast: &forecast, contents: &contents }.gate(&mut report);
+        let refusals = Assessor { world, deploy, forecast: &forecast, contents: &contents, crd_trials }
+            .gate(&mut report);
         super::gate::drop_own_denials(world, deploy, &refusals, &mut forecast);
-        let assessor = Assessor { world, deploy, forecast: &forecast, contents: &contents };
+        let assessor = Assessor { world, deploy, forecast: &forecast, contents: &contents, crd_trials };
         let failures = assessor.failures(refusals);
         assessor.losses(&mut report);
+        assessor.crd_losses(&mut report);
         Self { forecast, failures, report, contents }
     }
 
@@ -65,14 +72,19 @@ impl Assessment {
 
     /// The failures that no change of owner ends.
     pub fn obstacles(&self) -> impl Iterator<Item = &Finding> {
-        self.failures.iter().filter(|failure| !failure.is_curable)
+        self.failures.iter().filter(|failure| !failure.is_cured_by_owning())
     }
 
-    /// The cures after which the operation succeeds. None if there are no such.
+    /// The cures after which the operation succeeds, and loses nothing that a cure can save. None if there are no such.
     pub fn cures(&self) -> Option<Vec<Cure>> {
-        let cures =
-            self.failures.iter().map(|it| Some(it.fix.as_ref().filter(|_| it.is_curable)?.cure.clone()));
-        cures.collect::<Option<Vec<_>>>().filter(|cures| self.succeeds() || !cures.is_empty())
+        let cure = |it: &Finding| {
+            it.cure.clone().or_else(|| Some(it.fix.as_ref().filter(|_| it.is_curable)?.cure.clone()))
+        };
+        let mut cures = self.failures.iter().map(cure).collect::<Option<Vec<_>>>()?;
+        (self.succeeds() || !cures.is_empty()).then(|| {
+            cures.extend(self.report.findings.iter().filter_map(|loss| loss.cure.clone()));
+            cures
+        })
     }
 
     pub fn steps(&self) -> Vec<Step> {

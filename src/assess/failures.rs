@@ -14,8 +14,8 @@ use super::{
 use crate::model::{
     clock::Millis,
     helm::Status,
-    object::{Identity, Live, NAMESPACE, ObjectKey, claim_stems, is_person},
-    ownership::{Rival, removal::STUCK_AFTER},
+    object::{CRD, Identity, Live, NAMESPACE, ObjectKey, claim_stems, is_person},
+    ownership::{self, Rival, removal::STUCK_AFTER},
     text,
 };
 
@@ -78,7 +78,7 @@ impl Assessor<'_> {
             return failures;
         };
         let is_deployed = |key: ObjectKey| self.world.ownership(&key).is_deployed_by(&self.deploy.release);
-        for failure in failures.iter_mut().filter(|it| it.is_curable) {
+        for failure in failures.iter_mut().filter(|it| it.is_cured_by_owning()) {
             if failure.code != Code::FieldConflict || !failure.key().is_some_and(is_deployed) {
                 (failure.message, failure.fix) = (format!("{}; {warning}", failure.message), None);
             }
@@ -87,6 +87,18 @@ impl Assessor<'_> {
     }
 
     fn cured(&self, finding: Finding, cure: Option<Cure>) -> Finding {
+        if let Some(adopt @ Cure::Adopt(key, release)) = &cure
+            && !self.world.ownership(key).is_deployed_by(release)
+            && let Some(user) = self.world.user_of(key, release)
+        {
+            let message = format!(
+                "{}; release {user} has objects of its kind, which an uninstall of the CRD's owner deletes, so leave \
+                 the CRD out of the chart, or if this release is to own it, run: {}",
+                finding.message,
+                self.world.setup.commands.fix(adopt.clone())
+            );
+            return Finding { message, ..finding };
+        }
         Finding { is_curable: cure.is_some(), ..finding }
             .fix(cure.map(|cure| self.world.setup.commands.fix(cure)))
     }
@@ -132,9 +144,11 @@ impl Assessor<'_> {
         let (code, why) = match cause {
             Cause::NotOwned => return Some(self.not_owned(key)),
             Cause::Conflicts(conflicts) => return self.conflict(key, conflicts),
+            Cause::StaleCrd => return self.stale_crd(key),
+            Cause::StoredKindNotServed { api_version, successor } => return Some(self.gone_version(key, api_version, successor)),
             Cause::Busy | Cause::NameInUse | Cause::NotInstalled => return None,
             Cause::Immutable(fields) => (Code::ImmutableField, format!("cannot be changed in place ({}); {}", text::listed(fields), self.immutable_advice(key, fields))),
-Cause::AlreadyExists if self.deploy.shipped(key).is_none_or(|object| object.role != Role::Template) => {
+            Cause::AlreadyExists if self.deploy.shipped(key).is_none_or(|object| object.role != Role::Template) => {
                 (Code::AlreadyExists, format!("exists, so the hook of that name cannot be created; {}", self.hook_advice(key)))
             }
             Cause::AlreadyExists => (Code::AlreadyExists, "exists outside the newest revision, and this Helm cannot roll back onto it; upgrade to the older chart instead".into()),
@@ -143,15 +157,41 @@ Cause::AlreadyExists if self.deploy.shipped(key).is_none_or(|object| object.role
             }
             Cause::WrittenTwice => (Code::TwiceInChart, "is in the chart twice, and cannot be created again; keep one".into()),
             Cause::KindNotServed { api_version } => (Code::KindNotServed, format!("has a kind that the cluster does not serve at {api_version}; install its CRD first, or change the version")),
-            Cause::StoredKindNotServed { api_version } => (Code::KindNotServed, format!(
-                "is in the stored manifest of release {release} at {api_version}, which the cluster no longer serves, \
-                 so Helm cannot work on the release; serve that version again, or rewrite the record with Helm's mapkubeapis plugin"
-            )),
             Cause::NamespaceMissing | Cause::NamespaceEnding => (Code::NamespaceMissing, self.namespace_fault(cause, key.namespace())),
             Cause::Denied(denier) => (Code::Rejected, format!("would be denied by {denier}")),
             Cause::Rejected(why) => (Code::Rejected, why.clone()),
         };
         Some(self.finding(code, key, why))
+    }
+
+    /// For an object that the stored manifest has at an apiVersion that is gone.
+    fn gone_version(&self, key: &ObjectKey, api_version: &str, successor: &Option<String>) -> Finding {
+        let (world, release) = (self.world, &self.deploy.release);
+        let when = if world.setup.discovery.serves(&key.kind(), api_version) {
+            "the chart's CRD no longer serves"
+        } else {
+            "the cluster no longer serves"
+        };
+        let obstacle =
+            ownership::history_of(&world.view, release).and_then(|id| world.handover_obstacle(release, &id));
+        let (way_out, is_safe) = match (obstacle, successor) {
+            // A new revision would also change which one a rollback returns to.
+            _ if matches!(self.deploy.operation, Operation::Rollback { .. }) => {
+                ("upgrade to the older chart instead".into(), false)
+            }
+            (Some(obstacle), _) => {
+                let unlock = obstacle.fix.map(|unlock| format!("; run: {unlock}")).unwrap_or_default();
+                (format!("its record must be rewritten, but {}{unlock}", obstacle.message), false)
+            }
+            (None, Some(version)) => (format!("a new revision can list it at {version}"), true),
+            (None, None) => ("the whole kind is gone, so a new revision can leave it out".into(), true),
+        };
+        let why = format!(
+            "is in the stored manifest of release {release} at {api_version}, which {when}, so Helm cannot work on \
+             the release; {way_out}"
+        );
+        let cure = is_safe.then(|| Cure::Restate(key.clone(), release.clone(), successor.clone()));
+        self.cured(self.finding(Code::KindNotServed, key, why), cure)
     }
 
     /// Whether an object of another name would lack this one's data.
@@ -289,10 +329,7 @@ Cause::AlreadyExists if self.deploy.shipped(key).is_none_or(|object| object.role
             _ if world.flux(release).is_some() => {
                 ("Flux deploys this release, so make the change in its HelmRelease".into(), None)
             }
-            (Some(Role::Crd), _) => (
-                "pass --skip-crds to keep the cluster's CRD, or apply the chart's yourself first".into(),
-                None,
-            ),
+            (Some(Role::Crd), _) => ("pass --skip-crds to keep it as it is".into(), None),
             (Some(Role::Hook(_)) | None, _) => (self.hook_advice(key).into(), None),
             _ if !is_adoption && !controllers.is_empty() => (
                 format!(
@@ -323,7 +360,9 @@ Cause::AlreadyExists if self.deploy.shipped(key).is_none_or(|object| object.role
             conflicts.iter().map(|it| format!("{} holds {}", it.manager, text::listed(&it.fields))).collect();
         let why =
             format!("makes Helm 4 fail with a conflict in release {release}: {}; {way_out}", held.join("; "));
-        Some(self.cured(self.finding(Code::FieldConflict, key, why), cure))
+        let finding = self.finding(Code::FieldConflict, key, why);
+        let is_in_crds = key.is(&CRD) && deploy.is_in_crds(key);
+        Some(if is_in_crds { self.cured_by_crd(finding, key) } else { self.cured(finding, cure) })
     }
 }
 

@@ -5,6 +5,7 @@
 mod assessment;
 pub mod audit;
 pub mod cascade;
+mod crds;
 pub mod explain;
 mod failures;
 pub mod files;

@@ -91,7 +91,7 @@ impl Plan {
 
     /// Plans the revisions that lack the objects. An upgrade starts from the deployed revision and an uninstall
     /// from the newest, so after a failure each of the two gets a copy.
-    async fn rewrite(
+    pub(super) async fn rewrite(
         &mut self,
         api: &Api,
         world: &World<'_>,
@@ -150,6 +150,7 @@ impl Plan {
                 now: (status != Status::Failed).then_some(&*now),
                 description,
                 leaves: &leaves,
+                versions: self.versions.get(id),
                 drops_delete_hooks: former.retires,
             };
             writes.push(match begun.get(position) {

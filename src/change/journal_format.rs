@@ -1,11 +1,12 @@
 //! The stored format of the journal: one JSON file for each command that wrote.
 //!
-//! It holds names, the ownership labels and annotations, and managedFields. It holds no manifest and no value
-//! of a chart.
+//! It holds names, the ownership labels and annotations, managedFields, and any CRD that was replaced. It holds no
+//! manifest and no value of a chart.
 
 use serde::{Deserialize, Serialize};
 
-const FORMAT: u32 = 1;
+/// Format 2 adds `crds`.
+const FORMAT: u32 = 2;
 
 #[derive(Debug, thiserror::Error)]
 pub enum FormatError {
@@ -34,6 +35,21 @@ pub struct Entry {
     pub reversible: bool,
     pub objects: Vec<ObjectEntry>,
     pub releases: Vec<ReleaseEntry>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub crds: Vec<CrdEntry>,
+}
+
+/// A CRD that the command applies.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct CrdEntry {
+    pub name: String,
+    /// The whole object as it was. None if the command creates it.
+    pub previous: Option<serde_json::Value>,
+    /// The SHA-256 of its new `spec.versions`, in compact JSON.
+    pub digest: String,
+    /// Where the storage version changes: the highest resourceVersion among the objects of its kind before that.
+    pub newest_object: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -86,6 +102,7 @@ impl Entry {
             reversible,
             objects: Vec::new(),
             releases: Vec::new(),
+            crds: Vec::new(),
         }
     }
 
@@ -112,6 +129,13 @@ impl Entry {
                     Some(known) => known.new = field.new,
                     None => known.fields.push(field),
                 }
+            }
+        }
+        self.format = rest.format;
+        for crd in rest.crds {
+            match self.crds.iter_mut().find(|known| known.name == crd.name) {
+                Some(known) => known.digest = crd.digest,
+                None => self.crds.push(crd),
             }
         }
         for release in rest.releases {
@@ -158,7 +182,18 @@ mod tests {
     }
 
     #[test]
+    fn format_2_opens_whole() {
+        let json = include_bytes!("../../tests/fixtures/journal-format-2.json");
+        let entry = Entry::decode(json).unwrap();
+        assert!(entry.crds[0].previous.is_some() && entry.crds[1].previous.is_none());
+        assert_eq!(
+            serde_json::to_value(&entry).unwrap(),
+            serde_json::from_slice::<serde_json::Value>(json).unwrap()
+        );
+    }
+
+    #[test]
     fn a_newer_format_is_not_mistaken_for_damage() {
-        assert!(matches!(Entry::decode(br#"{"format": 2}"#), Err(FormatError::Newer(2))));
+        assert!(matches!(Entry::decode(br#"{"format": 3}"#), Err(FormatError::Newer(3))));
     }
 }

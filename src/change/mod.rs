@@ -1,19 +1,23 @@
 //! Makes the cures. A [`Plan`] is checked whole, noted in the journal, and only then written.
 
 mod adoption;
+mod crd;
 mod handover;
 mod journal;
 mod journal_format;
 mod object;
 mod record;
 mod requests;
+mod restate;
 mod undo;
 mod unlock;
 mod write;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use self::{journal::Saved, journal_format::ReleaseEntry, object::Change, record::RecordWrite};
+use self::{
+    crd::CrdWrite, journal::Saved, journal_format::ReleaseEntry, object::Change, record::RecordWrite,
+};
 pub use self::{object::Field, write::Written};
 use crate::{
     assess::{
@@ -23,7 +27,7 @@ use crate::{
         handover::Handover,
     },
     model::{
-        helm::HistoryId,
+        helm::{HistoryId, rewrite::Versions},
         object::{Identity, Live, ObjectKey},
         ownership,
     },
@@ -45,7 +49,10 @@ enum Journaled {
 pub struct Plan {
     journaled: Journaled,
     changes: Vec<Change>,
+    crds: Vec<CrdWrite>,
     records: Vec<RecordWrite>,
+    /// The API versions that the new revisions get.
+    versions: BTreeMap<HistoryId, Versions>,
     /// Each release that gains or loses objects.
     releases: BTreeMap<HistoryId, ReleaseEntry>,
     /// A finding here stops the whole plan, unless the user accepts it.
@@ -75,8 +82,9 @@ impl Plan {
     }
 
     fn journaled(journaled: Journaled) -> Self {
-        let (changes, records, releases, report, refusals, uncured, remaining) = Default::default();
-        Self { journaled, changes, records, releases, report, refusals, uncured, remaining }
+        let (changes, crds, records, versions, releases, report, refusals, uncured, remaining) =
+            Default::default();
+        Self { journaled, changes, crds, records, versions, releases, report, refusals, uncured, remaining }
     }
 
     /// Plans the cures, for objects that have been read. Any handover is `from` that release, if one is given,
@@ -89,9 +97,15 @@ impl Plan {
         deploy: Option<&Deploy>,
     ) {
         let mut handover = Handover { from, deploy, ..Handover::default() };
+        let mut restated = BTreeSet::new();
         for cure in cures {
-            if let Cure::HandOver(key, to) = cure {
-                handover.objects.insert(key.clone(), to.clone());
+            match cure {
+                Cure::HandOver(key, to) => _ = handover.objects.insert(key.clone(), to.clone()),
+                Cure::Restate(key, release, version) => {
+                    self.restate(&reader.world(), release, key, version.as_deref());
+                    restated.insert(release);
+                }
+                _ => {}
             }
         }
         if !handover.objects.is_empty() {
@@ -99,6 +113,9 @@ impl Plan {
         }
         let world = reader.world();
         self.hand_over(&reader.api, &world, &handover).await;
+        for release in restated {
+            self.add_restated(&reader.api, &world, release).await;
+        }
         for cure in cures {
             match cure {
                 Cure::Adopt(key, release)
@@ -107,7 +124,8 @@ impl Plan {
                     world.get(key).into_iter().for_each(|live| self.adopt(&world, live, release));
                 }
                 Cure::Unlock(release) => self.unlock_stuck(&reader.api, &world, release).await,
-                Cure::Adopt(..) | Cure::HandOver(..) => {}
+                Cure::ApplyCrd(key) => _ = deploy.and_then(|deploy| self.apply_crd(&world, deploy, key)),
+                Cure::Adopt(..) | Cure::HandOver(..) | Cure::Restate(..) => {}
             }
         }
         if let Some(deploy) = deploy {
@@ -124,11 +142,13 @@ impl Plan {
     }
 
     fn is_changing(&self, key: &ObjectKey) -> bool {
-        self.changes.iter().any(|change| change.key() == key)
+        self.changes.iter().any(|change| change.key() == key) || self.crds.iter().any(|crd| crd.key == *key)
     }
 
     pub fn has_work(&self) -> bool {
-        !self.records.is_empty() || self.changes.iter().any(|change| !change.fields().is_empty())
+        !self.records.is_empty()
+            || !self.crds.is_empty()
+            || self.changes.iter().any(|change| !change.fields().is_empty())
     }
 
     /// Notes how far a release has got. `undo` refuses once it has gone further.

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::{
     Journaled, Plan, SIGNATURE,
+    crd::CrdWrite,
     journal::{Journal, Saved},
     journal_format::{FieldEntry, ObjectEntry, Progress, ReleaseEntry},
     object::{self, Change, annotation},
@@ -73,8 +74,12 @@ impl Plan {
                 }
             }
         }
+        let mut crds = Vec::new();
+        for crd in &entry.crds {
+            crds.extend(CrdWrite::reversing(api, crd, entry.state == Progress::Undoing, &mut report).await?);
+        }
         entry.state = Progress::Undoing;
-        Ok(Self { changes, records, report, ..Self::journaled(Journaled::Undoes(saved)) })
+        Ok(Self { changes, crds, records, report, ..Self::journaled(Journaled::Undoes(saved)) })
     }
 }
 

@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::{
     Field, Journaled, Plan,
+    crd::CrdWrite,
     journal::{Journal, Saved},
     journal_format::{Entry, Progress},
     record::RecordWrite,
@@ -58,7 +59,9 @@ impl Plan {
             vec![Field { field: "status".into(), previous: label(it.previous), new: label(it.new) }]
         };
         Written {
-            changes: self.changes.iter().map(|change| item(change.key(), change.fields())).collect(),
+            changes: (self.changes.iter().map(|change| item(change.key(), change.fields())))
+                .chain(self.crds.iter().map(|crd| item(&crd.key, vec![crd.field()])))
+                .collect(),
             records: self.records.iter().map(|record| item(&record.key(), status(record))).collect(),
             journal: None,
         }
@@ -86,7 +89,10 @@ impl Plan {
         let tries = self.changes.iter().filter(|change| !untried.contains(&change.key().kind()));
         let tries = futures::stream::iter(tries)
             .map(async |change| (change.key().clone(), change.rehearse(api).await));
-        let results: Vec<_> = tries.buffered(PARALLEL_READS).inspect(|_| bar.inc(1)).collect().await;
+        let mut results: Vec<_> = tries.buffered(PARALLEL_READS).inspect(|_| bar.inc(1)).collect().await;
+        for crd in &mut self.crds {
+            results.push((crd.key.clone(), crd.rehearse(api).await));
+        }
         for (key, error) in results.into_iter().filter_map(|(key, result)| Some((key, result.err()?))) {
             match &error.denier {
                 Some(denier) => self.report.add(Finding::on(
@@ -122,8 +128,14 @@ impl Plan {
         written.journal = (saved.entry.reversible && !is_undo).then(|| saved.id.clone());
         if is_undo {
             self.write_records(api, written).await?;
+            self.write_crds(api, written).await?;
         }
-        if let Err(cause) = self.write_objects(api, written).await {
+        // CRDs come last, so that no object is stored at a version that `undo` would take away.
+        let mut result = self.write_objects(api, written).await;
+        if result.is_ok() && !is_undo {
+            result = self.write_crds(api, written).await;
+        }
+        if let Err(cause) = result {
             self.unlock_records(api).await;
             return Err(cause);
         }
@@ -151,6 +163,7 @@ impl Plan {
         }
         let mut entry = Entry::new(api.server(), command, reversible);
         entry.objects = self.changes.iter().map(Into::into).collect();
+        entry.crds = self.crds.iter().map(CrdWrite::entry).collect();
         entry.releases = self.releases.values().cloned().collect();
         let begun = journal.and_then(|journal| journal.begin(entry).map(|saved| Some((journal, saved))));
         begun.context("nothing was changed, as `undo` could not reverse it; set XDG_STATE_HOME to a folder that can be written")
@@ -176,6 +189,14 @@ impl Plan {
                 anyhow::Ok(())
             });
             futures::future::join_all(writes).await.into_iter().collect::<anyhow::Result<()>>()?;
+        }
+        Ok(())
+    }
+
+    async fn write_crds(&self, api: &Api, written: &mut Written) -> anyhow::Result<()> {
+        for (crd, item) in self.crds.iter().zip(written.changes.iter_mut().skip(self.changes.len())) {
+            crd.apply(api).await.with_context(|| crd.key.to_string())?;
+            item.applied = true;
         }
         Ok(())
     }

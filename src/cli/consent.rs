@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::output::{self, Format, Output, Page};
 use crate::{
-    assess::findings::{Report, counted},
+    assess::findings::{Report, counted_together},
     change::{Plan, Written},
     sources::reader::Reader,
 };
@@ -51,10 +51,8 @@ impl Consent {
     ) -> anyhow::Result<ExitCode> {
         plan.report.absorb(reader.take_report());
         let mut written = plan.rehearse(&reader.api).await;
-        let counts = [(written.changes.len(), "object"), (written.records.len(), "release record")];
         let extent =
-            Vec::from_iter(counts.iter().filter(|it| it.0 > 0).map(|(count, noun)| counted(*count, noun)))
-                .join(" and ");
+            counted_together(&[(written.changes.len(), "object"), (written.records.len(), "release record")]);
 
         // The previous values are out before the first write, in case this process does not last.
         let (shown, was_clean) = (table(&written, &plan.report), plan.report.is_clean());

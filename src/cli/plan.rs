@@ -94,17 +94,21 @@ impl Plan {
         let mut reader = self.rules.open(&connection).await?;
         let take_from =
             self.take_from.as_ref().map(|from| Identity::named(from, &reader.namespace)).transpose()?;
-        let (deploy, assessment) = invocation.assess(&mut reader, take_from).await?;
+        let (deploy, mut assessment) = invocation.assess(&mut reader, take_from).await?;
         if connection.overrides.api_server.is_some() {
             reader
                 .report
                 .note("the commands that are suggested here need the same --kube-apiserver and credentials");
         }
 
+        // A loss that the user accepts needs no cure.
+        deploy.accept_annotated(&reader.world(), &mut assessment.report);
+        self.accept.apply(&mut assessment.report);
         let (succeeds, steps, cures) = (assessment.succeeds(), assessment.steps(), assessment.cures());
         let (mut plan, mut cured, mut report) = (None, assessment.failures, assessment.report);
         if let Some(cures) = cures {
             let plan = plan.insert(change::Plan::fixing(&mut reader, &deploy, cures).await);
+            cured.extend(report.findings.extract_if(.., |loss| loss.cure.is_some()));
             report.absorb(std::mem::take(&mut plan.report));
             // `--fix` is the one fix for all that it cures.
             cured.iter_mut().for_each(|finding| finding.fix = None);
@@ -131,11 +135,15 @@ impl Plan {
         }
 
         let fix_would_do = has_work && report.is_clean();
+        let cures_a_loss = !cured.is_empty();
         report.findings.splice(..0, cured);
         let found = counted(report.findings.len(), "finding");
         let verdict = match (succeeds, fix_would_do) {
             (false, true) => "It would fail. To make it succeed, run this again with --fix.".into(),
             (false, false) => format!("It would fail, with {found}."),
+            (true, true) if cures_a_loss => {
+                "It would succeed, but lose fields. To keep them, run this again with --fix.".into()
+            }
             (true, true) => "It would succeed, but the handover needs --fix first.".into(),
             (true, false) if !report.unchecked.is_empty() => {
                 "No failure was found, but not everything could be checked.".into()

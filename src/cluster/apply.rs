@@ -14,25 +14,29 @@ fn root(api_version: &str) -> String {
     }
 }
 
-/// How Helm writes an object.
+/// How Helm writes an object. A `strict` write is refused for a field that the kind lacks, as an apply always is.
 #[derive(Clone, Copy)]
 pub enum DryRun {
-    Create,
+    Create {
+        strict: bool,
+    },
     Apply {
         force: bool,
     },
     /// On the client: a strategic merge patch, or a plain one for a custom resource.
     Patch,
     /// With `--force`. The object must carry its resourceVersion.
-    Overwrite,
+    Overwrite {
+        strict: bool,
+    },
 }
 
 impl Api {
     /// The write as Helm's field manager, at the object's own apiVersion. Returns what would be stored.
     pub async fn dry_run(&self, key: &ObjectKey, object: &Value, how: DryRun) -> Result<Bytes, ApiError> {
         let verb = match how {
-            DryRun::Create => "create",
-            DryRun::Overwrite => "update",
+            DryRun::Create { .. } => "create",
+            DryRun::Overwrite { .. } => "update",
             DryRun::Apply { .. } | DryRun::Patch => "patch",
         };
         let (resource, action) = self.resource(verb, &key.kind())?;
@@ -41,19 +45,21 @@ impl Api {
             "" => String::new(),
             namespace => format!("/namespaces/{}", escape(namespace)),
         };
-        let (collection, query) =
-            (format!("{}{scope}/{}", root(api_version), resource.plural), "dryRun=All&fieldManager=helm");
+        let is_strict = matches!(how, DryRun::Create { strict: true } | DryRun::Overwrite { strict: true });
+        let query =
+            format!("dryRun=All&fieldManager=helm{}", if is_strict { "&fieldValidation=Strict" } else { "" });
+        let collection = format!("{}{scope}/{}", root(api_version), resource.plural);
         let url = format!("{collection}/{}?{query}", escape(key.name()));
         let send = async |request: http::request::Builder, content_type: &str| {
             let request = request.header(header::CONTENT_TYPE, format!("application/{content_type}"));
             read(&action, self.open(&action, request, object.to_string().into()).await?).await
         };
         match how {
-            DryRun::Create => send(Request::post(format!("{collection}?{query}")), "json").await,
+            DryRun::Create { .. } => send(Request::post(format!("{collection}?{query}")), "json").await,
             DryRun::Apply { force } => {
                 send(Request::patch(format!("{url}&force={force}")), "apply-patch+yaml").await
             }
-            DryRun::Overwrite => send(Request::put(&url), "json").await,
+            DryRun::Overwrite { .. } => send(Request::put(&url), "json").await,
             DryRun::Patch => match send(Request::patch(&url), "strategic-merge-patch+json").await {
                 Err(error) if error.code == 415 => send(Request::patch(&url), "merge-patch+json").await,
                 sent => sent,

@@ -2,6 +2,7 @@
 
 pub mod cache;
 pub mod clock;
+pub mod crd;
 pub mod edit;
 pub mod entry;
 pub mod gitops;

@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use anyhow::ensure;
+use serde_json::Value;
 
 use super::{
     probe::{self, Bodies, OwnWrites},
@@ -46,7 +47,7 @@ impl Reader {
         let (stored, upgrade) =
             (self.stored(id.as_ref(), &Bodies::All).await?, Operation::Upgrade { or_install: true });
         let mut deploy = Deploy { next, ..Deploy::new(release, upgrade, Deployer::new(helm), stored) };
-        self.read_objects(deploy.keys()).await;
+        self.read_touched(&deploy).await;
         self.read_records([&*release.namespace]).await?;
         deploy.deployer = self.world().deployer(release, deploy.stored.as_ref(), Some(helm));
         deploy.deployer.creates_namespace = !self.world().is_under_flux(release);
@@ -54,8 +55,28 @@ impl Reader {
         if let Some(flux) = self.world().flux(release).map(|flux| flux.key.clone()) {
             self.report
                 .note(format!("Flux deploys release {release} through {flux}, so this is what Flux will do"));
+            self.try_objects([flux.clone()]).await;
+            let action = if deploy.stored.is_some() { "upgrade" } else { "install" };
+            let spec = self.world().get(&flux).map(Live::value).unwrap_or_default();
+            let policy = spec.pointer(&format!("/spec/{action}/crds")).and_then(Value::as_str);
+            deploy.deployer.installs_crds = policy != Some("Skip");
+            deploy.deployer.program.upgrades_crds = matches!(policy, Some("Create" | "CreateReplace"));
+            deploy.deployer.program.updates_crds = policy == Some("CreateReplace");
         }
         Ok(deploy)
+    }
+
+    /// Reads the objects that the operation may touch. An upgrade needs no right to what is in `crds/`.
+    async fn read_touched(&mut self, deploy: &Deploy) {
+        let listed: BTreeSet<_> = deploy.current_templates().map(Shipped::key).collect();
+        let (optional, needed): (Vec<_>, Vec<_>) = deploy
+            .keys()
+            .into_iter()
+            .partition(|key| deploy.current().is_some() && deploy.is_in_crds(key) && !listed.contains(key));
+        self.read_objects(needed).await;
+        if let Some(fault) = self.try_objects(optional).await.first() {
+            self.report.note(format!("the chart's crds/ were not compared with the cluster's: {fault:#}"));
+        }
     }
 
     /// `own_writes` is None unless the user is about to run Helm with these very credentials.
@@ -64,12 +85,15 @@ impl Reader {
         deploy: &Deploy,
         own_writes: Option<&OwnWrites>,
     ) -> anyhow::Result<Assessment> {
-        self.read_objects(deploy.keys()).await;
+        self.read_touched(deploy).await;
         let world = self.world();
         let deleted: Vec<_> = deploy.forecast(&world).own_deletions.into_keys().collect();
         // Reading every record in the cluster is slow, and needless while each object is new, or stays the release's own.
         let is_contested = |live: &Live| {
-            live.facts.owner().as_ref() != Some(&deploy.release) || live.facts.flux_origin.is_some()
+            let owner = live.facts.owner();
+            let is_nobodys_to_have = owner.is_none() && deploy.is_in_crds(&live.key);
+            (owner.as_ref() != Some(&deploy.release) && !is_nobodys_to_have)
+                || live.facts.flux_origin.is_some()
         };
         if !deleted.is_empty()
             || deploy.take_from.is_some()

@@ -70,6 +70,7 @@ pub fn assess(world: &World, release: &Identity, stored: Stored) -> Report {
     let upgrade = Operation::Upgrade { or_install: false };
     let deploy = Deploy {
         next: stored.current().objects.clone(),
+        repeats_stored: true,
         ..Deploy::new(release, upgrade, deployer, Some(stored.clone()))
     };
     let findings = Assessment::of(world, &deploy).into_report().findings;

@@ -47,6 +47,7 @@ codes! {
     TwiceInChart, "listed-twice", Fails, "One chart has an object twice, and Helm cannot write it the second time.";
     Rejected, "rejected", Fails, "The API server finds a write invalid, a webhook, policy or quota denies it, or you lack a right. That holds for Helm's own record too, which may also be too large.";
     KindNotServed, "kind-not-served", Fails, "The cluster lacks a kind or version of the new manifest, or of the stored one.";
+    StaleCrd, "stale-crd", Fails, "The chart's objects need a CRD from `crds/`, which Helm does not upgrade.";
     NamespaceMissing, "namespace-missing", Fails, "The namespace of an object or of the record will not be there in time, or is being deleted.";
     ReleaseBusy, "release-busy", Fails, "The newest revision is pending or uninstalling. `audit` and the scan report it after 15 minutes.";
     ReleaseMissing, "release-missing", Fails, "The operation needs the release to be installed.";
@@ -75,6 +76,8 @@ codes! {
         "A deploy takes over an object that is being deleted, which then vanishes.";
     StripsNamespace, "strips-namespace", Loses,
         "Helm 4's `--create-namespace` removes labels or annotations that a chart has set on the Namespace.";
+    StaleCrdDrops, "stale-crd", Loses, "The cluster's CRD silently drops fields of the chart's objects, and Helm does not upgrade it from `crds/`.";
+    CrdDropsFields, "crd-drops-fields", Loses, "Helm replaces a CRD by one that lacks fields which stored objects have.";
     HookReplaces, "hook-replaces", Loses, "A hook has the name of another release's object, and deletes that object when it runs.";
     FormerOwnerDeletes, "former-owner-deletes", Loses, "A release would delete an object that is not its own, on uninstall or by dropping it.";
     LeftBehind, "left-behind", Loses, "A Namespace, a CRD or an owner stays in the former release, whose uninstall would delete it with the objects that leave.";

@@ -36,6 +36,10 @@ pub enum Cure {
     /// Takes the object from the releases that list it, for this release or out of Helm.
     HandOver(ObjectKey, Option<Identity>),
     Unlock(Identity),
+    /// Gives the object this apiVersion in the release's stored manifest. With none, it leaves that manifest.
+    Restate(ObjectKey, Identity, Option<String>),
+    /// Writes the CRD as the chart has it in `crds/`.
+    ApplyCrd(ObjectKey),
 }
 
 /// A cure, as a command for one cluster.
@@ -58,6 +62,13 @@ impl Fix {
             Cure::Unlock(release) => {
                 ("unlock", release.name.to_string(), self.commands.words(&[], &release.namespace))
             }
+            Cure::Restate(_, release, _) => (
+                "audit",
+                "--fix".into(),
+                self.commands.words(&["--release", &release.name], &release.namespace),
+            ),
+            // It takes the chart, so a finding has it as its `cure` and never as a command.
+            Cure::ApplyCrd(_) => ("plan", "--fix".into(), Vec::new()),
         }
     }
 

@@ -8,4 +8,4 @@ mod report;
 pub use accepted::Accepted;
 pub use code::Code;
 pub use fix::{Commands, Cure, Fix, set_program, shell};
-pub use report::{Finding, Report, counted};
+pub use report::{Finding, Report, counted, counted_together};

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, process::ExitCode};
 
 use serde::Serialize;
 
-use super::{Code, Fix};
+use super::{Code, Cure, Fix};
 use crate::{
     model::{
         entry::Place,
@@ -35,7 +35,10 @@ pub struct Finding {
     /// A shell command.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fix: Option<Fix>,
-    /// A change of owner, or of who holds fields, ends it. It has no fix while that is not yet safe.
+    /// A cure that takes the chart, so that no command but `plan --fix` can make it.
+    #[serde(skip)]
+    pub cure: Option<Cure>,
+    /// A cure ends it. It has no fix while that is not yet safe.
     #[serde(skip)]
     pub is_curable: bool,
 }
@@ -60,6 +63,7 @@ impl Finding {
             location: None,
             message,
             fix: None,
+            cure: None,
             is_curable: false,
         }
     }
@@ -72,6 +76,11 @@ impl Finding {
     /// What a rule said, under the rule's name.
     pub fn of_rule(key: &ObjectKey, verdict: &Verdict) -> Self {
         Self::new(Code::of_rule(verdict.within.unwrap_or(verdict.rule)), verdict.message.clone()).about(key)
+    }
+
+    /// Whether a change of owner, or of who holds fields, ends it.
+    pub fn is_cured_by_owning(&self) -> bool {
+        self.is_curable && self.cure.is_none() && self.code != Code::KindNotServed
     }
 
     pub fn key(&self) -> Option<ObjectKey> {
@@ -143,6 +152,12 @@ impl Report {
         let gap = if self.unchecked.is_empty() { "" } else { ", but not everything could be checked" };
         format!("{} in {scope}{gap}.", counted(self.findings.len(), "finding"))
     }
+}
+
+/// The counts that are not zero, such as "2 objects and 1 release record".
+pub fn counted_together(counts: &[(usize, &str)]) -> String {
+    let named = counts.iter().filter(|(count, _)| *count > 0).map(|(count, noun)| counted(*count, noun));
+    named.collect::<Vec<_>>().join(" and ")
 }
 
 pub fn counted(count: usize, noun: &str) -> String {

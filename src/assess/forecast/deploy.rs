@@ -40,6 +40,8 @@ pub struct Deploy {
     pub next: Vec<Shipped>,
     /// Its objects with only a `generateName`.
     pub unnamed: Vec<Shipped>,
+    /// `next` is only the stored manifest again, and not what a chart has rendered.
+    pub repeats_stored: bool,
     /// The release from which a handover is meant.
     pub take_from: Option<Identity>,
     /// Every existing template is adopted first, and not only those on which Helm would fail.
@@ -59,6 +61,7 @@ impl Deploy {
             stored,
             next,
             unnamed,
+            repeats_stored: false,
             take_from: None,
             adopts_all: false,
             coming_namespaces,
@@ -83,6 +86,11 @@ impl Deploy {
     /// The object in the next manifest. A template counts before a hook of its name.
     pub fn shipped(&self, key: &ObjectKey) -> Option<&Shipped> {
         self.templates().chain(&self.next).find(|object| object.key() == key)
+    }
+
+    /// Whether the chart has the object in `crds/`, and nowhere else.
+    pub fn is_in_crds(&self, key: &ObjectKey) -> bool {
+        self.shipped(key).is_some_and(|object| object.role == Role::Crd)
     }
 
     /// Whether `take_from` covers a template: it names that release, or none while that release lists it.

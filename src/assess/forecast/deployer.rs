@@ -13,6 +13,10 @@ pub struct Program {
     pub sorts_history: bool,
     /// An install applies `crds/` over what exists.
     pub updates_crds: bool,
+    /// An upgrade treats `crds/` as an install does.
+    pub upgrades_crds: bool,
+    /// `--force-replace` is refused for a field that the kind lacks.
+    pub overwrites_strictly: bool,
     /// It refuses a forcing flag that does not fit the way in which it applies.
     pub checks_flags: bool,
     /// A rollback can write over an object that the newest revision lacks.
@@ -33,6 +37,8 @@ impl Program {
         unlocks: false,
         sorts_history: false,
         updates_crds: true,
+        upgrades_crds: false,
+        overwrites_strictly: true,
         checks_flags: true,
         rolls_back_onto_kept: true,
         minds_failed_deletions: true,
@@ -43,6 +49,7 @@ impl Program {
     pub const HELM_3: Self = Self {
         applies_on_server: false,
         updates_crds: false,
+        overwrites_strictly: false,
         checks_flags: false,
         rolls_back_onto_kept: false,
         minds_failed_deletions: false,

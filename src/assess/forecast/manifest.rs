@@ -39,6 +39,11 @@ impl Hook {
             deletes_after: has("hook-succeeded"),
         }
     }
+
+    /// Whether it runs before or after an operation, such as `install`.
+    pub fn runs_in(&self, operation: &str) -> bool {
+        self.events.iter().any(|event| event.split_once('-').is_some_and(|(_, event)| event == operation))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

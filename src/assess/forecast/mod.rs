@@ -3,6 +3,7 @@
 
 mod client_patch;
 mod conflicts;
+mod crds;
 mod deploy;
 mod deployer;
 mod free;
@@ -19,15 +20,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub use client_patch::ClientPatch;
 pub use conflicts::{overwritten_fields, unset_fields};
+pub use crds::{Need, Outdated, Redefinition};
 pub use deploy::{Deploy, Operation};
 pub use deployer::{Deployer, Program};
 pub use free::Free;
 pub use immutable::SIZE;
 pub use manifest::{Role, Shipped, Stored, StoredRevision};
-pub use trials::{Answer, Trials};
+pub use trials::{Answer, CrdTrial, Trials};
 
 use super::cascade::Followers;
-use crate::model::object::ObjectKey;
+use crate::model::object::{Kind, ObjectKey};
 
 /// These names are public: `plan -o json` prints them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, strum::Display)]
@@ -80,7 +82,11 @@ pub enum Cause {
     /// Helm cannot even compare with a stored manifest that has such a kind.
     StoredKindNotServed {
         api_version: String,
+        /// The apiVersion at which the object can be read now. None if the whole kind is gone.
+        successor: Option<String>,
     },
+    /// The chart's objects need this CRD of `crds/`, which Helm does not write.
+    StaleCrd,
     NamespaceMissing,
     /// The namespace is being deleted, and takes nothing new.
     NamespaceEnding,
@@ -117,6 +123,8 @@ pub struct Forecast {
     /// The deletions among `steps` that Helm sends itself. Kubernetes follows with the others.
     pub own_deletions: BTreeMap<ObjectKey, Action>,
     pub followers: Followers,
+    /// The chart's CRDs, by the kind that each defines.
+    pub redefinitions: BTreeMap<Kind, Redefinition>,
     /// The objects that Helm means to delete, and that the delete guard keeps.
     pub guarded: BTreeSet<ObjectKey>,
     pub is_install: bool,

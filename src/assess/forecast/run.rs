@@ -5,11 +5,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    Action, Cause, Deploy, Failure, Forecast, Operation, Role, Shipped, Write, conflicts, immutable,
+    Action, Cause, Deploy, Failure, Forecast, Operation, Outdated, Role, Shipped, Write, conflicts, immutable,
 };
 use crate::{
     assess::World,
     model::{
+        crd::Definition,
         helm::Status,
         object::{Kind, Live, NAMESPACE, ObjectKey},
         ownership::removal,
@@ -38,7 +39,13 @@ struct Run<'a> {
 
 impl Deploy {
     pub fn forecast(&self, world: &World) -> Forecast {
+        self.forecast_knowing(world, &Outdated::new())
+    }
+
+    /// The same, once dry runs have shown more objects to need the chart's CRDs.
+    pub fn forecast_knowing(&self, world: &World, outdated: &Outdated) -> Forecast {
         let mut run = Run::start(world, self);
+        run.forecast.compare_crds(world, self, outdated);
         run.install_crds();
         run.check_kinds();
         run.check_owners();
@@ -124,26 +131,55 @@ impl<'a> Run<'a> {
         self.forecast.writes.insert(Write { position, meets_live, is_early: self.is_early });
     }
 
+    /// The CRD from `crds/` that the kind has by the time that Helm reads the manifests, if that is another than now.
+    fn early_crd(&self, kind: &Kind) -> Option<Definition<'a>> {
+        let change = self.forecast.redefinitions.get(kind).filter(|change| change.comes())?;
+        let crd = self.deploy.next.get(change.position).filter(|crd| crd.role == Role::Crd)?;
+        crd.body.as_ref().map(Definition)
+    }
+
     fn is_served(&self, object: &Shipped) -> bool {
-        self.world.serves(object) || self.deploy.coming_kinds.contains(&object.key().kind())
+        let kind = object.key().kind();
+        match self.early_crd(&kind) {
+            Some(crd) => crd.serves(&object.api_version),
+            None => self.world.serves(object) || self.deploy.coming_kinds.contains(&kind),
+        }
+    }
+
+    /// The apiVersion of a stored template once its record is cured, where that is the chart's.
+    fn stored_version(&self, stored: &'a Shipped) -> &'a String {
+        let next = || self.deploy.templates().find(|it| it.key() == stored.key() && self.is_served(it));
+        &if self.is_served(stored) { stored } else { next().unwrap_or(stored) }.api_version
+    }
+
+    fn successor(&self, stored: &'a Shipped) -> Option<String> {
+        let kind = stored.key().kind();
+        let version = match (self.stored_version(stored), self.early_crd(&kind)) {
+            (charts, _) if *charts != stored.api_version => return Some(charts.clone()),
+            (_, Some(crd)) => crd.best_version()?,
+            (_, None) => &self.world.setup.discovery.get(&kind)?.version,
+        };
+        Some(format!("{}/{version}", kind.group).trim_start_matches('/').into())
     }
 
     /// Each with its position.
-    fn crds(&self) -> impl Iterator<Item = (usize, &'a Shipped)> + use<'a> {
-        let installs = self.forecast.is_install && self.deploy.deployer.installs_crds;
-        self.deploy.next.iter().enumerate().filter(move |(_, object)| installs && object.role == Role::Crd)
+    fn crds(&self) -> Vec<(usize, &'a Shipped)> {
+        let installs = self.forecast.writes_crd(self.deploy, false);
+        self.deploy.next.iter().enumerate().filter(|(_, it)| installs && it.role == Role::Crd).collect()
     }
 
     fn install_crds(&mut self) {
-        let applies = self.forecast.server_side && self.deploy.deployer.program.updates_crds;
         for (position, crd) in self.crds() {
             match self.presence(crd.key()) {
+                _ if !self.is_served(crd) => self
+                    .forecast
+                    .fail(crd.key(), Cause::KindNotServed { api_version: crd.api_version.clone() }),
                 Some(Presence::Absent) => {
                     self.step(crd.key(), Action::Create);
                     self.write(position, Presence::Absent);
                     self.changed.insert(crd.key(), Presence::Written);
                 }
-                Some(Presence::Live(live)) if applies => {
+                Some(Presence::Live(live)) if self.forecast.writes_crd(self.deploy, true) => {
                     self.step(crd.key(), Action::Update);
                     self.write(position, Presence::Live(live));
                     self.compare(crd, live);
@@ -155,22 +191,19 @@ impl<'a> Run<'a> {
 
     /// Helm must know every kind of both manifests before it starts, and installs only `crds/` ahead of that.
     fn check_kinds(&mut self) {
-        let brought: BTreeSet<Kind> = self.crds().filter_map(|(_, crd)| crd.defines()).collect();
-
-        let unknown =
-            self.deploy.templates().filter(|it| !self.is_served(it) && !brought.contains(&it.key().kind()));
-        for object in unknown.collect::<Vec<_>>() {
-            self.forecast
-                .fail(object.key(), Cause::KindNotServed { api_version: object.api_version.clone() });
+        let deploy = self.deploy;
+        let is_read = |it: &&Shipped| !deploy.is_uninstall() || removal::uninstall_deletes(&it.listed);
+        for object in deploy.current_templates().filter(is_read) {
+            if !self.is_served(object) {
+                let (api_version, successor) = (object.api_version.clone(), self.successor(object));
+                self.forecast.fail(object.key(), Cause::StoredKindNotServed { api_version, successor });
+            }
         }
-        for object in
-            self.deploy.current_templates().filter(|object| !self.is_served(object)).collect::<Vec<_>>()
-        {
-            let is_skipped = self.deploy.is_uninstall() && !removal::uninstall_deletes(&object.listed);
-            let cause = Cause::StoredKindNotServed { api_version: object.api_version.clone() };
-            if !is_skipped {
-                self.forecast.failures.retain(|failure| failure.key.as_ref() != Some(object.key()));
-                self.forecast.fail(object.key(), cause);
+        // With no chart at hand, there is no telling which version it would render now.
+        for object in deploy.templates().filter(|_| !deploy.repeats_stored) {
+            if !self.is_served(object) {
+                self.forecast
+                    .fail(object.key(), Cause::KindNotServed { api_version: object.api_version.clone() });
             }
         }
     }
@@ -185,7 +218,7 @@ impl<'a> Run<'a> {
             return;
         }
         let known: BTreeSet<_> =
-            self.deploy.current_templates().map(|it| (it.key(), &it.api_version)).collect();
+            self.deploy.current_templates().map(|it| (it.key(), self.stored_version(it))).collect();
         for object in self.deploy.templates().filter(|it| !known.contains(&(it.key(), &it.api_version))) {
             match self.presence(object.key()) {
                 Some(Presence::Live(live)) if live.facts.owner().as_ref() == Some(&self.deploy.release) => {}
@@ -211,7 +244,7 @@ impl<'a> Run<'a> {
         let updates = !self.only_creates();
         let why = match (deployer.force_conflicts, deployer.overwrites, self.forecast.server_side) {
             (true, true, _) => "cannot have both --force-conflicts and --force-replace; drop --force-replace",
-            (true, _, false) if updates || self.crds().next().is_some() => {
+            (true, _, false) if updates || !self.crds().is_empty() => {
                 "is applied on the client, where Helm refuses --force-conflicts; drop that flag"
             }
             (_, true, true) if updates => {
@@ -238,7 +271,11 @@ impl<'a> Run<'a> {
             return;
         }
         let (objects, event) = (self.deploy.objects(), format!("{when}-{}", self.forecast.event));
-        let comes_first = |object: &&Shipped| !self.is_early || object.role != Role::Template;
+        let comes_first = |object: &&Shipped| match object.role {
+            Role::Template => !self.is_early,
+            Role::Hook(_) => true,
+            Role::Crd => false,
+        };
         let defined: BTreeSet<Kind> =
             objects.iter().filter(comes_first).filter_map(Shipped::defines).collect();
         let mut finished = Vec::new();
@@ -329,9 +366,10 @@ impl<'a> Run<'a> {
         let (Deploy { release, deployer, operation, .. }, world) = (self.deploy, self.world);
         let by_version =
             deployer.program.deletes_on_new_version && matches!(operation, Operation::Upgrade { .. });
-        let name = |object: &'a Shipped| (object.key(), by_version.then_some(&object.api_version));
-        let stays: BTreeSet<_> = self.deploy.templates().map(name).collect();
-        for object in self.deploy.current_templates().filter(|object| !stays.contains(&name(object))) {
+        let name = |object: &'a Shipped, version: &'a String| (object.key(), by_version.then_some(version));
+        let stays: BTreeSet<_> = self.deploy.templates().map(|it| name(it, &it.api_version)).collect();
+        let leaves = |it: &&'a Shipped| !stays.contains(&name(it, self.stored_version(it)));
+        for object in self.deploy.current_templates().filter(leaves).collect::<Vec<_>>() {
             let (key, live) = match self.presence(object.key()) {
                 Some(Presence::Live(live)) => (object.key(), Some(live)),
                 Some(Presence::Written) => (object.key(), None),

@@ -90,7 +90,7 @@ fn a_stored_kind_that_is_not_served_stops_even_an_upgrade_that_replaces_it() {
         &[&object],
         &object.owned_by("ui/web"),
     );
-    assert_eq!(after, r#"Update, StoredKindNotServed { api_version: "v0" }"#);
+    assert_eq!(after, r#"Update, StoredKindNotServed { api_version: "v0", successor: Some("v1") }"#);
 }
 
 #[test]

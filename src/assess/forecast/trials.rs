@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Cause, Conflict, Deploy, Forecast, SIZE, Write};
+use super::{Cause, Conflict, Deploy, Forecast, Outdated, SIZE, Write};
 use crate::{assess::findings::Report, model::object::ObjectKey};
 
 #[derive(Default)]
@@ -12,8 +12,28 @@ pub struct Trials {
     pub own_failures: Vec<Cause>,
     /// How much goes with each deleted object that holds data, such as "2 objects".
     pub contents: BTreeMap<ObjectKey, String>,
+    pub outdated: Outdated,
+    /// Each CRD that Helm or the cure would write.
+    pub crds: BTreeMap<ObjectKey, CrdTrial>,
     /// What is in doubt, or was not tried.
     pub report: Report,
+}
+
+/// What stands against a chart's CRD. Each is a clause of its own.
+#[derive(Default)]
+pub struct CrdTrial {
+    /// Why the API server refuses the cure's write.
+    pub refusal: Option<String>,
+    /// What stored objects lose.
+    pub loss: Option<String>,
+    /// Who else may suffer.
+    pub doubt: Option<String>,
+}
+
+impl CrdTrial {
+    pub fn obstacle(&self) -> Option<&String> {
+        self.refusal.as_ref().or(self.loss.as_ref()).or(self.doubt.as_ref())
+    }
 }
 
 /// What the API server made of one write.
@@ -21,6 +41,8 @@ pub struct Trials {
 pub struct Answer {
     pub conflicts: Vec<Conflict>,
     pub cause: Option<Cause>,
+    /// The fields at which the cluster's CRD refused it, for rules that the chart's CRD changes.
+    pub outdated: Vec<String>,
     pub report: Report,
     /// False if the server never judged it, so that only the forecast's verdict counts.
     pub is_conclusive: bool,

@@ -8,9 +8,8 @@ impl Forecast {
         let updates = !self.is_install
             || self.steps.values().any(|action| matches!(action, Action::Adopt | Action::Take));
         for object in &deploy.unnamed {
-            let runs = |event: &String| event.split_once('-').is_some_and(|(_, event)| event == self.event);
             let obstacle = match &object.role {
-                Role::Hook(hook) if !deploy.deployer.runs_hooks || !hook.events.iter().any(runs) => continue,
+                Role::Hook(hook) if !deploy.deployer.runs_hooks || !hook.runs_in(self.event) => continue,
                 _ if self.server_side => "a server-side apply",
                 Role::Hook(hook) if hook.deletes_before || hook.deletes_after => "deleting a hook",
                 Role::Template if updates => "anything but a first install",

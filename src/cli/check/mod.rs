@@ -15,7 +15,7 @@ use super::{
 use crate::{
     assess::{
         files::Bundle,
-        findings::{Report, counted},
+        findings::{Report, counted, counted_together},
     },
     cluster::connection::Connection,
     model::text::printable,
@@ -112,10 +112,8 @@ impl Check {
         let mut seen = BTreeSet::new();
         report.findings.retain(|finding| seen.insert((finding.location.clone(), finding.message.clone())));
         self.accept.apply(&mut report);
-        let counts = [(objects, "object"), (declarations, "release declaration")];
-        let scope: Vec<_> =
-            counts.iter().filter(|(count, _)| *count > 0).map(|(n, noun)| counted(*n, noun)).collect();
-        let scope = if scope.is_empty() { counted(0, "object") } else { scope.join(" and ") };
+        let scope = counted_together(&[(objects, "object"), (declarations, "release declaration")]);
+        let scope = if scope.is_empty() { counted(0, "object") } else { scope };
         self.output.print(&report, &report.summary(&scope))?;
         Ok(report.exit_code())
     }

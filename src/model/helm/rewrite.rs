@@ -1,11 +1,13 @@
 //! Changes the release inside a record. Whatever is not changed stays byte for byte, unknown fields included.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Value, json, value::RawValue};
 
 use super::{Status, manifest};
 use crate::model::{
     object::{Kind, ObjectKey, Skimmer},
-    yaml,
+    yaml::{self, Document},
 };
 
 /// Says nothing of the content, which may be secret.
@@ -63,7 +65,28 @@ pub fn with_status(json: &[u8], status: Status, description: Option<&str>) -> Re
     Ok(release.write())
 }
 
-/// A revision that differs from the last only in what it leaves out.
+/// The key under which the cluster has an object now. The group `extensions` is gone, and its kinds live on in others.
+pub fn regrouped(key: &ObjectKey) -> ObjectKey {
+    let group = match (key.group(), key.kind_name()) {
+        ("extensions", "Ingress" | "NetworkPolicy") => "networking.k8s.io",
+        ("extensions", "Deployment" | "DaemonSet" | "ReplicaSet") => "apps",
+        _ => return key.clone(),
+    };
+    ObjectKey::new(group, key.kind_name(), key.namespace(), key.name())
+}
+
+/// The apiVersion that each object gets, by the key under which it is stored. With none it is left out.
+pub type Versions = BTreeMap<ObjectKey, Option<String>>;
+
+/// What becomes of one object of a manifest.
+#[derive(PartialEq)]
+enum Fate<'a> {
+    Stays,
+    Leaves,
+    Gets(&'a str),
+}
+
+/// A revision that differs from the last only in what it leaves out, and in API versions.
 pub struct NextRevision<'a> {
     pub number: u32,
     /// In RFC 3339. None keeps the time, by which the delete guard tells what a failed revision made.
@@ -71,6 +94,7 @@ pub struct NextRevision<'a> {
     pub description: &'a str,
     /// Takes keys as a manifest gives them, which is with a namespace whatever the kind's scope.
     pub leaves: &'a dyn Fn(&ObjectKey) -> bool,
+    pub versions: Option<&'a Versions>,
     /// The release's uninstall must not run its clean-up against objects that live on.
     pub drops_delete_hooks: bool,
 }
@@ -81,7 +105,15 @@ pub fn next_revision(json: &[u8], next: &NextRevision) -> Result<Vec<u8>, Unread
         |field| serde_json::from_slice::<Option<String>>(release.get(field)).map_err(|_| Unreadable(field));
     let (manifest, namespace) =
         (text("manifest")?.unwrap_or_default(), text("namespace")?.unwrap_or_default());
-    release.set("manifest", json!(without(&manifest, &namespace, next.leaves)?).to_string());
+    let fate = |listed: &ObjectKey| {
+        let key = regrouped(listed);
+        match next.versions.and_then(|all| all.get(&key).or(all.get(&key.cluster_scoped()))) {
+            _ if (next.leaves)(listed) => Fate::Leaves,
+            Some(version) => version.as_deref().map_or(Fate::Leaves, Fate::Gets),
+            None => Fate::Stays,
+        }
+    };
+    release.set("manifest", json!(edited(&manifest, &namespace, &fate)?).to_string());
     release.set("version", next.number.to_string());
     release.set_info(&[("description", next.description)])?;
     if let Some(now) = next.now {
@@ -107,48 +139,67 @@ fn runs_on_delete(hook: &RawValue) -> bool {
         .any(|event| event == "pre-delete" || event == "post-delete")
 }
 
-/// The manifest with the leaving objects cut out, and every other document as it was.
-fn without(
+/// The manifest with each object's fate carried out, and every other document as it was.
+fn edited<'f>(
     manifest: &str,
     namespace: &str,
-    leaves: &dyn Fn(&ObjectKey) -> bool,
+    fate: &dyn Fn(&ObjectKey) -> Fate<'f>,
 ) -> Result<String, Unreadable> {
     let (mut kept, mut copied) = (String::new(), 0);
     for document in yaml::documents(manifest) {
         let mut listed = Vec::new();
         manifest::list(document, namespace, false, &mut listed).map_err(|_| Unreadable("manifest"))?;
-        if !listed.iter().any(|listed| leaves(&listed.key)) {
+        let fates: Vec<_> = listed.iter().map(|listed| fate(&listed.key)).collect();
+        if fates.iter().all(|fate| *fate == Fate::Stays) {
             continue;
         }
         let start = document.text.as_ptr().addr() - manifest.as_ptr().addr();
         let before = manifest.get(copied..start).unwrap_or_default();
         kept += before.strip_suffix("---").or(before.strip_suffix("...")).unwrap_or(before);
         copied = start + document.text.len();
-        if !listed.iter().all(|listed| leaves(&listed.key)) {
-            let mut list: Value = document.parse().map_err(|_| Unreadable("manifest"))?;
-            cut_items(&mut list, namespace, leaves);
-            kept += &format!("---\n{list}\n");
+        if fates.iter().all(|fate| *fate == Fate::Leaves) {
+            continue;
         }
+        let mut value: Value = document.parse().map_err(|_| Unreadable("manifest"))?;
+        let mut text = None;
+        match &fates[..] {
+            [Fate::Gets(version)] if value.get("items").is_none() => {
+                json_patch::merge(&mut value, &json!({"apiVersion": version}));
+                text = with_version(document, version, &value);
+            }
+            _ => edit_items(&mut value, namespace, fate),
+        }
+        kept += &format!("---\n{}", text.unwrap_or_else(|| format!("{value}\n")));
     }
     Ok(kept + manifest.get(copied..).unwrap_or_default())
 }
 
-fn cut_items(list: &mut Value, namespace: &str, leaves: &dyn Fn(&ObjectKey) -> bool) {
+/// The document with only its `apiVersion` line changed, so that its comments stay. None unless that gives `wanted`.
+fn with_version(document: Document, version: &str, wanted: &Value) -> Option<String> {
+    let own = format!("apiVersion: {version}\n");
+    let lines = yaml::lines(document.text.strip_prefix('\n').unwrap_or(document.text));
+    let text: String = lines.map(|line| if line.starts_with("apiVersion:") { &own } else { line }).collect();
+    (Document { text: &text, ..document }.parse::<Value>().ok()? == *wanted).then_some(text)
+}
+
+fn edit_items<'f>(list: &mut Value, namespace: &str, fate: &dyn Fn(&ObjectKey) -> Fate<'f>) {
     // The items of a typed list need not repeat its kind.
     let own = |field| list.get(field).and_then(Value::as_str).unwrap_or_default().to_owned();
     let (version, kind) = (own("apiVersion"), own("kind"));
     let Some(items) = list.get_mut("items").and_then(Value::as_array_mut) else { return };
     items.retain_mut(|item| {
-        cut_items(item, namespace, leaves);
+        edit_items(item, namespace, fate);
         let text = |pointer| item.pointer(pointer).and_then(Value::as_str).filter(|text| !text.is_empty());
         let kind = Kind::of(
             text("/apiVersion").unwrap_or(&version),
             text("/kind").unwrap_or(kind.trim_end_matches("List")),
         );
-        !leaves(&kind.key(
-            text("/metadata/namespace").unwrap_or(namespace),
-            text("/metadata/name").unwrap_or_default(),
-        ))
+        let name = text("/metadata/name").unwrap_or_default();
+        let fate = fate(&kind.key(text("/metadata/namespace").unwrap_or(namespace), name));
+        if let Fate::Gets(version) = fate {
+            json_patch::merge(item, &json!({"apiVersion": version, "kind": kind.kind}));
+        }
+        fate != Fate::Leaves
     });
 }
 
@@ -161,7 +212,7 @@ mod tests {
     }
 
     fn cut(manifest: &str) -> String {
-        without(manifest, "ui", &|key| key.name() == "b").unwrap()
+        edited(manifest, "ui", &|key| if key.name() == "b" { Fate::Leaves } else { Fate::Stays }).unwrap()
     }
 
     #[test]
@@ -179,6 +230,21 @@ mod tests {
         assert_eq!(cut(&format!("{a}{b}---\n# a comment\n{c}")), format!("{a}---\n# a comment\n{c}"));
         assert_eq!(cut(&format!("{}{c}", b.trim_start_matches("---\n"))), c);
         assert_eq!(cut(&b), "");
+    }
+
+    #[test]
+    fn a_new_version_changes_one_line_or_one_item() {
+        let restated = |manifest: &str| {
+            edited(manifest, "ui", &|key| if key.name() == "b" { Fate::Gets("v2") } else { Fate::Stays })
+                .unwrap()
+        };
+        let [a, b] = ["a", "b"].map(document);
+        assert_eq!(restated(&format!("{a}{b}{a}")), format!("{a}{}{a}", b.replace("v1", "v2")));
+        let item =
+            |name, version| json!({"apiVersion": version, "kind": "ConfigMap", "metadata": {"name": name}});
+        assert_eq!(restated(&format!("---\n{}\n", item("b", "v1"))), format!("---\n{}\n", item("b", "v2")));
+        let list = |version| json!({"apiVersion": "v1", "kind": "List", "items": [item("a", "v1"), item("b", version)]});
+        assert_eq!(restated(&format!("---\n{}\n", list("v1"))), format!("---\n{}\n", list("v2")));
     }
 
     #[test]
@@ -201,6 +267,7 @@ mod tests {
             now: Some("now"),
             description: "why",
             leaves: &|_| true,
+            versions: None,
             drops_delete_hooks: true,
         };
         let info = json!({"notes": "n", "description": "why", "last_deployed": "now"});

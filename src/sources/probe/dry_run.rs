@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{
     PARALLEL_READS, ignoring_dry_runs,
-    refusal::{Alongside, conflicts, fields},
+    refusal::{Alongside, conflicts, fields, is_mistyped},
     replacement,
 };
 use crate::{
@@ -55,7 +55,15 @@ pub async fn dry_run(api: &Api, world: &World<'_>, deploy: &Deploy, forecast: &F
     writes.retain(|(object, _)| !untried.contains(&object.key().kind()));
     let answers =
         futures::stream::iter(writes).map(async |(object, write)| (write, trial.run(object, write).await));
-    Trials { answers: answers.buffered(PARALLEL_READS).collect().await, report, ..Trials::default() }
+    let answers: Vec<_> = answers.buffered(PARALLEL_READS).collect().await;
+    let outdated =
+        answers.iter().filter(|(_, answer)| !answer.outdated.is_empty()).filter_map(|(write, answer)| {
+            Some((
+                deploy.objects().get(write.position)?.key().clone(),
+                answer.outdated.iter().cloned().collect(),
+            ))
+        });
+    Trials { outdated: outdated.collect(), answers, report, ..Trials::default() }
 }
 
 impl Trial<'_> {
@@ -106,11 +114,14 @@ impl Trial<'_> {
         }
         answer.is_conclusive = result.is_ok();
         let Err(error) = result else { return answer };
+        if self.meets_outdated_crd(object, &error, &mut answer) {
+            return answer;
+        }
         if error.lacks_namespace() {
             let is_coming =
                 self.namespaces.get(key.namespace()).is_some_and(|is_early| *is_early || !write.is_early);
             answer.cause = match is_coming {
-                true => self.validate_elsewhere(object, body, &mut answer.report).await,
+                true => self.validate_elsewhere(object, body, &mut answer).await,
                 false => Some(Cause::NamespaceMissing),
             };
             return answer;
@@ -145,16 +156,41 @@ impl Trial<'_> {
         answer
     }
 
+    /// Whether the refusal says nothing of the object under the chart's CRD. The forecast has judged that.
+    fn meets_outdated_crd(&self, object: &Shipped, error: &ApiError, answer: &mut Answer) -> bool {
+        let mut fields = fields(error);
+        // Beside another fault, this only says that the CRD's CEL rules were not tried.
+        if fields.len() > 1 {
+            fields.retain(|field| field != "<nil>");
+        }
+        let is_outdated = (error.code == 422 || is_mistyped(error))
+            && error.denier.is_none()
+            && self.forecast.is_outdated(self.world, self.deploy, object, &fields);
+        if is_outdated && !fields.is_empty() {
+            answer.report.note(format!(
+                "the chart's CRD has other rules for {} of {}, and they cannot all be tried until it is applied",
+                text::listed(&fields),
+                object.key()
+            ));
+            answer.outdated = fields;
+        }
+        is_outdated
+    }
+
     /// For an object whose namespace is yet to come. Only validation counts, as policies differ by namespace.
     async fn validate_elsewhere(
         &self,
         object: &Shipped,
         mut body: Value,
-        report: &mut Report,
+        answer: &mut Answer,
     ) -> Option<Cause> {
         let key = object.key().kind().key(STAND_IN_NAMESPACE, object.key().name());
         json_patch::merge(&mut body, &json!({"metadata": {"namespace": STAND_IN_NAMESPACE}}));
-        let error = self.send(&key, &body, DryRun::Create).await.err()?;
+        let error = self.send(&key, &body, self.creation()).await.err()?;
+        if self.meets_outdated_crd(object, &error, answer) {
+            return None;
+        }
+        let report = &mut answer.report;
         if error.lacks_permission() {
             report.note(format!(
                 "the objects for namespace {} were not validated, as it does not exist yet",
@@ -163,6 +199,11 @@ impl Trial<'_> {
         }
         let is_invalid = matches!(error.code, 400 | 422) && error.denier.is_none();
         is_invalid.then(|| self.alongside.read(object.key(), &error, report))?
+    }
+
+    /// It stands for a server-side apply too, which is strict.
+    fn creation(&self) -> DryRun {
+        DryRun::Create { strict: self.forecast.server_side }
     }
 
     async fn send(&self, key: &ObjectKey, body: &Value, how: DryRun) -> Result<(), ApiError> {
@@ -174,7 +215,9 @@ impl Trial<'_> {
         let (key, mut answer) = (object.key(), Answer::default());
         let patch = ClientPatch::new(self.deploy, object, live, body.clone());
         let patched = self.api.dry_run(key, &patch.body, DryRun::Patch).await;
-        match (replacement::dry_run(self.api, live, body).await, patched) {
+        let strict = self.forecast.is_strict(self.deploy, object, true);
+        match (replacement::dry_run(self.api, live, body, strict).await, patched) {
+            (Err(error), _) if self.meets_outdated_crd(object, &error, &mut answer) => {}
             (Ok(replaced), patched) => {
                 let resets = format!("what the chart does not set on {key}");
                 match patched.map(|patched| replacement::resets(&patched, &replaced)) {
@@ -203,7 +246,7 @@ impl Trial<'_> {
 
     /// Validation comes before the storage that finds the name taken.
     async fn create(&self, object: &Shipped, body: &Value) -> Result<(), ApiError> {
-        let created = self.send(object.key(), body, DryRun::Create).await;
+        let created = self.send(object.key(), body, self.creation()).await;
         created.or_else(|error| if error.is_conflict() { Ok(()) } else { Err(error) })
     }
 

@@ -2,6 +2,7 @@
 
 mod aggregated;
 mod contents;
+pub mod crds;
 mod dry_run;
 mod own_writes;
 mod refusal;
@@ -34,6 +35,7 @@ pub async fn try_out(
     own_writes: Option<&OwnWrites>,
 ) -> Trials {
     let mut trials = dry_run::dry_run(api, world, deploy, forecast).await;
+    trials.crds = crds::try_out(api, world, (deploy, forecast), &trials.outdated, &mut trials.report).await;
     if let Some(own_writes) = own_writes {
         own_writes.try_out(api, deploy, forecast, &mut trials).await;
     }

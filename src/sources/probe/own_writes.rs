@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::{
-    refusal::{conflicts, inconclusive},
+    refusal::{conflicts, inconclusive, obstacle},
     replacement,
 };
 use crate::{
@@ -62,7 +62,11 @@ impl OwnWrites {
     async fn try_namespace(&self, api: &Api, deploy: &Deploy, forecast: &Forecast, trials: &mut Trials) {
         let name = self.history.namespace();
         let body = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": {"name": name}}});
-        let how = if forecast.server_side { DryRun::Apply { force: false } } else { DryRun::Create };
+        let how = if forecast.server_side {
+            DryRun::Apply { force: false }
+        } else {
+            DryRun::Create { strict: false }
+        };
         let key = NAMESPACE.key("", name);
         let error = match api.dry_run(&key, &body, how).await {
             Err(error) => error,
@@ -102,7 +106,9 @@ impl OwnWrites {
     ) {
         let number = deploy.stored.as_ref().map_or(1, |stored| stored.newest.number.saturating_add(1));
         let record = self.empty_record(number, &format!("pending-{}", forecast.event));
-        let Err(error) = api.dry_run(&self.history.record(number), &record, DryRun::Create).await else {
+        let Err(error) =
+            api.dry_run(&self.history.record(number), &record, DryRun::Create { strict: false }).await
+        else {
             return;
         };
         let cause = match obstacle(&error) {
@@ -181,14 +187,5 @@ impl OwnWrites {
             trials.own_failures.push(Cause::Rejected(why));
         }
         Ok(())
-    }
-}
-
-/// Why the API server refused, if that is certain to stop Helm too.
-fn obstacle(error: &ApiError) -> Option<String> {
-    match &error.denier {
-        Some(denier) => Some(format!("{denier} denies that")),
-        None if error.lacks_permission() => Some(format!("you have no permission to {}", error.action)),
-        None => error.exceeds_quota().then(|| "that exceeds a ResourceQuota".into()),
     }
 }

@@ -14,7 +14,7 @@ use crate::{
     },
     cluster::ApiError,
     model::{
-        object::{Kind, ObjectKey},
+        object::{CRD, ObjectKey},
         text,
     },
 };
@@ -38,16 +38,11 @@ const FORBIDDEN: [(&str, &[&str], &str); 4] = [
 /// What else the operation writes, which no dry run of one object can include.
 pub struct Alongside<'a> {
     kinds: BTreeSet<&'a str>,
-    /// Kinds whose CRD it writes.
-    redefined: BTreeSet<Kind>,
 }
 
 impl<'a> Alongside<'a> {
-    pub fn new(written: impl Iterator<Item = &'a Shipped> + Clone) -> Self {
-        Self {
-            kinds: written.clone().map(|object| object.key().kind_name()).collect(),
-            redefined: written.filter_map(Shipped::defines).collect(),
-        }
+    pub fn new(written: impl Iterator<Item = &'a Shipped>) -> Self {
+        Self { kinds: written.map(|object| object.key().kind_name()).collect() }
     }
 
     /// None if the real write may yet succeed. `report` then says what is in doubt.
@@ -56,11 +51,9 @@ impl<'a> Alongside<'a> {
         if let Some(denier) = &error.denier {
             return Some(Cause::Denied(denier.clone()));
         }
-        let is_mistyped = error.code == 400 || error.cause.contains("failed to create typed patch object");
         match error.code {
-            code if (code == 422 || is_mistyped) && self.redefined.contains(&key.kind()) => {
-                report
-                    .note(format!("{key} does not fit the cluster's CRD, which the manifests replace first"));
+            422 if key.is(&CRD) && fields(error).iter().any(|it| it.starts_with("status.storedVersions")) => {
+                return rejected(&lacks_stored("a version of the cluster's CRD"));
             }
             422 if error.fields.iter().any(|fault| fault.immutable) => {
                 return Some(Cause::Immutable(fields(error)));
@@ -69,7 +62,7 @@ impl<'a> Alongside<'a> {
             400 | 500 if error.cause.contains("illegal base64 data") => {
                 return rejected("has data that is not base64");
             }
-            _ if is_mistyped => {
+            _ if is_mistyped(error) => {
                 return rejected("has an unknown field, a repeated list key or a value of the wrong type");
             }
             _ if error.meets_ending_namespace() => return Some(Cause::NamespaceEnding),
@@ -93,6 +86,28 @@ impl<'a> Alongside<'a> {
         let is_own_kind = lifted_by.contains(&key.kind_name());
         (is_own_kind || !lifted_by.iter().any(|kind| self.kinds.contains(kind))).then_some(why)
     }
+}
+
+/// Why the API server refused, if that is certain to stop Helm too.
+pub fn obstacle(error: &ApiError) -> Option<String> {
+    match &error.denier {
+        Some(denier) => Some(format!("{denier} denies that")),
+        None if error.lacks_permission() => Some(format!("you have no permission to {}", error.action)),
+        None => error.exceeds_quota().then(|| "that exceeds a ResourceQuota".into()),
+    }
+}
+
+/// Whether the API server refused the object for a field that its kind lacks, or a value of the wrong type.
+pub fn is_mistyped(error: &ApiError) -> bool {
+    error.code == 400 || error.cause.contains("failed to create typed patch object")
+}
+
+/// Continues a sentence that starts with a chart's CRD.
+pub fn lacks_stored(version: &str) -> String {
+    format!(
+        "lacks {version}, at which objects may be stored; first write each object again under a CRD that has both \
+         versions, and then take the old one out of status.storedVersions"
+    )
 }
 
 /// Why the dry run of `what` showed nothing.

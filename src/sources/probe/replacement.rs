@@ -22,12 +22,12 @@ const BOOKKEEPING: [&str; 6] = [
 ];
 
 /// Returns what would be stored.
-pub async fn dry_run(api: &Api, live: &Live, mut body: Value) -> Result<Bytes, ApiError> {
+pub async fn dry_run(api: &Api, live: &Live, mut body: Value, strict: bool) -> Result<Bytes, ApiError> {
     let (mut seen, mut races) = (live.json.clone(), 0);
     loop {
         let version = parse(&seen).pointer("/metadata/resourceVersion").cloned();
         json_patch::merge(&mut body, &json!({"metadata": {"resourceVersion": version}}));
-        match api.dry_run(&live.key, &body, DryRun::Overwrite).await {
+        match api.dry_run(&live.key, &body, DryRun::Overwrite { strict }).await {
             Err(error) if error.is_conflict() && races < RACES => {
                 (seen, races) = (api.get(&live.key).await?.ok_or(error)?, races + 1);
             }

@@ -11,7 +11,7 @@ use crate::{
     model::{
         cache::{History, Revision},
         entry::{Entry, Place},
-        helm::{HistoryId, Listed, Payload, Release, Status, manifest},
+        helm::{HistoryId, Listed, Payload, Release, Status, manifest, rewrite},
         object::ObjectKey,
         ownership,
         yaml::{self, Document},
@@ -92,8 +92,10 @@ pub fn objects_in(
         };
         let mut listed = Vec::new();
         manifest::list(document, &release.namespace, is_hook, &mut listed).map_err(|_| unreadable())?;
-        let listed: Vec<_> =
-            listed.into_iter().map(|it| Listed { key: discovery.resolve(&it.key), ..it }).collect();
+        let listed: Vec<_> = listed
+            .into_iter()
+            .map(|it| Listed { key: discovery.resolve(&rewrite::regrouped(&it.key)), ..it })
+            .collect();
         let is_wanted = |key| is_hook || !matches!(bodies, Bodies::Of { keys, .. } if !keys.contains(key));
         match (listed.as_slice(), api_version(document)) {
             ([], _) => {}

@@ -1,0 +1,253 @@
+//! A chart whose `crds/` have moved on, which Helm never upgrades.
+
+use serde_json::{Value, json};
+
+use crate::{advice::message, common::*, place::*, support::*};
+
+const PLAN: &str = "titledeed plan upgrade web ./chart";
+const UPGRADE: &str = "helm upgrade web ./chart";
+
+fn version(name: &str, fields: &[&str]) -> Value {
+    let fields: Value = fields.iter().map(|field| (*field, json!({"type": "string"}))).collect();
+    let schema = json!({"type": "object", "properties": {"spec": {"type": "object", "properties": fields}}});
+    json!({"name": name, "served": true, "storage": false, "schema": {"openAPIV3Schema": schema}})
+}
+
+/// The last version is the one that is stored.
+fn defining(at: &Place, kind: &str, mut versions: Vec<Value>) -> Value {
+    versions.last_mut().unwrap()["storage"] = true.into();
+    merged(crd(&format!("{}.test/v1", at.ns), kind, "Namespaced"), json!({"spec": {"versions": versions}}))
+}
+
+fn widgets(at: &Place, fields: &[&str]) -> Value {
+    defining(at, "Widget", vec![version("v1", fields)])
+}
+
+fn widget(at: &Place, version: &str, name: &str, spec: Value) -> Value {
+    merged(object(&format!("{}.test/{version}", at.ns), "Widget", &at.ns, name), json!({"spec": spec}))
+}
+
+fn chart(at: &Place, crds: &[Value], objects: &[Value]) {
+    at.chart("chart", objects);
+    at.file("chart/crds/all.yaml", stream(crds));
+}
+
+/// The CRD is applied by hand first, since Helm 4 does not wait for it to be served.
+fn install(at: &Place, crd: &Value, objects: &[Value]) {
+    at.file("crd.yaml", stream(std::slice::from_ref(crd)));
+    at.sh("kubectl apply -f crd.yaml && kubectl wait --for=condition=Established -f crd.yaml").ok();
+    at.deploy("web", objects);
+}
+
+fn stale(at: &Place) -> String {
+    format!("stale-crd widgets.{}.test", at.ns)
+}
+
+/// `--fix` must decline, and leave the CRD alone. Returns the finding's message.
+#[track_caller]
+fn declined(at: &Place) -> String {
+    let generation = || at.get(&widgets(at, &[])).ok()["metadata"]["generation"].take();
+    let (before, report) = (generation(), at.report(&format!("{PLAN} --fix --yes"), 1));
+    assert_eq!(generation(), before);
+    message(&report, "stale-crd")
+}
+
+#[test]
+fn a_new_field_fails_or_is_lost_until_fix_applies_the_crd_and_undo_takes_it_back() {
+    with_each_helm("new-field", |at| {
+        let (old, new) = (widgets(at, &["size", "legacy"]), widgets(at, &["size", "colour"]));
+        let next = widget(at, "v1", "a", json!({"size": "1", "colour": "red"}));
+        install(at, &old, &[widget(at, "v1", "a", json!({"size": "1", "legacy": "the chart's own"}))]);
+        let before = at.get(&old).ok();
+        chart(at, &[new], std::slice::from_ref(&next));
+
+        let report = at.report(PLAN, 1);
+
+        assert_eq!((findings(&report), &report["succeeds"]), (vec![stale(at)], &json!(at.helm == Helm::V3)));
+        assert!(message(&report, "stale-crd").contains("spec.colour"), "{report:#}");
+        assert_eq!(findings(&crate::verdicts::check(at, "", 1)), [stale(at)]);
+        exits(&at.sh(&format!("{PLAN} --accept stale-crd")), (at.helm == Helm::V4).into());
+        says(&at.sh(&format!("{PLAN} --fix --yes")), 0, &["Changed 1 object"]);
+        let cured = at.get(&old).ok();
+        assert!(owner(&cured).is_none() && !managers(&cured).contains(&"titledeed"), "{cured:#}");
+
+        at.sh("titledeed undo --yes").ok();
+        let undone = at.get(&old).ok();
+        assert_eq!((&undone["spec"], managers(&undone)), (&before["spec"], managers(&before)));
+
+        at.sh(&format!("{PLAN} --fix --yes && {PLAN} && {UPGRADE}")).ok();
+        assert_eq!(at.get(&next).ok()["spec"], next["spec"]);
+        says(&at.sh("titledeed undo --yes"), 1, &["has reached revision 2", "drops spec.colour"]);
+    });
+}
+
+#[test]
+fn without_the_cure_helm_does_what_was_foreseen() {
+    with_each_helm("uncured", |at| {
+        let next = widget(at, "v1", "a", json!({"size": "2", "colour": "red"}));
+        install(at, &widgets(at, &["size"]), &[widget(at, "v1", "a", json!({"size": "1"}))]);
+        chart(at, &[widgets(at, &["size", "colour"])], std::slice::from_ref(&next));
+        if at.helm == Helm::V4 {
+            at.sh(UPGRADE).fails_with("field not declared in schema");
+            return;
+        }
+        at.sh(UPGRADE).ok();
+        assert_eq!(at.get(&next).ok()["spec"], json!({"size": "2"}));
+
+        assert!(message(&at.report(PLAN, 1), "stale-crd").contains("deploy once with --force"));
+        at.sh(&format!("{PLAN} --fix --yes && {UPGRADE} --force")).ok();
+        assert_eq!(at.get(&next).ok()["spec"], next["spec"]);
+    });
+}
+
+#[test]
+fn one_fix_brings_a_new_version_and_a_new_kind_and_mends_the_record() {
+    with_each_helm("new-version", |at| {
+        let (first, next) =
+            (widget(at, "v1", "a", json!({"size": "1"})), widget(at, "v2", "a", json!({"size": "2"})));
+        install(at, &widgets(at, &["size"]), std::slice::from_ref(&first));
+        let (uid, before) = (at.uid(&first), at.get(&widgets(at, &[])).ok());
+        let retired = merged(version("v1", &["size"]), json!({"served": false}));
+        let [gadgets, unused] = ["Gadget", "Spare"].map(|kind| defining(at, kind, vec![version("v1", &[])]));
+        let gadget = object(&format!("{}.test/v1", at.ns), "Gadget", &at.ns, "b");
+        let crds = [
+            defining(at, "Widget", vec![retired, version("v2", &["size"])]),
+            gadgets.clone(),
+            unused.clone(),
+        ];
+        chart(at, &crds, &[next.clone(), gadget.clone()]);
+
+        let report = at.report(PLAN, 1);
+
+        let expected = ["kind-not-served a".into(), stale(at).replace("widgets", "gadgets"), stale(at)];
+        assert_eq!(findings(&report), expected);
+        assert!(report["notes"].to_string().contains("its programs may: spares"), "{report:#}");
+        at.sh(UPGRADE).fails_with("no matches for kind");
+
+        at.sh(&format!("{PLAN} --fix --yes && titledeed undo --yes")).ok();
+        let undone = at.get(&widgets(at, &[])).ok();
+        assert_eq!((&undone["spec"], &undone["status"]), (&before["spec"], &before["status"]));
+        eventually("the new CRD is gone", || !at.exists(&gadgets));
+        eventually("the plan is as before", || {
+            at.sh(&format!("{PLAN} -o json")).stdout.contains("is new in crds/")
+        });
+
+        at.sh(&format!("{PLAN} --fix --yes && {PLAN} && {UPGRADE}")).ok();
+        assert!(at.uid(&next) == uid && at.exists(&gadget) && !at.exists(&unused));
+    });
+}
+
+#[test]
+fn fix_declines_where_a_stored_version_or_field_or_anothers_deploy_would_be_lost() {
+    with_each_helm("unsafe-crd", |at| {
+        let old = widgets(at, &["size", "legacy"]);
+        install(at, &old, &[widget(at, "v1", "a", json!({"size": "1"}))]);
+        let (next, v2) = (widget(at, "v2", "a", json!({"size": "1"})), version("v2", &["size"]));
+        let with = |versions| chart(at, &[defining(at, "Widget", versions)], std::slice::from_ref(&next));
+
+        with(vec![v2.clone()]);
+        assert!(declined(at).contains("lacks v1, at which objects may be stored"));
+
+        let theirs = widget(at, "v1", "theirs", json!({"legacy": SECRET_VALUE}));
+        at.create(&theirs).ok();
+        with(vec![version("v1", &["size", "legacy"]), v2.clone()]);
+        assert!(declined(at).contains(&format!("drops spec.legacy of Widget {}/theirs", at.ns)));
+        at.delete(&theirs).ok();
+
+        at.deploy("other", &[widget(at, "v1", "others", json!({"size": "1"}))]);
+        with(vec![merged(version("v1", &["size"]), json!({"served": false})), v2.clone()]);
+        assert!(declined(at).contains("at which another deploys Widget"));
+
+        let crd = defining(at, "Widget", vec![version("v1", &["size"]), v2]);
+        chart(at, &[merged(crd.clone(), json!({"spec": {"scope": "Cluster"}}))], std::slice::from_ref(&next));
+        assert!(declined(at).contains("invalid at spec.scope"));
+
+        at.chart("crds", &[old]);
+        at.sh("helm install crds ./crds --take-ownership").ok();
+        chart(at, &[crd], std::slice::from_ref(&next));
+        assert!(declined(at).contains(&format!("belongs to release {}", at.release("crds"))));
+    });
+}
+
+#[test]
+fn a_rule_that_the_new_crd_changes_is_told_from_one_that_it_keeps() {
+    with_each_helm("new-rule", |at| {
+        let ruled = |size: &str| {
+            let mut crd = widgets(at, &["size", "name", "mode"]);
+            let fields =
+                crd.pointer_mut("/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties");
+            let rules =
+                json!({"size": {"pattern": size}, "name": {"maxLength": 3}, "mode": {"enum": [size]}});
+            json_patch::merge(fields.unwrap(), &rules);
+            crd
+        };
+        install(at, &ruled("^1$"), &[widget(at, "v1", "a", json!({"size": "1"}))]);
+        let with = |spec| chart(at, &[ruled("^2$")], &[widget(at, "v1", "a", spec)]);
+
+        with(json!({"size": "1", "name": "too long"}));
+        assert_eq!(findings(&at.report(PLAN, 1)), ["rejected a"]);
+        with(json!({"size": "2", "mode": "^1$"}));
+        assert_eq!(findings(&at.report(&format!("{PLAN} --fix --yes"), 1)), ["rejected a".into(), stale(at)]);
+        with(json!({"size": "2"}));
+        assert_eq!(findings(&at.report(PLAN, 1)), [stale(at)]);
+        at.sh(UPGRADE).fails_with("should match");
+        at.sh(&format!("{PLAN} --fix --yes && {PLAN} && {UPGRADE}")).ok();
+    });
+}
+
+#[test]
+fn fix_lets_an_install_go_over_a_crd_that_was_applied_by_hand() {
+    with_each_helm("by-hand", |at| {
+        install(at, &widgets(at, &["size"]), &[]);
+        // The API server does not store this `false`, so an apply always sees a change.
+        let mut new = widgets(at, &["size", "colour"]);
+        new["spec"]["versions"][0]["deprecated"] = false.into();
+        let next = widget(at, "v1", "a", json!({"colour": "red"}));
+        chart(at, &[new], std::slice::from_ref(&next));
+        let plan = "titledeed plan install fresh ./chart";
+
+        let code = if at.helm == Helm::V3 { "stale-crd" } else { "field-conflict" };
+        assert_eq!(findings(&at.report(plan, 1)), [stale(at).replace("stale-crd", code)]);
+
+        at.sh(&format!("{plan} --fix --yes && {plan} && helm install fresh ./chart")).ok();
+        assert_eq!(at.get(&next).ok()["spec"], next["spec"]);
+    });
+}
+
+#[test]
+fn a_crd_among_the_templates_is_judged_and_never_adopted_from_under_another_release() {
+    with_each_helm("own-crd", |at| {
+        let crd = widgets(at, &["size"]);
+        install(at, &crd, &[widget(at, "v1", "a", json!({"size": "1"}))]);
+        at.chart("chart", std::slice::from_ref(&crd));
+
+        let advice = message(&at.report("titledeed plan install operator ./chart --fix --yes", 1), "unowned");
+
+        assert!(advice.contains(&format!("release {} has objects", at.release("web"))), "{advice}");
+        assert_eq!(at.owner_of(&crd), "");
+        at.sh(&format!("{} --yes && helm install operator ./chart", crate::advice::last_command(&advice)))
+            .ok();
+
+        at.chart("chart", &[defining(at, "Widget", vec![version("v2", &["size"])])]);
+        let report = at.report("titledeed plan upgrade operator ./chart", 1);
+        assert!(message(&report, "rejected").contains("objects may be stored"), "{report:#}");
+        at.sh("helm upgrade operator ./chart").fails_with("status.storedVersions");
+
+        at.chart("chart", &[widgets(at, &["colour"])]);
+        let report = at.report("titledeed plan upgrade operator ./chart", 1);
+        assert!(message(&report, "crd-drops-fields").contains("drops spec.size of Widget"), "{report:#}");
+        at.sh("helm upgrade operator ./chart").ok();
+        eventually("the field is gone", || {
+            at.get(&widget(at, "v1", "a", json!({}))).ok()["spec"] == json!({})
+        });
+    });
+}
+
+#[test]
+fn a_user_with_no_right_to_crds_can_still_plan_an_upgrade() {
+    let at = Place::shared(Helm::V4, "crd-tenant");
+    at.deploy("web", &[config_map("", "a")]);
+    chart(&at, &[widgets(&at, &[])], &[config_map("", "a")]);
+    let kubeconfig = confined(&at, &at.ns, "tenant", &["get", "list", "create", "update", "patch", "delete"]);
+    says(&at.sh(&format!("{PLAN} -n {} --kubeconfig {kubeconfig}", at.ns)), 0, &["crds/ were not compared"]);
+}
