@@ -308,6 +308,9 @@ impl Assessor<'_> {
         let scales = |name: &&str| {
             object.metadata.managers().iter().any(|it| &*it.manager == *name && &*it.subresource == "scale")
         };
+        let embeds_helm = |name: &&&str| {
+            object.metadata.managers().iter().any(|it| &*it.manager == **name && it.embeds_helm())
+        };
         let controllers: Vec<_> =
             conflicts.iter().filter(|it| !is_person(&it.manager)).map(|it| &*it.manager).collect();
         let (is_deployed, is_refused) = (ownership.is_deployed_by(release), forecast.is_not_owned(key));
@@ -331,6 +334,9 @@ impl Assessor<'_> {
             }
             (Some(Role::Crd), _) => ("pass --skip-crds to keep it as it is".into(), None),
             (Some(Role::Hook(_)) | None, _) => (self.hook_advice(key).into(), None),
+            _ if is_deployed && let Some(program) = controllers.iter().find(embeds_helm) => {
+                (format!("{program} deploys this release with its own Helm, so make the change there"), None)
+            }
             _ if !is_adoption && !controllers.is_empty() => (
                 format!(
                     "{} may be a controller that would set it again, so drop the field from the chart",

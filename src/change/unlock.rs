@@ -3,18 +3,19 @@
 use std::time::Duration;
 
 use anyhow::Context;
+use serde_json::Value;
 
 use super::{Journaled, Plan, record::Record};
 use crate::{
     assess::{
         World,
-        findings::{Code, Finding},
+        findings::{Code, Finding, Report},
     },
-    cluster::Api,
+    cluster::{Api, Query},
     model::{
         clock,
         helm::Status,
-        object::Identity,
+        object::{Identity, Kind, ObjectKey},
         ownership::{self, removal::STUCK_AFTER},
     },
     sources::reader::Reader,
@@ -22,6 +23,25 @@ use crate::{
 
 /// How the revision's description then starts.
 pub const UNLOCKED: &str = "titledeed: unlocked";
+
+const K3S_CHART: Kind = Kind::known("helm.cattle.io", "HelmChart");
+
+/// The HelmChart by which k3s deploys the release, if it is set to reinstall after a failure, as by default.
+async fn reinstalling_chart(api: &Api, release: &Identity, report: &mut Report) -> Option<ObjectKey> {
+    let fields = format!("metadata.name={}", release.name);
+    let charts = api.list(&Query { fields, metadata_only: false, ..Query::metadata(K3S_CHART) }).await;
+    let unknown = |error| {
+        report.note(format!("k3s would uninstall the release if it deploys it, which is not known: {error}"))
+    };
+    charts.map_err(unknown).ok()?.iter().find_map(|json| {
+        let chart: Value = serde_json::from_slice(json).ok()?;
+        let text = |pointer| chart.pointer(pointer)?.as_str().filter(|text| !text.is_empty());
+        let home = text("/metadata/namespace")?;
+        let reinstalls = text("/spec/failurePolicy").is_none_or(|policy| policy == "reinstall");
+        let is_its = text("/spec/targetNamespace").unwrap_or(home) == &*release.namespace;
+        (is_its && reinstalls).then(|| K3S_CHART.key(home, &release.name))
+    })
+}
 
 impl Plan {
     pub async fn unlock(
@@ -67,6 +87,15 @@ impl Plan {
                 "revision {number} of release {release} has been {status} for only {}, and may still be running; \
                  wait, or pass a shorter --older-than",
                 humantime::format_duration(Duration::from_secs(age.unsigned_abs() / 1000))
+            );
+            self.report.add(Finding::new(Code::ReleaseBusy, message).of_release(release));
+        } else if let Some(chart) = reinstalling_chart(api, release, &mut self.report).await {
+            let policy = r#"{"spec":{"failurePolicy":"abort"}}"#;
+            let words =
+                ["kubectl", "patch", "helmchart.helm.cattle.io", chart.name(), "--type=merge", "-p", policy];
+            let message = format!(
+                "k3s deploys release {release} through {chart}, and uninstalls a release that has failed; first run: {}",
+                world.setup.commands.line(&words, chart.namespace())
             );
             self.report.add(Finding::new(Code::ReleaseBusy, message).of_release(release));
         } else {

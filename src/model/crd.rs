@@ -98,7 +98,7 @@ impl<'a> Definition<'a> {
     /// Nothing if it has no such version.
     pub fn misfits(self, api_version: &str, object: &Value) -> Misfits {
         let mut found = Misfits::default();
-        self.schema(api_version).into_iter().for_each(|schema| found.check("", schema, object));
+        self.schema(api_version).into_iter().for_each(|schema| found.check("", schema, object, false));
         found
     }
 
@@ -173,7 +173,9 @@ fn strip_defaults(schema: &Value, value: &mut Value) {
 }
 
 impl Misfits {
-    fn check(&mut self, path: &str, schema: &Value, value: &Value) {
+    /// The items of a list that `keeps` unknown fields keep them too.
+    fn check(&mut self, path: &str, schema: &Value, value: &Value, keeps: bool) {
+        let keeps = keeps || at(schema, "/x-kubernetes-preserve-unknown-fields") == true;
         let has_type = match at(schema, "/type").as_str() {
             Some("object") => value.is_object(),
             Some("array") => value.is_array(),
@@ -188,23 +190,23 @@ impl Misfits {
             // The API server drops a null, or puts the default in its place.
             Value::Null => {}
             _ if !has_type || !is_listed => _ = self.invalid.insert(path.into()),
-            Value::Object(fields) if schema.is_object() => self.check_map(path, schema, fields),
+            Value::Object(fields) if schema.is_object() => self.check_map(path, schema, fields, keeps),
             Value::Array(all) => {
                 let (path, schema) = (format!("{path}[]"), at(schema, "/items"));
-                all.iter().for_each(|item| self.check(&path, schema, item));
+                all.iter().for_each(|item| self.check(&path, schema, item, keeps));
             }
             _ => {}
         }
     }
 
-    fn check_map(&mut self, path: &str, schema: &Value, fields: &Map<String, Value>) {
+    fn check_map(&mut self, path: &str, schema: &Value, fields: &Map<String, Value>, keeps: bool) {
         let below = |name: &str| if path.is_empty() { name.into() } else { format!("{path}.{name}") };
         let is_resource = path.is_empty() || at(schema, "/x-kubernetes-embedded-resource") == true;
         for (name, value) in fields {
             match property(schema, name) {
                 _ if is_resource && ["apiVersion", "kind", "metadata"].contains(&&**name) => {}
-                Some(schema) => self.check(&below(name), schema, value),
-                None if value.is_null() || at(schema, "/x-kubernetes-preserve-unknown-fields") == true => {}
+                Some(schema) => self.check(&below(name), schema, value, false),
+                None if value.is_null() || keeps => {}
                 None => _ = self.unknown.insert(below(name)),
             }
         }

@@ -14,6 +14,7 @@ mod aggregated;
 mod agreement;
 mod argo;
 mod arguments;
+mod as_helm_does;
 mod audit;
 mod base;
 mod cascades;

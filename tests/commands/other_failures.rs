@@ -5,11 +5,11 @@ use serde_json::{Value, json};
 use crate::{common::*, place::*, support::*};
 
 /// The finding's code and some of its words, and then some of Helm's.
-type Failure = Option<(&'static str, &'static str, &'static str)>;
+pub type Failure = Option<(&'static str, &'static str, &'static str)>;
 
 /// Compares the forecast for `line` with what Helm then does. `expected` is for Helm 3 and for Helm 4.
 #[track_caller]
-fn foresees(at: &Place, line: &str, expected: [Failure; 2]) {
+pub fn foresees(at: &Place, line: &str, expected: [Failure; 2]) {
     let Some((code, words, helms_words)) = expected[usize::from(at.helm == Helm::V4)] else {
         let report = at.report(&format!("titledeed plan {line}"), 0);
         assert!(!report.to_string().contains("may be refused"), "{report:#}");
@@ -23,11 +23,11 @@ fn foresees(at: &Place, line: &str, expected: [Failure; 2]) {
     at.sh(&format!("helm {line}")).fails_with(helms_words);
 }
 
-fn both(code: &'static str, words: &'static str, helms_words: &'static str) -> [Failure; 2] {
+pub fn both(code: &'static str, words: &'static str, helms_words: &'static str) -> [Failure; 2] {
     [Some((code, words, helms_words)); 2]
 }
 
-fn hook(object: Value, event: &str) -> Value {
+pub fn hook(object: Value, event: &str) -> Value {
     annotated(object, "helm.sh/hook", event)
 }
 

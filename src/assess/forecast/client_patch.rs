@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use serde_json::{Map, Value, json};
 
 use super::{Deploy, Operation, Shipped};
-use crate::model::object::Live;
+use crate::model::object::{CRD, Live};
 
 /// The lists of a pod that a patch merges item by item, each with the field that tells its items apart.
 const POD_LISTS: [(&str, &str); 12] = [
@@ -27,8 +27,17 @@ const POD_LISTS: [(&str, &str); 12] = [
 /// Each of these is a choice of one among several, so Helm has the server drop what the chart does not set.
 const UNIONS: [&str; 3] = ["strategy", "volumes", "resourceClaims"];
 
+/// With the groups that have no dot in their name, these are the ones whose types Helm knows.
+#[rustfmt::skip]
+const KNOWN_GROUPS: [&str; 14] = [
+    "admissionregistration", "apiextensions", "certificates", "coordination", "discovery", "events", "flowcontrol.apiserver",
+    "internal.apiserver", "networking", "node", "rbac.authorization", "resource", "scheduling", "storage",
+];
+
 pub struct ClientPatch {
     pub body: Value,
+    /// Helm finds nothing to change, and sends nothing.
+    pub is_empty: bool,
     /// False if Helm's own may also remove list items, or the other members of a union.
     pub is_exact: bool,
     /// Helm's own would merge a list in which an id repeats. This one replaces the list.
@@ -49,6 +58,19 @@ impl ClientPatch {
             None if matches!(deploy.operation, Operation::Rollback { .. }) => Some(stored.clone()),
             None => None,
         };
+        let group = key.group();
+        if group.contains('.') && !group.strip_suffix(".k8s.io").is_some_and(|it| KNOWN_GROUPS.contains(&it))
+        {
+            // Helm does not look at a live custom resource, unless an install takes it. One that is new to the
+            // release stands for its own earlier form.
+            let is_taken = deploy.current().is_none() && deploy.deployer.take_ownership;
+            if !is_taken {
+                body = earlier.map_or(json!({}), |earlier| difference(&earlier, &body));
+            }
+            let is_empty = body == json!({});
+            json_patch::merge(&mut body, &json!({"apiVersion": object.api_version}));
+            return Self { body, is_empty, is_exact: true, garbles: false };
+        }
         let lists: &[_] = match (key.group(), key.kind_name()) {
             ("", "Service") => &[("ports", "port")],
             ("", "Pod")
@@ -58,8 +80,19 @@ impl ClientPatch {
         };
         let mut marker = Marker { lists, garbles: false };
         marker.map(&earlier.unwrap_or_default(), &stored, &mut body);
-        Self { body, is_exact: !lists.is_empty() && !marker.garbles, garbles: marker.garbles }
+        // A CRD has no list that a patch merges.
+        let is_exact = (!lists.is_empty() || key.is(&CRD)) && !marker.garbles;
+        Self { is_empty: marker.changes_nothing("", &body, &stored), body, is_exact, garbles: marker.garbles }
     }
+}
+
+/// The merge patch that turns `old` into `new`.
+fn difference(old: &Value, new: &Value) -> Value {
+    let (Some(before), Some(after)) = (old.as_object(), new.as_object()) else { return new.clone() };
+    let changed = after.iter().filter(|(name, value)| before.get(*name) != Some(value));
+    let gone =
+        before.keys().filter(|name| !after.contains_key(*name)).map(|name| (name.clone(), Value::Null));
+    changed.map(|(name, value)| (name.clone(), difference(field(old, name), value))).chain(gone).collect()
 }
 
 fn field<'a>(value: &'a Value, name: &str) -> &'a Value {
@@ -77,6 +110,22 @@ fn remove_the_rest(old: &Value, new: &mut Map<String, Value>) {
 }
 
 impl Marker {
+    /// Helm compares the text, so a removal or a value that the server stores in another form counts as a change.
+    fn changes_nothing(&self, name: &str, patch: &Value, stored: &Value) -> bool {
+        match (patch, stored) {
+            (Value::Object(patch), Value::Object(stored)) => patch
+                .iter()
+                .all(|(name, it)| stored.get(name).is_some_and(|held| self.changes_nothing(name, it, held))),
+            (Value::Array(patch), Value::Array(stored))
+                if self.lists.iter().any(|(list, _)| *list == name) =>
+            {
+                patch.len() == stored.len()
+                    && patch.iter().zip(stored).all(|(it, held)| self.changes_nothing("", it, held))
+            }
+            _ => patch == stored,
+        }
+    }
+
     fn map(&mut self, earlier: &Value, stored: &Value, new: &mut Value) {
         let Some(new) = new.as_object_mut() else { return };
         for (name, value) in new.iter_mut() {

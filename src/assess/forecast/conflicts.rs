@@ -26,8 +26,9 @@ pub(super) fn between(written: &Value, stored: &Value, object: &Object) -> Vec<C
         (Some(Value::Number(wanted)), Some(Value::Number(held))) => wanted.as_f64() != held.as_f64(),
         (wanted, held) => held.is_some() && wanted != held,
     };
-    let others =
-        managers.iter().filter(|manager| !manager.is_helm_apply() && &*manager.subresource != "status");
+    // With no dry run to say otherwise, the program that applied the release last is taken to deploy it next.
+    let is_deployer = |it: &Manager| it.is_helm_apply() || (&*it.operation == "Apply" && it.embeds_helm());
+    let others = managers.iter().filter(|manager| !is_deployer(manager) && &*manager.subresource != "status");
     let conflict = |manager: &Manager| Conflict {
         manager: manager.manager.to_string(),
         fields: manager.fields().iter().filter(|path| differs(path)).map(ToString::to_string).collect(),

@@ -103,21 +103,24 @@ impl Forecast {
             if is_settled || !(is_written || crd.role == Role::Crd) {
                 continue;
             }
-            let objects: Vec<_> =
+            let mut objects: Vec<_> =
                 deploy.next.iter().filter(|it| it.key().is(&kind) && self.runs(deploy, it)).collect();
             let mut change = Redefinition { position, is_written, needs: BTreeMap::new() };
-            if !is_written && !objects.is_empty() {
-                let old = live.as_ref().map(Live::value).unwrap_or_default();
-                for object in &objects {
-                    let need = self.need(world, deploy, object, [&old, new].map(Definition), outdated);
-                    change.needs.extend(need.map(|need| (object.key().clone(), need)));
-                }
+            let old = live.as_ref().filter(|_| !objects.is_empty()).map(Live::value).unwrap_or_default();
+            let [old, new] = [&old, new].map(Definition);
+            // Where nothing changes, the dry runs judge better than we can.
+            if old.is_like(new) {
+                objects.clear();
+            }
+            for object in objects.iter().filter(|_| !is_written) {
+                let need = self.need(world, deploy, object, [old, new], outdated);
+                change.needs.extend(need.map(|need| (object.key().clone(), need)));
             }
             if change.stops_helm() {
                 self.fail(crd.key(), Cause::StaleCrd);
             }
             for object in objects.into_iter().filter(|_| change.comes()) {
-                let (refused, _) = self.verdict(world, deploy, object, Definition(new));
+                let (refused, _) = self.verdict(world, deploy, object, new);
                 if !refused.is_empty() {
                     let why = format!("does not fit the chart's own CRD at {}", text::first_few(refused));
                     self.fail(object.key(), Cause::Rejected(why));
@@ -164,6 +167,8 @@ impl Forecast {
             json_patch::merge(&mut stored, object.body.as_ref().unwrap_or(&Value::Null));
             found.invalid = &crd.misfits(version, &stored).invalid - &before;
         }
+        // As a rule a write sets no status, whatever the chart says there.
+        found.invalid.retain(|field| field.split('.').next() != Some("status"));
         if self.is_strict(deploy, object, live.is_some()) {
             found.invalid.append(&mut found.unknown);
         }

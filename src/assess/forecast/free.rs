@@ -3,7 +3,7 @@
 
 use crate::model::{
     names,
-    object::{Identity, Live, Manager, is_person},
+    object::{FieldPath, Identity, Live, Manager, is_person},
     ownership::Ownership,
 };
 
@@ -20,6 +20,14 @@ pub enum Free {
     ForHelm,
     /// Helm, so that the next tool meets no conflict.
     FromHelm,
+}
+
+impl Manager<'_> {
+    /// Whether it is a program with Helm built in, such as Fleet's agent. Only Helm writes the release's name.
+    pub fn embeds_helm(&self) -> bool {
+        let name = FieldPath::of(&["metadata", "annotations", names::RELEASE_NAME]);
+        !is_person(&self.manager) && !self.is_ours() && self.fields().contains(&name)
+    }
 }
 
 impl Free {
@@ -51,7 +59,7 @@ impl Free {
                     could_conflict && is_person(manager) && (in_helms_name || manager != "helm")
                 }
                 Self::ForHelm => could_conflict,
-                Self::FromHelm => matches!(manager, "helm" | "helm-controller"),
+                Self::FromHelm => matches!(manager, "helm" | "helm-controller") || entry.embeds_helm(),
             }
     }
 }

@@ -67,7 +67,8 @@ pub struct Shipped {
 }
 
 impl Shipped {
-    pub fn template(listed: Listed, entry: Entry) -> Self {
+    pub fn template(listed: Listed, mut entry: Entry) -> Self {
+        make_whole(&mut entry.value);
         let api_version = entry.text("/apiVersion").into();
         Self { listed, api_version, role: Role::Template, body: Some(entry.value), place: None }
     }
@@ -114,6 +115,19 @@ impl Shipped {
             json_patch::merge(&mut body, &json!({"metadata": metadata}));
         }
         Some(body)
+    }
+}
+
+/// A large number from values.yaml renders as `1.00066e+09`, and Helm sends that as an integer.
+fn make_whole(value: &mut Value) {
+    match value {
+        Value::Object(fields) => fields.values_mut().for_each(make_whole),
+        Value::Array(items) => items.iter_mut().for_each(make_whole),
+        Value::Number(number) if number.is_f64() => {
+            let whole = number.as_f64().and_then(|number| number.to_string().parse::<i64>().ok());
+            whole.into_iter().for_each(|whole| *number = whole.into());
+        }
+        _ => {}
     }
 }
 

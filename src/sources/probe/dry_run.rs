@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::{
     PARALLEL_READS, ignoring_dry_runs,
+    node_ports::{self, Port},
     refusal::{Alongside, conflicts, fields, is_mistyped},
     replacement,
 };
@@ -78,6 +79,9 @@ impl Trial<'_> {
             Some(self.deploy.release.clone())
         };
         let Some(body) = object.written(owner.as_ref()) else { return answer };
+        if let Some(why) = node_ports::taken_in_chart(object, &self.written_before(object, write)) {
+            return Answer { cause: Some(Cause::Rejected(why)), ..answer };
+        }
         let (met, mut is_exact) = (live.filter(|_| write.meets_live), true);
         if let Some(live) = met.filter(|_| self.forecast.overwrites && object.role == Role::Template) {
             return self.overwrite(object, live, body).await;
@@ -92,6 +96,9 @@ impl Trial<'_> {
             }
             (Some(live), false) => {
                 let patch = ClientPatch::new(self.deploy, object, live, body.clone());
+                if patch.is_empty {
+                    return Answer { is_conclusive: true, ..answer };
+                }
                 is_exact = patch.is_exact;
                 if patch.garbles {
                     answer.report.note(format!(
@@ -126,6 +133,16 @@ impl Trial<'_> {
             };
             return answer;
         }
+        if error.code == 422 && fields(&error).iter().all(|field| field.to_lowercase().ends_with("nodeport"))
+        {
+            match node_ports::holder(self.api, self.forecast, object, &self.written_before(object, write))
+                .await
+            {
+                Some(Port::Taken(why)) => return Answer { cause: Some(Cause::Rejected(why)), ..answer },
+                Some(Port::Freed) => return answer,
+                None => {}
+            }
+        }
         // A hook that deletes its earlier self frees its own share.
         if error.exceeds_quota() && live.is_some() && !write.meets_live {
             return answer;
@@ -154,6 +171,14 @@ impl Trial<'_> {
         }
         answer.is_conclusive = answer.cause.is_some();
         answer
+    }
+
+    /// The templates of its kind that Helm writes ahead of a template.
+    fn written_before(&self, object: &Shipped, write: Write) -> Vec<&Shipped> {
+        let earlier = self.deploy.objects().iter().take(write.position);
+        let is_alike =
+            |it: &&Shipped| it.role == Role::Template && it.key().kind_name() == object.key().kind_name();
+        earlier.filter(|_| object.role == Role::Template).filter(is_alike).collect()
     }
 
     /// Whether the refusal says nothing of the object under the chart's CRD. The forecast has judged that.

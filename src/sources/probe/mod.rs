@@ -4,6 +4,7 @@ mod aggregated;
 mod contents;
 pub mod crds;
 mod dry_run;
+mod node_ports;
 mod own_writes;
 mod refusal;
 mod replacement;

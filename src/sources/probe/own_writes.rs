@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::{
-    refusal::{conflicts, inconclusive, obstacle},
+    refusal::{conflicts, fields, inconclusive, obstacle},
     replacement,
 };
 use crate::{
@@ -32,6 +32,8 @@ pub struct OwnWrites {
     pub record_bytes: Option<usize>,
     /// Helm first deletes the oldest record, which makes room under a quota.
     pub prunes: bool,
+    /// Those of `--labels`. The value `null` takes away one that the last record has.
+    pub labels: BTreeMap<String, String>,
 }
 
 impl OwnWrites {
@@ -105,7 +107,8 @@ impl OwnWrites {
         trials: &mut Trials,
     ) {
         let number = deploy.stored.as_ref().map_or(1, |stored| stored.newest.number.saturating_add(1));
-        let record = self.empty_record(number, &format!("pending-{}", forecast.event));
+        let labels = self.record_labels(api, deploy).await;
+        let record = self.empty_record(number, &format!("pending-{}", forecast.event), labels);
         let Err(error) =
             api.dry_run(&self.history.record(number), &record, DryRun::Create { strict: false }).await
         else {
@@ -120,17 +123,35 @@ impl OwnWrites {
                 let kind = self.history.driver().kind().kind;
                 Cause::Rejected(format!("cannot have its record stored in a {kind}, as {obstacle}"))
             }
+            None if error.code == 422 && fields(&error) == ["metadata.labels"] => {
+                Cause::Rejected("cannot have its record stored, as one of --labels is no valid label".into())
+            }
             None => return trials.report.skip(inconclusive("Helm's record", &error)),
         };
         trials.own_failures.push(cause);
     }
 
+    /// The user's labels, on which a policy may insist. Each record passes them on to the next.
+    async fn record_labels(&self, api: &Api, deploy: &Deploy) -> Value {
+        let mut labels = json!({});
+        if let Some(last) = deploy.stored.as_ref().filter(|_| deploy.current().is_some())
+            && let Ok(Some(json)) = api.get_as(&self.history.record(last.newest.number), true).await
+        {
+            let mut last: Value = serde_json::from_slice(&json).unwrap_or_default();
+            labels = last.pointer_mut("/metadata/labels").map_or(labels, Value::take);
+        }
+        let given = self.labels.iter().map(|(key, value)| (key, json!((value != "null").then_some(value))));
+        json_patch::merge(&mut labels, &given.collect());
+        labels
+    }
+
     /// It holds no values, and lists nothing for titledeed's own gate to judge, which the forecast asks apart.
-    fn empty_record(&self, number: u32, status: &str) -> Value {
+    fn empty_record(&self, number: u32, status: &str, mut labels: Value) -> Value {
         let (id, key) = (&self.history, self.history.record(number));
         let release = json!({"name": id.name(), "namespace": id.namespace(), "version": number, "info": {"status": status}});
-        let labels =
+        let own =
             json!({"name": id.name(), "owner": "helm", "status": status, "version": number.to_string()});
+        json_patch::merge(&mut labels, &own);
         let mut record = json!({
             "apiVersion": "v1",
             "kind": key.kind_name(),
