@@ -41,6 +41,7 @@ mod plan;
 mod recipes;
 mod records;
 mod remote_charts;
+mod rendering;
 mod repository;
 mod signals;
 mod tools;

@@ -1,7 +1,9 @@
 //! From Helm's own command line to the assessment of what it will do.
 
 pub mod arguments;
+mod capabilities;
 pub mod environment;
+mod manifest;
 mod render;
 pub mod request;
 
@@ -12,7 +14,7 @@ use tokio::task::JoinHandle;
 
 use self::{
     arguments::Arguments,
-    render::{Circumstances, Helm, Refusal},
+    render::{DryRun, Helm},
     request::Verb,
 };
 use super::{
@@ -23,15 +25,14 @@ use super::{
 use crate::{
     assess::{
         Assessment,
-        forecast::{Cause, Deploy, Operation, Role, Shipped, Stored},
+        findings::{Code, Finding},
+        forecast::{Deploy, Operation},
     },
     model::{
-        helm::{Driver, HistoryId, Release, Status},
-        object::{CRD, Identity},
+        helm::{Driver, HistoryId},
+        object::Identity,
     },
 };
-
-type DryRun = Result<(Release, Option<usize>), Refusal>;
 
 /// A command line whose dry run is under way. That takes the longest, so the cluster is read meanwhile.
 pub struct Invocation<'a> {
@@ -81,9 +82,12 @@ impl<'a> Invocation<'a> {
         deploy.coming_namespaces.extend(deployer.creates_namespace.then(|| release.namespace.to_string()));
         reader.read_objects(deploy.keys()).await;
 
-        let (bar, mut record_bytes) = (progress("Rendering", 1), None);
+        let (bar, mut record_bytes, mut refusal) = (progress("Rendering", 1), None, None);
         match (rendering.await??, verb) {
-            (Some(dry_run), _) => record_bytes = render(&helm, dry_run, reader, &id, &mut deploy).await?,
+            (Some(dry_run), _) => {
+                record_bytes = dry_run.as_ref().ok().and_then(|(_, bytes)| *bytes);
+                refusal = manifest::render(&helm, dry_run, reader, &id, &mut deploy).await?;
+            }
             (None, Verb::Rollback(revision)) => aim_rollback(reader, &id, revision, &mut deploy).await?,
             (None, _) => {}
         }
@@ -91,6 +95,12 @@ impl<'a> Invocation<'a> {
         let records = reader.index.releases.get(&id).map_or(0, |history| history.revisions().len());
         let own_writes = OwnWrites { history: id, record_bytes, prunes: request::prunes(arguments, records) };
         let mut assessment = reader.assess(&deploy, Some(&own_writes)).await?;
+        if let Some(refusal) = refusal {
+            refusal.pass_on();
+            let why =
+                format!("release {release} fails Helm's own dry run, whose message is on standard error");
+            assessment.failures.push(Finding::new(Code::Rejected, why).of_release(&release));
+        }
         if let Some(flux) = reader.world().flux(&release).filter(|flux| flux.is_active()) {
             assessment.report.note(format!(
                 "Flux deploys release {release} and will undo this; change {} instead",
@@ -115,61 +125,4 @@ async fn aim_rollback(
     (deploy.operation, deploy.next) =
         (Operation::Rollback { server_side: target.server_side }, target.objects);
     Ok(())
-}
-
-/// Gives the deploy its next manifest. Returns the size of its record, if that is large.
-async fn render(
-    helm: &Helm,
-    dry_run: DryRun,
-    reader: &mut Reader,
-    id: &HistoryId,
-    deploy: &mut Deploy,
-) -> anyhow::Result<Option<usize>> {
-    let is_upgrade = matches!(deploy.operation, Operation::Upgrade { .. });
-    let current = deploy
-        .stored
-        .as_ref()
-        .filter(|it| is_upgrade && it.newest.status != Status::Uninstalled)
-        .map(Stored::current);
-    let at = Circumstances {
-        api: &reader.api,
-        namespace: &deploy.release.namespace,
-        current: current.map(|it| id.record(it.number)),
-    };
-    let saw_cluster;
-    (deploy.next, saw_cluster) = match &dry_run {
-        Ok((release, _)) => (probe::objects_in(release, &reader.setup.discovery, &Bodies::All)?, true),
-        Err(_) => helm.templates(&at).await?,
-    };
-    // An upgrade ignores `crds/`, so it matters there only as the place to which a CRD has moved.
-    let is_dropped = |old: &Shipped| {
-        old.key().is(&CRD) && old.role == Role::Template && deploy.shipped(old.key()).is_none()
-    };
-    if current.is_none_or(|current| current.objects.iter().any(is_dropped)) {
-        deploy.next.extend(helm.crds(&at).await?);
-    }
-    if !saw_cluster {
-        reader
-            .report
-            .note("the chart was rendered without the cluster, so each `lookup` in it found nothing");
-    }
-    match dry_run {
-        Ok((release, record_bytes)) => {
-            deploy.unnamed = probe::unnamed_in(&release);
-            Ok(record_bytes)
-        }
-        // A dry run cannot start for a few reasons that the forecast knows of. Any other would stop the deploy too.
-        Err(refusal) => {
-            let world = reader.world();
-            let stops = |cause: &Cause| {
-                matches!(
-                    cause,
-                    Cause::Busy | Cause::NotInstalled | Cause::NameInUse | Cause::StoredKindNotServed { .. }
-                )
-            };
-            let is_foreseen = deploy.templates().any(|object| !world.serves(object))
-                || deploy.forecast(&world).failures.iter().any(|it| stops(&it.cause));
-            if is_foreseen { Ok(None) } else { Err(refusal.into_error("Helm's dry run fails")) }
-        }
-    }
 }

@@ -1,6 +1,7 @@
 //! Runs the user's Helm to render the chart as the deploy will. Nothing here deploys.
 
 use std::{
+    collections::BTreeSet,
     ffi::OsString,
     fs,
     io::{Read, Write},
@@ -10,11 +11,14 @@ use std::{
 use anyhow::{Context, anyhow};
 use serde_json::Value;
 
-use super::arguments::{Arguments, Flag};
+use super::{
+    arguments::{Arguments, Flag},
+    capabilities::{served_versions, versions_defined_by},
+};
 use crate::{
-    assess::forecast::{Program, Role, Shipped},
+    assess::forecast::{Program, Shipped},
     cluster::Api,
-    model::{helm::Release, object::ObjectKey, text},
+    model::{helm::Release, object::ObjectKey, text, yaml},
     sources::{
         input, probe, rendered,
         scratch::{self, PrivateFolder},
@@ -40,6 +44,15 @@ const NOT_FOR_TEMPLATE: [&str; 8] = [
     "force-conflicts",
 ];
 
+const POST_RENDERING: [&str; 2] = ["post-renderer", "post-renderer-args"];
+
+/// The flags that say where a chart is.
+#[rustfmt::skip]
+const FOR_FINDING: [&str; 14] = [
+    "ca-file", "cert-file", "devel", "insecure-skip-tls-verify", "key-file", "pass-credentials", "password", "plain-http",
+    "registry-config", "repo", "repository-cache", "repository-config", "username", "version",
+];
+
 pub struct Helm {
     binary: OsString,
     arguments: Arguments,
@@ -55,13 +68,30 @@ pub struct Helm {
 pub struct Refusal(Output);
 
 impl Refusal {
-    /// Passes Helm's own message on to standard error.
-    pub fn into_error(self, what: &str) -> anyhow::Error {
+    /// Passes Helm's own message on to standard error. It can quote values, so it goes nowhere else.
+    pub fn pass_on(&self) {
         for line in String::from_utf8_lossy(&self.0.stderr).lines() {
             let _ = writeln!(std::io::stderr(), "{}", text::printable(&line.replace('\t', "    ")));
         }
+    }
+
+    pub fn does_not_render(self) -> anyhow::Error {
+        self.into_error("the chart does not render")
+    }
+
+    fn into_error(self, what: &str) -> anyhow::Error {
+        self.pass_on();
         anyhow!("{what} ({})", self.0.status)
     }
+}
+
+/// The manifest and hooks from a dry run on the server, with the size of their record if that is large.
+pub type DryRun = Result<(Release, Option<usize>), Refusal>;
+
+pub struct Rendering {
+    pub objects: Vec<Shipped>,
+    /// Otherwise each `lookup` found nothing.
+    pub saw_cluster: bool,
 }
 
 /// What a render needs to know of the release.
@@ -70,6 +100,8 @@ pub struct Circumstances<'a> {
     pub namespace: &'a str,
     /// The record of the revision that an upgrade starts from. None for an install.
     pub current: Option<ObjectKey>,
+    /// What `.Capabilities.APIVersions` will have beyond what is served now.
+    pub coming: BTreeSet<String>,
 }
 
 impl Helm {
@@ -155,8 +187,7 @@ impl Helm {
         helped.map(drop).map_err(|refusal| refusal.into_error("Helm does not take these flags"))
     }
 
-    /// The manifest and hooks from a dry run on the server, with the size of their record if that is large.
-    pub fn dry_run(&self) -> anyhow::Result<Result<(Release, Option<usize>), Refusal>> {
+    pub fn dry_run(&self) -> anyhow::Result<DryRun> {
         let printed = match self.operate(self.verb(), &[], &[&ONLINE[..], &["--output=json"]].concat())? {
             Ok(printed) => printed,
             Err(refusal) => return Ok(Err(refusal)),
@@ -168,42 +199,40 @@ impl Helm {
         Ok(Ok((release, probe::OwnWrites::size_of(json))))
     }
 
-    /// What is in `crds/`, which no dry run prints and no post-renderer sees.
-    pub async fn crds(&self, at: &Circumstances<'_>) -> anyhow::Result<Vec<Shipped>> {
-        let (mut objects, _) =
-            self.template(at, &["post-renderer", "post-renderer-args"], [false, true]).await?;
-        objects.retain(|object| object.role == Role::Crd);
-        Ok(objects)
+    /// The chart with its `crds/`, which no dry run prints and no post-renderer sees.
+    pub async fn with_crds(&self, at: &Circumstances<'_>) -> anyhow::Result<Result<Rendering, Refusal>> {
+        self.template(at, "--include-crds", &POST_RENDERING, [false, true]).await
     }
 
-    /// The other objects, for when no dry run can start. Also returns whether `lookup` saw the cluster.
-    pub async fn templates(&self, at: &Circumstances<'_>) -> anyhow::Result<(Vec<Shipped>, bool)> {
-        let (mut objects, was_online) = self.template(at, &[], [true, false]).await?;
-        objects.retain(|object| object.role != Role::Crd);
-        Ok((objects, was_online))
+    /// The chart without them. With `online_first`, `lookup` sees the cluster if Helm can render that way.
+    pub async fn templates(&self, at: &Circumstances<'_>, online_first: bool) -> anyhow::Result<Rendering> {
+        let rendering = self.template(at, "--include-crds=false", &[], [online_first, !online_first]).await?;
+        rendering.map_err(Refusal::does_not_render)
     }
 
-    /// `helm template`, told all that a dry run would have asked the cluster. It tries the two ways in turn: only
-    /// online does `lookup` see the cluster, and only offline does Helm cope with kinds that the cluster lacks.
+    /// What the `crds/` of the chart and all its subcharts define, which needs no render.
+    pub fn shown_versions(&self) -> anyhow::Result<BTreeSet<String>> {
+        let flags = self.arguments.flags.iter().filter(|flag| FOR_FINDING.contains(&&*flag.name));
+        let words = ["show".into(), "crds".into()].into_iter().chain(flags.map(Flag::closed_word));
+        let shown = self.run(words.chain(["--".into()]).chain(self.arguments.words.last().cloned()))?.stdout;
+        // Helm 3 prints the files with nothing between them.
+        let shown = String::from_utf8_lossy(&shown).replace("\nspec:", "\n---\nspec:");
+        let crds = yaml::documents(&shown).filter_map(|document| document.parse().ok());
+        Ok(crds.flat_map(|crd: Value| versions_defined_by(&crd)).collect())
+    }
+
+    /// `helm template`, told all that a dry run would have asked the cluster. It tries the two ways in turn. Only
+    /// online does `lookup` see the cluster, and only offline does Helm 4 cope with kinds that the cluster lacks.
     async fn template(
         &self,
         at: &Circumstances<'_>,
+        crds: &str,
         except: &[&str],
         online: [bool; 2],
-    ) -> anyhow::Result<(Vec<Shipped>, bool)> {
-        let mut before = vec![
-            "template".into(),
-            format!("--kube-version={}", at.api.version().await?),
-            "--include-crds".into(),
-        ];
-        for resource in at.api.discovery().resources() {
-            let versions = resource.versions.iter().map(|version| {
-                format!("{}/{version}", resource.kind.group).trim_start_matches('/').to_owned()
-            });
-            before.extend(
-                versions.map(|version| format!("--api-versions={version},{version}/{}", resource.kind.kind)),
-            );
-        }
+    ) -> anyhow::Result<Result<Rendering, Refusal>> {
+        let mut before =
+            vec!["template".into(), format!("--kube-version={}", at.api.version().await?), crds.into()];
+        before.extend(served_versions(at.api).union(&at.coming).map(|it| format!("--api-versions={it}")));
 
         if let Some(record) = &at.current {
             before.push("--is-upgrade".into());
@@ -228,11 +257,13 @@ impl Helm {
         let attempt =
             |online| self.operate(&before, &except, if online { &ONLINE } else { &["--dry-run=client"] });
         let [first, second] = online;
-        let (printed, was_online) = match attempt(first)? {
+        let (printed, saw_cluster) = match attempt(first)? {
             Ok(printed) => (printed, first),
-            Err(refusal) => {
-                (attempt(second)?.map_err(|_| refusal.into_error("the chart does not render"))?, second)
-            }
+            Err(refusal) => match attempt(second)? {
+                Ok(printed) => (printed, second),
+                // The one that saw the cluster is the one that the deploy would meet.
+                Err(later) => return Ok(Err(if first { refusal } else { later })),
+            },
         };
         // The parser's own message could quote a value.
         let objects = input::from_reader("", &*printed)
@@ -240,6 +271,7 @@ impl Helm {
             .ok()
             .context("what Helm rendered cannot be read")?;
         let shipped = rendered::shipped_to(at.api, at.namespace, &objects).into_iter();
-        Ok((shipped.map(|object| Shipped { place: None, ..object }).collect(), was_online))
+        let objects = shipped.map(|object| Shipped { place: None, ..object }).collect();
+        Ok(Ok(Rendering { objects, saw_cluster }))
     }
 }
