@@ -93,7 +93,12 @@ impl<'a> Invocation<'a> {
         }
         drop(bar);
         let records = reader.index.releases.get(&id).map_or(0, |history| history.revisions().len());
-        let own_writes = OwnWrites { history: id, record_bytes, prunes: request::prunes(arguments, records) };
+        let own_writes = OwnWrites {
+            history: id,
+            record_bytes,
+            prunes: request::prunes(arguments, records),
+            labels: request::labels(arguments),
+        };
         let mut assessment = reader.assess(&deploy, Some(&own_writes)).await?;
         if let Some(refusal) = refusal {
             refusal.pass_on();

@@ -1,5 +1,7 @@
 //! What Helm's command line asks for: the release, the operation and the cluster.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, bail, ensure};
 
 use super::{arguments::Arguments, environment};
@@ -94,6 +96,14 @@ pub fn deployer(arguments: &Arguments, program: Program) -> Deployer {
         creates_namespace: arguments.has("create-namespace"),
         undoes_failure: arguments.has("atomic") || arguments.has("rollback-on-failure"),
     }
+}
+
+/// The pairs of every `--labels`.
+pub fn labels(arguments: &Arguments) -> BTreeMap<String, String> {
+    let values =
+        arguments.flags.iter().filter(|flag| flag.name == "labels").filter_map(|flag| flag.value.as_deref());
+    let pairs = values.flat_map(|value| value.split(',')).filter_map(|pair| pair.split_once('='));
+    pairs.map(|(key, value)| (key.into(), value.into())).collect()
 }
 
 /// Whether Helm deletes the oldest record before it stores one beside these.
