@@ -30,7 +30,7 @@ fn is_renamed_and_cured(helm: Helm) {
     at.namespace(&away);
     let objects = objects(&at.ns, &away);
     at.chart("chart", &objects);
-    at.sh("helm install old ./chart --qps 1000").ok();
+    at.sh("helm install old ./chart --qps 1000 --disable-openapi-validation").ok();
     at.age(&at.release("old"));
     at.manager("kubectl-edit").patch(&objects[10], json!({"data": {"key": "edited"}})).ok();
     let before = (state(&at), releases(&at, "old"));
@@ -39,7 +39,7 @@ fn is_renamed_and_cured(helm: Helm) {
     let conflicts: &[&str] = if helm == Helm::V4 { &["field-conflict part-10"] } else { &[] };
     assert_eq!(findings(&at.report("titledeed audit --release old", conflicts.len() as i32)), conflicts);
 
-    let fix = "titledeed plan install new ./chart --qps 1000 --take-from old --fix --yes";
+    let fix = "titledeed plan install new ./chart --qps 1000 --disable-openapi-validation --take-from old --fix --yes";
     // Once is enough, since `undo` does not run Helm.
     if helm == Helm::V4 {
         says(&at.sh(fix), 0, &["500 objects"]);
@@ -47,7 +47,10 @@ fn is_renamed_and_cured(helm: Helm) {
         assert_eq!((state(&at), releases(&at, "old")), before);
     }
 
-    at.sh(&format!("{fix} && helm install new ./chart --qps 1000 && helm uninstall old")).ok();
+    at.sh(&format!(
+        "{fix} && helm install new ./chart --qps 1000 --disable-openapi-validation && helm uninstall old"
+    ))
+    .ok();
     let renamed: Vec<_> = before.0.into_iter().map(|(uid, _)| (uid, Some(at.release("new")))).collect();
     assert_eq!(state(&at), renamed);
     assert_eq!(at.get(&objects[10]).ok()["data"]["key"], SECRET_VALUE);

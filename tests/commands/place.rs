@@ -78,7 +78,7 @@ impl Place {
     /// Writes `./chart`, and installs or upgrades the release with it.
     pub fn deploy(&self, release: &str, objects: &[Value]) {
         self.chart("chart", objects);
-        self.sh(&format!("helm upgrade --install {release} ./chart")).ok();
+        self.sh(&format!("helm upgrade --install {release} ./chart --disable-openapi-validation")).ok();
     }
 
     pub fn command(&self, line: &str) -> Command {
