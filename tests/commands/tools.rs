@@ -51,8 +51,8 @@ fn audit_ends_a_stale_release_and_deletes_nothing() {
         );
 
         let fixed = exits(&run("audit --fix --yes"), 0);
-        let uninstall = &fixed[fixed.find("helm uninstall").unwrap()..].lines().next().unwrap();
-        shell(&cluster, &uninstall.replacen("helm", helm.program(), 1)).ok();
+        let rest = fixed.split_once("helm uninstall").unwrap().1.lines().next().unwrap();
+        shell(&cluster, &format!("{} uninstall {rest}", helm.program())).ok();
         assert_eq!(uids(&cluster, &objects), before);
         let after = json_of(&run("audit -o json"), 0);
         assert_eq!(after["notes"], json!([]), "nothing is left opted out");
