@@ -81,3 +81,23 @@ fn a_chart_that_renders_gets_a_forecast_although_the_dry_run_fails() {
         at.sh("helm upgrade web ./chart").fails_with("migrate first");
     });
 }
+
+#[test]
+fn a_chart_that_needs_lookup_and_a_missing_kind_gets_a_forecast() {
+    with_each_helm("needy", |at| {
+        at.deploy("web", &[config_map("", "password")]);
+        at.chart(
+            "chart",
+            &[config_map("", "password"), object("missing.example.com/v1", "Widget", "", "new")],
+        );
+        let found = format!(r#"(lookup "v1" "ConfigMap" "{}" "password")"#, at.ns);
+        at.file(
+            "chart/templates/check.yaml",
+            format!(r#"{{{{ if not {found} }}}}{{{{ fail "give a password" }}}}{{{{ end }}}}"#),
+        );
+
+        assert_eq!(findings(&at.report("titledeed plan upgrade web ./chart", 1)), ["kind-not-served new"]);
+
+        at.sh("helm upgrade web ./chart").fails_with("no matches for kind");
+    });
+}

@@ -9,6 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, anyhow};
+use ignore::WalkBuilder;
 use serde_json::Value;
 
 use super::{
@@ -259,10 +260,12 @@ impl Helm {
         let [first, second] = online;
         let (printed, saw_cluster) = match attempt(first)? {
             Ok(printed) => (printed, first),
-            Err(refusal) => match attempt(second)? {
+            Err(_) => match attempt(second)? {
                 Ok(printed) => (printed, second),
-                // The one that saw the cluster is the one that the deploy would meet.
-                Err(later) => return Ok(Err(if first { refusal } else { later })),
+                Err(_) => match self.template_into_files(&before, &except)? {
+                    Ok(written) => (written, true),
+                    Err(refusal) => return Ok(Err(refusal)),
+                },
             },
         };
         // The parser's own message could quote a value.
@@ -273,5 +276,29 @@ impl Helm {
         let shipped = rendered::shipped_to(at.api, at.namespace, &objects).into_iter();
         let objects = shipped.map(|object| Shipped { place: None, ..object }).collect();
         Ok(Ok(Rendering { objects, saw_cluster }))
+    }
+
+    /// For a chart that needs both: Helm does not check the kinds of what it writes to files. It is the last resort,
+    /// as it puts the chart's Secrets on disk for a moment.
+    fn template_into_files(
+        &self,
+        command: &[String],
+        except: &[&str],
+    ) -> anyhow::Result<Result<Vec<u8>, Refusal>> {
+        let folder = scratch::private_folder()?;
+        let into = format!("--output-dir={}", folder.path().display());
+        if let Err(refusal) = self.operate(command, except, &[&ONLINE[..], &[&into]].concat())? {
+            return Ok(Err(refusal));
+        }
+        let mut written = Vec::new();
+        for entry in
+            WalkBuilder::new(folder.path()).standard_filters(false).sort_by_file_name(Ord::cmp).build()
+        {
+            let path = entry?.into_path();
+            if path.is_file() {
+                written.extend(fs::read(path)?);
+            }
+        }
+        Ok(Ok(written))
     }
 }
