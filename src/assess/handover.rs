@@ -196,7 +196,10 @@ impl Handover<'_> {
             }
         }
         let why = "is a hook, and Helm deletes it whenever that runs again; take the hook out of the chart and pass --accept left-behind";
-        let hooks = leaving.iter().filter(|(live, _)| live.facts.is_hook);
+        // A template that was once a hook may still have the annotation.
+        let templates: BTreeSet<_> =
+            formers.iter().flat_map(|it| world.deleted_by_uninstall(&it.id)).collect();
+        let hooks = leaving.iter().filter(|(live, _)| live.facts.is_hook && !templates.contains(&live.key));
         found.extend(hooks.map(|(live, _)| Finding::on(Code::LeftBehind, &live.key, why)));
         found
     }
