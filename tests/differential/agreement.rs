@@ -155,7 +155,7 @@ fn the_commands_and_the_scan_agree() {
     let titledeed = cluster.titledeed(json!({"mode": "audit", "scan": {"interval": "1s"}}));
     let (chosen, mut tally) = (chosen_seeds(), Tally::default());
     for seed in chosen.clone().unwrap_or(vec![1, 2, 3]) {
-        let mut story = Story::new(&cluster, seed);
+        let mut story = Story::new(&cluster, seed, false);
         for _ in 0..2 {
             (0..3).for_each(|_| story.stumble_on());
             println!("seed {seed}:\n{}", std::mem::take(&mut story.log).join("\n"));

@@ -1,7 +1,7 @@
 //! Plays random stories on a real API server, and compares what `titledeed plan` foresees with what Helm does.
 //!
 //! A seed decides a whole story. `TITLEDEED_SEEDS=17` plays one again, and `TITLEDEED_SEEDS=100..225` is a long
-//! run. Add `-- --nocapture` to see the counts.
+//! run. Add `-- --nocapture` to see the counts. Two stories in three are wide, which `World` explains.
 
 #![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
 
@@ -25,12 +25,12 @@ use std::{
 };
 
 use story::Story;
-use support::Cluster;
 use tally::Tally;
 
-/// In 58, two releases list an object that has lost its keys, and `adopt` must not be the advice. In 118, freeing
-/// a Service's fields would leave it a port that clashes with the chart's.
-const USUAL_SEEDS: [u64; 8] = [1, 2, 3, 4, 5, 6, 58, 118];
+/// In 5, `disown` must take a template that was once a hook. In 58, two releases list an object that has lost its
+/// keys, and `adopt` must not be the advice. In 118, freeing a Service's fields would leave it a port that clashes
+/// with the chart's.
+const USUAL_SEEDS: [u64; 8] = [1, 3, 4, 5, 6, 20, 58, 118];
 const STORIES_AT_ONCE: usize = 2;
 
 /// Seeds and ranges of seeds, with commas between them.
@@ -49,13 +49,13 @@ fn the_forecast_is_what_helm_does_and_no_fix_loses_an_object() {
     let chosen = chosen_seeds();
     let seeds = chosen.clone().unwrap_or(USUAL_SEEDS.into());
     assert!(!seeds.is_empty(), "TITLEDEED_SEEDS names no seed");
-    let cluster = Cluster::start_without_crds();
+    let cluster = world::wide_cluster();
     let (queue, total, failed) =
         (Mutex::new(seeds.iter()), Mutex::new(Tally::default()), Mutex::new(Vec::new()));
     let next = || queue.lock().unwrap().next().copied();
     let play = || {
         while let Some(seed) = next() {
-            let mut story = Story::new(&cluster, seed);
+            let mut story = Story::new(&cluster, seed, seed % 3 != 1);
             // One disagreement should not hide the others of a long run.
             if catch_unwind(AssertUnwindSafe(|| story.play())).is_ok() {
                 println!("seed {seed} agrees: {}", story.tally);
@@ -86,6 +86,9 @@ fn the_forecast_is_what_helm_does_and_no_fix_loses_an_object() {
             "printed fix followed",
             "--fix cures",
             "--force succeeds",
+            "Claim deleted",
+            "Gadget deleted",
+            "Namespace deleted",
         ] {
             assert!(total.has(event), "the usual seeds no longer include this, so choose others: {event}");
         }

@@ -11,11 +11,10 @@ use crate::{
 /// Makes, changes or deletes one object. `releases` are the story's, as `NAMESPACE/NAME`.
 pub fn with_an_object(world: &World, releases: &[String], dice: &mut Dice) -> String {
     let (uids, mut slot) = (world.uids(), dice.pick(&world.slots));
-    if slot == Slot::Widget && !uids.contains_key(&Slot::Crd) {
-        slot = Slot::Crd;
-    }
+    slot = slot.holder().filter(|holder| !uids.contains_key(holder)).unwrap_or(slot);
     // No chart has the value 2.
-    let shape = Shape { value: dice.below(3), ..Shape::random(dice) };
+    let mut shape = Shape { value: dice.below(3), ..Shape::random(dice) };
+    shape.extra &= slot != Slot::Gadget;
     let manager = dice.pick(&["kubectl-edit", "kubectl-client-side-apply", "kubectl", "some-operator"]);
     let (api, object) = (world.cluster.manager(manager).force(), world.object(slot, shape));
     let gone = format!("{}/gone", world.home);

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::{dice::Dice, support::Helm};
+use crate::{charts::WITHOUT_SUBCHART, dice::Dice, support::Helm};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Verb {
@@ -66,6 +66,19 @@ impl Verb {
             words.insert(0, record["metadata"]["labels"]["version"].as_str().unwrap().into());
         }
         words
+    }
+
+    /// The flags that only wide stories have.
+    pub fn rare_flags(self, dice: &mut Dice) -> Vec<String> {
+        let flags = [
+            (WITHOUT_SUBCHART, 15),
+            ("--set=other=1", 20),
+            ("--create-namespace", 25),
+            ("--labels=team=web", 15),
+            ("--labels=team=no/value", 6),
+        ];
+        let chosen = flags.into_iter().filter(|(_, chance)| self.takes_chart() && dice.percent(*chance));
+        chosen.map(|(flag, _)| flag.into()).collect()
     }
 
     /// Sometimes adds `--force`, mostly where Helm allows it. That is never beside `--force-conflicts`.

@@ -30,7 +30,7 @@ pub struct Story<'a> {
     /// The chart that each release was last given.
     charts: [Contents; 2],
     usual_helm: Helm,
-    /// Every generated object fits its schema, and reading the schemas is slow, so most stories skip that.
+    /// Reading the schemas is slow, so most stories skip that.
     validates: bool,
     /// Whether its operations may have `--force`.
     forces: bool,
@@ -56,9 +56,9 @@ fn lost(before: &Uids, after: &Uids) -> BTreeSet<Slot> {
 }
 
 impl<'a> Story<'a> {
-    pub fn new(cluster: &'a Cluster, seed: u64) -> Self {
+    pub fn new(cluster: &'a Cluster, seed: u64, is_wide: bool) -> Self {
         let mut dice = Dice(seed);
-        let world = World::new(cluster, seed, &mut dice);
+        let world = World::new(cluster, seed, is_wide, &mut dice);
         let second = dice.pick(&[["api", &world.home], ["api", &world.away], ["web", &world.away]]);
         Self {
             releases: [format!("{}/web", world.home), format!("{}/{}", second[1], second[0])],
@@ -127,6 +127,9 @@ impl<'a> Story<'a> {
         let words = verb.name().split(' ').chain([name]).chain(chart.as_ref().map(Chart::path));
         let mut line: Vec<_> = words.map(String::from).collect();
         line.extend(verb.random_arguments(helm, &records, dice));
+        if world.is_wide {
+            line.extend(verb.rare_flags(dice));
+        }
         if self.forces {
             verb.force(helm, &mut line, dice);
         }
@@ -151,7 +154,7 @@ impl<'a> Story<'a> {
         let mut rescued = BTreeSet::new();
         if items(&forecast["findings"]).any(|it| it["fix"].is_string()) && self.dice.percent(75) {
             rescued = self.follow_fixes(operation.helm, &forecast);
-            assert_eq!(&self.world.uids(), before, "a printed fix lost or made an object");
+            self.assert_same_objects(before, "a printed fix");
             forecast = self.plan(operation, &[]).1;
         }
         let has = |code: &&str| items(&forecast["findings"]).any(|it| it["code"] == *code);
@@ -167,7 +170,7 @@ impl<'a> Story<'a> {
             }
             let versions = self.world.versions(&self.releases);
             let (is_cured, after) = self.plan(operation, &flags);
-            assert_eq!(&self.world.uids(), before, "--fix lost or made an object");
+            self.assert_same_objects(before, "--fix");
             self.tally.count(if is_cured { "--fix cures" } else { "--fix declines" });
             if is_cured {
                 assert_eq!(after["succeeds"], true, "--fix exits 0 although Helm will fail");
@@ -191,8 +194,8 @@ impl<'a> Story<'a> {
         } else {
             assert!(lost.is_subset(&foreseen), "Helm deleted {lost:?}, and the forecast only {foreseen:?}");
         }
-        // What goes with its CRD is beyond the reach of a fix for the object itself.
-        rescued.retain(|slot| *slot != Slot::Widget || !lost.contains(&Slot::Crd));
+        // What goes with its CRD or Namespace is beyond the reach of a fix for the object itself.
+        rescued.retain(|slot| slot.holder().is_none_or(|holder| !lost.contains(&holder)));
         assert!(lost.is_disjoint(&rescued), "Helm deleted {lost:?} after the fixes for {rescued:?}");
 
         let (helm, outcome) =
@@ -206,6 +209,14 @@ impl<'a> Story<'a> {
         if !lost.is_empty() {
             self.tally.count(format!("{helm} deletes"));
         }
+        lost.range(Slot::Gadget..).for_each(|slot| self.tally.count(format!("{slot:?} deleted")));
+    }
+
+    /// A cure may make a CRD from `crds/`, and nothing else.
+    fn assert_same_objects(&self, before: &Uids, after_what: &str) {
+        let mut now = self.world.uids();
+        now.retain(|slot, _| *slot != Slot::Crd || before.contains_key(slot));
+        assert_eq!(&now, before, "{after_what} lost or made an object");
     }
 
     /// Whether `titledeed plan` exits with 0, and what it prints.
@@ -251,13 +262,10 @@ impl<'a> Story<'a> {
         let mut slots = BTreeSet::new();
         for step in steps().filter(|step| step["action"] == "delete" || step["action"] == "replace") {
             slots.insert(slot(step));
-            // An object that the release does not list has no step, and is announced as the CRD's contents.
-            let has_contents = step["contents"] == "1 object";
-            let is_unlisted =
-                existing.contains_key(&Slot::Widget) && !steps().any(|it| slot(it) == Slot::Widget);
-            if slot(step) == Slot::Crd && has_contents && is_unlisted {
-                slots.insert(Slot::Widget);
-            }
+            // An object that the release does not list has no step, and is announced as its holder's contents.
+            let is_unlisted = |held: &&Slot| !steps().any(|it| slot(it) == **held);
+            let held = existing.keys().filter(|it| it.holder() == Some(slot(step))).filter(is_unlisted);
+            slots.extend(held.filter(|_| step["contents"] == "1 object"));
         }
         slots
     }

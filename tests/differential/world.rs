@@ -25,6 +25,23 @@ pub enum Slot {
     Crd,
     /// An object of the kind that `Crd` defines.
     Widget,
+    /// An object of a kind that is always served, at two versions and with a schema.
+    Gadget,
+    Claim,
+    Namespace,
+    /// A ConfigMap in `Namespace`.
+    Inside,
+}
+
+impl Slot {
+    /// The object without which this one cannot exist.
+    pub fn holder(self) -> Option<Self> {
+        match self {
+            Self::Widget => Some(Self::Crd),
+            Self::Inside => Some(Self::Namespace),
+            _ => None,
+        }
+    }
 }
 
 /// The ways in which two versions of one object differ.
@@ -52,19 +69,45 @@ pub struct World<'a> {
     pub home: String,
     pub away: String,
     pub slots: Vec<Slot>,
+    /// It has the slots from `Gadget` on, subcharts, and Helm's rarer ways.
+    pub is_wide: bool,
+}
+
+/// A cluster for wide stories. No controller runs, so a deleted volume claim gets no finalizer to wait for.
+pub fn wide_cluster() -> Cluster {
+    let apiserver_args = vec!["--disable-admission-plugins=StorageObjectInUseProtection".into()];
+    let cluster = Cluster::start_with(ClusterOptions { no_crds: true, apiserver_args, ..Default::default() });
+    let text = json!({"type": "string"});
+    let fixed = json!({"type": "string", "x-kubernetes-validations": [{"rule": "self == oldSelf"}]});
+    let spec = json!({"type": "object", "properties": {"key": text, "fixed": fixed}});
+    let schema = json!({"openAPIV3Schema": {"type": "object", "properties": {"spec": spec}}});
+    let versions = ["v1", "v2"]
+        .map(|name| json!({"name": name, "served": true, "storage": name == "v1", "schema": schema}));
+    let gadgets = crd("example.com/v1", "Gadget", "Namespaced");
+    cluster.install_crds(&[merged(gadgets, json!({"spec": {"versions": versions}}))]);
+    cluster
 }
 
 impl<'a> World<'a> {
-    pub fn new(cluster: &'a Cluster, seed: u64, dice: &mut Dice) -> Self {
+    pub fn new(cluster: &'a Cluster, seed: u64, is_wide: bool, dice: &mut Dice) -> Self {
         use Slot::*;
         let mut slots = vec![ConfigMap];
         let others = [Elsewhere, Frozen, Secret, Service, Deployment, ClusterRole, RoleBinding];
         slots.extend(others.into_iter().filter(|_| dice.percent(40)));
         slots.extend(dice.pick::<&[Slot]>(&[&[], &[], &[], &[], &[Crd], &[Crd, Widget]]));
+        if is_wide {
+            slots.extend([Gadget, Claim].into_iter().filter(|_| dice.percent(65)));
+            slots.extend(dice.pick::<&[Slot]>(&[
+                &[],
+                &[Namespace],
+                &[Namespace, Inside],
+                &[Namespace, Inside],
+            ]));
+        }
         let (home, away) = (format!("story{seed}"), format!("story{seed}-away"));
         cluster.namespace(&home);
         cluster.namespace(&away);
-        Self { cluster, home, away, slots }
+        Self { cluster, home, away, slots, is_wide }
     }
 
     fn widget_version(&self) -> String {
@@ -74,6 +117,7 @@ impl<'a> World<'a> {
     pub fn object(&self, slot: Slot, Shape { value, odd, extra }: Shape) -> Value {
         let (home, rbac) = (&*self.home, &*format!("{RBAC}/v1"));
         let either = |usual, other| if odd { other } else { usual };
+        let shipped = &*format!("{home}-shipped");
         let data = json!({"key": format!("v{value}"), "extra": extra.then_some("set")});
         let (base, fields) = match slot {
             Slot::ConfigMap => (config_map(home, "settings"), json!({"data": data})),
@@ -110,8 +154,26 @@ impl<'a> World<'a> {
                 json!({"spec": {"names": {"categories": [format!("v{value}")]}}}),
             ),
             Slot::Widget => (object(&self.widget_version(), "Widget", home, "widget"), json!({"spec": data})),
+            // Its schema lacks `extra`.
+            Slot::Gadget => (
+                object(&format!("example.com/v{}", 1 + value % 2), "Gadget", home, "gadget"),
+                json!({"spec": merged(data, json!({"fixed": either("usual", "odd")}))}),
+            ),
+            Slot::Claim => (
+                object("v1", "PersistentVolumeClaim", home, "data"),
+                json!({
+                    "metadata": {"annotations": {"key": data["key"]}},
+                    "spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": either("1Gi", "2Gi")}}},
+                }),
+            ),
+            Slot::Namespace => (
+                object("v1", "Namespace", "", shipped),
+                json!({"metadata": {"labels": {"key": data["key"]}}}),
+            ),
+            Slot::Inside => (config_map(shipped, "inside"), json!({"data": data})),
         };
-        merged(merged(base, fields), json!({"metadata": {"labels": extra.then(|| json!({"extra": "set"}))}}))
+        let labels = if extra { json!({"metadata": {"labels": {"extra": "set"}}}) } else { json!({}) };
+        merged(merged(base, fields), labels)
     }
 
     /// Enough of the object to find it.
@@ -129,8 +191,11 @@ impl<'a> World<'a> {
         *self.slots.iter().find(is_it).unwrap_or_else(|| panic!("{reference} is not in the story"))
     }
 
-    /// Waits until the API server has finished making or deleting the CRD, and then looks at every object.
+    /// Waits until the API server has finished making or deleting the CRD and the Namespace, and then looks at every object.
     pub fn uids(&self) -> Uids {
+        if self.slots.contains(&Slot::Namespace) {
+            self.settle_namespace();
+        }
         let has_widgets = self.slots.contains(&Slot::Crd) && self.settled_crd_exists();
         let uid = |slot: &Slot| {
             let reply = self.cluster.get(&self.named(*slot));
@@ -144,6 +209,23 @@ impl<'a> World<'a> {
         let objects = self.uids().into_keys().map(|slot| self.cluster.get(&self.named(slot)).ok());
         let records = releases.iter().flat_map(|release| self.cluster.records_of(release));
         objects.chain(records).map(|mut it| it["metadata"]["resourceVersion"].take()).collect()
+    }
+
+    /// Does the namespace controller's work, without the seconds that it waits.
+    fn settle_namespace(&self) {
+        let (namespace, inside) = (self.named(Slot::Namespace), self.named(Slot::Inside));
+        let mut stored = self.cluster.get(&namespace).body;
+        if stored["metadata"]["deletionTimestamp"].is_string() {
+            let _ = self.cluster.delete(&inside);
+            stored["spec"]["finalizers"] = json!([]);
+            let finalize =
+                self.cluster.request(Method::PUT, &format!("{}/finalize", self.cluster.path(&namespace)));
+            finalize.json(&stored).send().unwrap().error_for_status().unwrap();
+        }
+        eventually("admission agrees with the Namespace", || {
+            let codes: &[u16] = if self.cluster.exists(&namespace) { &[201, 409] } else { &[404] };
+            codes.contains(&self.cluster.dry_run().create(&inside).code)
+        });
     }
 
     fn settled_crd_exists(&self) -> bool {
