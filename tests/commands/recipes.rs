@@ -110,6 +110,25 @@ fn the_recipes_work_beside_a_webhook_that_denies_takeovers() {
     follow_all(&cluster, Helm::V4);
 }
 
+#[test]
+fn both_migrations_keep_their_objects() {
+    for (tool, helm) in Tool::BOTH.into_iter().zip(Helm::BOTH) {
+        let at = place(&Arc::new(Cluster::start()), helm, "ui");
+        let (git, settings) = (at.git_ops(tool, "apps"), data("ui", "settings", "from the chart"));
+        at.deploy("web", std::slice::from_ref(&settings));
+        at.age("ui/web");
+        let uid = at.uid(&settings);
+
+        git.deploy(&[&data("ui", "settings", "from Git")]);
+        follow(&at, "Moving from Helm", &[0, 0]);
+        assert_eq!((at.uid(&settings), at.owner_of(&settings)), (uid.clone(), String::new()));
+
+        follow(&at, "Moving from a Kustomization", &[0, 0]);
+        assert!(git.prune(&settings).is_none());
+        assert_eq!((at.uid(&settings), at.owner_of(&settings)), (uid, "web".into()));
+    }
+}
+
 /// Only the plugin is installed, so `titledeed` is not on PATH.
 #[test]
 fn the_readmes_first_example_runs_as_typed() {
