@@ -1,26 +1,42 @@
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: test test-quick test-controllers test-e2e test-node test-oldest test-dist test-packaging dist lint generate bench demo tools
+.PHONY: test test-webhook test-commands test-quick test-trial test-controllers test-e2e test-node test-oldest test-dist test-packaging dist lint generate bench demo tools
 
-# Named one by one, because `controllers` and `e2e` need more than `make test` may ask for.
-SUITES := server scenarios deployment commands demo model $(notdir $(wildcard tests/differential))
+# Named one by one, because the other suites need more than `make test` may ask for.
+WEBHOOK_SUITES := server scenarios deployment demo model
+COMMAND_SUITES := commands differential
 
 # The tests often wait for an API server, so one for each core would leave a small machine idle.
-THREADS := $(if $(filter 1 2,$(shell getconf _NPROCESSORS_ONLN)),--test-threads=4)
+THREADS := $(if $(filter 1 2,$(shell getconf _NPROCESSORS_ONLN)),--test-threads=3)
 
 # GOGC spares Helm and etcd most of their garbage collection.
-# The test of 500 deletions at once runs alone, since each of its calls has a real timeout to meet.
+TEST := GOGC=400 cargo test --locked
+
+# Two lanes run side by side, so that the slow last test of one suite leaves no core idle.
+# The tests of 500 deletions at once run alone, since each of their calls has a real timeout to meet.
 test: tools
-	GOGC=400 cargo test --locked --bins $(SUITES:%=--test %) -- --skip five_hundred $(THREADS)
-	GOGC=400 cargo test --locked --test scenarios five_hundred
+	$(TEST) --no-run --bins $(WEBHOOK_SUITES:%=--test %) $(COMMAND_SUITES:%=--test %)
+	$(MAKE) --no-print-directory --jobs=2 test-webhook test-commands
+	$(TEST) --test scenarios five_hundred
+
+test-webhook: tools
+	$(TEST) --bins $(WEBHOOK_SUITES:%=--test %) -- --skip five_hundred $(THREADS)
+
+test-commands: tools
+	$(TEST) $(COMMAND_SUITES:%=--test %) -- $(THREADS)
 
 # The tests that start no cluster and need no other program.
 test-quick:
 	cargo test --locked --bins --test server
 
-# Takes helm-, source- and kustomize-controller, cert-manager-controller and cert-manager-cainjector from PATH.
+# Takes Flux, Argo CD and cert-manager from PATH. tests/controllers/main.rs names the programs.
 test-controllers: tools
 	cargo test --locked --test controllers
+
+# `plan` against Helm, on public charts across their major versions.
+test-trial: tools
+	$(if $(CHARTS),,$(error Name a folder from scripts/trial-charts, as in: make test-trial CHARTS=/tmp/charts))
+	TITLEDEED_TRIAL='$(CHARTS)' cargo test --locked --test trial -- --nocapture
 
 # Real pods on a disposable cluster that can already run both images. See docs/contributing.md.
 test-e2e: tools

@@ -91,7 +91,9 @@ impl Cluster {
     }
 
     pub fn helm(&self, helm: Helm, args: &[&str]) -> Output {
-        run(self.command(helm.program()).args(args))
+        // Helm would parse the whole OpenAPI document for each object, only to leave validation to the API server.
+        let deploys = matches!(args, ["install" | "upgrade", ..]);
+        run(self.command(helm.program()).args(args).args(deploys.then_some("--disable-openapi-validation")))
     }
 
     /// Starts the namespace controller and the garbage collector, under their own ServiceAccounts.

@@ -91,7 +91,7 @@ fn etcd(folder: &Path, url: &str) -> Command {
     let peer = format!("http://127.0.0.1:{}", free_port());
     let mut etcd = command("etcd");
     etcd.current_dir(folder).env("ETCD_UNSUPPORTED_ARCH", "arm64");
-    etcd.args(["--data-dir=etcd", "--unsafe-no-fsync", "--heartbeat-interval=10", "--election-timeout=100"]);
+    etcd.args(["--data-dir=etcd", "--unsafe-no-fsync", "--election-timeout=500"]);
     etcd.args(["--listen-client-urls", url, "--advertise-client-urls", url]);
     etcd.args(["--listen-peer-urls", &peer, "--initial-advertise-peer-urls", &peer]);
     etcd.arg(format!("--initial-cluster=default={peer}"));

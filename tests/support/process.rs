@@ -31,6 +31,9 @@ pub fn command(program: &str) -> Command {
         }
     }
     command.env("KUBECONFIG", repository().join("target/no-kubeconfig"));
+    // Helm spends 40% of its start on packing and parsing kubectl's translations, which it never shows. The Korean
+    // ones are few. LANGUAGE keeps other programs in English.
+    command.env("LANG", "ko_KR.UTF-8").env("LANGUAGE", "en");
     command.current_dir(repository()).stdin(Stdio::null());
     command
 }
