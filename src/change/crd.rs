@@ -111,6 +111,7 @@ impl CrdWrite {
         let Some(earlier) = &entry.previous else {
             let (previous, managers, digest) = (Some(now), Vec::new(), String::new());
             return match newest {
+                None if live.facts.owner().is_some() => refuse("has got an owner since"),
                 None => {
                     Ok(Some(Self { key, kind, previous, new: None, managers, digest, newest_object: None }))
                 }
@@ -125,8 +126,9 @@ impl CrdWrite {
         if !added.is_empty() && newest > entry.newest_object {
             return refuse(&format!("may have objects stored at {} since", text::listed(added)));
         }
-        let (mut new, managers) = (earlier.clone(), managers_of(earlier));
-        json_patch::merge(&mut new, &json!({"metadata": {"resourceVersion": resource_version(&now)}}));
+        // An owner, or a certificate for its webhook, that it has got since stays.
+        let (mut new, managers) = (Definition(earlier).over(&now), managers_of(earlier));
+        json_patch::merge(&mut new, &json!({"status": earlier.get("status")}));
         Ok(Some(Self {
             key,
             kind,

@@ -124,8 +124,10 @@ impl Plan {
                     world.get(key).into_iter().for_each(|live| self.adopt(&world, live, release));
                 }
                 Cure::Unlock(release) => self.unlock_stuck(&reader.api, &world, release).await,
-                Cure::ApplyCrd(key) => _ = deploy.and_then(|deploy| self.apply_crd(&world, deploy, key)),
-                Cure::Adopt(..) | Cure::HandOver(..) | Cure::Restate(..) => {}
+                Cure::ApplyCrd(key) if !self.is_changing(key) => {
+                    deploy.and_then(|deploy| self.apply_crd(&world, deploy, key));
+                }
+                Cure::Adopt(..) | Cure::HandOver(..) | Cure::Restate(..) | Cure::ApplyCrd(_) => {}
             }
         }
         if let Some(deploy) = deploy {
