@@ -22,6 +22,7 @@ mod drift;
 mod gate;
 mod issuers;
 mod merges;
+mod migrations;
 mod moves;
 mod renames;
 mod retargets;

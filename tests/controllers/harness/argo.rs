@@ -10,7 +10,7 @@ use std::{
 
 use serde_json::{Value, json};
 
-use super::{account, isolation::is_isolated, serve_git, until};
+use super::{account, is_deleted, isolation::is_isolated, serve_git, until};
 use crate::{commits::Git, support::*};
 
 const VERSION: &str = "argoproj.io/v1alpha1";
@@ -75,7 +75,11 @@ impl Argo {
         let revision = self.git.commit("Change");
         self.sync("root", &revision);
         for application in self.list(VERSION, "Application", "argocd", "") {
-            self.sync(application["metadata"]["name"].as_str().unwrap(), &revision);
+            let name = application["metadata"]["name"].as_str().unwrap();
+            match is_deleted(&application) {
+                true => _ = until(self, &named(name), "is gone", Value::is_null),
+                false => self.sync(name, &revision),
+            }
         }
     }
 

@@ -4,7 +4,7 @@ use std::ops::Deref;
 
 use serde_json::{Value, json};
 
-use super::{Flux, condition, is_ready, serve_git, until};
+use super::{Flux, condition, is_deleted, is_ready, serve_git, until};
 use crate::{
     commits::{Git, kustomization},
     support::*,
@@ -55,8 +55,8 @@ impl Fleet {
     }
 
     fn applied(&self, kustomization: &Value, revision: &str) {
-        until(self, kustomization, "has applied the commit", |it| {
-            is_ready(it) && it["status"]["lastAppliedRevision"] == revision
+        until(self, kustomization, "has applied the commit or is gone", |it| {
+            it.is_null() || !is_deleted(it) && is_ready(it) && it["status"]["lastAppliedRevision"] == revision
         });
     }
 }

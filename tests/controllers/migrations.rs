@@ -1,0 +1,159 @@
+//! Objects pass from Helm to a Kustomization or an Application and back, with the webhook running. Nothing is
+//! lost, and every tool settles.
+
+use crate::{commits::*, harness::*};
+
+/// How a user goes about it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Way {
+    /// `disown` before the commit, and `adopt` before the install.
+    Recipe,
+    /// Commits first, and then does what `audit` says.
+    Audit,
+    /// Runs no command of ours.
+    Unprepared,
+    /// The same, and in the end removes the Kustomization or Application too.
+    Removal,
+}
+
+fn objects(ns: &str) -> [Value; 2] {
+    [claim(ns), merged(config_map(ns, "settings"), json!({"data": {"colour": "red"}}))]
+}
+
+fn titledeed(cluster: &Cluster, line: &str) -> Output {
+    run(cluster.command("titledeed").args(line.split(' ')))
+}
+
+/// Runs the command that starts with these words in what we printed.
+#[track_caller]
+fn follow(cluster: &Cluster, helm: Helm, printed: &str, start: &str) {
+    let at = printed.find(start).unwrap_or_else(|| panic!("no `{start}` in:\n{printed}"));
+    let line =
+        printed.split_at(at).1.lines().next().unwrap().replace("helm ", &format!("{} ", helm.program()));
+    run(cluster.command("sh").env("PATH", search_path(None)).args(["-c", &line])).ok();
+}
+
+/// `write` puts a namespace's objects in Git, or with None removes what deploys them. `merge` lets the tool settle.
+fn there_and_back(cluster: &Cluster, write: impl Fn(&str, Option<&[Value]>), merge: impl Fn()) {
+    let _titledeed = cluster.titledeed(json!({}));
+    let ways = [Way::Recipe, Way::Audit, Way::Unprepared, Way::Removal];
+    let stories =
+        ways.map(|way| Helm::BOTH.map(|helm| (format!("{way:?}-{helm:?}").to_lowercase(), way, helm)));
+    let stories = stories.as_flattened();
+    let deploy = |ns: &str, helm, name, more: &[&str]| {
+        let chart = Chart::new(&objects(ns));
+        cluster.helm(helm, &[&["upgrade", "--install", name, chart.path(), "-n", ns], more].concat()).ok();
+    };
+    stories.iter().for_each(|(ns, _, helm)| deploy(ns, *helm, "old", &["--create-namespace"]));
+    let uids = || {
+        let all = stories.iter().flat_map(|(ns, ..)| objects(ns));
+        Vec::from_iter(all.map(|it| identity(cluster, &it).unwrap_or_else(|| panic!("lost: {it}"))))
+    };
+    let is_clean = |ns: &str| _ = titledeed(cluster, &format!("audit -n {ns}")).ok();
+    let before = uids();
+
+    let advice = Vec::from_iter(stories.iter().map(|(ns, way, _)| {
+        write(ns, Some(&objects(ns)));
+        (*way == Way::Recipe).then(|| titledeed(cluster, &format!("disown --release old -n {ns} --yes")).ok())
+    }));
+    merge();
+    for ((ns, way, helm), advice) in stories.iter().zip(advice) {
+        let printed = match way {
+            Way::Audit => titledeed(cluster, &format!("audit --fix --yes -n {ns}")).ok(),
+            _ => advice.unwrap_or(format!("helm uninstall old -n {ns}")),
+        };
+        follow(cluster, *helm, &printed, "helm uninstall");
+        if *way == Way::Recipe {
+            follow(cluster, *helm, &printed, "kubectl annotate");
+        }
+    }
+    merge();
+    assert_eq!(uids(), before);
+    stories.iter().for_each(|(ns, ..)| is_clean(ns));
+
+    for (ns, way, helm) in stories {
+        if *way == Way::Recipe {
+            titledeed(cluster, &format!("adopt pvc/data cm/settings --release new -n {ns} --yes")).ok();
+        }
+        deploy(ns, *helm, "new", if *way == Way::Recipe { &[] } else { &["--take-ownership"] });
+        // Some other commit comes first, and the tool applies the objects once more.
+        write(ns, Some(&[&objects(ns)[..], &[config_map(ns, "own")]].concat()));
+    }
+    merge();
+    stories.iter().for_each(|(ns, way, _)| write(ns, (*way != Way::Removal).then_some(&[])));
+    merge();
+    for (ns, _, helm) in stories {
+        until(cluster, &config_map(ns, "own"), "is pruned", is_deleted);
+        deploy(ns, *helm, "new", &[]);
+        assert_eq!(owner(&cluster.get(&claim(ns)).ok()), Some(format!("{ns}/new")));
+        is_clean(ns);
+    }
+    assert_eq!(uids(), before);
+
+    // The release is their only owner now, so nothing holds up its uninstall.
+    for (ns, _, helm) in stories {
+        cluster.helm(*helm, &["uninstall", "new", "-n", ns]).ok();
+        assert_eq!(objects(ns).map(|it| identity(cluster, &it)), [None, None], "{ns}");
+    }
+}
+
+#[test]
+fn from_helm_to_a_kustomization_and_back() {
+    let fleet = Fleet::start();
+    let write = |ns: &str, objects: Option<&[Value]>| match objects {
+        Some(objects) => _ = fleet.git.deploy(ns, &[objects.into(), Vec::new()]),
+        None => _ = fleet.git.git(&format!("rm -q cluster/{ns}.yaml")),
+    };
+    there_and_back(&fleet, write, || fleet.merge());
+}
+
+#[test]
+fn from_helm_to_an_application_and_back() {
+    isolated(|| {
+        let argo = Argo::start();
+        let write = |ns: &str, objects: Option<&[Value]>| {
+            let definition = objects.map(|objects| {
+                argo.git.file(&format!("apps/{ns}/all.yaml"), &[objects, &[config_map(ns, "a")]].concat());
+                argo.application(ns, ns, &format!("apps/{ns}"))
+            });
+            argo.git.file(&format!("argo/{ns}.yaml"), definition.as_slice());
+        };
+        there_and_back(&argo, write, || argo.merge());
+    });
+}
+
+#[test]
+fn from_a_helm_release_to_its_kustomization_and_back() {
+    let fleet = Fleet::start();
+    let _titledeed = fleet.titledeed(json!({}));
+    let write = |ns: &str, objects: &[Value]| _ = fleet.git.deploy(ns, &[objects.into(), Vec::new()]);
+    let db = |ns: &str, spec| release(ns, "db", &objects(ns).each_ref(), spec);
+    let namespaces = ["recipe", "unprepared"];
+    for ns in namespaces {
+        fleet.namespace(ns);
+        write(ns, &[db(ns, json!({}))]);
+    }
+    fleet.merge();
+    let uids = || namespaces.map(|ns| objects(ns).map(|it| identity(&fleet, &it).expect(ns)));
+    let before = uids();
+
+    let disown = || titledeed(&fleet, "disown --release db -n recipe --yes");
+    disown().fails_with("first commit `suspend: true`");
+    write("recipe", &[db("recipe", json!({"suspend": true}))]);
+    fleet.merge();
+    let printed = disown().ok();
+    namespaces.iter().for_each(|ns| write(ns, &objects(ns)));
+    fleet.merge();
+    follow(&fleet, Helm::V4, &printed, "helm uninstall");
+    follow(&fleet, Helm::V4, &printed, "kubectl annotate");
+    assert_eq!(uids(), before);
+
+    // The way back needs this commit first: Flux prunes before there is a release that we could guard for.
+    let unpruned = |it| marked(&it, "kustomize.toolkit.fluxcd.io/prune", "disabled");
+    namespaces.iter().for_each(|ns| write(ns, &objects(ns).map(unpruned)));
+    fleet.merge();
+    namespaces.iter().for_each(|ns| write(ns, &[db(ns, json!({}))]));
+    fleet.merge();
+    assert_eq!(uids(), before);
+    namespaces.iter().for_each(|ns| _ = titledeed(&fleet, &format!("audit -n {ns}")).ok());
+}
