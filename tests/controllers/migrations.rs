@@ -33,9 +33,33 @@ fn follow(cluster: &Cluster, helm: Helm, printed: &str, start: &str) {
     run(cluster.command("sh").env("PATH", search_path(None)).args(["-c", &line])).ok();
 }
 
+/// A release takes a claim before titledeed is there to mark it, so the tool's prune has to be refused.
+/// `push` commits, and returns the Kustomization or Application of a namespace.
+fn refused_prune(
+    cluster: &Cluster,
+    write: impl Fn(&str, Option<&[Value]>),
+    merge: impl Fn(),
+    push: impl Fn(&str) -> Value,
+) -> Titledeed {
+    let (ns, data) = ("unmarked", [claim("unmarked")]);
+    cluster.namespace(ns);
+    write(ns, Some(&data));
+    merge();
+    cluster.helm(Helm::V4, &["install", "new", Chart::new(&data).path(), "-n", ns, "--take-ownership"]).ok();
+    let (before, webhook) = (identity(cluster, &data[0]).unwrap(), cluster.titledeed(json!({})));
+
+    write(ns, Some(&[]));
+    let shows_refusal = |it: &Value| it["status"].to_string().contains("release unmarked/new deploys it now");
+    let status = until(cluster, &push(ns), "shows the refusal", shows_refusal)["status"].to_string();
+    let marks = status.split_once("annotate it ").unwrap().1.split_once(", or ").unwrap().0;
+    cluster.kubectl(&[vec!["annotate", "pvc/data", "-n", ns], marks.split(' ').collect()].concat()).ok();
+    merge();
+    assert_eq!(identity(cluster, &data[0]), Some(before));
+    webhook
+}
+
 /// `write` puts a namespace's objects in Git, or with None removes what deploys them. `merge` lets the tool settle.
 fn there_and_back(cluster: &Cluster, write: impl Fn(&str, Option<&[Value]>), merge: impl Fn()) {
-    let _titledeed = cluster.titledeed(json!({}));
     let ways = [Way::Recipe, Way::Audit, Way::Unprepared, Way::Removal];
     let stories =
         ways.map(|way| Helm::BOTH.map(|helm| (format!("{way:?}-{helm:?}").to_lowercase(), way, helm)));
@@ -104,6 +128,11 @@ fn from_helm_to_a_kustomization_and_back() {
         Some(objects) => _ = fleet.git.deploy(ns, &[objects.into(), Vec::new()]),
         None => _ = fleet.git.git(&format!("rm -q cluster/{ns}.yaml")),
     };
+    let push = |ns: &str| {
+        fleet.push();
+        kustomization(ns, "a", "", json!({}))
+    };
+    let _titledeed = refused_prune(&fleet, write, || fleet.merge(), push);
     there_and_back(&fleet, write, || fleet.merge());
 }
 
@@ -118,6 +147,11 @@ fn from_helm_to_an_application_and_back() {
             });
             argo.git.file(&format!("argo/{ns}.yaml"), definition.as_slice());
         };
+        let push = |ns: &str| {
+            argo.git.commit("Change");
+            argo.refresh(ns)
+        };
+        let _titledeed = refused_prune(&argo, write, || argo.merge(), push);
         there_and_back(&argo, write, || argo.merge());
     });
 }

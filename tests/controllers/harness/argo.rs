@@ -14,6 +14,7 @@ use super::{account, is_deleted, isolation::is_isolated, serve_git, until};
 use crate::{commits::Git, support::*};
 
 const VERSION: &str = "argoproj.io/v1alpha1";
+const REFRESH: &str = "argocd.argoproj.io/refresh";
 
 /// Dereferences to its `Cluster`.
 pub struct Argo {
@@ -83,10 +84,13 @@ impl Argo {
         }
     }
 
+    /// Has an Application look for new commits, and returns it.
+    pub fn refresh(&self, name: &str) -> Value {
+        self.patch(&named(name), json!({"metadata": {"annotations": {REFRESH: "normal"}}})).ok()
+    }
+
     fn sync(&self, name: &str, revision: &str) {
-        const REFRESH: &str = "argocd.argoproj.io/refresh";
-        self.patch(&named(name), json!({"metadata": {"annotations": {REFRESH: "normal"}}})).ok();
-        until(self, &named(name), "has settled on the commit", |it| {
+        until(self, &self.refresh(name), "has settled on the commit", |it| {
             let (status, prunes) = (&it["status"], it["spec"]["syncPolicy"]["automated"]["prune"] == true);
             let mut objects = status["resources"].as_array().into_iter().flatten();
             let only_awaits_pruning =
