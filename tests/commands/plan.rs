@@ -83,11 +83,7 @@ fn a_chart_that_does_not_render_gives_helms_own_message() {
 fn a_dry_run_that_fails_for_a_reason_of_its_own_is_no_success() {
     let at = Place::shared(Helm::V3, "misspelt");
     at.chart("chart", &[config_map("", "a")]);
-    says(
-        &at.sh("titledeed plan install web ./chart --history-max 3"),
-        1,
-        &["unknown flag: --history-max", "It would fail"],
-    );
+    says(&at.sh("titledeed plan install web ./chart --history-max 3"), 2, &["unknown flag: --history-max"]);
 }
 
 #[test]

@@ -106,7 +106,7 @@ impl Index {
                         && !self.settings.trusts(key.namespace())
                 });
                 let key = self.releases.shared(key);
-                if self.objects.put(key.clone(), facts, selected, version) {
+                if self.objects.put(key.clone(), *facts, selected, version) {
                     self.note([Change::Object(key)]);
                 }
             }

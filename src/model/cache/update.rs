@@ -92,7 +92,7 @@ pub enum Update {
     Definition(Definition),
     Namespace(NamespaceFacts),
     Remembered(Vec<Uninstall>),
-    Object { facts: Facts, selected: bool, version: u64 },
+    Object { facts: Box<Facts>, selected: bool, version: u64 },
 }
 
 impl Update {
@@ -117,7 +117,7 @@ impl Update {
             }),
             Topic::Remembered => Self::Remembered(read_remembered(object)?),
             Topic::Objects(_) => Self::Object {
-                facts: Facts::read(key, object)?,
+                facts: Facts::read(key, object)?.into(),
                 selected: settings.selects_object(meta),
                 version: BuildHasherDefault::<DefaultHasher>::default().hash_one(&*meta.resource_version),
             },

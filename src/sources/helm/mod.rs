@@ -101,6 +101,8 @@ impl<'a> Invocation<'a> {
         };
         let mut assessment = reader.assess(&deploy, Some(&own_writes)).await?;
         if let Some(refusal) = refusal {
+            // A mistyped flag is bad input, and no finding on the release.
+            helm.check_flags()?;
             refusal.pass_on();
             let why =
                 format!("release {release} fails Helm's own dry run, whose message is on standard error");

@@ -182,7 +182,7 @@ impl Helm {
         })
     }
 
-    /// For an operation that renders nothing: Helm reads all flags before it prints its help.
+    /// Helm reads all flags before it prints its help.
     pub fn check_flags(&self) -> anyhow::Result<()> {
         let helped = self.operate(self.verb(), &[], &["--dry-run", "--help"])?;
         helped.map(drop).map_err(|refusal| refusal.into_error("Helm does not take these flags"))
