@@ -17,6 +17,7 @@ mod review;
 #[path = "../../src/model"]
 mod model {
     pub mod clock;
+    pub mod edit;
     pub mod entry;
     pub mod helm;
     pub mod names;

@@ -144,6 +144,7 @@ fn rewrite_release(json: &[u8]) {
         description: "moved",
         leaves: &leaves,
         drops_delete_hooks: true,
+        versions: None,
     };
     let (failed, next) =
         (rewrite::with_status(json, Status::Failed, None), rewrite::next_revision(json, &next));
