@@ -96,16 +96,34 @@ fn tight_comment(text: &str, error: &serde_saphyr::Error) -> Option<usize> {
 
 impl Document<'_> {
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        self.parse_file(DuplicateKeyPolicy::LastWins)
+    }
+
+    /// Refuses a key that a map has twice, as kustomize does.
+    pub fn parse_unique<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        self.parse_file(DuplicateKeyPolicy::Error)
+    }
+
+    fn parse_file<T: DeserializeOwned>(&self, repeats: DuplicateKeyPolicy) -> Result<T, Error> {
         let events = FILE_EVENTS.min(100 + EVENTS_PER_BYTE * self.text.len());
-        self.parse_within(events, (1000 + TEXT_PER_BYTE * self.text.len()).min(2 * MAX_DOCUMENT_BYTES))
+        self.parse_within(
+            events,
+            (1000 + TEXT_PER_BYTE * self.text.len()).min(2 * MAX_DOCUMENT_BYTES),
+            repeats,
+        )
     }
 
     /// For a document of a release record.
     pub fn parse_recorded<T: DeserializeOwned>(&self) -> Result<T, Error> {
-        self.parse_within(RECORD_EVENTS, 2 * MAX_DOCUMENT_BYTES)
+        self.parse_within(RECORD_EVENTS, 2 * MAX_DOCUMENT_BYTES, DuplicateKeyPolicy::LastWins)
     }
 
-    fn parse_within<T: DeserializeOwned>(&self, events: usize, bytes: usize) -> Result<T, Error> {
+    fn parse_within<T: DeserializeOwned>(
+        &self,
+        events: usize,
+        bytes: usize,
+        repeats: DuplicateKeyPolicy,
+    ) -> Result<T, Error> {
         if self.text.len() > MAX_DOCUMENT_BYTES {
             return Err(self.error(format!("larger than {} MiB", MAX_DOCUMENT_BYTES >> 20)));
         }
@@ -118,7 +136,7 @@ impl Document<'_> {
             enforce_alias_anchor_ratio: false,
         };
         let options = serde_saphyr::options! {
-            duplicate_keys: DuplicateKeyPolicy::LastWins,
+            duplicate_keys: repeats,
             non_finite_float_policy: NonFiniteFloatPolicy::AsString,
             // `defaultMode: 0644` is 420 to Helm.
             legacy_octal_numbers: true,

@@ -14,9 +14,12 @@ use crate::model::{
 pub const MAX_BYTES: u64 = 64 << 20;
 
 /// The documents of one file that have content.
+#[derive(Default)]
 pub struct Input {
     pub documents: Vec<Entry>,
     pub sources: Sources,
+    /// The first line with a key that its map has already. Helm and kubectl take the last value, and so do we.
+    pub repeated_key: Option<usize>,
 }
 
 /// The `# Source:` comments that Helm and Helmfile put above what they print, with their lines.
@@ -74,19 +77,25 @@ pub fn text_of(name: &str, decoded: &[u8]) -> anyhow::Result<String> {
 
 pub fn parse(name: &str, text: &str) -> anyhow::Result<Input> {
     let file: Arc<str> = name.into();
-    let mut documents = Vec::new();
+    let (mut documents, mut repeated_key) = (Vec::new(), None);
     for document in yaml::documents(text) {
         let place = Place { file: file.clone(), document: document.number, line: document.first_line() };
         // JSON first: it may be several values in a row, as jq prints them, and is not held to YAML's size.
         let values = match serde_json::Deserializer::from_str(document.text).into_iter().collect() {
             Ok(values) => values,
-            Err(_) => vec![document.parse::<Value>().map_err(|error| anyhow!("{name}, {error}"))?],
+            Err(_) => {
+                let value = document.parse_unique::<Value>().or_else(|repeat| {
+                    repeated_key.get_or_insert(repeat.line);
+                    document.parse()
+                });
+                vec![value.map_err(|error| anyhow!("{name}, {error}"))?]
+            }
         };
         documents.extend(
             values.into_iter().filter(|v| !v.is_null()).map(|value| Entry { place: place.clone(), value }),
         );
     }
-    Ok(Input { documents, sources: Sources::find(text) })
+    Ok(Input { documents, sources: Sources::find(text), repeated_key })
 }
 
 /// Blanks what is not content, keeping line numbers: byte order marks (also where files were joined),

@@ -54,7 +54,7 @@ pub fn recipe(tree: &Tree, kustomization: &Entry, known: &Known) -> Recipe {
     let edits = edits(tree, kustomization, &folder, known, &mut recipe.ready.report);
     // Plain files with at most a `targetNamespace` need no kustomize.
     let is_plain = tree::kustomization_in(&folder).is_none()
-        && edits.resources.iter().all(|path| path.is_file())
+        && edits.resources.iter().all(|path| path.is_file() && tree.content(path).repeated_key().is_none())
         && edits.fields.keys().all(|name| name == "namespace");
     if !is_plain {
         let words = ["flux", "build", "kustomization", key.name(), "--dry-run", "--path"];

@@ -105,7 +105,7 @@ impl Repository {
     /// The objects that go to each cluster together.
     pub fn clusters(&self) -> anyhow::Result<Vec<Vec<Bundle>>> {
         let bundle = |(by, documents): (Option<&Entry>, _)| {
-            let objects = rendered::objects(Input { documents, sources: Default::default() })?;
+            let objects = rendered::objects(Input { documents, ..Input::default() })?;
             Ok(Bundle { by: by.map(|by| by.key("", |_| None)), objects, ..Bundle::default() })
         };
         self.sets

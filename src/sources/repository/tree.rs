@@ -32,7 +32,8 @@ pub enum Other {
 #[derive(Hash)]
 pub enum Content {
     /// Some may be encrypted: a kustomization can still patch those, so they are kept until it is built.
-    Objects(Vec<Entry>),
+    /// With the line of a repeated key, for which kustomize refuses the file.
+    Objects(Vec<Entry>, Option<usize>),
     Other(Other),
     /// It is meant as a manifest, and cannot be read. With the digest of its bytes.
     Broken(String, u64),
@@ -40,7 +41,11 @@ pub enum Content {
 
 impl Content {
     pub fn objects(&self) -> &[Entry] {
-        if let Self::Objects(objects) = self { objects } else { &[] }
+        if let Self::Objects(objects, _) = self { objects } else { &[] }
+    }
+
+    pub fn repeated_key(&self) -> Option<usize> {
+        if let Self::Objects(_, line) = self { *line } else { None }
     }
 }
 
@@ -176,9 +181,9 @@ impl Tree {
         }
         match &*self.content(path) {
             Content::Other(reason) => Some(*reason),
-            Content::Objects(objects) if objects.iter().all(is_encrypted) => Some(Other::Encrypted),
-            Content::Objects(objects) if objects.iter().any(is_templated) => Some(Other::Template),
-            Content::Objects(_) | Content::Broken(..) => None,
+            Content::Objects(objects, _) if objects.iter().all(is_encrypted) => Some(Other::Encrypted),
+            Content::Objects(objects, _) if objects.iter().any(is_templated) => Some(Other::Template),
+            Content::Objects(..) | Content::Broken(..) => None,
         }
     }
 }
@@ -240,8 +245,8 @@ fn classify(name: &str, bytes: &[u8]) -> Content {
         Err(cause) => return broken(cause),
     };
     let unreadable = |cause| if has_actions(text) { Content::Other(Other::Template) } else { broken(cause) };
-    let documents = match input::parse(name, text) {
-        Ok(input) => input.documents,
+    let (documents, repeated_key) = match input::parse(name, text) {
+        Ok(input) => (input.documents, input.repeated_key),
         Err(cause)
             if text.lines().any(|line| line.starts_with("kind:")) || text.contains("\"apiVersion\"") =>
         {
@@ -268,6 +273,6 @@ fn classify(name: &str, bytes: &[u8]) -> Content {
     match fault {
         Some(cause) if is_meant_as_manifest => unreadable(cause),
         _ if objects.is_empty() => Content::Other(reason),
-        _ => Content::Objects(objects),
+        _ => Content::Objects(objects, repeated_key),
     }
 }

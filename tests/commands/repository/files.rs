@@ -119,3 +119,21 @@ fn a_small_input_that_would_grow_without_bound_is_refused() {
     }
     says(&repository.check("."), 2, &["more than the limit of 100000 objects"]);
 }
+
+#[test]
+fn a_repeated_key_stops_only_what_kustomize_builds() {
+    let start = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\n";
+    let with = |text: &str| Repository::new().text("apps/a.yaml", &format!("{start}{text}"));
+    let listed = |text| with(text).kustomization("apps", json!({"resources": ["a.yaml"]}));
+    let (joined, refused) = (start.replace("name: a", "name: b"), ["apps/a.yaml, line 4: a key is repeated"]);
+    with(&joined).finds(&[]);
+    says(&listed(&joined).check("."), 2, &refused);
+    let flux = object("kustomize.toolkit.fluxcd.io/v1", "Kustomization", "flux-system", "apps");
+    let spec = json!({"path": "apps", "sourceRef": {"kind": "GitRepository", "name": "flux-system"}});
+    says(
+        &with(&joined).file("cluster/apps.yaml", &[merged(flux, json!({"spec": spec}))]).check("."),
+        2,
+        &refused,
+    );
+    listed("data: &all {a: one}\nbinaryData: {<<: *all, a: dHdv}\n").finds(&[]);
+}

@@ -239,6 +239,9 @@ impl Copier<'_> {
             let content = self.tree.content(&path);
             match &*content {
                 Content::Broken(cause, _) => self.stage.faults.push(cause.clone()),
+                Content::Objects(_, Some(line)) => self.stage.faults.push(format!(
+                    "{name}, line {line}: a key is repeated, which kustomize refuses; is a `---` missing?"
+                )),
                 Content::Other(Other::Template) => {
                     self.stage.faults.push(format!("{name} is not a valid manifest"))
                 }
