@@ -78,7 +78,9 @@ impl Loan {
         let changes: Vec<_> = (added.map(|key| json!({"request_delete_range": {"key": key}})))
             .chain(changed.map(|(key, then)| json!({"request_put": {"key": key, "value": then["value"]}})))
             .collect();
-        if changes.len() > MAX_CHANGES {
+        // The API server reloads admission policies only once a second, so one would still be in force.
+        let has_policy = now.keys().any(|key| is_under(key, "/registry/validatingadmissionpolicybindings/"));
+        if changes.len() > MAX_CHANGES || has_policy {
             return false;
         }
         for batch in changes.chunks(100) {
@@ -107,10 +109,11 @@ fn keys(plane: &ControlPlane, keys_only: bool) -> BTreeMap<String, Value> {
         .unwrap()
         .iter()
         .map(|it| (it["key"].as_str().unwrap().to_owned(), it.clone()));
-    let is_own = |key: &str| {
-        ITS_OWN.iter().any(|own| BASE64_STANDARD.decode(key).unwrap().starts_with(own.as_bytes()))
-    };
-    entries.filter(|(key, _)| !is_own(key)).collect()
+    entries.filter(|(key, _)| !ITS_OWN.iter().any(|own| is_under(key, own))).collect()
+}
+
+fn is_under(key: &str, prefix: &str) -> bool {
+    BASE64_STANDARD.decode(key).unwrap().starts_with(prefix.as_bytes())
 }
 
 /// Every resource in discovery, as `GROUP/VERSION/RESOURCE`.
