@@ -74,7 +74,12 @@ impl Assessor<'_> {
         let (ownership, release) = (self.world.ownership(key), &self.deploy.release);
         let facts = self.world.facts(key);
         if !self.deploy.deployer.installs_crds {
-            return Some("--skip-crds leaves it to you to apply the chart's".into());
+            let setting = if self.world.is_under_flux(release) {
+                "the HelmRelease's `crds: Skip`"
+            } else {
+                "--skip-crds"
+            };
+            return Some(format!("{setting} leaves it to you to apply the chart's"));
         }
         if let Some(rival) = ownership.rival(release) {
             return Some(format!("it {rival}, so upgrade it there"));

@@ -19,21 +19,21 @@ fn defining(at: &Place, kind: &str, mut versions: Vec<Value>) -> Value {
     merged(crd(&format!("{}.test/v1", at.ns), kind, "Namespaced"), json!({"spec": {"versions": versions}}))
 }
 
-fn widgets(at: &Place, fields: &[&str]) -> Value {
+pub fn widgets(at: &Place, fields: &[&str]) -> Value {
     defining(at, "Widget", vec![version("v1", fields)])
 }
 
-fn widget(at: &Place, version: &str, name: &str, spec: Value) -> Value {
+pub fn widget(at: &Place, version: &str, name: &str, spec: Value) -> Value {
     merged(object(&format!("{}.test/{version}", at.ns), "Widget", &at.ns, name), json!({"spec": spec}))
 }
 
-fn chart(at: &Place, crds: &[Value], objects: &[Value]) {
+pub fn chart(at: &Place, crds: &[Value], objects: &[Value]) {
     at.chart("chart", objects);
     at.file("chart/crds/all.yaml", stream(crds));
 }
 
 /// The CRD is applied by hand first, since Helm 4 does not wait for it to be served.
-fn install(at: &Place, crd: &Value, objects: &[Value]) {
+pub fn install(at: &Place, crd: &Value, objects: &[Value]) {
     at.file("crd.yaml", stream(std::slice::from_ref(crd)));
     at.sh("kubectl apply -f crd.yaml && kubectl wait --for=condition=Established -f crd.yaml").ok();
     at.deploy("web", objects);
@@ -162,6 +162,12 @@ fn fix_declines_where_a_stored_version_or_field_or_anothers_deploy_would_be_lost
         chart(at, &[merged(crd.clone(), json!({"spec": {"scope": "Cluster"}}))], std::slice::from_ref(&next));
         assert!(declined(at).contains("invalid at spec.scope"));
 
+        let client = json!({"url": format!("https://127.0.0.1:{}", free_port())});
+        let webhook = json!({"clientConfig": client, "conversionReviewVersions": ["v1"]});
+        let converted = json!({"spec": {"conversion": {"strategy": "Webhook", "webhook": webhook}}});
+        chart(at, &[merged(crd.clone(), converted)], std::slice::from_ref(&next));
+        assert!(declined(at).contains("would depend on a conversion webhook"));
+
         at.chart("crds", &[old]);
         at.sh("helm install crds ./crds --take-ownership").ok();
         chart(at, &[crd], std::slice::from_ref(&next));
@@ -241,6 +247,27 @@ fn a_crd_among_the_templates_is_judged_and_never_adopted_from_under_another_rele
             at.get(&widget(at, "v1", "a", json!({}))).ok()["spec"] == json!({})
         });
     });
+}
+
+#[test]
+fn under_flux_the_helm_releases_policy_decides_whether_a_crd_is_stale() {
+    let at = &Place::shared(Helm::V4, "crd-policy");
+    install(at, &widgets(at, &["size"]), &[widget(at, "v1", "a", json!({"size": "1"}))]);
+    chart(at, &[widgets(at, &["size", "colour"])], &[widget(at, "v1", "a", json!({"colour": "red"}))]);
+    let check = |policy: Option<&str>, code| {
+        at.apply(&merged(helm_release(&at.ns, "web"), json!({"spec": {"upgrade": {"crds": policy}}}))).ok();
+        crate::verdicts::check(at, "", code)
+    };
+
+    for (policy, way_out) in [
+        (None, "`plan --fix` applies"),
+        (Some("Create"), "`plan --fix` applies"),
+        (Some("Skip"), "`crds: Skip`"),
+    ] {
+        let report = check(policy, 1);
+        assert!(message(&report, "stale-crd").contains(way_out), "{policy:?}: {report:#}");
+    }
+    assert_eq!(check(Some("CreateReplace"), 0)["findings"], json!([]));
 }
 
 #[test]

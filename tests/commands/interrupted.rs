@@ -14,6 +14,8 @@ use std::{
 use serde_json::{Value, json};
 
 use crate::{
+    common::*,
+    crds,
     place::*,
     records::{metadata, releases},
     support::*,
@@ -163,6 +165,35 @@ fn survives_every_kill(cluster: &Arc<Cluster>, name: &str, before: Option<&str>,
 #[test]
 fn fix_finishes_after_a_kill_at_any_write() {
     survives_every_kill(&shared_cluster(), "fix", None, FIX);
+}
+
+#[test]
+fn a_crd_is_applied_and_taken_back_after_a_kill_at_any_write() {
+    const APPLY: &str = "plan upgrade web ./chart --fix";
+    let cluster = shared_cluster();
+    let stage = |number: isize| {
+        let stage = Stage::new(&cluster, Helm::V4, &format!("kill-crd-{number}"));
+        let (at, next) = (&stage.at, crds::widget(&stage.at, "v1", "a", json!({"colour": "red"})));
+        crds::install(at, &crds::widgets(at, &["size"]), &[]);
+        crds::chart(at, &[crds::widgets(at, &["size", "colour"])], &[next]);
+        stage
+    };
+    let state = |stage: &Stage| {
+        let crd = stage.at.get(&crds::widgets(&stage.at, &[])).ok();
+        json!([crd["spec"]["versions"], managers(&crd)])
+    };
+    let undisturbed = stage(0);
+    let before = state(&undisturbed);
+    let writes = undisturbed.finish(APPLY);
+    assert_ne!(state(&undisturbed), before);
+    for write in 1..=writes {
+        let stage = stage(write);
+        stage.kill_after(APPLY, write);
+        stage.finish(APPLY);
+        assert_eq!(state(&stage), state(&undisturbed), "killed after write {write} of {writes}");
+        stage.finish("undo");
+        assert_eq!(state(&stage), before, "killed after write {write} of {writes}");
+    }
 }
 
 #[test]

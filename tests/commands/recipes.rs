@@ -4,7 +4,7 @@ use std::{fs, sync::Arc};
 
 use serde_json::json;
 
-use crate::{common::*, place::*, support::*};
+use crate::{common::*, crds, place::*, support::*};
 
 /// The first code block of a language under a heading.
 fn block(heading: &str, language: &str) -> String {
@@ -108,6 +108,16 @@ fn the_recipes_work_beside_a_webhook_that_denies_takeovers() {
     let cluster = Arc::new(Cluster::start());
     let _titledeed = cluster.titledeed(json!({"onTakeover": "deny"}));
     follow_all(&cluster, Helm::V4);
+}
+
+#[test]
+fn the_recipe_for_a_stale_crd_keeps_the_new_field() {
+    let at = &place(&Arc::new(Cluster::start()), Helm::V3, "ui");
+    let next = crds::widget(at, "v1", "a", json!({"colour": "red"}));
+    crds::install(at, &crds::widgets(at, &["size"]), &[crds::widget(at, "v1", "a", json!({"size": "1"}))]);
+    crds::chart(at, &[crds::widgets(at, &["size", "colour"])], std::slice::from_ref(&next));
+    follow(at, "A chart needs", &[0, 0]);
+    assert_eq!(at.get(&next).ok()["spec"], next["spec"]);
 }
 
 #[test]
