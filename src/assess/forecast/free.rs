@@ -59,7 +59,7 @@ impl Free {
                     could_conflict && is_person(manager) && (in_helms_name || manager != "helm")
                 }
                 Self::ForHelm => could_conflict,
-                Self::FromHelm => matches!(manager, "helm" | "helm-controller") || entry.embeds_helm(),
+                Self::FromHelm => entry.is_helm() || entry.embeds_helm(),
             }
     }
 }

@@ -122,8 +122,7 @@ impl Facts {
                 .map(FormerOwner::parse_all)
                 .unwrap_or_default(),
             accepted: text(&annotations.accept),
-            edited: writers.next().is_none_or(|first| !matches!(&*first.manager, "helm" | "helm-controller"))
-                || writers.next().is_some(),
+            edited: writers.next().is_none_or(|first| !first.is_helm()) || writers.next().is_some(),
             deleting: meta.deletion_timestamp.is_some(),
             fields_held: match meta.managers() {
                 [] => !meta.uid.is_empty(),

@@ -151,7 +151,13 @@ impl Manager<'_> {
     pub fn is_releasable(&self) -> bool {
         &*self.operation == "Update"
             && self.subresource.is_empty()
-            && !matches!(&*self.manager, "helm" | "helm-controller" | names::PLACEHOLDER_MANAGER)
+            && !self.is_helm()
+            && &*self.manager != names::PLACEHOLDER_MANAGER
+    }
+
+    /// Helm's own command, or Flux or Fleet, which have Helm built in.
+    pub fn is_helm(&self) -> bool {
+        matches!(&*self.manager, "helm" | "helm-controller" | "fleetagent")
     }
 
     /// The entry that Helm 4's server-side apply keeps.

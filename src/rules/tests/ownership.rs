@@ -164,11 +164,12 @@ fn only_writers_that_do_not_apply_lose_their_fields() {
         {"manager": "kubectl-edit", "operation": "Update"},
         {"manager": "operator", "operation": "Update", "subresource": "status"},
         {"manager": "helm", "operation": "Update"},
+        {"manager": "fleetagent", "operation": "Update"},
     ]);
     let cache = [policy(json!({"claims": [claim(&bare, "ui/web")]}))];
     let fields = |flags| mutated(&app(flags, &cache), &bare, None).0["metadata"]["managedFields"].take();
     let before = &bare["metadata"]["managedFields"];
-    assert_eq!(fields(&[]), json!([before[1], before[3], before[4]]));
+    assert_eq!(fields(&[]), json!([before[1], before[3], before[4], before[5]]));
     assert_eq!(fields(&["--audit-rules", "stamp"]), *before);
     assert_eq!(fields(&["--audit-rules", "free-fields"]), *before);
 }
