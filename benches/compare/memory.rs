@@ -12,7 +12,7 @@ use crate::{
 };
 
 pub fn run(releases: usize, shape: Shape, target: f64) {
-    let cluster = Cluster::start();
+    let cluster = Cluster::start_for_measuring();
     // Leaves the CRD and the ServiceAccount with its rights.
     cluster.titledeed(json!({})).uninstall();
     let tools = fleet::fill(&cluster, releases, shape);

@@ -8,7 +8,10 @@ use std::{
     time::Duration,
 };
 
-use reqwest::blocking::{Client, RequestBuilder, Response};
+use reqwest::{
+    StatusCode,
+    blocking::{Client, RequestBuilder, Response},
+};
 use serde_json::json;
 
 use super::Cluster;
@@ -155,6 +158,10 @@ impl Upstream {
                 }
             }
             stream.write_all(format!("{head}\r\n").as_bytes())?;
+            // A 304 has no body, so the client would take a last chunk for the start of its next answer.
+            if response.status() == StatusCode::NOT_MODIFIED {
+                continue;
+            }
             if response.status().is_success() && (target.contains("watch=true") || target.contains("watch=1"))
             {
                 self.relay_watch(&target, seen, response, &mut stream)?;
