@@ -168,11 +168,55 @@ fn fix_declines_where_a_stored_version_or_field_or_anothers_deploy_would_be_lost
         chart(at, &[merged(crd.clone(), converted)], std::slice::from_ref(&next));
         assert!(declined(at).contains("would depend on a conversion webhook"));
 
+        chart(at, std::slice::from_ref(&crd), std::slice::from_ref(&next));
+        let flux_marks = |value: Option<&str>| {
+            let labels = json!({
+                "kustomize.toolkit.fluxcd.io/name": value,
+                "kustomize.toolkit.fluxcd.io/namespace": value,
+            });
+            at.patch(&old, json!({"metadata": {"labels": labels}})).ok();
+        };
+        flux_marks(Some("crds"));
+        assert!(declined(at).contains("has the marks of a Flux Kustomization"));
+        flux_marks(None);
+
         at.chart("crds", &[old]);
         at.sh("helm install crds ./crds --take-ownership").ok();
         chart(at, &[crd], std::slice::from_ref(&next));
         assert!(declined(at).contains(&format!("belongs to release {}", at.release("crds"))));
     });
+}
+
+#[test]
+fn undo_leaves_a_crd_that_others_have_come_to_rely_on() {
+    let at = &Place::shared(Helm::V4, "crd-in-use");
+    install(at, &widgets(at, &["size"]), &[]);
+    let both = defining(at, "Widget", vec![version("v1", &["size"]), version("v2", &["size"])]);
+    let gadgets = defining(at, "Gadget", vec![version("v1", &[])]);
+    let gadget = object(&format!("{}.test/v1", at.ns), "Gadget", &at.ns, "a");
+    let stored_at_v2 = widget(at, "v2", "a", json!({"size": "1"}));
+    chart(at, &[both.clone(), gadgets.clone()], &[stored_at_v2.clone(), gadget.clone()]);
+    at.sh(&format!("{PLAN} --fix --yes")).ok();
+    let refused = |why| {
+        let specs = || [&both, &gadgets].map(|crd| at.get(crd).ok()["spec"].take());
+        let before = specs();
+        says(&at.sh("titledeed undo --yes"), 1, &[why]);
+        assert_eq!(specs(), before);
+    };
+
+    at.create(&gadget).ok();
+    refused("has got objects since");
+    at.delete(&gadget).ok();
+
+    at.patch(&gadgets, owned_by(json!({}), &at.release("crds"))).ok();
+    refused("has got an owner since");
+
+    at.create(&stored_at_v2).ok();
+    refused("may have objects stored at v2");
+
+    let grown = defining(at, "Widget", vec![version("v1", &["size"]), version("v2", &["size", "colour"])]);
+    at.patch(&both, json!({"spec": grown["spec"]})).ok();
+    refused("has been changed since");
 }
 
 #[test]
