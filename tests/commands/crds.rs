@@ -322,3 +322,28 @@ fn a_user_with_no_right_to_crds_can_still_plan_an_upgrade() {
     let kubeconfig = confined(&at, &at.ns, "tenant", &["get", "list", "create", "update", "patch", "delete"]);
     says(&at.sh(&format!("{PLAN} -n {} --kubeconfig {kubeconfig}", at.ns)), 0, &["crds/ were not compared"]);
 }
+
+#[test]
+fn fix_declines_for_a_user_who_cannot_see_what_the_crd_would_drop() {
+    let at = &Place::shared(Helm::V4, "crd-blind");
+    install(at, &widgets(at, &["size", "legacy"]), &[]);
+    chart(at, &[widgets(at, &["size", "colour"])], &[widget(at, "v1", "a", json!({"colour": "red"}))]);
+    let kubeconfig = confined(at, &at.ns, "tenant", &["*"]);
+    // Every right in its namespace, and elsewhere only to CRDs.
+    for grant in [
+        "clusterrole crd-blind --verb='*' --resource=customresourcedefinitions",
+        "rolebinding all --clusterrole=cluster-admin --serviceaccount=crd-blind:tenant",
+        "clusterrolebinding crd-blind --clusterrole=crd-blind --serviceaccount=crd-blind:tenant",
+    ] {
+        at.sh(&format!("kubectl create {grant}")).ok();
+    }
+    let tenant = format!("-n {} --kubeconfig {kubeconfig}", at.ns);
+    for right in ["update crds", "get widgets.crd-blind.test"] {
+        eventually(right, || at.sh(&format!("kubectl auth can-i {right} {tenant}")).succeeded());
+    }
+
+    let report = at.report(&format!("{PLAN} {tenant} --fix --yes"), 1);
+
+    assert!(message(&report, "stale-crd").contains("its objects cannot be read"), "{report:#}");
+    assert_eq!(at.get(&widgets(at, &[])).ok()["metadata"]["generation"], 1);
+}
