@@ -74,12 +74,7 @@ impl Assessor<'_> {
         let (ownership, release) = (self.world.ownership(key), &self.deploy.release);
         let facts = self.world.facts(key);
         if !self.deploy.deployer.installs_crds {
-            let setting = if self.world.is_under_flux(release) {
-                "the HelmRelease's `crds: Skip`"
-            } else {
-                "--skip-crds"
-            };
-            return Some(format!("{setting} leaves it to you to apply the chart's"));
+            return Some("--skip-crds, or Flux's `crds: Skip`, leaves it to you to apply the chart's".into());
         }
         if let Some(rival) = ownership.rival(release) {
             return Some(format!("it {rival}, so upgrade it there"));

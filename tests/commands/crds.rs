@@ -312,6 +312,8 @@ fn under_flux_the_helm_releases_policy_decides_whether_a_crd_is_stale() {
         assert!(message(&report, "stale-crd").contains(way_out), "{policy:?}: {report:#}");
     }
     assert_eq!(check(Some("CreateReplace"), 0)["findings"], json!([]));
+    let by_hand = at.report(&format!("{PLAN} --skip-crds"), 1);
+    assert!(message(&by_hand, "stale-crd").contains("--skip-crds"), "{by_hand:#}");
 }
 
 #[test]
