@@ -31,6 +31,12 @@ fn version_of(api_version: &str) -> &str {
     api_version.rsplit('/').next().unwrap_or_default()
 }
 
+/// The apiVersions that an object's writers use, but for its status.
+pub fn written_at(object: &Value) -> impl Iterator<Item = &str> {
+    let entries = items(at(object, "/metadata/managedFields"));
+    entries.filter(|it| it.get("subresource").is_none()).filter_map(|it| it.get("apiVersion")?.as_str())
+}
+
 impl<'a> Definition<'a> {
     /// The names of the versions that have `flag` set.
     fn marked(self, flag: &'static str) -> impl Iterator<Item = &'a str> {

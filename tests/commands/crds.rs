@@ -188,6 +188,36 @@ fn fix_declines_where_a_stored_version_or_field_or_anothers_deploy_would_be_lost
 }
 
 #[test]
+fn a_new_field_at_a_new_version_stops_a_server_side_apply_and_the_advice_gets_past_it() {
+    // Helm itself wrote at v1, or the release is at v2 already and someone else did.
+    for first in ["v1", "v2"] {
+        let at = &Place::shared(Helm::V4, &format!("unconvertible-{first}"));
+        let with = |v2: &[&str]| defining(at, "Widget", vec![version("v1", &["size"]), version("v2", v2)]);
+        install(at, &with(&["size"]), &[widget(at, first, "a", json!({"size": "1"}))]);
+        if first == "v2" {
+            let label = json!({"metadata": {"labels": {"seen": "yes"}}});
+            at.manager("operator").patch(&widget(at, "v1", "a", json!({})), label).ok();
+        }
+        let next = widget(at, "v2", "a", json!({"size": "1", "colour": "red"}));
+        chart(at, &[with(&["size", "colour"])], std::slice::from_ref(&next));
+        let is_foreseen = |line: &str| {
+            let report = at.report(line, 1);
+            assert!(message(&report, "rejected").contains("--server-side=false"), "{report:#}");
+        };
+
+        is_foreseen(&format!("{PLAN} --fix --yes"));
+        at.sh(&format!("{PLAN} --server-side=false --fix --yes")).ok();
+        eventually("the new field is served", || !at.sh(PLAN).text().contains("wrong type"));
+        is_foreseen(PLAN);
+        at.sh(UPGRADE).fails_with("failed to convert");
+
+        at.sh(&format!("{PLAN} --server-side=false && {UPGRADE} --server-side=false")).ok();
+        assert_eq!(at.get(&next).ok()["spec"], next["spec"]);
+        at.sh(&format!("{PLAN} && {UPGRADE}")).ok();
+    }
+}
+
+#[test]
 fn undo_leaves_a_crd_that_others_have_come_to_rely_on() {
     let at = &Place::shared(Helm::V4, "crd-in-use");
     install(at, &widgets(at, &["size"]), &[]);

@@ -9,11 +9,15 @@ use super::{Cause, Deploy, Forecast, Role, Shipped};
 use crate::{
     assess::World,
     model::{
-        crd::Definition,
+        crd::{Definition, written_at},
         object::{Kind, Live, ObjectKey},
         text,
     },
 };
+
+/// Continues a sentence that starts with a custom resource.
+pub const UNCONVERTIBLE: &str = "has a field that is unknown to an API version at which it was written before, \
+    which stops a server-side apply; deploy with --server-side=false";
 
 /// A CRD that the chart ships.
 #[derive(Debug)]
@@ -124,6 +128,8 @@ impl Forecast {
                 if !refused.is_empty() {
                     let why = format!("does not fit the chart's own CRD at {}", text::first_few(refused));
                     self.fail(object.key(), Cause::Rejected(why));
+                } else if self.server_side && misfits_an_earlier_version(world, object, new) {
+                    self.fail(object.key(), Cause::Rejected(UNCONVERTIBLE.into()));
                 }
             }
             self.redefinitions.insert(kind, change);
@@ -187,4 +193,11 @@ impl Forecast {
         }
         fields.iter().all(|field| !old.rules_alike(new, &object.api_version, field))
     }
+}
+
+/// To merge an apply, the API server converts the object to each writer's version. With no webhook it stays as it is.
+fn misfits_an_earlier_version(world: &World, object: &Shipped, crd: Definition) -> bool {
+    let Some((live, body)) = world.get(object.key()).zip(object.body.as_ref()) else { return false };
+    crd.converter().is_none()
+        && written_at(&live.value()).any(|version| !crd.misfits(version, body).unknown.is_empty())
 }

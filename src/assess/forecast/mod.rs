@@ -20,7 +20,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub use client_patch::ClientPatch;
 pub use conflicts::{overwritten_fields, unset_fields};
-pub use crds::{Need, Outdated, Redefinition};
+pub use crds::{Need, Outdated, Redefinition, UNCONVERTIBLE};
 pub use deploy::{Deploy, Operation};
 pub use deployer::{Deployer, Program};
 pub use free::Free;

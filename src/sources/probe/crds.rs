@@ -2,8 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde_json::Value;
-
 use super::refusal::{self, inconclusive};
 use crate::{
     assess::{
@@ -13,7 +11,7 @@ use crate::{
     },
     cluster::{Api, ApiError, DryRun, Query, Resource, watch::Pages},
     model::{
-        crd::Definition,
+        crd::{Definition, written_at},
         object::{Kind, Live, Object, ObjectKey},
         text,
     },
@@ -125,10 +123,4 @@ pub async fn compare(
     each_object(api, kind, old, visit).await?;
     trial.loss = (!losses.is_empty()).then(|| format!("that drops {}", text::listed_up_to(3, losses)));
     Ok(trial)
-}
-
-/// The apiVersions that its writers use, but for its status.
-fn written_at(object: &Value) -> impl Iterator<Item = &str> {
-    let entries = object.pointer("/metadata/managedFields").and_then(Value::as_array).into_iter().flatten();
-    entries.filter(|it| it.get("subresource").is_none()).filter_map(|it| it.get("apiVersion")?.as_str())
 }

@@ -10,7 +10,7 @@ use std::{
 use crate::{
     assess::{
         findings::Report,
-        forecast::{Cause, Conflict, Shipped},
+        forecast::{Cause, Conflict, Shipped, UNCONVERTIBLE},
     },
     cluster::ApiError,
     model::{
@@ -61,6 +61,11 @@ impl<'a> Alongside<'a> {
             422 => return rejected(&format!("would be invalid at {}", text::listed(fields(error)))),
             400 | 500 if error.cause.contains("illegal base64 data") => {
                 return rejected("has data that is not base64");
+            }
+            500 if error.cause.contains("failed to convert")
+                && error.cause.contains("not declared in schema") =>
+            {
+                return rejected(UNCONVERTIBLE);
             }
             _ if is_mistyped(error) => {
                 return rejected("has an unknown field, a repeated list key or a value of the wrong type");
