@@ -38,12 +38,17 @@ fn modules_used(source: &str) -> BTreeSet<String> {
 fn each_layer_uses_only_those_below_it() {
     let layers = [
         ("model", &[][..]),
-        ("rules", &["model"]),
-        ("assess", &["model", "rules"]),
-        ("cluster", &["model"]),
-        ("sources", &["model", "rules", "assess", "cluster"]),
-        ("change", &["model", "assess", "cluster", "sources"]),
-        ("server", &["model", "rules", "assess", "cluster", "sources"]),
+        ("findings", &["model"]),
+        ("system", &["model"]),
+        ("simulate", &["model", "findings"]),
+        ("rules", &["model", "simulate"]),
+        ("assess", &["model", "findings", "simulate", "rules"]),
+        ("cluster", &["model", "system"]),
+        ("inspect", &["model", "findings", "system", "simulate", "rules", "assess", "cluster"]),
+        ("helm", &["model", "findings", "system", "simulate", "assess", "cluster", "inspect"]),
+        ("repository", &["model", "findings", "system", "simulate", "assess", "cluster", "inspect", "helm"]),
+        ("change", &["model", "findings", "system", "simulate", "assess", "cluster", "inspect", "helm"]),
+        ("server", &["model", "findings", "system", "simulate", "rules", "assess", "cluster", "inspect"]),
     ];
     for (layer, below) in layers {
         let source = source(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src").join(layer));

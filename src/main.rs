@@ -1,16 +1,20 @@
-//! Each module uses only those before it: `model`, `rules`, `assess`, `cluster`, `sources`, then `change` or
-//! `server`, then `cli`. See docs/contributing.md.
+//! Each module uses only those that docs/contributing.md lists for it, from `model` at the bottom to `cli` at the top.
 
 mod assess;
 mod change;
 mod cli;
 mod cluster;
+mod findings;
+mod helm;
+mod inspect;
 #[cfg(test)]
 mod layer_tests;
 mod model;
+mod repository;
 mod rules;
 mod server;
-mod sources;
+mod simulate;
+mod system;
 #[cfg(test)]
 mod testing;
 

@@ -6,6 +6,10 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
 
 use crate::{
+    cluster::sync::{
+        Source,
+        files::{self, Snapshot},
+    },
     model::{
         cache::{Cache, Index},
         entry::{Entry, Place},
@@ -13,10 +17,6 @@ use crate::{
         settings::Settings,
     },
     server::{admission::Route, app::App, events::Events, metrics::Metrics},
-    sources::sync::{
-        Source,
-        files::{self, Snapshot},
-    },
 };
 
 /// Fails if a generated file is out of date; `make generate` rewrites it.

@@ -5,7 +5,7 @@
 #![no_main]
 #![allow(dead_code, unused_imports)]
 
-#[path = "../../src/sources/helm/arguments.rs"]
+#[path = "../../src/helm/arguments.rs"]
 mod arguments;
 #[path = "../../src/change/journal_format.rs"]
 mod journal_format;
@@ -25,9 +25,13 @@ mod model {
     pub mod yaml;
 }
 
-#[path = "../../src/sources"]
-mod sources {
+#[path = "../../src/helm"]
+mod helm {
     pub mod helmfile;
+}
+
+#[path = "../../src/system"]
+mod system {
     pub mod input;
 }
 

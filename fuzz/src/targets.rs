@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use crate::{
     arguments::Arguments,
+    helm::helmfile,
     journal_format::Entry,
     list_stream::ListStream,
     model::{
@@ -17,7 +18,7 @@ use crate::{
         yaml::{self, Document},
     },
     review,
-    sources::{helmfile, input},
+    system::input,
 };
 
 pub fn review(bytes: &[u8]) {

@@ -4,15 +4,17 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{
-    World,
+use crate::{
     findings::{Code, Cure, Finding, Report, counted},
-    forecast::{Action, CrdTrial, Deploy, Forecast, Trials},
-};
-use crate::model::{
-    names,
-    object::{Identity, ObjectKey},
-    policy::ObjectRef,
+    model::{
+        names,
+        object::{Identity, ObjectKey},
+        policy::ObjectRef,
+    },
+    simulate::{
+        World,
+        helm::{Action, CrdTrial, Deploy, Forecast, Trials},
+    },
 };
 
 pub struct Assessment {

@@ -2,16 +2,18 @@
 
 use std::collections::BTreeSet;
 
-use super::{
-    World,
-    assessment::Assessor,
+use super::assessment::Assessor;
+use crate::{
     findings::{Code, Cure, Finding, Report},
-    forecast::{Need, Redefinition, Role, Shipped},
-};
-use crate::model::{
-    crd::Definition,
-    object::{Identity, Live, ObjectKey, Tool},
-    text,
+    model::{
+        crd::Definition,
+        object::{Identity, Live, ObjectKey, Tool},
+        text,
+    },
+    simulate::{
+        World,
+        helm::{Need, Redefinition, Role, Shipped},
+    },
 };
 
 impl World<'_> {

@@ -4,12 +4,9 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use super::{
-    Webhook, World,
-    findings::Report,
-    next::{self, Next, Revisions},
-};
+use super::next::{self, Next, Revisions};
 use crate::{
+    findings::Report,
     model::{
         cache::View,
         names,
@@ -18,6 +15,7 @@ use crate::{
         policy::ObjectRef,
     },
     rules::{self, Write},
+    simulate::{Webhook, World},
 };
 
 #[derive(Serialize)]

@@ -5,18 +5,20 @@
 
 use std::{fmt, time::Duration};
 
-use super::{
-    World,
-    assessment::Assessor,
+use super::assessment::Assessor;
+use crate::{
     findings::{Code, Cure, Finding},
-    forecast::{Action, Cause, Conflict, Operation, Role, SIZE},
-};
-use crate::model::{
-    clock::Millis,
-    helm::Status,
-    object::{CRD, Identity, Live, NAMESPACE, ObjectKey, claim_stems, is_person},
-    ownership::{self, Rival, removal::STUCK_AFTER},
-    text,
+    model::{
+        clock::Millis,
+        helm::Status,
+        object::{CRD, Identity, Live, NAMESPACE, ObjectKey, claim_stems, is_person},
+        ownership::{self, Rival, removal::STUCK_AFTER},
+        text,
+    },
+    simulate::{
+        World,
+        helm::{Action, Cause, Conflict, Operation, Role, SIZE},
+    },
 };
 
 impl World<'_> {

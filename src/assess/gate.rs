@@ -1,12 +1,8 @@
 //! What the webhook would refuse of an operation, by its own rules.
 
-use super::{
-    World,
-    assessment::Assessor,
-    findings::{Finding, Report},
-    forecast::{Cause, Deploy, Forecast, Operation, Role},
-};
+use super::assessment::Assessor;
 use crate::{
+    findings::{Code, Finding, Report},
     model::{
         helm::{Driver, HistoryId, Listed, Listing},
         object::{Identity, ObjectKey},
@@ -14,6 +10,10 @@ use crate::{
         settings::Rule,
     },
     rules::{self, Effect, Verdict},
+    simulate::{
+        World,
+        helm::{Cause, Deploy, Forecast, Operation, Role},
+    },
 };
 
 impl World<'_> {
@@ -73,4 +73,11 @@ pub(super) fn drop_own_denials(
         let is_ours = matches!(&failure.cause, Cause::Denied(webhook) if webhook.ends_with(".titledeed.dev"));
         !(is_ours && failure.key.as_ref().is_some_and(is_explained))
     });
+}
+
+impl Finding {
+    /// What a rule said, under the rule's name.
+    pub fn of_rule(key: &ObjectKey, verdict: &Verdict) -> Self {
+        Self::new(Code::of_rule(verdict.within.unwrap_or(verdict.rule)), verdict.message.clone()).about(key)
+    }
 }

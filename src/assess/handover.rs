@@ -3,16 +3,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{
-    World,
+use crate::{
     findings::{Code, Finding, Fix, Report},
-    forecast::Deploy,
-};
-use crate::model::{
-    helm::HistoryId,
-    object::{Identity, Live, NAMESPACE, ObjectKey},
-    ownership::{self, removal},
-    text,
+    model::{
+        helm::HistoryId,
+        object::{Identity, Live, NAMESPACE, ObjectKey},
+        ownership::{self, removal},
+        text,
+    },
+    simulate::{World, helm::Deploy},
 };
 
 #[derive(Default)]

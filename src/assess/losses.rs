@@ -2,13 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::{
-    World,
-    assessment::Assessor,
-    findings::{Code, Finding, Report},
-    forecast::{Action, Role, Shipped},
-};
+use super::assessment::Assessor;
 use crate::{
+    findings::{Code, Finding, Report},
     model::{
         names,
         object::{Identity, Live, ObjectKey},
@@ -17,6 +13,10 @@ use crate::{
         text,
     },
     rules::{self, Write},
+    simulate::{
+        World,
+        helm::{Action, Role, Shipped},
+    },
 };
 
 /// Another owner that has the object. The guard heeds only records that it can trust, and Helm acts on any.

@@ -4,13 +4,10 @@
 
 mod assessment;
 pub mod audit;
-pub mod cascade;
 mod crds;
 pub mod explain;
 mod failures;
 pub mod files;
-pub mod findings;
-pub mod forecast;
 mod gate;
 pub mod handover;
 mod losses;
@@ -19,7 +16,5 @@ pub mod next;
 pub mod owners;
 mod tools;
 mod workloads;
-mod world;
 
 pub use assessment::{Assessment, Step};
-pub use world::{LiveObjects, Setup, Webhook, World};

@@ -2,14 +2,17 @@
 
 use serde::Serialize;
 
-use super::{
-    Assessment, World,
-    forecast::{Action, Cause, Deploy, Forecast, Operation, Role, Shipped, Stored, StoredRevision},
-};
-use crate::model::{
-    helm::Listed,
-    object::{Identity, ObjectKey},
-    text,
+use super::Assessment;
+use crate::{
+    model::{
+        helm::Listed,
+        object::{Identity, ObjectKey},
+        text,
+    },
+    simulate::{
+        World,
+        helm::{Action, Cause, Deploy, Forecast, Operation, Role, Shipped, Stored, StoredRevision},
+    },
 };
 
 #[derive(Serialize)]

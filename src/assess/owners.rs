@@ -4,8 +4,12 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{World, audit::Scope, findings::Report};
-use crate::model::{cache::History, helm::Status, object::Identity, ownership, policy::ObjectRef};
+use super::audit::Scope;
+use crate::{
+    findings::Report,
+    model::{cache::History, helm::Status, object::Identity, ownership, policy::ObjectRef},
+    simulate::World,
+};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]

@@ -1,12 +1,12 @@
 //! Objects that a release shares with a Flux Kustomization or an Argo CD Application, and releases that Git deploys.
 
-use super::{
-    World,
+use crate::{
     findings::{Code, Finding},
-};
-use crate::model::{
-    edit::Edit,
-    object::{Identity, ObjectKey},
+    model::{
+        edit::Edit,
+        object::{Identity, ObjectKey},
+    },
+    simulate::World,
 };
 
 impl World<'_> {

@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::{
-    assessment::Assessor,
+use super::assessment::Assessor;
+use crate::{
     findings::{Code, Finding},
-    forecast::{Deploy, Shipped},
-};
-use crate::model::{
-    object::{CONFIG_MAP, Live, ObjectKey, SECRET, claim_stem, claim_stems},
-    text,
+    model::{
+        object::{CONFIG_MAP, Live, ObjectKey, SECRET, claim_stem, claim_stems},
+        text,
+    },
+    simulate::helm::{Deploy, Shipped},
 };
 
 /// The fields of a pod that name a Secret or ConfigMap, each with the key that holds the name.

@@ -6,17 +6,17 @@ use super::{
     untouchable,
 };
 use crate::{
-    assess::{
-        World,
-        findings::{Code, Finding, Report},
-        forecast::{self, Deploy, Free, Role},
-    },
+    findings::{Code, Finding, Report},
     model::{
         edit::Edit,
         names,
         object::{CRD, FormerOwner, Identity, Live, NAMESPACE},
         ownership::{Ownership, removal},
         text,
+    },
+    simulate::{
+        World,
+        helm::{self, Deploy, Free, Role},
     },
 };
 
@@ -69,11 +69,11 @@ impl Plan {
                 continue;
             };
             let (key, object) = (&live.key, live.object());
-            let stays = forecast::unset_fields(
+            let stays = helm::unset_fields(
                 shipped,
                 object.metadata.managers().iter().filter(|it| change.free.drops(it)),
             );
-            let overwritten = forecast::overwritten_fields(shipped, &live.value());
+            let overwritten = helm::overwritten_fields(shipped, &live.value());
             if !overwritten.is_empty() {
                 self.report.note(format!(
                     "the deploy then gives {key} the chart's value for {}",

@@ -11,19 +11,19 @@ use sha2::{Digest, Sha256};
 
 use super::{Field, Plan, journal_format::CrdEntry, object::managers_of};
 use crate::{
-    assess::{
-        World,
-        findings::{Code, Finding, Report},
-        forecast::{Deploy, Free},
-    },
     cluster::{Api, ApiError, writer},
+    findings::{Code, Finding, Report},
+    inspect::probe,
     model::{
         crd::Definition,
         names,
         object::{CRD, Kind, Live, Object, ObjectKey},
         patch, text,
     },
-    sources::probe,
+    simulate::{
+        World,
+        helm::{Deploy, Free},
+    },
 };
 
 pub struct CrdWrite {

@@ -17,13 +17,9 @@ use super::{
     untouchable,
 };
 use crate::{
-    assess::{
-        World,
-        findings::{Code, Finding, Report, counted},
-        forecast::Free,
-        handover::{Former, Handover},
-    },
+    assess::handover::{Former, Handover},
     cluster::Api,
+    findings::{Code, Finding, Report, counted},
     model::{
         edit::Edit,
         helm::{Status, rewrite::NextRevision},
@@ -31,6 +27,7 @@ use crate::{
         object::{Identity, Live, ManagedBy, ObjectKey},
         ownership::Ownership,
     },
+    simulate::{World, helm::Free},
 };
 
 impl Plan {

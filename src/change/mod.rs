@@ -20,18 +20,18 @@ use self::{
 };
 pub use self::{object::Field, write::Written};
 use crate::{
-    assess::{
-        World,
-        findings::{Code, Cure, Finding, Report},
-        forecast::{Deploy, Free},
-        handover::Handover,
-    },
+    assess::handover::Handover,
+    findings::{Code, Cure, Finding, Report},
+    inspect::reader::Reader,
     model::{
         helm::{HistoryId, rewrite::Versions},
         object::{Identity, Live, ObjectKey},
         ownership,
     },
-    sources::reader::Reader,
+    simulate::{
+        World,
+        helm::{Deploy, Free},
+    },
 };
 
 /// How the description of each revision that we add or change starts.

@@ -7,15 +7,15 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::{
-    assess::forecast::Free,
     cluster::{Api, ApiError, writer},
+    inspect::probe,
     model::{
         edit::Edit,
         names,
         object::{Facts, Identity, Live, Manager, ObjectKey},
         patch, text,
     },
-    sources::probe,
+    simulate::helm::Free,
 };
 
 /// How often a write may lose to a busy controller.

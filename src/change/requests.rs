@@ -6,15 +6,13 @@ use anyhow::{Context, bail};
 
 use super::Plan;
 use crate::{
-    assess::{
-        findings::{Cure, Finding, Report},
-        forecast::{Deploy, Program, Role, Shipped},
-    },
+    findings::{Cure, Finding, Report},
+    inspect::reader::Reader,
     model::{
         object::{Identity, ObjectKey},
         ownership, text,
     },
-    sources::reader::Reader,
+    simulate::helm::{Deploy, Program, Role, Shipped},
 };
 
 impl Plan {

@@ -4,16 +4,14 @@ use std::collections::BTreeSet;
 
 use super::{Plan, SIGNATURE};
 use crate::{
-    assess::{
-        World,
-        findings::{Code, Finding, counted},
-        handover::Former,
-    },
+    assess::handover::Former,
     cluster::Api,
+    findings::{Code, Finding, counted},
     model::{
         object::{Identity, ObjectKey},
         ownership,
     },
+    simulate::World,
 };
 
 impl Plan {

@@ -14,18 +14,16 @@ use super::{
     unlock::UNLOCKED,
 };
 use crate::{
-    assess::{
-        findings::{Code, Finding, Report},
-        forecast::Free,
-    },
     cluster::{Api, Query},
+    findings::{Code, Finding, Report},
+    inspect::probe,
     model::{
         edit::Edit,
         helm::{Driver, HistoryId, Status},
         names,
         object::{Kind, Live, Object, ObjectKey},
     },
-    sources::probe,
+    simulate::helm::Free,
 };
 
 /// The annotations that commands write. A journal that names another has been tampered with.

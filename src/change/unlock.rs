@@ -7,18 +7,16 @@ use serde_json::Value;
 
 use super::{Journaled, Plan, record::Record};
 use crate::{
-    assess::{
-        World,
-        findings::{Code, Finding, Report},
-    },
     cluster::{Api, Query},
+    findings::{Code, Finding, Report},
+    inspect::reader::Reader,
     model::{
         clock,
         helm::Status,
         object::{Identity, Kind, ObjectKey},
         ownership::{self, removal::STUCK_AFTER},
     },
-    sources::reader::Reader,
+    simulate::World,
 };
 
 /// How the revision's description then starts.

@@ -12,13 +12,11 @@ use super::{
     record::RecordWrite,
 };
 use crate::{
-    assess::findings::{Code, Finding},
     cluster::{Api, ApiError},
+    findings::{Code, Finding},
+    inspect::probe::{self, PARALLEL_READS},
     model::{helm::Status, object::ObjectKey, policy::ObjectRef},
-    sources::{
-        probe::{self, PARALLEL_READS},
-        progress::progress,
-    },
+    system::progress::progress,
 };
 
 /// An object takes up to seven requests in turn, so one at a time would take minutes over a slow link.

@@ -11,7 +11,7 @@ use super::{
     flags::{Accept, HelmVersion},
     rules::Rules,
 };
-use crate::{change::Plan, model::object::Identity, sources::rendered};
+use crate::{change::Plan, inspect::rendered, model::object::Identity};
 
 #[derive(Args, Debug)]
 pub struct Adopt {

@@ -13,10 +13,10 @@ use super::{
     rules::Rules,
 };
 use crate::{
-    assess::findings::{Report, counted},
     change::Plan,
+    findings::{Report, counted},
+    inspect::{patches, rendered},
     model::text,
-    sources::{patches, rendered},
 };
 
 #[derive(Args, Debug)]

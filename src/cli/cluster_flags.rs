@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::flags;
-use crate::{cluster::connection::Connection, sources::helm::environment};
+use crate::{cluster::connection::Connection, helm::environment};
 
 #[derive(Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Cluster")]

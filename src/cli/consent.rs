@@ -10,9 +10,9 @@ use serde::Serialize;
 
 use super::output::{self, Format, Output, Page};
 use crate::{
-    assess::findings::{Report, counted_together},
     change::{Plan, Written},
-    sources::reader::Reader,
+    findings::{Report, counted_together},
+    inspect::reader::Reader,
 };
 
 #[derive(Args, Debug)]

@@ -16,8 +16,8 @@ use crate::{
         explain::{Claim, Explanation},
         next::Next,
     },
+    inspect::rendered,
     model::{object::ObjectKey, policy::ObjectRef, text},
-    sources::rendered,
 };
 
 #[derive(Args, Debug)]

@@ -7,16 +7,14 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::Selector;
 
 use crate::{
-    assess::{
-        audit::Scope,
-        findings::{Accepted, Report},
-        forecast::Program,
-    },
+    assess::audit::Scope,
+    findings::{Accepted, Report},
+    inspect::reader::Reader,
     model::{
         object::{Identity, Kind},
         settings::{Mode, OnTakeover, Rule, Settings},
     },
-    sources::reader::Reader,
+    simulate::helm::Program,
 };
 
 pub use crate::model::object::namespace_name as namespace;

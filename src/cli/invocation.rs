@@ -6,8 +6,8 @@ use clap::{CommandFactory, FromArgMatches, error::ErrorKind};
 
 use super::{Cli, plan};
 use crate::{
-    assess::findings,
-    sources::helm::{environment, request::VERBS},
+    findings,
+    helm::{environment, request::VERBS},
 };
 
 impl Cli {

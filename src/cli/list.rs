@@ -12,10 +12,8 @@ use super::{
     rules::Rules,
 };
 use crate::{
-    assess::{
-        findings::counted,
-        owners::{self, Object, Release},
-    },
+    assess::owners::{self, Object, Release},
+    findings::counted,
     model::text,
 };
 

@@ -11,7 +11,7 @@ use comfy_table::{ColumnConstraint, ContentArrangement, Table, presets};
 use serde::Serialize;
 
 use crate::{
-    assess::findings::{Finding, Fix, Report},
+    findings::{Finding, Fix, Report},
     model::text::printable,
 };
 

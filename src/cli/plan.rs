@@ -13,17 +13,15 @@ use super::{
     rules::Rules,
 };
 use crate::{
-    assess::{
-        Step,
-        findings::{Finding, Report, counted},
-    },
+    assess::Step,
     change,
-    model::{object::Identity, text},
-    sources::helm::{
+    findings::{Finding, Report, counted},
+    helm::{
         Invocation,
         arguments::{Arguments, Flag},
         request,
     },
+    model::{object::Identity, text},
 };
 
 #[derive(Args, Debug)]

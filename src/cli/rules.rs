@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::flags::{self, RuleFlags};
 use crate::{
     cluster::connection::Connection,
-    sources::{
+    inspect::{
         installed::{self, items},
         reader::Reader,
     },

@@ -7,6 +7,7 @@ mod discovery;
 mod error;
 mod list_stream;
 mod resources;
+pub mod sync;
 pub mod watch;
 pub mod writer;
 

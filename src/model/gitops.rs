@@ -15,6 +15,7 @@ pub enum Tool {
     HelmRelease,
     Application,
     ApplicationSet,
+    ResourceSet,
 }
 
 impl Tool {
@@ -24,6 +25,7 @@ impl Tool {
             (HELM_RELEASE, Self::HelmRelease),
             (APPLICATION, Self::Application),
             (Kind::known("argoproj.io", "ApplicationSet"), Self::ApplicationSet),
+            (Kind::known("fluxcd.controlplane.io", "ResourceSet"), Self::ResourceSet),
         ];
         tools.into_iter().find(|(its, _)| its == kind).map(|(_, tool)| tool)
     }

@@ -2,18 +2,18 @@
 
 use std::sync::Arc;
 
+use super::{
+    events::{Events, Subject},
+    metrics::Metrics,
+};
 use crate::{
+    cluster::sync::Source,
     model::{
         cache::Cache,
         object::ObjectKey,
         text::{self, printable},
     },
     rules::{Decision, Effect},
-    server::{
-        events::{Events, Subject},
-        metrics::Metrics,
-    },
-    sources::sync::Source,
 };
 
 pub struct App {

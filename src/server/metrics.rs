@@ -7,6 +7,7 @@ use prometheus::{
 
 use super::logging;
 use crate::{
+    cluster::sync::FeedMetrics,
     model::{
         cache::{Cache, View},
         helm::{HistoryId, Listed},
@@ -14,7 +15,6 @@ use crate::{
         ownership::Ownership,
         settings::Settings,
     },
-    sources::sync::FeedMetrics,
 };
 
 pub struct Metrics {

@@ -5,29 +5,32 @@ use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 use anyhow::{Context, bail};
 use tokio::{net::TcpListener, task::JoinSet};
 
+use super::{
+    admin,
+    app::App,
+    certs::{Certificate, files::Files, managed},
+    events::Events,
+    listener,
+    metrics::Metrics,
+    readiness,
+    scan::Scan,
+    tasks::{
+        self,
+        backfill::{Backfill, Lane},
+    },
+    webhook,
+};
 use crate::{
-    cluster::{Api, connection::Connection},
+    cluster::{
+        Api,
+        connection::Connection,
+        sync::{Source, feed, files},
+    },
     model::{
         cache::{Cache, Index, Topic},
         object::SECRET,
         settings::Settings,
     },
-    server::{
-        admin,
-        app::App,
-        certs::{Certificate, files::Files, managed},
-        events::Events,
-        listener,
-        metrics::Metrics,
-        readiness,
-        scan::Scan,
-        tasks::{
-            self,
-            backfill::{Backfill, Lane},
-        },
-        webhook,
-    },
-    sources::sync::{Source, feed, files},
 };
 
 /// What `titledeed serve` was given. The help of its flags says what each field means.

@@ -23,6 +23,7 @@ mod check_files;
 mod ci_formats;
 mod common;
 mod crds;
+mod engine;
 mod explain;
 mod forceful;
 mod gone_versions;

@@ -2,7 +2,7 @@
 
 use super::Audit;
 use crate::{
-    assess::findings::{Code, Finding, Report},
+    findings::{Code, Finding, Report},
     model::{
         cache::View,
         edit::Edit,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::Audit;
 use crate::{
-    assess::findings::{Code, Finding, Report},
+    findings::{Code, Finding, Report},
     model::text,
 };
 

@@ -11,15 +11,17 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use super::{
-    World,
+use crate::{
     findings::{Code, Finding, Report},
-};
-use crate::model::{
-    cache::View,
-    helm::HistoryId,
-    object::{APPLICATION, CLUSTER_ISSUER, HELM_RELEASE, Identity, KUSTOMIZATION, Kind, ObjectKey, POLICY},
-    policy,
+    model::{
+        cache::View,
+        helm::HistoryId,
+        object::{
+            APPLICATION, CLUSTER_ISSUER, HELM_RELEASE, Identity, KUSTOMIZATION, Kind, ObjectKey, POLICY,
+        },
+        policy,
+    },
+    simulate::World,
 };
 
 /// The kinds of which the checks read more than the metadata.

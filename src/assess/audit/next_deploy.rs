@@ -9,16 +9,17 @@ use serde_json::Value;
 
 use super::Audit;
 use crate::{
-    assess::{
-        Assessment, World,
-        findings::{Code, Finding, Report},
-        forecast::{Deploy, Operation, Role, Shipped, Stored},
-    },
+    assess::Assessment,
+    findings::{Code, Finding, Report},
     model::{
         cache::History,
         helm::{HistoryId, Status},
         object::{CONFIG_MAP, Identity, ObjectKey, VOLUME_CLAIM},
         ownership, text,
+    },
+    simulate::{
+        World,
+        helm::{Deploy, Operation, Role, Shipped, Stored},
     },
 };
 

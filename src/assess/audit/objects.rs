@@ -2,7 +2,7 @@
 
 use super::Audit;
 use crate::{
-    assess::findings::{Code, Cure, Finding, Report},
+    findings::{Code, Cure, Finding, Report},
     model::{
         names,
         object::{Facts, ObjectKey},

@@ -2,14 +2,13 @@
 
 use super::{Bundle, Placed};
 use crate::{
-    assess::{
-        Assessment, World,
-        findings::{Code, Finding, Report},
-    },
+    assess::Assessment,
+    findings::{Code, Finding, Report},
     model::{
         helm::helmfile::{self, Site, StateFile},
         object::Identity,
     },
+    simulate::World,
 };
 
 fn describe(sites: &[Site]) -> String {

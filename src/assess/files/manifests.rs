@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{Bundle, Placed, Role, facts, put, put_policy, wrong_type};
 use crate::{
-    assess::findings::{Code, Finding, Report},
+    findings::{Code, Finding, Report},
     model::{
         cache::{Index, Topic, View},
         entry::{Entry, is_unknown},

@@ -98,7 +98,7 @@ impl Deployer {
         match (self.tool, occasion) {
             _ if self.definition.is_none() => true,
             (_, Occasion::Removed) if self.is_suspended() => false,
-            (Tool::HelmRelease, _) | (Tool::ApplicationSet, Occasion::Removed) => true,
+            (Tool::HelmRelease | Tool::ResourceSet, _) | (Tool::ApplicationSet, Occasion::Removed) => true,
             (Tool::Kustomization, _) => match self.at("/spec/deletionPolicy").as_str() {
                 Some(policy) if occasion == Occasion::Removed && policy != "MirrorPrune" => {
                     policy != "Orphan"
@@ -138,6 +138,7 @@ impl Deployer {
             (Tool::Application, Occasion::Dropped) => is_off("Prune="),
             (Tool::Application, Occasion::Removed) => is_off("Delete=") || policy == "keep",
             (Tool::ApplicationSet, _) => false,
+            (Tool::ResourceSet, _) => object.annotation("fluxcd.controlplane.io/prune") == "disabled",
         }
     }
 
@@ -160,7 +161,7 @@ impl Deployer {
         match self.tool {
             Tool::HelmRelease => self.at("/spec/driftDetection/mode") == "enabled",
             Tool::Application => self.at("/spec/syncPolicy/automated/selfHeal") == true,
-            Tool::Kustomization | Tool::ApplicationSet => true,
+            Tool::Kustomization | Tool::ApplicationSet | Tool::ResourceSet => true,
         }
     }
 
@@ -169,6 +170,7 @@ impl Deployer {
         let edit = match self.tool {
             Tool::HelmRelease => format!("has the chart annotate {what} `{}: keep`", names::RESOURCE_POLICY),
             Tool::Kustomization => format!("annotates {what} `kustomize.toolkit.fluxcd.io/prune: disabled`"),
+            Tool::ResourceSet => format!("annotates {what} `fluxcd.controlplane.io/prune: disabled`"),
             // Without the second, the Application stays OutOfSync for as long as the object is there.
             Tool::Application => format!(
                 "annotates {what} `argocd.argoproj.io/sync-options: Prune=false,Delete=false` and \

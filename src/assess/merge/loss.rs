@@ -2,7 +2,7 @@
 
 use super::{Deployer, Merge};
 use crate::{
-    assess::findings::{Code, Finding, Report},
+    findings::{Code, Finding, Report},
     model::{
         entry::is_unknown,
         gitops::Tool,

@@ -12,12 +12,14 @@ pub use deployer::{Deployer, Gap, Id};
 pub use loss::TRAILER;
 use loss::{Loss, Story};
 
-use super::findings::{Finding, Report, counted};
-use crate::model::{
-    entry::is_unknown,
-    gitops::Tool,
-    object::{HelmRelease, ObjectKey},
-    text::{first_few, listed_up_to},
+use crate::{
+    findings::{Finding, Report, counted},
+    model::{
+        entry::is_unknown,
+        gitops::Tool,
+        object::{HelmRelease, ObjectKey},
+        text::{first_few, listed_up_to},
+    },
 };
 
 /// The deployers of one cluster, and of the clusters that it deploys to.

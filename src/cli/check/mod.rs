@@ -13,17 +13,15 @@ use super::{
     rules::Rules,
 };
 use crate::{
-    assess::{
-        files::Bundle,
-        findings::{Report, counted, counted_together},
-    },
+    assess::files::Bundle,
     cluster::connection::Connection,
+    findings::{Report, counted, counted_together},
+    inspect::rendered,
     model::text::printable,
-    sources::{
+    repository::{
         checker::Checker,
         files::{self, Batch},
         helmfile_command::Helmfile,
-        rendered,
     },
 };
 

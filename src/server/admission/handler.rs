@@ -8,6 +8,7 @@ use super::{
     review::{self, NotAReview, Request},
 };
 use crate::{
+    cluster::sync::{Source, decode},
     model::{
         cache::View,
         edit::Edit,
@@ -21,7 +22,6 @@ use crate::{
         app::{App, Occasion},
         events::Subject,
     },
-    sources::sync::{Source, decode},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]

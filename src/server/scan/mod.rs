@@ -8,13 +8,12 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use tokio_util::sync::CancellationToken;
 
+use super::metrics::Metrics;
 use crate::{
-    assess::{
-        Setup, Webhook,
-        audit::Scope,
-        findings::{Finding, Report},
-    },
+    assess::audit::Scope,
     cluster::Api,
+    findings::{Finding, Report},
+    inspect::auditor::Auditor,
     model::{
         cache::{Cache, Topic, View},
         object::{Identity, ObjectKey},
@@ -22,8 +21,7 @@ use crate::{
         settings::Mode,
         text::{self, printable},
     },
-    server::metrics::Metrics,
-    sources::auditor::Auditor,
+    simulate::{Setup, Webhook},
 };
 
 /// The first scan waits this long, so that backfill has repaired what it can and a start stays cheap.

@@ -6,7 +6,7 @@ use prometheus::{IntCounterVec, IntGauge, IntGaugeVec, Opts};
 
 use super::release_of;
 use crate::{
-    assess::findings::Finding,
+    findings::Finding,
     model::{clock, text},
     server::metrics::Metrics,
 };
@@ -90,7 +90,7 @@ fn count(findings: &[Finding]) -> BTreeMap<Labels, i64> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::assess::findings::Code;
+    use crate::findings::Code;
     use crate::model::object::Identity;
 
     #[test]

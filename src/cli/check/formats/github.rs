@@ -1,6 +1,6 @@
 //! GitHub Actions' workflow commands, which put each finding on its line of a pull request.
 
-use crate::{assess::findings::Report, model::text::printable};
+use crate::{findings::Report, model::text::printable};
 
 pub fn commands(report: &Report, summary: &str) -> String {
     let findings = report.findings.iter().map(|finding| {

@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use clap::ValueEnum;
 
 use crate::{
-    assess::findings::{Finding, Fix, Report},
     cli::output::{self, Page},
+    findings::{Finding, Fix, Report},
 };
 
 #[derive(Clone, Copy, Debug, ValueEnum)]

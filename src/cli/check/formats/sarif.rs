@@ -9,7 +9,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use serde_json::{Value, json};
 
 use crate::{
-    assess::findings::{Code, Finding, Report},
+    findings::{Code, Finding, Report},
     model::entry::Place,
 };
 

@@ -109,7 +109,7 @@ mod tests {
 
     use super::*;
     use crate::{
-        sources::sync::files,
+        cluster::sync::files,
         testing::{Marks, app, claim, config_map, entry, helm_release, policy, record},
     };
 

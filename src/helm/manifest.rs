@@ -1,0 +1,96 @@
+//! The next manifest of a deploy. It is that of Helm's dry run, completed where a dry run differs from the real one.
+
+use std::collections::BTreeSet;
+
+use super::{
+    capabilities::{served_versions, versions_defined_by},
+    render::{Circumstances, DryRun, Helm, Refusal},
+};
+use crate::{
+    inspect::{
+        probe::{self, Bodies},
+        reader::Reader,
+    },
+    model::helm::{HistoryId, Status},
+    simulate::helm::{Cause, Deploy, Operation, Role, Shipped, Stored},
+};
+
+/// Gives the deploy its next manifest. Returns the refusal of the dry run, if the forecast does not know the reason.
+pub async fn render(
+    helm: &Helm,
+    dry_run: DryRun,
+    reader: &mut Reader,
+    id: &HistoryId,
+    deploy: &mut Deploy,
+) -> anyhow::Result<Option<Refusal>> {
+    let is_upgrade = matches!(deploy.operation, Operation::Upgrade { .. });
+    let stored = deploy.stored.as_ref().filter(|it| is_upgrade && it.newest.status != Status::Uninstalled);
+    let current = stored.map(Stored::current).map(|it| id.record(it.number));
+    let installs_crds = current.is_none() && deploy.deployer.installs_crds;
+    let (api, namespace) = (&reader.api, &*deploy.release.namespace);
+    let mut at = Circumstances { api, namespace, current, coming: BTreeSet::new() };
+
+    let mut whole = helm.with_crds(&at).await?;
+    if whole.is_err() && installs_crds {
+        // The chart may insist on a kind from its own `crds/`.
+        at.coming = helm.shown_versions()?;
+        whole = helm.with_crds(&at).await?;
+    }
+    let objects = match whole {
+        Ok(rendering) => rendering.objects,
+        Err(_) if dry_run.is_ok() => {
+            reader.report.skip("the chart's crds/, as `helm template` fails");
+            Vec::new()
+        }
+        Err(refusal) => return Err(dry_run.err().unwrap_or(refusal).does_not_render()),
+    };
+    let (crds, without): (Vec<_>, Vec<_>) = objects.into_iter().partition(|it| it.role == Role::Crd);
+    // An install applies `crds/` before it renders, and a dry run does not.
+    let bodies = crds.iter().filter(|_| installs_crds).filter_map(|it| it.body.as_ref());
+    at.coming = &BTreeSet::from_iter(bodies.flat_map(versions_defined_by)) - &served_versions(api);
+
+    match &dry_run {
+        Ok((release, _)) => {
+            deploy.next = probe::objects_in(release, &reader.setup.discovery, &Bodies::All)?;
+            deploy.unnamed = probe::unnamed_in(release);
+            if !at.coming.is_empty() {
+                carry_over(&without, helm.templates(&at, false).await?.objects, &mut deploy.next);
+            }
+        }
+        Err(_) => {
+            let rendering = helm.templates(&at, true).await?;
+            if !rendering.saw_cluster {
+                reader
+                    .report
+                    .note("the chart was rendered without the cluster, so each `lookup` in it found nothing");
+            }
+            deploy.next = rendering.objects;
+        }
+    }
+    deploy.next.extend(crds);
+
+    let stops = |cause: &Cause| {
+        matches!(
+            cause,
+            Cause::Busy | Cause::NotInstalled | Cause::NameInUse | Cause::StoredKindNotServed { .. }
+        )
+    };
+    let world = reader.world();
+    let is_explained = || {
+        !at.coming.is_empty()
+            || deploy.templates().any(|object| !world.serves(object))
+            || deploy.forecast(&world).failures.iter().any(|it| stops(&it.cause))
+    };
+    Ok(dry_run.err().filter(|_| !is_explained()))
+}
+
+/// Gives `next` the objects that `with` has gained over `without`, and takes away those that it has lost. The rest of
+/// `next` stays, since only there has `lookup` seen the cluster.
+fn carry_over(without: &[Shipped], with: Vec<Shipped>, next: &mut Vec<Shipped>) {
+    let has = |all: &[Shipped], object: &Shipped| {
+        all.iter().any(|it| it.key() == object.key() && it.api_version == object.api_version)
+    };
+    next.retain(|it| has(&with, it) || !has(without, it));
+    let gained: Vec<_> = with.into_iter().filter(|it| !has(without, it) && !has(next, it)).collect();
+    next.extend(gained);
+}

@@ -1,0 +1,134 @@
+//! From Helm's own command line to the assessment of what it will do.
+
+pub mod arguments;
+mod capabilities;
+pub mod environment;
+pub mod helmfile;
+mod manifest;
+mod render;
+pub mod request;
+
+use std::sync::Arc;
+
+use anyhow::{Context, ensure};
+use tokio::task::JoinHandle;
+
+use self::{
+    arguments::Arguments,
+    render::{DryRun, Helm},
+    request::Verb,
+};
+use crate::{
+    assess::Assessment,
+    findings::{Code, Finding},
+    inspect::{
+        probe::{self, Bodies, OwnWrites},
+        reader::Reader,
+    },
+    model::{
+        helm::{Driver, HistoryId},
+        object::Identity,
+    },
+    simulate::helm::{Deploy, Operation},
+    system::progress::progress,
+};
+
+/// A command line whose dry run is under way. That takes the longest, so the cluster is read meanwhile.
+pub struct Invocation<'a> {
+    arguments: &'a Arguments,
+    driver: Driver,
+    helm: Arc<Helm>,
+    /// It yields None for an operation that renders nothing.
+    rendering: JoinHandle<anyhow::Result<Option<DryRun>>>,
+}
+
+impl<'a> Invocation<'a> {
+    pub fn start(arguments: &'a Arguments) -> anyhow::Result<Self> {
+        let renders = matches!(request::operation(arguments)?.0, Verb::Install | Verb::Upgrade);
+        let driver = request::driver()?;
+        let helm = Arc::new(Helm::new(arguments.clone())?);
+        let own = helm.clone();
+        let render = move || if renders { own.dry_run().map(Some) } else { own.check_flags().map(|()| None) };
+        Ok(Self { arguments, driver, helm, rendering: tokio::task::spawn_blocking(render) })
+    }
+
+    pub async fn assess(
+        self,
+        reader: &mut Reader,
+        take_from: Option<Identity>,
+    ) -> anyhow::Result<(Deploy, Assessment)> {
+        let Self { arguments, driver, helm, rendering } = self;
+        let (verb, name) = request::operation(arguments)?;
+        let release = Identity::named(name, &reader.namespace)?;
+        ensure!(
+            take_from.is_none() || matches!(verb, Verb::Install | Verb::Upgrade),
+            "--take-from goes with install or upgrade"
+        );
+        ensure!(take_from.as_ref() != Some(&release), "--take-from names the release itself");
+        let id = HistoryId::new(driver, &release.namespace, &release.name);
+        reader.read_records_in(&release.namespace).await?;
+        reader.read_surroundings(&[]).await;
+
+        let operation = match verb {
+            Verb::Install => Operation::Install { replace: arguments.has("replace") },
+            Verb::Upgrade => Operation::Upgrade { or_install: arguments.has("install") },
+            Verb::Rollback(_) => Operation::Rollback { server_side: false },
+            Verb::Uninstall => Operation::Uninstall { ignore_missing: arguments.has("ignore-not-found") },
+        };
+        let (deployer, stored) =
+            (request::deployer(arguments, helm.program), reader.stored(Some(&id), &Bodies::All).await?);
+        let mut deploy = Deploy { take_from, ..Deploy::new(&release, operation, deployer, stored) };
+        deploy.coming_namespaces.extend(deployer.creates_namespace.then(|| release.namespace.to_string()));
+        reader.read_objects(deploy.keys()).await;
+
+        let (bar, mut record_bytes, mut refusal) = (progress("Rendering", 1), None, None);
+        match (rendering.await??, verb) {
+            (Some(dry_run), _) => {
+                record_bytes = dry_run.as_ref().ok().and_then(|(_, bytes)| *bytes);
+                refusal = manifest::render(&helm, dry_run, reader, &id, &mut deploy).await?;
+            }
+            (None, Verb::Rollback(revision)) => aim_rollback(reader, &id, revision, &mut deploy).await?,
+            (None, _) => {}
+        }
+        drop(bar);
+        let records = reader.index.releases.get(&id).map_or(0, |history| history.revisions().len());
+        let own_writes = OwnWrites {
+            history: id,
+            record_bytes,
+            prunes: request::prunes(arguments, records),
+            labels: request::labels(arguments),
+        };
+        let mut assessment = reader.assess(&deploy, Some(&own_writes)).await?;
+        if let Some(refusal) = refusal {
+            // A mistyped flag is bad input, and no finding on the release.
+            helm.check_flags()?;
+            refusal.pass_on();
+            let why =
+                format!("release {release} fails Helm's own dry run, whose message is on standard error");
+            assessment.failures.push(Finding::new(Code::Rejected, why).of_release(&release));
+        }
+        if let Some(flux) = reader.world().flux(&release).filter(|flux| flux.is_active()) {
+            assessment.report.note(format!(
+                "Flux deploys release {release} and will undo this; change {} instead",
+                flux.key
+            ));
+        }
+        Ok((deploy, assessment))
+    }
+}
+
+async fn aim_rollback(
+    reader: &Reader,
+    id: &HistoryId,
+    revision: Option<u32>,
+    deploy: &mut Deploy,
+) -> anyhow::Result<()> {
+    let Some(stored) = &deploy.stored else { return Ok(()) };
+    let number = revision.unwrap_or(stored.newest.number.saturating_sub(1));
+    let target = reader.index.releases.get(id).and_then(|history| history.get(number));
+    let target = target.with_context(|| format!("release {} has no revision {number}", deploy.release))?;
+    let target = probe::revision(&reader.api, id, target, &Bodies::All).await?;
+    (deploy.operation, deploy.next) =
+        (Operation::Rollback { server_side: target.server_side }, target.objects);
+    Ok(())
+}

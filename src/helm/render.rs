@@ -1,0 +1,305 @@
+//! Runs the user's Helm to render the chart as the deploy will. Nothing here deploys.
+
+use std::{
+    collections::BTreeSet,
+    ffi::OsString,
+    fs,
+    io::{Read, Write},
+    process::{Command, Output},
+};
+
+use anyhow::{Context, anyhow};
+use ignore::WalkBuilder;
+use serde_json::Value;
+
+use super::{
+    arguments::{Arguments, Flag},
+    capabilities::{served_versions, versions_defined_by},
+};
+use crate::{
+    cluster::Api,
+    inspect::{probe, rendered},
+    model::{helm::Release, object::ObjectKey, text, yaml},
+    simulate::helm::{Program, Shipped},
+    system::{
+        input,
+        scratch::{self, PrivateFolder},
+    },
+};
+
+/// With these `lookup` sees the cluster, and no owner stops the render.
+const ONLINE: [&str; 2] = ["--dry-run=server", "--take-ownership"];
+
+/// These would make it a real run, change what a dry run prints, or put values among its messages or in a log.
+const WITHHELD: [&str; 8] =
+    ["dry-run", "help", "debug", "hide-secret", "v", "vmodule", "log-dir", "log-file"];
+
+/// Flags of `helm upgrade` and `helm install` that `helm template` lacks or reads otherwise.
+const NOT_FOR_TEMPLATE: [&str; 8] = [
+    "install",
+    "reuse-values",
+    "reset-values",
+    "reset-then-reuse-values",
+    "history-max",
+    "cleanup-on-fail",
+    "server-side",
+    "force-conflicts",
+];
+
+const POST_RENDERING: [&str; 2] = ["post-renderer", "post-renderer-args"];
+
+/// The flags that say where a chart is.
+#[rustfmt::skip]
+const FOR_FINDING: [&str; 14] = [
+    "ca-file", "cert-file", "devel", "insecure-skip-tls-verify", "key-file", "pass-credentials", "password", "plain-http",
+    "registry-config", "repo", "repository-cache", "repository-config", "username", "version",
+];
+
+pub struct Helm {
+    binary: OsString,
+    arguments: Arguments,
+    pub program: Program,
+    /// Our own standard input, if an argument asks for it. Helm runs more than once.
+    input: Vec<u8>,
+    /// For values that came through another pipe, and those of the last revision.
+    folder: PrivateFolder,
+}
+
+/// A run of Helm that failed.
+#[derive(Debug)]
+pub struct Refusal(Output);
+
+impl Refusal {
+    /// Passes Helm's own message on to standard error. It can quote values, so it goes nowhere else.
+    pub fn pass_on(&self) {
+        for line in String::from_utf8_lossy(&self.0.stderr).lines() {
+            let _ = writeln!(std::io::stderr(), "{}", text::printable(&line.replace('\t', "    ")));
+        }
+    }
+
+    pub fn does_not_render(self) -> anyhow::Error {
+        self.into_error("the chart does not render")
+    }
+
+    fn into_error(self, what: &str) -> anyhow::Error {
+        self.pass_on();
+        anyhow!("{what} ({})", self.0.status)
+    }
+}
+
+/// The manifest and hooks from a dry run on the server, with the size of their record if that is large.
+pub type DryRun = Result<(Release, Option<usize>), Refusal>;
+
+pub struct Rendering {
+    pub objects: Vec<Shipped>,
+    /// Otherwise each `lookup` found nothing.
+    pub saw_cluster: bool,
+}
+
+/// What a render needs to know of the release.
+pub struct Circumstances<'a> {
+    pub api: &'a Api,
+    pub namespace: &'a str,
+    /// The record of the revision that an upgrade starts from. None for an install.
+    pub current: Option<ObjectKey>,
+    /// What `.Capabilities.APIVersions` will have beyond what is served now.
+    pub coming: BTreeSet<String>,
+}
+
+impl Helm {
+    pub fn new(mut arguments: Arguments) -> anyhow::Result<Self> {
+        arguments.remove(&WITHHELD);
+        let (folder, mut input) = (scratch::private_folder()?, Vec::new());
+        for (position, flag) in arguments.flags.iter_mut().enumerate() {
+            let Some(value) = flag.value.as_mut().filter(|_| ["values", "set-file"].contains(&&*flag.name))
+            else {
+                continue;
+            };
+            if value.split(',').any(|path| path == "-" || path.ends_with("=-")) {
+                std::io::stdin().read_to_end(&mut input).context("cannot read standard input")?;
+            } else if fs::metadata(&*value).is_ok_and(|file| !file.is_file() && !file.is_dir()) {
+                let copy = folder.path().join(position.to_string());
+                fs::read(&*value)
+                    .and_then(|values| fs::write(&copy, values))
+                    .with_context(|| format!("cannot read the values in {value}"))?;
+                *value = copy.display().to_string();
+            }
+        }
+        let binary = std::env::var_os("HELM_BIN").filter(|name| !name.is_empty()).unwrap_or("helm".into());
+        let helm = Self { binary, arguments, program: Program::HELM_4, input, folder };
+        Ok(Self { program: helm.ask_version()?, ..helm })
+    }
+
+    fn run(&self, words: impl IntoIterator<Item = String>) -> anyhow::Result<Output> {
+        let mut command = Command::new(&self.binary);
+        command.args(words).env("HELM_DEBUG", "false");
+        // Helm's own limit of five requests a second would make most of the wait.
+        if std::env::var("HELM_QPS").ok().and_then(|qps| qps.parse::<f32>().ok()).is_none_or(|qps| qps == 0.0)
+        {
+            command.env("HELM_QPS", "200");
+        }
+        let output = scratch::run(&mut command, &self.input);
+        output.with_context(|| {
+            format!("cannot run {}; put Helm on PATH, or name it in HELM_BIN", self.binary.display())
+        })
+    }
+
+    /// Runs `command` with the user's flags but `except`, then `ours`, and then the user's words.
+    ///
+    /// Of two flags the last counts, and nothing after `--` is one. So no argument can undo `ours`.
+    fn operate(
+        &self,
+        command: &[String],
+        except: &[&str],
+        ours: &[&str],
+    ) -> anyhow::Result<Result<Vec<u8>, Refusal>> {
+        let flags =
+            self.arguments.flags.iter().filter(|flag| !except.contains(&&*flag.name)).map(Flag::closed_word);
+        let ours = ours.iter().chain(&["--"]).map(|word| (*word).into());
+        let output = self.run(
+            command
+                .iter()
+                .cloned()
+                .chain(flags)
+                .chain(ours)
+                .chain(self.arguments.words.iter().skip(1).cloned()),
+        )?;
+        Ok(if output.status.success() { Ok(output.stdout) } else { Err(Refusal(output)) })
+    }
+
+    fn verb(&self) -> &[String] {
+        self.arguments.words.get(..1).unwrap_or_default()
+    }
+
+    fn ask_version(&self) -> anyhow::Result<Program> {
+        let output = self.run(["version".into(), "--short".into()])?;
+        let version = String::from_utf8_lossy(&output.stdout);
+        let mut numbers =
+            version.trim().trim_start_matches('v').split(['.', '+', '-']).map(|it| it.parse().unwrap_or(0));
+        let [major, minor, patch] = [(); 3].map(|()| numbers.next().unwrap_or(0));
+        Program::helm((major, minor, patch)).with_context(|| {
+            let (binary, version) = (self.binary.display(), text::clipped(version.trim(), 60));
+            format!("this needs Helm 3.17 or later, or Helm 4, and `{binary} version --short` says {version:?}; name another in HELM_BIN")
+        })
+    }
+
+    /// Helm reads all flags before it prints its help.
+    pub fn check_flags(&self) -> anyhow::Result<()> {
+        let helped = self.operate(self.verb(), &[], &["--dry-run", "--help"])?;
+        helped.map(drop).map_err(|refusal| refusal.into_error("Helm does not take these flags"))
+    }
+
+    pub fn dry_run(&self) -> anyhow::Result<DryRun> {
+        let printed = match self.operate(self.verb(), &[], &[&ONLINE[..], &["--output=json"]].concat())? {
+            Ok(printed) => printed,
+            Err(refusal) => return Ok(Err(refusal)),
+        };
+        // Pulling a chart prints lines of its own first.
+        let json =
+            printed.split(|byte| *byte == b'\n').rfind(|line| line.starts_with(b"{")).unwrap_or_default();
+        let release = Release::read(json.into()).ok().context("Helm's dry run printed no release")?;
+        Ok(Ok((release, probe::OwnWrites::size_of(json))))
+    }
+
+    /// The chart with its `crds/`, which no dry run prints and no post-renderer sees.
+    pub async fn with_crds(&self, at: &Circumstances<'_>) -> anyhow::Result<Result<Rendering, Refusal>> {
+        self.template(at, "--include-crds", &POST_RENDERING, [false, true]).await
+    }
+
+    /// The chart without them. With `online_first`, `lookup` sees the cluster if Helm can render that way.
+    pub async fn templates(&self, at: &Circumstances<'_>, online_first: bool) -> anyhow::Result<Rendering> {
+        let rendering = self.template(at, "--include-crds=false", &[], [online_first, !online_first]).await?;
+        rendering.map_err(Refusal::does_not_render)
+    }
+
+    /// What the `crds/` of the chart and all its subcharts define, which needs no render.
+    pub fn shown_versions(&self) -> anyhow::Result<BTreeSet<String>> {
+        let flags = self.arguments.flags.iter().filter(|flag| FOR_FINDING.contains(&&*flag.name));
+        let words = ["show".into(), "crds".into()].into_iter().chain(flags.map(Flag::closed_word));
+        let shown = self.run(words.chain(["--".into()]).chain(self.arguments.words.last().cloned()))?.stdout;
+        // Helm 3 prints the files with nothing between them.
+        let shown = String::from_utf8_lossy(&shown).replace("\nspec:", "\n---\nspec:");
+        let crds = yaml::documents(&shown).filter_map(|document| document.parse().ok());
+        Ok(crds.flat_map(|crd: Value| versions_defined_by(&crd)).collect())
+    }
+
+    /// `helm template`, told all that a dry run would have asked the cluster. It tries the two ways in turn. Only
+    /// online does `lookup` see the cluster, and only offline does Helm 4 cope with kinds that the cluster lacks.
+    async fn template(
+        &self,
+        at: &Circumstances<'_>,
+        crds: &str,
+        except: &[&str],
+        online: [bool; 2],
+    ) -> anyhow::Result<Result<Rendering, Refusal>> {
+        let mut before =
+            vec!["template".into(), format!("--kube-version={}", at.api.version().await?), crds.into()];
+        before.extend(served_versions(at.api).union(&at.coming).map(|it| format!("--api-versions={it}")));
+
+        if let Some(record) = &at.current {
+            before.push("--is-upgrade".into());
+            // An upgrade that is given no values reuses the last ones too.
+            let gives_values =
+                self.arguments.flags.iter().any(|flag| flag.name == "values" || flag.name.starts_with("set"));
+            let reuses =
+                ["reuse-values", "reset-then-reuse-values"].iter().any(|flag| self.arguments.has(flag))
+                    || !gives_values;
+            if reuses && !self.arguments.has("reset-values") {
+                let release: Option<Value> =
+                    serde_json::from_slice(&probe::payload(at.api, record).await?.json()?).ok();
+                let copy = self.folder.path().join("last");
+                fs::write(
+                    &copy,
+                    release.as_ref().and_then(|it| it.get("config")).unwrap_or(&Value::Null).to_string(),
+                )?;
+                before.push(format!("--values={}", copy.display()));
+            }
+        }
+        let except = [&NOT_FOR_TEMPLATE[..], except].concat();
+        let attempt =
+            |online| self.operate(&before, &except, if online { &ONLINE } else { &["--dry-run=client"] });
+        let [first, second] = online;
+        let (printed, saw_cluster) = match attempt(first)? {
+            Ok(printed) => (printed, first),
+            Err(_) => match attempt(second)? {
+                Ok(printed) => (printed, second),
+                Err(_) => match self.template_into_files(&before, &except)? {
+                    Ok(written) => (written, true),
+                    Err(refusal) => return Ok(Err(refusal)),
+                },
+            },
+        };
+        // The parser's own message could quote a value.
+        let objects = input::from_reader("", &*printed)
+            .and_then(rendered::objects)
+            .ok()
+            .context("what Helm rendered cannot be read")?;
+        let shipped = rendered::shipped_to(at.api, at.namespace, &objects).into_iter();
+        let objects = shipped.map(|object| Shipped { place: None, ..object }).collect();
+        Ok(Ok(Rendering { objects, saw_cluster }))
+    }
+
+    /// For a chart that needs both: Helm does not check the kinds of what it writes to files. It is the last resort,
+    /// as it puts the chart's Secrets on disk for a moment.
+    fn template_into_files(
+        &self,
+        command: &[String],
+        except: &[&str],
+    ) -> anyhow::Result<Result<Vec<u8>, Refusal>> {
+        let folder = scratch::private_folder()?;
+        let into = format!("--output-dir={}", folder.path().display());
+        if let Err(refusal) = self.operate(command, except, &[&ONLINE[..], &[&into]].concat())? {
+            return Ok(Err(refusal));
+        }
+        let mut written = Vec::new();
+        for entry in
+            WalkBuilder::new(folder.path()).standard_filters(false).sort_by_file_name(Ord::cmp).build()
+        {
+            let path = entry?.into_path();
+            if path.is_file() {
+                written.extend(fs::read(path)?);
+            }
+        }
+        Ok(Ok(written))
+    }
+}

@@ -1,0 +1,66 @@
+//! Reads what Flux or Argo CD deletes when a HelmRelease, a Kustomization or an Application is deleted.
+
+use std::collections::BTreeSet;
+
+use super::{probe::Bodies, reader::Reader};
+use crate::{
+    assess::merge::deployer::{Deployer, Occasion},
+    model::{
+        entry::Entry,
+        object::{HelmRelease, ObjectKey},
+        ownership,
+    },
+    simulate::helm::{Deploy, Operation},
+};
+
+impl Reader {
+    /// Follows one deployer to the next, as when a Kustomization prunes a HelmRelease.
+    pub async fn read_casualties(&mut self, deleted: &ObjectKey) -> anyhow::Result<BTreeSet<ObjectKey>> {
+        let (mut lost, mut pending) = (BTreeSet::new(), vec![deleted.clone()]);
+        while let Some(key) = pending.pop() {
+            let Some(live) = self.world().get(&key) else { continue };
+            let Some(deployer) = Deployer::of(live).filter(|it| it.cleans_up(Occasion::Removed)) else {
+                continue;
+            };
+            let objects = match live.facts.helm_release.clone() {
+                Some(spec) => self.uninstalled(&key, &spec).await?,
+                None => self.pruned(&key, &deployer).await,
+            };
+            pending.extend(objects.into_iter().filter(|it| it != deleted && lost.insert(it.clone())));
+        }
+        Ok(lost)
+    }
+
+    async fn uninstalled(&mut self, key: &ObjectKey, spec: &HelmRelease) -> anyhow::Result<Vec<ObjectKey>> {
+        if spec.target.cluster.is_some() {
+            self.report
+                .note(format!("{key} deploys to another cluster, so what it deletes there was not read"));
+            return Ok(Vec::new());
+        }
+        let release = spec.installed.as_ref().map_or_else(|| spec.release(), |it| it.release.clone());
+        self.read_records([&*spec.target.storage_namespace]).await?;
+        let id = ownership::history_of(&self.world().view, &release);
+        let stored = self.stored(id.as_ref(), &Bodies::All).await?;
+        let deployer = self.world().deployer(&release, stored.as_ref(), None);
+        let deploy = Deploy::new(&release, Operation::Uninstall { ignore_missing: true }, deployer, stored);
+        let steps = self.assess(&deploy, None).await?.forecast.steps;
+        Ok(steps.into_iter().filter(|(_, action)| action.destroys()).map(|(key, _)| key).collect())
+    }
+
+    async fn pruned(&mut self, tool: &ObjectKey, deployer: &Deployer) -> Vec<ObjectKey> {
+        let inventory = self.world().facts(tool).and_then(|facts| facts.inventory.clone());
+        if inventory.as_ref().is_none_or(|it| it.may_be_remote) {
+            self.report.note(format!("{tool} may deploy to another cluster, and only this one was read"));
+        }
+        let mut keys = inventory.map(|it| [it.objects, it.dropped].concat()).unwrap_or_default();
+        self.read_objects(keys.clone()).await;
+        let world = self.world();
+        keys.retain(|key| {
+            let ownership = world.ownership(key);
+            let is_guarded = world.guards(key) && ownership.current_release().is_some();
+            let is_spared = |live| deployer.spares(&Entry::of(live), Occasion::Removed);
+            ownership.is_marked_by(tool) && !is_guarded && !world.get(key).is_none_or(is_spared)
+        });
+        keys
+    }
+}

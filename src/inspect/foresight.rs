@@ -1,0 +1,201 @@
+//! Reads what the assessment of an operation needs, and tries its writes as dry runs.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use anyhow::ensure;
+use serde_json::Value;
+
+use super::{
+    probe::{self, Bodies, OwnWrites},
+    reader::Reader,
+    rendered,
+};
+use crate::{
+    assess::{Assessment, next::Revisions},
+    cluster::Query,
+    model::{
+        cache::Topic,
+        entry::Entry,
+        helm::HistoryId,
+        object::{CLUSTER_ISSUER, CRD, Identity, Live, NAMESPACE, Object, ObjectKey, VOLUME_CLAIM},
+        ownership,
+    },
+    simulate::helm::{Deploy, Deployer, Operation, Program, Shipped, Stored},
+    system::progress::progress,
+};
+
+impl Reader {
+    /// The revisions that Helm would consult. None if there is no record.
+    pub async fn stored(&self, id: Option<&HistoryId>, bodies: &Bodies) -> anyhow::Result<Option<Stored>> {
+        let Some((id, history)) = id.and_then(|id| Some((id, self.index.releases.get(id)?))) else {
+            return Ok(None);
+        };
+        probe::stored(&self.api, id, history, bodies).await
+    }
+
+    /// `helm upgrade --install` of rendered manifests, by Flux if that deploys the release and else by `helm`.
+    pub async fn deploy_of(
+        &mut self,
+        release: &Identity,
+        next: Vec<Shipped>,
+        helm: Program,
+    ) -> anyhow::Result<Deploy> {
+        let id = ownership::history_of(&self.world().view, release);
+        let (stored, upgrade) =
+            (self.stored(id.as_ref(), &Bodies::All).await?, Operation::Upgrade { or_install: true });
+        let mut deploy = Deploy { next, ..Deploy::new(release, upgrade, Deployer::new(helm), stored) };
+        self.read_touched(&deploy).await;
+        self.read_records([&*release.namespace]).await?;
+        deploy.deployer = self.world().deployer(release, deploy.stored.as_ref(), Some(helm));
+        deploy.deployer.creates_namespace = !self.world().is_under_flux(release);
+        deploy.coming_namespaces.insert(release.namespace.to_string());
+        if let Some(flux) = self.world().flux(release).map(|flux| flux.key.clone()) {
+            self.report
+                .note(format!("Flux deploys release {release} through {flux}, so this is what Flux will do"));
+            self.try_objects([flux.clone()]).await;
+            let action = if deploy.stored.is_some() { "upgrade" } else { "install" };
+            let spec = self.world().get(&flux).map(Live::value).unwrap_or_default();
+            let policy = spec.pointer(&format!("/spec/{action}/crds")).and_then(Value::as_str);
+            deploy.deployer.installs_crds = policy != Some("Skip");
+            deploy.deployer.program.upgrades_crds = matches!(policy, Some("Create" | "CreateReplace"));
+            deploy.deployer.program.updates_crds = policy == Some("CreateReplace");
+        }
+        Ok(deploy)
+    }
+
+    /// Reads the objects that the operation may touch. An upgrade needs no right to what is in `crds/`.
+    async fn read_touched(&mut self, deploy: &Deploy) {
+        let listed: BTreeSet<_> = deploy.current_templates().map(Shipped::key).collect();
+        let (optional, needed): (Vec<_>, Vec<_>) = deploy
+            .keys()
+            .into_iter()
+            .partition(|key| deploy.current().is_some() && deploy.is_in_crds(key) && !listed.contains(key));
+        self.read_objects(needed).await;
+        if let Some(fault) = self.try_objects(optional).await.first() {
+            self.report.note(format!("the chart's crds/ were not compared with the cluster's: {fault:#}"));
+        }
+    }
+
+    /// `own_writes` is None unless the user is about to run Helm with these very credentials.
+    pub async fn assess(
+        &mut self,
+        deploy: &Deploy,
+        own_writes: Option<&OwnWrites>,
+    ) -> anyhow::Result<Assessment> {
+        self.read_touched(deploy).await;
+        let world = self.world();
+        let deleted: Vec<_> = deploy.forecast(&world).own_deletions.into_keys().collect();
+        // Reading every record in the cluster is slow, and needless while each object is new, or stays the release's own.
+        let is_contested = |live: &Live| {
+            let owner = live.facts.owner();
+            let is_nobodys_to_have = owner.is_none() && deploy.is_in_crds(&live.key);
+            (owner.as_ref() != Some(&deploy.release) && !is_nobodys_to_have)
+                || live.facts.flux_origin.is_some()
+        };
+        if !deleted.is_empty()
+            || deploy.take_from.is_some()
+            || world.existing().any(is_contested)
+            || world.live.keys().any(|key| key.is(&CLUSTER_ISSUER))
+        {
+            self.read_records(deploy.take_from.iter().chain([&deploy.release]).map(|it| &*it.namespace))
+                .await?;
+        }
+        if let Some(from) = &deploy.take_from {
+            let names_it =
+                self.world().existing().any(|live| live.facts.annotated_release().as_ref() == Some(from));
+            ensure!(
+                names_it || !ownership::is_gone(&self.world().view, from),
+                "--take-from: release {from} is not installed"
+            );
+        }
+        let sets = deploy.abandoned_claims().into_iter().map(|(set, _)| set.clone());
+        self.read_followers(&Vec::from_iter(deleted.into_iter().chain(sets))).await;
+
+        let (world, _bar) = (self.world(), progress("Trying each object as a dry run", 1));
+        let forecast = deploy.forecast(&world);
+        let trials = probe::try_out(&self.api, &world, deploy, &forecast, own_writes).await;
+        Ok(Assessment::after(&world, deploy, forecast, trials))
+    }
+
+    /// Reads what may be lost along with `deleted`: volume claims beside them, and what owners list inside them.
+    async fn read_followers(&mut self, deleted: &[ObjectKey]) {
+        for namespace in
+            deleted.iter().map(ObjectKey::namespace).filter(|it| !it.is_empty()).collect::<BTreeSet<_>>()
+        {
+            let claims = self
+                .api
+                .list(&Query {
+                    namespace: namespace.into(),
+                    metadata_only: false,
+                    ..Query::metadata(VOLUME_CLAIM)
+                })
+                .await;
+            for json in self.tolerate(claims).into_iter().flatten() {
+                let key = Object::parse(&json).map(|object| object.metadata.key(&VOLUME_CLAIM));
+                key.into_iter().for_each(|key| self.add(key.clone(), Live::new(key, json.clone()).ok()));
+            }
+        }
+        let (world, holders) =
+            (self.world(), Vec::from_iter(deleted.iter().filter(|key| key.is(&CRD) || key.is(&NAMESPACE))));
+        let revisions = self
+            .index
+            .releases
+            .iter()
+            .filter_map(|(_, history)| history.deployed())
+            .filter(|_| !holders.is_empty());
+        let listed = revisions
+            .flat_map(|active| &active.listing.objects)
+            .map(|it| self.setup.discovery.resolve(&it.key));
+        let inventories = self.index.objects.inventories().filter(|_| !holders.is_empty());
+        let listed = listed.chain(inventories.flat_map(|(_, it)| it.objects.iter().cloned()));
+        let inside: Vec<_> =
+            listed.filter(|key| world.containers(key).any(|holder| holders.contains(&&holder))).collect();
+        self.read_objects(inside).await;
+        if !deleted.is_empty() {
+            self.read_owners().await;
+        }
+    }
+
+    /// Reads one object, what could take it along, and the revisions of each release that bears on it.
+    pub async fn read_around(
+        &mut self,
+        key: &ObjectKey,
+        policies: &[Entry],
+    ) -> anyhow::Result<Vec<Revisions>> {
+        self.try_objects([key.clone()]).await.into_iter().next().map_or(Ok(()), Err)?;
+        self.read_surroundings(&[Topic::Definitions, Topic::Remembered]).await;
+        rendered::put_policies(&mut self.index, policies)?;
+        self.read_owners().await;
+        self.read_records([key.namespace()]).await?;
+        let listed = |key: &ObjectKey| self.index.releases.is_listed(key);
+        let holders: Vec<_> = self.world().containers(key).filter(listed).collect();
+        self.read_objects(holders.clone()).await;
+        // The guard keeps a Namespace or CRD for the sake of what other releases have in it.
+        let guarded: Vec<_> =
+            holders.into_iter().chain([key.clone()]).filter(|it| it.namespace().is_empty()).collect();
+        self.read_followers(&guarded).await;
+
+        let (bodies, mut all) =
+            (Bodies::Of { keys: Arc::new([key.clone()].into()), max_bytes: None }, Vec::new());
+        for release in self.world().releases_around(key) {
+            let read = async {
+                let id = ownership::history_of(&self.world().view, &release);
+                let stored = self.stored(id.as_ref(), &bodies).await?;
+                let before = |id| {
+                    Some((
+                        id,
+                        self.index.releases.get(id)?.get(stored.as_ref()?.newest.number.checked_sub(1)?)?,
+                    ))
+                };
+                let previous = match id.as_ref().and_then(before) {
+                    Some((id, revision)) => Some(probe::revision(&self.api, id, revision, &bodies).await?),
+                    None => None,
+                };
+                anyhow::Ok(Revisions { release, stored, previous })
+            };
+            let read = read.await.map_err(|cause| format!("{cause:#}"));
+            all.extend(self.report.attempt(read));
+        }
+        Ok(all)
+    }
+}

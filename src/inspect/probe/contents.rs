@@ -1,0 +1,48 @@
+//! How much goes with a CRD, a Namespace, a volume claim or a StatefulSet that is deleted.
+
+use futures::StreamExt;
+
+use super::PARALLEL_READS;
+use crate::{
+    cluster::{Api, ApiError, Query, Resource, watch::Pages},
+    findings::counted,
+    model::object::{CRD, Live, NAMESPACE, VOLUME_CLAIM},
+};
+
+pub async fn of(api: &Api, live: &Live) -> Option<String> {
+    let (key, discovery) = (&live.key, api.discovery());
+    if key.is(&VOLUME_CLAIM) {
+        return Some(format!(
+            "a volume of {}",
+            live.value().pointer("/spec/resources/requests/storage")?.as_str()?
+        ));
+    }
+    if live.deletes_volume_claims() {
+        return Some("its volume claims".into());
+    }
+    let is_inside = |resource: &Resource| match () {
+        () if key.is(&CRD) => resource.to_string() == key.name(),
+        () => {
+            key.is(&NAMESPACE)
+                && resource.namespaced
+                && resource.plural != "events"
+                && resource.verbs.iter().any(|it| it == "delete")
+        }
+    };
+    let namespace = if key.is(&NAMESPACE) { key.name() } else { "" };
+    let resources = futures::stream::iter(discovery.resources().filter(|resource| is_inside(resource)));
+    let counts: Vec<_> =
+        resources.map(|resource| count(api, resource, namespace)).buffered(PARALLEL_READS).collect().await;
+    let at_least = if counts.iter().any(Result::is_err) { "at least " } else { "" };
+    (key.is(&CRD) || key.is(&NAMESPACE))
+        .then(|| format!("{at_least}{}", counted(counts.into_iter().flatten().sum(), "object")))
+}
+
+async fn count(api: &Api, resource: &Resource, namespace: &str) -> Result<usize, ApiError> {
+    let query = Query { namespace: namespace.into(), ..Query::metadata(resource.kind.clone()) };
+    let (mut pages, mut count) = (Pages::new(api, &query, resource), 0);
+    while let Some(page) = pages.next().await? {
+        count += page.len();
+    }
+    Ok(count)
+}

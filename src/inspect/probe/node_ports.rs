@@ -1,0 +1,86 @@
+//! Who has a node port that a Service asks for. The API server says only that the port is invalid.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use crate::{
+    cluster::{Api, Query},
+    model::object::{Kind, Object, ObjectKey},
+    simulate::helm::{Action, Forecast, Shipped},
+};
+
+const SERVICE: Kind = Kind::known("", "Service");
+
+pub enum Port {
+    /// Continues a sentence that starts with the Service that wants it.
+    Taken(String),
+    /// Its holder has let go by then.
+    Freed,
+}
+
+fn ports(service: &Value) -> impl Iterator<Item = Option<u64>> {
+    let ports = service.pointer("/spec/ports").and_then(Value::as_array).into_iter().flatten();
+    ports.map(|port| port.get("nodePort")?.as_u64().filter(|number| *number > 0))
+}
+
+/// Empty unless its type has node ports.
+fn node_ports(service: &Value) -> BTreeSet<u64> {
+    let health = service.pointer("/spec/healthCheckNodePort").and_then(Value::as_u64);
+    ports(service).flatten().chain(health).filter(|_| has_node_ports(service)).collect()
+}
+
+fn has_node_ports(service: &Value) -> bool {
+    matches!(service.pointer("/spec/type").and_then(Value::as_str), Some("NodePort" | "LoadBalancer"))
+}
+
+fn services<'a>(objects: &[&'a Shipped]) -> impl Iterator<Item = (&'a ObjectKey, &'a Value)> {
+    objects.iter().filter(|it| it.key().is(&SERVICE)).filter_map(|it| Some((it.key(), it.body.as_ref()?)))
+}
+
+/// A port that one of the `earlier` templates takes first. Each of their dry runs succeeds alone.
+pub fn taken_in_chart(object: &Shipped, earlier: &[&Shipped]) -> Option<String> {
+    let wanted = node_ports(services(&[object]).next()?.1);
+    services(earlier).filter(|(key, _)| *key != object.key()).find_map(|(key, body)| {
+        let port = *node_ports(body).intersection(&wanted).next()?;
+        Some(format!("wants node port {port}, which the chart also gives to {key}; choose another"))
+    })
+}
+
+/// For a write that was refused at a node port. None if no Service that the user may see has one of its ports.
+pub async fn holder(api: &Api, forecast: &Forecast, object: &Shipped, earlier: &[&Shipped]) -> Option<Port> {
+    let (key, wanted) = (object.key(), node_ports(services(&[object]).next()?.1));
+    let query = Query { metadata_only: false, ..Query::metadata(SERVICE) };
+    let all = match api.list(&query).await {
+        Ok(all) => all,
+        Err(_) => api.list(&Query { namespace: key.namespace().into(), ..query }).await.ok()?,
+    };
+    let mut found = None;
+    for json in all {
+        let holder = Object::parse(&json).ok()?.metadata.key(&SERVICE);
+        for port in node_ports(&serde_json::from_slice(&json).ok()?).intersection(&wanted) {
+            // A port that the chart leaves open keeps its number.
+            let lets_go = |body: &Value| {
+                !has_node_ports(body) || ports(body).all(|it| it.is_some_and(|it| it != *port))
+            };
+            let way_out = match forecast.steps.get(&holder) {
+                Some(Action::Replace) if holder == *key => None,
+                _ if holder == *key => continue,
+                _ if services(earlier).any(|(key, body)| *key == holder && lets_go(body)) => None,
+                Some(Action::Delete) => Some(
+                    "Helm deletes that one only afterwards, so keep the old name, or choose another port",
+                ),
+                _ => Some("choose another"),
+            };
+            match way_out {
+                Some(way_out) => {
+                    return Some(Port::Taken(format!(
+                        "wants node port {port}, which {holder} has; {way_out}"
+                    )));
+                }
+                None => found = Some(Port::Freed),
+            }
+        }
+    }
+    found
+}

@@ -1,0 +1,139 @@
+//! What the API server's refusal of a dry run means for the real write.
+//!
+//! The server's own messages are never shown, as they can quote values.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::Display,
+};
+
+use crate::{
+    cluster::ApiError,
+    findings::Report,
+    model::{
+        object::{CRD, ObjectKey},
+        text,
+    },
+    simulate::helm::{Cause, Conflict, Shipped, UNCONVERTIBLE},
+};
+
+/// Words of a 403, the kinds whose change could lift it, and what it means.
+const FORBIDDEN: [(&str, &[&str], &str); 4] = [
+    (ApiError::OVER_QUOTA, &["ResourceQuota"], "would exceed a ResourceQuota"),
+    (
+        "is forbidden: violates PodSecurity",
+        &["Namespace"],
+        "would violate its namespace's Pod Security level",
+    ),
+    ("pvc can be resized", &["StorageClass"], "cannot be resized, as its StorageClass does not allow that"),
+    (
+        "attempting to grant RBAC permissions",
+        &["Role", "ClusterRole"],
+        "grants rights that you do not have yourself",
+    ),
+];
+
+/// What else the operation writes, which no dry run of one object can include.
+pub struct Alongside<'a> {
+    kinds: BTreeSet<&'a str>,
+}
+
+impl<'a> Alongside<'a> {
+    pub fn new(written: impl Iterator<Item = &'a Shipped>) -> Self {
+        Self { kinds: written.map(|object| object.key().kind_name()).collect() }
+    }
+
+    /// None if the real write may yet succeed. `report` then says what is in doubt.
+    pub fn read(&self, key: &ObjectKey, error: &ApiError, report: &mut Report) -> Option<Cause> {
+        let rejected = |why: &str| Some(Cause::Rejected(why.into()));
+        if let Some(denier) = &error.denier {
+            return Some(Cause::Denied(denier.clone()));
+        }
+        match error.code {
+            422 if key.is(&CRD) && fields(error).iter().any(|it| it.starts_with("status.storedVersions")) => {
+                return rejected(&lacks_stored("a version of the cluster's CRD"));
+            }
+            422 if error.fields.iter().any(|fault| fault.immutable) => {
+                return Some(Cause::Immutable(fields(error)));
+            }
+            422 => return rejected(&format!("would be invalid at {}", text::listed(fields(error)))),
+            400 | 500 if error.cause.contains("illegal base64 data") => {
+                return rejected("has data that is not base64");
+            }
+            500 if error.cause.contains("failed to convert")
+                && error.cause.contains("not declared in schema") =>
+            {
+                return rejected(UNCONVERTIBLE);
+            }
+            _ if is_mistyped(error) => {
+                return rejected("has an unknown field, a repeated list key or a value of the wrong type");
+            }
+            _ if error.meets_ending_namespace() => return Some(Cause::NamespaceEnding),
+            // Its kind comes with `crds/`, or it refers to something else that Helm makes first.
+            404 => {}
+            403 if !error.lacks_permission() => match self.lasting(key, error) {
+                Some(why) => return rejected(why),
+                None => report.note(format!(
+                    "{key} is forbidden as a dry run, perhaps only for want of another object"
+                )),
+            },
+            _ => report.skip(inconclusive(key, error)),
+        }
+        None
+    }
+
+    /// Why the write is forbidden, unless something that Helm writes first may change that.
+    fn lasting(&self, key: &ObjectKey, error: &ApiError) -> Option<&'static str> {
+        let (_, lifted_by, why) = FORBIDDEN.iter().find(|(words, ..)| error.cause.contains(words))?;
+        // A binding grants what its role will say by then, but a role is judged by itself.
+        let is_own_kind = lifted_by.contains(&key.kind_name());
+        (is_own_kind || !lifted_by.iter().any(|kind| self.kinds.contains(kind))).then_some(why)
+    }
+}
+
+/// Why the API server refused, if that is certain to stop Helm too.
+pub fn obstacle(error: &ApiError) -> Option<String> {
+    match &error.denier {
+        Some(denier) => Some(format!("{denier} denies that")),
+        None if error.lacks_permission() => Some(format!("you have no permission to {}", error.action)),
+        None => error.exceeds_quota().then(|| "that exceeds a ResourceQuota".into()),
+    }
+}
+
+/// Whether the API server refused the object for a field that its kind lacks, or a value of the wrong type.
+pub fn is_mistyped(error: &ApiError) -> bool {
+    error.code == 400 || error.cause.contains("failed to create typed patch object")
+}
+
+/// Continues a sentence that starts with a chart's CRD.
+pub fn lacks_stored(version: &str) -> String {
+    format!(
+        "lacks {version}, at which objects may be stored; first write each object again under a CRD that has both \
+         versions, and then take the old one out of status.storedVersions"
+    )
+}
+
+/// Why the dry run of `what` showed nothing.
+pub fn inconclusive(what: impl Display, error: &ApiError) -> String {
+    if matches!(error.code, 0 | 401) || error.lacks_permission() {
+        return error.to_string();
+    }
+    format!("{what}: a dry run of the write failed with HTTP status {}", error.code)
+}
+
+pub fn fields(error: &ApiError) -> Vec<String> {
+    let all = || error.fields.iter();
+    let relevant = all().filter(|fault| fault.immutable || !all().any(|other| other.immutable));
+    relevant.map(|fault| fault.field.clone()).collect::<BTreeSet<_>>().into_iter().collect()
+}
+
+pub fn conflicts(error: &ApiError) -> Vec<Conflict> {
+    let mut held = BTreeMap::<_, Vec<_>>::new();
+    for fault in &error.fields {
+        fault
+            .manager
+            .iter()
+            .for_each(|manager| held.entry(manager.clone()).or_default().push(fault.field.clone()));
+    }
+    held.into_iter().map(|(manager, fields)| Conflict { manager, fields }).collect()
+}

@@ -1,0 +1,185 @@
+//! A stored revision's objects, with bodies only where they are wanted.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use anyhow::Context;
+use serde_json::Value;
+
+use crate::{
+    cluster::{
+        Api, Discovery,
+        sync::{Source, decode},
+    },
+    model::{
+        cache::{History, Revision},
+        entry::{Entry, Place},
+        helm::{HistoryId, Listed, Payload, Release, Status, manifest, rewrite},
+        object::ObjectKey,
+        ownership,
+        yaml::{self, Document},
+    },
+    simulate::helm::{Role, Shipped, Stored, StoredRevision},
+};
+
+/// Which objects to parse whole. That is most of the cost of a manifest.
+#[derive(Clone)]
+pub enum Bodies {
+    All,
+    Of {
+        keys: Arc<BTreeSet<ObjectKey>>,
+        /// For the server: roughly the most memory that one revision's parsed objects may take. It also has
+        /// tighter limits on each document.
+        max_bytes: Option<usize>,
+    },
+}
+
+/// The fault is in what was read, so reading it again would not help.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Incomparable(pub String);
+
+pub async fn payload(api: &Api, record: &ObjectKey) -> anyhow::Result<Payload> {
+    Source::cluster(api.clone()).payload(record).await
+}
+
+/// None if the history has no revision.
+pub async fn stored(
+    api: &Api,
+    id: &HistoryId,
+    history: &History,
+    bodies: &Bodies,
+) -> anyhow::Result<Option<Stored>> {
+    let Some(last) = history.newest() else { return Ok(None) };
+    let newest = Arc::new(revision(api, id, last, bodies).await?);
+    let deployed = match history.revisions().iter().rfind(|revision| revision.status == Status::Deployed) {
+        Some(deployed) if deployed.number == last.number => Some(newest.clone()),
+        Some(deployed) => Some(Arc::new(revision(api, id, deployed, bodies).await?)),
+        None => None,
+    };
+    let last_by_name =
+        history.revisions().iter().max_by_key(|it| it.number.to_string()).unwrap_or(last).status;
+    Ok(Some(Stored { newest, deployed, last_by_name }))
+}
+
+pub async fn revision(
+    api: &Api,
+    id: &HistoryId,
+    revision: &Revision,
+    bodies: &Bodies,
+) -> anyhow::Result<StoredRevision> {
+    let (record, discovery, bodies) = (id.record(revision.number), api.discovery(), bodies.clone());
+    let read = decode::run(payload(api, &record).await?, move |payload| {
+        let release = payload.unpack()?;
+        Ok((release.server_side, objects_in(&release, &discovery, &bodies)))
+    });
+    let (server_side, objects) = read.await.with_context(|| record.to_string())?;
+    let objects = objects.with_context(|| record.to_string())?;
+    let Revision { number, status, .. } = *revision;
+    Ok(StoredRevision { number, status, started_at: ownership::busy_since(revision), server_side, objects })
+}
+
+/// The objects of a release's manifest and hooks.
+pub fn objects_in(
+    release: &Release,
+    discovery: &Discovery,
+    bodies: &Bodies,
+) -> Result<Vec<Shipped>, Incomparable> {
+    let mut objects = Vec::new();
+    let mut budget = if let Bodies::Of { max_bytes, .. } = bodies { *max_bytes } else { None };
+    for (document, is_hook) in documents(release) {
+        // The parser's own message could quote a value.
+        let unreadable = || {
+            let part = if is_hook { "hooks" } else { "manifest" };
+            Incomparable(format!("document {} of its {part} cannot be read", document.number))
+        };
+        let mut listed = Vec::new();
+        manifest::list(document, &release.namespace, is_hook, &mut listed).map_err(|_| unreadable())?;
+        let listed: Vec<_> = listed
+            .into_iter()
+            .map(|it| Listed { key: discovery.resolve(&rewrite::regrouped(&it.key)), ..it })
+            .collect();
+        let is_wanted = |key| is_hook || !matches!(bodies, Bodies::Of { keys, .. } if !keys.contains(key));
+        match (listed.as_slice(), api_version(document)) {
+            ([], _) => {}
+            ([only], Some(api_version)) if !is_wanted(&only.key) => objects.push(Shipped {
+                listed: only.clone(),
+                api_version: api_version.into(),
+                role: Role::Template,
+                body: None,
+                place: None,
+            }),
+            _ => {
+                let entries = entries(document, budget.is_some()).ok_or_else(unreadable)?;
+                if let Some(left) = &mut budget {
+                    *left = left
+                        .checked_sub(entries.iter().map(|entry| memory_of(&entry.value)).sum())
+                        .ok_or_else(|| Incomparable("its manifest is too large".into()))?;
+                }
+                let named = entries.into_iter().filter(|entry| !entry.text("/metadata/name").is_empty());
+                objects.extend(listed.iter().cloned().zip(named).map(|(listed, entry)| {
+                    if is_hook { Shipped::hook(listed.key, entry) } else { Shipped::template(listed, entry) }
+                }));
+            }
+        }
+    }
+    Ok(objects)
+}
+
+/// The objects that [`objects_in`] leaves out for having only a `generateName`. That stands for the name here.
+pub fn unnamed_in(release: &Release) -> Vec<Shipped> {
+    let mut unnamed = Vec::new();
+    for (document, is_hook) in
+        documents(release).filter(|(document, _)| document.text.contains("generateName"))
+    {
+        for entry in
+            entries(document, false).into_iter().flatten().filter(|it| it.text("/metadata/name").is_empty())
+        {
+            let key = entry.kind().key(&release.namespace, entry.text("/metadata/generateName"));
+            unnamed.push(if is_hook {
+                Shipped::hook(key, entry)
+            } else {
+                Shipped::template(Listed::plain(key), entry)
+            });
+        }
+    }
+    unnamed
+}
+
+/// Each with whether it is a hook.
+fn documents(release: &Release) -> impl Iterator<Item = (Document<'_>, bool)> {
+    let templates = yaml::documents(release.manifest()).map(|document| (document, false));
+    templates.chain(release.hooks().flat_map(yaml::documents).map(|document| (document, true)))
+}
+
+/// Roughly. The text is no guide: a dashboard in a string costs its length, and an alias many times its own.
+fn memory_of(value: &Value) -> usize {
+    /// A map is a tree of such nodes, each with room for 11 entries and often half empty.
+    const MAP_NODE: usize = 700;
+    match value {
+        Value::String(text) => text.capacity(),
+        Value::Array(items) => {
+            items.capacity() * size_of::<Value>() + items.iter().map(memory_of).sum::<usize>()
+        }
+        Value::Object(entries) => {
+            let contents = entries.iter().map(|(key, value)| key.len() + memory_of(value));
+            entries.len().div_ceil(6) * MAP_NODE + contents.sum::<usize>()
+        }
+        _ => 0,
+    }
+}
+
+/// The apiVersion of a document in plain block style that is no list.
+fn api_version(document: Document<'_>) -> Option<&str> {
+    let mut lines = document.text.lines();
+    let version = lines.clone().rev().find_map(|line| line.strip_prefix("apiVersion: "))?.trim();
+    let is_plain = version.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"./-".contains(&byte));
+    (is_plain && !version.is_empty() && !lines.any(|line| line.starts_with("items:"))).then_some(version)
+}
+
+fn entries(document: Document, is_for_server: bool) -> Option<Vec<Entry>> {
+    let value: Value = if is_for_server { document.parse_recorded() } else { document.parse() }.ok()?;
+    let (place, mut entries) =
+        (Place { file: "".into(), document: document.number, line: document.line }, Vec::new());
+    Entry { place, value }.flatten(&mut entries).ok()?;
+    Some(entries)
+}

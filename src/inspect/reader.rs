@@ -1,0 +1,275 @@
+//! Reads a cluster once, into the same index that the webhook keeps by watching. [`Reader::world`] is the result.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, bail};
+use futures::StreamExt;
+
+use super::{probe, rendered};
+use crate::{
+    cluster::{Api, ApiError, connection::Connection, sync},
+    findings::{Commands, Report},
+    model::{
+        cache::{Cache, Index, Topic, View},
+        helm::Driver,
+        object::{APPLICATION, HELM_RELEASE, Identity, KUSTOMIZATION, Live, ObjectKey},
+        ownership,
+        settings::Settings,
+        text,
+    },
+    simulate::{LiveObjects, Setup, World},
+    system::progress::progress,
+};
+
+pub struct Reader {
+    pub api: Api,
+    /// From `-n`, or the context.
+    pub namespace: String,
+    /// From `-n` alone.
+    pub given_namespace: Option<String>,
+    pub index: Index,
+    pub live: LiveObjects,
+    pub setup: Setup,
+    /// What could not be read, and what is worth knowing about that.
+    pub report: Report,
+    /// Objects with a record's name and label that were not usable as one.
+    pub skipped_records: usize,
+    /// The namespaces whose records have been read one by one.
+    record_namespaces: BTreeSet<String>,
+    /// Listing the records of all namespaces is forbidden.
+    is_confined: bool,
+    /// What else is forbidden, and can be done without.
+    forbidden: BTreeSet<String>,
+}
+
+impl Reader {
+    pub fn new(api: Api, namespace: String, connection: &Connection, settings: Settings) -> Self {
+        let kubeconfig = connection.kubeconfig.as_ref().map(|path| path.display().to_string());
+        let commands = Commands { context: connection.context.clone(), kubeconfig };
+        let (live, report, skipped_records, record_namespaces, is_confined, forbidden) = Default::default();
+        Self {
+            setup: Setup { discovery: api.discovery(), commands, ..Setup::default() },
+            index: Index::new(settings),
+            given_namespace: connection.namespace.clone(),
+            api,
+            namespace,
+            live,
+            report,
+            skipped_records,
+            record_namespaces,
+            is_confined,
+            forbidden,
+        }
+    }
+
+    pub fn world(&self) -> World<'_> {
+        World { view: View::of_snapshot(&self.index), live: &self.live, setup: &self.setup }
+    }
+
+    /// For the code that the webhook runs on its cache.
+    pub(super) async fn lend_index<T>(&mut self, to: impl AsyncFnOnce(&Cache) -> T) -> T {
+        let empty = Index::new(self.index.settings.clone());
+        let cache = Cache::new(std::mem::replace(&mut self.index, empty), &[]);
+        let result = to(&cache).await;
+        cache.write(|index| std::mem::swap(index, &mut self.index));
+        result
+    }
+
+    /// The report so far, with what a lack of rights has left out.
+    pub fn take_report(&mut self) -> Report {
+        let mut report = std::mem::take(&mut self.report);
+        if self.is_confined {
+            report.note(format!(
+                "no permission to list release records outside {}",
+                text::listed(&self.record_namespaces)
+            ));
+        }
+        if !self.forbidden.is_empty() {
+            report.note(format!(
+                "no permission to {}, so the result does without those",
+                text::listed(&self.forbidden)
+            ));
+        }
+        report
+    }
+
+    /// Reads `KIND/NAME`, where KIND is a kind, plural or short name, with or without its group.
+    pub fn resolve(&self, argument: &str) -> anyhow::Result<ObjectKey> {
+        let parts = argument.split_once('/').filter(|(_, name)| !name.is_empty() && !name.contains('/'));
+        let (kind, name) = parts.with_context(|| format!("{argument} is not KIND/NAME"))?;
+        let (discovery, wanted) = (self.api.discovery(), kind.to_lowercase());
+        let (word, group) =
+            wanted.split_once('.').map_or((&*wanted, None), |(word, group)| (word, Some(group)));
+        let fitting: Vec<_> = (discovery.resources())
+            .filter(|it| {
+                it.plural == word
+                    || it.kind.kind.eq_ignore_ascii_case(word)
+                    || it.aliases.iter().any(|a| a == word)
+            })
+            .filter(|it| {
+                group.is_none_or(|group| {
+                    it.kind.group == group || format!("{}.{}", it.version, it.kind.group) == group
+                })
+            })
+            .collect();
+        let resource = match fitting.as_slice() {
+            [] => bail!("the cluster serves no kind called {kind}"),
+            [first, rest @ ..] if rest.is_empty() || first.kind.group.is_empty() => first,
+            // kubectl would pick one, which is no way to choose what to write to.
+            all => bail!("{kind} could be any of {}; add the group", text::listed(all)),
+        };
+        Ok(resource.kind.key(if resource.namespaced { &self.namespace } else { "" }, name))
+    }
+
+    pub fn add(&mut self, key: ObjectKey, live: Option<Live>) {
+        if let Some(live) = &live {
+            // `Live` has read the same facts, so this cannot fail.
+            let _ = rendered::put(&mut self.index, &Topic::Objects(key.kind()), &key, &live.json);
+        }
+        self.live.insert(key, live);
+    }
+
+    /// Reads those of the objects that have not been. Returns why any of them could not be.
+    pub(super) async fn try_objects(
+        &mut self,
+        keys: impl IntoIterator<Item = ObjectKey>,
+    ) -> Vec<anyhow::Error> {
+        let (api, mut faults) = (self.api.clone(), Vec::new());
+        let mut keys: BTreeSet<_> =
+            keys.into_iter().filter(|key| !key.name().is_empty() && !self.live.contains_key(key)).collect();
+        for (group, _) in self.setup.discovery.stale_groups().filter_map(|stale| stale.rsplit_once('/')) {
+            if keys.extract_if(.., |key| key.group() == group).count() > 0 {
+                faults.push(anyhow::anyhow!("API group {group} does not answer discovery"));
+            }
+        }
+        let bar = progress("Reading objects", keys.len());
+        let mut reads = std::pin::pin!(probe::get_all(&api, keys.into_iter().collect()));
+        while let Some((key, read)) = reads.next().await {
+            bar.inc(1);
+            match read {
+                Ok(live) => self.add(key, live),
+                Err(fault) => faults.push(fault),
+            }
+        }
+        faults
+    }
+
+    /// One that cannot be read counts as not checked.
+    pub async fn read_objects(&mut self, keys: impl IntoIterator<Item = ObjectKey>) {
+        self.try_objects(keys).await.iter().for_each(|fault| self.report.skip(format!("{fault:#}")));
+    }
+
+    /// Objects named on the command line must exist. Returns their keys.
+    pub async fn read_named(&mut self, arguments: &[String]) -> anyhow::Result<BTreeSet<ObjectKey>> {
+        let keys =
+            arguments.iter().map(|argument| self.resolve(argument)).collect::<Result<BTreeSet<_>, _>>()?;
+        self.try_objects(keys.clone()).await.into_iter().next().map_or(Ok(()), Err)?;
+        for key in &keys {
+            self.world().get(key).with_context(|| format!("{key} does not exist"))?;
+        }
+        Ok(keys)
+    }
+
+    /// Reads the owners of the objects so far, and theirs in turn. A user who may not still learns of the first
+    /// in each line, as the object itself names it.
+    pub async fn read_owners(&mut self) {
+        let mut tried = BTreeSet::new();
+        loop {
+            let world = self.world();
+            let owners = world.existing().flat_map(|live| world.possible_owners(live));
+            let owners: Vec<_> = owners.filter(|owner| tried.insert(owner.clone())).collect();
+            if owners.is_empty() {
+                return;
+            }
+            self.try_objects(owners).await;
+        }
+    }
+
+    pub async fn load(&mut self, topic: Topic) -> Result<(), ApiError> {
+        sync::load(&self.api, &mut self.index, topic, None).await.map(drop)
+    }
+
+    /// For what a user who is confined to some namespaces can do without.
+    pub(super) fn tolerate<T>(&mut self, result: Result<T, ApiError>) -> Option<T> {
+        match result {
+            Err(error) if error.code == 403 => {
+                self.forbidden.insert(error.action);
+                None
+            }
+            result => self.report.attempt(result),
+        }
+    }
+
+    /// Reads policies, the objects of Flux and Argo CD, the Namespaces that tell of exclusions and a pause, and `more`.
+    pub async fn read_surroundings(&mut self, more: &[Topic]) {
+        for topic in [Topic::Policies, Topic::Namespaces].iter().chain(more) {
+            let loaded = self.load(topic.clone()).await;
+            self.tolerate(loaded);
+        }
+        let mut knows = async |kind| {
+            let loaded = self.load(Topic::Objects(kind)).await;
+            self.tolerate(loaded).is_some()
+        };
+        let (helm_releases, kustomizations) = (knows(HELM_RELEASE).await, knows(KUSTOMIZATION).await);
+        knows(APPLICATION).await;
+        (self.setup.knows_flux, self.setup.knows_kustomizations) = (helm_releases, kustomizations);
+    }
+
+    async fn load_both_drivers(&mut self, namespace: Option<&str>) -> Result<(), ApiError> {
+        let _bar = progress("Reading release records", 1);
+        for driver in Driver::BOTH {
+            self.skipped_records +=
+                sync::load(&self.api, &mut self.index, Topic::Records(driver), namespace).await?.skipped;
+        }
+        Ok(())
+    }
+
+    pub async fn read_records_in(&mut self, namespace: &str) -> Result<(), ApiError> {
+        if self.setup.sees_all_records || !self.record_namespaces.insert(namespace.into()) {
+            return Ok(());
+        }
+        let loaded = self.load_both_drivers(Some(namespace)).await;
+        loaded.inspect_err(|_| _ = self.index.unread_namespaces.insert(namespace.into()))
+    }
+
+    /// Reads every release record. A user who is confined to some namespaces gets those of `homes`, of the
+    /// objects read so far and of their owners.
+    pub async fn read_records(&mut self, homes: impl IntoIterator<Item = &str>) -> Result<(), ApiError> {
+        let mut needed: BTreeSet<String> = homes.into_iter().map(Into::into).collect();
+        for live in self.live.values().flatten() {
+            needed.insert(live.key.namespace().into());
+            needed.extend(
+                live.facts.annotated_release().filter(Identity::is_valid).map(|it| it.namespace.to_string()),
+            );
+        }
+        needed.remove("");
+        if !self.setup.sees_all_records && !self.is_confined {
+            match self.load_both_drivers(None).await {
+                Err(error) if error.code == 403 && !needed.is_empty() => self.is_confined = true,
+                loaded => self.setup.sees_all_records = loaded.map(|()| true)?,
+            }
+        }
+        let by_flux: Vec<_> = self
+            .live
+            .values()
+            .flatten()
+            .filter_map(|it| it.facts.flux_origin.clone().zip(it.facts.annotated_release()))
+            .collect();
+        if !self.setup.knows_flux {
+            self.try_objects(by_flux.iter().map(|(origin, _)| origin.clone())).await;
+        }
+        if self.is_confined {
+            for namespace in &needed {
+                let loaded = self.read_records_in(namespace).await;
+                self.report.attempt(loaded);
+            }
+            // Flux can store a release's records in any namespace, so one of its releases is never known to be gone.
+            for (_, owner) in by_flux {
+                if ownership::history_of(&self.world().view, &owner).is_none() {
+                    self.index.unread_namespaces.insert(owner.namespace.to_string());
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,186 @@
+//! Objects from files, as Helm would treat them.
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use anyhow::{Context, bail, ensure};
+use serde_json::Value;
+
+pub use crate::assess::files::{Rendered, Role, put, put_policy};
+use crate::{
+    assess::files::{Bundle, Placed},
+    cluster::Api,
+    model::{
+        cache::Index,
+        entry::Entry,
+        helm::Listed,
+        object::{CRD, Kind, ObjectKey, POLICY},
+    },
+    simulate::helm::{self, Shipped},
+    system::input::{self, Input},
+};
+
+/// The cluster-scoped kinds that charts commonly ship, for when there is no cluster to ask.
+const CLUSTER_SCOPED: [(&str, &[&str]); 13] = [
+    ("", &["Namespace", "Node", "PersistentVolume"]),
+    (
+        "admissionregistration.k8s.io",
+        &[
+            "MutatingAdmissionPolicy",
+            "MutatingAdmissionPolicyBinding",
+            "MutatingWebhookConfiguration",
+            "ValidatingAdmissionPolicy",
+            "ValidatingAdmissionPolicyBinding",
+            "ValidatingWebhookConfiguration",
+        ],
+    ),
+    ("apiextensions.k8s.io", &["CustomResourceDefinition"]),
+    ("apiregistration.k8s.io", &["APIService"]),
+    ("cert-manager.io", &["ClusterIssuer"]),
+    ("cozystack.io", &["ApplicationDefinition"]),
+    ("flowcontrol.apiserver.k8s.io", &["FlowSchema", "PriorityLevelConfiguration"]),
+    ("networking.k8s.io", &["IngressClass"]),
+    ("node.k8s.io", &["RuntimeClass"]),
+    ("rbac.authorization.k8s.io", &["ClusterRole", "ClusterRoleBinding"]),
+    ("scheduling.k8s.io", &["PriorityClass"]),
+    ("storage.k8s.io", &["CSIDriver", "StorageClass"]),
+    ("titledeed.dev", &["OwnershipPolicy"]),
+];
+
+pub fn objects(input: Input) -> anyhow::Result<Vec<Rendered>> {
+    let mut found = Vec::new();
+    for document in input.documents {
+        let source = input.sources.of(&document.place).unwrap_or_default();
+        let in_crds = is_in_crds(source);
+        let is_hook = document.value.pointer("/metadata/annotations/helm.sh~1hook").is_some();
+        let mut entries = Vec::new();
+        document.flatten(&mut entries)?;
+        for mut entry in entries {
+            // A template often leaves a field such as `namespace:` empty.
+            if let Some(metadata) = entry.value.get_mut("metadata").and_then(Value::as_object_mut) {
+                metadata.retain(|_, value| !value.is_null());
+            }
+            // `crds/` may hold any kind, and Helm ignores a hook annotation there.
+            let role = match (in_crds, is_hook) {
+                (true, _) => Role::Crd,
+                (_, true) => Role::Hook,
+                _ => Role::Ordinary,
+            };
+            found.push(Rendered { entry, role });
+        }
+    }
+    Ok(found)
+}
+
+/// Whether a `# Source:` path, `CHART/[charts/SUBCHART/...]FOLDER/FILE`, is in a `crds` folder.
+/// A chart may itself be named `crds`.
+fn is_in_crds(path: &str) -> bool {
+    let mut folders = path.split('/').skip(1);
+    while let Some(folder) = folders.next() {
+        if folder != "charts" {
+            return folder == "crds";
+        }
+        folders.next();
+    }
+    false
+}
+
+/// The object as the forecast takes it. `key` is the one under which it would be stored.
+pub fn shipped(key: &ObjectKey, entry: &Entry, role: Role) -> Shipped {
+    let template = || Shipped::template(Listed::plain(key.clone()), entry.clone());
+    let shipped = match role {
+        Role::Ordinary => template(),
+        Role::Hook => Shipped::hook(key.clone(), entry.clone()),
+        Role::Crd => Shipped { role: helm::Role::Crd, ..template() },
+    };
+    Shipped { place: Some(entry.place.clone()), ..shipped }
+}
+
+/// The same for all the objects of a release in `namespace`.
+pub fn shipped_to(api: &Api, namespace: &str, objects: &[Rendered]) -> Vec<Shipped> {
+    let scopes = Scopes::new(Some(api), objects);
+    objects.iter().map(|it| shipped(&scopes.key(&it.entry, namespace), &it.entry, it.role)).collect()
+}
+
+/// Empty input is what a failed command leaves in a pipe, so it is never a pass.
+pub fn read(path: &std::path::Path) -> anyhow::Result<Input> {
+    let input = input::read(path)?;
+    let name = if path.as_os_str() == "-" { "standard input".into() } else { path.display().to_string() };
+    ensure!(!input.documents.is_empty(), "{name} is empty; did the command that made it fail?");
+    Ok(input)
+}
+
+/// Knows which kinds have no namespace: from the cluster, the CRDs in the input, or a built-in list.
+pub struct Scopes<'a> {
+    api: Option<&'a Api>,
+    defined: BTreeMap<Kind, bool>,
+}
+
+impl<'a> Scopes<'a> {
+    pub fn new<'r>(api: Option<&'a Api>, objects: impl IntoIterator<Item = &'r Rendered>) -> Self {
+        let crds = objects.into_iter().map(|object| &object.entry).filter(|entry| entry.kind() == CRD);
+        let defined = crds.map(|crd| (defined_by(crd), crd.text("/spec/scope") != "Cluster")).collect();
+        Self { api, defined }
+    }
+
+    pub fn key(&self, entry: &Entry, default_namespace: &str) -> ObjectKey {
+        entry.key(default_namespace, |kind| {
+            let served = self.api.and_then(|api| Some(api.discovery().get(kind)?.namespaced));
+            let defined = || self.defined.get(kind).copied();
+            let is_global =
+                |(group, kinds): &(&str, &[&str])| kind.group == *group && kinds.contains(&&*kind.kind);
+            served.or_else(defined).or(Some(!CLUSTER_SCOPED.iter().any(is_global)))
+        })
+    }
+}
+
+/// Gives each object the key under which it would be stored.
+pub fn place<'a>(bundles: &'a [Bundle], api: Option<&Api>, namespace: Option<&str>) -> Vec<Placed<'a>> {
+    let scopes = Scopes::new(api, bundles.iter().flat_map(|bundle| &bundle.objects));
+    let mut placed = Vec::new();
+    for bundle in bundles {
+        let home = bundle.namespace.as_deref().or(namespace).unwrap_or("default");
+        let is_homeless = namespace.is_none() && bundle.name.is_none();
+        for Rendered { entry, role } in &bundle.objects {
+            let key = scopes.key(entry, home);
+            let is_adrift =
+                is_homeless && !key.namespace().is_empty() && entry.text("/metadata/namespace").is_empty();
+            placed.push(Placed {
+                key,
+                entry,
+                role: *role,
+                by: bundle.by.as_ref(),
+                release: bundle.release(home),
+                is_adrift,
+            });
+        }
+    }
+    placed
+}
+
+pub fn defined_by(crd: &Entry) -> Kind {
+    Kind::new(crd.text("/spec/group"), crd.text("/spec/names/kind"))
+}
+
+/// Adds those of `--policy`, in which a fault is an error.
+pub fn put_policies(index: &mut Index, policies: &[Entry]) -> anyhow::Result<()> {
+    for entry in policies {
+        if let Some(fault) = put_policy(index, entry).first() {
+            bail!("--policy: {}: {fault}", entry.place);
+        }
+    }
+    Ok(())
+}
+
+/// The policies in the files of `--policy`.
+pub fn policies(paths: &[PathBuf]) -> anyhow::Result<Vec<Entry>> {
+    let mut all = Vec::new();
+    for path in paths {
+        let before = all.len();
+        let entries = read(path).and_then(objects).context("--policy")?;
+        all.extend(entries.into_iter().map(|object| object.entry).filter(|entry| entry.kind() == POLICY));
+        if all.len() == before {
+            bail!("--policy: {} holds no OwnershipPolicy", path.display());
+        }
+    }
+    Ok(all)
+}

@@ -1,0 +1,106 @@
+//! What a Flux Kustomization applies.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+
+use super::{
+    known::Known,
+    kustomize::Build,
+    recipe::Recipe,
+    source,
+    stage::Edits,
+    tree::{self, Tree},
+};
+use crate::{
+    assess::merge::Gap,
+    findings::{Report, shell},
+    model::{
+        entry::Entry,
+        object::{Kind, NAMESPACE},
+    },
+};
+
+const INSTANCE: Kind = Kind::known("fluxcd.controlplane.io", "FluxInstance");
+
+/// The Kustomization that the Flux Operator makes of a FluxInstance.
+pub fn instance(object: &Entry) -> Option<Entry> {
+    let path = object.value.pointer("/spec/sync/path").filter(|_| object.kind() == INSTANCE)?;
+    let value = json!({
+        "apiVersion": "kustomize.toolkit.fluxcd.io/v1",
+        "kind": "Kustomization",
+        "metadata": {"name": "flux-system", "namespace": object.text("/metadata/namespace")},
+        "spec": {"path": path, "prune": true, "sourceRef": {"name": "flux-system"}},
+    });
+    Some(Entry { place: object.place.clone(), value })
+}
+
+pub fn recipe(tree: &Tree, kustomization: &Entry, known: &Known) -> Recipe {
+    let (key, file) = (kustomization.key("", |_| None), &*kustomization.place.file);
+    let [kind, name, path] =
+        ["/spec/sourceRef/kind", "/spec/sourceRef/name", "/spec/path"].map(|it| kustomization.text(it));
+    let mut recipe =
+        Recipe { metadata: kustomization.at("/spec/commonMetadata").clone(), ..Recipe::default() };
+    let Some(folder) = source::folder(tree, kind, name, path, known) else {
+        recipe
+            .ready
+            .leaves_out(Gap::Elsewhere, &format!("{key} in {file}, whose path is not in this repository"));
+        recipe.settings =
+            json!([kustomization.at("/spec"), known.named(kind, name).map(|source| source.at("/spec"))]);
+        return recipe;
+    };
+    let edits = edits(tree, kustomization, &folder, known, &mut recipe.ready.report);
+    // Plain files with at most a `targetNamespace` need no kustomize.
+    let is_plain = tree::kustomization_in(&folder).is_none()
+        && edits.resources.iter().all(|path| path.is_file() && tree.content(path).repeated_key().is_none())
+        && edits.fields.keys().all(|name| name == "namespace");
+    if !is_plain {
+        let words = ["flux", "build", "kustomization", key.name(), "--dry-run", "--path"];
+        let by_hand = shell(words.into_iter().chain([&tree.name(&folder), "--kustomization-file", file]));
+        recipe.build(Build { by_hand, ..Build::new(tree, &folder, &edits) });
+        return recipe;
+    }
+    recipe.read(tree, edits.resources);
+    if let Some(namespace) = edits.fields.get("namespace") {
+        for object in &mut recipe.ready.objects {
+            let field = if object.kind() == NAMESPACE { "name" } else { "namespace" };
+            json_patch::merge(&mut object.value, &json!({"metadata": {field: namespace}}));
+        }
+    }
+    recipe
+}
+
+/// What Flux writes into the folder's kustomization before it builds.
+fn edits(tree: &Tree, kustomization: &Entry, folder: &Path, known: &Known, report: &mut Report) -> Edits {
+    let mut edits = Edits::default();
+    let spec = |field: &str| kustomization.value.get("spec")?.get(field);
+    for field in ["targetNamespace", "namePrefix", "nameSuffix", "patches", "components"] {
+        let Some(mut value) = spec(field).filter(|value| !value.is_null() && *value != "").cloned() else {
+            continue;
+        };
+        if field == "components" && spec("ignoreMissingComponents").is_some_and(|ignores| ignores == true) {
+            let exists = |path: &Value| path.as_str().is_some_and(|path| folder.join(path).exists());
+            value.as_array_mut().into_iter().for_each(|paths| paths.retain(exists));
+        }
+        edits.fields.insert(field.replace("targetNamespace", "namespace"), value);
+    }
+    if tree::kustomization_in(folder).is_none() {
+        // Flux then takes every YAML file, and a folder that has a kustomization as a whole.
+        let resource = |file: PathBuf| {
+            let folders = file.ancestors().skip(1).take_while(|above| *above != folder);
+            match folders.filter(|above| tree::kustomization_in(above).is_some()).last() {
+                Some(outermost) => Some(outermost.to_owned()),
+                None if file.extension().is_some_and(|it| it == "json") => None,
+                None => {
+                    matches!(tree.passed_over(&file), None | Some(tree::Other::Encrypted)).then_some(file)
+                }
+            }
+        };
+        let ignored = source::ignored(tree, kustomization, known);
+        let files = tree.files_under(folder, report).into_iter();
+        let files = files.filter(|file| !ignored.matched_path_or_any_parents(file, false).is_ignore());
+        edits.resources = files.filter_map(resource).collect();
+        edits.resources.dedup();
+    }
+    edits
+}

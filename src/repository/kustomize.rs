@@ -1,0 +1,176 @@
+//! Runs kustomize, or the copy of it that is in kubectl.
+
+use std::{
+    fs,
+    io::ErrorKind,
+    path::Path,
+    process::{Command, Output},
+};
+
+use anyhow::{Context, bail, ensure};
+use serde_json::{Value, json};
+
+use super::{
+    memo::Memo,
+    recipe::{Charts, Made},
+    stage::{Edits, Patches, SOURCE, Stage},
+    tree::Tree,
+};
+use crate::{
+    assess::merge::Gap,
+    findings::{Code, Finding, shell},
+    model::entry::Entry,
+    system::{input, scratch},
+};
+
+const PROGRAMS: [[&str; 2]; 2] = [["kustomize", "build"], ["kubectl", "kustomize"]];
+/// Flux builds with this too. The copy has no reference that leads out of it.
+const ANY_FOLDER: &str = "--load-restrictor=LoadRestrictionsNone";
+
+pub struct Build {
+    pub stage: Stage,
+    /// The folder, as it is shown.
+    pub name: String,
+    /// The command with which a person sees kustomize's own message. That can quote values, so we do not.
+    pub by_hand: String,
+}
+
+impl Build {
+    pub fn new(tree: &Tree, folder: &Path, edits: &Edits) -> Self {
+        let (stage, name) = (Stage::new(tree, folder, edits), tree.name(folder));
+        let helm = stage.charts().next().map(|_| "--enable-helm");
+        Self {
+            by_hand: shell(["kubectl", "kustomize", ANY_FOLDER].into_iter().chain(helm).chain([&*name])),
+            stage,
+            name,
+        }
+    }
+
+    pub fn run(&self, charts: Charts) -> Made {
+        static BUILT: Memo<Made> = Memo::new();
+        let pulls = charts == Charts::Pulled && self.stage.charts().next().is_some();
+        BUILT.get((self.stage.digest, &self.name, pulls), || self.make(charts))
+    }
+
+    fn make(&self, charts: Charts) -> Made {
+        let (mut made, Self { stage, name, by_hand }) = (Made::default(), self);
+        stage.left_out.iter().for_each(|what| made.leaves_out(Gap::Partial, what));
+        if !stage.faults.is_empty() {
+            stage.faults.iter().for_each(|fault| made.fails(format!("cannot build {name}: {fault}")));
+            return made;
+        }
+        let mut rendered = Vec::new();
+        for chart in stage.charts() {
+            let mut own = chart.render(charts);
+            rendered.push(std::mem::take(&mut own.objects));
+            made.absorb(own);
+        }
+        let built = match self.kustomize(&rendered, Patches::AsWritten) {
+            // A patch for an object that was left out finds nothing to patch.
+            Ok(Err(_)) if made.gap.is_some() => self.kustomize(&rendered, Patches::Optional),
+            built => built,
+        };
+        match built {
+            Ok(Ok(objects)) => made.objects = objects,
+            Ok(Err(message)) => match self.listed_twice(&message) {
+                Some(finding) => {
+                    made.report.add(finding);
+                    made.leaves_out(Gap::Unbuilt, &format!("{name}, until it lists each object once"));
+                }
+                None if made.gap.is_some() => {
+                    // If a chart is missing, that is the cause to give.
+                    let is_remote = made.gap.as_ref().is_some_and(|(gap, _)| *gap == Gap::Partial);
+                    made.leaves_out(
+                        if is_remote { Gap::Unbuilt } else { Gap::Partial },
+                        &format!("{name}, which does not build without what was left out"),
+                    );
+                }
+                None => made.fails(format!("kustomize cannot build {name}; to see why, run: {by_hand}")),
+            },
+            Err(cause) => made.fails(format!("{cause:#}")),
+        }
+        made
+    }
+
+    /// The inner error is kustomize's own message.
+    fn kustomize(
+        &self,
+        charts: &[Vec<Entry>],
+        patches: Patches,
+    ) -> anyhow::Result<Result<Vec<Entry>, String>> {
+        let copy = scratch::private_folder()?;
+        let output = run(&self
+            .stage
+            .write(copy.path(), charts, patches)
+            .with_context(|| format!("cannot copy {}", self.name))?)?;
+        if !output.status.success() {
+            return Ok(Err(String::from_utf8_lossy(&output.stderr).into()));
+        }
+        let mut objects =
+            input::from_reader(&format!("the build of {}", self.name), &*output.stdout)?.objects()?;
+        for object in &mut objects {
+            let annotations =
+                object.value.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut);
+            let source = annotations.and_then(|annotations| annotations.remove(SOURCE)).unwrap_or_default();
+            if let Some(place) = self.stage.place(source.as_str().unwrap_or_default()) {
+                object.place = place.clone();
+            }
+        }
+        Ok(Ok(objects))
+    }
+
+    /// kustomize stops at an object that is listed twice, which to us is a finding.
+    fn listed_twice(&self, message: &str) -> Option<Finding> {
+        let alike: Vec<&Entry> = if let Some((_, rest)) = message.rsplit_once("already registered id: ") {
+            // KIND.VERSION.GROUP/NAME.NAMESPACE
+            let (kind, rest) = rest.split(['\'', '"', ' ', '\n']).next()?.split_once('/')?;
+            let (kind, (name, namespace)) =
+                (kind.split('.').next()?, rest.trim_end_matches(':').rsplit_once('.')?);
+            let is_it = |object: &&Entry| {
+                (object.text("/kind"), object.text("/metadata/name")) == (kind, name)
+                    && [namespace, ""].contains(&object.text("/metadata/namespace"))
+            };
+            self.stage.objects().filter(is_it).collect()
+        } else {
+            // This message prints the objects, our annotation included.
+            let (_, objects) = message.split_once("produces ID conflict")?;
+            let marked = objects.split(SOURCE).skip(1);
+            marked.filter_map(|rest| self.stage.object(rest.split('"').nth(2)?)).collect()
+        };
+        let (first, last) = (alike.first()?, alike.last()?);
+        let predicate = if std::ptr::eq(*first, *last) {
+            format!("is included twice in {}", self.name)
+        } else {
+            format!("is also in {}", first.place)
+        };
+        Some(Finding::on(Code::TwiceInFiles, &last.key("", |_| None), predicate).at(&last.place))
+    }
+}
+
+/// Does what a HelmRelease's post-renderer does. Only `patch` and `target` are passed on, as neither names a file.
+pub fn patch(objects: Vec<Entry>, patches: &Value) -> anyhow::Result<Vec<Entry>> {
+    let inline = |item: &Value| json!({"patch": item.get("patch"), "target": item.get("target")});
+    let patches: Vec<_> = patches.as_array().into_iter().flatten().map(inline).collect();
+    let copy = scratch::private_folder()?;
+    fs::write(
+        copy.path().join("kustomization.yaml"),
+        json!({"resources": ["objects"], "patches": patches}).to_string(),
+    )?;
+    fs::write(
+        copy.path().join("objects"),
+        objects.iter().map(|it| format!("---\n{}\n", it.value)).collect::<String>(),
+    )?;
+    let output = run(copy.path())?;
+    ensure!(output.status.success(), "kustomize cannot apply its post-renderer's patches");
+    input::from_reader("its post-renderer's output", &*output.stdout)?.objects()
+}
+
+fn run(folder: &Path) -> anyhow::Result<Output> {
+    for [program, verb] in PROGRAMS {
+        match scratch::run(Command::new(program).args([verb, ANY_FOLDER]).arg(folder), &[]) {
+            Err(cause) if cause.kind() == ErrorKind::NotFound => {}
+            output => return output.with_context(|| format!("cannot run {program}")),
+        }
+    }
+    bail!("no kustomization was built: neither kustomize nor kubectl is on PATH")
+}

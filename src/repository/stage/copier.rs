@@ -1,0 +1,365 @@
+//! Reads a kustomization and all that it refers to into a stage, replacing each reference by one into the copy.
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, bail, ensure};
+use serde_json::{Value, json};
+
+use super::{Edits, Fields, Stage, Staged};
+use crate::{
+    model::{
+        entry::{Entry, Place},
+        yaml,
+    },
+    repository::{
+        chart::{self, Chart, Origin, Remote},
+        memo::digest,
+        tree::{self, Content, Other, Tree},
+    },
+    system::input,
+};
+
+/// Far more than any real chain of bases.
+const MAX_DEPTH: usize = 64;
+/// Overlays that each include the one below twice would double the build with every level.
+const MAX_OBJECTS: usize = 100_000;
+
+/// The fields of a kustomization that name no file.
+const PLAIN_FIELDS: [&str; 16] = [
+    "apiVersion",
+    "buildMetadata",
+    "commonAnnotations",
+    "commonLabels",
+    "generatorOptions",
+    "images",
+    "imageTags",
+    "kind",
+    "labels",
+    "metadata",
+    "namePrefix",
+    "nameSuffix",
+    "namespace",
+    "replicas",
+    "sortOptions",
+    "vars",
+];
+
+pub fn copy(tree: &Tree, folder: &Path, edits: &Edits) -> Stage {
+    let mut copier =
+        Copier { tree, stage: Stage::default(), copied: BTreeMap::new(), open: Vec::new(), objects: 0 };
+    copier.kustomization(folder, edits);
+    copier.stage
+}
+
+struct Copier<'a> {
+    tree: &'a Tree,
+    stage: Stage,
+    /// The reference to each resource that is in the copy already, and how many objects it has.
+    copied: BTreeMap<PathBuf, (String, usize)>,
+    /// How many objects the build has so far.
+    objects: usize,
+    /// The folders of the kustomizations that are being read, outermost first.
+    open: Vec<PathBuf>,
+}
+
+impl Copier<'_> {
+    /// Returns the reference to the item, from any other item's folder.
+    fn add(&mut self, path: &Path, item: Staged) -> String {
+        let file = if matches!(item, Staged::Kustomization(..)) { "" } else { "/content" };
+        self.stage.items.push((path.into(), item));
+        format!("../{}{file}", self.stage.items.len() - 1)
+    }
+
+    /// A fault is recorded and the work goes on, so that all files of a broken kustomization are known as its.
+    fn attempt<T>(&mut self, result: anyhow::Result<T>) -> Option<T> {
+        result.map_err(|cause| self.stage.faults.push(format!("{cause:#}"))).ok()
+    }
+
+    /// The kustomization that is being read.
+    fn current(&self) -> String {
+        let folder = self.open.last().cloned().unwrap_or_default();
+        self.tree.name(&tree::kustomization_in(&folder).unwrap_or(folder))
+    }
+
+    fn leave_out(&mut self, what: &str) {
+        self.stage.left_out.insert(format!("{what} in {}", self.current()));
+    }
+
+    fn kustomization(&mut self, folder: &Path, edits: &Edits) -> String {
+        let file = tree::kustomization_in(folder);
+        let written = match &file {
+            Some(file) => self.read(file),
+            None => {
+                let resources: Vec<_> = edits.resources.iter().map(|path| path.to_string_lossy()).collect();
+                Ok(Fields::from_iter([("resources".into(), json!(resources))]))
+            }
+        };
+        let mut written = self.attempt(written).unwrap_or_default();
+        for (name, value) in &edits.fields {
+            match (written.entry(name.to_ascii_lowercase()).or_insert(Value::Null), value) {
+                (Value::Array(list), Value::Array(more)) => list.extend(more.iter().cloned()),
+                (slot, _) => *slot = value.clone(),
+            }
+        }
+        self.open.push(folder.into());
+        // kustomize refuses a kustomization that is empty, as one may be once its remote base is left out.
+        let mut fields = Fields::from_iter([("resources".into(), json!([]))]);
+        let place = Place { file: self.current().into(), document: 1, line: 1 };
+        let charts = Entry { place: place.clone(), value: written.remove("helmcharts").unwrap_or_default() };
+        let home = written
+            .get("helmglobals")
+            .and_then(|it| it.get("chartHome")?.as_str())
+            .unwrap_or("charts")
+            .to_owned();
+        for (name, value) in written.into_iter().filter(|(_, value)| !value.is_null()) {
+            let copied = self.field(&name, value).with_context(|| self.current());
+            fields.extend(self.attempt(copied).flatten().map(|value| (name, value)));
+        }
+        for item in charts.items("") {
+            match (self.chart(&item, &home), fields.get_mut("resources")) {
+                (Some(chart), Some(Value::Array(resources))) => {
+                    resources.push(self.add(folder, Staged::Chart(chart.into())).into())
+                }
+                _ => self.leave_out("a Helm chart"),
+            }
+        }
+        self.open.pop();
+        self.add(file.as_deref().unwrap_or(folder), Staged::Kustomization(fields, place))
+    }
+
+    /// None if its files are not in the repository.
+    fn chart(&self, item: &Entry, home: &str) -> Option<Chart> {
+        let (name, repository) = (item.text("/name"), item.text("/repo"));
+        let origin = match repository {
+            "" => Origin::folder(self.tree, &self.local(&format!("{home}/{name}"))?).ok()?,
+            _ => Origin::Remote(Remote::new(repository, name, item.text("/version"))),
+        };
+        let release =
+            Some(item.text("/releaseName")).filter(|name| !name.is_empty()).unwrap_or("release-name");
+        let mut chart = Chart::new(origin, release, item.text("/namespace"), &item.place);
+        let read = |file: &str| chart::values(&self.tree.text(&self.local(file)?).ok()?);
+        if !item.text("/valuesFile").is_empty() {
+            chart::merge(&mut chart.values, &read(item.text("/valuesFile"))?);
+        }
+        chart::merge(&mut chart.values, item.at("/valuesInline"));
+        for file in item.items("/additionalValuesFiles") {
+            chart::merge(&mut chart.values, &read(file.text(""))?);
+        }
+        Some(chart)
+    }
+
+    fn read(&self, file: &Path) -> anyhow::Result<Fields> {
+        let name = self.tree.name(file);
+        let real = self.tree.resolve(file).with_context(|| format!("{name} is outside the repository"))?;
+        let documents = input::parse(&name, &self.tree.text(&real)?)?.documents;
+        documents
+            .into_iter()
+            .next()
+            .map_or(Ok(Fields::new()), |document| lowercase(document.value))
+            .context(name)
+    }
+
+    /// The field's value in the copy. A field that is unknown here might name a URL, so it is refused.
+    fn field(&mut self, name: &str, value: Value) -> anyhow::Result<Option<Value>> {
+        let each: fn(&mut Self, Value) -> anyhow::Result<Option<Value>> = match name {
+            // These can only refuse a build, or serve charts, which kustomize gets rendered.
+            "validators" | "helmglobals" => return Ok(None),
+            _ if PLAIN_FIELDS.iter().any(|plain| plain.eq_ignore_ascii_case(name)) => return Ok(Some(value)),
+            "helmchartinflationgenerator" => {
+                self.leave_out("the Helm charts");
+                return Ok(None);
+            }
+            "openapi" => return self.settings(value),
+            "resources" | "bases" | "components" => Self::resource,
+            "crds" | "configurations" | "patchesstrategicmerge" => Self::file_or_text,
+            "patches" | "patchesjson6902" | "replacements" | "configmapgenerator" | "secretgenerator" => {
+                Self::settings
+            }
+            "generators" | "transformers" => Self::plugin,
+            _ => bail!("{name} is not a field of a kustomization"),
+        };
+        self.list(value, each).with_context(|| name.to_owned()).map(Some)
+    }
+
+    fn list(
+        &mut self,
+        list: Value,
+        each: fn(&mut Self, Value) -> anyhow::Result<Option<Value>>,
+    ) -> anyhow::Result<Value> {
+        let Value::Array(items) = list else { bail!("expected a list") };
+        let mut copied = Vec::new();
+        for item in items.into_iter().filter(|item| !item.is_null()) {
+            let item = each(self, item).with_context(|| self.current());
+            copied.extend(self.attempt(item).flatten());
+        }
+        Ok(copied.into())
+    }
+
+    fn local(&self, reference: &str) -> Option<PathBuf> {
+        self.tree.resolve(&self.open.last()?.join(reference))
+    }
+
+    /// None if it is remote.
+    fn locate(&mut self, reference: &Value) -> anyhow::Result<Option<PathBuf>> {
+        let reference = reference.as_str().context("a path is not a string")?;
+        if let Some(path) = self.local(reference) {
+            return Ok(Some(path));
+        }
+        let Some(address) = remote(reference) else { bail!("{reference} is not in the repository") };
+        self.leave_out(&format!("the remote {address}"));
+        self.stage.digest = digest((self.stage.digest, reference));
+        Ok(None)
+    }
+
+    fn resource(&mut self, reference: Value) -> anyhow::Result<Option<Value>> {
+        let Some(path) = self.locate(&reference)? else { return Ok(None) };
+        let before = self.objects;
+        if let Some((copied, objects)) = self.copied.get(&path) {
+            self.objects = before.saturating_add(*objects);
+            ensure!(
+                self.objects <= MAX_OBJECTS,
+                "the build has more than the limit of {MAX_OBJECTS} objects"
+            );
+            return Ok(Some(copied.as_str().into()));
+        }
+        let name = self.tree.name(&path);
+        let copied = if path.is_dir() {
+            ensure!(tree::kustomization_in(&path).is_some(), "{name} has no kustomization.yaml");
+            self.stage.has_circle |= self.open.contains(&path);
+            ensure!(!self.open.contains(&path), "{name} includes itself");
+            ensure!(self.open.len() < MAX_DEPTH, "kustomizations are nested more than {MAX_DEPTH} deep");
+            self.kustomization(&path, &Edits::default())
+        } else {
+            let content = self.tree.content(&path);
+            match &*content {
+                Content::Broken(cause, _) => self.stage.faults.push(cause.clone()),
+                Content::Objects(_, Some(line)) => self.stage.faults.push(format!(
+                    "{name}, line {line}: a key is repeated, which kustomize refuses; is a `---` missing?"
+                )),
+                Content::Other(Other::Template) => {
+                    self.stage.faults.push(format!("{name} is not a valid manifest"))
+                }
+                Content::Other(Other::NoObject)
+                    if yaml::documents(&self.tree.text(&path)?)
+                        .any(|it| !it.text.contains("kustomize.config.k8s.io/")) =>
+                {
+                    self.stage
+                        .faults
+                        .push(format!("{name} is listed as a resource, and is no Kubernetes object"));
+                }
+                _ => self.objects += content.objects().len(),
+            }
+            self.add(&path, Staged::Objects(content))
+        };
+        self.copied.insert(path, (copied.clone(), self.objects - before));
+        Ok(Some(copied.into()))
+    }
+
+    fn file(&mut self, reference: Value) -> anyhow::Result<Option<Value>> {
+        let Some(path) = self.locate(&reference)? else { return Ok(None) };
+        ensure!(path.is_file(), "{} is not a file", self.tree.name(&path));
+        Ok(Some(self.add(&path, copy_of(&path)).into()))
+    }
+
+    fn file_or_text(&mut self, item: Value) -> anyhow::Result<Option<Value>> {
+        if item.as_str().is_some_and(is_inline) { Ok(Some(item)) } else { self.file(item) }
+    }
+
+    /// What a generator reads never decides who owns an object, so a missing file stops nothing.
+    fn generator_input(&mut self, reference: Value) -> anyhow::Result<Option<Value>> {
+        let path =
+            self.local(reference.as_str().context("a path is not a string")?).filter(|it| it.is_file());
+        let item = path.as_deref().map_or(Staged::Empty, copy_of);
+        Ok(Some(self.add(&path.unwrap_or_default(), item).into()))
+    }
+
+    /// `KEY=PATH`, or `PATH`, whose last part is the key.
+    fn keyed_input(&mut self, item: Value) -> anyhow::Result<Option<Value>> {
+        let item = item.as_str().context("a path is not a string")?;
+        let (key, path) = item.split_once('=').unwrap_or((item.rsplit('/').next().unwrap_or(item), item));
+        let copied = self.generator_input(path.into())?;
+        Ok(copied.as_ref().and_then(Value::as_str).map(|copied| format!("{key}={copied}").into()))
+    }
+
+    /// A patch, a replacement, a generator or a built-in plugin. They all name files in the same fields.
+    fn settings(&mut self, item: Value) -> anyhow::Result<Option<Value>> {
+        if item.is_string() {
+            return self.file_or_text(item);
+        }
+        let mut fields = Fields::new();
+        for (name, value) in lowercase(item)?.into_iter().filter(|(_, value)| !value.is_null()) {
+            let copied = match name.as_str() {
+                "path" | "targetfilepath" => self.file(value)?,
+                "env" => self.generator_input(value)?,
+                "paths" => Some(self.list(value, Self::file_or_text)?),
+                "envs" => Some(self.list(value, Self::generator_input)?),
+                "files" => Some(self.list(value, Self::keyed_input)?),
+                "replacements" => Some(self.list(value, Self::settings)?),
+                _ => Some(value),
+            };
+            let Some(copied) = copied else { return Ok(None) };
+            // kustomize minds the case of this one name, in a plugin's settings.
+            fields.insert(if name == "apiversion" { "apiVersion".into() } else { name }, copied);
+        }
+        Ok(Some(fields.into()))
+    }
+
+    /// Only kustomize's built-in plugins run. Any other is a program that the repository chooses.
+    fn plugin(&mut self, item: Value) -> anyhow::Result<Option<Value>> {
+        let text = match item.as_str().filter(|text| is_inline(text)) {
+            Some(text) => text.to_owned(),
+            None => match self.locate(&item)? {
+                Some(path) if path.is_file() => {
+                    self.add(&path, Staged::Empty);
+                    self.tree.text(&path)?
+                }
+                Some(_) => {
+                    self.leave_out("a folder of plugins");
+                    return Ok(None);
+                }
+                None => return Ok(None),
+            },
+        };
+        let mut kept = Vec::new();
+        for document in input::parse("a plugin's settings", &text)?.documents {
+            let kind = document.text("/kind");
+            if document.text("/apiVersion") != "builtin" || kind.starts_with("Helm") || kind.ends_with("List")
+            {
+                self.leave_out(&format!("the plugin {kind}"));
+            } else {
+                kept.extend(self.settings(document.value)?.map(|settings| format!("---\n{settings}\n")));
+            }
+        }
+        Ok(Some(kept.concat()).filter(|text| !text.is_empty()).map(Value::from))
+    }
+}
+
+fn copy_of(file: &Path) -> Staged {
+    Staged::Copy(digest(fs::File::open(file).and_then(input::decoded).ok()))
+}
+
+/// kustomize ignores the case of field names, also beyond ASCII, so `Path` names a file as `path` does.
+fn lowercase(value: Value) -> anyhow::Result<Fields> {
+    let Value::Object(fields) = value else { bail!("expected a map") };
+    ensure!(fields.keys().all(|name| name.is_ascii()), "a field's name is not ASCII");
+    Ok(fields.into_iter().map(|(name, value)| (name.to_ascii_lowercase(), value)).collect())
+}
+
+/// Whether it is YAML written in place. kustomize would download a text that starts with `http`.
+pub fn is_inline(text: &str) -> bool {
+    text.starts_with(['{', '[']) || (text.contains('\n') && !text.to_ascii_lowercase().starts_with("http"))
+}
+
+/// The host and path of a remote reference. The user and the query are cut off, as they can hold a token.
+pub fn remote(reference: &str) -> Option<&str> {
+    let start = reference.split('/').next()?;
+    let is_host = !start.starts_with('.') && start.contains(['.', ':']) && reference.contains(['/', ':']);
+    let address = reference.split(['?', '#']).next()?;
+    let address = address.split_once("://").map_or(address, |(_, rest)| rest);
+    let user = address.split('/').next()?.rfind('@').map_or(0, |at| at + 1);
+    address.get(user..).filter(|_| is_host)
+}

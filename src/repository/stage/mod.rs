@@ -1,0 +1,205 @@
+//! Prepares a private copy of a kustomization for kustomize to build.
+//!
+//! kustomize has no offline mode, and downloads whatever URL any nested kustomization names. So it never
+//! sees the repository. It gets a copy in which every reference is one that we resolved to a local file.
+//! Each file of the copy has a numbered folder, and each object an annotation that leads back to its line.
+
+mod copier;
+
+use std::{
+    collections::BTreeSet,
+    fs,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use serde_json::{Map, Value, json};
+
+use self::copier::is_inline;
+pub use self::copier::remote;
+use super::{
+    chart::Chart,
+    memo::digest,
+    tree::{Content, Tree},
+};
+use crate::{
+    model::entry::{Entry, Place},
+    system::input,
+};
+
+/// Its value is `ITEM/OBJECT`: the number of a file in the copy, and of an object in that file.
+pub const SOURCE: &str = "titledeed.dev/source";
+
+type Fields = Map<String, Value>;
+
+#[derive(Hash)]
+enum Staged {
+    Objects(Arc<Content>),
+    /// With the digest of the file.
+    Copy(u64),
+    Chart(Box<Chart>),
+    /// Stands in for a generator's input that is kept out of Git, such as a `.env` file.
+    Empty,
+    Kustomization(Fields, Place),
+}
+
+/// What to write for one build. The kustomization to build is the last item.
+#[derive(Default)]
+pub struct Stage {
+    items: Vec<(PathBuf, Staged)>,
+    /// Remote bases, charts and plugins, each as a phrase.
+    pub left_out: BTreeSet<String>,
+    /// Why it cannot be built.
+    pub faults: Vec<String>,
+    /// One of the faults is that a kustomization includes itself.
+    pub has_circle: bool,
+    /// Of everything that the build depends on.
+    pub digest: u64,
+}
+
+/// What a Flux Kustomization adds to the kustomization at its path.
+#[derive(Default)]
+pub struct Edits {
+    /// Fields to set. A list is appended to the one that is there.
+    pub fields: Fields,
+    /// The resources to list if the folder has no kustomization of its own.
+    pub resources: Vec<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Patches {
+    AsWritten,
+    /// One whose object is missing does nothing.
+    Optional,
+}
+
+impl Stage {
+    pub fn new(tree: &Tree, folder: &Path, edits: &Edits) -> Self {
+        let stage = copier::copy(tree, folder, edits);
+        let Self { items, left_out, faults, digest: of_remotes, .. } = &stage;
+        let digest =
+            digest((items.iter().map(|(_, item)| item).collect::<Vec<_>>(), left_out, faults, of_remotes));
+        Self { digest, ..stage }
+    }
+
+    /// Those of `helmCharts`. kustomize gets them rendered, as it would download them itself.
+    pub fn charts(&self) -> impl Iterator<Item = &Chart> {
+        self.items
+            .iter()
+            .filter_map(|(_, item)| if let Staged::Chart(chart) = item { Some(&**chart) } else { None })
+    }
+
+    /// Every file of the repository that the build reads.
+    pub fn sources(&self) -> impl Iterator<Item = &PathBuf> {
+        self.items.iter().map(|(path, _)| path)
+    }
+
+    /// The objects as they are written, before kustomize changes them.
+    pub fn objects(&self) -> impl Iterator<Item = &Entry> {
+        self.items
+            .iter()
+            .flat_map(|(_, item)| if let Staged::Objects(it) = item { it.objects() } else { &[] })
+    }
+
+    /// A Component is a part for other kustomizations, and cannot be built alone.
+    pub fn is_component(&self) -> bool {
+        let kind = |fields: &Fields| fields.get("kind").is_some_and(|kind| kind == "Component");
+        matches!(self.items.last(), Some((_, Staged::Kustomization(fields, _))) if kind(fields))
+    }
+
+    /// The object that a value of `SOURCE` stands for.
+    pub fn object(&self, source: &str) -> Option<&Entry> {
+        let (item, object) = source.split_once('/')?;
+        match self.items.get(item.parse::<usize>().ok()?)? {
+            (_, Staged::Objects(content)) => content.objects().get(object.parse::<usize>().ok()?),
+            _ => None,
+        }
+    }
+
+    /// Where a built object comes from. A generated one comes from its kustomization.
+    pub fn place(&self, source: &str) -> Option<&Place> {
+        let generator = source.parse::<usize>().ok().and_then(|item| self.items.get(item));
+        match (self.object(source), generator.or(self.items.last())) {
+            (Some(object), _) => Some(&object.place),
+            (None, Some((_, Staged::Kustomization(_, place)))) => Some(place),
+            _ => None,
+        }
+    }
+
+    /// Returns the folder to build. `charts` are the objects of each of its charts.
+    pub fn write(&self, scratch: &Path, charts: &[Vec<Entry>], patches: Patches) -> std::io::Result<PathBuf> {
+        let (mut folder, mut charts) = (PathBuf::new(), charts.iter());
+        for (number, (path, item)) in self.items.iter().enumerate() {
+            folder = scratch.join(number.to_string());
+            fs::create_dir(&folder)?;
+            let file = folder.join("content");
+            match item {
+                // A link keeps a secretGenerator's input off the temporary disk.
+                #[cfg(unix)]
+                Staged::Copy(_) => std::os::unix::fs::symlink(path, file)?,
+                #[cfg(not(unix))]
+                Staged::Copy(_) => _ = fs::copy(path, file)?,
+                Staged::Empty => fs::write(file, "")?,
+                Staged::Chart(_) => {
+                    let objects = charts.next().into_iter().flatten();
+                    fs::write(file, objects.map(|it| format!("---\n{}\n", it.value)).collect::<String>())?;
+                }
+                Staged::Objects(content) => {
+                    let document = |(position, object): (usize, &Entry)| {
+                        let mut value = object.value.clone();
+                        mark(value.get_mut("metadata"), &format!("{number}/{position}"));
+                        format!("---\n{value}\n")
+                    };
+                    fs::write(file, content.objects().iter().enumerate().map(document).collect::<String>())?;
+                }
+                Staged::Kustomization(fields, _) => {
+                    let mut fields = fields.clone();
+                    if patches == Patches::Optional {
+                        aim_patches(&mut fields, &folder);
+                    }
+                    let generators = fields.iter_mut().filter(|(name, _)| name.ends_with("generator"));
+                    let generators = generators.filter_map(|(_, list)| list.as_array_mut()).flatten();
+                    for generator in generators.filter_map(Value::as_object_mut) {
+                        mark(Some(generator.entry("options").or_insert(json!({}))), &number.to_string());
+                    }
+                    fs::write(folder.join("kustomization.yaml"), Value::from(fields).to_string())?;
+                }
+            }
+        }
+        Ok(folder)
+    }
+}
+
+/// Gives each patch its own object as its `target`, since a target that matches nothing is no error.
+fn aim_patches(fields: &mut Fields, folder: &Path) {
+    let mut take =
+        |name| serde_json::from_value::<Vec<Value>>(fields.remove(name).into()).unwrap_or_default();
+    let older = take("patchesstrategicmerge").into_iter();
+    let older =
+        older.map(|item| json!({if item.as_str().is_some_and(is_inline) { "patch" } else { "path" }: item}));
+    let mut aimed = Vec::new();
+    for item in older.chain(take("patches")) {
+        let text = |name| item.get(name).and_then(Value::as_str);
+        let read = match text("path") {
+            Some(path) => input::read(&folder.join(path)),
+            None => input::parse("", text("patch").unwrap_or_default()),
+        };
+        match read.and_then(input::Input::objects).ok().filter(|_| item.get("target").is_none()) {
+            Some(patches) => aimed.extend(patches.iter().map(|patch| {
+                let [kind, name, namespace] = ["/kind", "/metadata/name", "/metadata/namespace"].map(|it| patch.text(it));
+                json!({"patch": patch.value.to_string(), "target": {"kind": kind, "name": name, "namespace": namespace}})
+            })),
+            None => aimed.push(item),
+        }
+    }
+    fields.insert("patches".into(), aimed.into());
+}
+
+fn mark(metadata: Option<&mut Value>, source: &str) {
+    let Some(metadata) = metadata.and_then(Value::as_object_mut) else { return };
+    match metadata.entry("annotations").or_insert(Value::Null) {
+        Value::Object(annotations) => _ = annotations.insert(SOURCE.into(), source.into()),
+        absent @ Value::Null => *absent = json!({SOURCE: source}),
+        _ => {}
+    }
+}

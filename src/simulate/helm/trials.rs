@@ -1,0 +1,88 @@
+//! What only the API server knows of an operation, as its dry runs told it.
+
+use std::collections::BTreeMap;
+
+use super::{Cause, Conflict, Deploy, Forecast, Outdated, SIZE, Write};
+use crate::{findings::Report, model::object::ObjectKey};
+
+#[derive(Default)]
+pub struct Trials {
+    pub answers: Vec<(Write, Answer)>,
+    /// Why Helm's own writes fail: the namespace, the record and deletions.
+    pub own_failures: Vec<Cause>,
+    /// How much goes with each deleted object that holds data, such as "2 objects".
+    pub contents: BTreeMap<ObjectKey, String>,
+    pub outdated: Outdated,
+    /// Each CRD that Helm or the cure would write.
+    pub crds: BTreeMap<ObjectKey, CrdTrial>,
+    /// What is in doubt, or was not tried.
+    pub report: Report,
+}
+
+/// What stands against a chart's CRD. Each is a clause of its own.
+#[derive(Default)]
+pub struct CrdTrial {
+    /// Why the API server refuses the cure's write.
+    pub refusal: Option<String>,
+    /// What stored objects lose.
+    pub loss: Option<String>,
+    /// Who else may suffer.
+    pub doubt: Option<String>,
+}
+
+impl CrdTrial {
+    pub fn obstacle(&self) -> Option<&String> {
+        self.refusal.as_ref().or(self.loss.as_ref()).or(self.doubt.as_ref())
+    }
+}
+
+/// What the API server made of one write.
+#[derive(Default)]
+pub struct Answer {
+    pub conflicts: Vec<Conflict>,
+    pub cause: Option<Cause>,
+    /// The fields at which the cluster's CRD refused it, for rules that the chart's CRD changes.
+    pub outdated: Vec<String>,
+    pub report: Report,
+    /// False if the server never judged it, so that only the forecast's verdict counts.
+    pub is_conclusive: bool,
+}
+
+impl Forecast {
+    /// Where the API server has judged a write, its verdict replaces ours. Returns what is in doubt.
+    pub fn learn(&mut self, deploy: &Deploy, trials: Trials) -> Report {
+        let mut report = trials.report;
+        for (write, answer) in trials.answers {
+            let Some(object) = deploy.objects().get(write.position) else { continue };
+            // The API server says only `spec` of a StatefulSet or volume claim, and calls a smaller claim invalid. What
+            // we found ourselves is more exact.
+            let own =
+                self.causes_for(object.key()).find(|cause| matches!(cause, Cause::Immutable(_))).cloned();
+            let cause = match answer.cause {
+                Some(Cause::Immutable(fields)) if fields == ["spec"] => {
+                    own.or(Some(Cause::Immutable(fields)))
+                }
+                Some(Cause::Rejected(_)) if matches!(&own, Some(Cause::Immutable(fields)) if *fields == [SIZE]) => {
+                    own
+                }
+                cause => cause,
+            };
+            if answer.is_conclusive && write.meets_live {
+                self.failures.retain(|failure| {
+                    failure.key.as_ref() != Some(object.key())
+                        || !matches!(failure.cause, Cause::Conflicts(_) | Cause::Immutable(_))
+                });
+                self.add_conflicts(object, answer.conflicts);
+            }
+            cause.into_iter().for_each(|cause| self.fail(object.key(), cause));
+            report.absorb(answer.report);
+        }
+        for cause in trials.own_failures {
+            // The same fault of each object beside the record would be no news.
+            let is_there = |key: &ObjectKey| key.namespace() == &*deploy.release.namespace;
+            self.failures.retain(|it| !(it.cause == cause && it.key.as_ref().is_some_and(is_there)));
+            self.fail_whole(cause);
+        }
+        report
+    }
+}

@@ -1,0 +1,142 @@
+//! All that has been read of a cluster. It is only data, and the few questions that every command asks of it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use super::helm::{Deployer, Program, Shipped, Stored};
+use crate::{
+    findings::Commands,
+    model::{
+        cache::View,
+        kinds::Discovery,
+        object::{Action, Facts, HelmRelease, Identity, Live, ObjectKey},
+        ownership::{self, Ownership},
+        settings::Rule,
+    },
+};
+
+/// None is an object that does not exist. One that has not been read has no entry, and no forecast.
+pub type LiveObjects = BTreeMap<ObjectKey, Option<Live>>;
+
+pub struct World<'a> {
+    /// Records, policies, settings, and the metadata of objects.
+    pub view: View<'a>,
+    /// The objects that were read whole.
+    pub live: &'a LiveObjects,
+    pub setup: &'a Setup,
+}
+
+/// What is true of the cluster as a whole.
+#[derive(Clone, Default)]
+pub struct Setup {
+    pub discovery: Arc<Discovery>,
+    pub webhook: Webhook,
+    pub commands: Commands,
+    /// The index has every HelmRelease.
+    pub knows_flux: bool,
+    pub knows_kustomizations: bool,
+    /// Only then does a release with no record count as not installed.
+    pub sees_all_records: bool,
+}
+
+#[derive(Clone, Default, PartialEq, Eq)]
+pub enum Webhook {
+    #[default]
+    Absent,
+    /// It may be there. Its refusals are foreseen, and its protection is not promised.
+    Unknown,
+    /// With the resources that it is called for, as RBAC names them.
+    Installed(BTreeSet<String>),
+}
+
+pub struct Flux<'a> {
+    /// The HelmRelease.
+    pub key: &'a ObjectKey,
+    /// None if it could not be read, and only the objects' labels tell of it.
+    pub spec: Option<&'a HelmRelease>,
+}
+
+impl Flux<'_> {
+    pub fn is_active(&self) -> bool {
+        self.spec.is_none_or(|spec| !spec.suspended)
+    }
+}
+
+impl<'a> World<'a> {
+    pub fn get(&self, key: &ObjectKey) -> Option<&'a Live> {
+        self.live.get(key)?.as_ref()
+    }
+
+    pub fn existing(&self) -> impl Iterator<Item = &'a Live> + use<'a> {
+        self.live.values().flatten()
+    }
+
+    pub fn facts(&self, key: &ObjectKey) -> Option<&'a Facts> {
+        let indexed = || self.view.index.objects.existing(key).map(|facts| &**facts);
+        self.get(key).map(|live| &live.facts).or_else(indexed)
+    }
+
+    pub fn ownership<'s>(&'s self, key: &'s ObjectKey) -> Ownership<'s> {
+        Ownership::of(&self.view, key, self.facts(key))
+    }
+
+    /// A kind whose group did not answer is reported as not checked, and may well be served.
+    pub fn serves(&self, object: &Shipped) -> bool {
+        let discovery = &self.setup.discovery;
+        discovery.serves(&object.key().kind(), &object.api_version)
+            || discovery.stale_groups().any(|stale| *stale == *object.api_version)
+    }
+
+    /// The HelmRelease that deploys the release, if there is one.
+    pub fn flux(&self, release: &Identity) -> Option<Flux<'a>> {
+        if let Some((key, spec)) = ownership::helm_release_of(&self.view, release) {
+            return Some(Flux { key, spec: Some(spec) });
+        }
+        let own = self
+            .existing()
+            .filter(|live| !self.setup.knows_flux && live.facts.owner().as_ref() == Some(release));
+        let mut origins = own.filter_map(|live| live.facts.flux_origin.as_ref());
+        origins.find(|key| !self.live.contains_key(key)).map(|key| Flux { key, spec: None })
+    }
+
+    /// Only Flux stores a release's records in another namespace.
+    pub fn is_under_flux(&self, release: &Identity) -> bool {
+        self.flux(release).is_some()
+            || ownership::history_of(&self.view, release)
+                .is_some_and(|id| id.namespace() != &*release.namespace)
+    }
+
+    /// Who deploys the release next. With no word on which `helm` that would be, the last revision tells.
+    pub fn deployer(&self, release: &Identity, stored: Option<&Stored>, helm: Option<Program>) -> Deployer {
+        if self.is_under_flux(release) {
+            let action = if stored.is_some() { Action::Upgrade } else { Action::Install };
+            let spec = self.flux(release).and_then(|flux| flux.spec);
+            let take_ownership = spec.is_none_or(|spec| spec.takes_ownership(action));
+            return Deployer { take_ownership, ..Deployer::new(Program::FLUX) };
+        }
+        let was_on_client = stored.is_some_and(|stored| !stored.newest.server_side);
+        Deployer::new(helm.unwrap_or(if was_on_client { Program::HELM_3 } else { Program::HELM_4 }))
+    }
+
+    /// Whether the webhook may be called for the object. The gate reads the same kinds.
+    pub fn webhook_sees(&self, key: &ObjectKey) -> bool {
+        match &self.setup.webhook {
+            Webhook::Absent => false,
+            Webhook::Unknown => true,
+            Webhook::Installed(resources) => {
+                self.setup.discovery.get(&key.kind()).is_none_or(|it| resources.contains(&it.to_string()))
+            }
+        }
+    }
+
+    /// Whether the delete guard is known to judge a deletion of the object.
+    pub fn guards(&self, key: &ObjectKey) -> bool {
+        let index = self.view.index;
+        matches!(self.setup.webhook, Webhook::Installed(_))
+            && self.webhook_sees(key)
+            && !(index.audits(Rule::DeleteGuard) || index.excludes(key))
+            && self.facts(key).is_some_and(|facts| !facts.opted_out && !facts.deleting)
+    }
+}

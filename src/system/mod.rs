@@ -1,0 +1,5 @@
+//! The local machine: files as people save them, temporary folders, child programs and the progress bar.
+
+pub mod input;
+pub mod progress;
+pub mod scratch;

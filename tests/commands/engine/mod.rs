@@ -1,0 +1,1 @@
+//! Every entry point gives the same answer about data.
