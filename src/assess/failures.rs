@@ -11,13 +11,14 @@ use crate::{
     model::{
         clock::Millis,
         helm::Status,
+        immutable::SIZE,
         object::{CRD, Identity, Live, NAMESPACE, ObjectKey, claim_stems, is_person},
         ownership::{self, Rival, removal::STUCK_AFTER},
         text,
     },
     simulate::{
         World,
-        helm::{Action, Cause, Conflict, Operation, Role, SIZE},
+        helm::{Action, Cause, Conflict, Operation, Role},
     },
 };
 

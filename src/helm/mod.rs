@@ -7,6 +7,7 @@ pub mod helmfile;
 mod manifest;
 mod render;
 pub mod request;
+pub mod runner;
 
 use std::sync::Arc;
 

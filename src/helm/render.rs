@@ -2,10 +2,9 @@
 
 use std::{
     collections::BTreeSet,
-    ffi::OsString,
     fs,
     io::{Read, Write},
-    process::{Command, Output},
+    process::Output,
 };
 
 use anyhow::{Context, anyhow};
@@ -15,6 +14,7 @@ use serde_json::Value;
 use super::{
     arguments::{Arguments, Flag},
     capabilities::{served_versions, versions_defined_by},
+    runner,
 };
 use crate::{
     cluster::Api,
@@ -56,7 +56,6 @@ const FOR_FINDING: [&str; 14] = [
 ];
 
 pub struct Helm {
-    binary: OsString,
     arguments: Arguments,
     pub program: Program,
     /// Our own standard input, if an argument asks for it. Helm runs more than once.
@@ -125,23 +124,12 @@ impl Helm {
                 *value = copy.display().to_string();
             }
         }
-        let binary = std::env::var_os("HELM_BIN").filter(|name| !name.is_empty()).unwrap_or("helm".into());
-        let helm = Self { binary, arguments, program: Program::HELM_4, input, folder };
+        let helm = Self { arguments, program: Program::HELM_4, input, folder };
         Ok(Self { program: helm.ask_version()?, ..helm })
     }
 
     fn run(&self, words: impl IntoIterator<Item = String>) -> anyhow::Result<Output> {
-        let mut command = Command::new(&self.binary);
-        command.args(words).env("HELM_DEBUG", "false");
-        // Helm's own limit of five requests a second would make most of the wait.
-        if std::env::var("HELM_QPS").ok().and_then(|qps| qps.parse::<f32>().ok()).is_none_or(|qps| qps == 0.0)
-        {
-            command.env("HELM_QPS", "200");
-        }
-        let output = scratch::run(&mut command, &self.input);
-        output.with_context(|| {
-            format!("cannot run {}; put Helm on PATH, or name it in HELM_BIN", self.binary.display())
-        })
+        runner::run(words, &self.input)
     }
 
     /// Runs `command` with the user's flags but `except`, then `ours`, and then the user's words.
@@ -178,7 +166,7 @@ impl Helm {
             version.trim().trim_start_matches('v').split(['.', '+', '-']).map(|it| it.parse().unwrap_or(0));
         let [major, minor, patch] = [(); 3].map(|()| numbers.next().unwrap_or(0));
         Program::helm((major, minor, patch)).with_context(|| {
-            let (binary, version) = (self.binary.display(), text::clipped(version.trim(), 60));
+            let (binary, version) = (runner::program().display().to_string(), text::clipped(version.trim(), 60));
             format!("this needs Helm 3.17 or later, or Helm 4, and `{binary} version --short` says {version:?}; name another in HELM_BIN")
         })
     }

@@ -7,6 +7,7 @@ pub mod edit;
 pub mod entry;
 pub mod gitops;
 pub mod helm;
+pub mod immutable;
 pub mod kinds;
 pub mod names;
 pub mod object;

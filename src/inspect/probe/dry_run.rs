@@ -15,7 +15,8 @@ use crate::{
     cluster::{Api, ApiError, DryRun},
     findings::Report,
     model::{
-        object::{Live, NAMESPACE, ObjectKey},
+        immutable,
+        object::{CRD, Live, NAMESPACE, ObjectKey},
         text,
     },
     simulate::{
@@ -153,6 +154,9 @@ impl Trial<'_> {
             answer.cause = Some(Cause::Rejected(why.into()));
             return answer;
         }
+        if let Some(fields) = met.and_then(|live| self.immutable_fields(live, &body, &error)) {
+            return Answer { cause: Some(Cause::Immutable(fields)), is_conclusive: true, ..answer };
+        }
         // Where our patch lacks directives of Helm's, only an object that is invalid by itself is sure to fail.
         let is_invalid = met.is_some()
             && error.code == 422
@@ -171,6 +175,23 @@ impl Trial<'_> {
         }
         answer.is_conclusive = answer.cause.is_some();
         answer
+    }
+
+    /// The immutable fields that explain a refusal. The API server says only `spec` of a StatefulSet or volume claim,
+    /// and calls a smaller claim or another StorageClass merely invalid, so our own table is more exact.
+    fn immutable_fields(&self, live: &Live, body: &Value, error: &ApiError) -> Option<Vec<String>> {
+        // A CRD that drops a stored version has advice of its own.
+        if error.code != 422 || error.denier.is_some() || live.key.is(&CRD) {
+            return None;
+        }
+        let stored = live.value();
+        let result = self.forecast.after_write(self.deploy, &live.key, &stored, body);
+        let fields = if error.fields.iter().any(|fault| fault.immutable) {
+            immutable::refused_fields(&live.key, &stored, &result)
+        } else {
+            immutable::changed_fields(&live.key, &stored, &result)
+        };
+        (!fields.is_empty()).then_some(fields)
     }
 
     /// The templates of its kind that Helm writes ahead of a template.
@@ -241,7 +262,7 @@ impl Trial<'_> {
         let patch = ClientPatch::new(self.deploy, object, live, body.clone());
         let patched = self.api.dry_run(key, &patch.body, DryRun::Patch).await;
         let strict = self.forecast.is_strict(self.deploy, object, true);
-        match (replacement::dry_run(self.api, live, body, strict).await, patched) {
+        match (replacement::dry_run(self.api, live, body.clone(), strict).await, patched) {
             (Err(error), _) if self.meets_outdated_crd(object, &error, &mut answer) => {}
             (Ok(replaced), patched) => {
                 let resets = format!("what the chart does not set on {key}");
@@ -260,6 +281,10 @@ impl Trial<'_> {
                     "must keep what the cluster gave it ({at}), and --force removes that; drop the flag"
                 );
                 (answer.cause, answer.is_conclusive) = (Some(Cause::Rejected(why)), true);
+            }
+            (Err(error), _) if let Some(fields) = self.immutable_fields(live, &body, &error) => {
+                answer.cause = Some(Cause::Immutable(fields));
+                answer.is_conclusive = true;
             }
             (Err(error), _) => {
                 answer.cause = self.alongside.read(object.key(), &error, &mut answer.report);

@@ -7,8 +7,8 @@ mod crds;
 mod deploy;
 mod deployer;
 mod free;
-mod immutable;
 mod manifest;
+mod merge;
 pub mod patch;
 mod run;
 #[cfg(test)]
@@ -24,7 +24,6 @@ pub use crds::{Need, Outdated, Redefinition, UNCONVERTIBLE};
 pub use deploy::{Deploy, Operation};
 pub use deployer::{Deployer, Program};
 pub use free::Free;
-pub use immutable::SIZE;
 pub use manifest::{Role, Shipped, Stored, StoredRevision};
 pub use trials::{Answer, CrdTrial, Trials};
 

@@ -4,13 +4,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{
-    Action, Cause, Deploy, Failure, Forecast, Operation, Outdated, Role, Shipped, Write, conflicts, immutable,
-};
+use super::{Action, Cause, Deploy, Failure, Forecast, Operation, Outdated, Role, Shipped, Write, conflicts};
 use crate::{
     model::{
         crd::Definition,
         helm::Status,
+        immutable,
         object::{Kind, Live, NAMESPACE, ObjectKey},
         ownership::removal,
     },
@@ -355,8 +354,11 @@ impl<'a> Run<'a> {
             let conflicts = conflicts::between(&written, &stored, &live.object());
             self.forecast.add_conflicts(object, conflicts);
         }
-        let is_whole = self.forecast.server_side || self.forecast.overwrites;
-        let fields = immutable::changes(object.key(), &written, &stored, is_whole);
+        if immutable::row(object.key()).is_none() {
+            return;
+        }
+        let result = self.forecast.after_write(self.deploy, object.key(), &stored, &written);
+        let fields = immutable::changed_fields(object.key(), &stored, &result);
         if !fields.is_empty() {
             self.forecast.fail(object.key(), Cause::Immutable(fields));
         }

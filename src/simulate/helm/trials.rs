@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Cause, Conflict, Deploy, Forecast, Outdated, SIZE, Write};
+use super::{Cause, Conflict, Deploy, Forecast, Outdated, Write};
 use crate::{findings::Report, model::object::ObjectKey};
 
 #[derive(Default)]
@@ -54,19 +54,6 @@ impl Forecast {
         let mut report = trials.report;
         for (write, answer) in trials.answers {
             let Some(object) = deploy.objects().get(write.position) else { continue };
-            // The API server says only `spec` of a StatefulSet or volume claim, and calls a smaller claim invalid. What
-            // we found ourselves is more exact.
-            let own =
-                self.causes_for(object.key()).find(|cause| matches!(cause, Cause::Immutable(_))).cloned();
-            let cause = match answer.cause {
-                Some(Cause::Immutable(fields)) if fields == ["spec"] => {
-                    own.or(Some(Cause::Immutable(fields)))
-                }
-                Some(Cause::Rejected(_)) if matches!(&own, Some(Cause::Immutable(fields)) if *fields == [SIZE]) => {
-                    own
-                }
-                cause => cause,
-            };
             if answer.is_conclusive && write.meets_live {
                 self.failures.retain(|failure| {
                     failure.key.as_ref() != Some(object.key())
@@ -74,7 +61,7 @@ impl Forecast {
                 });
                 self.add_conflicts(object, answer.conflicts);
             }
-            cause.into_iter().for_each(|cause| self.fail(object.key(), cause));
+            answer.cause.into_iter().for_each(|cause| self.fail(object.key(), cause));
             report.absorb(answer.report);
         }
         for cause in trials.own_failures {
