@@ -105,6 +105,31 @@ spec:
                   - message: restoreData applies only to ConfigMaps
                     rule: "!has(self.restoreData) || !self.restoreData || self.object.kind == 'ConfigMap'"
                 type: array
+              dataKinds:
+                description: >-
+                  Kinds whose deletion destroys data, or does not. Each overrules what titledeed
+                  knows of the kind.
+                items:
+                  description: Whether deleting an object of one kind destroys data.
+                  properties:
+                    group:
+                      description: API group, without the version. Omit it for the core group.
+                      maxLength: 253
+                      pattern: ^[a-z0-9.-]*$
+                      type: string
+                    holdsData:
+                      description: If policies disagree, the kind holds data.
+                      type: boolean
+                    kind:
+                      description: Kind, such as Database.
+                      maxLength: 63
+                      pattern: ^[A-Za-z][A-Za-z0-9-]*$
+                      type: string
+                  required:
+                  - holdsData
+                  - kind
+                  type: object
+                type: array
               reservedIssuers:
                 description: >-
                   ClusterIssuer names that no Helm release may use, unless it has a claim on the

@@ -39,7 +39,7 @@ pub fn gzip(bytes: &[u8]) -> Vec<u8> {
 }
 
 pub fn entry(value: &Value) -> Entry {
-    Entry { place: Place { file: "test".into(), document: 1, line: 1 }, value: value.clone() }
+    Entry { place: Place::new("test", 1, 1), value: value.clone() }
 }
 
 pub fn key(object: &Value) -> ObjectKey {

@@ -17,9 +17,11 @@ mod review;
 #[path = "../../src/model"]
 mod model {
     pub mod clock;
+    pub mod data;
     pub mod edit;
     pub mod entry;
     pub mod helm;
+    pub mod manifest;
     pub mod names;
     pub mod object;
     pub mod yaml;

@@ -156,7 +156,7 @@ fn rewrite_release(json: &[u8]) {
     }
     let Ok(next) = next else { return };
     let keys =
-        |listing: &Listing| listing.objects.iter().filter(|it| !it.hook).map(|it| it.key.clone()).collect();
+        |listing: &Listing| listing.objects.iter().filter(|it| !it.is_hook()).map(|it| it.key.clone()).collect();
     let (mut staying, after): (Vec<_>, Vec<_>) = (keys(&before), keys(&listing(&next).unwrap()));
     staying.retain(|key| !leaves(key));
     assert_eq!(after, staying);

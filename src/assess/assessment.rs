@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use crate::model::manifest::Marks;
 use crate::{
     findings::{Code, Cure, Finding, Report, counted},
     model::{
@@ -129,9 +130,7 @@ impl Deploy {
     /// Turns the findings into notes that the object accepts, in the manifests or as it is now.
     pub fn accept_annotated(&self, world: &World, report: &mut Report) {
         report.accept_annotated(|key| world.facts(key)?.accepted.clone());
-        report.accept_annotated(|key| {
-            self.shipped(key)?.body.as_ref()?.pointer("/metadata/annotations")?.get(names::ACCEPT)?.as_str()
-        });
+        report.accept_annotated(|key| self.shipped(key)?.body()?.annotation(names::ACCEPT));
     }
 }
 
@@ -144,10 +143,6 @@ impl Assessor<'_> {
     pub fn placed(&self, finding: Finding, key: &ObjectKey) -> Finding {
         let owner = self.world.facts(key).and_then(|facts| facts.annotated_release());
         let finding = finding.owner(owner).of_release(&self.deploy.release);
-        self.deploy
-            .shipped(key)
-            .and_then(|object| object.place.as_ref())
-            .into_iter()
-            .fold(finding, Finding::at)
+        self.deploy.shipped(key).and_then(|object| object.place()).into_iter().fold(finding, Finding::at)
     }
 }

@@ -7,12 +7,13 @@ use crate::{
     findings::{Code, Cure, Finding, Report},
     model::{
         crd::Definition,
+        manifest::{ManifestObject, Role},
         object::{Identity, Live, ObjectKey, Tool},
         text,
     },
     simulate::{
         World,
-        helm::{Need, Redefinition, Role, Shipped},
+        helm::{Need, Redefinition},
     },
 };
 
@@ -27,7 +28,7 @@ impl World<'_> {
 }
 
 impl Assessor<'_> {
-    fn shipped_crd(&self, key: &ObjectKey) -> Option<(&Shipped, &Redefinition)> {
+    fn shipped_crd(&self, key: &ObjectKey) -> Option<(&ManifestObject, &Redefinition)> {
         self.forecast.redefinitions(self.deploy).find(|(crd, _)| crd.key() == key)
     }
 
@@ -57,7 +58,7 @@ impl Assessor<'_> {
             let earlier = self.deploy.current_templates().find(|it| it.key() == key)?;
             let (crd, _) = self.forecast.redefinition(self.deploy, &key.kind())?;
             let old = self.world.get(crd.key())?.value();
-            Some(Definition(&old).misfits(&earlier.api_version, earlier.body.as_ref()?).unknown)
+            Some(Definition(&old).misfits(earlier.api_version(), earlier.body()?).unknown)
         };
         let is_repeated = |lost: &BTreeSet<_>| lost_before().is_some_and(|before| !before.is_disjoint(lost));
         !self.forecast.overwrites && matches!(need, Need::Dropped(lost) if is_repeated(lost))
@@ -102,7 +103,7 @@ impl Assessor<'_> {
             let key = crd.key();
             let differs = || {
                 let old = self.world.get(key).map(Live::value).unwrap_or_default();
-                crd.body.as_ref().is_some_and(|new| !Definition(new).is_like(Definition(&old)))
+                crd.body().is_some_and(|new| !Definition(new).is_like(Definition(&old)))
             };
             match self.crd_trials.get(key).filter(|_| change.is_written).and_then(|it| it.loss.as_ref()) {
                 Some(loss) => {

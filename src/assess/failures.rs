@@ -12,13 +12,14 @@ use crate::{
         clock::Millis,
         helm::Status,
         immutable::SIZE,
+        manifest::Role,
         object::{CRD, Identity, Live, NAMESPACE, ObjectKey, claim_stems, is_person},
         ownership::{self, Rival, removal::STUCK_AFTER},
         text,
     },
     simulate::{
         World,
-        helm::{Action, Cause, Conflict, Operation, Role},
+        helm::{Action, Cause, Conflict, Operation},
     },
 };
 
@@ -215,8 +216,7 @@ impl Assessor<'_> {
             return format!("it has grown, so give the chart {size}");
         }
         // The new StatefulSet must select the same pods, and name the same claims.
-        let stems =
-            self.deploy.shipped(key).and_then(|it| it.body.as_ref()).map(|body| claim_stems(key, body));
+        let stems = self.deploy.shipped(key).and_then(|it| it.body()).map(|body| claim_stems(key, body));
         let finds_its_own = live.has_claim_templates()
             && stems == Some(claim_stems(key, &stored))
             && !fields.iter().any(|it| ["spec", "spec.selector"].contains(&&**it));

@@ -4,7 +4,8 @@ use super::assessment::Assessor;
 use crate::{
     findings::{Code, Finding, Report},
     model::{
-        helm::{Driver, HistoryId, Listed, Listing},
+        helm::{Driver, HistoryId, Listing},
+        manifest::{ManifestObject, Role},
         object::{Identity, ObjectKey},
         ownership,
         settings::Rule,
@@ -12,7 +13,7 @@ use crate::{
     rules::{self, Effect, Verdict},
     simulate::{
         World,
-        helm::{Cause, Deploy, Forecast, Operation, Role},
+        helm::{Cause, Deploy, Forecast, Operation},
     },
 };
 
@@ -21,7 +22,7 @@ impl World<'_> {
     pub(super) fn gate_denials<'l>(
         &self,
         release: &Identity,
-        objects: impl Iterator<Item = &'l Listed>,
+        objects: impl Iterator<Item = &'l ManifestObject>,
     ) -> Vec<Verdict> {
         let usual = || HistoryId::new(Driver::Secret, &release.namespace, &release.name);
         let history = ownership::history_of(&self.view, release).unwrap_or_else(usual);
@@ -43,7 +44,7 @@ impl Assessor<'_> {
         // One at a time, as the gate's verdicts do not carry their object.
         for object in deploy.next.iter().filter(|it| is_gated && it.role != Role::Crd) {
             let key = object.key();
-            for verdict in world.gate_denials(&deploy.release, [&object.listed].into_iter()) {
+            for verdict in world.gate_denials(&deploy.release, [object].into_iter()) {
                 let is_settled = deploy.takes_over(world, key) || forecast.is_not_owned(key);
                 match (is_settled && verdict.within != Some(Rule::ReservedIssuer), verdict.audited) {
                     (true, _) => {}

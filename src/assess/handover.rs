@@ -60,7 +60,7 @@ impl World<'_> {
     fn deleted_by_uninstall(&self, id: &HistoryId) -> BTreeSet<ObjectKey> {
         let listed =
             self.view.history(id).into_iter().flat_map(|it| it.active()).flat_map(|it| &it.listing.objects);
-        let deleted = listed.filter(|listed| !listed.hook && removal::uninstall_deletes(listed));
+        let deleted = listed.filter(|listed| !listed.is_hook() && removal::uninstall_deletes(listed));
         deleted.map(|listed| self.setup.discovery.resolve(&listed.key)).collect()
     }
 
@@ -232,7 +232,7 @@ impl Handover<'_> {
                 .history(id)
                 .into_iter()
                 .flat_map(|it| it.active())
-                .any(|it| it.listing.objects.iter().any(|it| it.hook));
+                .any(|it| it.listing.objects.iter().any(|it| it.is_hook()));
             if has_hooks {
                 report.note(format!("release {release} keeps its hooks; if its clean-up could harm the objects, uninstall it with --no-hooks"));
             }

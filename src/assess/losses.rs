@@ -6,6 +6,7 @@ use super::assessment::Assessor;
 use crate::{
     findings::{Code, Finding, Report},
     model::{
+        manifest::{ManifestObject, Role},
         names,
         object::{Identity, Live, ObjectKey},
         ownership::{Ownership, Protection, Recorded, removal},
@@ -13,10 +14,7 @@ use crate::{
         text,
     },
     rules::{self, Write},
-    simulate::{
-        World,
-        helm::{Action, Role, Shipped},
-    },
+    simulate::{World, helm::Action},
 };
 
 /// Another owner that has the object. The guard heeds only records that it can trust, and Helm acts on any.
@@ -208,9 +206,9 @@ impl Assessor<'_> {
     }
 
     /// A HelmRelease in the manifests whose change makes Flux uninstall a release.
-    fn retargeted(&self, object: &Shipped) -> Option<Finding> {
+    fn retargeted(&self, object: &ManifestObject) -> Option<Finding> {
         let old = self.world.get(object.key()).filter(|live| live.facts.helm_release.is_some())?;
-        let new = Live::new(old.key.clone(), object.body.as_ref()?.to_string().into()).ok()?;
+        let new = Live::new(old.key.clone(), object.body()?.to_string().into()).ok()?;
         let write = Write { old: Some(&old.facts), ..Write::create(&old.key, &new.facts) };
         let verdicts = rules::validate(&self.world.view, &write).verdicts;
         let verdict = verdicts.iter().find(|verdict| verdict.rule == Rule::ReleaseTarget)?;
@@ -220,12 +218,12 @@ impl Assessor<'_> {
     /// No forecast sees a timeout or a failing hook, after which Helm removes what it takes for its own work.
     fn note_undoing(&self, report: &mut Report) {
         let Self { world, deploy, forecast, .. } = self;
-        let listed: BTreeSet<_> = deploy.current_templates().map(Shipped::key).collect();
-        let is_at_risk = |object: &&Shipped| {
+        let listed: BTreeSet<_> = deploy.current_templates().map(ManifestObject::key).collect();
+        let is_at_risk = |object: &&ManifestObject| {
             let is_spared = |live: &Live| match forecast.is_install {
-                true => !removal::uninstall_deletes(&object.listed),
+                true => !removal::uninstall_deletes(object),
                 false => {
-                    object.listed.keep || !(removal::dropping_deletes(&live.facts) || forecast.overwrites)
+                    object.keep.on_upgrade || !(removal::dropping_deletes(&live.facts) || forecast.overwrites)
                 }
             };
             let key = object.key();
@@ -233,7 +231,7 @@ impl Assessor<'_> {
                 && world.get(key).is_some_and(|live| !is_spared(live))
                 && !forecast.is_not_owned(key)
         };
-        let at_risk: Vec<_> = deploy.templates().filter(is_at_risk).map(Shipped::key).collect();
+        let at_risk: Vec<_> = deploy.templates().filter(is_at_risk).map(ManifestObject::key).collect();
         if !at_risk.is_empty() {
             report.note(format!(
                 "if the deploy fails or times out, undoing it deletes what was there before: {}; \

@@ -5,13 +5,13 @@ use serde::Serialize;
 use super::Assessment;
 use crate::{
     model::{
-        helm::Listed,
+        manifest::ManifestObject,
         object::{Identity, ObjectKey},
         text,
     },
     simulate::{
         World,
-        helm::{Action, Cause, Deploy, Forecast, Operation, Role, Shipped, Stored, StoredRevision},
+        helm::{Action, Cause, Deploy, Forecast, Operation, Stored, StoredRevision},
     },
 };
 
@@ -35,13 +35,7 @@ pub struct Revisions {
 pub fn of(world: &World, key: &ObjectKey, releases: &[Revisions]) -> Vec<Next> {
     // The object as a chart that we have not seen would ship it.
     let api_version = world.setup.discovery.get(&key.kind()).map(|it| it.version.clone()).unwrap_or_default();
-    let unseen = Shipped {
-        listed: Listed::plain(key.clone()),
-        api_version,
-        role: Role::Template,
-        body: None,
-        place: None,
-    };
+    let unseen = ManifestObject::plain(key.clone()).with_api_version(api_version);
     let (install, upgrade) =
         (Operation::Install { replace: false }, Operation::Upgrade { or_install: false });
     let anyone = Revisions { release: Identity::new("any", "other"), stored: None, previous: None };
@@ -126,7 +120,7 @@ fn succeeding(
             ("keeps", "as its stored manifest gives the object a resource policy")
         }
         (Some(Action::Keep), _) => ("keeps", "as the live object has resource-policy keep"),
-        (Some(Action::Delete), Some(facts)) if is_uninstall && facts.is_kept() => {
+        (Some(Action::Delete), Some(facts)) if is_uninstall && facts.keep.on_upgrade => {
             ("deletes", "as uninstall reads resource-policy from the stored manifest, not the live object")
         }
         (Some(Action::Delete), Some(facts))

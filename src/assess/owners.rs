@@ -93,7 +93,8 @@ fn without_record(world: &World, scope: &Scope) -> Vec<Release> {
 fn describe(world: &World, history: &History, saw_all: bool) -> Option<Release> {
     let newest = history.active().last().filter(|newest| newest.revision.status != Status::Uninstalled)?;
     let (release, discovery) = (&newest.listing.release, &world.setup.discovery);
-    let listed = history.deployed().unwrap_or(newest).listing.objects.iter().filter(|listed| !listed.hook);
+    let listed =
+        history.deployed().unwrap_or(newest).listing.objects.iter().filter(|listed| !listed.is_hook());
     let object = |key| {
         let facts = world.facts(&key);
         let owner = facts.and_then(|facts| facts.owner());

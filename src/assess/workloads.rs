@@ -8,10 +8,11 @@ use super::assessment::Assessor;
 use crate::{
     findings::{Code, Finding},
     model::{
+        manifest::ManifestObject,
         object::{CONFIG_MAP, Live, ObjectKey, SECRET, claim_stem, claim_stems},
         text,
     },
-    simulate::helm::{Deploy, Shipped},
+    simulate::helm::Deploy,
 };
 
 /// The fields of a pod that name a Secret or ConfigMap, each with the key that holds the name.
@@ -43,8 +44,8 @@ fn needs(field: &str, value: &Value, key: &ObjectKey) -> bool {
     }
 }
 
-fn stems(set: &Shipped) -> Vec<ObjectKey> {
-    set.body.as_ref().map(|body| claim_stems(set.key(), body)).unwrap_or_default()
+fn stems(set: &ManifestObject) -> Vec<ObjectKey> {
+    set.body().map(|body| claim_stems(set.key(), body)).unwrap_or_default()
 }
 
 impl Deploy {
@@ -82,11 +83,11 @@ impl Assessor<'_> {
     /// Continues a sentence that starts with a Secret or ConfigMap that the next manifest lacks.
     pub(super) fn use_of(&self, live: &Live) -> Option<String> {
         let key = Some(&live.key).filter(|key| key.is(&SECRET) || key.is(&CONFIG_MAP))?;
-        let is_workload = |it: &&Shipped| {
+        let is_workload = |it: &&ManifestObject| {
             ["", "apps", "batch"].contains(&it.key().group()) && it.key().namespace() == key.namespace()
         };
-        let reads_it = |it: &&Shipped| {
-            it.body.as_ref().and_then(|body| body.get("spec")).is_some_and(|spec| needs("", spec, key))
+        let reads_it = |it: &&ManifestObject| {
+            it.body().and_then(|body| body.get("spec")).is_some_and(|spec| needs("", spec, key))
         };
         let reader = self.deploy.templates().filter(is_workload).find(reads_it);
         reader

@@ -9,6 +9,7 @@ use crate::{
     findings::{Code, Finding, Report},
     model::{
         edit::Edit,
+        manifest::Role,
         names,
         object::{CRD, FormerOwner, Identity, Live, NAMESPACE},
         ownership::{Ownership, removal},
@@ -16,7 +17,7 @@ use crate::{
     },
     simulate::{
         World,
-        helm::{self, Deploy, Free, Role},
+        helm::{self, Deploy, Free},
     },
 };
 
@@ -81,7 +82,7 @@ impl Plan {
                 ));
             }
             // Under `--force` the chart's object takes the place of ours, with no `keep` unless it has its own.
-            if deploy.deployer.overwrites && live.holds_data() && !shipped.listed.keep {
+            if deploy.deployer.overwrites && live.holds_data() && !shipped.keep.is_asked {
                 self.report.note(format!(
                     "--force takes {} off {key} again; drop that flag",
                     names::RESOURCE_POLICY

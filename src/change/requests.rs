@@ -9,10 +9,11 @@ use crate::{
     findings::{Cure, Finding, Report},
     inspect::reader::Reader,
     model::{
+        manifest::{ManifestObject, Role},
         object::{Identity, ObjectKey},
         ownership, text,
     },
-    simulate::helm::{Deploy, Program, Role, Shipped},
+    simulate::helm::{Deploy, Program},
 };
 
 impl Plan {
@@ -21,7 +22,7 @@ impl Plan {
         reader: &mut Reader,
         release: &Identity,
         mut keys: BTreeSet<ObjectKey>,
-        next: Vec<Shipped>,
+        next: Vec<ManifestObject>,
         helm: Program,
     ) -> anyhow::Result<Self> {
         keys.extend(
@@ -68,8 +69,10 @@ impl Plan {
             if let Some((record, fault)) = ownership::damaged_records(&id, &history).first() {
                 bail!("{record} {fault}; restore or delete that record first");
             }
-            let listed =
-                history.active().flat_map(|active| &active.listing.objects).filter(|listed| !listed.hook);
+            let listed = history
+                .active()
+                .flat_map(|active| &active.listing.objects)
+                .filter(|listed| !listed.is_hook());
             keys.extend(listed.map(|listed| reader.setup.discovery.resolve(&listed.key)));
             reader.read_objects(keys.clone()).await;
             reader.read_records(homes()).await?;
@@ -99,8 +102,11 @@ impl Plan {
             "plan --fix for {release}{}",
             from.map(|it| format!(" from {it}")).unwrap_or_default()
         ));
-        let taken: Vec<_> =
-            deploy.templates().map(Shipped::key).filter(|key| deploy.takes_over(&world, key)).collect();
+        let taken: Vec<_> = deploy
+            .templates()
+            .map(ManifestObject::key)
+            .filter(|key| deploy.takes_over(&world, key))
+            .collect();
         if let Some(from) = from.filter(|_| taken.is_empty()) {
             plan.report.note(format!("release {from} has none of the objects that the new manifest lists, so its uninstall deletes all that it has"));
         }

@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use super::{Code, Finding, Report};
-use crate::model::object::ObjectKey;
+use crate::model::{manifest, object::ObjectKey};
 
 /// `CODE` or `CODE:KIND/NAME`.
 #[derive(Clone, Debug)]
@@ -50,8 +50,7 @@ impl Report {
     pub fn accept_annotated<T: AsRef<str>>(&mut self, annotation: impl Fn(&ObjectKey) -> Option<T>) {
         self.accept(|finding| {
             let codes = finding.object.as_ref().and_then(|object| annotation(&object.key()));
-            codes
-                .is_some_and(|codes| codes.as_ref().split(',').any(|code| code.trim() == finding.code.name()))
+            manifest::accepts(codes.as_ref().map(AsRef::as_ref), finding.code.name())
         });
     }
 }

@@ -83,6 +83,7 @@ codes! {
     LeftBehind, "left-behind", Loses, "A Namespace, a CRD or an owner stays in the former release, whose uninstall would delete it with the objects that leave.";
     ReleaseTarget, "release-target", Loses, "An edit of a HelmRelease makes Flux uninstall its release as a side effect.";
     CopiedRecord, "copied-record", Loses, "A record is stored outside its release's namespace, and no HelmRelease explains that. Uninstalling the copy deletes the objects.";
+    MarkNotApplied, "mark-not-applied", Loses, "A commit adds a mark that should keep data, and the deployer will not write it to the live object.";
     NotChecked, "not-checked", Loses, "`check --base` cannot tell what a change does. It exits 2, and no other code accepts it.";
 
     ListedByTwo, "listed-twice", Informs, "Two releases list one object.";

@@ -11,8 +11,11 @@ use crate::{
         probe::{self, Bodies},
         reader::Reader,
     },
-    model::helm::{HistoryId, Status},
-    simulate::helm::{Cause, Deploy, Operation, Role, Shipped, Stored},
+    model::{
+        helm::{HistoryId, Status},
+        manifest::{ManifestObject, Role},
+    },
+    simulate::helm::{Cause, Deploy, Operation, Stored},
 };
 
 /// Gives the deploy its next manifest. Returns the refusal of the dry run, if the forecast does not know the reason.
@@ -46,7 +49,7 @@ pub async fn render(
     };
     let (crds, without): (Vec<_>, Vec<_>) = objects.into_iter().partition(|it| it.role == Role::Crd);
     // An install applies `crds/` before it renders, and a dry run does not.
-    let bodies = crds.iter().filter(|_| installs_crds).filter_map(|it| it.body.as_ref());
+    let bodies = crds.iter().filter(|_| installs_crds).filter_map(|it| it.body());
     at.coming = &BTreeSet::from_iter(bodies.flat_map(versions_defined_by)) - &served_versions(api);
 
     match &dry_run {
@@ -86,9 +89,9 @@ pub async fn render(
 
 /// Gives `next` the objects that `with` has gained over `without`, and takes away those that it has lost. The rest of
 /// `next` stays, since only there has `lookup` seen the cluster.
-fn carry_over(without: &[Shipped], with: Vec<Shipped>, next: &mut Vec<Shipped>) {
-    let has = |all: &[Shipped], object: &Shipped| {
-        all.iter().any(|it| it.key() == object.key() && it.api_version == object.api_version)
+fn carry_over(without: &[ManifestObject], with: Vec<ManifestObject>, next: &mut Vec<ManifestObject>) {
+    let has = |all: &[ManifestObject], object: &ManifestObject| {
+        all.iter().any(|it| it.key() == object.key() && it.api_version() == object.api_version())
     };
     next.retain(|it| has(&with, it) || !has(without, it));
     let gained: Vec<_> = with.into_iter().filter(|it| !has(without, it) && !has(next, it)).collect();

@@ -19,8 +19,8 @@ use super::{
 use crate::{
     cluster::Api,
     inspect::{probe, rendered},
-    model::{helm::Release, object::ObjectKey, text, yaml},
-    simulate::helm::{Program, Shipped},
+    model::{helm::Release, manifest::ManifestObject, object::ObjectKey, text, yaml},
+    simulate::helm::Program,
     system::{
         input,
         scratch::{self, PrivateFolder},
@@ -90,7 +90,7 @@ impl Refusal {
 pub type DryRun = Result<(Release, Option<usize>), Refusal>;
 
 pub struct Rendering {
-    pub objects: Vec<Shipped>,
+    pub objects: Vec<ManifestObject>,
     /// Otherwise each `lookup` found nothing.
     pub saw_cluster: bool,
 }
@@ -263,7 +263,7 @@ impl Helm {
             .ok()
             .context("what Helm rendered cannot be read")?;
         let shipped = rendered::shipped_to(at.api, at.namespace, &objects).into_iter();
-        let objects = shipped.map(|object| Shipped { place: None, ..object }).collect();
+        let objects = shipped.map(|object| object.at(None)).collect();
         Ok(Ok(Rendering { objects, saw_cluster }))
     }
 

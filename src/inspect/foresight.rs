@@ -17,10 +17,11 @@ use crate::{
         cache::Topic,
         entry::Entry,
         helm::HistoryId,
+        manifest::ManifestObject,
         object::{CLUSTER_ISSUER, CRD, Identity, Live, NAMESPACE, Object, ObjectKey, VOLUME_CLAIM},
         ownership,
     },
-    simulate::helm::{Deploy, Deployer, Operation, Program, Shipped, Stored},
+    simulate::helm::{Deploy, Deployer, Operation, Program, Stored},
     system::progress::progress,
 };
 
@@ -37,7 +38,7 @@ impl Reader {
     pub async fn deploy_of(
         &mut self,
         release: &Identity,
-        next: Vec<Shipped>,
+        next: Vec<ManifestObject>,
         helm: Program,
     ) -> anyhow::Result<Deploy> {
         let id = ownership::history_of(&self.world().view, release);
@@ -65,7 +66,7 @@ impl Reader {
 
     /// Reads the objects that the operation may touch. An upgrade needs no right to what is in `crds/`.
     async fn read_touched(&mut self, deploy: &Deploy) {
-        let listed: BTreeSet<_> = deploy.current_templates().map(Shipped::key).collect();
+        let listed: BTreeSet<_> = deploy.current_templates().map(ManifestObject::key).collect();
         let (optional, needed): (Vec<_>, Vec<_>) = deploy
             .keys()
             .into_iter()

@@ -12,10 +12,9 @@ use crate::{
     model::{
         cache::Index,
         entry::Entry,
-        helm::Listed,
+        manifest::{Hook, ManifestObject, Section},
         object::{CRD, Kind, ObjectKey, POLICY},
     },
-    simulate::helm::{self, Shipped},
     system::input::{self, Input},
 };
 
@@ -51,7 +50,7 @@ pub fn objects(input: Input) -> anyhow::Result<Vec<Rendered>> {
     for document in input.documents {
         let source = input.sources.of(&document.place).unwrap_or_default();
         let in_crds = is_in_crds(source);
-        let is_hook = document.value.pointer("/metadata/annotations/helm.sh~1hook").is_some();
+        let is_hook = Hook::is_declared_in(&document.value);
         let mut entries = Vec::new();
         document.flatten(&mut entries)?;
         for mut entry in entries {
@@ -85,18 +84,17 @@ fn is_in_crds(path: &str) -> bool {
 }
 
 /// The object as the forecast takes it. `key` is the one under which it would be stored.
-pub fn shipped(key: &ObjectKey, entry: &Entry, role: Role) -> Shipped {
-    let template = || Shipped::template(Listed::plain(key.clone()), entry.clone());
-    let shipped = match role {
-        Role::Ordinary => template(),
-        Role::Hook => Shipped::hook(key.clone(), entry.clone()),
-        Role::Crd => Shipped { role: helm::Role::Crd, ..template() },
+pub fn shipped(key: &ObjectKey, entry: &Entry, role: Role) -> ManifestObject {
+    let section = match role {
+        Role::Ordinary => Section::Templates,
+        Role::Hook => Section::Hooks,
+        Role::Crd => Section::Crds,
     };
-    Shipped { place: Some(entry.place.clone()), ..shipped }
+    ManifestObject::whole(key.clone(), entry.clone(), section)
 }
 
 /// The same for all the objects of a release in `namespace`.
-pub fn shipped_to(api: &Api, namespace: &str, objects: &[Rendered]) -> Vec<Shipped> {
+pub fn shipped_to(api: &Api, namespace: &str, objects: &[Rendered]) -> Vec<ManifestObject> {
     let scopes = Scopes::new(Some(api), objects);
     objects.iter().map(|it| shipped(&scopes.key(&it.entry, namespace), &it.entry, it.role)).collect()
 }

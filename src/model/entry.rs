@@ -15,6 +15,14 @@ pub struct Place {
     pub file: Arc<str>,
     pub document: usize,
     pub line: usize,
+    /// The metadata of the `kind: List` that holds the object. Helm reads some annotations only from there.
+    pub list: Option<Arc<Value>>,
+}
+
+impl Place {
+    pub fn new(file: impl Into<Arc<str>>, document: usize, line: usize) -> Self {
+        Self { file: file.into(), document, line, list: None }
+    }
 }
 
 impl fmt::Display for Place {
@@ -38,7 +46,7 @@ pub struct Entry {
 impl Entry {
     /// An object from the cluster, which has no place in a file.
     pub fn of(live: &Live) -> Self {
-        Self { place: Place { file: live.key.to_string().into(), document: 1, line: 1 }, value: live.value() }
+        Self { place: Place::new(live.key.to_string(), 1, 1), value: live.value() }
     }
 
     pub fn flatten(mut self, found: &mut Vec<Entry>) -> anyhow::Result<()> {
@@ -55,6 +63,9 @@ impl Entry {
             _ => None,
         };
         if let Some(items) = items {
+            if is_list && self.place.list.is_none() {
+                self.place.list = Some(Arc::new(self.value.take()));
+            }
             return items.into_iter().try_for_each(|mut value| {
                 // The API server leaves these out of the items of a typed list.
                 if let Some(fields) = value.as_object_mut().filter(|_| is_list) {

@@ -3,12 +3,14 @@
 pub mod cache;
 pub mod clock;
 pub mod crd;
+pub mod data;
 pub mod edit;
 pub mod entry;
 pub mod gitops;
 pub mod helm;
 pub mod immutable;
 pub mod kinds;
+pub mod manifest;
 pub mod names;
 pub mod object;
 pub mod ownership;

@@ -8,6 +8,12 @@ pub const RESOURCE_POLICY: &str = "helm.sh/resource-policy";
 pub const RECORD_PREFIX: &str = "sh.helm.release.v1.";
 
 pub const FLUX_PRUNE: &str = "kustomize.toolkit.fluxcd.io/prune";
+pub const FLUX_FORCE: &str = "kustomize.toolkit.fluxcd.io/force";
+pub const FLUX_RECONCILE: &str = "kustomize.toolkit.fluxcd.io/reconcile";
+pub const FLUX_SSA: &str = "kustomize.toolkit.fluxcd.io/ssa";
+pub const RESOURCE_SET_FORCE: &str = "fluxcd.controlplane.io/force";
+pub const RESOURCE_SET_PRUNE: &str = "fluxcd.controlplane.io/prune";
+pub const RESOURCE_SET_RECONCILE: &str = "fluxcd.controlplane.io/reconcile";
 pub const ARGO_SYNC_OPTIONS: &str = "argocd.argoproj.io/sync-options";
 pub const ARGO_COMPARE_OPTIONS: &str = "argocd.argoproj.io/compare-options";
 

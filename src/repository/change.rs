@@ -26,10 +26,10 @@ use crate::{
         entry::Entry,
         gitops::Tool,
         helm::{Driver, HistoryId},
+        manifest::Role,
         settings::Settings,
         text::first_few,
     },
-    simulate::helm::Role,
 };
 
 pub struct Change {
@@ -242,7 +242,7 @@ impl Deployed<'_> {
                 .chain(&stored.newest.objects)
                 .filter(|it| it.role == Role::Template);
             let entry = |value| Entry { place: by.place.clone(), value };
-            one.made.objects = shipped.filter_map(|it| it.body.clone().map(entry)).collect();
+            one.made.objects = shipped.filter_map(|it| it.body().cloned().map(entry)).collect();
             one.made.objects.iter_mut().for_each(|object| one.recipe.finish(object));
             one.made.gap = None;
             // The chart may be the same on both sides, and yet not what is deployed.

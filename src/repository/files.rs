@@ -101,7 +101,7 @@ pub fn locate(mut states: Vec<StateFile>) -> Vec<StateFile> {
             };
             let mut lines = (1..).zip(text.lines()).skip_while(|(_, line)| !line.starts_with("releases:"));
             let line = lines.find(|(_, line)| names_it(line)).map_or(1, |(number, _)| number);
-            release.place = Some(Place { file: path.as_str().into(), document: 1, line });
+            release.place = Some(Place { file: path.as_str().into(), document: 1, line, list: None });
         }
     }
     states

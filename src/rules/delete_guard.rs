@@ -99,8 +99,10 @@ pub fn delete_guard(view: &View, deletion: &Deletion) -> Decision {
         caught_up
     };
 
-    let is_rightful = |it: &Deleter| it.protection.is_none() && it.removal.is_some() && !it.claim.listed.hook;
-    let refusal = deleters.iter().find_map(|it| Some((refusal(view, &ownership, it)?, it.claim.listed.hook)));
+    let is_rightful =
+        |it: &Deleter| it.protection.is_none() && it.removal.is_some() && !it.claim.listed.is_hook();
+    let refusal =
+        deleters.iter().find_map(|it| Some((refusal(view, &ownership, it)?, it.claim.listed.is_hook())));
     let (refusal, is_hook) = refusal.filter(|_| !deleters.iter().any(is_rightful)).unzip();
     // A wrong refusal leaves an object behind and a wrong pass destroys one, so a cache that is up to date decides.
     let (effect, message) = match (refusal, confirmed) {

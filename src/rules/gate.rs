@@ -9,7 +9,8 @@ use super::{
 };
 use crate::model::{
     cache::View,
-    helm::{HistoryId, Listed, Listing},
+    helm::{HistoryId, Listing},
+    manifest::ManifestObject,
     names,
     object::{CLUSTER_ISSUER, CRD, Facts, Identity, NAMESPACE, ObjectKey},
     ownership::Ownership,
@@ -39,11 +40,11 @@ pub fn gate(
         .filter(|(key, _)| !is_excluded || key.namespace().is_empty())
         .filter(|(key, _)| !view.index.excludes(key))
         .filter(|(key, listed)| {
-            (listed.hook && key.is(&NAMESPACE)) || is_candidate(view, key, history, release)
+            (listed.is_hook() && key.is(&NAMESPACE)) || is_candidate(view, key, history, release)
         })
         .collect();
-    candidates.sort_by_cached_key(|(key, listed)| (!key.is(&CLUSTER_ISSUER), key.clone(), listed.hook));
-    candidates.dedup_by_key(|(key, listed)| (key.clone(), listed.hook));
+    candidates.sort_by_cached_key(|(key, listed)| (!key.is(&CLUSTER_ISSUER), key.clone(), listed.is_hook()));
+    candidates.dedup_by_key(|(key, listed)| (key.clone(), listed.is_hook()));
 
     let mut decision = Decision::default();
     for (key, listed) in candidates.iter().take(MAX_LIVE_READS) {
@@ -54,7 +55,7 @@ pub fn gate(
             Ok(Some(live)) => {
                 let name =
                     if key.namespace() == history.namespace() { OwnerName::Shown } else { OwnerName::Hidden };
-                if !(listed.hook && refuse_hook(view, key, live, release, name, &mut decision)) {
+                if !(listed.is_hook() && refuse_hook(view, key, live, release, name, &mut decision)) {
                     takeover(view, key, live, release, name, &mut decision)
                 }
             }
@@ -119,10 +120,10 @@ fn check_issuer(
     key: &ObjectKey,
     live: Option<&Facts>,
     release: &Identity,
-    listed: &Listed,
+    listed: &ManifestObject,
     decision: &mut Decision,
 ) {
-    let hook = listed.hook;
+    let hook = listed.is_hook();
     // A hook arrives with no identity, and replaces whatever has its name.
     let arriving =
         if hook { Facts { is_hook: true, ..Facts::default() } } else { Facts::default().stamped(release) };

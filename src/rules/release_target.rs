@@ -17,7 +17,7 @@ const MAX_NAMED: usize = 3;
 const DELETES_DATA: &str = "deletes-data";
 
 pub fn accepts_loss(facts: &Facts) -> bool {
-    facts.accepted.as_deref().is_some_and(|codes| codes.split(',').any(|code| code.trim() == DELETES_DATA))
+    facts.accepts(DELETES_DATA)
 }
 
 pub fn release_target(view: &View, write: &Write, decision: &mut Decision) {
@@ -99,7 +99,7 @@ fn data_lost(view: &View, spec: &HelmRelease) -> (Vec<ObjectKey>, Result<(), Unc
     let newest = view.history(&id).and_then(|history| history.active().last());
     let listed = newest.iter().flat_map(|newest| &newest.listing.objects);
     let mut keys: Vec<_> = (listed
-        .filter(|it| !it.hook && it.key.holds_data() && removal::uninstall_deletes(it)))
+        .filter(|it| !it.is_hook() && it.key.holds_data() && removal::uninstall_deletes(it)))
     .map(|it| if it.key.is(&VOLUME_CLAIM) { it.key.clone() } else { it.key.cluster_scoped() })
     .collect();
     keys.sort_by_key(|key| !key.is(&VOLUME_CLAIM));

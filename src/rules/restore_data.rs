@@ -9,7 +9,7 @@ use super::{Decision, Effect, Write};
 use crate::model::{
     cache::View,
     edit::Edit,
-    helm::manifest::Data,
+    helm::manifest::ConfigMapData,
     names,
     object::{Identity, Object, ObjectKey},
     ownership::Ownership,
@@ -62,13 +62,13 @@ pub fn restore(view: &View, write: &Write, release: &Identity, decision: &mut De
 fn source(view: &View, write: &Write, release: &Identity) -> Option<ObjectKey> {
     let ownership = Ownership::of(view, write.key, write.old);
     ownership.declared.iter().find(|claim| claim.restore_data && claim.release == *release)?;
-    // Data may be secret, so it never comes from a record that only the object vouches for.
+    // ConfigMapData may be secret, so it never comes from a record that only the object vouches for.
     let mut placed = ownership.recorded.iter().filter(|claim| claim.is_authoritative());
     Some(placed.find(|claim| claim.is_deployed() && claim.release == release)?.record())
 }
 
 /// The edits that add what `object` lacks, or why the API server would refuse them.
-fn missing(object: &Object, shipped: &Data) -> Result<Vec<Edit>, &'static str> {
+fn missing(object: &Object, shipped: &ConfigMapData) -> Result<Vec<Edit>, &'static str> {
     let (text, binary) = (object.data_entries(), object.binary_entries());
     // JSON is never shorter than the value that it spells, so this errs on the safe side.
     let mut size: usize = text.values().chain(binary.values()).map(|value| value.get().len()).sum();

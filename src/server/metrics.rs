@@ -10,7 +10,8 @@ use crate::{
     cluster::sync::FeedMetrics,
     model::{
         cache::{Cache, View},
-        helm::{HistoryId, Listed},
+        helm::HistoryId,
+        manifest::ManifestObject,
         object::{CLUSTER_ISSUER, ObjectKey},
         ownership::Ownership,
         settings::Settings,
@@ -181,8 +182,8 @@ fn untrusted_claims(cache: &Cache) -> usize {
     }
 }
 
-fn is_set_aside(view: &View, id: &HistoryId, listed: &Listed) -> bool {
-    if listed.hook || !view.settings.guards(&listed.key) {
+fn is_set_aside(view: &View, id: &HistoryId, listed: &ManifestObject) -> bool {
+    if listed.is_hook() || !view.settings.guards(&listed.key) {
         return false;
     }
     // Only an object that has been seen tells the scope of an added kind.

@@ -5,12 +5,13 @@ use std::{
     sync::Arc,
 };
 
-use super::helm::{Deployer, Program, Shipped, Stored};
+use super::helm::{Deployer, Program, Stored};
 use crate::{
     findings::Commands,
     model::{
         cache::View,
         kinds::Discovery,
+        manifest::ManifestObject,
         object::{Action, Facts, HelmRelease, Identity, Live, ObjectKey},
         ownership::{self, Ownership},
         settings::Rule,
@@ -83,10 +84,10 @@ impl<'a> World<'a> {
     }
 
     /// A kind whose group did not answer is reported as not checked, and may well be served.
-    pub fn serves(&self, object: &Shipped) -> bool {
+    pub fn serves(&self, object: &ManifestObject) -> bool {
         let discovery = &self.setup.discovery;
-        discovery.serves(&object.key().kind(), &object.api_version)
-            || discovery.stale_groups().any(|stale| *stale == *object.api_version)
+        discovery.serves(&object.key().kind(), object.api_version())
+            || discovery.stale_groups().any(|stale| *stale == *object.api_version())
     }
 
     /// The HelmRelease that deploys the release, if there is one.

@@ -79,7 +79,7 @@ pub fn parse(name: &str, text: &str) -> anyhow::Result<Input> {
     let file: Arc<str> = name.into();
     let (mut documents, mut repeated_key) = (Vec::new(), None);
     for document in yaml::documents(text) {
-        let place = Place { file: file.clone(), document: document.number, line: document.first_line() };
+        let place = Place::new(file.clone(), document.number, document.first_line());
         // JSON first: it may be several values in a row, as jq prints them, and is not held to YAML's size.
         let values = match serde_json::Deserializer::from_str(document.text).into_iter().collect() {
             Ok(values) => values,

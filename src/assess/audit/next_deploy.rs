@@ -14,12 +14,13 @@ use crate::{
     model::{
         cache::History,
         helm::{HistoryId, Status},
+        manifest::{ManifestObject, Role},
         object::{CONFIG_MAP, Identity, ObjectKey, VOLUME_CLAIM},
         ownership, text,
     },
     simulate::{
         World,
-        helm::{Deploy, Operation, Role, Shipped, Stored},
+        helm::{Deploy, Operation, Stored},
     },
 };
 
@@ -103,11 +104,10 @@ pub fn assess(world: &World, release: &Identity, stored: Stored) -> Report {
     report
 }
 
-fn missing_keys(object: &Shipped, world: &World, release: &Identity) -> Option<Finding> {
+fn missing_keys(object: &ManifestObject, world: &World, release: &Identity) -> Option<Finding> {
     let live =
         world.get(object.key()).filter(|live| !live.facts.opted_out && live.facts.agrees_with(release))?;
-    let body =
-        object.body.as_ref().filter(|_| object.role == Role::Template && object.key().is(&CONFIG_MAP))?;
+    let body = object.body().filter(|_| object.role == Role::Template && object.key().is(&CONFIG_MAP))?;
     let stored = live.object();
     let (text, binary) = (stored.data_entries(), stored.binary_entries());
     let shipped = ["data", "binaryData"]

@@ -48,7 +48,7 @@ impl Audit<'_> {
             let mut listers = view.index.releases.listing(&key);
             if !self.scope.covers(view, &key) {
                 continue;
-            } else if listed.hook && !key.is(&CRD) {
+            } else if listed.is_hook() && !key.is(&CRD) {
                 // The gate refuses this unless the hook came first. Helm never deletes a CRD as a hook.
                 report.findings.extend(world.replaced_by_hook(&key, release));
             } else if listers.next() == Some(id) && listers.next().is_some() && world.facts(&key).is_none() {

@@ -8,12 +8,13 @@ use crate::{
     findings::Report,
     model::{
         crd::{Definition, written_at},
+        manifest::Role,
         object::{Kind, Live, Object, ObjectKey},
         text,
     },
     simulate::{
         World,
-        helm::{CrdTrial, Deploy, Forecast, Outdated, Role},
+        helm::{CrdTrial, Deploy, Forecast, Outdated},
     },
 };
 
@@ -115,7 +116,8 @@ pub async fn compare(
             trial.doubt =
                 Some("its objects would depend on a conversion webhook that may not be ready".into());
         }
-        let earlier = deploy.and_then(|it| it.current_templates().find(|it| it.key() == key)?.body.clone());
+        let earlier =
+            deploy.and_then(|it| it.current_templates().find(|it| it.key() == key)?.body().cloned());
         let charts = earlier.filter(|_| is_own).map(|body| old.fields_lost(new, body)).unwrap_or_default();
         let lost: BTreeSet<_> = &old.fields_lost(new, object) - &charts;
         losses.extend((!lost.is_empty()).then(|| format!("{} of {key}", text::first_few(lost))));

@@ -16,12 +16,13 @@ use crate::{
     findings::Report,
     model::{
         immutable,
+        manifest::{ManifestObject, Role},
         object::{CRD, Live, NAMESPACE, ObjectKey},
         text,
     },
     simulate::{
         World,
-        helm::{Answer, Cause, ClientPatch, Deploy, Forecast, Free, Role, Shipped, Trials, Write, patch},
+        helm::{Answer, Cause, ClientPatch, Deploy, Forecast, Free, Trials, Write, patch},
     },
 };
 
@@ -69,7 +70,7 @@ pub async fn dry_run(api: &Api, world: &World<'_>, deploy: &Deploy, forecast: &F
 }
 
 impl Trial<'_> {
-    async fn run(&self, object: &Shipped, write: Write) -> Answer {
+    async fn run(&self, object: &ManifestObject, write: Write) -> Answer {
         let (key, mut answer) = (object.key(), Answer::default());
         let live = self.world.get(key);
         // An object that fails Helm's check keeps its owner here, or our own webhook would refuse the takeover.
@@ -195,15 +196,16 @@ impl Trial<'_> {
     }
 
     /// The templates of its kind that Helm writes ahead of a template.
-    fn written_before(&self, object: &Shipped, write: Write) -> Vec<&Shipped> {
+    fn written_before(&self, object: &ManifestObject, write: Write) -> Vec<&ManifestObject> {
         let earlier = self.deploy.objects().iter().take(write.position);
-        let is_alike =
-            |it: &&Shipped| it.role == Role::Template && it.key().kind_name() == object.key().kind_name();
+        let is_alike = |it: &&ManifestObject| {
+            it.role == Role::Template && it.key().kind_name() == object.key().kind_name()
+        };
         earlier.filter(|_| object.role == Role::Template).filter(is_alike).collect()
     }
 
     /// Whether the refusal says nothing of the object under the chart's CRD. The forecast has judged that.
-    fn meets_outdated_crd(&self, object: &Shipped, error: &ApiError, answer: &mut Answer) -> bool {
+    fn meets_outdated_crd(&self, object: &ManifestObject, error: &ApiError, answer: &mut Answer) -> bool {
         let mut fields = fields(error);
         // Beside another fault, this only says that the CRD's CEL rules were not tried.
         if fields.len() > 1 {
@@ -226,7 +228,7 @@ impl Trial<'_> {
     /// For an object whose namespace is yet to come. Only validation counts, as policies differ by namespace.
     async fn validate_elsewhere(
         &self,
-        object: &Shipped,
+        object: &ManifestObject,
         mut body: Value,
         answer: &mut Answer,
     ) -> Option<Cause> {
@@ -257,7 +259,7 @@ impl Trial<'_> {
     }
 
     /// What `--force` does, set against the patch that Helm would send without it.
-    async fn overwrite(&self, object: &Shipped, live: &Live, body: Value) -> Answer {
+    async fn overwrite(&self, object: &ManifestObject, live: &Live, body: Value) -> Answer {
         let (key, mut answer) = (object.key(), Answer::default());
         let patch = ClientPatch::new(self.deploy, object, live, body.clone());
         let patched = self.api.dry_run(key, &patch.body, DryRun::Patch).await;
@@ -295,7 +297,7 @@ impl Trial<'_> {
     }
 
     /// Validation comes before the storage that finds the name taken.
-    async fn create(&self, object: &Shipped, body: &Value) -> Result<(), ApiError> {
+    async fn create(&self, object: &ManifestObject, body: &Value) -> Result<(), ApiError> {
         let created = self.send(object.key(), body, self.creation()).await;
         created.or_else(|error| if error.is_conflict() { Ok(()) } else { Err(error) })
     }
@@ -304,7 +306,7 @@ impl Trial<'_> {
     /// field managers changes first, in a write of its own, which no dry run of the apply can include.
     async fn with_removals(
         &self,
-        object: &Shipped,
+        object: &ManifestObject,
         live: &Live,
         body: &Value,
         free: Free,

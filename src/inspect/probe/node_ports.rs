@@ -6,8 +6,11 @@ use serde_json::Value;
 
 use crate::{
     cluster::{Api, Query},
-    model::object::{Kind, Object, ObjectKey},
-    simulate::helm::{Action, Forecast, Shipped},
+    model::{
+        manifest::ManifestObject,
+        object::{Kind, Object, ObjectKey},
+    },
+    simulate::helm::{Action, Forecast},
 };
 
 const SERVICE: Kind = Kind::known("", "Service");
@@ -34,12 +37,12 @@ fn has_node_ports(service: &Value) -> bool {
     matches!(service.pointer("/spec/type").and_then(Value::as_str), Some("NodePort" | "LoadBalancer"))
 }
 
-fn services<'a>(objects: &[&'a Shipped]) -> impl Iterator<Item = (&'a ObjectKey, &'a Value)> {
-    objects.iter().filter(|it| it.key().is(&SERVICE)).filter_map(|it| Some((it.key(), it.body.as_ref()?)))
+fn services<'a>(objects: &[&'a ManifestObject]) -> impl Iterator<Item = (&'a ObjectKey, &'a Value)> {
+    objects.iter().filter(|it| it.key().is(&SERVICE)).filter_map(|it| Some((it.key(), it.body()?)))
 }
 
 /// A port that one of the `earlier` templates takes first. Each of their dry runs succeeds alone.
-pub fn taken_in_chart(object: &Shipped, earlier: &[&Shipped]) -> Option<String> {
+pub fn taken_in_chart(object: &ManifestObject, earlier: &[&ManifestObject]) -> Option<String> {
     let wanted = node_ports(services(&[object]).next()?.1);
     services(earlier).filter(|(key, _)| *key != object.key()).find_map(|(key, body)| {
         let port = *node_ports(body).intersection(&wanted).next()?;
@@ -48,7 +51,12 @@ pub fn taken_in_chart(object: &Shipped, earlier: &[&Shipped]) -> Option<String> 
 }
 
 /// For a write that was refused at a node port. None if no Service that the user may see has one of its ports.
-pub async fn holder(api: &Api, forecast: &Forecast, object: &Shipped, earlier: &[&Shipped]) -> Option<Port> {
+pub async fn holder(
+    api: &Api,
+    forecast: &Forecast,
+    object: &ManifestObject,
+    earlier: &[&ManifestObject],
+) -> Option<Port> {
     let (key, wanted) = (object.key(), node_ports(services(&[object]).next()?.1));
     let query = Query { metadata_only: false, ..Query::metadata(SERVICE) };
     let all = match api.list(&query).await {

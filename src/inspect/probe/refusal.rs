@@ -11,10 +11,11 @@ use crate::{
     cluster::ApiError,
     findings::Report,
     model::{
+        manifest::ManifestObject,
         object::{CRD, ObjectKey},
         text,
     },
-    simulate::helm::{Cause, Conflict, Shipped, UNCONVERTIBLE},
+    simulate::helm::{Cause, Conflict, UNCONVERTIBLE},
 };
 
 /// Words of a 403, the kinds whose change could lift it, and what it means.
@@ -39,7 +40,7 @@ pub struct Alongside<'a> {
 }
 
 impl<'a> Alongside<'a> {
-    pub fn new(written: impl Iterator<Item = &'a Shipped>) -> Self {
+    pub fn new(written: impl Iterator<Item = &'a ManifestObject>) -> Self {
         Self { kinds: written.map(|object| object.key().kind_name()).collect() }
     }
 

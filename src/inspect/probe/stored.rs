@@ -13,12 +13,13 @@ use crate::{
     model::{
         cache::{History, Revision},
         entry::{Entry, Place},
-        helm::{HistoryId, Listed, Payload, Release, Status, manifest, rewrite},
+        helm::{HistoryId, Payload, Release, Status, manifest, rewrite},
+        manifest::{ManifestObject, Section},
         object::ObjectKey,
         ownership,
         yaml::{self, Document},
     },
-    simulate::helm::{Role, Shipped, Stored, StoredRevision},
+    simulate::helm::{Stored, StoredRevision},
 };
 
 /// Which objects to parse whole. That is most of the cost of a manifest.
@@ -83,7 +84,7 @@ pub fn objects_in(
     release: &Release,
     discovery: &Discovery,
     bodies: &Bodies,
-) -> Result<Vec<Shipped>, Incomparable> {
+) -> Result<Vec<ManifestObject>, Incomparable> {
     let mut objects = Vec::new();
     let mut budget = if let Bodies::Of { max_bytes, .. } = bodies { *max_bytes } else { None };
     for (document, is_hook) in documents(release) {
@@ -96,18 +97,14 @@ pub fn objects_in(
         manifest::list(document, &release.namespace, is_hook, &mut listed).map_err(|_| unreadable())?;
         let listed: Vec<_> = listed
             .into_iter()
-            .map(|it| Listed { key: discovery.resolve(&rewrite::regrouped(&it.key)), ..it })
+            .map(|it| ManifestObject { key: discovery.resolve(&rewrite::regrouped(&it.key)), ..it })
             .collect();
         let is_wanted = |key| is_hook || !matches!(bodies, Bodies::Of { keys, .. } if !keys.contains(key));
         match (listed.as_slice(), api_version(document)) {
             ([], _) => {}
-            ([only], Some(api_version)) if !is_wanted(&only.key) => objects.push(Shipped {
-                listed: only.clone(),
-                api_version: api_version.into(),
-                role: Role::Template,
-                body: None,
-                place: None,
-            }),
+            ([only], Some(api_version)) if !is_wanted(&only.key) => {
+                objects.push(only.clone().with_api_version(api_version.into()));
+            }
             _ => {
                 let entries = entries(document, budget.is_some()).ok_or_else(unreadable)?;
                 if let Some(left) = &mut budget {
@@ -116,9 +113,9 @@ pub fn objects_in(
                         .ok_or_else(|| Incomparable("its manifest is too large".into()))?;
                 }
                 let named = entries.into_iter().filter(|entry| !entry.text("/metadata/name").is_empty());
-                objects.extend(listed.iter().cloned().zip(named).map(|(listed, entry)| {
-                    if is_hook { Shipped::hook(listed.key, entry) } else { Shipped::template(listed, entry) }
-                }));
+                objects.extend(
+                    listed.iter().cloned().zip(named).map(|(listed, entry)| listed.with_body(entry.value)),
+                );
             }
         }
     }
@@ -126,7 +123,7 @@ pub fn objects_in(
 }
 
 /// The objects that [`objects_in`] leaves out for having only a `generateName`. That stands for the name here.
-pub fn unnamed_in(release: &Release) -> Vec<Shipped> {
+pub fn unnamed_in(release: &Release) -> Vec<ManifestObject> {
     let mut unnamed = Vec::new();
     for (document, is_hook) in
         documents(release).filter(|(document, _)| document.text.contains("generateName"))
@@ -135,11 +132,8 @@ pub fn unnamed_in(release: &Release) -> Vec<Shipped> {
             entries(document, false).into_iter().flatten().filter(|it| it.text("/metadata/name").is_empty())
         {
             let key = entry.kind().key(&release.namespace, entry.text("/metadata/generateName"));
-            unnamed.push(if is_hook {
-                Shipped::hook(key, entry)
-            } else {
-                Shipped::template(Listed::plain(key), entry)
-            });
+            let section = if is_hook { Section::Hooks } else { Section::Templates };
+            unnamed.push(ManifestObject::whole(key, entry, section).at(None));
         }
     }
     unnamed
@@ -178,8 +172,7 @@ fn api_version(document: Document<'_>) -> Option<&str> {
 
 fn entries(document: Document, is_for_server: bool) -> Option<Vec<Entry>> {
     let value: Value = if is_for_server { document.parse_recorded() } else { document.parse() }.ok()?;
-    let (place, mut entries) =
-        (Place { file: "".into(), document: document.number, line: document.line }, Vec::new());
+    let (place, mut entries) = (Place::new("", document.number, document.line), Vec::new());
     Entry { place, value }.flatten(&mut entries).ok()?;
     Some(entries)
 }

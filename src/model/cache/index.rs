@@ -260,7 +260,7 @@ impl Index {
         let mut by_namespace = BTreeMap::<String, Vec<Remembered>>::new();
         for listed in &listing.objects {
             let key = &listed.key;
-            if listed.hook || !(key.is(&CONFIG_MAP) || key.is(&HELM_RELEASE)) || self.excludes(key) {
+            if listed.is_hook() || !(key.is(&CONFIG_MAP) || key.is(&HELM_RELEASE)) || self.excludes(key) {
                 continue;
             }
             let placement = self.placement(id, &listing.release, key);
@@ -274,7 +274,7 @@ impl Index {
                     group,
                     kind,
                     name,
-                    keep: listed.keep,
+                    keep: listed.keep.is_asked,
                 });
             }
         }
@@ -289,10 +289,7 @@ impl Index {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{
-        helm::{Driver, Listed},
-        object::Identity,
-    };
+    use crate::model::{helm::Driver, manifest::ManifestObject, object::Identity};
 
     #[test]
     fn one_namespace_cannot_fill_the_cache() {
@@ -301,7 +298,7 @@ mod tests {
             let history = HistoryId::new(Driver::Secret, namespace, "web");
             RecordHead { history, number, status: Status::Failed, resource_version: "".into(), created_at: 0 }
         };
-        let listed = Listed::plain(CONFIG_MAP.key("ui", &"a".repeat(1 << 20)));
+        let listed = ManifestObject::plain(CONFIG_MAP.key("ui", &"a".repeat(1 << 20)));
         let add = |index: &mut Index, head: RecordHead| {
             let listing = Listing::new(Identity::new("ui", "web"), vec![listed.clone(); 20]);
             let admitted = index.admit(&head, listing);

@@ -11,7 +11,8 @@ use super::{
     hints::{Hints, Slot},
 };
 use crate::model::{
-    helm::{Driver, HistoryId, Listed, Listing, Status},
+    helm::{Driver, HistoryId, Listing, Status},
+    manifest::ManifestObject,
     object::{Identity, ObjectKey},
 };
 
@@ -89,7 +90,7 @@ impl Releases {
     }
 
     /// Each history that lists `key`, with its entry for it.
-    fn claims(&self, key: &ObjectKey) -> impl Iterator<Item = (&HistoryId, &Listed)> {
+    fn claims(&self, key: &ObjectKey) -> impl Iterator<Item = (&HistoryId, &ManifestObject)> {
         self.by_object.find(key).filter_map(|slot| {
             let (id, history) = self.at(slot)?;
             Some((id, history.active().find_map(|active| active.listing.find(key))?))
@@ -182,8 +183,8 @@ impl Releases {
         }
     }
 
-    fn hints(&mut self, object: &Listed) -> &mut Hints {
-        if object.hook { &mut self.by_hook } else { &mut self.by_object }
+    fn hints(&mut self, object: &ManifestObject) -> &mut Hints {
+        if object.is_hook() { &mut self.by_hook } else { &mut self.by_object }
     }
 }
 
@@ -203,7 +204,8 @@ mod tests {
             let (history, resource_version) = (id.clone(), "".into());
             let head =
                 RecordHead { history, number: 1, status: Status::Deployed, resource_version, created_at: 0 };
-            let listing = Listing::new(Identity::new(id.namespace(), "web"), vec![Listed::plain(key(id))]);
+            let listing =
+                Listing::new(Identity::new(id.namespace(), "web"), vec![ManifestObject::plain(key(id))]);
             releases.edit(id, |history| history.put(head, Ok(listing).into()));
         }
         let (gone, kept) = ids.split_at(1000);

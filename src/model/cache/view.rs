@@ -10,7 +10,7 @@ use std::{
 use super::{History, Index};
 use crate::model::{
     clock::{self, Millis},
-    helm::{HistoryId, manifest::Data},
+    helm::{HistoryId, manifest::ConfigMapData},
     object::{Facts, Kind, ObjectKey},
     policy::Policies,
     settings::Settings,
@@ -44,7 +44,7 @@ pub enum Answer {
     Behind(BTreeSet<HistoryId>),
     Object(Option<Arc<Facts>>),
     Listed(Vec<(ObjectKey, Facts)>),
-    Data(Data),
+    Data(ConfigMapData),
     Failed(Unconfirmed),
 }
 
@@ -172,7 +172,7 @@ impl<'a> View<'a> {
         &self,
         record: ObjectKey,
         config_map: ObjectKey,
-    ) -> Result<Option<&'a Data>, Unconfirmed> {
+    ) -> Result<Option<&'a ConfigMapData>, Unconfirmed> {
         match self.ask(Need::Data { record, config_map })? {
             Answer::Data(data) => Ok(Some(data)),
             _ => Ok(None),

@@ -3,32 +3,13 @@
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
+use serde_json::{Value, json};
 
-use super::plain;
 use crate::model::{
-    object::{Actions, CONFIG_MAP, HELM_RELEASE, Kind, ObjectKey},
+    manifest::{ManifestObject, Section},
+    object::{CONFIG_MAP, Kind, ObjectKey},
     yaml::{self, Document},
 };
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Listed {
-    /// Always has a namespace, even if the kind is cluster-scoped: see [`ObjectKey`].
-    pub key: ObjectKey,
-    /// The object itself has `helm.sh/resource-policy: keep`.
-    pub keep: bool,
-    /// Uninstall spares a document with any resource policy, and does not look inside lists.
-    pub survives_uninstall: bool,
-    pub hook: bool,
-    /// Of a HelmRelease: the actions for which the manifest sets `disableWait: true`.
-    pub disables_wait: Actions,
-}
-
-impl Listed {
-    /// An object with no resource policy that is no hook.
-    pub fn plain(key: ObjectKey) -> Self {
-        Self { key, keep: false, survives_uninstall: false, hook: false, disables_wait: Actions::default() }
-    }
-}
 
 /// `D` is how much of a body to build.
 #[derive(Default, Deserialize)]
@@ -47,33 +28,18 @@ struct Node<D> {
 struct Metadata {
     name: Option<String>,
     namespace: Option<String>,
-    annotations: Option<Annotations>,
-}
-
-#[derive(Deserialize)]
-struct Annotations {
-    #[serde(rename = "helm.sh/resource-policy")]
-    resource_policy: Option<String>,
-}
-
-impl<D: Default> From<plain::Heading<'_>> for Node<D> {
-    fn from(heading: plain::Heading) -> Self {
-        let owned = |text: Option<&str>| text.map(String::from);
-        let annotations = Some(Annotations { resource_policy: owned(heading.resource_policy) });
-        let metadata =
-            Some(Metadata { name: owned(heading.name), namespace: owned(heading.namespace), annotations });
-        Self {
-            api_version: owned(heading.api_version),
-            kind: owned(heading.kind),
-            metadata,
-            ..Self::default()
-        }
-    }
+    #[serde(default)]
+    annotations: Value,
+    #[serde(default)]
+    finalizers: Value,
 }
 
 impl<D> Node<D> {
-    fn resource_policy(&self) -> Option<&str> {
-        self.metadata.as_ref()?.annotations.as_ref()?.resource_policy.as_deref()
+    /// Its metadata with this spec, which is all that [`ManifestObject::read`] needs.
+    fn outline(&self, spec: Option<&Value>) -> Value {
+        let metadata = self.metadata.as_ref();
+        let metadata = metadata.map(|it| json!({"annotations": it.annotations, "finalizers": it.finalizers}));
+        json!({"metadata": metadata, "spec": spec})
     }
 
     /// None for an object with no fixed name, which nobody can claim.
@@ -106,16 +72,16 @@ pub fn list(
     document: Document,
     namespace: &str,
     hook: bool,
-    found: &mut Vec<Listed>,
+    found: &mut Vec<ManifestObject>,
 ) -> Result<(), yaml::Error> {
+    let section = if hook { Section::Hooks } else { Section::Templates };
     let top = parse_heading(document).map_or_else(|| parse_whole(document), Ok)?;
-    let mut objects = collect(top, namespace, hook);
-    if objects.iter().any(|listed| listed.key.is(&HELM_RELEASE)) && document.text.contains("disableWait") {
-        with_bodies(document, namespace, |key, node| {
-            for listed in objects.iter_mut().filter(|listed| listed.key == key) {
-                listed.disables_wait = Actions::not_waiting_in(&node.spec);
-            }
-        });
+    let mut objects = collect(top, namespace, section, |_| None);
+    // Building the bodies takes many times as long, and few kinds need it.
+    if objects.iter().any(|object| ManifestObject::needs_body(&object.key, document.text))
+        && let Ok(top) = document.parse_recorded::<Node<Value>>()
+    {
+        objects = collect(top, namespace, section, |node| Some(&node.spec));
     }
     found.append(&mut objects);
     Ok(())
@@ -125,29 +91,20 @@ fn parse_whole(document: Document) -> Result<Node<serde::de::IgnoredAny>, yaml::
     Ok(document.parse_recorded::<Option<_>>()?.unwrap_or_default())
 }
 
-fn collect<D>(mut top: Node<D>, namespace: &str, hook: bool) -> Vec<Listed> {
-    let (survives_uninstall, mut found) = (top.resource_policy().is_some(), Vec::new());
+fn collect<D>(
+    mut top: Node<D>,
+    namespace: &str,
+    section: Section,
+    spec: fn(&Node<D>) -> Option<&Value>,
+) -> Vec<ManifestObject> {
+    let list = top.items.is_some().then(|| top.outline(None));
+    let mut found = Vec::new();
     top.flatten(&mut |node| {
-        let keep = node.resource_policy().is_some_and(|policy| policy.trim().eq_ignore_ascii_case("keep"));
-        found.extend(node.key(namespace).map(|key| Listed {
-            keep,
-            survives_uninstall,
-            hook,
-            ..Listed::plain(key)
-        }));
+        if let Some(key) = node.key(namespace) {
+            found.push(ManifestObject::read(key, &node.outline(spec(node)), list.as_ref(), section));
+        }
     });
     found
-}
-
-/// Visits the objects of a document with their bodies built, which takes many times as long.
-fn with_bodies(
-    document: Document,
-    namespace: &str,
-    mut visit: impl FnMut(ObjectKey, &Node<serde_json::Value>),
-) {
-    if let Ok(mut top) = document.parse_recorded::<Node<serde_json::Value>>() {
-        top.flatten(&mut |node| node.key(namespace).into_iter().for_each(|key| visit(key, node)));
-    }
 }
 
 /// Parses only the three top-level blocks that name an object, since bodies are most of a manifest.
@@ -174,13 +131,11 @@ fn parse_heading(document: Document) -> Option<Node<serde::de::IgnoredAny>> {
     if !wanted.is_empty() {
         return None;
     }
-    plain::read(&heading)
-        .map(Node::from)
-        .or_else(|| Document { text: &heading, ..document }.parse_recorded().ok())
+    Document { text: &heading, ..document }.parse_recorded().ok()
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Data {
+pub struct ConfigMapData {
     pub text: BTreeMap<String, String>,
     /// Values in base64.
     pub binary: BTreeMap<String, String>,
@@ -191,8 +146,8 @@ pub fn config_map_data(
     manifest: &str,
     namespace: &str,
     wanted: impl Fn(&ObjectKey) -> bool,
-) -> BTreeMap<ObjectKey, Data> {
-    let strings = |map: &serde_json::Value| {
+) -> BTreeMap<ObjectKey, ConfigMapData> {
+    let strings = |map: &Value| {
         let entries = map.as_object().into_iter().flatten();
         entries.filter_map(|(key, value)| Some((key.clone(), value.as_str()?.to_owned()))).collect()
     };
@@ -204,9 +159,13 @@ pub fn config_map_data(
         {
             continue;
         }
-        with_bodies(document, namespace, |key, node| {
-            if wanted(&key) {
-                found.insert(key, Data { text: strings(&node.data), binary: strings(&node.binary_data) });
+        let Ok(mut top) = document.parse_recorded::<Node<Value>>() else { continue };
+        top.flatten(&mut |node| {
+            if let Some(key) = node.key(namespace).filter(wanted) {
+                found.insert(
+                    key,
+                    ConfigMapData { text: strings(&node.data), binary: strings(&node.binary_data) },
+                );
             }
         });
     }
@@ -224,7 +183,7 @@ mod tests {
     fn read(manifest: &str) -> Vec<String> {
         let mut found = Vec::new();
         yaml::documents(manifest).for_each(|document| list(document, "home", false, &mut found).unwrap());
-        found.iter().map(|o| format!("{}{}", o.key, if o.keep { " keep" } else { "" })).collect()
+        found.iter().map(|o| format!("{}{}", o.key, if o.keep.is_asked { " keep" } else { "" })).collect()
     }
 
     #[test]
@@ -319,7 +278,7 @@ mod tests {
 
     #[test]
     fn the_short_cuts_agree_with_the_full_parser() {
-        let listed = |top| collect(top, "home", false);
+        let listed = |top| collect(top, "home", Section::Templates, |_| None);
         let (documents, mut runner, mut compared) = (document(), TestRunner::deterministic(), 0);
         for _ in 0..5000 {
             let text = documents.new_tree(&mut runner).unwrap().current();

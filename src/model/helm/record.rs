@@ -12,9 +12,10 @@ use bytes::Bytes;
 use flate2::{bufread::GzDecoder, write::GzEncoder};
 use serde::Deserialize;
 
-use super::{Listed, Release, Times, manifest};
+use super::{Release, Times, manifest};
 use crate::model::{
     clock::Millis,
+    manifest::ManifestObject,
     names::RECORD_PREFIX,
     object::{CONFIG_MAP, Identity, Kind, Metadata, Object, ObjectKey, SECRET, Text},
     yaml,
@@ -190,7 +191,7 @@ pub struct Payload(Bytes);
 pub struct Listing {
     pub release: Identity,
     /// Ordered by key.
-    pub objects: Box<[Listed]>,
+    pub objects: Box<[ManifestObject]>,
     pub times: Times,
     /// Helm 4 applied this revision on the server.
     pub server_side: bool,
@@ -200,7 +201,7 @@ pub struct Listing {
 
 impl Listing {
     /// `objects` may come in any order.
-    pub fn new(release: Identity, mut objects: Vec<Listed>) -> Self {
+    pub fn new(release: Identity, mut objects: Vec<ManifestObject>) -> Self {
         objects.sort_by(|a, b| a.key.cmp(&b.key));
         ObjectKey::pack(objects.iter_mut().map(|listed| &mut listed.key));
         Self {
@@ -217,20 +218,20 @@ impl Listing {
         self.objects.iter().map(|listed| listed.key.size() + 100).sum()
     }
 
-    pub fn find(&self, key: &ObjectKey) -> Option<&Listed> {
-        self.entries(key).find(|listed| !listed.hook)
+    pub fn find(&self, key: &ObjectKey) -> Option<&ManifestObject> {
+        self.entries(key).find(|listed| !listed.is_hook())
     }
 
-    pub fn find_hook(&self, key: &ObjectKey) -> Option<&Listed> {
-        self.entries(key).find(|listed| listed.hook)
+    pub fn find_hook(&self, key: &ObjectKey) -> Option<&ManifestObject> {
+        self.entries(key).find(|listed| listed.is_hook())
     }
 
     /// The objects from `first` on.
-    pub fn starting_at(&self, first: &ObjectKey) -> &[Listed] {
+    pub fn starting_at(&self, first: &ObjectKey) -> &[ManifestObject] {
         self.objects.split_at(self.objects.partition_point(|listed| listed.key < *first)).1
     }
 
-    fn entries<'a>(&'a self, key: &ObjectKey) -> impl Iterator<Item = &'a Listed> {
+    fn entries<'a>(&'a self, key: &ObjectKey) -> impl Iterator<Item = &'a ManifestObject> {
         self.starting_at(key).iter().take_while(|listed| key.covers(&listed.key))
     }
 }

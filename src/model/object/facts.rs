@@ -8,7 +8,11 @@ use super::{
     CONFIG_MAP, CRD, FormerOwner, HELM_RELEASE, HelmRelease, Identity, Inventory, Kind, Metadata, Object,
     ObjectKey, SECRET, Text, Tracking,
 };
-use crate::model::names;
+use crate::model::{
+    data::Data,
+    manifest::{self, Keep},
+    names,
+};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum ManagedBy {
@@ -45,6 +49,10 @@ pub struct Facts {
     pub release_name: Option<Arc<str>>,
     pub release_namespace: Option<Arc<str>>,
     pub resource_policy: Option<Arc<str>>,
+    pub keep: Keep,
+    /// Before policies are heeded. Where only the metadata was read, the spec counts as missing.
+    pub data: Data,
+    pub has_finalizer: bool,
     pub transfer_to: Option<Identity>,
     pub opted_out: bool,
     pub is_hook: bool,
@@ -97,6 +105,8 @@ impl Facts {
             .or(Some(key.namespace()))
             .zip(meta.label("helm.toolkit.fluxcd.io/name"));
         let mut writers = meta.managers().iter().filter(|manager| &*manager.subresource != "status");
+        let body =
+            if Data::depends_on_body(key) { object.metadata_and_spec() } else { serde_json::Value::Null };
         Ok(Self {
             managed_by: match meta.label(names::MANAGED_BY) {
                 None | Some("") => ManagedBy::Nobody,
@@ -106,6 +116,9 @@ impl Facts {
             release_name: text(&annotations.release_name),
             release_namespace: text(&annotations.release_namespace),
             resource_policy: text(&annotations.resource_policy),
+            keep: Keep::read(meta),
+            data: Data::of(key, &body),
+            has_finalizer: meta.finalizers.as_ref().is_some_and(|finalizers| !finalizers.is_empty()),
             transfer_to: annotations.transfer_to.as_deref().and_then(|to| to.parse().ok()),
             opted_out: annotations.ignore.as_deref() == Some("true"),
             is_hook: annotations.hook.is_some(),
@@ -201,9 +214,9 @@ impl Facts {
             || self.has_chart_label
     }
 
-    /// Helm's pruning tests the live annotation for exactly this value.
-    pub fn is_kept(&self) -> bool {
-        self.resource_policy.as_deref() == Some("keep")
+    /// Whether its `titledeed.dev/accept` lists this finding.
+    pub fn accepts(&self, code: &str) -> bool {
+        manifest::accepts(self.accepted.as_deref(), code)
     }
 }
 

@@ -49,6 +49,14 @@ impl<'a> Skimmer<'a> {
         Ok(value)
     }
 
+    /// Returns the value, and the bytes that it was read from.
+    pub fn parse_as_written<T: Deserialize<'a>>(&mut self) -> Result<(T, &'a [u8])> {
+        let rest = self.rest();
+        let start = self.position;
+        let value = self.parse()?;
+        Ok((value, rest.get(..self.position - start).unwrap_or_default()))
+    }
+
     /// Returns the value as it is written.
     pub fn skip(&mut self) -> Result<&'a [u8]> {
         self.peek();

@@ -6,6 +6,7 @@ use super::{APPLICATION, CRD, KUSTOMIZATION, Metadata, ObjectKey, Text};
 use crate::model::{
     clock::{self, Millis},
     edit::Edit,
+    manifest::Keep,
     names,
 };
 
@@ -50,13 +51,12 @@ impl Tracking {
             let tools = writers().filter(|it| is_argo(&it.manager) || &*it.manager == "kustomize-controller");
             tools.filter_map(|it| clock::parse(it.time.as_deref()?)).max()
         };
-        let prune = annotations.and_then(|it| it.flux_prune.as_deref()).or(label(names::FLUX_PRUNE));
         Self {
             kustomization: kustomization.map(|(namespace, name)| KUSTOMIZATION.key(namespace, name)),
             application,
             is_argos_mark: own_mark.is_some(),
             is_argos_crd: key.is(&CRD) && writers().any(|it| is_argo(&it.manager)),
-            disables_prune: prune.is_some_and(|value| value.eq_ignore_ascii_case("disabled")),
+            disables_prune: Keep::read(meta).from_flux_prune,
             sync_options: annotations.and_then(|it| it.sync_options.as_deref()).map(Into::into),
             times: (annotations.filter(|it| it.release_name.is_some()))
                 .and_then(|_| Some(Times { applied: applied()?, created: meta.created_at()? })),

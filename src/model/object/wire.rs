@@ -62,6 +62,8 @@ pub fn optional_map<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> 
 pub struct Object<'a> {
     pub api_version: Text<'a>,
     pub metadata: Metadata<'a>,
+    /// The same, with the parts that `metadata` leaves out.
+    metadata_json: &'a [u8],
     pub spec: Option<&'a [u8]>,
     pub status: Option<&'a [u8]>,
     pub data: Option<&'a [u8]>,
@@ -82,6 +84,7 @@ pub struct Metadata<'a> {
     pub labels: Option<BTreeMap<Text<'a>, Option<Text<'a>>>>,
     #[serde(deserialize_with = "optional_map")]
     pub annotations: Option<Annotations<'a>>,
+    pub finalizers: Option<Vec<IgnoredAny>>,
     pub owner_references: Option<Vec<OwnerReference>>,
     #[serde(deserialize_with = "bounded::list")]
     pub managed_fields: Option<Vec<Manager<'a>>>,
@@ -123,6 +126,12 @@ pub struct Annotations<'a> {
     pub sync_options: Option<Text<'a>>,
     #[serde(rename = "kustomize.toolkit.fluxcd.io/prune")]
     pub flux_prune: Option<Text<'a>>,
+    #[serde(rename = "kustomize.toolkit.fluxcd.io/reconcile")]
+    pub flux_reconcile: Option<Text<'a>>,
+    #[serde(rename = "kustomize.toolkit.fluxcd.io/ssa")]
+    pub flux_ssa: Option<Text<'a>>,
+    #[serde(rename = "fluxcd.controlplane.io/prune")]
+    pub resource_set_prune: Option<Text<'a>>,
     #[serde(rename = "objectset.rio.cattle.io/id")]
     pub fleet_tracking: Option<IgnoredAny>,
 }
@@ -208,7 +217,11 @@ impl<'a> Object<'a> {
         json.members(|json, key| {
             match key {
                 b"apiVersion" => object.api_version = json.parse()?,
-                b"metadata" => metadata = Some(json.parse()?),
+                b"metadata" => {
+                    let (parsed, written) = json.parse_as_written()?;
+                    metadata = Some(parsed);
+                    object.metadata_json = written;
+                }
                 b"spec" => object.spec = json.optional(Skimmer::skip)?,
                 b"status" => object.status = json.optional(Skimmer::skip)?,
                 b"data" => object.data = json.optional(Skimmer::skip)?,
@@ -220,6 +233,12 @@ impl<'a> Object<'a> {
         })?;
         let Map(metadata) = metadata.ok_or_else(|| json.fault("missing field `metadata`"))?;
         Ok(Self { metadata, ..object })
+    }
+
+    /// Its metadata and its spec as one value. Building that is slow, so it is only for the few kinds that need it.
+    pub fn metadata_and_spec(&self) -> serde_json::Value {
+        let parse = |json: &[u8]| serde_json::from_slice::<serde_json::Value>(json).ok();
+        serde_json::json!({"metadata": parse(self.metadata_json), "spec": self.spec.and_then(parse)})
     }
 
     /// The entries of `data`, with their values still as JSON.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Ownership, Protection, deletion::Owner};
 use crate::model::{
-    helm::Listed,
+    manifest::ManifestObject,
     object::{Identity, Kind, NAMESPACE, ObjectKey},
 };
 
@@ -45,7 +45,7 @@ impl Ownership<'_> {
                 continue;
             };
             let objects = listing.starting_at(&first).iter().take_while(|it| is_defined(&it.key));
-            for Listed { key, .. } in objects.filter(|it| !it.hook) {
+            for ManifestObject { key, .. } in objects.filter(|it| !it.is_hook()) {
                 note(key, id.namespace(), &|| Owner::Release(listing.release.clone()));
             }
         }

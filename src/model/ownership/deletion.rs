@@ -70,7 +70,7 @@ impl<'a> Ownership<'a> {
     /// The same for one record of the release.
     pub fn denies_deletion_to(&self, claim: &Recorded, created_at: Option<Millis>) -> Option<Protection> {
         let (stored, is_heeded) = (self.stored?, self.heeds(claim.id));
-        if claim.listed.hook {
+        if claim.listed.is_hook() {
             return is_heeded.then(|| self.needed_by_another(claim.release))?;
         }
         if self.named.as_ref() != Some(claim.release) {

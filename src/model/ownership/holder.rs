@@ -83,7 +83,7 @@ impl<'a> Ownership<'a> {
             return Holder::Release {
                 release,
                 basis,
-                keep: deployed().any(|claim| claim.listed.keep),
+                keep: deployed().any(|claim| claim.listed.keep.is_asked),
                 uninstalled,
             };
         }

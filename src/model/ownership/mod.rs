@@ -16,9 +16,10 @@ pub use deletion::Protection;
 pub use holder::{Basis, Holder, Rival, is_reinstalled};
 pub use releases::{busy_since, damaged_records, helm_release_of, history_of, is_gone};
 
-use crate::model::{
+use super::{
     cache::{Active, History, Need, Placement, Stage, Unconfirmed, View},
-    helm::{HistoryId, Listed, Listing},
+    helm::{HistoryId, Listing},
+    manifest::ManifestObject,
     object::{Facts, Identity, ObjectKey},
     policy::{Declared, Reservation},
 };
@@ -40,7 +41,7 @@ pub struct Recorded<'a> {
     pub history: &'a History,
     /// The oldest active revision that lists the object.
     pub active: Active<'a>,
-    pub listed: &'a Listed,
+    pub listed: &'a ManifestObject,
     pub trust: Trust,
     placement: Placement,
 }
@@ -97,7 +98,7 @@ impl<'a> Ownership<'a> {
     fn claims(
         &self,
         cached: impl Iterator<Item = &'a HistoryId>,
-        find: fn(&'a Listing, &ObjectKey) -> Option<&'a Listed>,
+        find: fn(&'a Listing, &ObjectKey) -> Option<&'a ManifestObject>,
     ) -> Vec<Recorded<'a>> {
         let (view, key) = (self.view, self.key);
         let claim = |id: &'a HistoryId| {

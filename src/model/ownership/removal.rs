@@ -3,7 +3,8 @@
 use super::Recorded;
 use crate::model::{
     clock::Millis,
-    helm::{Listed, Status},
+    helm::Status,
+    manifest::ManifestObject,
     object::{Facts, ObjectKey},
 };
 
@@ -11,18 +12,18 @@ use crate::model::{
 pub const STUCK_AFTER: Millis = 15 * 60 * 1000;
 
 /// An uninstall reads the resource policy from the stored manifest, never from the live object.
-pub fn uninstall_deletes(listed: &Listed) -> bool {
-    !listed.survives_uninstall
+pub fn uninstall_deletes(listed: &ManifestObject) -> bool {
+    !listed.keep.on_uninstall
 }
 
 /// An upgrade or rollback that drops an object reads the resource policy from the live object only.
 pub fn dropping_deletes(live: &Facts) -> bool {
-    !live.is_kept()
+    !live.keep.on_upgrade
 }
 
 impl<'a> Recorded<'a> {
     /// The object in the newest revision, which is the one that an uninstall goes by.
-    pub fn in_newest(&self, key: &ObjectKey) -> Option<&'a Listed> {
+    pub fn in_newest(&self, key: &ObjectKey) -> Option<&'a ManifestObject> {
         self.history.active().last()?.listing.find(key)
     }
 
@@ -42,7 +43,7 @@ pub struct Removal {
 pub fn under_way(claim: &Recorded, key: &ObjectKey, live: &Facts) -> Option<Removal> {
     let newest = claim.history.active().last().filter(|newest| newest.listing.release == *claim.release)?;
     let doing = match (newest.revision.status, newest.listing.find(key)) {
-        (status, _) if claim.listed.hook => newest
+        (status, _) if claim.listed.is_hook() => newest
             .listing
             .find_hook(key)
             .filter(|_| status.is_busy())

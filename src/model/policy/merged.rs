@@ -6,9 +6,10 @@ use kube::core::Selector;
 use serde_json::{Value, json};
 
 use super::{
-    Claim, OwnershipPolicy, PolicySpec, ReservedIssuer, WaitRule,
+    Claim, DataKind, OwnershipPolicy, PolicySpec, ReservedIssuer, WaitRule,
     wait_rules::{MergedWaitRule, WaitRules},
 };
+use crate::model::data::Data;
 use crate::model::object::{CLUSTER_ISSUER, CONFIG_MAP, HELM_RELEASE, Identity, Kind, ObjectKey};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -40,6 +41,8 @@ pub struct Policies {
     claims: HashMap<ObjectKey, Vec<Declared>>,
     reserved: HashMap<ObjectKey, Reserved>,
     wait_rules: WaitRules,
+    /// By the name of the policy.
+    data_kinds: BTreeMap<String, Vec<DataKind>>,
 }
 
 impl Policies {
@@ -70,6 +73,9 @@ impl Policies {
                 parts.insert(parts.partition_point(|other| *other.policy <= *name), part);
             });
         }
+        if !spec.data_kinds.is_empty() {
+            self.data_kinds.insert(name.into(), spec.data_kinds.clone());
+        }
         for (position, rule) in spec.wait_rules.iter().enumerate() {
             if let Ok(selector) = rule.check() {
                 self.wait_rules.add(name, position, rule, selector);
@@ -91,6 +97,7 @@ impl Policies {
             self.edit_reservation(issuer.key(), |parts| parts.retain(|part| part.policy != name));
         }
         self.wait_rules.remove(name);
+        self.data_kinds.remove(name);
     }
 
     fn edit_reservation(&mut self, key: ObjectKey, change: impl FnOnce(&mut Vec<Reservation>)) {
@@ -100,6 +107,18 @@ impl Policies {
             let users = parts.iter().flat_map(|part| part.users.clone()).collect();
             self.reserved.insert(key, Reserved { merged: Reservation { users, ..first.clone() }, parts });
         }
+    }
+
+    /// What the policies say of the object's kind, if anything.
+    pub fn declared_data(&self, key: &ObjectKey) -> Option<Data> {
+        let entries = self.data_kinds.values().flatten();
+        let of_kind = entries.filter(|entry| entry.kind == key.kind_name() && entry.group == key.group());
+        of_kind.map(|entry| if entry.holds_data { Data::Yes } else { Data::No }).max()
+    }
+
+    /// Whether deleting the object destroys data. `own` is what the object itself shows.
+    pub fn data(&self, key: &ObjectKey, own: Data) -> Data {
+        self.declared_data(key).unwrap_or(own)
     }
 
     pub fn declared(&self, key: &ObjectKey) -> &[Declared] {
@@ -145,6 +164,7 @@ pub fn faults(spec: &PolicySpec) -> Vec<(String, String)> {
     of("claims", spec.claims.iter().map(|claim| claim.check().err()))
         .chain(of("reservedIssuers", spec.reserved_issuers.iter().map(|issuer| issuer.check().err())))
         .chain(of("waitRules", spec.wait_rules.iter().map(|rule| rule.check().err())))
+        .chain(of("dataKinds", spec.data_kinds.iter().map(|kind| kind.check().err())))
         .collect()
 }
 
@@ -209,6 +229,19 @@ impl ReservedIssuer {
         } else {
             Err("name is not a valid ClusterIssuer name".into())
         }
+    }
+}
+
+impl DataKind {
+    /// An invalid entry fits no object, so it needs no leaving out.
+    pub fn check(&self) -> Result<(), String> {
+        if !self.group.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '.' | '-')) {
+            return Err("group must be an API group with no version, such as db.example.com".into());
+        }
+        if self.kind.is_empty() || !self.kind.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
+            return Err("kind must be one exact kind, such as Database".into());
+        }
+        Ok(())
     }
 }
 

@@ -31,6 +31,24 @@ pub struct PolicySpec {
     /// Settings for spec.install.disableWait and spec.upgrade.disableWait of Flux HelmReleases.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub wait_rules: Vec<WaitRule>,
+    /// Kinds whose deletion destroys data, or does not. Each overrules what titledeed knows of the kind.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub data_kinds: Vec<DataKind>,
+}
+
+/// Whether deleting an object of one kind destroys data.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct DataKind {
+    /// API group, without the version. Omit it for the core group.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = 253), regex(pattern = r"^[a-z0-9.-]*$"))]
+    pub group: String,
+    /// Kind, such as Database.
+    #[schemars(length(max = 63), regex(pattern = r"^[A-Za-z][A-Za-z0-9-]*$"))]
+    pub kind: String,
+    /// If policies disagree, the kind holds data.
+    pub holds_data: bool,
 }
 
 /// One release's title to one object.

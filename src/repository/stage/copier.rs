@@ -108,7 +108,7 @@ impl Copier<'_> {
         self.open.push(folder.into());
         // kustomize refuses a kustomization that is empty, as one may be once its remote base is left out.
         let mut fields = Fields::from_iter([("resources".into(), json!([]))]);
-        let place = Place { file: self.current().into(), document: 1, line: 1 };
+        let place = Place::new(self.current(), 1, 1);
         let charts = Entry { place: place.clone(), value: written.remove("helmcharts").unwrap_or_default() };
         let home = written
             .get("helmglobals")

@@ -5,8 +5,11 @@ use std::collections::BTreeSet;
 
 use serde_json::{Map, Value, json};
 
-use super::{Deploy, Operation, Shipped};
-use crate::model::object::{CRD, Live};
+use super::{Deploy, Operation};
+use crate::model::{
+    manifest::ManifestObject,
+    object::{CRD, Live},
+};
 
 /// The lists of a pod that a patch merges item by item, each with the field that tells its items apart.
 const POD_LISTS: [(&str, &str); 12] = [
@@ -50,7 +53,7 @@ struct Marker {
 }
 
 impl ClientPatch {
-    pub fn new(deploy: &Deploy, object: &Shipped, live: &Live, mut body: Value) -> Self {
+    pub fn new(deploy: &Deploy, object: &ManifestObject, live: &Live, mut body: Value) -> Self {
         let (key, stored) = (object.key(), live.value());
         let earlier = match deploy.current_templates().find(|it| it.key() == key) {
             Some(listed) => listed.written(None),
@@ -68,7 +71,7 @@ impl ClientPatch {
                 body = earlier.map_or(json!({}), |earlier| difference(&earlier, &body));
             }
             let is_empty = body == json!({});
-            json_patch::merge(&mut body, &json!({"apiVersion": object.api_version}));
+            json_patch::merge(&mut body, &json!({"apiVersion": object.api_version()}));
             return Self { body, is_empty, is_exact: true, garbles: false };
         }
         let lists: &[_] = match (key.group(), key.kind_name()) {

@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::{Cause, Conflict, Deployer, Forecast, Role, Shipped};
+use super::{Cause, Conflict, Deployer, Forecast};
 use crate::model::{
+    manifest::{ManifestObject, Role},
     names,
     object::{FieldPath, Manager, Object},
 };
@@ -43,7 +44,7 @@ fn is_metadata(path: &FieldPath) -> bool {
 
 /// The fields that `managers` hold and the chart does not set. Helm leaves them as they are.
 pub fn unset_fields<'a>(
-    object: &Shipped,
+    object: &ManifestObject,
     managers: impl Iterator<Item = &'a Manager<'a>>,
 ) -> BTreeSet<String> {
     let Some(body) = &object.as_stored() else { return BTreeSet::new() };
@@ -55,7 +56,7 @@ pub fn unset_fields<'a>(
 }
 
 /// The fields to which the chart gives another value than the object has. It names them, and quotes no value.
-pub fn overwritten_fields(object: &Shipped, stored: &Value) -> Vec<String> {
+pub fn overwritten_fields(object: &ManifestObject, stored: &Value) -> Vec<String> {
     fn compare(path: &str, wanted: &Value, held: &Value, found: &mut Vec<String>) {
         match (wanted, held) {
             (Value::Object(wanted), Value::Object(held)) => {
@@ -89,18 +90,18 @@ fn is_ownership_key(field: &str) -> bool {
 
 impl Forecast {
     /// Helm's `--force-conflicts` does not reach hooks.
-    pub fn meets_conflicts(&self, object: &Shipped, deployer: &Deployer) -> bool {
+    pub fn meets_conflicts(&self, object: &ManifestObject, deployer: &Deployer) -> bool {
         let is_forced = deployer.force_conflicts && !matches!(object.role, Role::Hook(_));
         self.server_side && !is_forced && !deployer.program.forces_conflicts
     }
 
     /// False for a conflict with fields that Helm takes over first.
-    pub fn stops(&self, object: &Shipped, conflict: &Conflict) -> bool {
+    pub fn stops(&self, object: &ManifestObject, conflict: &Conflict) -> bool {
         !(self.takes_own_fields && object.role == Role::Template && conflict.manager == "helm")
     }
 
     /// Records the conflicts that Helm would really meet.
-    pub fn add_conflicts(&mut self, object: &Shipped, mut conflicts: Vec<Conflict>) {
+    pub fn add_conflicts(&mut self, object: &ManifestObject, mut conflicts: Vec<Conflict>) {
         let is_refused = self.is_not_owned(object.key());
         for conflict in &mut conflicts {
             conflict.fields.retain(|field| !(is_refused && is_ownership_key(field)));

@@ -5,10 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use super::{Cause, Deploy, Forecast, Role, Shipped};
+use super::{Cause, Deploy, Forecast};
 use crate::{
     model::{
         crd::{Definition, written_at},
+        manifest::{ManifestObject, Role},
         object::{Kind, Live, ObjectKey},
         text,
     },
@@ -59,7 +60,7 @@ impl Forecast {
         &'a self,
         deploy: &'a Deploy,
         kind: &Kind,
-    ) -> Option<(&'a Shipped, &'a Redefinition)> {
+    ) -> Option<(&'a ManifestObject, &'a Redefinition)> {
         let change = self.redefinitions.get(kind)?;
         Some((deploy.next.get(change.position)?, change))
     }
@@ -67,12 +68,12 @@ impl Forecast {
     pub fn redefinitions<'a>(
         &'a self,
         deploy: &'a Deploy,
-    ) -> impl Iterator<Item = (&'a Shipped, &'a Redefinition)> {
+    ) -> impl Iterator<Item = (&'a ManifestObject, &'a Redefinition)> {
         self.redefinitions.keys().filter_map(|kind| self.redefinition(deploy, kind))
     }
 
     /// Whether the write is refused for a field that its kind lacks. Otherwise the field is dropped.
-    pub fn is_strict(&self, deploy: &Deploy, object: &Shipped, exists: bool) -> bool {
+    pub fn is_strict(&self, deploy: &Deploy, object: &ManifestObject, exists: bool) -> bool {
         let is_overwritten = self.overwrites && exists && object.role == Role::Template;
         self.server_side || (is_overwritten && deploy.deployer.program.overwrites_strictly)
     }
@@ -84,7 +85,7 @@ impl Forecast {
         deploy.deployer.installs_crds && (self.is_install || program.upgrades_crds) && (updates || !exists)
     }
 
-    fn runs(&self, deploy: &Deploy, object: &Shipped) -> bool {
+    fn runs(&self, deploy: &Deploy, object: &ManifestObject) -> bool {
         match &object.role {
             Role::Template => true,
             Role::Hook(hook) => deploy.deployer.runs_hooks && hook.runs_in(self.event),
@@ -97,7 +98,7 @@ impl Forecast {
         let (left, written): (Vec<_>, Vec<_>) =
             deploy.next.iter().enumerate().partition(|(_, object)| object.role == Role::Crd);
         for (position, crd) in written.into_iter().chain(left) {
-            let (Some(kind), Some(new)) = (crd.defines(), &crd.body) else { continue };
+            let (Some(kind), Some(new)) = (crd.defines(), crd.body()) else { continue };
             let Some(live) = world.live.get(crd.key()).filter(|_| world.serves(crd)) else { continue };
             let is_written = match crd.role {
                 Role::Crd => self.writes_crd(deploy, live.is_some()),
@@ -141,12 +142,12 @@ impl Forecast {
         &self,
         world: &World,
         deploy: &Deploy,
-        object: &Shipped,
+        object: &ManifestObject,
         [old, new]: [Definition; 2],
         outdated: &Outdated,
     ) -> Option<Need> {
-        if !old.serves(&object.api_version) || !new.serves(&object.api_version) {
-            return new.serves(&object.api_version).then(|| Need::Version(object.api_version.clone()));
+        if !old.serves(object.api_version()) || !new.serves(object.api_version()) {
+            return new.serves(object.api_version()).then(|| Need::Version(object.api_version().to_owned()));
         }
         let [before, after] = [old, new].map(|crd| self.verdict(world, deploy, object, crd));
         let (refused, dropped) = (&before.0 - &after.0, &before.1 - &after.1);
@@ -162,15 +163,15 @@ impl Forecast {
         &self,
         world: &World,
         deploy: &Deploy,
-        object: &Shipped,
+        object: &ManifestObject,
         crd: Definition,
     ) -> (BTreeSet<String>, BTreeSet<String>) {
-        let (live, version) = (world.get(object.key()), &object.api_version);
-        let mut found = crd.misfits(version, object.body.as_ref().unwrap_or(&Value::Null));
+        let (live, version) = (world.get(object.key()), object.api_version());
+        let mut found = crd.misfits(version, object.body().unwrap_or(&Value::Null));
         // An update may leave a field as invalid as it was, or rely on another writer's value for a required one.
         if let Some(mut stored) = live.map(Live::value).filter(|_| !found.invalid.is_empty()) {
             let before = crd.misfits(version, &stored).invalid;
-            json_patch::merge(&mut stored, object.body.as_ref().unwrap_or(&Value::Null));
+            json_patch::merge(&mut stored, object.body().unwrap_or(&Value::Null));
             found.invalid = &crd.misfits(version, &stored).invalid - &before;
         }
         // As a rule a write sets no status, whatever the chart says there.
@@ -183,21 +184,29 @@ impl Forecast {
 
     /// Whether the cluster's CRD has refused a dry run at `fields` only for rules that the chart's CRD changes.
     /// The API server names no field where one is unknown or has the wrong type.
-    pub fn is_outdated(&self, world: &World, deploy: &Deploy, object: &Shipped, fields: &[String]) -> bool {
+    pub fn is_outdated(
+        &self,
+        world: &World,
+        deploy: &Deploy,
+        object: &ManifestObject,
+        fields: &[String],
+    ) -> bool {
         let Some((crd, _)) = self.redefinition(deploy, &object.key().kind()) else { return false };
-        let (Some(old), Some(new)) = (world.get(crd.key()).map(Live::value), &crd.body) else { return false };
+        let (Some(old), Some(new)) = (world.get(crd.key()).map(Live::value), crd.body()) else {
+            return false;
+        };
         let (old, new) = (Definition(&old), Definition(new));
         if fields.is_empty() {
             let [(before, _), (after, _)] = [old, new].map(|crd| self.verdict(world, deploy, object, crd));
             return !before.is_subset(&after);
         }
-        fields.iter().all(|field| !old.rules_alike(new, &object.api_version, field))
+        fields.iter().all(|field| !old.rules_alike(new, object.api_version(), field))
     }
 }
 
 /// To merge an apply, the API server converts the object to each writer's version. With no webhook it stays as it is.
-fn misfits_an_earlier_version(world: &World, object: &Shipped, crd: Definition) -> bool {
-    let Some((live, body)) = world.get(object.key()).zip(object.body.as_ref()) else { return false };
+fn misfits_an_earlier_version(world: &World, object: &ManifestObject, crd: Definition) -> bool {
+    let Some((live, body)) = world.get(object.key()).zip(object.body()) else { return false };
     crd.converter().is_none()
         && written_at(&live.value()).any(|version| !crd.misfits(version, body).unknown.is_empty())
 }

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::{Deployer, Free, Role, Shipped, Stored, StoredRevision};
+use super::{Deployer, Free, Stored, StoredRevision};
 use crate::{
     model::{
         helm::Status,
+        manifest::{ManifestObject, Role},
         object::{Identity, Kind, Live, ObjectKey},
     },
     simulate::World,
@@ -37,9 +38,9 @@ pub struct Deploy {
     /// None if the release has no record.
     pub stored: Option<Stored>,
     /// The next manifest with its hooks and `crds/`. An uninstall has none.
-    pub next: Vec<Shipped>,
+    pub next: Vec<ManifestObject>,
     /// Its objects with only a `generateName`.
-    pub unnamed: Vec<Shipped>,
+    pub unnamed: Vec<ManifestObject>,
     /// `next` is only the stored manifest again, and not what a chart has rendered.
     pub repeats_stored: bool,
     /// The release from which a handover is meant.
@@ -79,12 +80,12 @@ impl Deploy {
         self.next.iter().chain(stored).map(|object| object.key().clone()).collect()
     }
 
-    pub fn templates(&self) -> impl Iterator<Item = &Shipped> {
+    pub fn templates(&self) -> impl Iterator<Item = &ManifestObject> {
         self.next.iter().filter(|object| object.role == Role::Template)
     }
 
     /// The object in the next manifest. A template counts before a hook of its name.
-    pub fn shipped(&self, key: &ObjectKey) -> Option<&Shipped> {
+    pub fn shipped(&self, key: &ObjectKey) -> Option<&ManifestObject> {
         self.templates().chain(&self.next).find(|object| object.key() == key)
     }
 
@@ -126,7 +127,7 @@ impl Deploy {
     }
 
     /// The objects that the operation may write. An uninstall runs the hooks of the newest revision.
-    pub fn objects(&self) -> &[Shipped] {
+    pub fn objects(&self) -> &[ManifestObject] {
         match (self.operation, &self.stored) {
             (Operation::Uninstall { .. }, Some(stored)) if stored.newest.status != Status::Uninstalled => {
                 &stored.newest.objects
@@ -136,7 +137,7 @@ impl Deploy {
     }
 
     /// The templates of [`Self::current`].
-    pub fn current_templates(&self) -> impl Iterator<Item = &Shipped> {
+    pub fn current_templates(&self) -> impl Iterator<Item = &ManifestObject> {
         self.current().into_iter().flat_map(|current| &current.objects).filter(|it| it.role == Role::Template)
     }
 

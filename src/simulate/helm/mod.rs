@@ -24,7 +24,7 @@ pub use crds::{Need, Outdated, Redefinition, UNCONVERTIBLE};
 pub use deploy::{Deploy, Operation};
 pub use deployer::{Deployer, Program};
 pub use free::Free;
-pub use manifest::{Role, Shipped, Stored, StoredRevision};
+pub use manifest::{Stored, StoredRevision};
 pub use trials::{Answer, CrdTrial, Trials};
 
 use super::cascade::Followers;

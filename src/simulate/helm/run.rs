@@ -4,12 +4,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Action, Cause, Deploy, Failure, Forecast, Operation, Outdated, Role, Shipped, Write, conflicts};
+use super::{Action, Cause, Deploy, Failure, Forecast, Operation, Outdated, Write, conflicts};
 use crate::{
     model::{
         crd::Definition,
         helm::Status,
         immutable,
+        manifest::{ManifestObject, Role},
         object::{Kind, Live, NAMESPACE, ObjectKey},
         ownership::removal,
     },
@@ -134,27 +135,27 @@ impl<'a> Run<'a> {
     fn early_crd(&self, kind: &Kind) -> Option<Definition<'a>> {
         let change = self.forecast.redefinitions.get(kind).filter(|change| change.comes())?;
         let crd = self.deploy.next.get(change.position).filter(|crd| crd.role == Role::Crd)?;
-        crd.body.as_ref().map(Definition)
+        crd.body().map(Definition)
     }
 
-    fn is_served(&self, object: &Shipped) -> bool {
+    fn is_served(&self, object: &ManifestObject) -> bool {
         let kind = object.key().kind();
         match self.early_crd(&kind) {
-            Some(crd) => crd.serves(&object.api_version),
+            Some(crd) => crd.serves(object.api_version()),
             None => self.world.serves(object) || self.deploy.coming_kinds.contains(&kind),
         }
     }
 
     /// The apiVersion of a stored template once its record is cured, where that is the chart's.
-    fn stored_version(&self, stored: &'a Shipped) -> &'a String {
+    fn stored_version(&self, stored: &'a ManifestObject) -> &'a str {
         let next = || self.deploy.templates().find(|it| it.key() == stored.key() && self.is_served(it));
-        &if self.is_served(stored) { stored } else { next().unwrap_or(stored) }.api_version
+        if self.is_served(stored) { stored } else { next().unwrap_or(stored) }.api_version()
     }
 
-    fn successor(&self, stored: &'a Shipped) -> Option<String> {
+    fn successor(&self, stored: &'a ManifestObject) -> Option<String> {
         let kind = stored.key().kind();
         let version = match (self.stored_version(stored), self.early_crd(&kind)) {
-            (charts, _) if *charts != stored.api_version => return Some(charts.clone()),
+            (charts, _) if charts != stored.api_version() => return Some(charts.into()),
             (_, Some(crd)) => crd.best_version()?,
             (_, None) => &self.world.setup.discovery.get(&kind)?.version,
         };
@@ -162,7 +163,7 @@ impl<'a> Run<'a> {
     }
 
     /// Each with its position.
-    fn crds(&self) -> Vec<(usize, &'a Shipped)> {
+    fn crds(&self) -> Vec<(usize, &'a ManifestObject)> {
         let installs = self.forecast.writes_crd(self.deploy, false);
         self.deploy.next.iter().enumerate().filter(|(_, it)| installs && it.role == Role::Crd).collect()
     }
@@ -172,7 +173,7 @@ impl<'a> Run<'a> {
             match self.presence(crd.key()) {
                 _ if !self.is_served(crd) => self
                     .forecast
-                    .fail(crd.key(), Cause::KindNotServed { api_version: crd.api_version.clone() }),
+                    .fail(crd.key(), Cause::KindNotServed { api_version: crd.api_version().to_owned() }),
                 Some(Presence::Absent) => {
                     self.step(crd.key(), Action::Create);
                     self.write(position, Presence::Absent);
@@ -191,18 +192,20 @@ impl<'a> Run<'a> {
     /// Helm must know every kind of both manifests before it starts, and installs only `crds/` ahead of that.
     fn check_kinds(&mut self) {
         let deploy = self.deploy;
-        let is_read = |it: &&Shipped| !deploy.is_uninstall() || removal::uninstall_deletes(&it.listed);
+        let is_read = |it: &&ManifestObject| !deploy.is_uninstall() || removal::uninstall_deletes(it);
         for object in deploy.current_templates().filter(is_read) {
             if !self.is_served(object) {
-                let (api_version, successor) = (object.api_version.clone(), self.successor(object));
+                let (api_version, successor) = (object.api_version().to_owned(), self.successor(object));
                 self.forecast.fail(object.key(), Cause::StoredKindNotServed { api_version, successor });
             }
         }
         // With no chart at hand, there is no telling which version it would render now.
         for object in deploy.templates().filter(|_| !deploy.repeats_stored) {
             if !self.is_served(object) {
-                self.forecast
-                    .fail(object.key(), Cause::KindNotServed { api_version: object.api_version.clone() });
+                self.forecast.fail(
+                    object.key(),
+                    Cause::KindNotServed { api_version: object.api_version().to_owned() },
+                );
             }
         }
     }
@@ -211,14 +214,14 @@ impl<'a> Run<'a> {
     fn check_owners(&mut self) {
         let exists =
             |key: &&ObjectKey| matches!(self.presence(key), Some(Presence::Live(_) | Presence::Written));
-        self.found = self.deploy.templates().map(Shipped::key).filter(exists).collect();
+        self.found = self.deploy.templates().map(ManifestObject::key).filter(exists).collect();
         if self.deploy.deployer.take_ownership || matches!(self.deploy.operation, Operation::Rollback { .. })
         {
             return;
         }
         let known: BTreeSet<_> =
             self.deploy.current_templates().map(|it| (it.key(), self.stored_version(it))).collect();
-        for object in self.deploy.templates().filter(|it| !known.contains(&(it.key(), &it.api_version))) {
+        for object in self.deploy.templates().filter(|it| !known.contains(&(it.key(), it.api_version()))) {
             match self.presence(object.key()) {
                 Some(Presence::Live(live)) if live.facts.owner().as_ref() == Some(&self.deploy.release) => {}
                 Some(Presence::Live(_) | Presence::Written) => {
@@ -270,21 +273,22 @@ impl<'a> Run<'a> {
             return;
         }
         let (objects, event) = (self.deploy.objects(), format!("{when}-{}", self.forecast.event));
-        let comes_first = |object: &&Shipped| match object.role {
+        let comes_first = |object: &&ManifestObject| match object.role {
             Role::Template => !self.is_early,
             Role::Hook(_) => true,
             Role::Crd => false,
         };
         let defined: BTreeSet<Kind> =
-            objects.iter().filter(comes_first).filter_map(Shipped::defines).collect();
+            objects.iter().filter(comes_first).filter_map(ManifestObject::defines).collect();
         let mut finished = Vec::new();
         for (position, object) in objects.iter().enumerate() {
             let (key, Role::Hook(hook)) = (object.key(), &object.role) else { continue };
-            if !hook.events.contains(&event) {
+            if !hook.runs_at(&event) {
                 continue;
             }
             if !self.is_served(object) && !defined.contains(&key.kind()) {
-                self.forecast.fail(key, Cause::KindNotServed { api_version: object.api_version.clone() });
+                self.forecast
+                    .fail(key, Cause::KindNotServed { api_version: object.api_version().to_owned() });
             }
             let Some(state) = self.presence(key) else { continue };
             self.write(position, if hook.deletes_before { Presence::Absent } else { state });
@@ -311,7 +315,7 @@ impl<'a> Run<'a> {
 
     fn write_templates(&mut self) {
         self.is_early = false;
-        let listed: BTreeSet<_> = self.deploy.current_templates().map(Shipped::key).collect();
+        let listed: BTreeSet<_> = self.deploy.current_templates().map(ManifestObject::key).collect();
         let Deploy { operation, deployer, release, .. } = self.deploy;
         // Some versions can patch only an object of the revision that they come from, or one just checked.
         let checks = !matches!(operation, Operation::Rollback { .. });
@@ -343,7 +347,7 @@ impl<'a> Run<'a> {
     }
 
     /// The faults of writing `object` over `live`.
-    fn compare(&mut self, object: &Shipped, live: &Live) {
+    fn compare(&mut self, object: &ManifestObject, live: &Live) {
         // The ownership keys of an object that fails Helm's check are one fault, not two.
         let is_refused = self.forecast.is_not_owned(object.key());
         let Some(written) = object.written(Some(&self.deploy.release).filter(|_| !is_refused)) else {
@@ -368,9 +372,10 @@ impl<'a> Run<'a> {
         let (Deploy { release, deployer, operation, .. }, world) = (self.deploy, self.world);
         let by_version =
             deployer.program.deletes_on_new_version && matches!(operation, Operation::Upgrade { .. });
-        let name = |object: &'a Shipped, version: &'a String| (object.key(), by_version.then_some(version));
-        let stays: BTreeSet<_> = self.deploy.templates().map(|it| name(it, &it.api_version)).collect();
-        let leaves = |it: &&'a Shipped| !stays.contains(&name(it, self.stored_version(it)));
+        let name =
+            |object: &'a ManifestObject, version: &'a str| (object.key(), by_version.then_some(version));
+        let stays: BTreeSet<_> = self.deploy.templates().map(|it| name(it, it.api_version())).collect();
+        let leaves = |it: &&'a ManifestObject| !stays.contains(&name(it, self.stored_version(it)));
         for object in self.deploy.current_templates().filter(leaves).collect::<Vec<_>>() {
             let (key, live) = match self.presence(object.key()) {
                 Some(Presence::Live(live)) => (object.key(), Some(live)),
@@ -379,8 +384,7 @@ impl<'a> Run<'a> {
             };
             let deletes = if self.deploy.is_uninstall() {
                 let is_own = live.and_then(|live| live.facts.owner()).as_ref() == Some(release);
-                removal::uninstall_deletes(&object.listed)
-                    && (is_own || !deployer.program.checks_owner_on_uninstall)
+                removal::uninstall_deletes(object) && (is_own || !deployer.program.checks_owner_on_uninstall)
             } else {
                 live.is_none_or(|live| removal::dropping_deletes(&live.facts))
             };

@@ -8,8 +8,9 @@ use super::*;
 use crate::{
     model::{
         cache::{Index, View},
-        helm::{Listed, Status},
+        helm::Status,
         kinds::Resource,
+        manifest::{Hook, ManifestObject, Section},
         object::{Identity, Live},
     },
     simulate::{LiveObjects, Setup, World},
@@ -18,11 +19,9 @@ use crate::{
 
 const UPGRADE: Operation = Operation::Upgrade { or_install: true };
 
-fn shipped(object: &Value) -> Shipped {
-    match object["metadata"]["annotations"]["helm.sh/hook"] {
-        Value::Null => Shipped::template(Listed::plain(key(object)), entry(object)),
-        _ => Shipped::hook(key(object), entry(object)),
-    }
+fn shipped(object: &Value) -> ManifestObject {
+    let section = if Hook::is_declared_in(object) { Section::Hooks } else { Section::Templates };
+    ManifestObject::whole(key(object), entry(object), section).at(None)
 }
 
 /// Each step and failure of release ui/web, whose newest revision has `status` and lists `listed`.
@@ -126,14 +125,14 @@ impl Scene {
         }
     }
 
-    fn deploy(&self, operation: Operation, deployer: Deployer, next: &[Shipped]) -> Deploy {
+    fn deploy(&self, operation: Operation, deployer: Deployer, next: &[ManifestObject]) -> Deploy {
         Deploy {
             next: next.into(),
             ..Deploy::new(&self.release, operation, deployer, Some(self.stored.clone()))
         }
     }
 
-    fn after(&self, operation: Operation, deployer: Deployer, next: &[Shipped]) -> Forecast {
+    fn after(&self, operation: Operation, deployer: Deployer, next: &[ManifestObject]) -> Forecast {
         self.forecast(&self.deploy(operation, deployer, next))
     }
 

@@ -1,6 +1,7 @@
 //! Objects that have only a `generateName`. Nobody can own one, so all that matters is whether Helm can write it.
 
-use super::{Action, Cause, Deploy, Forecast, Role};
+use super::{Action, Cause, Deploy, Forecast};
+use crate::model::manifest::Role;
 
 impl Forecast {
     /// The key of each of them has the prefix for a name.

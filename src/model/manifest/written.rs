@@ -1,0 +1,52 @@
+//! An object's body as Helm sends it, and as the API server stores it.
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use serde_json::{Value, json};
+
+use super::{ManifestObject, Role};
+use crate::model::{
+    names,
+    object::{Identity, SECRET},
+};
+
+impl ManifestObject {
+    /// Its body, with a Secret's `stringData` put into `data` as the API server does.
+    pub fn as_stored(&self) -> Option<Value> {
+        let mut body = self.body()?.clone();
+        let plain =
+            body.as_object_mut()?.remove("stringData").filter(|_| self.key().is(&SECRET)).unwrap_or_default();
+        for (name, text) in plain.as_object().into_iter().flatten() {
+            json_patch::merge(
+                &mut body,
+                &json!({"data": {name: text.as_str().map(|text| STANDARD.encode(text))}}),
+            );
+        }
+        Some(body)
+    }
+
+    /// What Helm sends. A template gets the three ownership keys of `release`.
+    pub fn written(&self, release: Option<&Identity>) -> Option<Value> {
+        let mut body = self.body()?.clone();
+        let namespace = Some(self.key().namespace()).filter(|name| !name.is_empty());
+        json_patch::merge(&mut body, &json!({"metadata": {"namespace": namespace}}));
+        if let Some(Identity { name, namespace }) = release.filter(|_| self.role == Role::Template) {
+            let annotations = json!({names::RELEASE_NAME: name, names::RELEASE_NAMESPACE: namespace});
+            let metadata = json!({"labels": {names::MANAGED_BY: "Helm"}, "annotations": annotations});
+            json_patch::merge(&mut body, &json!({"metadata": metadata}));
+        }
+        Some(body)
+    }
+}
+
+/// A large number from values.yaml renders as `1.00066e+09`, and Helm sends that as an integer.
+pub(super) fn make_numbers_whole(value: &mut Value) {
+    match value {
+        Value::Object(fields) => fields.values_mut().for_each(make_numbers_whole),
+        Value::Array(items) => items.iter_mut().for_each(make_numbers_whole),
+        Value::Number(number) if number.is_f64() => {
+            let whole = number.as_f64().and_then(|number| number.to_string().parse::<i64>().ok());
+            whole.into_iter().for_each(|whole| *number = whole.into());
+        }
+        _ => {}
+    }
+}
