@@ -107,8 +107,11 @@ fn generate(tree: &Tree, generator: &Entry) -> anyhow::Result<Vec<Parameters>> {
 fn git(tree: &Tree, settings: &Entry) -> anyhow::Result<Vec<Parameters>> {
     let is_of_files = settings.at("/directories").is_null();
     let (mut included, mut excluded) = (BTreeSet::new(), BTreeSet::new());
-    let files = tree.files_under(&tree.root, &mut Default::default());
-    let files = files.iter().filter_map(|file| file.strip_prefix(&tree.root).ok());
+    let files = tree.files_under(&tree.root);
+    // The values in a file become parts of names, so a commit must not bring an untracked one in.
+    let files =
+        files.iter().filter(|file| !is_of_files || !tree.is_untracked(file) || tree.resolve(file).is_some());
+    let files = files.filter_map(|file| file.strip_prefix(&tree.root).ok());
     let is_hidden = |folder: &&Path| folder.iter().any(|part| part.as_encoded_bytes().starts_with(b"."));
     let candidates: BTreeSet<_> = match is_of_files {
         true => files.collect(),

@@ -57,7 +57,7 @@ pub fn recipe(tree: &Tree, application: &Entry) -> Recipe {
             ("", _) if source.text("/repoURL").starts_with("oci://") => {
                 Ok(Origin::Remote(Remote::new(source.text("/repoURL"), "", source.text("/targetRevision"))))
             }
-            ("", Some(folder)) if folder.join("Chart.yaml").is_file() => Origin::folder(tree, folder),
+            ("", Some(folder)) if tree.is_chart(folder) => Origin::folder(tree, folder),
             ("", Some(folder)) => {
                 manifests(tree, source, folder, &mut recipe);
                 continue;
@@ -99,7 +99,7 @@ fn folder(tree: &Tree, source: &Entry, path: &str) -> Option<PathBuf> {
 
 /// A kustomization, or a folder of plain manifests.
 fn manifests(tree: &Tree, source: &Entry, folder: &Path, recipe: &mut Recipe) {
-    if tree::kustomization_in(folder).is_some() && source.at("/directory").is_null() {
+    if tree.kustomization_in(folder).is_some() && source.at("/directory").is_null() {
         let fields = ["namespace", "namePrefix", "nameSuffix", "patches", "components", "commonAnnotations"];
         let fields =
             fields.map(|field| (field.to_owned(), source.at(&format!("/kustomize/{field}")).clone()));
@@ -119,7 +119,7 @@ fn manifests(tree: &Tree, source: &Entry, folder: &Path, recipe: &mut Recipe) {
             && !exclude.as_ref().is_some_and(|glob| glob.is_match(within))
             && matches!(tree.passed_over(file), None | Some(tree::Other::Encrypted))
     };
-    let files = tree.files_under(folder, &mut recipe.ready.report).into_iter().filter(is_taken).collect();
+    let files = tree.files_under(folder).into_iter().filter(is_taken).collect();
     recipe.read(tree, files);
     if std::fs::read_dir(folder)
         .into_iter()

@@ -5,16 +5,16 @@ use std::{
     path::Path,
 };
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 
 use super::{
     Repository,
     deployers::{deployers, first_id, tool},
-    git::Base,
+    git::{Base, Listing},
     known::Known,
     recipe::{self, Charts},
     set::{Applied, Set},
-    tree::Tree,
+    tree::{self, Tree},
 };
 use crate::{
     assess::merge::{Deployers, Id, Merge},
@@ -27,6 +27,7 @@ use crate::{
         gitops::Tool,
         helm::{Driver, HistoryId},
         manifest::Role,
+        object::{CONFIG_MAP, ObjectKey, SECRET},
         settings::Settings,
         text::first_few,
     },
@@ -46,11 +47,19 @@ pub struct Deployed<'a> {
 
 impl Change {
     pub fn read(folder: &Path, revision: &str, report: &mut Report) -> anyhow::Result<Self> {
-        let mut listing = Report::default();
-        let tree = Tree::open(folder, &mut listing)?;
-        let base = Base::check_out(&tree.root, revision, report)?;
-        let before = Repository::of(tree.as_in(&base.root())?, folder, Report::default());
-        let after = Repository::of(tree, folder, listing);
+        let (inner, top) = tree::locate(folder)?;
+        let top = top
+            .with_context(|| format!("--base needs a Git repository, and {} is in none", inner.display()))?;
+        let mut checkout = Listing::of_checkout(&top)?;
+        let base = Base::check_out(&top, &checkout, revision, report)?;
+        let root = base.merged.as_ref().map_or(&top, |merged| &merged.root);
+        if let Some(merged) = &base.merged {
+            checkout = merged.listing.clone();
+        }
+        checkout.forget_ignored_by(root, &base.files.listing, &base.files.root);
+        let before = Tree::new(&base.files.root, base.files.listing.clone(), &top, &inner);
+        let before = Repository::of(before, folder, Report::default());
+        let after = Repository::of(Tree::new(root, checkout, &top, &inner), folder, Report::default());
         if before.is_empty() {
             after.ensure_manifests(folder)?;
         }
@@ -97,9 +106,10 @@ impl Change {
                 if wanted.is_empty() {
                     break merge;
                 }
+                let secrets = live_secrets(sides[0].0);
                 for (set, tree, sources) in &mut sides {
                     if let Some(deployed) = deployed {
-                        deployed.complete(set, tree, sources, &wanted).await?;
+                        deployed.complete(set, tree, sources, &wanted, &secrets).await?;
                     }
                     render(set, &wanted, &mut report);
                 }
@@ -165,6 +175,17 @@ fn forget_relisted(
     });
 }
 
+/// The Secrets that the base takes values from. No other is read from the cluster, since a chart can print a value.
+fn live_secrets(base: &Set) -> BTreeSet<ObjectKey> {
+    let mut secrets = BTreeSet::new();
+    for release in base.applied.iter().filter(|one| one.home.is_empty()).filter_map(|one| one.by.as_ref()) {
+        for reference in release.items("/spec/valuesFrom").filter(|item| item.text("/kind") == "Secret") {
+            secrets.insert(SECRET.key(release.text("/metadata/namespace"), reference.text("/name")));
+        }
+    }
+    secrets
+}
+
 fn is_among(applied: &Applied, wanted: &BTreeSet<Id>) -> bool {
     wanted.contains(&applied.id().unwrap_or_else(first_id))
 }
@@ -186,11 +207,17 @@ impl Deployed<'_> {
         tree: &Tree,
         sources: &Known,
         wanted: &BTreeSet<Id>,
+        secrets: &BTreeSet<ObjectKey>,
     ) -> anyhow::Result<()> {
+        let may_read = |key: &&ObjectKey| {
+            secrets.contains(key)
+                || key.is(&CONFIG_MAP)
+                || key.kind().to_string().ends_with(".source.toolkit.fluxcd.io")
+        };
         let mut applied = std::mem::take(&mut set.applied);
         for one in applied.iter_mut().filter(|one| is_among(one, wanted) && one.home.is_empty()) {
             let Some(by) = one.by.as_ref().filter(|_| !one.recipe.missing.is_empty()) else { continue };
-            for key in &one.recipe.missing {
+            for key in one.recipe.missing.iter().filter(may_read) {
                 if let Some(live) = probe::get(self.api, key).await? {
                     set.known.add("", Entry { place: by.place.clone(), value: live.value() });
                 }

@@ -1,11 +1,12 @@
 //! Renders a chart with the user's Helm, from a private copy, so that nothing is written to the checkout.
 
 use std::{
-    ffi::OsString,
+    ffi::OsStr,
     fs,
     hash::{Hash, Hasher},
+    io::ErrorKind,
     path::{Component, Path, PathBuf},
-    process::{Command, Output},
+    process::Output,
     sync::Arc,
 };
 
@@ -13,6 +14,7 @@ use anyhow::{Context, anyhow, ensure};
 use serde_json::{Value, json};
 
 use super::{
+    git::{FileKind, Listing},
     kustomize,
     memo::{Memo, digest},
     recipe::{Charts, Made},
@@ -22,16 +24,22 @@ use super::{
 use crate::{
     assess::merge::Gap,
     findings::shell,
+    helm::runner,
     inspect::rendered,
     model::{
         entry::{Entry, Place},
         yaml,
     },
-    system::{input, scratch},
+    system::{
+        input,
+        scratch::{self, Limit},
+    },
 };
 
 /// Far more than any real chain of subcharts.
 const MAX_DEPTH: usize = 8;
+/// Ten times what the largest public charts have. Links that each lead to the next folder twice would never end.
+const MAX_ENTRIES: usize = 20_000;
 
 /// A chart that Helm pulls.
 #[derive(Clone, Hash)]
@@ -50,6 +58,9 @@ pub struct Files {
     /// The dependencies that it does not bring along, each with the folder to put it in.
     missing: Vec<(PathBuf, Remote)>,
     digest: u64,
+    /// The files and links that were looked at, and the size of the files.
+    entries: usize,
+    bytes: u64,
 }
 
 #[derive(Clone, Hash)]
@@ -86,14 +97,17 @@ impl Hash for Files {
     }
 }
 
-fn helm(words: impl IntoIterator<Item = impl Into<OsString>>, input: &[u8]) -> anyhow::Result<Output> {
-    let program = std::env::var_os("HELM_BIN").filter(|name| !name.is_empty()).unwrap_or("helm".into());
-    scratch::run(
-        Command::new(&program).args(words.into_iter().map(Into::into)).env("HELM_DEBUG", "false"),
-        input,
-    )
-    .map_err(|cause| {
-        anyhow!("{} does not run ({cause}); put Helm on PATH, or name it in HELM_BIN", program.display())
+fn helm(
+    words: impl IntoIterator<Item = impl AsRef<OsStr>>,
+    input: &[u8],
+    limit: Limit,
+) -> anyhow::Result<Output> {
+    scratch::run_within(runner::command().args(words), input, limit).map_err(|cause| match cause.kind() {
+        ErrorKind::TimedOut => anyhow!("Helm does not finish: {cause}"),
+        _ => anyhow!(
+            "{} does not run ({cause}); put Helm on PATH, or name it in HELM_BIN",
+            runner::program().display()
+        ),
     })
 }
 
@@ -137,7 +151,12 @@ impl Remote {
     /// The name that the user has given the repository in Helm, which then has its credentials.
     fn alias(&self) -> Option<String> {
         static LISTED: Memo<Vec<Value>> = Memo::new();
-        let list = || serde_json::from_slice(&helm(["repo", "list", "--output=json"], &[]).ok()?.stdout).ok();
+        let list = || {
+            serde_json::from_slice(
+                &helm(["repo", "list", "--output=json"], &[], Limit::DOWNLOAD).ok()?.stdout,
+            )
+            .ok()
+        };
         let text = |item: &Value, field| Some(item.get(field)?.as_str()?.trim_end_matches('/').to_owned());
         let is_it = |item: &&Value| text(item, "url").as_deref() == Some(self.url.trim_end_matches('/'));
         text(LISTED.get((), || list().unwrap_or_default()).iter().find(is_it)?, "name")
@@ -158,7 +177,7 @@ impl Remote {
             };
             let folder = scratch::private_folder()?;
             let start = ["pull".into(), "--untar".into(), format!("--untardir={}", folder.path().display())];
-            let is_pulled = helm(start.into_iter().chain(words), &[])?.status.success();
+            let is_pulled = helm(start.into_iter().chain(words), &[], Limit::DOWNLOAD)?.status.success();
             ensure!(
                 is_pulled,
                 "Helm cannot pull its chart (to see why, run: helm pull {})",
@@ -169,11 +188,8 @@ impl Remote {
                 .find(|path| path.join("Chart.yaml").is_file())
                 .context("what Helm pulled is no chart")?;
             let mut files = Files::default();
-            files.add(
-                ignore::WalkBuilder::new(&chart).standard_filters(false).build(),
-                &chart,
-                Path::new(""),
-            )?;
+            let pulled = Tree::new(&chart, Listing::of_download(&chart)?, &chart, &chart);
+            files.add(&pulled, &chart, Path::new(""), 0)?;
             anyhow::Ok(Arc::new(files))
         };
         PULLED.get(self, || pull().map_err(|cause| format!("{cause:#}"))).map_err(|cause| anyhow!(cause))
@@ -188,24 +204,50 @@ impl Origin {
             files.add_chart(tree, folder, Path::new(""), 0)?;
             anyhow::Ok(Arc::new(Files { digest: digest((&files.files, &files.missing)), ..files }))
         };
-        let files = READ.get(folder, || read().map_err(|cause| format!("{cause:#}")));
+        let files = READ.get((tree.identity(), folder), || read().map_err(|cause| format!("{cause:#}")));
         files
             .map(Self::Folder)
             .map_err(|cause| anyhow!("the chart in {} cannot be read: {cause}", tree.name(folder)))
     }
 }
 
+/// Whether a file that is not added yet is a new template of its chart.
+fn is_template(tree: &Tree, file: &Path) -> bool {
+    let is_yaml =
+        file.extension().is_some_and(|extension| ["yaml", "yml", "tpl"].iter().any(|own| extension == *own));
+    let has_secret = tree.content(file).objects().iter().any(|object| object.text("/kind") == "Secret");
+    is_yaml && tree.is_in_chart(file) && !has_secret
+}
+
 impl Files {
-    fn add(&mut self, walk: ignore::Walk, folder: &Path, to: &Path) -> anyhow::Result<()> {
-        let mut size: u64 = self.files.iter().map(|(_, content)| content.len() as u64).sum();
-        for entry in walk.flatten().filter(|entry| entry.path().is_file()) {
-            size += entry.metadata()?.len();
+    /// Helm follows symbolic links. `links` is how many have led here.
+    fn add(&mut self, tree: &Tree, folder: &Path, to: &Path, links: usize) -> anyhow::Result<()> {
+        ensure!(links < MAX_DEPTH, "its links are nested more than {MAX_DEPTH} deep");
+        // A template can print any file of its chart, and a commit can make a chart of any folder.
+        let is_new_chart = tree.is_untracked(&folder.join("Chart.yaml"));
+        for (file, kind) in tree.entries_under(folder) {
+            self.entries += 1;
             ensure!(
-                size <= input::MAX_BYTES,
+                self.entries <= MAX_ENTRIES,
+                "it has more than the limit of {MAX_ENTRIES} files and links"
+            );
+            if tree.is_untracked(file) && !is_new_chart && !is_template(tree, file) {
+                continue;
+            }
+            let home: PathBuf = to.join(file.strip_prefix(folder)?).components().collect();
+            if kind == FileKind::Link {
+                if let Some(target) = tree.for_file(file).resolve(file) {
+                    self.add(tree, &target, &home, links + 1)?;
+                }
+                continue;
+            }
+            self.bytes += file.metadata()?.len();
+            ensure!(
+                self.bytes <= input::MAX_BYTES,
                 "it is larger than the limit of {} MiB",
                 input::MAX_BYTES >> 20
             );
-            self.files.push((to.join(entry.path().strip_prefix(folder)?), fs::read(entry.path())?));
+            self.files.push((home, fs::read(file)?));
         }
         Ok(())
     }
@@ -213,7 +255,7 @@ impl Files {
     /// Does what `helm dependency build` would, short of pulling.
     fn add_chart(&mut self, tree: &Tree, folder: &Path, to: &Path, depth: usize) -> anyhow::Result<()> {
         ensure!(depth < MAX_DEPTH, "its dependencies are nested more than {MAX_DEPTH} deep");
-        self.add(tree.walk_chart(folder), folder, to)?;
+        self.add(tree, folder, to, 0)?;
         let dependencies = |file: &str| {
             self.document(&to.join(file)).map(|it| it.items("/dependencies").collect::<Vec<_>>())
         };
@@ -239,6 +281,7 @@ impl Files {
             let home = to.join(format!("charts/dependency-{number}"));
             if let Some(path) = repository.strip_prefix("file://") {
                 let path = tree
+                    .for_file(&folder.join("Chart.yaml"))
                     .resolve(&folder.join(path))
                     .with_context(|| format!("{path} is not in the repository"))?;
                 self.add_chart(tree, &path, &home, depth + 1)?;
@@ -334,7 +377,7 @@ impl Chart {
                 self.release.clone(),
                 copy.path().display().to_string(),
             ]);
-        let output = helm(words, self.values.to_string().as_bytes())?;
+        let output = helm(words, self.values.to_string().as_bytes(), Limit::TEMPLATE)?;
         ensure!(output.status.success(), "`helm template` fails on its chart with its values");
         let objects = input::from_reader("", &*output.stdout).and_then(rendered::objects);
         let objects = objects.ok().context("its chart renders something that is no Kubernetes object")?;

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 use super::{
+    exclusions::Exclusions,
     known::Known,
     kustomize::Build,
     recipe::Recipe,
@@ -14,7 +15,7 @@ use super::{
 };
 use crate::{
     assess::merge::Gap,
-    findings::{Report, shell},
+    findings::shell,
     model::{
         entry::Entry,
         object::{Kind, NAMESPACE},
@@ -49,14 +50,20 @@ pub fn recipe(tree: &Tree, kustomization: &Entry, known: &Known) -> Recipe {
             json!([kustomization.at("/spec"), known.named(kind, name).map(|source| source.at("/spec"))]);
         return recipe;
     };
-    let edits = edits(tree, kustomization, &folder, known, &mut recipe.ready.report);
+    let tree = &tree.without(match known.named("GitRepository", name) {
+        Some(source) => Exclusions::of_source(tree, source),
+        None => Exclusions::of_files(tree),
+    });
+    let edits = edits(tree, kustomization, &folder);
     // Plain files with at most a `targetNamespace` need no kustomize.
-    let is_plain = tree::kustomization_in(&folder).is_none()
+    let is_plain = tree.kustomization_in(&folder).is_none()
         && edits.resources.iter().all(|path| path.is_file() && tree.content(path).repeated_key().is_none())
         && edits.fields.keys().all(|name| name == "namespace");
     if !is_plain {
-        let words = ["flux", "build", "kustomization", key.name(), "--dry-run", "--path"];
-        let by_hand = shell(words.into_iter().chain([&tree.name(&folder), "--kustomization-file", file]));
+        let path = tree.name(&folder);
+        let mut words = vec!["flux", "build", "kustomization", "--dry-run", "--path", &path];
+        words.extend(["--kustomization-file", file, "--", key.name()]);
+        let by_hand = shell(words);
         recipe.build(Build { by_hand, ..Build::new(tree, &folder, &edits) });
         return recipe;
     }
@@ -71,7 +78,7 @@ pub fn recipe(tree: &Tree, kustomization: &Entry, known: &Known) -> Recipe {
 }
 
 /// What Flux writes into the folder's kustomization before it builds.
-fn edits(tree: &Tree, kustomization: &Entry, folder: &Path, known: &Known, report: &mut Report) -> Edits {
+fn edits(tree: &Tree, kustomization: &Entry, folder: &Path) -> Edits {
     let mut edits = Edits::default();
     let spec = |field: &str| kustomization.value.get("spec")?.get(field);
     for field in ["targetNamespace", "namePrefix", "nameSuffix", "patches", "components"] {
@@ -79,16 +86,17 @@ fn edits(tree: &Tree, kustomization: &Entry, folder: &Path, known: &Known, repor
             continue;
         };
         if field == "components" && spec("ignoreMissingComponents").is_some_and(|ignores| ignores == true) {
-            let exists = |path: &Value| path.as_str().is_some_and(|path| folder.join(path).exists());
+            let exists =
+                |path: &Value| path.as_str().is_some_and(|path| tree.resolve(&folder.join(path)).is_some());
             value.as_array_mut().into_iter().for_each(|paths| paths.retain(exists));
         }
         edits.fields.insert(field.replace("targetNamespace", "namespace"), value);
     }
-    if tree::kustomization_in(folder).is_none() {
+    if tree.kustomization_in(folder).is_none() {
         // Flux then takes every YAML file, and a folder that has a kustomization as a whole.
         let resource = |file: PathBuf| {
             let folders = file.ancestors().skip(1).take_while(|above| *above != folder);
-            match folders.filter(|above| tree::kustomization_in(above).is_some()).last() {
+            match folders.filter(|above| tree.kustomization_in(above).is_some()).last() {
                 Some(outermost) => Some(outermost.to_owned()),
                 None if file.extension().is_some_and(|it| it == "json") => None,
                 None => {
@@ -96,10 +104,7 @@ fn edits(tree: &Tree, kustomization: &Entry, folder: &Path, known: &Known, repor
                 }
             }
         };
-        let ignored = source::ignored(tree, kustomization, known);
-        let files = tree.files_under(folder, report).into_iter();
-        let files = files.filter(|file| !ignored.matched_path_or_any_parents(file, false).is_ignore());
-        edits.resources = files.filter_map(resource).collect();
+        edits.resources = tree.files_under(folder).into_iter().filter_map(resource).collect();
         edits.resources.dedup();
     }
     edits

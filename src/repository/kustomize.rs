@@ -1,6 +1,8 @@
 //! Runs kustomize, or the copy of it that is in kubectl.
 
 use std::{
+    env,
+    ffi::OsString,
     fs,
     io::ErrorKind,
     path::Path,
@@ -20,7 +22,10 @@ use crate::{
     assess::merge::Gap,
     findings::{Code, Finding, shell},
     model::entry::Entry,
-    system::{input, scratch},
+    system::{
+        input,
+        scratch::{self, Limit},
+    },
 };
 
 const PROGRAMS: [[&str; 2]; 2] = [["kustomize", "build"], ["kubectl", "kustomize"]];
@@ -165,10 +170,22 @@ pub fn patch(objects: Vec<Entry>, patches: &Value) -> anyhow::Result<Vec<Entry>>
     input::from_reader("its post-renderer's output", &*output.stdout)?.objects()
 }
 
+/// Before version 5, kustomize gives a generator any variable that it names. So it gets only what programs, and
+/// the managers of their versions, need to start.
+fn is_passed_on((name, _): &(OsString, OsString)) -> bool {
+    let name = name.to_string_lossy().to_ascii_uppercase();
+    let is_a_managers = ["AQUA_", "ASDF_", "MISE_", "XDG_"].iter().any(|start| name.starts_with(start));
+    ["PATH", "HOME", "LANG", "LANGUAGE", "SYSTEMROOT", "USERPROFILE"].contains(&&*name)
+        || (is_a_managers && !name.contains("TOKEN") && !name.contains("KEY"))
+}
+
 fn run(folder: &Path) -> anyhow::Result<Output> {
     for [program, verb] in PROGRAMS {
-        match scratch::run(Command::new(program).args([verb, ANY_FOLDER]).arg(folder), &[]) {
+        let mut command = Command::new(program);
+        command.args([verb, ANY_FOLDER]).arg(folder).env_clear().envs(env::vars_os().filter(is_passed_on));
+        match scratch::run_within(&mut command, &[], Limit::BUILD) {
             Err(cause) if cause.kind() == ErrorKind::NotFound => {}
+            Err(cause) if cause.kind() == ErrorKind::TimedOut => bail!("kustomize does not finish: {cause}"),
             output => return output.with_context(|| format!("cannot run {program}")),
         }
     }

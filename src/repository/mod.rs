@@ -8,7 +8,9 @@ mod argo;
 mod change;
 mod chart;
 pub mod checker;
+mod content;
 mod deployers;
+mod exclusions;
 pub mod files;
 mod flux;
 mod git;
@@ -78,7 +80,7 @@ impl Repository {
         let is_unused =
             |file: &PathBuf| !used.contains(file) && (!is_kustomization(file) || tree.is_in_chart(file));
         let counts = |file: &&PathBuf| is_unused(file) || tree.passed_over(file) == Some(Other::Encrypted);
-        note_passed_over(tree, folder, tree.files.iter().filter(counts), report);
+        note_passed_over(tree, folder, tree.files().iter().filter(counts), report);
         repository.ensure_manifests(folder).map(|()| repository)
     }
 
@@ -143,9 +145,10 @@ fn origin(object: &Entry) -> String {
 /// The manifests of one release, as `helm template --output-dir` writes them.
 pub fn manifest_files(folder: &Path, report: &mut Report) -> anyhow::Result<Vec<PathBuf>> {
     let tree = Tree::open(folder, report)?;
-    let manifests = tree.files.iter().filter(|file| tree.passed_over(file).is_none());
+    let files = tree.files();
+    let manifests = files.iter().filter(|file| tree.passed_over(file).is_none());
     let manifests: Vec<_> = manifests.map(|file| PathBuf::from(tree.name(file))).collect();
-    note_passed_over(&tree, folder, tree.files.iter(), report);
+    note_passed_over(&tree, folder, files.iter(), report);
     ensure_result(!manifests.is_empty(), folder, report).map(|()| manifests)
 }
 

@@ -33,7 +33,8 @@ pub struct Root {
 pub fn find(tree: &Tree) -> (Vec<Root>, BTreeSet<PathBuf>) {
     let folder_of = |file: &Path| file.parent().unwrap_or(file).to_owned();
     let (mut roots, mut included, mut listed) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
-    for file in tree.files.iter().filter(|file| tree::is_kustomization(file) && !tree.is_in_chart(file)) {
+    let files = tree.files();
+    for file in files.iter().filter(|file| tree::is_kustomization(file) && !tree.is_in_chart(file)) {
         let folder = folder_of(file);
         let build = Build::new(tree, &folder, &Edits::default());
         let stage = &build.stage;
@@ -57,7 +58,7 @@ pub fn find(tree: &Tree) -> (Vec<Root>, BTreeSet<PathBuf>) {
     roots.retain(|root| !root.files.iter().all(|file| included.contains(file)));
 
     let mut plain = BTreeMap::<_, Vec<_>>::new();
-    for file in &tree.files {
+    for file in &files {
         if !tree::is_kustomization(file) && !included.contains(file) && tree.passed_over(file).is_none() {
             plain.entry(folder_of(file)).or_default().push(file.clone());
         }
@@ -66,9 +67,9 @@ pub fn find(tree: &Tree) -> (Vec<Root>, BTreeSet<PathBuf>) {
         let mut whole = Root::plain(tree, &folder, &folder, files);
         whole.is_apart = folder
             .ancestors()
-            .any(|above| above.starts_with(&tree.root) && tree::kustomization_in(above).is_some());
+            .any(|above| above.starts_with(&tree.root) && tree.kustomization_in(above).is_some());
         // A file that its folder's kustomization leaves out is not deployed with its neighbours.
-        if tree::kustomization_in(&folder).is_some()
+        if tree.kustomization_in(&folder).is_some()
             || whole.has_a_file_for_each_cluster()
             || whole.has_patches(tree, &listed)
         {

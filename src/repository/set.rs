@@ -141,6 +141,7 @@ impl Set {
 
     pub fn recipe(&self, tree: &Tree, applied: &Applied, sources: Option<&Known>) -> Recipe {
         let Some(by) = &applied.by else { return Recipe::default() };
+        let tree = &tree.for_object(&by.place);
         match by.tool() {
             Some(Tool::HelmRelease) => helm_release::recipe(tree, by, &applied.home, &self.known, sources),
             Some(Tool::Application) => argo::recipe(tree, by),

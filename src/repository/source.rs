@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use serde_json::Value;
 
 use super::{known::Known, tree::Tree};
@@ -34,17 +33,6 @@ pub fn folder(tree: &Tree, kind: &str, name: &str, path: &str, known: &Known) ->
 pub fn is_ours(tree: &Tree, url: &str, found: &Path) -> bool {
     // A fork or a mirror has another URL. Every repository has a top folder, so only a deeper path tells.
     found != tree.root || tree.remotes().iter().any(|remote| project(remote) == project(url))
-}
-
-/// The files that a Kustomization's source keeps out of its artifact.
-pub fn ignored(tree: &Tree, kustomization: &Entry, known: &Known) -> Gitignore {
-    let source = known.named("GitRepository", kustomization.text("/spec/sourceRef/name"));
-    let mut rules = GitignoreBuilder::new(&tree.root);
-    source
-        .iter()
-        .flat_map(|it| it.text("/spec/ignore").lines())
-        .for_each(|line| _ = rules.add_line(None, line));
-    rules.build().unwrap_or_else(|_| Gitignore::empty())
 }
 
 /// The last two parts of a Git URL, which are the same over SSH and HTTPS.

@@ -1,177 +1,236 @@
-//! Finds a repository's YAML and JSON files, and tells manifests from the rest.
+//! One revision of a repository, and the one way to read its files.
+//!
+//! A pull request decides what is read, and names are printed. So what a commit can refer to is what Git tracks,
+//! and never `.git`, an ignored file, or a file that a CI job has put into the checkout. A file that is not added
+//! yet counts as a manifest in its folder, and wherever an edit that is not committed yet refers to it.
 
 use std::{
+    fs,
+    ops::Deref,
     path::{Path, PathBuf},
     sync::{Arc, OnceLock},
 };
 
 use anyhow::Context;
 
+pub use super::content::{Content, Other, is_encrypted};
 use super::{
-    git,
+    content::{classify, is_templated},
+    exclusions::Exclusions,
+    git::{self, FileKind, Listing},
     memo::{Memo, digest},
 };
-use crate::{
-    findings::Report,
-    helm::helmfile,
-    model::{entry::Entry, yaml},
-    system::input,
-};
+use crate::{findings::Report, model::entry::Place, system::input};
 
 /// The names under which kustomize looks for a kustomization.
 const KUSTOMIZATIONS: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
 
-/// Why a file is no manifest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Other {
-    Template,
-    Encrypted,
-    Helmfile,
-    NoObject,
-}
-
-#[derive(Hash)]
-pub enum Content {
-    /// Some may be encrypted: a kustomization can still patch those, so they are kept until it is built.
-    /// With the line of a repeated key, for which kustomize refuses the file.
-    Objects(Vec<Entry>, Option<usize>),
-    Other(Other),
-    /// It is meant as a manifest, and cannot be read. With the digest of its bytes.
-    Broken(String, u64),
-}
-
-impl Content {
-    pub fn objects(&self) -> &[Entry] {
-        if let Self::Objects(objects, _) = self { objects } else { &[] }
-    }
-
-    pub fn repeated_key(&self) -> Option<usize> {
-        if let Self::Objects(_, line) = self { *line } else { None }
-    }
-}
-
-/// All paths in and out are absolute, with symbolic links resolved.
+/// A revision as one reader sees it. All paths in and out are absolute, with symbolic links resolved.
+#[derive(Clone)]
 pub struct Tree {
+    revision: Arc<Revision>,
+    /// What a Flux source keeps out of its artifact.
+    exclusions: Option<Arc<Exclusions>>,
+    /// The file whose references are being followed.
+    referrer: Option<PathBuf>,
+}
+
+pub struct Revision {
     /// The top of the Git repository, or else the folder to check. Nothing outside it is read.
     pub root: PathBuf,
-    folder: PathBuf,
-    /// The files under `folder`.
-    pub files: Vec<PathBuf>,
+    /// The folder to check.
+    pub folder: PathBuf,
+    pub listing: Listing,
     /// The checkout. It differs from `root` for another revision, whose files are named as if they were there.
-    checkout: PathBuf,
+    pub checkout: PathBuf,
     current: PathBuf,
     contents: Memo<Arc<Content>>,
+    is_uncommitted: Memo<bool>,
     remotes: OnceLock<Vec<String>>,
+}
+
+impl Deref for Tree {
+    type Target = Revision;
+
+    fn deref(&self) -> &Revision {
+        &self.revision
+    }
+}
+
+/// The folder to check, and the top of its Git repository if it is in one.
+pub fn locate(folder: &Path) -> anyhow::Result<(PathBuf, Option<PathBuf>)> {
+    let folder = folder.canonicalize().with_context(|| format!("cannot open {}", folder.display()))?;
+    let top = folder.ancestors().find(|above| above.join(".git").exists()).map(Path::to_owned);
+    Ok((folder, top))
 }
 
 impl Tree {
     pub fn open(folder: &Path, report: &mut Report) -> anyhow::Result<Self> {
-        let folder = folder.canonicalize().with_context(|| format!("cannot open {}", folder.display()))?;
-        let root = folder.ancestors().find(|above| above.join(".git").exists()).unwrap_or(&folder).to_owned();
-        Ok(Self::new(root.clone(), folder, root, report))
+        let (folder, top) = locate(folder)?;
+        if let Some(top) = top {
+            let listing = Listing::of_checkout(&top).or_else(|cause| {
+                report.note(format!("every file that .gitignore allows was read, since {cause}"));
+                Listing::of_folder(&top)
+            })?;
+            // An ignored folder, such as that of rendered manifests, is read if it is asked for by name.
+            if folder == top || listing.under(&folder).next().is_some() {
+                return Ok(Self::new(&top, listing, &top, &folder));
+            }
+        }
+        Ok(Self::new(&folder, Listing::of_folder(&folder)?, &folder, &folder))
     }
 
-    /// The same folder, in a copy of another revision.
-    pub fn as_in(&self, root: &Path) -> anyhow::Result<Self> {
-        let root = root.canonicalize()?;
-        let folder = root.join(self.folder.strip_prefix(&self.root)?);
-        Ok(Self::new(root, folder, self.root.clone(), &mut Report::default()))
+    /// The files of `listing`, which are in `root`. `folder` is the part of `checkout` to check.
+    pub fn new(root: &Path, listing: Listing, checkout: &Path, folder: &Path) -> Self {
+        let revision = Revision {
+            root: root.into(),
+            folder: root.join(folder.strip_prefix(checkout).unwrap_or(Path::new(""))).components().collect(),
+            listing,
+            checkout: checkout.into(),
+            current: Path::new(".").canonicalize().unwrap_or_default(),
+            contents: Memo::new(),
+            is_uncommitted: Memo::new(),
+            remotes: OnceLock::new(),
+        };
+        Self { revision: Arc::new(revision), exclusions: None, referrer: None }
     }
 
-    fn new(root: PathBuf, folder: PathBuf, checkout: PathBuf, report: &mut Report) -> Self {
-        let (current, contents) = (Path::new(".").canonicalize().unwrap_or_default(), Memo::new());
-        let tree =
-            Self { root, folder, files: Vec::new(), checkout, current, contents, remotes: OnceLock::new() };
-        Self { files: tree.walk(&tree.folder, report), ..tree }
+    /// The same revision, less what is excluded.
+    pub fn without(&self, exclusions: Arc<Exclusions>) -> Self {
+        Self { exclusions: Some(exclusions), ..self.clone() }
+    }
+
+    /// For following the references that are written in `file`.
+    pub fn for_file(&self, file: &Path) -> Self {
+        Self { referrer: Some(file.into()), ..self.clone() }
+    }
+
+    /// For following the references of the object at `place`.
+    pub fn for_object(&self, place: &Place) -> Self {
+        let file = self.current.join(&*place.file);
+        let referrer = file.strip_prefix(&self.checkout).ok().map(|within| self.root.join(within));
+        Self { referrer, ..self.clone() }
+    }
+
+    /// Tells this view of this revision from others.
+    pub fn identity(&self) -> u64 {
+        digest((&self.root, self.exclusions.as_ref().map(|exclusions| exclusions.digest)))
     }
 
     pub fn remotes(&self) -> &[String] {
         self.remotes.get_or_init(|| git::remotes(&self.checkout))
     }
 
-    /// A deployer can lead out of the folder to check, to elsewhere in its repository.
-    pub fn files_under(&self, folder: &Path, report: &mut Report) -> Vec<PathBuf> {
-        if !folder.starts_with(&self.folder) {
-            return self.walk(folder, report);
-        }
-        let later = self.files.iter().skip(self.files.partition_point(|file| file.as_path() < folder));
-        later.take_while(|file| file.starts_with(folder)).cloned().collect()
+    fn is_excluded(&self, file: &Path) -> bool {
+        self.exclusions.as_ref().is_some_and(|exclusions| exclusions.covers(file))
     }
 
-    /// Only the repository's own rules count, so that every machine gets the same result.
-    fn walker(&self, folder: &Path) -> ignore::WalkBuilder {
-        let (in_git, root) = (self.root.join(".git").exists(), self.root.clone());
-        let is_inside = move |link: &Path| link.canonicalize().is_ok_and(|real| real.starts_with(&root));
-        let mut walker = ignore::WalkBuilder::new(folder);
-        walker
-            .standard_filters(false)
-            .git_ignore(true)
-            .parents(in_git)
-            .require_git(in_git)
-            .filter_entry(move |entry| {
-                entry.file_name() != ".git" && (!entry.path_is_symlink() || is_inside(entry.path()))
-            })
-            .sort_by_file_name(Ord::cmp);
-        walker
+    /// The files and links under a folder, in the order of their paths.
+    pub fn entries_under<'a>(&'a self, folder: &'a Path) -> impl Iterator<Item = (&'a PathBuf, FileKind)> {
+        self.listing
+            .under(folder)
+            .filter(|(file, _)| !self.is_excluded(file))
+            .map(|(file, kind)| (file, *kind))
     }
 
-    /// Helm follows symbolic links.
-    pub fn walk_chart(&self, folder: &Path) -> ignore::Walk {
-        self.walker(folder).follow_links(true).build()
+    /// The YAML and JSON files under a folder. What a link points to is found under its own name.
+    pub fn files_under(&self, folder: &Path) -> Vec<PathBuf> {
+        let entries = self.entries_under(folder);
+        let files = entries.filter(|(file, kind)| *kind == FileKind::Regular && is_data(file));
+        files.map(|(file, _)| file.clone()).collect()
     }
 
-    fn walk(&self, folder: &Path, report: &mut Report) -> Vec<PathBuf> {
-        let walk = self.walker(folder).add_custom_ignore_filename(".sourceignore").build();
-        let entries =
-            walk.filter_map(|entry| report.attempt(entry.map_err(|cause| format!("cannot list {cause}"))));
-        // Symbolic links are not followed: what they point to is found under its own name.
-        let files = entries.filter(|entry| entry.file_type().is_some_and(|kind| kind.is_file()));
-        let is_data = |path: &PathBuf| {
-            let extension = path.extension().unwrap_or_default();
-            ["yaml", "yml", "json"].iter().any(|known| extension.eq_ignore_ascii_case(known))
-                || is_kustomization(path)
-        };
-        files.map(ignore::DirEntry::into_path).filter(is_data).collect()
+    /// The YAML and JSON files of the folder to check, less those of `.sourceignore`.
+    pub fn files(&self) -> Vec<PathBuf> {
+        self.without(Exclusions::of_files(self)).files_under(&self.folder)
     }
 
-    /// The path as it is shown: from the current folder, if it is under that.
+    pub fn has_file(&self, path: &Path) -> bool {
+        self.listing.files.contains_key(path) && !self.is_excluded(path)
+    }
+
+    pub fn is_untracked(&self, file: &Path) -> bool {
+        self.listing.untracked.contains(file)
+    }
+
+    /// The path from the top of the repository.
+    pub fn relative<'a>(&self, path: &'a Path) -> &'a Path {
+        path.strip_prefix(&self.root).unwrap_or(path)
+    }
+
+    /// The path as it is shown: from the current folder, if it is under that. It can be a word of a command.
     pub fn name(&self, path: &Path) -> String {
-        let path: PathBuf =
-            self.checkout.join(path.strip_prefix(&self.root).unwrap_or(path)).components().collect();
+        let path: PathBuf = self.checkout.join(self.relative(path)).components().collect();
         let shown = path.strip_prefix(&self.current).unwrap_or(&path).display().to_string();
-        if shown.is_empty() { ".".into() } else { shown }
+        match shown.chars().next() {
+            None => ".".into(),
+            Some('-') => format!("./{shown}"),
+            Some(_) => shown,
+        }
     }
 
-    /// None if it does not exist, or lies outside the repository.
+    /// The file or folder that a reference leads to. None if there is none that the referrer may bring in.
     pub fn resolve(&self, path: &Path) -> Option<PathBuf> {
-        path.canonicalize()
-            .ok()
-            .filter(|real| real.starts_with(&self.root) && (real.is_file() || real.is_dir()))
+        let real = path.canonicalize().ok().filter(|real| real.starts_with(&self.root))?;
+        let mut has_untracked = false;
+        let has_tracked = self.entries_under(&real).any(|(file, _)| {
+            has_untracked |= self.is_untracked(file);
+            !self.is_untracked(file)
+        });
+        let is_visible =
+            has_tracked || real == self.root || (has_untracked && self.has_uncommitted_referrer());
+        is_visible.then_some(real)
     }
 
+    fn has_uncommitted_referrer(&self) -> bool {
+        let Some(file) = &self.referrer else { return false };
+        self.is_uncommitted.get(file, || {
+            // Git is asked about the checkout, since `root` may hold the result of a merge.
+            let is_own_file = self.listing.files.get(file) == Some(&FileKind::Regular)
+                && self.checkout.join(self.relative(file)).symlink_metadata().is_ok_and(|own| own.is_file())
+                && !self.listing.submodules.keys().any(|submodule| file.starts_with(submodule));
+            self.is_untracked(file) || (is_own_file && git::is_edited(&self.checkout, self.relative(file)))
+        })
+    }
+
+    pub fn kustomization_in(&self, folder: &Path) -> Option<PathBuf> {
+        KUSTOMIZATIONS.iter().map(|name| folder.join(name)).find(|file| self.has_file(file))
+    }
+
+    pub fn is_chart(&self, folder: &Path) -> bool {
+        self.has_file(&folder.join("Chart.yaml"))
+    }
+
+    /// `path` is one that was listed or resolved.
     pub fn text(&self, path: &Path) -> anyhow::Result<String> {
         let name = self.name(path);
-        input::text(&name, std::fs::File::open(path).with_context(|| format!("cannot open {name}"))?)
+        input::text(&name, fs::File::open(path).with_context(|| format!("cannot open {name}"))?)
     }
 
-    /// Each file is parsed once, also if two revisions have it.
+    /// Each file is parsed once, also if two revisions have it. `path` is one that was listed or resolved.
     pub fn content(&self, path: &Path) -> Arc<Content> {
         static PARSED: Memo<Arc<Content>> = Memo::new();
         self.contents.get(path, || {
             let name = self.name(path);
-            match std::fs::File::open(path).and_then(input::decoded) {
+            let content = match fs::File::open(path).and_then(input::decoded) {
                 Ok(bytes) => PARSED.get((&name, &bytes), || Arc::new(classify(&name, &bytes))),
                 Err(cause) => Arc::new(Content::Broken(format!("{name}: {cause}"), 0)),
+            };
+            // A CI job may have written the Secret, and a commit's patch could copy a value into a name.
+            if self.is_untracked(path) {
+                return content.without_secret_values().map_or(content, Arc::new);
             }
+            content
         })
     }
 
     /// A folder that was asked for by name is read even if it is part of a chart.
     pub fn is_in_chart(&self, path: &Path) -> bool {
-        let mut folders = path.ancestors().take_while(|it| it.starts_with(&self.root) && *it != self.folder);
+        let mut folders =
+            path.ancestors().take_while(|above| above.starts_with(&self.root) && *above != self.folder);
         folders.any(|folder| {
             (folder.ends_with("templates") || folder.ends_with("crds"))
-                && folder.with_file_name("Chart.yaml").is_file()
+                && folder.parent().is_some_and(|chart| self.is_chart(chart))
         })
     }
 
@@ -193,87 +252,9 @@ pub fn is_kustomization(path: &Path) -> bool {
     KUSTOMIZATIONS.iter().any(|name| path.ends_with(name))
 }
 
-pub fn kustomization_in(folder: &Path) -> Option<PathBuf> {
-    KUSTOMIZATIONS.iter().map(|name| folder.join(name)).find(|file| file.is_file())
-}
-
-/// SOPS adds this field to what it encrypts.
-pub fn is_encrypted(document: &Entry) -> bool {
-    document.value.get("sops").is_some_and(|sops| sops.is_object())
-}
-
-fn is_templated(object: &Entry) -> bool {
-    ["/metadata/name", "/metadata/namespace"].iter().any(|field| object.text(field).contains("{{"))
-}
-
-/// Whether a text has a template's action where YAML cannot have one. In a string, an action is only text.
-fn has_actions(text: &str) -> bool {
-    let mut block_indent = None;
-    text.lines().filter(|line| !yaml::is_blank(line)).any(|line| {
-        let indent = line.len() - line.trim_start().len();
-        if block_indent.is_some_and(|block| indent > block) {
-            return false;
-        }
-        block_indent = line.trim_end().trim_end_matches(['-', '+']).ends_with(['|', '>']).then_some(indent);
-        let Some(start) = ["{{", "{%", "<%"].iter().filter_map(|mark| line.find(mark)).min() else {
-            return false;
-        };
-        let (before, action) = line.split_at(start);
-        let action = action.split("}}").next().unwrap_or(action);
-        match before.chars().find(|c| ['"', '\''].contains(c)) {
-            Some(quote) => action.contains(quote) && !action.contains('\\'),
-            None => {
-                before.trim_end().is_empty()
-                    || before.ends_with(": ")
-                    || before.ends_with("- ")
-                    || action.contains(": ")
-            }
-        }
-    })
-}
-
-fn classify(name: &str, bytes: &[u8]) -> Content {
-    // Some other program's file need not be text, nor small.
-    let has = |word: &str| memchr::memmem::find(bytes, word.as_bytes()).is_some();
-    let starts_a_line = |word: &str| bytes.starts_with(word.as_bytes()) || has(&format!("\n{word}"));
-    if !(has("kind") && (has("apiVersion") || starts_a_line("metadata:")) || has("k\0i\0n\0d")) {
-        let is_state = starts_a_line("releases:") || starts_a_line("helmfiles:");
-        return Content::Other(if is_state { Other::Helmfile } else { Other::NoObject });
-    }
-    let broken = |cause: anyhow::Error| Content::Broken(format!("{cause:#}"), digest(bytes));
-    let text = &match input::text_of(name, bytes) {
-        Ok(text) => text,
-        Err(cause) => return broken(cause),
-    };
-    let unreadable = |cause| if has_actions(text) { Content::Other(Other::Template) } else { broken(cause) };
-    let (documents, repeated_key) = match input::parse(name, text) {
-        Ok(input) => (input.documents, input.repeated_key),
-        Err(cause)
-            if text.lines().any(|line| line.starts_with("kind:")) || text.contains("\"apiVersion\"") =>
-        {
-            return unreadable(cause);
-        }
-        Err(_) => return Content::Other(Other::NoObject),
-    };
-    let (mut objects, mut fault, mut reason) = (Vec::new(), None, Other::NoObject);
-    let mut is_meant_as_manifest = false;
-    for document in documents {
-        if helmfile::is_state(&document) {
-            reason = Other::Helmfile;
-        } else if document.text("/kind").starts_with("ENC[")
-            || document.text("/metadata/name").starts_with("ENC[")
-        {
-            reason = Other::Encrypted;
-        } else if !document.text("/apiVersion").starts_with("kustomize.config.k8s.io/") {
-            // Talos, kubeadm and kind also use `apiVersion` and `kind`, but no `metadata`.
-            is_meant_as_manifest |=
-                ["kind", "metadata"].iter().all(|field| document.value.get(field).is_some());
-            fault = fault.or(document.flatten(&mut objects).err());
-        }
-    }
-    match fault {
-        Some(cause) if is_meant_as_manifest => unreadable(cause),
-        _ if objects.is_empty() => Content::Other(reason),
-        _ => Content::Objects(objects, repeated_key),
-    }
+/// Whether the name is that of a YAML or JSON file.
+pub fn is_data(path: &Path) -> bool {
+    let extension = path.extension().unwrap_or_default();
+    ["yaml", "yml", "json"].iter().any(|known| extension.eq_ignore_ascii_case(known))
+        || is_kustomization(path)
 }

@@ -13,6 +13,12 @@ use crate::model::{
 
 pub const MAX_BYTES: u64 = 64 << 20;
 
+/// What the parsed documents of one file may take. A check holds a few copies of them.
+const MAX_PARSED_BYTES: usize = 256 << 20;
+/// What serde_json allocates for a map, however few keys it has, and for any other value with its key.
+const MAP_BYTES: usize = 640;
+const VALUE_BYTES: usize = 64;
+
 /// The documents of one file that have content.
 #[derive(Default)]
 pub struct Input {
@@ -77,11 +83,20 @@ pub fn text_of(name: &str, decoded: &[u8]) -> anyhow::Result<String> {
 
 pub fn parse(name: &str, text: &str) -> anyhow::Result<Input> {
     let file: Arc<str> = name.into();
-    let (mut documents, mut repeated_key) = (Vec::new(), None);
+    let mut documents = Vec::new();
+    let mut repeated_key = None;
+    let mut parsed_bytes = 0;
+    let too_large = || {
+        anyhow!("{name} has too many values: they would take over {} MiB; split it", MAX_PARSED_BYTES >> 20)
+    };
     for document in yaml::documents(text) {
         let place = Place::new(file.clone(), document.number, document.first_line());
+        if parsed_bytes + size_as_json(document.text) > MAX_PARSED_BYTES {
+            return Err(too_large());
+        }
         // JSON first: it may be several values in a row, as jq prints them, and is not held to YAML's size.
-        let values = match serde_json::Deserializer::from_str(document.text).into_iter().collect() {
+        let values: Vec<Value> = match serde_json::Deserializer::from_str(document.text).into_iter().collect()
+        {
             Ok(values) => values,
             Err(_) => {
                 let value = document.parse_unique::<Value>().or_else(|repeat| {
@@ -91,11 +106,55 @@ pub fn parse(name: &str, text: &str) -> anyhow::Result<Input> {
                 vec![value.map_err(|error| anyhow!("{name}, {error}"))?]
             }
         };
+        parsed_bytes += values.iter().map(size_of_value).sum::<usize>();
+        if parsed_bytes > MAX_PARSED_BYTES {
+            return Err(too_large());
+        }
         documents.extend(
             values.into_iter().filter(|v| !v.is_null()).map(|value| Entry { place: place.clone(), value }),
         );
     }
     Ok(Input { documents, sources: Sources::find(text), repeated_key })
+}
+
+/// About what the text takes once it is parsed as JSON. The JSON parser has no limit of its own.
+fn size_as_json(text: &str) -> usize {
+    let mut size = 0;
+    let mut is_in_string = false;
+    let mut previous = b' ';
+    let mut bytes = text.bytes();
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' if is_in_string => _ = bytes.next(),
+            b'"' if is_in_string => is_in_string = false,
+            _ if is_in_string => {}
+            b'"' => {
+                is_in_string = true;
+                size += VALUE_BYTES / 2;
+            }
+            b'{' => size += MAP_BYTES,
+            b'[' => size += 2 * VALUE_BYTES,
+            // The start of a number, a boolean or null.
+            _ if byte.is_ascii_alphanumeric() && !previous.is_ascii_alphanumeric() => size += VALUE_BYTES,
+            _ => {}
+        }
+        previous = byte;
+    }
+    // YAML is measured once it is parsed, which is safe, since its parser has limits.
+    if text.trim_start().starts_with(['{', '[', '"']) || text.len() > yaml::MAX_DOCUMENT_BYTES {
+        size
+    } else {
+        0
+    }
+}
+
+fn size_of_value(value: &Value) -> usize {
+    match value {
+        Value::Object(fields) => MAP_BYTES + fields.values().map(size_of_value).sum::<usize>(),
+        Value::Array(items) => 2 * VALUE_BYTES + items.iter().map(size_of_value).sum::<usize>(),
+        Value::String(text) => VALUE_BYTES + text.len(),
+        _ => VALUE_BYTES,
+    }
 }
 
 /// Blanks what is not content, keeping line numbers: byte order marks (also where files were joined),

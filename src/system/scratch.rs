@@ -1,7 +1,7 @@
 //! Temporary folders for what may hold secrets, and the programs that write to them.
 //!
 //! A signal ends a process without dropping anything. So from the first folder on, a thread waits for one. It
-//! stops our programs, removes the folders, and then lets the signal end the process as it would have.
+//! stops our programs and theirs, removes the folders, and then lets the signal end the process as it would have.
 
 use std::{
     collections::BTreeSet,
@@ -9,32 +9,29 @@ use std::{
     io::{self, Read, Write},
     path::{Path, PathBuf},
     process::{Command, Output, Stdio},
+    sync::mpsc::{self, RecvTimeoutError},
     thread,
+    time::Duration,
 };
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use super::input::MAX_BYTES;
+use super::{input::MAX_BYTES, processes};
 
 struct InUse {
     folders: BTreeSet<PathBuf>,
-    programs: BTreeSet<u32>,
     is_watched: bool,
     is_ending: bool,
 }
 
-static IN_USE: Mutex<InUse> = Mutex::new(InUse {
-    folders: BTreeSet::new(),
-    programs: BTreeSet::new(),
-    is_watched: false,
-    is_ending: false,
-});
-static PROGRAM_ENDED: Condvar = Condvar::new();
+static IN_USE: Mutex<InUse> =
+    Mutex::new(InUse { folders: BTreeSet::new(), is_watched: false, is_ending: false });
+static NEVER: Condvar = Condvar::new();
 
 /// After a signal this never returns, so that nothing new is started and no half result is printed.
 fn in_use() -> MutexGuard<'static, InUse> {
     let mut in_use = IN_USE.lock();
-    PROGRAM_ENDED.wait_while(&mut in_use, |it| it.is_ending);
+    NEVER.wait_while(&mut in_use, |in_use| in_use.is_ending);
     in_use
 }
 
@@ -71,9 +68,47 @@ impl Drop for PrivateFolder {
     }
 }
 
+/// What a program may use when a stranger's files decide how much work it does.
+#[derive(Clone, Copy)]
+pub struct Limit {
+    /// On Linux. Unlike the time that passes, it does not depend on how busy the machine is.
+    pub processor: Duration,
+    pub elapsed: Duration,
+}
+
+impl Limit {
+    /// The largest public charts take a few seconds.
+    pub const TEMPLATE: Self = Self::seconds(20, 180);
+    /// kustomize's time grows with the square of the number of objects.
+    pub const BUILD: Self = Self::seconds(120, 600);
+    pub const DOWNLOAD: Self = Self::seconds(300, 300);
+
+    const fn seconds(processor: u64, elapsed: u64) -> Self {
+        Self { processor: Duration::from_secs(processor), elapsed: Duration::from_secs(elapsed) }
+    }
+}
+
 /// Runs a program with `input` on its standard input and a private folder as its TMPDIR. A signal stops it.
 /// Each of its outputs is cut off one byte past the limit for a file.
 pub fn run(command: &mut Command, input: &[u8]) -> io::Result<Output> {
+    run_program(command, input, None)
+}
+
+/// As [`run`]. A program that passes the limit is stopped, which is an error of the kind `TimedOut`.
+pub fn run_within(command: &mut Command, input: &[u8], limit: Limit) -> io::Result<Output> {
+    let output = run_program(command, input, Some(limit))?;
+    if processes::ran_out(&output) {
+        let message = format!(
+            "it was stopped at the limit of {} s of work or {} GiB of memory",
+            limit.processor.as_secs(),
+            processes::MAX_MEMORY >> 30
+        );
+        return Err(io::Error::new(io::ErrorKind::TimedOut, message));
+    }
+    Ok(output)
+}
+
+fn run_program(command: &mut Command, input: &[u8], limit: Option<Limit>) -> io::Result<Output> {
     let temporary = private_folder()?;
     command
         .env("TMPDIR", temporary.path())
@@ -81,40 +116,52 @@ pub fn run(command: &mut Command, input: &[u8]) -> io::Result<Output> {
         .stdout(Stdio::piped())
         .stderr(Stdio::piped());
     let mut child = {
-        let mut in_use = in_use();
-        command.spawn().inspect(|child| _ = in_use.programs.insert(child.id()))?
+        let _no_signal_meanwhile = in_use();
+        command.spawn()?
     };
-    let (stdin, stdout, stderr) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
-    let (mut printed, mut messages) = (Vec::new(), Vec::new());
+    let id = child.id();
+    if let Some(limit) = limit {
+        processes::restrict(id, limit.processor);
+    }
+    let stdin = child.stdin.take();
+    let stdout = child.stdout.take();
+    let stderr = child.stderr.take();
+    let mut printed = Vec::new();
+    let mut messages = Vec::new();
+    let (running, finished) = mpsc::channel::<()>();
     let read = thread::scope(|scope| {
         // A program need not read its input. Its exit status says whether that is a failure.
         scope.spawn(|| stdin.map(|mut pipe| pipe.write_all(input)));
         scope.spawn(|| stderr.map(|pipe| pipe.take(MAX_BYTES + 1).read_to_end(&mut messages)));
-        stdout.map(|pipe| pipe.take(MAX_BYTES + 1).read_to_end(&mut printed)).transpose()
+        if let Some(limit) = limit {
+            scope.spawn(move || {
+                if finished.recv_timeout(limit.elapsed) == Err(RecvTimeoutError::Timeout) {
+                    processes::kill_with_descendants(id);
+                }
+            });
+        }
+        let read = stdout.map(|pipe| pipe.take(MAX_BYTES + 1).read_to_end(&mut printed)).transpose();
+        drop(running);
+        read
     });
     let status = child.wait();
-    IN_USE.lock().programs.remove(&child.id());
-    PROGRAM_ENDED.notify_all();
     read.and(status).map(|status| Output { status, stdout: printed, stderr: messages })
 }
 
 #[cfg(unix)]
 mod signals {
-    use std::{fs, io, thread, time::Duration};
+    use std::{fs, io, thread};
 
-    use rustix::process::{Pid, Signal, kill_process};
     use signal_hook::{
         consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM},
         iterator::Signals,
         low_level::emulate_default_handler,
     };
 
-    use super::{IN_USE, PROGRAM_ENDED};
-
-    /// Short, because whoever sent the signal may follow it with SIGKILL.
-    const PATIENCE: Duration = Duration::from_secs(2);
+    use super::{IN_USE, processes};
 
     pub fn watch() -> io::Result<()> {
+        processes::adopt_orphans();
         // A signal that we were started to ignore, as by nohup, stays ignored.
         let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
         let mask = status
@@ -128,12 +175,8 @@ mod signals {
     fn end(signal: i32) {
         let mut in_use = IN_USE.lock();
         in_use.is_ending = true;
-        // Asked first, because Helmfile then stops the Helm that it runs, which would make the folder anew.
-        for request in [Signal::TERM, Signal::KILL] {
-            let programs = in_use.programs.iter().filter_map(|id| Pid::from_raw(id.cast_signed()));
-            programs.for_each(|program| _ = kill_process(program, request));
-            PROGRAM_ENDED.wait_while_for(&mut in_use, |it| !it.programs.is_empty(), PATIENCE);
-        }
+        // The Helm that Helmfile started would make its folder anew, readable by all.
+        processes::stop_all();
         for folder in &in_use.folders {
             // One of our own threads may still be writing to it. Under another name, it gets no more files.
             let aside = folder.with_extension("removed");

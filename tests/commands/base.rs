@@ -432,17 +432,5 @@ fn with_a_cluster_the_record_says_what_is_deployed() {
         at.sh("helm install db ./test").ok();
         says(&check(""), 0, &["0 findings"]);
         says(&check("--cluster"), 1, &[&format!("That deletes PersistentVolumeClaim {ns}/data")]);
-
-        let values = json!({"objects": [claim(ns)]}).to_string();
-        at.create(&merged(
-            object("v1", "Secret", ns, "values"),
-            json!({"stringData": {"values.yaml": values}}),
-        ))
-        .ok();
-        git.deploy(
-            ns,
-            &layout("after", json!({"values": null, "valuesFrom": [{"kind": "Secret", "name": "values"}]})),
-        );
-        says(&check("--cluster"), 0, &["0 findings"]);
     });
 }

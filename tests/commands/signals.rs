@@ -79,3 +79,20 @@ fn a_signal_removes_what_helmfile_rendered() {
         interrupt(folder.path(), "--", "--helmfile helmfile.yaml", &[signal]);
     }
 }
+
+#[test]
+fn a_signal_stops_a_program_that_outlives_its_parent() {
+    let folder = TempDir::new().unwrap();
+    // As Helmfile does, this one ends at once and leaves its child running. The child makes its folder anew.
+    let child = format!(
+        "trap '' TERM\necho {SECRET_VALUE} > \"$TMPDIR/a\"\necho $$ > waiting.new && mv waiting.new waiting\n\
+         for i in $(seq 500); do mkdir -p \"$TMPDIR\"; sleep 0.02; done\n"
+    );
+    write(folder.path(), "child", child);
+    let script = "#!/bin/sh\nsh child > /dev/null 2>&1 &\nwait\n";
+    fs::set_permissions(write(folder.path(), "bin/helmfile", script), PermissionsExt::from_mode(0o755))
+        .unwrap();
+    for signal in [2, 15] {
+        interrupt(folder.path(), "--", "--helmfile helmfile.yaml", &[signal]);
+    }
+}

@@ -18,7 +18,7 @@ use crate::{
     repository::{
         chart::{self, Chart, Origin, Remote},
         memo::digest,
-        tree::{self, Content, Other, Tree},
+        tree::{Content, Other, Tree},
     },
     system::input,
 };
@@ -27,6 +27,8 @@ use crate::{
 const MAX_DEPTH: usize = 64;
 /// Overlays that each include the one below twice would double the build with every level.
 const MAX_OBJECTS: usize = 100_000;
+/// A kustomization counts as this many objects, since kustomize reads it anew each time that it is included.
+const KUSTOMIZATION_WEIGHT: usize = 20;
 
 /// The fields of a kustomization that name no file.
 const PLAIN_FIELDS: [&str; 16] = [
@@ -49,14 +51,22 @@ const PLAIN_FIELDS: [&str; 16] = [
 ];
 
 pub fn copy(tree: &Tree, folder: &Path, edits: &Edits) -> Stage {
-    let mut copier =
-        Copier { tree, stage: Stage::default(), copied: BTreeMap::new(), open: Vec::new(), objects: 0 };
+    let mut copier = Copier {
+        tree,
+        edits,
+        stage: Stage::default(),
+        copied: BTreeMap::new(),
+        open: Vec::new(),
+        objects: 0,
+    };
     copier.kustomization(folder, edits);
     copier.stage
 }
 
 struct Copier<'a> {
     tree: &'a Tree,
+    /// What the deployer adds to the outermost kustomization.
+    edits: &'a Edits,
     stage: Stage,
     /// The reference to each resource that is in the copy already, and how many objects it has.
     copied: BTreeMap<PathBuf, (String, usize)>,
@@ -82,7 +92,7 @@ impl Copier<'_> {
     /// The kustomization that is being read.
     fn current(&self) -> String {
         let folder = self.open.last().cloned().unwrap_or_default();
-        self.tree.name(&tree::kustomization_in(&folder).unwrap_or(folder))
+        self.tree.name(&self.tree.kustomization_in(&folder).unwrap_or(folder))
     }
 
     fn leave_out(&mut self, what: &str) {
@@ -90,7 +100,8 @@ impl Copier<'_> {
     }
 
     fn kustomization(&mut self, folder: &Path, edits: &Edits) -> String {
-        let file = tree::kustomization_in(folder);
+        self.objects += KUSTOMIZATION_WEIGHT;
+        let file = self.tree.kustomization_in(folder);
         let written = match &file {
             Some(file) => self.read(file),
             None => {
@@ -154,7 +165,11 @@ impl Copier<'_> {
 
     fn read(&self, file: &Path) -> anyhow::Result<Fields> {
         let name = self.tree.name(file);
-        let real = self.tree.resolve(file).with_context(|| format!("{name} is outside the repository"))?;
+        let real = self
+            .tree
+            .for_file(file)
+            .resolve(file)
+            .with_context(|| format!("{name} is outside the repository"))?;
         let documents = input::parse(&name, &self.tree.text(&real)?)?.documents;
         documents
             .into_iter()
@@ -200,7 +215,18 @@ impl Copier<'_> {
     }
 
     fn local(&self, reference: &str) -> Option<PathBuf> {
-        self.tree.resolve(&self.open.last()?.join(reference))
+        let folder = self.open.last()?;
+        let path = folder.join(reference);
+        if self.open.len() == 1 && self.edits.resources.binary_search(&path).is_ok() {
+            return Some(path);
+        }
+        let components = self.edits.fields.get("components").and_then(Value::as_array);
+        let is_deployers =
+            self.open.len() == 1 && components.is_some_and(|list| list.contains(&reference.into()));
+        match self.tree.kustomization_in(folder) {
+            Some(file) if !is_deployers => self.tree.for_file(&file).resolve(&path),
+            _ => self.tree.resolve(&path),
+        }
     }
 
     /// None if it is remote.
@@ -219,16 +245,17 @@ impl Copier<'_> {
         let Some(path) = self.locate(&reference)? else { return Ok(None) };
         let before = self.objects;
         if let Some((copied, objects)) = self.copied.get(&path) {
-            self.objects = before.saturating_add(*objects);
+            self.objects = before.saturating_add(*objects).min(MAX_OBJECTS + 1);
             ensure!(
                 self.objects <= MAX_OBJECTS,
-                "the build has more than the limit of {MAX_OBJECTS} objects"
+                "the build has more than the limit of {MAX_OBJECTS} objects, counting {KUSTOMIZATION_WEIGHT} for \
+                 each time that a kustomization is included"
             );
             return Ok(Some(copied.as_str().into()));
         }
         let name = self.tree.name(&path);
         let copied = if path.is_dir() {
-            ensure!(tree::kustomization_in(&path).is_some(), "{name} has no kustomization.yaml");
+            ensure!(self.tree.kustomization_in(&path).is_some(), "{name} has no kustomization.yaml");
             self.stage.has_circle |= self.open.contains(&path);
             ensure!(!self.open.contains(&path), "{name} includes itself");
             ensure!(self.open.len() < MAX_DEPTH, "kustomizations are nested more than {MAX_DEPTH} deep");
@@ -255,7 +282,7 @@ impl Copier<'_> {
             }
             self.add(&path, Staged::Objects(content))
         };
-        self.copied.insert(path, (copied.clone(), self.objects - before));
+        self.copied.insert(path, (copied.clone(), self.objects.saturating_sub(before)));
         Ok(Some(copied.into()))
     }
 
@@ -266,7 +293,15 @@ impl Copier<'_> {
     }
 
     fn file_or_text(&mut self, item: Value) -> anyhow::Result<Option<Value>> {
-        if item.as_str().is_some_and(is_inline) { Ok(Some(item)) } else { self.file(item) }
+        match item {
+            Value::String(text) if is_inline(&text) => Ok(Some(self.text(text))),
+            reference => self.file(reference),
+        }
+    }
+
+    /// Puts YAML that is written in place into a file. kustomize takes such a text for a path if it cannot parse it.
+    fn text(&mut self, text: String) -> Value {
+        self.add(Path::new(""), Staged::Text(text)).into()
     }
 
     /// What a generator reads never decides who owns an object, so a missing file stops nothing.
@@ -334,7 +369,7 @@ impl Copier<'_> {
                 kept.extend(self.settings(document.value)?.map(|settings| format!("---\n{settings}\n")));
             }
         }
-        Ok(Some(kept.concat()).filter(|text| !text.is_empty()).map(Value::from))
+        Ok((!kept.is_empty()).then(|| self.text(kept.concat())))
     }
 }
 
@@ -350,7 +385,7 @@ fn lowercase(value: Value) -> anyhow::Result<Fields> {
 }
 
 /// Whether it is YAML written in place. kustomize would download a text that starts with `http`.
-pub fn is_inline(text: &str) -> bool {
+fn is_inline(text: &str) -> bool {
     text.starts_with(['{', '[']) || (text.contains('\n') && !text.to_ascii_lowercase().starts_with("http"))
 }
 

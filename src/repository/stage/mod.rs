@@ -15,7 +15,6 @@ use std::{
 
 use serde_json::{Map, Value, json};
 
-use self::copier::is_inline;
 pub use self::copier::remote;
 use super::{
     chart::Chart,
@@ -38,6 +37,8 @@ enum Staged {
     /// With the digest of the file.
     Copy(u64),
     Chart(Box<Chart>),
+    /// A patch or a plugin's settings that the kustomization has in place.
+    Text(String),
     /// Stands in for a generator's input that is kept out of Git, such as a `.env` file.
     Empty,
     Kustomization(Fields, Place),
@@ -62,7 +63,7 @@ pub struct Stage {
 pub struct Edits {
     /// Fields to set. A list is appended to the one that is there.
     pub fields: Fields,
-    /// The resources to list if the folder has no kustomization of its own.
+    /// The resources to list if the folder has no kustomization of its own, in the order of their paths.
     pub resources: Vec<PathBuf>,
 }
 
@@ -91,7 +92,7 @@ impl Stage {
 
     /// Every file of the repository that the build reads.
     pub fn sources(&self) -> impl Iterator<Item = &PathBuf> {
-        self.items.iter().map(|(path, _)| path)
+        self.items.iter().map(|(path, _)| path).filter(|path| !path.as_os_str().is_empty())
     }
 
     /// The objects as they are written, before kustomize changes them.
@@ -140,6 +141,7 @@ impl Stage {
                 #[cfg(not(unix))]
                 Staged::Copy(_) => _ = fs::copy(path, file)?,
                 Staged::Empty => fs::write(file, "")?,
+                Staged::Text(text) => fs::write(file, text)?,
                 Staged::Chart(_) => {
                     let objects = charts.next().into_iter().flatten();
                     fs::write(file, objects.map(|it| format!("---\n{}\n", it.value)).collect::<String>())?;
@@ -175,8 +177,7 @@ fn aim_patches(fields: &mut Fields, folder: &Path) {
     let mut take =
         |name| serde_json::from_value::<Vec<Value>>(fields.remove(name).into()).unwrap_or_default();
     let older = take("patchesstrategicmerge").into_iter();
-    let older =
-        older.map(|item| json!({if item.as_str().is_some_and(is_inline) { "patch" } else { "path" }: item}));
+    let older = older.map(|item| json!({"path": item}));
     let mut aimed = Vec::new();
     for item in older.chain(take("patches")) {
         let text = |name| item.get(name).and_then(Value::as_str);

@@ -4,6 +4,7 @@ mod files;
 mod findings;
 mod flux;
 mod kustomize;
+mod untrusted;
 
 use std::process::Command;
 
