@@ -13,8 +13,14 @@ pub enum Edit {
     Label(&'static str, Option<String>),
     Annotation(&'static str, Option<String>),
     DisableWait(Action, Option<bool>),
-    Data { binary: bool, key: String, value: String },
+    Data {
+        binary: bool,
+        key: String,
+        value: String,
+    },
     FreeFields,
+    /// The same for a Secret, whose writers keep their hold on its data.
+    FreeFieldsButData,
 }
 
 impl Edit {
@@ -53,7 +59,7 @@ impl fmt::Display for Edit {
             Self::Data { binary, key, .. } => {
                 write!(f, "{}.{key}", if *binary { "binaryData" } else { "data" })
             }
-            Self::FreeFields => f.write_str("managedFields"),
+            Self::FreeFields | Self::FreeFieldsButData => f.write_str("managedFields"),
         }
     }
 }

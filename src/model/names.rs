@@ -20,6 +20,9 @@ pub const ARGO_COMPARE_OPTIONS: &str = "argocd.argoproj.io/compare-options";
 pub const ACCEPT: &str = "titledeed.dev/accept";
 pub const FORMER_OWNERS: &str = "titledeed.dev/former-owners";
 pub const IGNORE: &str = "titledeed.dev/ignore";
+/// The value of [`IGNORE`] that `disown` sets. Unlike `true`, it ends when the object has an owner again.
+pub const DISOWNED: &str = "disowned";
+pub const PRUNE_MARK: &str = "titledeed.dev/prune-mark";
 pub const RESTORE_DATA: &str = "titledeed.dev/restore-data";
 pub const TRANSFER_TO: &str = "titledeed.dev/transfer-to";
 pub const WAIT_DISABLED_BY: &str = "titledeed.dev/wait-disabled-by";

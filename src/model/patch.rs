@@ -38,6 +38,22 @@ impl Builder {
         self.add(path, value);
     }
 
+    /// Cuts each releasable managedFields entry down to a Secret's data, and removes those that hold none.
+    fn release_all_but_data(&mut self, object: &Object) {
+        let managers = object.metadata.managers();
+        // With no entry at all, Helm 4 conflicts with `before-first-apply`, and that must stay so for the data.
+        if managers.is_empty() {
+            return;
+        }
+        for (position, manager) in managers.iter().enumerate() {
+            let data = manager.data_fields();
+            if manager.is_releasable() && !data.is_empty() {
+                self.add(["metadata", "managedFields", &position.to_string(), "fieldsV1"], data.into());
+            }
+        }
+        self.release(object, |manager| manager.is_releasable() && manager.data_fields().is_empty());
+    }
+
     /// Removes the managedFields entries that `drops` marks, and never leaves the list empty: the next
     /// server-side apply would then credit every field to `before-first-apply`, and conflict with that.
     fn release(&mut self, object: &Object, drops: impl Fn(&Manager) -> bool) {
@@ -63,7 +79,7 @@ impl Builder {
 pub fn build<'e>(object: &Object, facts: &Facts, edits: impl IntoIterator<Item = &'e Edit>) -> Patch {
     let (mut patch, meta) = (Builder::default(), &object.metadata);
     let text = |value: &Option<String>| value.as_deref().map(Value::from);
-    let mut frees_fields = false;
+    let mut freeing = None;
     for edit in edits {
         match edit {
             Edit::Label(key, value) => {
@@ -95,12 +111,14 @@ pub fn build<'e>(object: &Object, facts: &Facts, edits: impl IntoIterator<Item =
                     if *binary { ("binaryData", object.binary_data) } else { ("data", object.data) };
                 patch.set(&[field], map.is_some(), key, Some(value.as_str().into()));
             }
-            Edit::FreeFields => frees_fields = true,
+            Edit::FreeFields | Edit::FreeFieldsButData => freeing = Some(edit),
         }
     }
     // Last, because it renumbers the entries.
-    if frees_fields {
-        patch.release(object, |manager| manager.is_releasable());
+    match freeing {
+        Some(Edit::FreeFieldsButData) => patch.release_all_but_data(object),
+        Some(_) => patch.release(object, |manager| manager.is_releasable()),
+        None => {}
     }
     Patch(patch.operations)
 }

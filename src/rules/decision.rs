@@ -3,6 +3,7 @@
 use crate::model::{
     cache::{Index, Unconfirmed},
     edit::Edit,
+    object::SECRET,
     settings::Rule,
 };
 
@@ -35,6 +36,12 @@ pub struct Verdict {
 }
 
 impl Verdict {
+    /// Whether this is a refused deletion that is answered with a 404. Helm takes that for "already gone" and
+    /// finishes, where a 403 would leave Helm 4 in `uninstalling` for good.
+    pub fn poses_as_not_found(&self) -> bool {
+        self.effect == Effect::Deny && self.rule == Rule::DeleteGuard && !self.retry
+    }
+
     pub fn edits(&self) -> &[Edit] {
         match &self.effect {
             Effect::Repair { edits, .. } => edits,
@@ -97,12 +104,19 @@ impl Decision {
         // With no manager at all, Helm's apply would credit every field to `before-first-apply`, and conflict.
         let is_new_and_empty =
             write.old.is_none() && write.object.is_some_and(|object| object.metadata.managers().is_empty());
-        if write.new.fields_held || is_new_and_empty {
-            let effect = Effect::Repair { edits: vec![Edit::FreeFields], warn: false };
-            let message =
-                format!("{}: release its fields so that Helm 4 can apply the chart's values", write.key);
-            self.add(Rule::FreeFields, effect, message).within(within);
+        if !write.new.fields_held && !is_new_and_empty {
+            return;
         }
+        // Helm 4 stops at a conflict. Without one, it would silently put back a credential that was rotated.
+        let has_secret_data =
+            write.key.is(&SECRET) && write.object.is_none_or(|object| object.data.is_some());
+        let (edit, fields) = if has_secret_data {
+            (Edit::FreeFieldsButData, "its fields, except its data,")
+        } else {
+            (Edit::FreeFields, "its fields")
+        };
+        let message = format!("{}: release {fields} so that Helm 4 can apply the chart's values", write.key);
+        self.add(Rule::FreeFields, Effect::Repair { edits: vec![edit], warn: false }, message).within(within);
     }
 
     /// Marks what the mode holds back. `via` is backfill, when that is the caller.

@@ -142,9 +142,10 @@ fn check_issuer(
         live.opted_out
             || live.hands_over_to(release)
             || ownership.is_declared_for(release)
-            || ownership
-                .recorded_by(release)
-                .is_some_and(|claim| claim.is_deployed() && claim.is_authoritative())
+            // The release's own issuer has lost its keys. If a tool has taken it, the record is stale.
+            || ownership.recorded_by(release).is_some_and(|claim| {
+                claim.is_deployed() && (claim.is_authoritative() || ownership.tool().is_none())
+            })
     };
     if !own.denies() && live.is_some_and(|live| is_unowned(live) && !may_adopt(live)) {
         view.refresh_policies();

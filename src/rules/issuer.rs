@@ -19,11 +19,16 @@ fn cannot_check(key: &ObjectKey, why: &str) -> Decision {
     decision
 }
 
-const NOT_READY: &str = "titledeed is not ready; retry in a few seconds";
-
-/// The answer until the cache has synced.
+/// The answer until the cache has synced. As in an outage, the opt-out lets the write pass.
 pub fn not_ready(write: &Write) -> Decision {
-    if write.changes_owner() { cannot_check(write.key, NOT_READY) } else { Decision::default() }
+    if !write.changes_owner() || write.new.opted_out {
+        return Decision::default();
+    }
+    let why = format!(
+        "titledeed is not ready; retry in a few seconds, or to write it unchecked, {}",
+        super::opt_out()
+    );
+    cannot_check(write.key, &why)
 }
 
 /// The answer to a write whose object cannot be read. Letting an issuer pass would lift its reservation.
@@ -112,12 +117,6 @@ pub fn claimed(view: &View, write: &Write, decision: &mut Decision) {
         )
     };
 
-    // A record can be stale, so it holds no name against a tool. An Application may be in another cluster.
-    let is_a_tools = || {
-        writer.is_none()
-            && (write.is_a_tools(view) || Ownership::of(view, key, Some(new)).unseen_application().is_some())
-    };
-
     let rival_policy = declared.iter().find(|claim| !is_writer(&claim.release));
     if let Some(rival) = rival_policy.filter(|_| !declared.iter().any(|claim| is_writer(&claim.release))) {
         let effect = if write.changes_owner() { Effect::Deny } else { Effect::Warn };
@@ -126,11 +125,16 @@ pub fn claimed(view: &View, write: &Write, decision: &mut Decision) {
         }
         let how = format!("declared in OwnershipPolicy {}", rival.policy);
         decision.add(Rule::ClaimedIssuer, effect, message(&rival.release, &how));
-    } else if let Some(rival) = ownership.recorded.iter().find(is_rival).filter(|_| !is_a_tools()) {
+    } else if let Some(rival) = ownership.recorded.iter().find(is_rival) {
+        // A record can be stale, so it holds no name against a tool.
+        let by_tool = if writer.is_none() { write.is_deployed_by_existing_tool(view) } else { Ok(false) };
+        if by_tool == Ok(true) {
+            return;
+        }
         let message = message(rival.release, "its manifest lists it");
         if write.changes_owner() {
             view.refresh_policies();
-            let confirmed = ownership.confirm([rival], &writer);
+            let confirmed = ownership.confirm([rival], &writer).and(by_tool.map(drop));
             decision.deny_if(Rule::ClaimedIssuer, confirmed, message);
         } else {
             decision.add(Rule::ClaimedIssuer, Effect::Warn, message);

@@ -10,6 +10,7 @@ mod former_owners;
 mod gate;
 mod issuer;
 mod kubernetes;
+mod marks;
 mod preserve;
 mod release_target;
 mod restore_data;
@@ -72,6 +73,12 @@ impl<'a> Write<'a> {
         self.may_mutate(view) && (view.settings.guards(self.key) || is_common())
     }
 
+    /// Whether the caller only asks if the stored object needs work. Backfill decides again before it writes, with
+    /// the whole object and with live reads.
+    fn is_first_look(&self) -> bool {
+        self.object.is_none()
+    }
+
     fn changes_owner(&self) -> bool {
         self.old.is_none_or(|old| !old.same_owner_keys(self.new))
     }
@@ -97,8 +104,9 @@ fn repair(view: &View, write: &Write, decision: &mut Decision) -> Option<Identit
     }
     if write.may_mutate(view) {
         former_owners::note(view, write, decision);
-        tools::keep_from_pruning(view, write, stamped.as_ref(), decision);
+        marks::against_pruning(view, write, stamped.as_ref(), decision);
     }
+    marks::end_opt_out(view, write, decision);
     stamped
 }
 
@@ -130,6 +138,9 @@ pub fn validate(view: &View, write: &Write) -> Decision {
     tools::takeover(view, write, &mut decision);
     if write.key.is(&CLUSTER_ISSUER) && !decision.denies() {
         issuer::claimed(view, write, &mut decision);
+    }
+    if write.key.is(&CLUSTER_ISSUER) && !decision.denies() {
+        tools::issuer_taken(view, write, &mut decision);
     }
     duplicate::duplicate(view, write, &mut decision);
     if !decision.denies() {

@@ -24,7 +24,7 @@ pub fn preserve(view: &View, write: &Write, owner: &Identity, decision: &mut Dec
     let still_claims = || ownership.is_declared_for(&release) || ownership.is_deployed_by(&release);
     if ownership.reserved_against(&release).is_some()
         || (new.managed_by == ManagedBy::AnotherTool && !still_claims())
-        || (!ownership.is_declared_for(&release) && write.is_a_tools(view))
+        || (!ownership.is_declared_for(&release) && write.is_deployed_by_tool(view))
     {
         return;
     }

@@ -42,7 +42,7 @@ pub fn stamp(view: &View, write: &Write, decision: &mut Decision) -> Option<Iden
         return None;
     }
     // Helm would overwrite a stamped object, and delete it with the release. Only a policy may decide that.
-    if basis != Basis::Declared && (names_another_tool(new) || write.is_a_tools(view)) {
+    if basis != Basis::Declared && (names_another_tool(new) || write.is_deployed_by_tool(view)) {
         let message = format!(
             "{key}: not stamped for release {release}, as it names another tool; to stamp it, declare a claim"
         );

@@ -2,22 +2,41 @@
 
 use super::{Decision, Effect, Write, opt_out};
 use crate::model::{
-    cache::View,
+    cache::{Unconfirmed, View},
     names,
-    object::{Facts, Identity, ObjectKey},
-    ownership::Ownership,
+    object::{Facts, KUSTOMIZATION, ObjectKey},
+    ownership::{Ownership, Recorded},
     settings::Rule,
 };
 
 impl Write<'_> {
     /// The tool whose marks this write brings. It lists the object only once the write has passed.
-    fn arriving_tool(&self) -> Option<&ObjectKey> {
+    pub(super) fn arriving_tool(&self) -> Option<&ObjectKey> {
         self.new.tracking.gained_since(self.old.map(|old| &old.tracking))
     }
 
     /// Whether a tool deploys the object as this write leaves it.
-    pub(super) fn is_a_tools(&self, view: &View) -> bool {
+    pub(super) fn is_deployed_by_tool(&self, view: &View) -> bool {
         self.arriving_tool().is_some() || Ownership::of(view, self.key, Some(self.new)).tool().is_some()
+    }
+
+    /// The same, where marks count only if their tool is known to exist. Anyone can copy a mark.
+    pub(super) fn is_deployed_by_existing_tool(&self, view: &View) -> Result<bool, Unconfirmed> {
+        let tracking = &self.new.tracking;
+        // An Application may be in another cluster, so Argo CD's field manager has to stand in for it.
+        let exists = |application| view.index.objects.covered_by(application).next().is_some();
+        let is_argos = match &tracking.application {
+            Some(application) if tracking.is_written_by_argo => tracking.is_argos_mark || exists(application),
+            Some(application) => self.arriving_tool() == Some(application) && exists(application),
+            None => false,
+        };
+        if is_argos || Ownership::of(view, self.key, Some(self.new)).tool().is_some() {
+            return Ok(true);
+        }
+        match self.arriving_tool() {
+            Some(tool) if tool.is(&KUSTOMIZATION) => Ok(view.live(tool)?.is_some()),
+            _ => Ok(false),
+        }
     }
 }
 
@@ -28,18 +47,13 @@ pub fn takeover(view: &View, write: &Write, decision: &mut Decision) {
     let Some(owner) = old.owner().filter(|owner| ownership.is_declared_for(owner) && !old.opted_out) else {
         return;
     };
-    let is_meant = |to: &Identity| tool.covers(&tool.kind().key(&to.namespace, &to.name));
-    if old.transfer_to.as_ref().is_some_and(is_meant) {
+    if is_handed_over(old, tool) {
         return;
     }
     view.refresh_policies();
     // A chart can ship a tool's labels too, and Helm writes only while its record is pending.
     let _ = ownership.confirm([], [&owner]);
-    if ownership
-        .recorded_by(&owner)
-        .and_then(|claim| claim.history.newest())
-        .is_some_and(|it| it.status.is_pending())
-    {
+    if ownership.recorded_by(&owner).is_some_and(Recorded::is_deploying) {
         return;
     }
     let known = view.index.objects.covered_by(tool).next().unwrap_or(tool);
@@ -53,17 +67,38 @@ pub fn takeover(view: &View, write: &Write, decision: &mut Decision) {
     decision.add(Rule::Takeover, Effect::Deny, message);
 }
 
-/// Marks an object that a release takes from a tool, so that the tool does not prune it. Neither tool settles on a
-/// refused prune, and both do on their own mark. `stamped` is the release for which we add the keys ourselves.
-pub fn keep_from_pruning(view: &View, write: &Write, stamped: Option<&Identity>, decision: &mut Decision) {
-    let Write { key, new, old: Some(old), .. } = *write else { return };
-    let Some(release) = stamped.cloned().or(new.owner()).filter(|it| old.owner().as_ref() != Some(it)) else {
+/// Warns when a tool takes a ClusterIssuer that a release deploys. It passes, as that is how an issuer leaves Helm.
+pub fn issuer_taken(view: &View, write: &Write, decision: &mut Decision) {
+    let Write { key, new, old, .. } = *write;
+    // Argo CD can also track by a label that most charts set, which counts only if the Application exists.
+    let by_label = new.tracking.application.as_ref().filter(|application| {
+        old.is_none_or(|old| old.tracking.application != new.tracking.application)
+            && new.tracking.is_written_by_argo
+            && view.index.objects.covered_by(application).next().is_some()
+    });
+    let Some(tool) = write.arriving_tool().or(by_label) else { return };
+    if old.is_some_and(|old| old.opted_out || is_handed_over(old, tool)) {
         return;
-    };
-    if let Some((tool, edits)) = Ownership::of(view, key, Some(new)).against_pruning(new) {
-        let message = format!("{key}: keep {tool} from pruning it, as release {release} takes it");
-        decision.add(Rule::DeleteGuard, Effect::Repair { edits, warn: true }, message);
     }
+    let ownership = Ownership::of(view, key, old);
+    // A chart can ship a tool's labels too, and Helm writes only while its record is pending.
+    let deploys = |claim: &&Recorded| {
+        claim.is_trusted() && claim.is_deployed() && !claim.is_deploying() && !claim.history.is_uninstalling()
+    };
+    let Some(claim) = ownership.recorded.iter().find(deploys) else { return };
+    let _ = ownership.confirm([claim], []);
+    let message = format!(
+        "{key} is deployed by release {}, and {} overwrites it; use another name in one of them, or hand it over: \
+         titledeed disown clusterissuer/{}",
+        claim.release,
+        view.index.objects.covered_by(tool).next().unwrap_or(tool),
+        key.name()
+    );
+    decision.add(Rule::Takeover, Effect::Warn, message);
+}
+
+fn is_handed_over(stored: &Facts, tool: &ObjectKey) -> bool {
+    stored.transfer_to.as_ref().is_some_and(|to| tool.covers(&tool.kind().key(&to.namespace, &to.name)))
 }
 
 /// The refusal of a prune, for an object that a release took without getting the tool's mark.

@@ -73,7 +73,11 @@ pub fn wait(view: &View, write: &Write, decision: &mut Decision) {
             (edits, format!("turn waiting off, as {source} says{aside}"))
         }
         WaitSource::Says(Wait::Enabled, source) => {
-            (clear(new, |_| true), format!("turn waiting on, as {source} says"))
+            let is_writers =
+                |action| new.disable_wait(action) == Some(true) && !new.disabled_by_us.has(action);
+            warn = Action::BOTH.into_iter().any(is_writers);
+            let aside = if warn { ", overriding disableWait: true" } else { "" };
+            (clear(new, |_| true), format!("turn waiting on, as {source} says{aside}"))
         }
         WaitSource::Says(Wait::Preserved, source) => {
             (keep_stored(new, old), format!("keep disableWait, as {source} says"))

@@ -10,7 +10,7 @@ use tokio::{sync::mpsc, time::Instant};
 use crate::{
     cluster::{Api, ApiError},
     model::{
-        object::{Kind, Object, ObjectKey},
+        object::{CLUSTER_ISSUER, Kind, Object, ObjectKey},
         settings::Rule,
         text::{clipped, printable},
     },
@@ -133,8 +133,11 @@ impl Events {
                 Effect::Repair { .. } => ("Normal", "Repaired"),
                 Effect::Deny => ("Warning", "Refused"),
                 Effect::Warn if verdict.rule == Rule::Backfill => ("Warning", "RepairLoop"),
-                // Flux shows nobody the warnings that it gets.
+                // Flux and Argo CD show nobody the warnings that they get.
                 Effect::Warn if verdict.rule == Rule::ReleaseTarget => ("Warning", "WillUninstall"),
+                Effect::Warn if verdict.rule == Rule::Takeover && key.is(&CLUSTER_ISSUER) => {
+                    ("Warning", "TakenOver")
+                }
                 _ => continue,
             };
             match self.count(key, verdict.rule, reason) {

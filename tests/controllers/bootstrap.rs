@@ -38,7 +38,9 @@ fn bootstrap(certificate_mode: &str) {
     let remediating = issuer_chart("remediating", json!({"install": {"remediation": {"retries": -1}}}));
     let careless = issuer_chart("careless", json!({}));
     for release in [&retrying, &remediating, &careless] {
-        release.fails_with("failed calling webhook \"issuers.titledeed.dev\"");
+        release.fails_with(
+            "failed calling webhook \"issuers.retry-or-annotate-titledeed.dev-ignore-true.titledeed.dev\"",
+        );
     }
     careless.stalls();
 

@@ -192,8 +192,10 @@ fn only_issuers_and_data_fail_closed_and_not_in_audit_mode() {
         let webhooks = configurations.flat_map(|it| it["webhooks"].as_array().unwrap().clone());
         webhooks.filter(|it| it["failurePolicy"] != "Ignore").map(|it| it["name"].clone()).collect::<Value>()
     };
-    let (issuers, data) =
-        ("issuers.titledeed.dev", "retry-or-annotate-titledeed.dev-ignore-true.titledeed.dev");
+    let (issuers, data) = (
+        "issuers.retry-or-annotate-titledeed.dev-ignore-true.titledeed.dev",
+        "retry-or-annotate-titledeed.dev-ignore-true.titledeed.dev",
+    );
     assert_eq!(closed(json!({})), json!([issuers, data]));
     assert_eq!(closed(json!({"auditRules": ["delete-guard"]})), json!([issuers]));
     for (key, name) in [

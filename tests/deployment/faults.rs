@@ -53,7 +53,8 @@ fn with_every_replica_dead_ordinary_writes_pass_and_issuers_are_refused() {
     let chart = Chart::new(&[config_map("app", "other")]);
     cluster.helm(Helm::V4, &["install", "other", chart.path(), "-n", "app"]).ok();
     cluster.helm(Helm::V4, &["uninstall", "other", "-n", "app"]).ok();
-    let unreachable = r#"failed calling webhook "issuers.titledeed.dev""#;
+    let unreachable =
+        r#"failed calling webhook "issuers.retry-or-annotate-titledeed.dev-ignore-true.titledeed.dev""#;
     install.probe().fails_with(500, unreachable);
     cluster.replace(&owned_by(issuer.clone(), "app/taker")).fails_with(500, unreachable);
     cluster.patch(&issuer, json!({"spec": {"ca": {"secretName": "ca"}}})).ok();

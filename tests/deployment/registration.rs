@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
+const ISSUERS: &str = "issuers.retry-or-annotate-titledeed.dev-ignore-true";
 const DATA: &str = "retry-or-annotate-titledeed.dev-ignore-true";
 
 /// Registers one rendered webhook alone, failing closed, at a port where nothing listens. A write then
@@ -88,6 +89,7 @@ fn a_write_calls_only_the_webhooks_that_can_act_on_it() {
         let (api, scale) = (api.manager(manager), object("apps/v1", "Deployment", "app", "applied/scale"));
         Box::new(move || api.patch(&scale, json!({"spec": {"replicas": 5}}))) as Box<dyn Fn() -> Reply>
     };
+    let ownership_and_issuers = format!("ownership {ISSUERS}");
     let cases = [
         ("bare create", create(new.clone()), "ownership"),
         ("create of an added kind", create(object("v1", "ServiceAccount", "app", "new")), "ownership"),
@@ -126,11 +128,11 @@ fn a_write_calls_only_the_webhooks_that_can_act_on_it() {
         ("new HelmRelease", create(helm_release("app", "new")), "wait takeover"),
         ("edit of a HelmRelease", put(edited(&release)), "wait takeover"),
         ("opted-out HelmRelease", put(opted_out(release.clone())), "takeover"),
-        ("new issuer", create(cluster_issuer("new")), "ownership issuers"),
-        ("opted-out issuer", create(opted_out(cluster_issuer("new"))), "issuers"),
+        ("new issuer", create(cluster_issuer("new")), &ownership_and_issuers),
+        ("opted-out issuer", create(opted_out(cluster_issuer("new"))), "takeover"),
         ("edit of an external issuer", put(edited(&bare_issuer)), "takeover"),
         ("edit of a release's issuer", put(edited(&issuer)), "takeover"),
-        ("adoption of an issuer", put(owned_by(bare_issuer.clone(), "app/a")), "ownership issuers"),
+        ("adoption of an issuer", put(owned_by(bare_issuer.clone(), "app/a")), &ownership_and_issuers),
         ("install record", create(record("Secret", "pending-install")), "release-gate"),
         ("upgrade record", create(record("ConfigMap", "pending-upgrade")), "release-gate"),
         ("rollback record", create(record("ConfigMap", "pending-rollback")), ""),
@@ -147,7 +149,7 @@ fn a_write_calls_only_the_webhooks_that_can_act_on_it() {
         ),
         ("delete of an owned object", delete("alice", &owned), "delete-guard"),
         ("delete of a common kind", delete("alice", &role), "delete-guard"),
-        ("delete of an issuer", delete("alice", &bare_issuer), "issuers"),
+        ("delete of an issuer", delete("alice", &bare_issuer), ISSUERS),
         ("delete of a claim", delete("alice", &claim), DATA),
         ("the same, by Kubernetes", delete(statefulsets, &claim), ""),
         ("garbage collection", delete(collector, &owned), ""),

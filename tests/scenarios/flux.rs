@@ -112,7 +112,10 @@ fn a_drift_check_of_an_issuer_is_judged_but_fails_open() {
     assert_eq!(drift(&cluster, &stray, &issuer), ["metadata"]);
     drift_check(&cluster, &stray, &cluster_issuer("absent")).ok();
     let correction = cluster.manager("helm-controller").force().apply(&owned_by(issuer, &stray.id()));
-    correction.fails_with(500, "failed calling webhook \"issuers.titledeed.dev\"");
+    correction.fails_with(
+        500,
+        "failed calling webhook \"issuers.retry-or-annotate-titledeed.dev-ignore-true.titledeed.dev\"",
+    );
 }
 
 #[test]
@@ -130,8 +133,12 @@ fn rollbacks_that_failed_in_an_outage_do_not_make_the_issuer_the_releases() {
     titledeed.kill();
     let roll_back = |revision| stray.run("rollback", &[revision, "--force-conflicts"]);
     stray.with_chart("upgrade", &[&own, &issuer], &AS_FLUX).fails_with("failed calling webhook");
-    roll_back("1").fails_with("failed calling webhook \"issuers.titledeed.dev\"");
-    roll_back("2").fails_with("failed calling webhook \"issuers.titledeed.dev\"");
+    roll_back("1").fails_with(
+        "failed calling webhook \"issuers.retry-or-annotate-titledeed.dev-ignore-true.titledeed.dev\"",
+    );
+    roll_back("2").fails_with(
+        "failed calling webhook \"issuers.retry-or-annotate-titledeed.dev-ignore-true.titledeed.dev\"",
+    );
 
     titledeed.restart();
     roll_back("3").ok();

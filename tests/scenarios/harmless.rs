@@ -160,3 +160,44 @@ fn the_items_of_a_typed_list_are_stamped_and_guarded() {
         assert_eq!(cluster.owner_of(&item), Some(new.id()));
     }
 }
+
+#[test]
+fn helm_4_still_stops_before_it_puts_back_a_secret_that_was_rotated() {
+    let cluster = Cluster::start();
+    let titledeed = cluster.titledeed(json!({}));
+    let web = cluster.release(Helm::V4, "ui", "web");
+    let secret = |writer: &str, password: &str| {
+        let secret = merged(object("v1", "Secret", "ui", "db"), json!({"data": {"password": password}}));
+        labelled(&secret, "writer", writer)
+    };
+    let (shipped, rotated) = (secret("chart", "b2xk"), secret("operator", "bmV3"));
+    web.install(&[&shipped]).ok();
+    cluster.catch_up(&titledeed);
+    for is_recreated in [false, true] {
+        if is_recreated {
+            cluster.recreate(&rotated).ok();
+        }
+        let stored = [(); 3].map(|()| overwrite(&cluster, &rotated));
+        assert_eq!(owner(&stored[2]), Some(web.id()));
+        assert_eq!(stored[1]["data"], stored[2]["data"]);
+        let conflict = web.upgrade(&[&shipped]).fails_with(".data.password");
+        assert!(!conflict.contains("labels.writer"), "the other fields are freed: {conflict}");
+        assert_eq!(cluster.get(&shipped).ok()["data"], rotated["data"]);
+    }
+    web.upgrade(&[&secret("chart", "bmV3")]).ok();
+}
+
+#[test]
+fn a_deletion_that_ignores_not_found_is_told_that_the_object_stays() {
+    let cluster = Cluster::start();
+    let titledeed = cluster.titledeed(json!({}));
+    let moved = owned_by(config_map("default", "moved"), "default/new");
+    cluster.create(&moved).ok();
+    cluster.create(&record("default", "default/old", "uninstalling", &[&moved])).ok();
+    cluster.catch_up(&titledeed);
+    let said = cluster.kubectl(&["delete", "configmap/moved", "--ignore-not-found"]).ok();
+    assert!(
+        said.contains("Warning: titledeed: ConfigMap default/moved still exists and was not deleted"),
+        "{said}"
+    );
+}

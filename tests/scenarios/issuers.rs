@@ -113,7 +113,9 @@ fn an_issuer_changes_hands_only_by_handover() {
     }
 
     titledeed.kill();
-    cluster.create(&cluster_issuer("while-down")).fails_with(500, "failed calling webhook");
+    let while_down = cluster_issuer("while-down");
+    cluster.create(&while_down).fails_with(500, "retry-or-annotate-titledeed.dev-ignore-true");
+    cluster.create(&annotated(&while_down, IGNORE, "true")).ok();
     cluster.annotate(&external, "note", "edits go on").ok();
 }
 
@@ -143,4 +145,20 @@ fn a_managed_issuer_goes_through_its_whole_life() {
     pki.install(&[&cluster_issuer("corp-ca")]).ok();
     pki.uninstall().ok();
     assert!(!cluster.exists(&cluster_issuer("corp-ca")));
+}
+
+#[test]
+fn a_release_whose_own_issuer_has_lost_its_keys_can_upgrade() {
+    let cluster = Cluster::start();
+    let releases =
+        each_helm("lost").map(|(helm, name)| (cluster.release(helm, &name, "pki"), cluster_issuer(&name)));
+    for (pki, issuer) in &releases {
+        pki.install(&[issuer]).ok();
+        assert_eq!(owner(&cluster.replace(issuer).ok()), None);
+    }
+    let _titledeed = cluster.titledeed(json!({}));
+    for (pki, issuer) in &releases {
+        pki.upgrade(&[&labelled(issuer, "v", "2")]).ok();
+        assert_eq!(cluster.owner_of(issuer), Some(pki.id()));
+    }
 }

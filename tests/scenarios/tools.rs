@@ -136,7 +136,7 @@ fn only_a_declared_claim_holds_an_object_against_a_tool() {
         }
     }
 
-    // An Application in another cluster has only its annotation to show, and a copy of that shows nothing.
+    // An Application in another cluster has only its annotation and field manager to show. A copied mark is nothing.
     let (old, issuer) = (cluster.release(Helm::V4, "remote", "old"), cluster_issuer("remote"));
     old.install(&[&issuer]).ok();
     cluster.catch_up(&titledeed);
@@ -148,9 +148,18 @@ fn only_a_declared_claim_holds_an_object_against_a_tool() {
             &format!("far:cert-manager.io/ClusterIssuer:x/{name}"),
         )
     };
-    cluster.create(&tracked("other")).fails_with(403, "is claimed by release remote/old");
-    cluster.create(&tracked("remote")).ok();
-    assert!(cluster.replace(&labelled(&tracked("remote"), "edited", "yes")).warnings.is_empty());
+    let argo = cluster.manager("argocd-controller");
+    let missing = labelled(&issuer, "kustomize.toolkit.fluxcd.io/name", "none-such");
+    for refused in [
+        argo.create(&tracked("other")),
+        cluster.create(&tracked("remote")),
+        cluster.create(&labelled(&missing, "kustomize.toolkit.fluxcd.io/namespace", "flux-system")),
+    ] {
+        refused.fails_with(403, "is claimed by release remote/old");
+    }
+    argo.create(&tracked("remote"))
+        .warns("is deployed by release remote/old, and Application far overwrites it");
+    assert!(argo.replace(&labelled(&tracked("remote"), "edited", "yes")).warnings.is_empty());
 }
 
 #[test]
@@ -165,4 +174,73 @@ fn a_large_stale_release_in_two_namespaces_loses_nothing() {
     let _titledeed = cluster.titledeed(json!({"timeoutSeconds": 10}));
     old.uninstall().ok();
     assert_eq!(cluster.list("v1", "ConfigMap", "", "kustomize.toolkit.fluxcd.io/name=large").len(), 200);
+}
+
+#[test]
+fn a_tool_that_overwrites_a_releases_issuer_is_warned_and_an_event_says_so() {
+    let cluster = Cluster::start();
+    let titledeed = start(&cluster);
+    for (tool, helm, name) in pairs("overwrite") {
+        let git = cluster.git_ops(tool, &name);
+        cluster.release(helm, &name, "pki").install(&[&cluster_issuer(&name)]).ok();
+        cluster.catch_up(&titledeed);
+        let why = format!("is deployed by release {name}/pki, and {} overwrites it", git.name());
+        git.apply(&cluster_issuer(&name)).warns(&why);
+        eventually("an Event says so", || {
+            let events = cluster.list("v1", "Event", "default", "");
+            events.iter().any(|it| it["reason"] == "TakenOver" && it["message"].to_string().contains(&why))
+        });
+    }
+}
+
+#[test]
+fn what_git_removes_is_pruned_again_once_the_release_that_took_it_is_gone() {
+    let cluster = Cluster::start();
+    let _titledeed = start(&cluster);
+    for (tool, helm, name) in pairs("ended") {
+        let git = cluster.git_ops(tool, &name);
+        let web = cluster.release(helm, &name, "web");
+        let role = json!({"roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "view"}});
+        let binding = merged(object("rbac.authorization.k8s.io/v1", "RoleBinding", &name, "access"), role);
+        let (data, settings) = (claim(&name), config_map(&name, "settings"));
+        let objects = [&binding, &data, &settings];
+        let is_marked =
+            |object: &Value| cluster.get(object).ok().to_string().contains("titledeed.dev/prune-mark");
+        git.deploy(&objects);
+
+        // The second install finds its own keys on the objects.
+        for round in ["first", "second"] {
+            let shipped = objects.map(|object| labelled(object, "round", round));
+            web.take(&shipped.each_ref()).ok();
+            git.deploy(&objects);
+            assert!(objects.iter().all(|object| git.prune(object).is_none()), "{tool:?}, {round}");
+
+            web.uninstall().ok();
+            assert!(!cluster.exists(&binding), "nothing could take the mark off a binding");
+            eventually("backfill has removed the mark", || !is_marked(&settings));
+            git.deploy(&objects);
+            assert!(is_alive(&cluster, &data) && !is_marked(&data));
+        }
+        objects.iter().for_each(|object| _ = git.prune(object).unwrap().ok());
+    }
+}
+
+#[test]
+fn the_guard_protects_a_disowned_object_again_once_it_has_an_owner() {
+    let cluster = Cluster::start();
+    let _titledeed = start(&cluster);
+    let git = cluster.git_ops(Tool::Flux, "again");
+    let [new, newer] = ["new", "newer"].map(|name| cluster.release(Helm::V4, "again", name));
+    let (data, web) = (claim("again"), service("again", "web"));
+    for object in [&data, &web] {
+        cluster.create(&annotated(object, IGNORE, "disowned")).ok();
+    }
+    new.take(&[&data]).ok();
+    git.deploy(&[&web]);
+    for object in [&data, &web] {
+        assert!(cluster.get(object).ok()["metadata"]["annotations"][IGNORE].is_null());
+    }
+    newer.take(&[&data]).ok();
+    new.uninstall().ok();
+    assert!(is_alive(&cluster, &data));
 }

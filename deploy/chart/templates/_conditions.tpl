@@ -25,17 +25,32 @@ request.operation == 'UPDATE' && !({{ include "cel.hasIdentity" "oldObject" }}) 
 !({{ include "cel.isRecord" "object" }}))
 {{- end }}
 
-{{/* An update that changes the owner or the note of former owners. */}}
+{{/*
+An update that may add or end one of titledeed's marks. A mark whose reason is gone is removed at the next write of
+the object's deployer, so that a busy controller makes no calls.
+*/}}
 {{- define "cel.needsNote" -}}
 ({{ include "cel.namesAnotherRelease" . }} &&
 {{ include "cel.namesRelease" "oldObject" }}) ||
 !({{ include "cel.formerOwners" "oldObject" }} in
-['', {{ include "cel.formerOwners" "object" }}])
+['', {{ include "cel.formerOwners" "object" }}]) ||
+(oldObject.metadata.?annotations[?'titledeed.dev/ignore'].orValue('') == 'disowned' &&
+({{ include "cel.changesToolMarks" . }})) ||
+({{ include "cel.manager" . }} in ['helm', 'helm-controller'] &&
+(oldObject.metadata.?labels[?'kustomize.toolkit.fluxcd.io/name'].hasValue() ||
+oldObject.metadata.?labels[?'argocd.argoproj.io/instance'].hasValue() ||
+oldObject.metadata.?annotations[?'argocd.argoproj.io/tracking-id'].hasValue())) ||
+({{ include "cel.manager" . }} in ['kustomize-controller', 'argocd-controller'] &&
+oldObject.metadata.?annotations[?'titledeed.dev/prune-mark'].hasValue())
 {{- end }}
 
-{{/* A new ClusterIssuer or a change of its owner. Flux's drift check writes nothing, and must not fail in an outage. */}}
+{{/*
+A new ClusterIssuer or a change of its owner, which fails closed. Flux's drift check writes nothing, and the opt-out is
+the way out in an outage, so those two go to a webhook that fails open. A replica judges them all the same.
+*/}}
 {{- define "cel.acquiresIssuer" -}}
 !({{ include "cel.isDriftCheck" . }}) &&
+{{ include "cel.notOptedOut" "object" }} &&
 (request.operation == 'CREATE' ||
 !({{ include "cel.sameOwnerKeys" . }}))
 {{- end }}
@@ -101,6 +116,11 @@ request.userInfo.?username.orValue('').matches('^system:(apiserver|kube-controll
 {{- "" }}serviceaccount:kube-system:(generic-garbage-collector|horizontal-pod-autoscaler|persistent-volume-binder|
 {{- "" }}(clusterrole-aggregation|cronjob|daemon-set|deployment|disruption|ephemeral-volume|expand|job|namespace|
 {{- "" }}pvc-protection|service|service-account|statefulset|ttl-after-finished)-controller|token-cleaner|legacy-service-account-token-cleaner))$')
+{{- end }}
+
+{{/* Takes nothing. The field manager of a write. */}}
+{{- define "cel.manager" -}}
+request.?options.?fieldManager.orValue('')
 {{- end }}
 
 {{/* Takes nothing. Looking for drift is the only thing for which Flux's helm-controller makes dry runs. */}}

@@ -24,7 +24,8 @@
 {{- end }}
 
 # Deletions fail closed too: a refused issuer makes Flux uninstall the release, which would delete the rightful one.
-- {{ include "titledeed.webhook" (list $ "issuers" "/validate" $policy.issuers) | indent 2 | trim }}
+# When a call fails, the webhook's name is all that the API server tells the user, so the name says what to do.
+- {{ include "titledeed.webhook" (list $ "issuers.retry-or-annotate-titledeed.dev-ignore-true" "/validate" $policy.issuers) | indent 2 | trim }}
   rules: {{- include "titledeed.rules" (list (list $issuers) (append $writes "DELETE")) | trim | nindent 4 }}
   matchConditions:
     - name: is-new-changes-owner-or-is-deleted
@@ -59,9 +60,8 @@
 {{- /* Helm sends hundreds of deletions at once, and they queue. */}}
 {{- $patient := min 30 (mul .Values.timeoutSeconds 3) }}
 
-# The delete guard. When a call fails, the webhook's name is all that the API server tells the user, so the name of
-# the one for data says what to do. Objects without Helm's label count too: a failed install may list one that it
-# never got to label, and its uninstall deletes that as well.
+# The delete guard. Objects without Helm's label count too: a failed install may list one that it never got to label,
+# and its uninstall deletes that as well.
 {{- range list
   (list "retry-or-annotate-titledeed.dev-ignore-true" $policy.data $patient $data "In")
   (list "delete-guard" $policy.deleteGuard $patient $rest "In")

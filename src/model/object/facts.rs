@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::{
     CONFIG_MAP, CRD, FormerOwner, HELM_RELEASE, HelmRelease, Identity, Inventory, Kind, Metadata, Object,
-    ObjectKey, SECRET, Text, Tracking,
+    ObjectKey, PruneMark, SECRET, Text, Tracking,
 };
 use crate::model::{
     data::Data,
@@ -54,13 +54,18 @@ pub struct Facts {
     pub data: Data,
     pub has_finalizer: bool,
     pub transfer_to: Option<Identity>,
+    /// It has `titledeed.dev/ignore: true`, or it was disowned and has had no owner since.
     pub opted_out: bool,
+    /// It has the opt-out that `disown` sets, whether or not that still counts.
+    pub is_disowned: bool,
     pub is_hook: bool,
     /// One of the Secrets or ConfigMaps in which Helm stores releases.
     pub is_storage: bool,
     pub has_chart_label: bool,
     pub tool: Option<Tool>,
     pub tracking: Tracking,
+    /// The marks against pruning that we added.
+    pub prune_mark: Option<Box<PruneMark>>,
     pub has_owner_reference: bool,
     pub has_controller: bool,
     /// The HelmRelease through which Flux deployed it.
@@ -107,12 +112,17 @@ impl Facts {
         let mut writers = meta.managers().iter().filter(|manager| &*manager.subresource != "status");
         let body =
             if Data::depends_on_body(key) { object.metadata_and_spec() } else { serde_json::Value::Null };
+        let managed_by = match meta.label(names::MANAGED_BY) {
+            None | Some("") => ManagedBy::Nobody,
+            Some("Helm") => ManagedBy::Helm,
+            Some(_) => ManagedBy::AnotherTool,
+        };
+        let tracking = Tracking::read(key, meta);
+        let is_disowned = annotations.ignore.as_deref() == Some(names::DISOWNED);
+        let has_owner =
+            (managed_by == ManagedBy::Helm && annotations.release_name.is_some()) || tracking.has_mark();
         Ok(Self {
-            managed_by: match meta.label(names::MANAGED_BY) {
-                None | Some("") => ManagedBy::Nobody,
-                Some("Helm") => ManagedBy::Helm,
-                Some(_) => ManagedBy::AnotherTool,
-            },
+            managed_by,
             release_name: text(&annotations.release_name),
             release_namespace: text(&annotations.release_namespace),
             resource_policy: text(&annotations.resource_policy),
@@ -120,12 +130,14 @@ impl Facts {
             data: Data::of(key, &body),
             has_finalizer: meta.finalizers.as_ref().is_some_and(|finalizers| !finalizers.is_empty()),
             transfer_to: annotations.transfer_to.as_deref().and_then(|to| to.parse().ok()),
-            opted_out: annotations.ignore.as_deref() == Some("true"),
+            opted_out: annotations.ignore.as_deref() == Some("true") || (is_disowned && !has_owner),
+            is_disowned,
             is_hook: annotations.hook.is_some(),
             is_storage: Self::is_record(key, meta),
             has_chart_label: has_label("helm.sh/chart"),
             tool: marks.into_iter().find(|(_, is_there)| *is_there).map(|(tool, _)| tool),
-            tracking: Tracking::read(key, meta),
+            prune_mark: PruneMark::read(meta, &tracking).map(Box::new),
+            tracking,
             has_owner_reference: !references.is_empty(),
             has_controller: references.iter().any(|owner| owner.controller == Some(true)),
             flux_origin: origin.map(|(namespace, name)| HELM_RELEASE.key(namespace, name)),

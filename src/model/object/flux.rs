@@ -237,10 +237,7 @@ impl HelmRelease {
             },
         };
         if release.wait_disabled_by.is_some() {
-            let applied = meta.annotations.as_ref().and_then(|it| it.last_applied);
-            let applied = applied.and_then(|raw| serde_json::from_str::<String>(raw.get()).ok());
-            let applied: Value = applied.and_then(|json| json.parse().ok()).unwrap_or_default();
-            let by_kubectl = applied.get("spec").map(Actions::not_waiting_in).unwrap_or_default();
+            let by_kubectl = meta.last_applied().get("spec").map(Actions::not_waiting_in).unwrap_or_default();
             let is_held =
                 |action: Action| meta.managers().iter().any(|it| !it.is_ours() && action.is_held_by(it));
             let noted = release.noted();

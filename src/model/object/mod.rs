@@ -9,6 +9,7 @@ mod identity;
 mod inventory;
 mod key;
 mod live;
+mod prune_mark;
 mod skim;
 mod tracking;
 mod wire;
@@ -25,6 +26,7 @@ pub use key::{
 };
 pub use key::{Kind, ObjectKey};
 pub use live::{Live, claim_stem, claim_stems};
+pub use prune_mark::PruneMark;
 pub use skim::Skimmer;
 pub use tracking::{Times, Tracking};
 pub use wire::{Manager, Metadata, Object, Text};

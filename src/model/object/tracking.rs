@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{APPLICATION, CRD, KUSTOMIZATION, Metadata, ObjectKey, Text};
+use super::{APPLICATION, KUSTOMIZATION, Metadata, ObjectKey, Text};
 use crate::model::{
     clock::{self, Millis},
     edit::Edit,
@@ -18,10 +18,13 @@ pub struct Tracking {
     pub application: Option<ObjectKey>,
     /// Only Argo CD makes this mark. Its other one is `app.kubernetes.io/instance`, which most charts set as well.
     pub is_argos_mark: bool,
-    /// Argo CD marks no CRD, so there only its field manager tells of it.
-    pub is_argos_crd: bool,
+    /// One of the object's field managers is Argo CD. It marks no CRD, so there only this tells of it.
+    pub is_written_by_argo: bool,
+    /// By a label or an annotation.
     pub disables_prune: bool,
+    flux_prune: Option<Arc<str>>,
     pub sync_options: Option<Arc<str>>,
+    compare_options: Option<Arc<str>>,
     /// Kept only for an object that also names a release, so that all others can share their facts.
     pub times: Option<Times>,
 }
@@ -55,9 +58,11 @@ impl Tracking {
             kustomization: kustomization.map(|(namespace, name)| KUSTOMIZATION.key(namespace, name)),
             application,
             is_argos_mark: own_mark.is_some(),
-            is_argos_crd: key.is(&CRD) && writers().any(|it| is_argo(&it.manager)),
             disables_prune: Keep::read(meta).from_flux_prune,
+            is_written_by_argo: writers().any(|it| is_argo(&it.manager)),
             sync_options: annotations.and_then(|it| it.sync_options.as_deref()).map(Into::into),
+            flux_prune: annotations.and_then(|it| it.flux_prune.as_deref()).map(Into::into),
+            compare_options: annotations.and_then(|it| it.compare_options.as_deref()).map(Into::into),
             times: (annotations.filter(|it| it.release_name.is_some()))
                 .and_then(|_| Some(Times { applied: applied()?, created: meta.created_at()? })),
         }
@@ -66,6 +71,21 @@ impl Tracking {
     /// The Application, if the mark that names it is surely Argo CD's.
     pub fn argo(&self) -> Option<&ObjectKey> {
         self.application.as_ref().filter(|_| self.is_argos_mark)
+    }
+
+    /// Whether the object has a mark that only Flux or Argo CD makes.
+    pub fn has_mark(&self) -> bool {
+        self.kustomization.is_some() || self.is_argos_mark
+    }
+
+    /// The value of one of the annotations that keep a tool from pruning.
+    pub fn prune_annotation(&self, key: &str) -> Option<&str> {
+        match key {
+            names::FLUX_PRUNE => self.flux_prune.as_deref(),
+            names::ARGO_SYNC_OPTIONS => self.sync_options.as_deref(),
+            names::ARGO_COMPARE_OPTIONS => self.compare_options.as_deref(),
+            _ => None,
+        }
     }
 
     /// The tool whose mark a write puts on the object.
@@ -83,20 +103,27 @@ impl Tracking {
         if tool.is(&KUSTOMIZATION) {
             return Vec::from_iter((!self.disables_prune).then(|| annotation(names::FLUX_PRUNE, "disabled")));
         }
-        let (wanted, options) =
-            (["Prune=false", "Delete=false"], self.sync_options.as_deref().unwrap_or_default());
-        let options = || options.split(',').map(str::trim).filter(|option| !option.is_empty());
-        if wanted.iter().all(|wanted| options().any(|option| option == *wanted)) {
+        let wanted = ["Prune=false", "Delete=false"];
+        let mut sync = argo_options(self.sync_options.as_deref());
+        if wanted.iter().all(|option| sync.contains(option)) {
             return Vec::new();
         }
-        let others =
-            options().filter(|option| !option.starts_with("Prune=") && !option.starts_with("Delete="));
-        vec![
-            annotation(names::ARGO_SYNC_OPTIONS, &Vec::from_iter(others.chain(wanted)).join(",")),
-            // Otherwise the Application stays OutOfSync for the object that it may not prune.
-            annotation(names::ARGO_COMPARE_OPTIONS, "IgnoreExtraneous"),
-        ]
+        sync.retain(|option| !option.starts_with("Prune=") && !option.starts_with("Delete="));
+        sync.extend(wanted);
+        let mut edits = vec![annotation(names::ARGO_SYNC_OPTIONS, &sync.join(","))];
+
+        // Without this option, the Application stays OutOfSync for the object that it may not prune.
+        let mut compare = argo_options(self.compare_options.as_deref());
+        if !compare.contains(&"IgnoreExtraneous") {
+            compare.push("IgnoreExtraneous");
+            edits.push(annotation(names::ARGO_COMPARE_OPTIONS, &compare.join(",")));
+        }
+        edits
     }
+}
+
+fn argo_options(annotation: Option<&str>) -> Vec<&str> {
+    annotation.unwrap_or_default().split(',').map(str::trim).filter(|option| !option.is_empty()).collect()
 }
 
 /// The Application in `APP:GROUP/KIND:NAMESPACE/NAME`, unless the annotation was copied from another object.

@@ -6,7 +6,7 @@ use serde::{
     Deserialize, Deserializer,
     de::{IgnoredAny, MapAccess, Visitor, value::MapAccessDeserializer},
 };
-use serde_json::value::RawValue;
+use serde_json::{Value, value::RawValue};
 
 use super::{FieldPath, Kind, ObjectKey, Skimmer, bounded};
 use crate::model::{
@@ -110,6 +110,8 @@ pub struct Annotations<'a> {
     pub former_owners: Option<Text<'a>>,
     #[serde(rename = "titledeed.dev/paused")]
     pub paused: Option<Text<'a>>,
+    #[serde(rename = "titledeed.dev/prune-mark")]
+    pub prune_mark: Option<Text<'a>>,
     #[serde(rename = "titledeed.dev/restore-data")]
     pub restore_data: Option<IgnoredAny>,
     #[serde(rename = "titledeed.dev/transfer-to")]
@@ -124,6 +126,8 @@ pub struct Annotations<'a> {
     pub argo_tracking: Option<Text<'a>>,
     #[serde(rename = "argocd.argoproj.io/sync-options")]
     pub sync_options: Option<Text<'a>>,
+    #[serde(rename = "argocd.argoproj.io/compare-options")]
+    pub compare_options: Option<Text<'a>>,
     #[serde(rename = "kustomize.toolkit.fluxcd.io/prune")]
     pub flux_prune: Option<Text<'a>>,
     #[serde(rename = "kustomize.toolkit.fluxcd.io/reconcile")]
@@ -179,6 +183,14 @@ impl Manager<'_> {
         self.fields.map(|fields| FieldPath::all_in(fields.get())).unwrap_or_default()
     }
 
+    /// The part of its `fieldsV1` that covers a Secret's data. Empty if it holds none of the data.
+    pub fn data_fields(&self) -> serde_json::Map<String, Value> {
+        let json = self.fields.map_or("{}", RawValue::get);
+        let mut fields: serde_json::Map<String, Value> = serde_json::from_str(json).unwrap_or_default();
+        fields.retain(|field, _| field == "f:data" || field == "f:stringData");
+        fields
+    }
+
     pub fn is_ours(&self) -> bool {
         &*self.manager == names::FIELD_MANAGER && self.subresource.is_empty()
     }
@@ -187,6 +199,13 @@ impl Manager<'_> {
 impl<'a> Metadata<'a> {
     pub fn label(&self, key: &str) -> Option<&str> {
         self.labels.as_ref()?.get(key)?.as_deref()
+    }
+
+    /// The object as it was last given to a client-side apply, or null.
+    pub fn last_applied(&self) -> Value {
+        let raw = self.annotations.as_ref().and_then(|annotations| annotations.last_applied);
+        let json = raw.and_then(|raw| serde_json::from_str::<String>(raw.get()).ok());
+        json.and_then(|json| json.parse().ok()).unwrap_or_default()
     }
 
     pub fn label_map(&self) -> BTreeMap<String, String> {

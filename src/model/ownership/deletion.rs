@@ -102,7 +102,15 @@ impl<'a> Ownership<'a> {
 
     pub(super) fn other_deployer(&self, release: &Identity) -> Option<Owner> {
         let other = self.other_release(release).map(|other| Owner::Release(other.release.clone()));
-        other.or_else(|| Some(Owner::Tool(self.tool()?.clone())))
+        // We may not patch a role or binding, so one that outlived its release would keep our mark against pruning,
+        // and grant access after Git had revoked it. It goes as it would without us, and the tool creates it again.
+        let would_keep_our_mark = self.key.grants_access()
+            && self.named.as_ref() == Some(release)
+            && self.stored.is_some_and(|stored| stored.prune_mark.is_some());
+        if other.is_some() || would_keep_our_mark {
+            return other;
+        }
+        Some(Owner::Tool(self.tool()?.clone()))
     }
 
     fn other_release(&self, release: &Identity) -> Option<&Recorded<'a>> {

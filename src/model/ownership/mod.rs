@@ -52,6 +52,11 @@ impl Recorded<'_> {
         self.active.stage != Stage::NeverDeployed
     }
 
+    /// Whether an install, upgrade or rollback of the release is under way.
+    pub fn is_deploying(&self) -> bool {
+        self.history.newest().is_some_and(|newest| newest.status.is_pending())
+    }
+
     pub fn is_trusted(&self) -> bool {
         self.trust > Trust::SetAside
     }

@@ -5,7 +5,7 @@ use super::{Ownership, Recorded, deletion::CLOCK_MARGIN, helm_release_of};
 use crate::model::{
     cache::{Need, Unconfirmed},
     edit::Edit,
-    object::{APPLICATION, Facts, Inventory, KUSTOMIZATION, ObjectKey, Times},
+    object::{APPLICATION, CRD, Facts, Identity, Inventory, KUSTOMIZATION, ObjectKey, PruneMark, Times},
 };
 
 /// Applications of one name in several namespaces, of which only one can be meant.
@@ -26,7 +26,7 @@ impl<'a> Ownership<'a> {
         let objects = &self.view.index.objects;
         let mut meant = Vec::from_iter(&tracking.kustomization);
         meant.extend(tracking.application.iter().flat_map(|application| objects.covered_by(application)));
-        if tracking.is_argos_crd {
+        if tracking.is_written_by_argo && self.key.is(&CRD) {
             let listers =
                 objects.inventories().filter(|(key, it)| key.is(&APPLICATION) && it.lists(self.key));
             meant.extend(listers.map(|(key, _)| key));
@@ -63,6 +63,14 @@ impl<'a> Ownership<'a> {
         let has_it = |it: &Marked| it.inventory.lists(self.key) || it.inventory.has_dropped(self.key);
         let tool = self.marked().find(has_it).map(|it| it.key).or_else(|| self.unseen_application())?;
         Some((tool, facts.tracking.against_pruning(tool))).filter(|(_, edits)| !edits.is_empty())
+    }
+
+    /// The same, with the note that lets us remove those annotations once `release` no longer needs them.
+    pub fn prune_mark(&self, facts: &Facts, release: &Identity) -> Option<(&'a ObjectKey, Vec<Edit>)> {
+        let (tool, mut edits) = self.against_pruning(facts)?;
+        let awaits_release = self.recorded_by(release).is_none();
+        edits.push(PruneMark::note(facts.prune_mark.as_deref(), &facts.tracking, &edits, awaits_release));
+        Some((tool, edits))
     }
 
     pub fn is_marked_by(&self, tool: &ObjectKey) -> bool {

@@ -147,7 +147,12 @@ fn an_unowned_issuer_is_adopted_only_with_a_title_to_it() {
     let deployed = |storage| record(storage, "ui/web", 1, "deployed", &[&bare]);
     for (case, cache, expected) in [
         ("no title", vec![bare.clone()], "deny: release-gate"),
-        ("its own word", vec![bare.clone(), deployed("ui")], "deny: release-gate"),
+        ("its deployed record", vec![bare.clone(), deployed("ui")], ""),
+        (
+            "a failed revision",
+            vec![bare.clone(), record("ui", "ui/web", 1, "failed", &[&bare])],
+            "deny: release-gate",
+        ),
         ("a trusted record", vec![bare.clone(), deployed("flux-system")], ""),
         ("handover", vec![bare.annotate(TRANSFER_TO, "ui/web")], ""),
         ("declared", vec![bare.clone(), policy(json!({"claims": [claim(&bare, "ui/web")]}))], ""),

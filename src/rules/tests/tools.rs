@@ -174,3 +174,99 @@ fn one_namespaces_inventories_cannot_fill_the_cache() {
     let kept = Vec::from_iter(app.cache.read().objects.inventories().map(|(key, _)| key.to_string()));
     assert_eq!(kept, ["Kustomization other/a", "Kustomization tenant/a"]);
 }
+
+fn written_by(manager: &str, annotation: &str, object: &Value) -> Value {
+    let fields = json!({"f:metadata": {"f:annotations": {format!("f:{annotation}"): {}}}});
+    let managers = json!([{"manager": manager, "operation": "Apply", "fieldsV1": fields}]);
+    merged(object.clone(), json!({"metadata": {"managedFields": managers}}))
+}
+
+#[test]
+fn our_mark_against_pruning_ends_with_the_release_and_no_other_mark_does() {
+    let bare = config_map("ui", "a");
+    let release = |status| record("ui", "ui/web", 1, status, &[&bare]);
+    let argo = bare
+        .annotate(TRACKING_ID, "web:/ConfigMap:ui/a")
+        .annotate(ARGO_SYNC_OPTIONS, "Prune=confirm")
+        .annotate(ARGO_COMPARE_OPTIONS, "ServerSideDiff=true");
+    for (tool, before) in [(kustomization(json!({})), by_flux(&bare)), (application(json!({})), argo)] {
+        let write = |records: &[Value], new: &Value, old: &Value| {
+            mutated(&app(&[], &[records, std::slice::from_ref(&tool)].concat()), new, Some(old)).0
+        };
+        let unmarked = before.owned_by("ui/web");
+        let marked = write(&[release("pending-install")], &unmarked, &before);
+        assert_ne!(marked, unmarked);
+        assert_eq!(write(&[release("deployed")], &marked, &marked), marked);
+        assert_eq!(write(&[], &marked, &marked), unmarked, "the release is gone");
+        assert_eq!(
+            write(&[release("pending-install")], &unmarked, &unmarked),
+            marked,
+            "it is installed again"
+        );
+        assert_eq!(write(&[release("deployed")], &unmarked, &unmarked), unmarked, "it is stale");
+
+        let adopted = write(&[], &unmarked, &before);
+        assert_eq!(write(&[], &adopted, &adopted), adopted, "it is not installed yet");
+        assert_eq!(write(&[release("deployed")], &adopted, &adopted), marked);
+
+        let dropped_from_git = app(&[], &[merged(tool.clone(), json!({"status": null}))]);
+        assert_eq!(mutated(&dropped_from_git, &marked, Some(&marked)).0, marked);
+    }
+
+    let flux = by_flux(&bare);
+    let installing = app(&[], &[kustomization(json!({})), release("pending-install")]);
+    let gone = app(&[], &[kustomization(json!({}))]);
+    let users = flux.annotate(FLUX_PRUNE, "disabled");
+    let set_before = mutated(&installing, &users.owned_by("ui/web"), Some(&users)).0;
+    let marked = mutated(&installing, &flux.owned_by("ui/web"), Some(&flux)).0;
+    let set_since = written_by("kustomize-controller", FLUX_PRUNE, &marked);
+    for object in [set_before, set_since] {
+        let annotations = mutated(&gone, &object, Some(&object)).0["metadata"]["annotations"].take();
+        assert!(annotations[FLUX_PRUNE] == "disabled" && annotations[PRUNE_MARK].is_null(), "{annotations}");
+    }
+}
+
+#[test]
+fn the_opt_out_of_disown_ends_with_a_new_owner_and_a_users_does_not() {
+    let bare = config_map("ui", "a");
+    let (disowned, ignored) = (bare.annotate(IGNORE, DISOWNED), bare.annotate(IGNORE, "true"));
+    let app = app(&[], &[kustomization(json!({})), policy(json!({"claims": [claim(&bare, "ui/old")]}))]);
+    for (case, old, new, expected) in [
+        ("an edit", &disowned, disowned.label("a", "b"), Some(DISOWNED)),
+        ("a release", &disowned, disowned.owned_by("ui/new"), None),
+        ("a tool", &disowned, by_flux(&disowned), None),
+        ("a user's", &ignored, ignored.owned_by("ui/new"), Some("true")),
+    ] {
+        let (stored, _) = mutated(&app, &new, Some(old));
+        assert_eq!(stored["metadata"]["annotations"][IGNORE].as_str(), expected, "{case}");
+        assert!(facts(&stored).same_owner_keys(&facts(&new)), "{case}");
+    }
+    // The new owner came in an outage, so the annotation is still there.
+    let leaving = [record("ui", "ui/old", 1, "uninstalling", &[&bare])];
+    assert_eq!(verdict(&[], &leaving, None, Some(&disowned.owned_by("ui/new"))), REFUSED);
+}
+
+#[test]
+fn only_a_tool_that_exists_gets_past_the_recorded_claim_on_an_issuer_and_it_is_warned() {
+    let bare = issuer("ca");
+    let own = bare.owned_by("pki/ca");
+    let release = record("flux-system", "pki/ca", 1, "deployed", &[&bare]);
+    let tracked = |object: &Value| object.annotate(TRACKING_ID, "web:cert-manager.io/ClusterIssuer:x/ca");
+    let by_argo = |object: &Value| written_by("argocd-controller", TRACKING_ID, object);
+    let labelled = own.label("app.kubernetes.io/instance", "web");
+    let tools = [kustomization(json!({})), application(json!({}))];
+    let (denied, warned) = ("deny: claimed-issuer", "warn: takeover");
+    for (case, tools, new, old, expected) in [
+        ("no such Kustomization", &[][..], by_flux(&bare), None, denied),
+        ("a Kustomization", &tools, by_flux(&bare), None, warned),
+        ("no such Application", &[], tracked(&bare), None, denied),
+        ("an Application elsewhere", &[], by_argo(&tracked(&bare)), None, warned),
+        ("an Application overwrites it", &tools, tracked(&own), Some(&own), warned),
+        ("one that tracks by label", &tools, by_argo(&labelled), Some(&own), warned),
+        ("a chart's own label", &tools, labelled.clone(), Some(&own), ""),
+        ("a handover", &tools, tracked(&own), Some(&own.annotate(TRANSFER_TO, "argocd/web")), ""),
+    ] {
+        let cache = [tools, std::slice::from_ref(&release)].concat();
+        assert_eq!(verdict(&[], &cache, Some(&new), old), expected, "{case}");
+    }
+}

@@ -40,7 +40,7 @@ fn the_wait_table() {
         (says("true"), None, install_off, upgrade_ours, ""),
         (vec![], Some(upgrade_ours), upgrade_ours, install_off, ""),
         (says("false"), Some(ours), ours, unset, ""),
-        (says("false"), None, off, unset, ""),
+        (says("false"), None, off, unset, "overriding disableWait: true"),
         (says("false"), None, on, on, ""),
         (says("1"), Some(ours), unset, ours, "not true or false"),
         (says("on"), Some(ours), on, on, "not true or false"),

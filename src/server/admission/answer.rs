@@ -7,10 +7,7 @@ use serde::Serialize;
 
 use super::review::API_VERSION;
 use crate::{
-    model::{
-        settings::Rule,
-        text::{self, clipped, printable},
-    },
+    model::text::{self, clipped, printable},
     rules::{Decision, Effect, Verdict},
 };
 
@@ -90,8 +87,7 @@ fn refusal(decision: &Decision) -> Option<Status> {
     // does that on a 409 or 422, and a reservation's reason is free text.
     let message =
         message.replace("is immutable", "is-immutable").replace("immutable field", "immutable-field");
-    // Helm takes a 404 as "already gone" and finishes. A 403 leaves Helm 4 in `uninstalling` for good.
-    let is_delete = denials.iter().all(|verdict| verdict.rule == Rule::DeleteGuard && !verdict.retry);
+    let is_delete = denials.iter().all(|verdict| verdict.poses_as_not_found());
     let (code, reason) = if is_delete { (404, "NotFound") } else { (403, "Forbidden") };
     Some(Status { code, reason, message })
 }
@@ -102,6 +98,8 @@ fn warning(verdict: &Verdict) -> Option<String> {
         (Effect::Deny, true) => "titledeed (audit) would deny: ",
         (Effect::Repair { warn: true, .. }, false) => "titledeed repaired ",
         (Effect::Warn | Effect::Unchecked, _) => "titledeed: ",
+        // `kubectl delete --ignore-not-found` hides the 404 and its message, and prints only warnings.
+        (Effect::Deny, false) if verdict.poses_as_not_found() => "titledeed: ",
         _ => return None,
     };
     Some(clipped(&format!("{prefix}{}", printable(&verdict.message)), MAX_WARNING_CHARS).into_owned())
@@ -110,6 +108,7 @@ fn warning(verdict: &Verdict) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::settings::Rule;
     use json_patch::Patch;
     use serde_json::Value;
 

@@ -31,6 +31,8 @@ fn may_need_work(view: &View, key: &ObjectKey, seen: &Seen) -> bool {
         && (facts.helm_release.is_some()
             || facts.has_our_manager
             || facts.awaits_data
+            || facts.is_disowned
+            || facts.prune_mark.is_some()
             || (facts.owner().is_none() && may_be_claimed()))
 }
 
