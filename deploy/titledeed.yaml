@@ -322,7 +322,7 @@ metadata:
   namespace: "titledeed"
   labels:
     app.kubernetes.io/name: titledeed
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   # Unlike minAvailable, these never block a drain when there is one replica or none is healthy.
   maxUnavailable: 1
@@ -340,7 +340,7 @@ metadata:
   namespace: "titledeed"
   labels:
     app.kubernetes.io/name: titledeed
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.3.0"
 ---
 # Source: titledeed/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -349,7 +349,7 @@ metadata:
   name: titledeed
   labels:
     app.kubernetes.io/name: titledeed
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   # Helm's release records. RBAC cannot narrow this to the label owner=helm.
   - apiGroups: [""]
@@ -445,7 +445,7 @@ metadata:
   name: titledeed
   labels:
     app.kubernetes.io/name: titledeed
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: titledeed}
 subjects:
   - {kind: ServiceAccount, name: titledeed, namespace: "titledeed"}
@@ -458,7 +458,7 @@ metadata:
   namespace: "titledeed"
   labels:
     app.kubernetes.io/name: titledeed
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   # To say why a pod is not ready.
   - apiGroups: [""]
@@ -485,7 +485,7 @@ metadata:
   namespace: "titledeed"
   labels:
     app.kubernetes.io/name: titledeed
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: titledeed}
 subjects:
   - {kind: ServiceAccount, name: titledeed, namespace: "titledeed"}
@@ -499,7 +499,7 @@ metadata:
   namespace: "titledeed"
   labels:
     app.kubernetes.io/name: titledeed
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   selector:
     app.kubernetes.io/name: titledeed
@@ -516,7 +516,7 @@ metadata:
   namespace: "titledeed"
   labels:
     app.kubernetes.io/name: titledeed
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   replicas: 2
   strategy:
@@ -529,7 +529,7 @@ spec:
     metadata:
       labels:
         app.kubernetes.io/name: titledeed
-        app.kubernetes.io/version: 0.1.0
+        app.kubernetes.io/version: 0.3.0
     spec:
       serviceAccountName: titledeed
       enableServiceLinks: false
@@ -551,7 +551,7 @@ spec:
               app.kubernetes.io/name: titledeed
       containers:
         - name: titledeed
-          image: "titledeed:0.1.0"
+          image: "titledeed:0.3.0"
           imagePullPolicy: IfNotPresent
           args:
             - serve
@@ -620,7 +620,7 @@ metadata:
   name: titledeed
   labels:
     app.kubernetes.io/name: titledeed
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.3.0"
   annotations:
     admissions.enforcer/disabled: "true"
 webhooks:
@@ -741,7 +741,18 @@ webhooks:
           oldObject.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('') != '' &&
           oldObject.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('') != '') ||
           !(oldObject.metadata.?annotations[?'titledeed.dev/former-owners'].orValue('') in
-          ['', object.metadata.?annotations[?'titledeed.dev/former-owners'].orValue('')]))) ||
+          ['', object.metadata.?annotations[?'titledeed.dev/former-owners'].orValue('')]) ||
+          (oldObject.metadata.?annotations[?'titledeed.dev/ignore'].orValue('') == 'disowned' &&
+          (object.metadata.?labels[?'kustomize.toolkit.fluxcd.io/name'] != oldObject.metadata.?labels[?'kustomize.toolkit.fluxcd.io/name'] ||
+          object.metadata.?labels[?'kustomize.toolkit.fluxcd.io/namespace'] != oldObject.metadata.?labels[?'kustomize.toolkit.fluxcd.io/namespace'] ||
+          object.metadata.?labels[?'argocd.argoproj.io/instance'] != oldObject.metadata.?labels[?'argocd.argoproj.io/instance'] ||
+          object.metadata.?annotations[?'argocd.argoproj.io/tracking-id'] != oldObject.metadata.?annotations[?'argocd.argoproj.io/tracking-id'])) ||
+          (request.?options.?fieldManager.orValue('') in ['helm', 'helm-controller'] &&
+          (oldObject.metadata.?labels[?'kustomize.toolkit.fluxcd.io/name'].hasValue() ||
+          oldObject.metadata.?labels[?'argocd.argoproj.io/instance'].hasValue() ||
+          oldObject.metadata.?annotations[?'argocd.argoproj.io/tracking-id'].hasValue())) ||
+          (request.?options.?fieldManager.orValue('') in ['kustomize-controller', 'argocd-controller'] &&
+          oldObject.metadata.?annotations[?'titledeed.dev/prune-mark'].hasValue()))) ||
           (object.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue('') == 'Helm' &&
           object.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('') != '' &&
           object.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('') != '' ?
@@ -799,7 +810,7 @@ metadata:
   name: titledeed
   labels:
     app.kubernetes.io/name: titledeed
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.3.0"
   annotations:
     admissions.enforcer/disabled: "true"
 webhooks:
@@ -844,6 +855,7 @@ webhooks:
           (request.kind.group == 'helm.toolkit.fluxcd.io' && request.kind.kind == 'HelmRelease') ||
           (request.kind.group == 'cert-manager.io' && request.kind.kind == 'ClusterIssuer' ?
           !(!(request.?dryRun.orValue(false) && request.?options.?fieldManager.orValue('') == 'helm-controller') &&
+          object.metadata.?annotations[?'titledeed.dev/ignore'].orValue('') != 'true' &&
           (request.operation == 'CREATE' ||
           !(object.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue('') ==
           oldObject.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue('') &&
@@ -864,7 +876,8 @@ webhooks:
           object.metadata.?annotations[?'argocd.argoproj.io/tracking-id'] != oldObject.metadata.?annotations[?'argocd.argoproj.io/tracking-id']))
   
   # Deletions fail closed too: a refused issuer makes Flux uninstall the release, which would delete the rightful one.
-  - name: issuers.titledeed.dev
+  # When a call fails, the webhook's name is all that the API server tells the user, so the name says what to do.
+  - name: issuers.retry-or-annotate-titledeed.dev-ignore-true.titledeed.dev
     admissionReviewVersions: [v1]
     sideEffects: NoneOnDryRun
     matchPolicy: Equivalent
@@ -900,6 +913,7 @@ webhooks:
           oldObject.metadata.?name.orValue('').startsWith('sh.helm.release.v1.')) &&
           !(request.kind.kind in ['ClusterRole', 'ClusterRoleBinding'] && request.name == 'titledeed') :
           !(request.?dryRun.orValue(false) && request.?options.?fieldManager.orValue('') == 'helm-controller') &&
+          object.metadata.?annotations[?'titledeed.dev/ignore'].orValue('') != 'true' &&
           (request.operation == 'CREATE' ||
           !(object.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue('') ==
           oldObject.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue('') &&
@@ -935,9 +949,8 @@ webhooks:
         operations: ["CREATE"]
         scope: "*"
   
-  # The delete guard. When a call fails, the webhook's name is all that the API server tells the user, so the name of
-  # the one for data says what to do. Objects without Helm's label count too: a failed install may list one that it
-  # never got to label, and its uninstall deletes that as well.
+  # The delete guard. Objects without Helm's label count too: a failed install may list one that it never got to label,
+  # and its uninstall deletes that as well.
   - name: retry-or-annotate-titledeed.dev-ignore-true.titledeed.dev
     admissionReviewVersions: [v1]
     sideEffects: NoneOnDryRun
@@ -1170,7 +1183,7 @@ metadata:
   name: titledeed
   labels:
     app.kubernetes.io/name: titledeed
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   priorityLevelConfiguration: {name: workload-high}
   # Ahead of the built-in `service-accounts`, at 9000.

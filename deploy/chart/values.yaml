@@ -99,14 +99,14 @@ certificate:
 ## Pods
 
 image:
-  # No image is published, so build and push one.
+  # A released chart names the released image. With the chart of a clone, build and push one.
   repository: titledeed
   # If empty, the chart's `appVersion`.
   tag: ""
   digest: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
-# They are spread over nodes and zones, and a PodDisruptionBudget lets one go at a time.
+# A PodDisruptionBudget lets one go at a time.
 replicas: 2
 resources:
   requests: {cpu: 50m, memory: 64Mi}
@@ -116,6 +116,12 @@ priorityClassName: ""
 nodeSelector: {}
 tolerations: []
 affinity: {}
+# If empty, the pods prefer different nodes and zones. A constraint with no `labelSelector` selects titledeed's pods.
+topologySpreadConstraints: []
+# Labels for every object of the chart, and for the pods.
+commonLabels: {}
+serviceAccount:
+  annotations: {}
 podAnnotations: {}
 podLabels: {}
 podSecurityContext:
@@ -151,6 +157,8 @@ networkPolicy:
 serviceMonitor:
   # Let the Prometheus Operator scrape the replicas.
   enabled: false
+  # Such as `30s`. If empty, Prometheus uses its own.
+  interval: ""
   labels: {}
 prometheusRule:
   # Give the alerts of `files/alerts.yaml` to the Prometheus Operator.

@@ -62,7 +62,7 @@ pub fn restore(view: &View, write: &Write, release: &Identity, decision: &mut De
 fn source(view: &View, write: &Write, release: &Identity) -> Option<ObjectKey> {
     let ownership = Ownership::of(view, write.key, write.old);
     ownership.declared.iter().find(|claim| claim.restore_data && claim.release == *release)?;
-    // ConfigMapData may be secret, so it never comes from a record that only the object vouches for.
+    // Data may be secret, so it never comes from a record that only the object vouches for.
     let mut placed = ownership.recorded.iter().filter(|claim| claim.is_authoritative());
     Some(placed.find(|claim| claim.is_deployed() && claim.release == release)?.record())
 }

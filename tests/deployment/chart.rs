@@ -27,13 +27,16 @@ fn every_option() -> Value {
         "priorityClassName": "system-cluster-critical",
         "nodeSelector": {"kubernetes.io/os": "linux"},
         "tolerations": [{"operator": "Exists"}],
+        "topologySpreadConstraints": [{"topologyKey": "rack", "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}],
+        "commonLabels": {"cost-center": "42", "app.kubernetes.io/name": "other"},
+        "serviceAccount": {"annotations": {"role": "reader"}},
         "podLabels": {"team": "platform"},
         "podAnnotations": {"note": "text"},
         "listenAddress": "::",
         "port": 9443,
         "hostNetwork": true,
         "networkPolicy": {"enabled": true, "adminFrom": [{"namespaceSelector": selector}]},
-        "serviceMonitor": {"enabled": true, "labels": {"release": "monitoring"}},
+        "serviceMonitor": {"enabled": true, "interval": "15s", "labels": {"release": "monitoring"}},
         "prometheusRule": {"enabled": true},
         "dashboard": {"enabled": true},
     }))
@@ -158,6 +161,24 @@ fn the_api_server_accepts_every_option_and_the_pod_is_restricted() {
 }
 
 #[test]
+fn the_usual_values_reach_their_objects() {
+    let rendered = render(&every_option());
+    let pod = &find(&rendered, "Deployment")["spec"]["template"];
+    for object in rendered.iter().filter(|it| it["kind"] != "CustomResourceDefinition").chain([pod]) {
+        let labels = &object["metadata"]["labels"];
+        assert!(labels["cost-center"] == "42" && labels["app.kubernetes.io/name"] == "titledeed", "{object}");
+    }
+    let own_pods = json!({"matchLabels": {"app.kubernetes.io/name": "titledeed"}});
+    assert_eq!(find(&rendered, "Deployment")["spec"]["selector"], own_pods);
+    assert_eq!(
+        pod["spec"]["topologySpreadConstraints"],
+        json!([{"topologyKey": "rack", "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule", "labelSelector": own_pods}])
+    );
+    assert_eq!(find(&rendered, "ServiceAccount")["metadata"]["annotations"], json!({"role": "reader"}));
+    assert_eq!(find(&rendered, "ServiceMonitor")["spec"]["endpoints"][0]["interval"], "15s");
+}
+
+#[test]
 fn the_binary_accepts_the_arguments_of_every_option() {
     let args =
         container_args(find(&render(&every_option()), "Deployment"), &["--listen", "--admin", "--tls-"]);
@@ -218,6 +239,7 @@ fn bad_values_are_refused_by_name() {
         (json!({"mode": "warn"}), "mode"),
         (json!({"auditRule": ["wait"]}), "auditRule"),
         (json!({"remember": "soon"}), "remember"),
+        (json!({"serviceMonitor": {"interval": "often"}}), "interval"),
         (json!({"failurePolicy": {"data": null}}), "data"),
         (json!({"guard": [{"kind": "Secret"}]}), "resource"),
         (json!({"deleteGuard": {"apps": ["*"]}}), "deleteGuard"),

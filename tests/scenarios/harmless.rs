@@ -195,7 +195,7 @@ fn a_deletion_that_ignores_not_found_is_told_that_the_object_stays() {
     cluster.create(&moved).ok();
     cluster.create(&record("default", "default/old", "uninstalling", &[&moved])).ok();
     cluster.catch_up(&titledeed);
-    let said = cluster.kubectl(&["delete", "configmap/moved", "--ignore-not-found"]).ok();
+    let said = cluster.kubectl(&["delete", "configmap/moved", "--ignore-not-found", "--wait=false"]).ok();
     assert!(
         said.contains("Warning: titledeed: ConfigMap default/moved still exists and was not deleted"),
         "{said}"

@@ -78,9 +78,14 @@ impl Cluster {
     pub fn command(&self, program: &str) -> Command {
         let mut command = command(program);
         command.env("KUBECONFIG", self.kubeconfig());
-        for name in
-            ["KUBECACHEDIR", "HELM_CACHE_HOME", "HELM_CONFIG_HOME", "HELM_DATA_HOME", "XDG_STATE_HOME"]
-        {
+        for name in [
+            "KUBECACHEDIR",
+            "HELM_CACHE_HOME",
+            "HELM_CONFIG_HOME",
+            "HELM_DATA_HOME",
+            "XDG_STATE_HOME",
+            "TITLEDEED_CACHE_DIR",
+        ] {
             command.env(name, self.folder().join(name));
         }
         command

@@ -4,9 +4,13 @@
 app.kubernetes.io/name: titledeed
 {{- end }}
 
+{{/* The commands find titledeed's objects by its own labels, so those win over `commonLabels`. */}}
 {{- define "titledeed.labels" -}}
 {{ include "titledeed.selectorLabels" . }}
 app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+{{- with omit (.Values.commonLabels | default dict) "app.kubernetes.io/name" "app.kubernetes.io/version" }}
+{{ toYaml . }}
+{{- end }}
 {{- end }}
 
 {{/* Name, namespace and labels of a namespaced object. */}}

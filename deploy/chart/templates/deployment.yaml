@@ -32,6 +32,10 @@ spec:
       {{- end }}
       {{- end }}
       topologySpreadConstraints:
+        {{- $ownPods := dict "labelSelector" (dict "matchLabels" (include "titledeed.selectorLabels" . | fromYaml)) }}
+        {{- range .Values.topologySpreadConstraints }}
+        - {{ ternary . (merge dict . $ownPods) (hasKey . "labelSelector") | toJson }}
+        {{- else }}
         {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
         - topologyKey: {{ . }}
           maxSkew: 1
@@ -40,6 +44,7 @@ spec:
           labelSelector:
             matchLabels:
               {{- include "titledeed.selectorLabels" $ | nindent 14 }}
+        {{- end }}
         {{- end }}
       containers:
         - name: titledeed

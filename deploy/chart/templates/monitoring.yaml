@@ -12,7 +12,11 @@ spec:
     matchLabels:
       {{- include "titledeed.selectorLabels" . | nindent 6 }}
   endpoints:
-    - {port: admin, path: /metrics}
+    - port: admin
+      path: /metrics
+      {{- with .Values.serviceMonitor.interval }}
+      interval: {{ . }}
+      {{- end }}
 {{- end }}
 {{- if .Values.prometheusRule.enabled }}
 ---

@@ -131,7 +131,9 @@ impl FakeServer {
 
 fn answer(state: &watch::Sender<Store>, request: &Request<Incoming>) -> Response<Body> {
     let pairs = request.uri().query().unwrap_or_default().split('&').filter_map(|pair| pair.split_once('='));
-    let decoded = |text| percent_encoding::percent_decode_str(text).decode_utf8().unwrap().into_owned();
+    let decoded = |text: &str| {
+        percent_encoding::percent_decode_str(&text.replace('+', " ")).decode_utf8().unwrap().into_owned()
+    };
     let query: BTreeMap<_, _> = pairs.map(|(name, value)| (name.to_owned(), decoded(value))).collect();
     let mut body = None;
     match request.uri().path() {

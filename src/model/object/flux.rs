@@ -156,7 +156,7 @@ enum ChartNameChange {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Spec {
+pub struct Spec {
     #[serde(default, deserialize_with = "optional_map")]
     install: Option<Block>,
     #[serde(default, deserialize_with = "optional_map")]

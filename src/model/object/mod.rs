@@ -3,7 +3,7 @@
 mod bounded;
 mod facts;
 mod fields;
-mod flux;
+pub mod flux;
 mod former_owner;
 mod identity;
 mod inventory;
@@ -12,7 +12,7 @@ mod live;
 mod prune_mark;
 mod skim;
 mod tracking;
-mod wire;
+pub mod wire;
 
 pub use facts::{Facts, ManagedBy, Tool};
 pub use fields::{FieldPath, is_person};
