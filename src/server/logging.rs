@@ -3,6 +3,7 @@
 use std::{
     io::{self, BufWriter, IsTerminal, Stderr, Write},
     sync::OnceLock,
+    time::Duration,
 };
 
 use clap::ValueEnum;
@@ -13,8 +14,13 @@ use tracing_subscriber::{
     util::SubscriberInitExt,
 };
 
+use super::json_log::JsonLog;
+
 /// A line that finds this many waiting is dropped.
 const QUEUE_LINES: usize = 3000;
+/// Under load, lines gather for this long and go out in one write. Otherwise each line would cost its review the
+/// wake-up of a thread, and that thread a system call.
+const GATHER_TIME: Duration = Duration::from_millis(2);
 static DROPPED: OnceLock<ErrorCounter> = OnceLock::new();
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -25,16 +31,18 @@ pub enum Format {
 
 /// Hold the result until the process exits: dropping it writes out the queued lines.
 pub fn start(format: Format, level: LevelFilter) -> WorkerGuard {
-    let output = Output { stderr: BufWriter::new(io::stderr()), reported: 0 };
+    let output = Output { stderr: BufWriter::with_capacity(64 << 10, io::stderr()), reported: 0 };
     let (queue, guard) = NonBlockingBuilder::default().buffered_lines_limit(QUEUE_LINES).finish(output);
     DROPPED.get_or_init(|| queue.error_counter());
 
     // Libraries stay silent: their traces can hold request bodies and tokens.
     let logs = tracing_subscriber::registry().with(Targets::new().with_target("titledeed", level));
-    let lines = tracing_subscriber::fmt::layer().with_writer(queue).with_target(false);
     match format {
-        Format::Text => logs.with(lines.with_ansi(io::stderr().is_terminal())).init(),
-        Format::Json => logs.with(lines.json().flatten_event(true)).init(),
+        Format::Text => {
+            let lines = tracing_subscriber::fmt::layer().with_writer(queue).with_target(false);
+            logs.with(lines.with_ansi(io::stderr().is_terminal())).init();
+        }
+        Format::Json => logs.with(JsonLog(queue)).init(),
     }
     guard
 }
@@ -60,6 +68,8 @@ impl Write for Output {
             self.reported += lines;
             tracing::warn!(lines, "dropped log lines, as standard error was not read in time");
         }
-        self.stderr.flush()
+        self.stderr.flush()?;
+        std::thread::sleep(GATHER_TIME);
+        Ok(())
     }
 }

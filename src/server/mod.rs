@@ -6,6 +6,7 @@ pub mod app;
 pub mod body;
 pub mod certs;
 pub mod events;
+mod json_log;
 pub mod listener;
 pub mod logging;
 pub mod metrics;

@@ -83,8 +83,9 @@ impl Store {
             rest.next().map_or(String::new(), |_| format!("{version}@{}", name(items.last().unwrap())));
         drop(rest);
         self.sent_whole.extend(items.iter().filter(|_| !is_metadata).map(|item| name(item).to_owned()));
-        let page =
-            json!({"metadata": {"resourceVersion": version.to_string(), "continue": token}, "items": items});
+        // The version "0" means "any", and so no list may have it.
+        let version = format!("{version:02}");
+        let page = json!({"metadata": {"resourceVersion": version, "continue": token}, "items": items});
         self.pages.push(page.to_string().len());
         if let Some(write) = self.racing.pop_front() {
             self.write(write);
