@@ -1,113 +1,75 @@
-//! Requests on kube's client, with bodies left as bytes for our own narrow parsers.
+//! The client. kube builds and sends each request, and the answer's body is left as bytes.
 
-use std::{sync::Arc, time::Duration};
+use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use arc_swap::ArcSwap;
 use backon::{ConstantBuilder, Retryable};
 use bytes::Bytes;
-use http::{Method, Request, Response, header};
+use http::{HeaderValue, Method, Response, StatusCode, header};
 use http_body_util::BodyExt;
-use json_patch::Patch;
-use kube::client::{Body, ConfigExt};
+use kube::{
+    client::{Body, ConfigExt},
+    core::params::{DeleteParams, GetParams, Patch, PatchParams, PostParams, Preconditions},
+};
 use serde_json::Value;
 use tower::{BoxError, Layer, ServiceExt};
 
-use super::{ApiError, Discovery, Resource, connection::forget_tokens, resources::escape};
+use super::{
+    ApiError, Discovery, Resource,
+    connection::forget_tokens,
+    request::{JSON, JSON_PATCH, Request},
+};
 use crate::model::{
     names,
     object::{Kind, ObjectKey},
 };
 
 const TIMEOUT: Duration = Duration::from_secs(60);
-const AGENT: http::HeaderValue =
-    http::HeaderValue::from_static(concat!("titledeed/", env!("CARGO_PKG_VERSION")));
-const JSON: &str = "application/json";
+const USER_AGENT: HeaderValue = HeaderValue::from_static(concat!("titledeed/", env!("CARGO_PKG_VERSION")));
 
 /// How often a patient client repeats a request that was answered with 429. kubectl has the same limit.
 const BUSY_RETRIES: usize = 10;
 /// The longest Retry-After that is heeded, so that one request waits for 100 seconds at most.
 const LONGEST_WAIT_SECONDS: u64 = 10;
 
-/// A set of objects to list or watch.
-#[derive(Clone, Debug)]
-pub struct Query {
-    pub kind: Kind,
-    /// Empty for all.
-    pub namespace: String,
-    pub labels: String,
-    pub fields: String,
-    pub metadata_only: bool,
-    pub page_size: usize,
-}
-
-impl Query {
-    pub fn metadata(kind: Kind) -> Self {
-        let none = String::new;
-        Self { kind, namespace: none(), labels: none(), fields: none(), metadata_only: true, page_size: 500 }
-    }
-
-    pub fn one(key: &ObjectKey) -> Self {
-        Self {
-            namespace: key.namespace().into(),
-            fields: format!("metadata.name={}", key.name()),
-            ..Self::metadata(key.kind())
-        }
-    }
-
-    pub(super) fn url(&self, resource: &Resource, more: &[(&str, &str)]) -> String {
-        let selectors = [("labelSelector", self.labels.as_str()), ("fieldSelector", self.fields.as_str())];
-        let pairs = selectors.iter().chain(more).filter(|(_, value)| !value.is_empty());
-        let query: Vec<_> = pairs.map(|(name, value)| format!("{name}={}", escape(value))).collect();
-        format!("{}?{}", resource.collection(&self.namespace), query.join("&"))
-    }
-}
-
-pub(super) fn accept(metadata_only: bool, shape: &str) -> String {
-    if metadata_only { format!("{JSON};as={shape};g=meta.k8s.io;v=v1,{JSON}") } else { JSON.into() }
-}
-
 #[derive(Clone)]
 pub struct Api {
     client: kube::Client,
     server: Arc<str>,
     busy_retries: usize,
+    /// The field manager that dry runs pose as.
+    pub(super) dry_run_manager: &'static str,
     pub(super) discovery: Arc<ArcSwap<Discovery>>,
+}
+
+/// One try of a request that did not succeed.
+struct FailedAttempt {
+    error: ApiError,
+    /// Set if the API server was busy, and so did nothing.
+    retry_after: Option<Duration>,
 }
 
 impl Api {
     pub fn new(mut config: kube::Config) -> Result<Self, ApiError> {
-        let unusable = |error| ApiError::transport("use the credentials", error);
         // kube's own retries would repeat a write after a 503 or 504 as well, and wait for minutes.
         config.default_retry = false;
         config.connect_timeout = Some(Duration::from_secs(5));
-        config.headers.push((header::USER_AGENT, AGENT));
+        config.headers.push((header::USER_AGENT, USER_AGENT));
         let server = config.cluster_url.to_string().trim_end_matches('/').into();
-        // kube runs a credential plugin three times to make a client, and a plugin may ask for a password each
-        // time. So the layer that sends its token is made first, and the client is made without the plugin.
-        // kube panics on a plugin's token that no header can hold.
-        let token = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| config.auth_layer()))
-            .map_err(|_| {
-                ApiError::new("use the credentials", 0, "the token has a character that no header may have")
-            })?
-            .map_err(unusable)?;
-        if token.is_some() {
-            forget_tokens(&mut config.auth_info);
-        }
-        let mut client = kube::Client::try_from(config).map_err(unusable)?;
-        if let Some(token) = token {
-            let send = tower::service_fn(move |request| {
-                let client = client.clone();
-                async move { client.send(request).await }
-            });
-            client = kube::Client::new(token.layer(send.map_err(BoxError::from)), "");
-        }
-        Ok(Self { client, server, busy_retries: 0, discovery: Arc::default() })
+        let client = authenticated_client(config)?;
+        Ok(Self { client, server, busy_retries: 0, dry_run_manager: "helm", discovery: Arc::default() })
     }
 
     /// A client that waits and tries again when the API server answers 429, as kubectl does. A review has no
     /// time for that.
     pub fn patient(self) -> Self {
         Self { busy_retries: BUSY_RETRIES, ..self }
+    }
+
+    /// A client whose dry runs pose as this field manager, and not as `helm`.
+    #[allow(dead_code)]
+    pub fn with_field_manager(&self, name: &'static str) -> Self {
+        Self { dry_run_manager: name, ..self.clone() }
     }
 
     /// The API server's URL, with no slash at the end.
@@ -119,79 +81,124 @@ impl Api {
         self.discovery.load_full()
     }
 
+    /// The resource that serves a kind, and the action for errors to name, such as `get secrets`.
     /// A kind that is not served gives the same 404 as a missing object.
     pub fn resource(&self, verb: &str, kind: &Kind) -> Result<(Arc<Resource>, String), ApiError> {
         let discovery = self.discovery.load();
-        match discovery.get(kind) {
-            Some(resource) => Ok((resource.clone(), format!("{verb} {resource}"))),
-            None if discovery.is_known() => {
-                Err(ApiError::new(&format!("{verb} {kind}"), 404, "the kind is not served"))
-            }
-            None => Err(ApiError::new(&format!("{verb} {kind}"), 0, "the API server has not been reached")),
+        if let Some(resource) = discovery.get(kind) {
+            return Ok((resource.clone(), format!("{verb} {resource}")));
         }
+        let action = format!("{verb} {kind}");
+        if discovery.is_known() {
+            Err(ApiError::new(&action, 404, "the kind is not served"))
+        } else {
+            Err(ApiError::new(&action, 0, "the API server has not been reached"))
+        }
+    }
+
+    async fn attempt(&self, request: &Request) -> Result<Response<Body>, FailedAttempt> {
+        let action = &request.action;
+        let response = within_timeout(action, self.client.send(request.to_http()))
+            .await
+            .map_err(|error| FailedAttempt { error, retry_after: None })?;
+        if response.status() != StatusCode::TOO_MANY_REQUESTS {
+            return Ok(response);
+        }
+        let wait = retry_after(response.headers());
+        let body = read_body(action, response).await.unwrap_or_default();
+        Err(FailedAttempt { error: ApiError::refusal(action, 429, &body), retry_after: Some(wait) })
     }
 
     /// Returns once the headers are in, with any status but 429.
-    pub(super) async fn exchange(
-        &self,
-        action: &str,
-        request: http::request::Builder,
-        body: Vec<u8>,
-    ) -> Result<Response<Body>, ApiError> {
-        let request = request.body(Bytes::from(body)).map_err(|error| ApiError::transport(action, error))?;
-        let attempt = || async {
-            let sending = self.client.send(request.clone().map(Body::from));
-            let response = within_timeout(action, sending).await.map_err(|error| (error, None))?;
-            if response.status() != http::StatusCode::TOO_MANY_REQUESTS {
-                return Ok(response);
-            }
-            let wait = retry_after(response.headers());
-            Err((
-                ApiError::refusal(action, 429, &read(action, response).await.unwrap_or_default()),
-                Some(wait),
-            ))
-        };
+    pub(super) async fn exchange(&self, request: &Request) -> Result<Response<Body>, ApiError> {
         // The API server sends 429 before it acts, so a write can be repeated too.
-        let attempts = attempt.retry(ConstantBuilder::new().with_max_times(self.busy_retries));
-        attempts.adjust(|(_, wait), turn| turn.and(*wait)).await.map_err(|(error, _)| error)
+        (|| self.attempt(request))
+            .retry(ConstantBuilder::new().with_max_times(self.busy_retries))
+            .adjust(|failed, retries_left| retries_left.and(failed.retry_after))
+            .await
+            .map_err(|failed| failed.error)
     }
 
-    /// The same, but a status other than success or 304 is an error.
-    pub(super) async fn open(
-        &self,
-        action: &str,
-        request: http::request::Builder,
-        body: Vec<u8>,
-    ) -> Result<Response<Body>, ApiError> {
-        let response = self.exchange(action, request, body).await?;
+    /// Returns once the headers are in. A status other than success or 304 is an error.
+    pub(super) async fn open(&self, request: &Request) -> Result<Response<Body>, ApiError> {
+        let response = self.exchange(request).await?;
         let status = response.status();
-        if status.is_success() || status == http::StatusCode::NOT_MODIFIED {
+        if status.is_success() || status == StatusCode::NOT_MODIFIED {
             return Ok(response);
         }
-        Err(ApiError::refusal(action, status.as_u16(), &read(action, response).await?))
+        let body = read_body(&request.action, response).await?;
+        Err(ApiError::refusal(&request.action, status.as_u16(), &body))
     }
 
-    pub(super) async fn fetch(&self, action: &str, url: &str, accept: &str) -> Result<Bytes, ApiError> {
-        read(action, self.open(action, Request::get(url).header(header::ACCEPT, accept), Vec::new()).await?)
-            .await
+    /// The whole body of a successful answer.
+    pub(super) async fn fetch(&self, request: Request) -> Result<Bytes, ApiError> {
+        let response = self.open(&request).await?;
+        read_body(&request.action, response).await
     }
 
+    /// None if the object does not exist, or its kind is not served.
     pub async fn get(&self, key: &ObjectKey) -> Result<Option<Bytes>, ApiError> {
         self.get_as(key, false).await
     }
 
     pub async fn get_as(&self, key: &ObjectKey, metadata_only: bool) -> Result<Option<Bytes>, ApiError> {
-        let found = async {
+        let read = async {
             let (resource, action) = self.resource("get", &key.kind())?;
-            self.fetch(&action, &resource.object(key)?, &accept(metadata_only, "PartialObjectMetadata")).await
+            let built = resource.collection_of(key)?.get(key.name(), &GetParams::default());
+            self.fetch(Request::new(&action, built)?.accept_object(metadata_only)).await
         };
-        match found.await {
+        match read.await {
+            Ok(object) => Ok(Some(object)),
             Err(error) if error.is_not_found() => Ok(None),
-            found => found.map(Some),
+            Err(error) => Err(error),
         }
     }
 
-    /// Sends `body` to an object's URL with `suffix` added: a subresource, a query, or both.
+    pub async fn create(&self, key: &ObjectKey, object: &Value) -> Result<Bytes, ApiError> {
+        let (resource, action) = self.resource("create", &key.kind())?;
+        let built =
+            resource.collection(key.namespace()).create(&PostParams::default(), object.to_string().into());
+        self.fetch(Request::new(&action, built)?).await
+    }
+
+    /// Fails with a conflict unless the object still has the resourceVersion in `object`.
+    pub async fn replace(&self, key: &ObjectKey, object: &Value) -> Result<Bytes, ApiError> {
+        let (resource, action) = self.resource("update", &key.kind())?;
+        let body = object.to_string().into();
+        let built = resource.collection_of(key)?.replace(key.name(), &PostParams::default(), body);
+        self.fetch(Request::new(&action, built)?).await
+    }
+
+    /// Fails with a conflict unless the object still has this resourceVersion.
+    pub async fn delete(&self, key: &ObjectKey, resource_version: &str) -> Result<Bytes, ApiError> {
+        let (resource, action) = self.resource("delete", &key.kind())?;
+        let unchanged = Preconditions { resource_version: Some(resource_version.into()), uid: None };
+        let params = DeleteParams::default().preconditions(unchanged);
+        let built = resource.collection_of(key)?.delete(key.name(), &params);
+        self.fetch(Request::new(&action, built)?).await
+    }
+
+    /// Applies a JSON Patch as our own field manager. `subresource` is empty, or like `/status`.
+    pub async fn patch(
+        &self,
+        key: &ObjectKey,
+        subresource: &str,
+        patch: &json_patch::Patch,
+    ) -> Result<Bytes, ApiError> {
+        let (resource, action) = self.resource("patch", &key.kind())?;
+        let collection = resource.collection_of(key)?;
+        let params = PatchParams { field_manager: Some(names::FIELD_MANAGER.into()), ..Default::default() };
+        // kube has JSON Patch only behind a feature, and it differs from a merge patch only in its content type.
+        let body = Patch::Merge(patch);
+        let built = match subresource.strip_prefix('/') {
+            Some(subresource) => collection.patch_subresource(subresource, key.name(), &params, &body),
+            None => collection.patch(key.name(), &params, &body),
+        };
+        self.fetch(Request::new(&action, built)?.content_type(JSON_PATCH)).await
+    }
+
+    /// A write that the methods above cannot express. `suffix` is added to the URL of the object, or for a POST to
+    /// that of its collection. It is a subresource, a query, or both.
     pub async fn send(
         &self,
         method: Method,
@@ -208,38 +215,39 @@ impl Api {
         };
         let (resource, action) = self.resource(verb, &key.kind())?;
         let path = if method == Method::POST {
-            resource.collection(key.namespace())
+            resource.collection(key.namespace()).url_path
         } else {
-            resource.object(key)?
+            let get = resource.collection_of(key)?.get(key.name(), &GetParams::default());
+            Request::new(&action, get)?.path().into()
         };
-        let request =
-            Request::builder().method(method).uri(path + suffix).header(header::CONTENT_TYPE, content_type);
-        read(
-            &action,
-            self.open(&action, request.header(header::ACCEPT, JSON), body.to_string().into()).await?,
-        )
-        .await
+        let built = http::Request::builder()
+            .method(method)
+            .uri(path + suffix)
+            .header(header::CONTENT_TYPE, content_type)
+            .header(header::ACCEPT, JSON)
+            .body(body.to_string().into());
+        self.fetch(Request::new(&action, built.map_err(kube::core::request::Error::BuildRequest))?).await
     }
+}
 
-    pub async fn create(&self, key: &ObjectKey, object: &Value) -> Result<Bytes, ApiError> {
-        self.send(Method::POST, key, "", JSON, object).await
+/// kube runs a credential plugin three times to make a client, and a plugin may ask for a password each time. So the
+/// layer that sends the plugin's token is made first, and the client is made without the plugin.
+fn authenticated_client(mut config: kube::Config) -> Result<kube::Client, ApiError> {
+    const ACTION: &str = "use the credentials";
+    // kube panics on a plugin's token that no header can hold.
+    let token_layer = std::panic::catch_unwind(AssertUnwindSafe(|| config.auth_layer()))
+        .map_err(|_| ApiError::new(ACTION, 0, "the token has a character that no header may have"))?
+        .map_err(|error| ApiError::transport(ACTION, error))?;
+    if token_layer.is_some() {
+        forget_tokens(&mut config.auth_info);
     }
-
-    /// Conditional on the resourceVersion in `object`.
-    pub async fn replace(&self, key: &ObjectKey, object: &Value) -> Result<Bytes, ApiError> {
-        self.send(Method::PUT, key, "", JSON, object).await
-    }
-
-    pub async fn delete(&self, key: &ObjectKey, resource_version: &str) -> Result<Bytes, ApiError> {
-        let options = serde_json::json!({"preconditions": {"resourceVersion": resource_version}});
-        self.send(Method::DELETE, key, "", JSON, &options).await
-    }
-
-    /// `subresource` is empty or starts with a slash.
-    pub async fn patch(&self, key: &ObjectKey, subresource: &str, patch: &Patch) -> Result<Bytes, ApiError> {
-        let suffix = format!("{subresource}?fieldManager={}", names::FIELD_MANAGER);
-        self.send(Method::PATCH, key, &suffix, "application/json-patch+json", &serde_json::json!(patch)).await
-    }
+    let client = kube::Client::try_from(config).map_err(|error| ApiError::transport(ACTION, error))?;
+    let Some(token_layer) = token_layer else { return Ok(client) };
+    let send = tower::service_fn(move |request| {
+        let client = client.clone();
+        async move { client.send(request).await }
+    });
+    Ok(kube::Client::new(token_layer.layer(send.map_err(BoxError::from)), ""))
 }
 
 fn retry_after(headers: &http::HeaderMap) -> Duration {
@@ -247,17 +255,19 @@ fn retry_after(headers: &http::HeaderMap) -> Duration {
     Duration::from_secs(seconds.unwrap_or(1).min(LONGEST_WAIT_SECONDS))
 }
 
-pub(super) async fn read(action: &str, response: Response<Body>) -> Result<Bytes, ApiError> {
-    Ok(within_timeout(action, response.into_body().collect()).await?.to_bytes())
+pub(super) async fn read_body(action: &str, response: Response<Body>) -> Result<Bytes, ApiError> {
+    let body = within_timeout(action, response.into_body().collect()).await?;
+    Ok(body.to_bytes())
 }
 
 pub(super) async fn within_timeout<T>(
     action: &str,
     step: impl Future<Output = kube::Result<T>>,
 ) -> Result<T, ApiError> {
-    let result =
-        tokio::time::timeout(TIMEOUT, step).await.map_err(|_| ApiError::new(action, 0, "timed out"))?;
-    result.map_err(|error| ApiError::transport(action, error))
+    match tokio::time::timeout(TIMEOUT, step).await {
+        Ok(result) => result.map_err(|error| ApiError::transport(action, error)),
+        Err(_) => Err(ApiError::new(action, 0, "timed out")),
+    }
 }
 
 #[cfg(test)]
@@ -288,6 +298,6 @@ mod tests {
         });
         let api = Api::new(kube::Config::new(url.parse().unwrap())).unwrap();
         assert_eq!(api.server(), url);
-        assert_eq!(api.fetch("get", "/api", JSON).await.unwrap_err().code, 429);
+        assert_eq!(api.fetch(Request::get("get", "/api").unwrap()).await.unwrap_err().code, 429);
     }
 }

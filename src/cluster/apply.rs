@@ -1,18 +1,18 @@
-//! Asks the API server what it would make of Helm's write, without making it.
+//! What a preview asks the API server: dry runs of Helm's writes, the user's rights, schemas and its version.
 
 use bytes::Bytes;
-use http::{Request, header};
+use kube::core::params::{Patch, PatchParams, PostParams};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Api, ApiError, api::read, resources::escape};
+use super::{
+    Api, ApiError,
+    request::{Request, is_addressable},
+    resources::escape,
+};
 use crate::model::object::ObjectKey;
 
-fn root(api_version: &str) -> String {
-    match api_version.split_once('/') {
-        Some((group, version)) => format!("/apis/{}/{}", escape(group), escape(version)),
-        None => format!("/api/{}", escape(api_version)),
-    }
-}
+const ACCESS_REVIEWS: &str = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
 
 /// How Helm writes an object. A `strict` write is refused for a field that the kind lacks, as an apply always is.
 #[derive(Clone, Copy)]
@@ -31,43 +31,73 @@ pub enum DryRun {
     },
 }
 
+impl DryRun {
+    fn verb(self) -> &'static str {
+        match self {
+            Self::Create { .. } => "create",
+            Self::Overwrite { .. } => "update",
+            Self::Apply { .. } | Self::Patch => "patch",
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct AccessReview {
+    status: AccessStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct AccessStatus {
+    allowed: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ServerVersion {
+    git_version: String,
+}
+
 impl Api {
-    /// The write as Helm's field manager, at the object's own apiVersion. Returns what would be stored.
+    /// Tries the write as Helm's field manager, at the object's own apiVersion. Returns what would be stored.
     pub async fn dry_run(&self, key: &ObjectKey, object: &Value, how: DryRun) -> Result<Bytes, ApiError> {
-        let verb = match how {
-            DryRun::Create { .. } => "create",
-            DryRun::Overwrite { .. } => "update",
-            DryRun::Apply { .. } | DryRun::Patch => "patch",
-        };
-        let (resource, action) = self.resource(verb, &key.kind())?;
+        let (resource, action) = self.resource(how.verb(), &key.kind())?;
         let api_version = object.get("apiVersion").and_then(Value::as_str).unwrap_or_default();
-        let scope = match key.namespace() {
-            "" => String::new(),
-            namespace => format!("/namespaces/{}", escape(namespace)),
-        };
-        let is_strict = matches!(how, DryRun::Create { strict: true } | DryRun::Overwrite { strict: true });
-        let query =
-            format!("dryRun=All&fieldManager=helm{}", if is_strict { "&fieldValidation=Strict" } else { "" });
-        let collection = format!("{}{scope}/{}", root(api_version), resource.plural);
-        let url = format!("{collection}/{}?{query}", escape(key.name()));
-        let send = async |request: http::request::Builder, content_type: &str| {
-            let request = request.header(header::CONTENT_TYPE, format!("application/{content_type}"));
-            read(&action, self.open(&action, request, object.to_string().into()).await?).await
-        };
-        match how {
-            DryRun::Create { .. } => send(Request::post(format!("{collection}?{query}")), "json").await,
+        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+        let collection = resource.collection_at(group, version, key.namespace());
+        let name = key.name();
+        if !is_addressable(name) && !matches!(how, DryRun::Create { .. }) {
+            // A 404 would read as "something else has to be created first".
+            return Err(ApiError::invalid_name(&action));
+        }
+
+        let manager = self.dry_run_manager;
+        let post_params = PostParams { dry_run: true, field_manager: Some(manager.into()) };
+        let patch_params = PatchParams::apply(manager).dry_run();
+        let built = match how {
+            DryRun::Create { .. } => collection.create(&post_params, object.to_string().into()),
+            DryRun::Overwrite { .. } => collection.replace(name, &post_params, object.to_string().into()),
             DryRun::Apply { force } => {
-                send(Request::patch(format!("{url}&force={force}")), "apply-patch+yaml").await
+                collection.patch(name, &PatchParams { force, ..patch_params.clone() }, &Patch::Apply(object))
             }
-            DryRun::Overwrite { .. } => send(Request::put(&url), "json").await,
-            DryRun::Patch => match send(Request::patch(&url), "strategic-merge-patch+json").await {
-                Err(error) if error.code == 415 => send(Request::patch(&url), "merge-patch+json").await,
-                sent => sent,
-            },
+            DryRun::Patch => collection.patch(name, &patch_params, &Patch::Strategic(object)),
+        };
+        let mut request = Request::new(&action, built)?;
+        if matches!(how, DryRun::Create { strict: true } | DryRun::Overwrite { strict: true }) {
+            request = request.with_parameter("fieldValidation=Strict")?;
+        }
+        match self.fetch(request).await {
+            // A custom resource takes no strategic merge patch.
+            Err(error) if error.code == 415 && matches!(how, DryRun::Patch) => {
+                let built = collection.patch(name, &patch_params, &Patch::Merge(object));
+                self.fetch(Request::new(&action, built)?).await
+            }
+            result => result,
         }
     }
 
-    /// Whether the user has the right to delete the object, or with an empty name every one of its kind there.
+    /// Whether the user may delete the object. An empty name stands for every object of the kind in that namespace.
     pub async fn may_delete(&self, key: &ObjectKey) -> Result<bool, ApiError> {
         let (resource, action) = self.resource("review the right to delete", &key.kind())?;
         let attributes = json!({
@@ -77,24 +107,24 @@ impl Api {
             "namespace": key.home(),
             "name": key.name(),
         });
-        let review = json!({"spec": {"resourceAttributes": attributes}}).to_string();
-        let request = Request::post("/apis/authorization.k8s.io/v1/selfsubjectaccessreviews")
-            .header(header::CONTENT_TYPE, "application/json");
-        let answer = read(&action, self.open(&action, request, review.into()).await?).await?;
-        let answer: Value = serde_json::from_slice(&answer).unwrap_or_default();
-        Ok(answer.pointer("/status/allowed") == Some(&Value::Bool(true)))
+        let review = json!({"spec": {"resourceAttributes": attributes}});
+        let reviews = kube::core::Request::new(ACCESS_REVIEWS);
+        let built = reviews.create(&PostParams::default(), review.to_string().into());
+        let body = self.fetch(Request::new(&action, built)?).await?;
+        let answer: AccessReview = serde_json::from_slice(&body).unwrap_or_default();
+        Ok(answer.status.allowed)
     }
 
     /// The OpenAPI document of one version of a group.
     pub async fn schema(&self, group: &str, version: &str) -> Result<Bytes, ApiError> {
         let path = format!("/openapi/v3/apis/{}/{}", escape(group), escape(version));
-        self.fetch("read a schema", &path, "application/json").await
+        self.fetch(Request::get("read a schema", &path)?).await
     }
 
     /// The API server's version, such as `v1.34.3`.
     pub async fn version(&self) -> Result<String, ApiError> {
-        let body = self.fetch("read the API server's version", "/version", "application/json").await?;
-        let version: Value = serde_json::from_slice(&body).unwrap_or_default();
-        Ok(version.get("gitVersion").and_then(Value::as_str).unwrap_or_default().into())
+        let body = self.fetch(Request::get("read the API server's version", "/version")?).await?;
+        let version: ServerVersion = serde_json::from_slice(&body).unwrap_or_default();
+        Ok(version.git_version)
     }
 }

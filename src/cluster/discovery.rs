@@ -2,41 +2,57 @@
 
 use std::sync::Arc;
 
-use http::{Request, StatusCode, header};
+use http::{StatusCode, header};
 use kube::core::discovery::v2::ACCEPT_AGGREGATED_DISCOVERY_V2;
 
-use super::{Api, ApiError, Discovery, api::read};
+use super::{Api, ApiError, Discovery, api::read_body, request::Request};
+use crate::model::object::SECRET;
+
+const ACTION: &str = "discover the API server's resources";
+
+fn discovery_request(path: &str) -> Result<Request, ApiError> {
+    Ok(Request::get(ACTION, path)?.accept(ACCEPT_AGGREGATED_DISCOVERY_V2))
+}
 
 impl Api {
     /// Costs one empty answer when nothing has changed, and needs no permission on CRDs.
     pub async fn discover(&self) -> Result<(), ApiError> {
-        const ACTION: &str = "discover the API server's resources";
-        let request = |path| Request::get(path).header(header::ACCEPT, ACCEPT_AGGREGATED_DISCOVERY_V2);
-        if let Some(etag) = self.discovery().etag.clone() {
-            let response =
-                self.open(ACTION, request("/apis").header(header::IF_NONE_MATCH, etag), Vec::new()).await?;
-            if response.status() == StatusCode::NOT_MODIFIED {
-                return Ok(());
-            }
+        if self.discovery_is_current().await? {
+            return Ok(());
         }
-        // Until its start-up hooks have run, it may leave CRDs out, and that would read as "no policies".
-        let readiness = self.exchange(ACTION, Request::get("/readyz"), Vec::new()).await?;
-        if String::from_utf8_lossy(&read(ACTION, readiness).await?).contains("[-]poststarthook/") {
-            return Err(ApiError::new(ACTION, 503, "it is still starting"));
-        }
-        let mut next = Discovery::default();
+        self.ensure_started().await?;
+        let mut discovery = Discovery::default();
         for path in ["/apis", "/api"] {
-            let response = self.open(ACTION, request(path), Vec::new()).await?;
-            next.etag = next.etag.or_else(|| response.headers().get(header::ETAG).cloned());
-            let list = serde_json::from_slice(&read(ACTION, response).await?);
-            next.add(list.map_err(|_| {
-                ApiError::new(ACTION, 0, "no aggregated discovery; it needs Kubernetes 1.30")
-            })?);
+            let response = self.open(&discovery_request(path)?).await?;
+            if discovery.etag.is_none() {
+                discovery.etag = response.headers().get(header::ETAG).cloned();
+            }
+            let body = read_body(ACTION, response).await?;
+            let Ok(groups) = serde_json::from_slice(&body) else {
+                return Err(ApiError::new(ACTION, 0, "no aggregated discovery; it needs Kubernetes 1.30"));
+            };
+            discovery.add(groups);
         }
-        if next.get(&crate::model::object::SECRET).is_none() {
+        if discovery.get(&SECRET).is_none() {
             return Err(ApiError::new(ACTION, 0, "its answer lacks the core group"));
         }
-        self.discovery.store(Arc::new(next));
+        self.discovery.store(Arc::new(discovery));
+        Ok(())
+    }
+
+    async fn discovery_is_current(&self) -> Result<bool, ApiError> {
+        let Some(etag) = self.discovery().etag.clone() else { return Ok(false) };
+        let response = self.open(&discovery_request("/apis")?.header(header::IF_NONE_MATCH, etag)).await?;
+        Ok(response.status() == StatusCode::NOT_MODIFIED)
+    }
+
+    /// Until its start-up hooks have run, the API server may leave CRDs out, which would read as "no policies".
+    async fn ensure_started(&self) -> Result<(), ApiError> {
+        let response = self.exchange(&Request::get(ACTION, "/readyz")?.accept("*/*")).await?;
+        let checks = read_body(ACTION, response).await?;
+        if String::from_utf8_lossy(&checks).contains("[-]poststarthook/") {
+            return Err(ApiError::new(ACTION, 503, "it is still starting"));
+        }
         Ok(())
     }
 }

@@ -7,32 +7,38 @@ use serde::Deserialize;
 
 use crate::model::text;
 
+const MAX_MESSAGE_CHARACTERS: usize = 1000;
+const MAX_NAME_CHARACTERS: usize = 253;
+
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("cannot {action}: {cause}")]
 pub struct ApiError {
     /// The RBAC verb and resource.
     pub action: String,
-    /// The HTTP status; 0 if there was no answer.
+    /// The HTTP status, or 0 if there was no answer.
     pub code: u16,
     pub cause: String,
+    /// The API server's own message, or empty. It can quote values, so it must not be shown for a Secret.
+    #[allow(dead_code)]
+    pub message: Box<str>,
     /// The fields that a conflict or an invalid write is about.
     pub fields: Vec<FieldFault>,
     /// The admission webhook or policy that denied a write.
     pub denier: Option<String>,
-    ground: Option<Ground>,
+    reason: Option<RefusalReason>,
 }
 
-/// Why the API server refused, where its code does not tell.
+/// Why the API server refused, where the HTTP status does not tell.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Ground {
+enum RefusalReason {
     NoRightToWrite,
-    NoNamespace,
-    EndingNamespace,
+    NamespaceMissing,
+    NamespaceTerminating,
     OverQuota,
 }
 
-/// What the API server sends with a refusal. This is the one place that reads its words: for some grounds it
-/// gives nothing else.
+/// What the API server sends with a refusal. Only this file matches its wording, which for some reasons is all
+/// that it gives.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Status {
@@ -45,39 +51,45 @@ struct Status {
 #[serde(default)]
 struct Details {
     kind: String,
-    causes: Vec<Cause>,
+    causes: Vec<StatusCause>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Cause {
+struct StatusCause {
     reason: String,
     message: String,
     field: String,
 }
 
 impl Status {
-    fn ground(&self, code: u16) -> Option<Ground> {
-        let may_not = |verb: &&str| self.message.contains(&format!("cannot {verb} resource"));
-        Some(match code {
-            404 if self.details.kind == "namespaces" => Ground::NoNamespace,
-            403 if self.details.causes.iter().any(|it| it.reason == "NamespaceTerminating") => {
-                Ground::EndingNamespace
-            }
-            403 if ["patch", "create", "update"].iter().any(may_not) => Ground::NoRightToWrite,
-            403 if self.message.contains(ApiError::OVER_QUOTA) => Ground::OverQuota,
-            _ => return None,
-        })
+    fn reason(&self, code: u16) -> Option<RefusalReason> {
+        let is_terminating = self.details.causes.iter().any(|cause| cause.reason == "NamespaceTerminating");
+        let lacks_right = ["patch", "create", "update"]
+            .iter()
+            .any(|verb| self.message.contains(&format!("cannot {verb} resource")));
+        match code {
+            404 if self.details.kind == "namespaces" => Some(RefusalReason::NamespaceMissing),
+            403 if is_terminating => Some(RefusalReason::NamespaceTerminating),
+            403 if lacks_right => Some(RefusalReason::NoRightToWrite),
+            403 if self.message.contains(ApiError::OVER_QUOTA) => Some(RefusalReason::OverQuota),
+            _ => None,
+        }
+    }
+
+    /// The webhook or policy that the message names. What the denier said is left out, as it can quote values.
+    fn denier(&self) -> Option<String> {
+        let quoted_after = |prefix: &str, quote: char| {
+            let (_, rest) = self.message.split_once(&format!("{prefix} {quote}"))?;
+            let (name, _) = rest.split_once(quote)?;
+            Some(format!("{prefix} {}", safe_text(name, MAX_NAME_CHARACTERS)))
+        };
+        quoted_after("admission webhook", '"').or_else(|| quoted_after("ValidatingAdmissionPolicy", '\''))
     }
 }
 
-/// Its own message is left out, as it can quote values.
-fn denier_in(message: &str) -> Option<String> {
-    let named = |what: &str, quote: char| {
-        let (name, _) = message.split_once(&format!("{what} {quote}"))?.1.split_once(quote)?;
-        Some(format!("{what} {}", text::clipped(&text::printable(name), 253)))
-    };
-    named("admission webhook", '"').or_else(|| named("ValidatingAdmissionPolicy", '\''))
+fn safe_text(text: &str, max_characters: usize) -> String {
+    text::clipped(&text::printable(text), max_characters).into()
 }
 
 impl ApiError {
@@ -88,10 +100,11 @@ impl ApiError {
         Self {
             action: action.into(),
             code,
-            cause: text::clipped(&text::printable(&cause.to_string()), 1000).into(),
+            cause: safe_text(&cause.to_string(), MAX_MESSAGE_CHARACTERS),
+            message: Box::default(),
             fields: Vec::new(),
             denier: None,
-            ground: None,
+            reason: None,
         }
     }
 
@@ -109,21 +122,32 @@ impl ApiError {
         Self::new(action, 0, cause)
     }
 
-    /// From a Status object.
-    pub(super) fn refusal(action: &str, code: u16, body: &[u8]) -> Self {
+    /// Reads the Status object that came with an HTTP error.
+    pub(super) fn refusal(action: &str, http_code: u16, body: &[u8]) -> Self {
         let status: Status = serde_json::from_slice(body).unwrap_or_default();
-        let (code, denier) = (status.code.unwrap_or(code), denier_in(&status.message));
-        let error = match code {
+        let code = status.code.unwrap_or(http_code);
+        let denier = status.denier();
+        let cause = if code == 422 {
             // The message would quote the invalid value.
-            422 => {
-                let judge = denier.as_deref().unwrap_or("the API server");
-                Self::new(action, 422, format!("{judge} found the result invalid"))
-            }
-            code if status.message.is_empty() => Self::new(action, code, format!("HTTP status {code}")),
-            code => Self::new(action, code, &status.message),
+            format!("{} found the result invalid", denier.as_deref().unwrap_or("the API server"))
+        } else if status.message.is_empty() {
+            format!("HTTP status {code}")
+        } else {
+            status.message.clone()
         };
-        let fields = status.details.causes.iter().map(FieldFault::of).collect();
-        Self { fields, denier, ground: status.ground(code), ..error }
+        Self {
+            message: safe_text(&status.message, MAX_MESSAGE_CHARACTERS).into(),
+            fields: status.details.causes.iter().map(FieldFault::of).collect(),
+            denier,
+            reason: status.reason(code),
+            ..Self::new(action, code, cause)
+        }
+    }
+
+    /// The refusal of a name that no URL can hold, in the form that the API server gives other invalid names.
+    pub(super) fn invalid_name(action: &str) -> Self {
+        let fault = FieldFault { field: "metadata.name".into(), manager: None, immutable: false };
+        Self { fields: vec![fault], ..Self::new(action, 422, "no object can have that name") }
     }
 
     pub fn is_not_found(&self) -> bool {
@@ -142,19 +166,19 @@ impl ApiError {
 
     /// Whether the user lacks the right to the write, as opposed to its being forbidden to anyone.
     pub fn lacks_permission(&self) -> bool {
-        self.ground == Some(Ground::NoRightToWrite)
+        self.reason == Some(RefusalReason::NoRightToWrite)
     }
 
     pub fn lacks_namespace(&self) -> bool {
-        self.ground == Some(Ground::NoNamespace)
+        self.reason == Some(RefusalReason::NamespaceMissing)
     }
 
     pub fn meets_ending_namespace(&self) -> bool {
-        self.ground == Some(Ground::EndingNamespace)
+        self.reason == Some(RefusalReason::NamespaceTerminating)
     }
 
     pub fn exceeds_quota(&self) -> bool {
-        self.ground == Some(Ground::OverQuota)
+        self.reason == Some(RefusalReason::OverQuota)
     }
 }
 
@@ -168,14 +192,27 @@ pub struct FieldFault {
 }
 
 impl FieldFault {
-    fn of(cause: &Cause) -> Self {
+    fn of(cause: &StatusCause) -> Self {
+        const IMMUTABLE_PHRASES: [&str; 4] =
+            ["immutable", "may not change", "cannot change", "updates to statefulset spec"];
+        // A conflict's message is like: conflict with "kubectl-edit" using v1
+        let first_quoted = cause.message.split('"').nth(1).unwrap_or_default();
         Self {
             field: cause.field.trim_start_matches('.').into(),
-            manager: (cause.reason == "FieldManagerConflict")
-                .then(|| cause.message.split('"').nth(1).unwrap_or_default().into()),
-            immutable: ["immutable", "may not change", "cannot change", "updates to statefulset spec"]
-                .iter()
-                .any(|words| cause.message.contains(words)),
+            manager: (cause.reason == "FieldManagerConflict").then(|| first_quoted.into()),
+            immutable: IMMUTABLE_PHRASES.iter().any(|phrase| cause.message.contains(phrase)),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_invalid_value_is_only_in_the_servers_own_message() {
+        let error = ApiError::refusal("patch secrets", 422, br#"{"message": "Invalid value: hunter2\n"}"#);
+        assert_eq!(error.to_string(), "cannot patch secrets: the API server found the result invalid");
+        assert_eq!(&*error.message, r"Invalid value: hunter2\n");
     }
 }

@@ -4,8 +4,8 @@ use bytes::{Buf, Bytes, BytesMut};
 
 use crate::model::object::Skimmer;
 
-/// Cannot occur inside a string, where the quotes would be escaped.
-const OPENING: &[u8] = br#""items":["#;
+/// This cannot occur inside a string, where the quotes would be escaped.
+const ITEMS_OPENING: &[u8] = br#""items":["#;
 const BATCH_BYTES: usize = 256 << 10;
 
 #[derive(Default)]
@@ -13,33 +13,40 @@ pub struct ListStream {
     pending: BytesMut,
     /// The list up to its first item, once that has arrived.
     head: Option<BytesMut>,
-    /// How much was left pending by the last `take`.
-    left: usize,
+    /// How many bytes of an unfinished object the last `take` left pending.
+    unfinished_bytes: usize,
 }
 
 impl ListStream {
-    /// Returns whether a `take` is worth it. Each one scans an unfinished object again, hence the doubling.
+    /// Returns whether enough has arrived for a `take`. Each `take` scans an unfinished object again, so it waits
+    /// until that object's bytes have doubled.
     pub fn push(&mut self, data: &[u8]) -> bool {
         self.pending.extend_from_slice(data);
-        self.pending.len() >= BATCH_BYTES.max(self.left * 2)
+        self.pending.len() >= BATCH_BYTES.max(self.unfinished_bytes * 2)
     }
 
     /// The objects that have arrived in full.
     pub fn take(&mut self) -> Vec<Bytes> {
-        if self.head.is_none() {
-            let start = self.pending.windows(OPENING.len()).position(|window| window == OPENING);
-            self.head = start.map(|start| self.pending.split_to(start + OPENING.len())[..].into());
+        if self.head.is_none()
+            && let Some(start) = memchr::memmem::find(&self.pending, ITEMS_OPENING)
+        {
+            // The head is copied, so that it does not keep the first batch's buffer alive.
+            self.head = Some(self.pending.split_to(start + ITEMS_OPENING.len())[..].into());
         }
         let mut objects = Vec::new();
-        while self.head.is_some() {
-            let gap = self.pending.iter().take_while(|b| **b == b',' || b.is_ascii_whitespace()).count();
-            self.pending.advance(gap);
-            // The end of the items, or an unfinished one. What is malformed stays, and spoils `rest`.
-            let Ok(length) = Skimmer::new(&self.pending).skip().map(<[u8]>::len) else { break };
-            objects.push(self.pending.split_to(length).freeze());
+        if self.head.is_some() {
+            objects.extend(std::iter::from_fn(|| self.take_one()));
         }
-        self.left = self.pending.len();
+        self.unfinished_bytes = self.pending.len();
         objects
+    }
+
+    /// None at the end of the items, or at an unfinished one. Malformed JSON stays, and makes `rest` invalid.
+    fn take_one(&mut self) -> Option<Bytes> {
+        let separators = self.pending.iter().take_while(|byte| **byte == b',' || byte.is_ascii_whitespace());
+        self.pending.advance(separators.count());
+        let length = Skimmer::new(&self.pending).skip().ok()?.len();
+        Some(self.pending.split_to(length).freeze())
     }
 
     /// The list without the objects that were taken. If the JSON was not compact, none were.

@@ -1,65 +1,83 @@
-//! Reads the API server's list of kinds, and gives the path of each.
+//! Reads the API server's list of kinds, and gives the URL of each kind's collection.
 
 use std::{fmt, sync::Arc};
 
-use kube::core::discovery::v2::APIGroupDiscoveryList;
+use kube::core::{
+    Request,
+    discovery::v2::{APIGroupDiscoveryList, APIVersionDiscovery},
+};
 
-use super::ApiError;
+use super::{ApiError, request::is_addressable};
 pub use crate::model::kinds::{Discovery, Resource};
 use crate::model::object::{Kind, ObjectKey};
 
-/// Names come from other people's manifests, so none may add to a URL's path or query.
+/// Namespaces and API versions come from other people's manifests, so none may add to a URL's path or query.
+/// kube escapes only the name of an object.
 pub(super) fn escape(text: &str) -> impl fmt::Display {
     const UNSAFE: &percent_encoding::AsciiSet = &percent_encoding::NON_ALPHANUMERIC.remove(b'-').remove(b'.');
     percent_encoding::utf8_percent_encode(text, UNSAFE)
 }
 
 impl Resource {
-    pub fn collection(&self, namespace: &str) -> String {
-        let root =
-            if self.kind.group.is_empty() { "/api".into() } else { format!("/apis/{}", self.kind.group) };
-        if self.namespaced && !namespace.is_empty() {
-            format!("{root}/{}/namespaces/{}/{}", self.version, escape(namespace), self.plural)
-        } else {
-            format!("{root}/{}/{}", self.version, self.plural)
-        }
+    /// Builds requests at the preferred version. An empty namespace means all.
+    pub(super) fn collection(&self, namespace: &str) -> Request {
+        let namespace = if self.namespaced { namespace } else { "" };
+        self.collection_at(&self.kind.group, &self.version, namespace)
     }
 
-    pub fn object(&self, key: &ObjectKey) -> Result<String, ApiError> {
-        // These would address something other than one object.
-        if matches!(key.name(), "" | "." | "..") || matches!(key.namespace(), "." | "..") {
+    /// The collection that an object is in. No object has a name that a URL cannot hold, so that is a 404.
+    pub(super) fn collection_of(&self, key: &ObjectKey) -> Result<Request, ApiError> {
+        if !is_addressable(key.name()) || matches!(key.namespace(), "." | "..") {
             return Err(ApiError::new(&format!("address {self}"), 404, "no object can have that name"));
         }
-        Ok(format!("{}/{}", self.collection(key.namespace()), escape(key.name())))
+        Ok(self.collection(key.namespace()))
+    }
+
+    pub(super) fn collection_at(&self, group: &str, version: &str, namespace: &str) -> Request {
+        let mut path = match group {
+            "" => format!("/api/{}", escape(version)),
+            _ => format!("/apis/{}/{}", escape(group), escape(version)),
+        };
+        if !namespace.is_empty() {
+            path += &format!("/namespaces/{}", escape(namespace));
+        }
+        Request::new(format!("{path}/{}", self.plural))
     }
 }
 
 impl Discovery {
     pub(super) fn add(&mut self, list: APIGroupDiscoveryList) {
         for group in list.items {
-            let name = group.metadata.and_then(|meta| meta.name).unwrap_or_default();
-            // Versions come in order of preference.
+            let name = group.metadata.and_then(|metadata| metadata.name).unwrap_or_default();
             for version in group.versions {
-                if version.freshness.as_deref() == Some("Stale") {
-                    self.stale.insert(format!("{name}/{}", version.version.as_deref().unwrap_or_default()));
-                }
-                for resource in version.resources {
-                    let kind =
-                        resource.response_kind.and_then(|gvk| gvk.kind).filter(|kind| !kind.is_empty());
-                    let (Some(kind), Some(plural)) = (kind, resource.resource) else { continue };
-                    let kind = Kind::new(&name, &kind);
-                    let known = self.resources.entry(kind.clone()).or_insert(Arc::new(Resource {
-                        versions: Vec::new(),
-                        kind,
-                        version: version.version.clone().unwrap_or_default(),
-                        plural,
-                        namespaced: resource.scope.as_deref() == Some("Namespaced"),
-                        aliases: resource.singular_resource.into_iter().chain(resource.short_names).collect(),
-                        verbs: resource.verbs,
-                    }));
-                    Arc::make_mut(known).versions.extend(version.version.clone());
-                }
+                self.add_version(&name, version);
             }
+        }
+    }
+
+    /// Versions come in order of preference, so the first that serves a kind describes it.
+    fn add_version(&mut self, group: &str, served: APIVersionDiscovery) {
+        let version = served.version.clone().unwrap_or_default();
+        if served.freshness.as_deref() == Some("Stale") {
+            self.stale.insert(format!("{group}/{version}"));
+        }
+        for resource in served.resources {
+            let Some(plural) = resource.resource else { continue };
+            let kind_name = resource.response_kind.and_then(|response| response.kind).unwrap_or_default();
+            if kind_name.is_empty() {
+                continue;
+            }
+            let kind = Kind::new(group, &kind_name);
+            let known = self.resources.entry(kind.clone()).or_insert(Arc::new(Resource {
+                versions: Vec::new(),
+                kind,
+                version: version.clone(),
+                plural,
+                namespaced: resource.scope.as_deref() == Some("Namespaced"),
+                aliases: resource.singular_resource.into_iter().chain(resource.short_names).collect(),
+                verbs: resource.verbs,
+            }));
+            Arc::make_mut(known).versions.extend(served.version.clone());
         }
     }
 }

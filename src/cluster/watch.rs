@@ -7,21 +7,17 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{FutureExt, TryStreamExt};
-use http::{Request, header};
 use http_body_util::BodyExt;
-use kube::client::Body;
+use kube::{client::Body, core::params::VersionMatch};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt};
 
-use super::{
-    Api, ApiError, Query, Resource,
-    api::{accept, within_timeout},
-    list_stream::ListStream,
-};
+use super::{Api, ApiError, Query, Resource, api::within_timeout, list_stream::ListStream, request::Request};
 
 /// The server ends each watch after this long, so a longer silence is a dead connection.
-const WATCH_SECONDS: u64 = 120;
+const WATCH_SECONDS: u32 = 120;
+const LONGEST_SILENCE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 10);
 
 /// The API server builds a page in memory, several times over, and its `limit` counts only objects. So a list
 /// of whole objects starts with a small page, and sizes each further one by the largest object of the last.
@@ -30,18 +26,34 @@ const FIRST_PAGE_OBJECTS: usize = 8;
 /// Bounds the page on which small objects give way to large ones.
 const MAX_PAGE_OBJECTS: usize = 100;
 
+/// The fields of a list's or an object's metadata that say where to go on.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Position {
     resource_version: String,
-    r#continue: String,
+    #[serde(rename = "continue")]
+    continue_token: String,
 }
 
 #[derive(Deserialize)]
-struct Positioned<'a> {
+struct ListPage<'a> {
     metadata: Position,
     #[serde(borrow)]
     items: Option<Vec<&'a RawValue>>,
+}
+
+/// One line of a watch.
+#[derive(Deserialize)]
+struct WatchLine<'a> {
+    #[serde(rename = "type")]
+    event_type: &'a str,
+    #[serde(borrow)]
+    object: &'a RawValue,
+}
+
+#[derive(Deserialize)]
+struct WatchedObject {
+    metadata: Position,
 }
 
 pub enum Event {
@@ -50,11 +62,11 @@ pub enum Event {
 }
 
 /// Which state of the cluster a list shows.
-enum Moment {
-    Now,
-    /// Whichever the API server has in its own cache.
+enum Freshness {
+    Latest,
+    /// Whichever state the API server has in its own cache.
     Cached,
-    Version(String),
+    AtVersion(String),
 }
 
 /// A list in progress.
@@ -62,103 +74,116 @@ pub struct Pages<'a> {
     api: &'a Api,
     query: &'a Query,
     resource: &'a Resource,
-    next: Option<String>,
+    /// The token of the next page, which is empty for the first. None once the last page has been asked for.
+    continue_token: Option<String>,
+    /// The page that has been read in part.
     arriving: Option<(Body, ListStream)>,
     /// How many objects to ask for next.
     limit: usize,
     /// The size of the largest object on the page that is arriving.
     largest_on_page: usize,
-    objects: usize,
-    bytes: usize,
-    moment: Moment,
+    objects_seen: usize,
+    bytes_seen: usize,
+    freshness: Freshness,
     pub resource_version: String,
 }
 
 impl<'a> Pages<'a> {
     pub fn new(api: &'a Api, query: &'a Query, resource: &'a Resource) -> Self {
+        let limit =
+            if query.metadata_only { query.page_size } else { query.page_size.min(FIRST_PAGE_OBJECTS) };
         Self {
             api,
             query,
             resource,
-            next: Some(String::new()),
+            continue_token: Some(String::new()),
             arriving: None,
-            limit: if query.metadata_only {
-                query.page_size
-            } else {
-                query.page_size.min(FIRST_PAGE_OBJECTS)
-            },
+            limit,
             largest_on_page: 0,
-            objects: 0,
-            bytes: 0,
-            moment: Moment::Now,
+            objects_seen: 0,
+            bytes_seen: 0,
+            freshness: Freshness::Latest,
             resource_version: String::new(),
         }
     }
 
     /// Lets the API server answer from its cache, which lags as a watch does. It may then ignore the page size.
     pub fn allow_lag(self) -> Self {
-        Self { moment: Moment::Cached, ..self }
+        Self { freshness: Freshness::Cached, ..self }
     }
 
     /// After this list has ended, a list of other objects of the kind, as they were at the same moment.
     pub fn then(&self, query: &'a Query) -> Self {
         let next = Self::new(self.api, query, self.resource);
         // To answer with their metadata, the API server may still have to load the objects whole.
-        let limit = next.limit.min(objects_per_page(self.bytes / self.objects.max(1)));
-        Self { limit, moment: Moment::Version(self.resource_version.clone()), ..next }
+        let mean_bytes = self.bytes_seen / self.objects_seen.max(1);
+        let limit = next.limit.min(objects_per_page(mean_bytes));
+        Self { limit, freshness: Freshness::AtVersion(self.resource_version.clone()), ..next }
     }
 
-    /// The JSON of the next few objects.
+    /// The JSON of the next few objects, or None at the end of the list.
     pub async fn next(&mut self) -> Result<Option<Vec<Bytes>>, ApiError> {
         let action = format!("list {}", self.resource);
-        let (mut body, mut items) = match (self.arriving.take(), self.next.take()) {
-            (Some(arriving), _) => arriving,
-            (None, Some(token)) => (self.ask(&action, &token).await?, ListStream::default()),
-            (None, None) => return Ok(None),
+        let (mut body, mut stream) = match self.arriving.take() {
+            Some(arriving) => arriving,
+            None => {
+                let Some(token) = self.continue_token.take() else { return Ok(None) };
+                (self.request_page(&action, &token).await?, ListStream::default())
+            }
         };
         while let Some(frame) = within_timeout(&action, body.frame().map(Option::transpose)).await? {
-            if frame.data_ref().is_some_and(|data| items.push(data)) {
-                let objects = items.take();
-                self.measure(&objects);
-                self.arriving = Some((body, items));
+            let Some(data) = frame.data_ref() else { continue };
+            let has_batch = stream.push(data);
+            if has_batch {
+                let objects = stream.take();
+                self.adjust_limit(&objects);
+                self.arriving = Some((body, stream));
                 return Ok(Some(objects));
             }
         }
-        let (mut objects, rest) = (items.take(), items.rest());
-        let page: Positioned = serde_json::from_slice(&rest).map_err(|_| unreadable(&action))?;
-        self.next = Some(page.metadata.r#continue).filter(|token| !token.is_empty());
+
+        let mut objects = stream.take();
+        let rest = stream.rest();
+        let page: ListPage = serde_json::from_slice(&rest).map_err(|_| unreadable(&action))?;
+        if !page.metadata.continue_token.is_empty() {
+            self.continue_token = Some(page.metadata.continue_token);
+        }
         self.resource_version = page.metadata.resource_version;
         objects.extend(page.items.iter().flatten().map(|item| rest.slice_ref(item.get().as_bytes())));
-        self.measure(&objects);
+        self.adjust_limit(&objects);
         Ok(Some(objects))
     }
 
-    fn measure(&mut self, objects: &[Bytes]) {
-        self.largest_on_page = objects.iter().map(Bytes::len).fold(self.largest_on_page, usize::max);
-        self.objects += objects.len();
-        self.bytes += objects.iter().map(Bytes::len).sum::<usize>();
+    /// Sizes the next page by the objects that have arrived.
+    fn adjust_limit(&mut self, objects: &[Bytes]) {
+        for object in objects {
+            self.largest_on_page = self.largest_on_page.max(object.len());
+            self.objects_seen += 1;
+            self.bytes_seen += object.len();
+        }
         if !self.query.metadata_only && self.largest_on_page > 0 {
             self.limit =
                 objects_per_page(self.largest_on_page).min(MAX_PAGE_OBJECTS).min(self.query.page_size);
         }
     }
 
-    async fn ask(&mut self, action: &str, token: &str) -> Result<Body, ApiError> {
+    async fn request_page(&mut self, action: &str, token: &str) -> Result<Body, ApiError> {
         self.largest_on_page = 0;
-        let limit = self.limit.to_string();
-        let mut options = vec![("limit", &*limit), ("continue", token)];
-        match &self.moment {
-            // A token carries its own version.
-            _ if !token.is_empty() => {}
-            Moment::Now => {}
-            Moment::Cached => options.push(("resourceVersion", "0")),
-            Moment::Version(version) => {
-                options.extend([("resourceVersion", &**version), ("resourceVersionMatch", "Exact")])
-            }
+        let mut params = self.query.list_params().limit(u32::try_from(self.limit).unwrap_or(u32::MAX));
+        // A token carries its own version.
+        let is_first_page = token.is_empty();
+        if !is_first_page {
+            params = params.continue_token(token);
+        } else if let Freshness::AtVersion(version) = &self.freshness {
+            params = params.at(version).matching(VersionMatch::Exact);
         }
-        let accept = accept(self.query.metadata_only, "PartialObjectMetadataList");
-        let request = Request::get(self.query.url(self.resource, &options)).header(header::ACCEPT, accept);
-        Ok(self.api.open(action, request, Vec::new()).await?.into_body())
+        let built = self.resource.collection(&self.query.namespace).list(&params);
+        let mut request = Request::new(action, built)?.accept_list(self.query.metadata_only);
+        if is_first_page && matches!(self.freshness, Freshness::Cached) {
+            // kube sends this version only without a limit, but an API server with no cache needs the limit.
+            request = request.with_parameter("resourceVersion=0")?;
+        }
+        Ok(self.api.open(&request).await?.into_body())
     }
 }
 
@@ -172,39 +197,36 @@ fn unreadable(action: &str) -> ApiError {
 }
 
 impl Api {
-    /// For small sets. A kind that is not served has no objects.
+    /// All the objects at once, so it suits only small sets. A kind that is not served has no objects.
     pub async fn list(&self, query: &Query) -> Result<Vec<Bytes>, ApiError> {
-        let all = async {
+        let read_all = async {
             let (resource, _) = self.resource("list", &query.kind)?;
-            let (mut pages, mut all) = (Pages::new(self, query, &resource), Vec::new());
+            let mut pages = Pages::new(self, query, &resource);
+            let mut objects = Vec::new();
             while let Some(page) = pages.next().await? {
-                all.extend(page);
+                objects.extend(page);
             }
-            Ok(all)
+            Ok::<_, ApiError>(objects)
         };
-        all.await.or_else(|error: ApiError| if error.is_not_found() { Ok(Vec::new()) } else { Err(error) })
+        match read_all.await {
+            Err(error) if error.is_not_found() => Ok(Vec::new()),
+            result => result,
+        }
     }
 
-    /// With no `resource_version`, it starts with the objects as they are now.
+    /// With an empty `resource_version`, the watch starts with the objects as they are now.
     pub async fn watch(
         &self,
         query: &Query,
         resource: &Resource,
         resource_version: &str,
     ) -> Result<Watch, ApiError> {
-        let (action, seconds) = (format!("watch {resource}"), WATCH_SECONDS.to_string());
-        let options = [
-            ("watch", "true"),
-            ("allowWatchBookmarks", "true"),
-            ("timeoutSeconds", &seconds),
-            ("resourceVersion", resource_version),
-        ];
-        let request = Request::get(query.url(resource, &options))
-            .header(header::ACCEPT, accept(query.metadata_only, "PartialObjectMetadata"));
-        let body = self.open(&action, request, Vec::new()).await?.into_body();
-        let lines = Box::pin(tokio_util::io::StreamReader::new(
-            body.into_data_stream().map_err(std::io::Error::other),
-        ));
+        let action = format!("watch {resource}");
+        let params = query.watch_params().timeout(WATCH_SECONDS);
+        let built = resource.collection(&query.namespace).watch(&params, resource_version);
+        let request = Request::new(&action, built)?.accept_object(query.metadata_only);
+        let chunks = self.open(&request).await?.into_body().into_data_stream();
+        let lines = Box::pin(tokio_util::io::StreamReader::new(chunks.map_err(std::io::Error::other)));
         Ok(Watch { lines, action, resource_version: resource_version.into() })
     }
 }
@@ -219,40 +241,32 @@ pub struct Watch {
 impl Watch {
     /// None when the server ends the stream. An expired watch is an error with code 410.
     pub async fn next(&mut self) -> Result<Option<Event>, ApiError> {
-        #[derive(Deserialize)]
-        struct Line<'a> {
-            r#type: &'a str,
-            #[serde(borrow)]
-            object: &'a RawValue,
-        }
-        let action = &self.action;
-        loop {
-            let mut buffer = Vec::new();
-            let read = tokio::time::timeout(
-                Duration::from_secs(WATCH_SECONDS + 10),
-                self.lines.read_until(b'\n', &mut buffer),
-            );
-            let read = read.await.map_err(|_| ApiError::new(action, 0, "the connection went silent"))?;
-            if read.map_err(|error| ApiError::transport(action, error))? == 0 {
-                return Ok(None);
-            }
-            let buffer = Bytes::from(buffer);
-            let line: Line = serde_json::from_slice(&buffer).map_err(|_| unreadable(action))?;
-            let object = buffer.slice_ref(line.object.get().as_bytes());
-            if line.r#type == "ERROR" {
+        while let Some(json) = self.read_line().await? {
+            let action = &self.action;
+            let line: WatchLine = serde_json::from_slice(&json).map_err(|_| unreadable(action))?;
+            let object = json.slice_ref(line.object.get().as_bytes());
+            if line.event_type == "ERROR" {
                 return Err(ApiError::refusal(action, 500, &object));
             }
-            #[derive(Deserialize)]
-            struct Versioned {
-                metadata: Position,
-            }
-            let versioned: Versioned = serde_json::from_slice(&object).map_err(|_| unreadable(action))?;
-            self.resource_version = versioned.metadata.resource_version;
-            match line.r#type {
+            let watched: WatchedObject = serde_json::from_slice(&object).map_err(|_| unreadable(action))?;
+            self.resource_version = watched.metadata.resource_version;
+            match line.event_type {
                 "ADDED" | "MODIFIED" => return Ok(Some(Event::Applied(object))),
                 "DELETED" => return Ok(Some(Event::Deleted(object))),
+                // A bookmark only moves the resource version on.
                 _ => {}
             }
+        }
+        Ok(None)
+    }
+
+    async fn read_line(&mut self) -> Result<Option<Bytes>, ApiError> {
+        let mut line = Vec::new();
+        match tokio::time::timeout(LONGEST_SILENCE, self.lines.read_until(b'\n', &mut line)).await {
+            Ok(Ok(0)) => Ok(None),
+            Ok(Ok(_)) => Ok(Some(line.into())),
+            Ok(Err(error)) => Err(ApiError::transport(&self.action, error)),
+            Err(_) => Err(ApiError::new(&self.action, 0, "the connection went silent")),
         }
     }
 }

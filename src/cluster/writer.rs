@@ -15,24 +15,33 @@ use crate::model::{
     patch,
 };
 
-/// Applies `patch` if the object is still as it was `read`; otherwise fails with a conflict.
+/// How often the second write is repeated when another writer gets in first.
+const GIVE_BACK_RETRIES: usize = 7;
+
+/// Applies `patch` if the object is still as it was `read`, and otherwise fails with a conflict.
 ///
 /// An empty patch only finishes an earlier write that was cut short.
 pub async fn write(api: &Api, key: &ObjectKey, read: &Object<'_>, patch: Patch) -> Result<(), ApiError> {
-    let mut current = if patch.0.is_empty() {
-        None
-    } else {
-        Some(api.patch(key, "", &patch::conditional(read, patch)).await?)
-    };
-    let again = ConstantBuilder::new().with_delay(Duration::ZERO).with_max_times(7);
-    let given = (|| give_back(api, key, current.take())).retry(again).when(ApiError::is_stale).await;
-    given.or_else(|error| if error.is_not_found() { Ok(()) } else { Err(error) })
+    let mut stored = None;
+    if !patch.0.is_empty() {
+        stored = Some(api.patch(key, "", &patch::conditional(read, patch)).await?);
+    }
+    // Only the first try can use the answer to the patch. The later ones read the object again.
+    let result = (|| remove_our_manager(api, key, stored.take()))
+        .retry(ConstantBuilder::new().with_delay(Duration::ZERO).with_max_times(GIVE_BACK_RETRIES))
+        .when(ApiError::is_stale)
+        .await;
+    match result {
+        Err(error) if error.is_not_found() => Ok(()),
+        result => result,
+    }
 }
 
-/// Removes our entry from the object, which is read unless it is `known`.
-async fn give_back(api: &Api, key: &ObjectKey, known: Option<Bytes>) -> Result<(), ApiError> {
-    let json = if known.is_some() { known } else { api.get(key).await? };
-    let Some(object) = json.as_deref().and_then(|json| Object::parse(json).ok()) else { return Ok(()) };
+/// Removes our entry from the object's managedFields. It reads the object unless `stored` has it.
+async fn remove_our_manager(api: &Api, key: &ObjectKey, stored: Option<Bytes>) -> Result<(), ApiError> {
+    let json = if stored.is_some() { stored } else { api.get(key).await? };
+    let Some(json) = json else { return Ok(()) };
+    let Ok(object) = Object::parse(&json) else { return Ok(()) };
     let patch = patch::give_back_fields(&object);
     if !patch.0.is_empty() {
         api.patch(key, "", &patch::conditional(&object, patch)).await?;

@@ -11,18 +11,21 @@ use secrecy::ExposeSecret;
 use super::{Overrides, proxy};
 
 pub fn resolve(file: Kubeconfig, context: Option<&str>, overrides: &Overrides) -> anyhow::Result<Config> {
-    let context = match context.or(set(&file.current_context)) {
-        Some(name) => (file.contexts.into_iter().find(|named| named.name == name).and_then(|it| it.context))
-            .with_context(|| format!("the kubeconfig has no such context: {name}"))?,
-        None if set(&overrides.api_server).is_some() => Default::default(),
+    let context = match context.or(non_empty(&file.current_context)) {
+        Some(name) => {
+            let entry = file.contexts.into_iter().find(|entry| entry.name == name);
+            let context = entry.and_then(|entry| entry.context);
+            context.with_context(|| format!("the kubeconfig has no such context: {name}"))?
+        }
+        None if non_empty(&overrides.api_server).is_some() => Default::default(),
         None => anyhow::bail!("the kubeconfig has no current context"),
     };
-    let cluster =
-        file.clusters.into_iter().find(|named| named.name == context.cluster).and_then(|it| it.cluster);
-    let user = file.auth_infos.into_iter().find(|named| Some(&named.name) == context.user.as_ref());
-    let user = user.and_then(|named| named.auth_info).unwrap_or_default();
-    let config = combine(cluster.unwrap_or_default(), user, set(&context.namespace), overrides);
-    config.with_context(|| format!("cluster {}", context.cluster))
+    let cluster_entry = file.clusters.into_iter().find(|entry| entry.name == context.cluster);
+    let cluster = cluster_entry.and_then(|entry| entry.cluster).unwrap_or_default();
+    let user_entry = file.auth_infos.into_iter().find(|entry| Some(&entry.name) == context.user.as_ref());
+    let user = user_entry.and_then(|entry| entry.auth_info).unwrap_or_default();
+    client_config(cluster, user, non_empty(&context.namespace), overrides)
+        .with_context(|| format!("cluster {}", context.cluster))
 }
 
 /// The pod's service account.
@@ -31,10 +34,10 @@ pub fn in_pod(overrides: &Overrides) -> anyhow::Result<Config> {
     let certificate_authority = pod.root_cert_file.map(|path| path.display().to_string());
     let cluster =
         Cluster { server: Some(pod.cluster_url.to_string()), certificate_authority, ..Default::default() };
-    combine(cluster, pod.auth_info, None, overrides)
+    client_config(cluster, pod.auth_info, None, overrides)
 }
 
-fn combine(
+fn client_config(
     mut cluster: Cluster,
     mut user: AuthInfo,
     namespace: Option<&str>,
@@ -42,29 +45,29 @@ fn combine(
 ) -> anyhow::Result<Config> {
     override_cluster(&mut cluster, overrides);
     override_user(&mut user, overrides)?;
-    settle_credentials(&mut user)?;
+    choose_credentials(&mut user)?;
     let loaded = ExecAuthCluster::try_from(&cluster)?;
     let root_cert = loaded.certificate_authority_data.as_deref().map(certificates).transpose()?;
     if let Some(exec) = &mut user.exec {
         exec.cluster = Some(loaded);
     }
 
-    let server = set(&cluster.server).context("the kubeconfig has no server for it")?;
+    let server = non_empty(&cluster.server).context("the kubeconfig has no server for it")?;
     let is_insecure = cluster.insecure_skip_tls_verify == Some(true);
     let has_certificate = user.client_certificate.is_some() || user.client_certificate_data.is_some();
     let scheme = if root_cert.is_some() || is_insecure || has_certificate { "https" } else { "http" };
     let url = if server.contains("://") { server.into() } else { format!("{scheme}://{server}") };
     let mut config = Config::new(url.parse().context("the API server's address is not a URL")?);
     config.proxy_url =
-        proxy::choose(&config.cluster_url, set(&cluster.proxy_url), |name| std::env::var(name).ok())?;
+        proxy::choose(&config.cluster_url, non_empty(&cluster.proxy_url), |name| std::env::var(name).ok())?;
     config.default_namespace = namespace.map(Into::into).or_else(pod_namespace).unwrap_or("default".into());
     config.root_cert = root_cert;
     config.accept_invalid_certs = is_insecure;
     config.disable_compression = cluster.disable_compression == Some(true);
-    config.tls_server_name = set(&cluster.tls_server_name).map(Into::into);
+    config.tls_server_name = non_empty(&cluster.tls_server_name).map(Into::into);
     let is_overridden = overrides.api_server.is_some() || overrides.token.is_some();
     if is_overridden && config.cluster_url.scheme_str() != Some("https") {
-        // Helm sends no token in the clear. Only a kubeconfig that pairs the two itself does so here.
+        // Helm sends no token without TLS. We do so only if the kubeconfig itself pairs a token with such a server.
         forget_tokens(&mut user);
     }
     config.auth_info = user;
@@ -73,21 +76,23 @@ fn combine(
 
 /// Where Helm works when it runs in a pod and the context names no namespace.
 fn pod_namespace() -> Option<String> {
-    let account = Config::incluster().ok()?.default_namespace;
-    Some(set(&std::env::var("POD_NAMESPACE").ok()).unwrap_or(account.trim()).into())
+    let from_account = Config::incluster().ok()?.default_namespace;
+    let from_variable = std::env::var("POD_NAMESPACE").ok();
+    Some(non_empty(&from_variable).unwrap_or(from_account.trim()).into())
 }
 
-/// An empty setting is no setting.
-fn set(value: &Option<String>) -> Option<&str> {
+/// kubectl treats an empty setting as unset.
+fn non_empty(value: &Option<String>) -> Option<&str> {
     value.as_deref().filter(|text| !text.is_empty())
 }
 
 fn override_cluster(cluster: &mut Cluster, overrides: &Overrides) {
-    if let Some(server) = set(&overrides.api_server) {
+    if let Some(server) = non_empty(&overrides.api_server) {
         // The kubeconfig's TLS name belongs to the kubeconfig's server.
-        (cluster.server, cluster.tls_server_name) = (Some(server.into()), None);
+        cluster.tls_server_name = None;
+        cluster.server = Some(server.into());
     }
-    if let Some(name) = set(&overrides.tls_server_name) {
+    if let Some(name) = non_empty(&overrides.tls_server_name) {
         cluster.tls_server_name = Some(name.into());
     }
     // Either flag replaces all that the kubeconfig says about trust.
@@ -97,21 +102,21 @@ fn override_cluster(cluster: &mut Cluster, overrides: &Overrides) {
         cluster.certificate_authority_data = None;
     }
     cluster.certificate_authority_data =
-        set(&cluster.certificate_authority_data).map(|it| it.split_whitespace().collect());
-    cluster.certificate_authority.take_if(|path| is_no_file(path));
+        non_empty(&cluster.certificate_authority_data).map(|data| data.split_whitespace().collect());
+    cluster.certificate_authority.take_if(|path| was_empty_path(path));
 }
 
-/// kube has put the kubeconfig's folder before a path that was empty.
-fn is_no_file(path: &str) -> bool {
+/// kube puts the kubeconfig's folder before each path, so an empty path ends in a separator.
+fn was_empty_path(path: &str) -> bool {
     path.is_empty() || path.ends_with(std::path::is_separator)
 }
 
 fn override_user(user: &mut AuthInfo, overrides: &Overrides) -> anyhow::Result<()> {
-    if let Some(token) = set(&overrides.token) {
+    if let Some(token) = non_empty(&overrides.token) {
         forget_tokens(user);
         user.token = Some(token.into());
     }
-    if let Some(name) = set(&overrides.as_user) {
+    if let Some(name) = non_empty(&overrides.as_user) {
         user.impersonate = Some(name.into());
     }
     if !overrides.as_groups.is_empty() {
@@ -121,13 +126,13 @@ fn override_user(user: &mut AuthInfo, overrides: &Overrides) -> anyhow::Result<(
     Ok(())
 }
 
-/// Leaves kube the credentials that Helm would use: an empty one is none, and a token's file comes before a token.
-fn settle_credentials(user: &mut AuthInfo) -> anyhow::Result<()> {
+/// Leaves kube the credentials that Helm would use. Empty ones are dropped, and `tokenFile` wins over `token`.
+fn choose_credentials(user: &mut AuthInfo) -> anyhow::Result<()> {
     for secret in [&mut user.token, &mut user.password, &mut user.client_key_data] {
-        secret.take_if(|it| it.expose_secret().is_empty());
+        secret.take_if(|secret| secret.expose_secret().is_empty());
     }
     for path in [&mut user.token_file, &mut user.client_certificate, &mut user.client_key] {
-        path.take_if(|path| is_no_file(path));
+        path.take_if(|path| was_empty_path(path));
     }
     user.client_certificate_data.take_if(|data| data.is_empty());
     if let Some(token) = user.token_file.as_ref().and_then(|path| std::fs::read_to_string(path).ok()) {
@@ -135,20 +140,24 @@ fn settle_credentials(user: &mut AuthInfo) -> anyhow::Result<()> {
         user.token = (token.trim() != token).then(|| token.trim().into());
     }
     let is_sendable =
-        user.token.as_ref().is_none_or(|it| http::HeaderValue::from_str(it.expose_secret()).is_ok());
+        user.token.as_ref().is_none_or(|token| http::HeaderValue::from_str(token.expose_secret()).is_ok());
     ensure!(is_sendable, "the token holds a character that cannot be sent");
     Ok(())
 }
 
 /// Drops every source of an Authorization header. A client certificate stays, as it does in Helm.
 pub fn forget_tokens(user: &mut AuthInfo) {
-    (user.token, user.token_file, user.exec, user.auth_provider) = (None, None, None, None);
-    (user.username, user.password) = (None, None);
+    user.token = None;
+    user.token_file = None;
+    user.exec = None;
+    user.auth_provider = None;
+    user.username = None;
+    user.password = None;
 }
 
 fn certificates(pem: &[u8]) -> anyhow::Result<Vec<Vec<u8>>> {
     let found: Result<Vec<_>, _> =
-        CertificateDer::pem_slice_iter(pem).map(|it| it.map(|der| der.to_vec())).collect();
+        CertificateDer::pem_slice_iter(pem).map(|parsed| parsed.map(|der| der.to_vec())).collect();
     found.ok().filter(|found| !found.is_empty()).context("the certificate authority is not a PEM certificate")
 }
 

@@ -1,4 +1,7 @@
 //! Finds the cluster as kubectl does.
+//!
+//! `kubeconfig` merges the file with Helm's flags, `proxy` applies the proxy variables, and `any_certificate` admits
+//! old client certificates.
 
 mod any_certificate;
 mod kubeconfig;
@@ -13,7 +16,7 @@ pub(super) use kubeconfig::forget_tokens;
 
 use super::Api;
 
-/// Which cluster to use. What is None comes from the environment.
+/// Which cluster to use. A field that is None comes from the environment.
 #[derive(Clone, Default)]
 pub struct Connection {
     pub kubeconfig: Option<PathBuf>,
@@ -47,7 +50,10 @@ impl Connection {
     pub fn config(&self) -> anyhow::Result<kube::Config> {
         any_certificate::allow();
         let in_pod = self.context.is_none() && std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
-        let read = self.kubeconfig.as_ref().map_or_else(from_environment, Kubeconfig::read_from);
+        let read = match &self.kubeconfig {
+            Some(path) => Kubeconfig::read_from(path),
+            None => from_environment(),
+        };
         let is_absent = self.kubeconfig.is_none()
             && matches!(read, Err(KubeconfigError::ReadConfig(..) | KubeconfigError::FindPath));
         let config = match read {
@@ -71,8 +77,10 @@ fn from_environment() -> Result<Kubeconfig, KubeconfigError> {
     if paths.is_empty() {
         return Kubeconfig::read();
     }
-    paths.iter().try_fold(Kubeconfig::default(), |mut merged, path| {
+    let mut merged = Kubeconfig::default();
+    for path in paths {
         merged.current_context.take_if(|name| name.is_empty());
-        merged.merge(Kubeconfig::read_from(path)?)
-    })
+        merged = merged.merge(Kubeconfig::read_from(path)?)?;
+    }
+    Ok(merged)
 }

@@ -13,11 +13,10 @@ pub fn choose(
     configured: Option<&str>,
     environment: impl Fn(&str) -> Option<String>,
 ) -> anyhow::Result<Option<Uri>> {
+    // The name in capitals wins over the one in lower case.
     let variable = |name: &str| {
-        [name.into(), name.to_lowercase()]
-            .iter()
-            .filter_map(|name| environment(name))
-            .find(|it| !it.is_empty())
+        let spellings = [name.to_owned(), name.to_lowercase()];
+        spellings.iter().filter_map(|name| environment(name)).find(|value| !value.is_empty())
     };
     let is_tls = server.scheme_str() == Some("https");
     let (source, proxy) = match configured {
