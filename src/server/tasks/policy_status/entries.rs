@@ -1,8 +1,8 @@
-//! What each entry of a policy amounts to in the cluster as it is now.
+//! Whether each entry of a policy is in force in the cluster as it is now.
 
 use std::{collections::BTreeSet, fmt};
 
-use super::wait_rules::Matched;
+use super::wait_rules::MatchedRules;
 use crate::{
     model::{
         cache::{Topic, View},
@@ -16,61 +16,82 @@ use crate::{
     server::tasks::turns::RECORDS,
 };
 
-#[derive(Clone, PartialEq)]
-pub struct Standing {
+#[derive(Clone)]
+pub struct EntryOutcome {
     pub state: EntryState,
     pub message: String,
 }
 
-impl Standing {
-    pub fn new(state: EntryState, message: impl Into<String>) -> Self {
-        Self { state, message: message.into() }
+impl EntryOutcome {
+    pub fn in_force(message: impl Into<String>) -> Self {
+        Self { state: EntryState::InForce, message: message.into() }
+    }
+
+    pub fn conflict(message: impl Into<String>) -> Self {
+        Self { state: EntryState::Conflict, message: message.into() }
+    }
+
+    fn unmatched(message: impl Into<String>) -> Self {
+        Self { state: EntryState::Unmatched, message: message.into() }
+    }
+
+    fn invalid(message: impl Into<String>) -> Self {
+        Self { state: EntryState::Invalid, message: message.into() }
     }
 }
 
 /// One entry of a spec, with its position in its list.
-pub enum Entry<'a> {
+pub enum PolicyEntry<'a> {
     Claim(usize, &'a Claim),
     ReservedIssuer(usize, &'a ReservedIssuer),
     WaitRule(usize, &'a WaitRule),
 }
 
-pub fn all(spec: &PolicySpec) -> impl Iterator<Item = Entry<'_>> {
-    (spec.claims.iter().enumerate().map(|(at, claim)| Entry::Claim(at, claim)))
-        .chain(spec.reserved_issuers.iter().enumerate().map(|(at, issuer)| Entry::ReservedIssuer(at, issuer)))
-        .chain(spec.wait_rules.iter().enumerate().map(|(at, rule)| Entry::WaitRule(at, rule)))
+pub fn all(spec: &PolicySpec) -> impl Iterator<Item = PolicyEntry<'_>> {
+    let claims = spec.claims.iter().enumerate().map(|(position, claim)| PolicyEntry::Claim(position, claim));
+    let issuers = spec.reserved_issuers.iter().enumerate();
+    let wait_rules = spec.wait_rules.iter().enumerate();
+    claims
+        .chain(issuers.map(|(position, issuer)| PolicyEntry::ReservedIssuer(position, issuer)))
+        .chain(wait_rules.map(|(position, rule)| PolicyEntry::WaitRule(position, rule)))
 }
 
-/// The sources that the states of these entries rest on.
+/// The watches that the states of a policy's entries depend on.
 pub fn sources(settings: &Settings, spec: &PolicySpec) -> BTreeSet<Topic> {
     let mut topics = BTreeSet::from([Topic::Policies, Topic::Namespaces]);
-    let kinds: BTreeSet<_> =
+    let claimed_kinds: BTreeSet<_> =
         spec.claims.iter().map(|claim| (&claim.object.group, &claim.object.kind)).collect();
-    let is_watched = |kind: &Kind| settings.watches(&kind.first_key());
-    for kind in kinds.into_iter().map(|(group, kind)| Kind::new(group, kind)).filter(is_watched) {
-        topics.extend(RECORDS.into_iter().chain([Topic::Objects(kind)]));
+    for (group, name) in claimed_kinds {
+        let kind = Kind::new(group, name);
+        if settings.watches(&kind.first_key()) {
+            topics.extend(RECORDS);
+            topics.insert(Topic::Objects(kind));
+        }
     }
-    topics.extend((!spec.reserved_issuers.is_empty()).then_some(Topic::Objects(CLUSTER_ISSUER)));
-    topics.extend((!spec.wait_rules.is_empty()).then_some(Topic::Objects(HELM_RELEASE)));
+    if !spec.reserved_issuers.is_empty() {
+        topics.insert(Topic::Objects(CLUSTER_ISSUER));
+    }
+    if !spec.wait_rules.is_empty() {
+        topics.insert(Topic::Objects(HELM_RELEASE));
+    }
     topics
 }
 
-impl Entry<'_> {
-    /// `waits` holds the wait rules of the same policy that match a HelmRelease.
-    pub fn state(&self, view: &View, waits: Option<&Matched>) -> Standing {
-        let checked = match self {
-            Self::Claim(_, claim) => claim.check().map(|()| claim_state(view, claim)),
-            Self::ReservedIssuer(_, issuer) => issuer.check().map(|()| reservation_state(view, issuer)),
-            Self::WaitRule(position, rule) => rule.check().map(|_| {
-                let matched = waits.and_then(|waits| waits.get(position)).cloned();
-                matched.unwrap_or_else(|| Standing::new(EntryState::Unmatched, "matches no HelmRelease"))
-            }),
+impl PolicyEntry<'_> {
+    /// `matched_rules` are those of the same policy.
+    pub fn assess(&self, view: &View, matched_rules: Option<&MatchedRules>) -> EntryOutcome {
+        let outcome = match self {
+            Self::Claim(_, claim) => claim.check().map(|()| assess_claim(view, claim)),
+            Self::ReservedIssuer(_, issuer) => issuer.check().map(|()| assess_reservation(view, issuer)),
+            Self::WaitRule(position, rule) => {
+                rule.check().map(|_| assess_wait_rule(*position, matched_rules))
+            }
         };
-        checked.unwrap_or_else(|fault| Standing::new(EntryState::Invalid, fault))
+        outcome.unwrap_or_else(EntryOutcome::invalid)
     }
 }
 
-impl fmt::Display for Entry<'_> {
+impl fmt::Display for PolicyEntry<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Claim(position, _) => write!(f, "claims[{position}]"),
@@ -80,9 +101,10 @@ impl fmt::Display for Entry<'_> {
     }
 }
 
-fn claim_state(view: &View, claim: &Claim) -> Standing {
-    let (key, release) = (claim.object.key(), claim.release.identity());
-    let unmatched = |why: &str| Standing::new(EntryState::Unmatched, format!("{key} {why}"));
+fn assess_claim(view: &View, claim: &Claim) -> EntryOutcome {
+    let key = claim.object.key();
+    let release = claim.release.identity();
+    let unmatched = |why: &str| EntryOutcome::unmatched(format!("{key} {why}"));
     if !view.settings.watches(&key) {
         return unmatched("is not of a guarded or common kind, so only the release gate applies");
     }
@@ -90,47 +112,46 @@ fn claim_state(view: &View, claim: &Claim) -> Standing {
         return unmatched("is in an excluded namespace");
     }
     // What a replica last saw of a deleted object is left out, so that all replicas write the same status.
-    let (stored, absent) = (view.index.objects.existing(&key), Facts::default());
-    if let Holder::Tie(releases) =
-        Ownership::of(view, &key, Some(stored.map_or(&absent, |facts| facts))).holder()
-    {
-        return Standing::new(
-            EntryState::Conflict,
-            format!("releases {} all claim {key}", text::listed(releases)),
-        );
+    let stored = view.index.objects.existing(&key);
+    let no_facts = Facts::default();
+    let ownership = Ownership::of(view, &key, Some(stored.map_or(&no_facts, |facts| facts)));
+    if let Holder::Tie(releases) = ownership.holder() {
+        return EntryOutcome::conflict(format!("releases {} all claim {key}", text::listed(releases)));
     }
-    match stored {
-        None => unmatched("does not exist; the claim applies once it does"),
-        Some(facts) if facts.opted_out => unmatched("has opted out"),
-        Some(facts) if !facts.agrees_with(&release) => {
-            Standing::new(EntryState::Conflict, format!("{key} names another release"))
-        }
-        Some(facts) if facts.left_for_gitops() => {
-            Standing::new(EntryState::Conflict, format!("a GitOps tool manages {key}"))
-        }
-        Some(facts) if facts.owner().is_none() && !rules::backfills(view.settings, &key) => {
-            unmatched("has no owner, and backfill leaves its kind alone; run titledeed adopt")
-        }
-        Some(_) => Standing::new(EntryState::InForce, format!("{key} belongs to release {release}")),
+    let Some(facts) = stored else { return unmatched("does not exist; the claim applies once it does") };
+    if facts.opted_out {
+        unmatched("has opted out")
+    } else if !facts.agrees_with(&release) {
+        EntryOutcome::conflict(format!("{key} names another release"))
+    } else if facts.left_for_gitops() {
+        EntryOutcome::conflict(format!("a GitOps tool manages {key}"))
+    } else if facts.owner().is_none() && !rules::backfills(view.settings, &key) {
+        unmatched("has no owner, and backfill leaves its kind alone; run titledeed adopt")
+    } else {
+        EntryOutcome::in_force(format!("{key} belongs to release {release}"))
     }
 }
 
-fn reservation_state(view: &View, issuer: &ReservedIssuer) -> Standing {
+fn assess_reservation(view: &View, issuer: &ReservedIssuer) -> EntryOutcome {
     let key = issuer.key();
     let Some(facts) = view.index.objects.existing(&key) else {
-        return Standing::new(EntryState::InForce, format!("{key} is reserved"));
+        return EntryOutcome::in_force(format!("{key} is reserved"));
     };
-    let verdicts = rules::validate(view, &Write::unchanged(&key, facts)).verdicts;
-    match (facts.annotated_release(), verdicts.iter().any(|verdict| verdict.rule == Rule::ReservedIssuer)) {
-        (Some(release), false) => {
-            Standing::new(EntryState::InForce, format!("{key} is reserved for release {release}"))
+    let decision = rules::validate(view, &Write::unchanged(&key, facts));
+    let is_violated = decision.verdicts.iter().any(|verdict| verdict.rule == Rule::ReservedIssuer);
+    match facts.annotated_release() {
+        Some(release) if is_violated => {
+            EntryOutcome::conflict(format!("{key} exists and comes from release {release}"))
         }
-        (Some(release), true) => {
-            Standing::new(EntryState::Conflict, format!("{key} exists and comes from release {release}"))
-        }
-        (None, true) => {
-            Standing::new(EntryState::Conflict, format!("{key} exists and comes from a Helm chart"))
-        }
-        (None, false) => Standing::new(EntryState::InForce, format!("{key} is reserved")),
+        None if is_violated => EntryOutcome::conflict(format!("{key} exists and comes from a Helm chart")),
+        Some(release) => EntryOutcome::in_force(format!("{key} is reserved for release {release}")),
+        None => EntryOutcome::in_force(format!("{key} is reserved")),
+    }
+}
+
+fn assess_wait_rule(position: usize, matched_rules: Option<&MatchedRules>) -> EntryOutcome {
+    match matched_rules.and_then(|matched| matched.get(&position)) {
+        Some(outcome) => outcome.clone(),
+        None => EntryOutcome::unmatched("matches no HelmRelease"),
     }
 }

@@ -1,153 +1,130 @@
 //! Writes the status of each OwnershipPolicy.
+//!
+//! After any change of the cache, every status is worked out again, and those that differ are written. `entries`
+//! judges one claim, reservation or wait rule, `wait_rules` finds which HelmReleases each rule matches, and `summary`
+//! turns the results into a status of bounded size.
 
 mod entries;
 mod summary;
 mod wait_rules;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::turns::{Turns, for_each, in_slices};
+use super::turns::{Turns, for_each};
 use crate::{
     cluster::{Api, ApiError},
     model::{
-        cache::{Cache, Change, View},
-        object::{HELM_RELEASE, POLICY},
+        cache::Cache,
+        object::POLICY,
+        policy::{OwnershipPolicy, PolicyStatus},
     },
 };
 use summary::Summary;
-use wait_rules::WaitStates;
+use wait_rules::WaitRuleStates;
 
+/// The least time between two passes, however much changes.
+const PAUSE: Duration = Duration::from_secs(2);
 const BACKOFF: ExponentialBuilder =
     ExponentialBuilder::new().with_max_delay(Duration::from_secs(300)).without_max_times();
 
+/// When to try again to write a status that the API server refused.
 struct Retry {
     at: Instant,
     delays: ExponentialBackoff,
 }
 
-struct Writer {
+struct StatusWriter {
     cache: Arc<Cache>,
     api: Api,
-    /// The policies whose status may be out of date.
-    stale: BTreeSet<String>,
-    /// Those of them that wait for a source to recover.
-    held: BTreeSet<String>,
+    /// By the name of the policy.
     retries: BTreeMap<String, Retry>,
-    waits: WaitStates,
-    last_code: Option<u16>,
+    /// A failure is logged only if its HTTP status differs from the last one's.
+    last_error_code: Option<u16>,
 }
 
 pub async fn run(cache: Arc<Cache>, api: Api) {
-    let mut turns = Turns::start(&cache, Duration::from_secs(1)).await;
-    let (stale, held, retries, waits) = Default::default();
-    let mut writer = Writer { cache, api, stale, held, retries, waits, last_code: None };
+    let mut turns = Turns::start(&cache, PAUSE).await;
+    let mut writer = StatusWriter { cache, api, retries: BTreeMap::new(), last_error_code: None };
     loop {
-        let retries = writer.stale.iter().filter_map(|name| Some(writer.retries.get(name)?.at));
-        let changes = turns.next(retries.min()).await;
-        writer.note(&changes).await;
-        for name in std::mem::take(&mut writer.stale) {
-            writer.refresh(name).await;
-        }
+        let next_retry = writer.retries.values().map(|retry| retry.at).min();
+        turns.next(next_retry).await;
+        writer.update_all().await;
     }
 }
 
-impl Writer {
-    /// Works out which policies `changes` bear on.
-    async fn note(&mut self, changes: &BTreeSet<Change>) {
-        let mut affects_waits = false;
-        for_each(&self.cache, changes, |view, change| {
-            let policies = &view.index.policies;
-            match change {
-                Change::Everything => self.stale.extend(policies.keys().chain(&self.held).cloned()),
-                Change::Health => self.stale.append(&mut self.held),
-                Change::Policy(name) => self.stale.extend([name.clone()]),
-                Change::Namespace(name) => {
-                    let claiming = policies.iter().filter(|(_, policy)| {
-                        policy
-                            .spec
-                            .claims
-                            .iter()
-                            .any(|it| it.object.namespace == *name || it.object.name == *name)
-                    });
-                    self.stale.extend(claiming.map(|(name, _)| name.clone()));
-                }
-                // A remembered claim is never in conflict with a declared one.
-                Change::Remembered(_) | Change::WaitSources => {}
-                Change::Release(_) | Change::Object(_) if policies.is_empty() => {}
-                Change::Release(_) | Change::Object(_) => {
-                    for listed in change.objects(view.index) {
-                        for key in [listed.cluster_scoped(), listed] {
-                            self.stale.extend(view.policies().naming(&key).map(String::from));
-                        }
-                    }
-                }
-            }
-            affects_waits |= match change {
-                Change::Everything | Change::WaitSources | Change::Namespace(_) => true,
-                Change::Object(key) => key.is(&HELM_RELEASE),
-                _ => false,
+impl StatusWriter {
+    async fn update_all(&mut self) {
+        let names: Vec<String> = self.cache.read().policies.keys().cloned().collect();
+        let wait_rules = WaitRuleStates::of(&self.cache).await;
+        // The retries of deleted policies are dropped with this map.
+        let mut retries = std::mem::take(&mut self.retries);
+        for name in names {
+            let retry = match retries.remove(&name) {
+                Some(retry) if retry.at > Instant::now() => Some(retry),
+                due => match self.update(&name, &wait_rules).await {
+                    Ok(()) => None,
+                    Err(error) => self.after_failure(&name, &error, due),
+                },
             };
-        })
-        .await;
-        if affects_waits {
-            let waits = WaitStates::of(&self.cache).await;
-            self.stale.extend(waits.differences(&self.waits).map(String::from));
-            self.waits = waits;
+            if let Some(retry) = retry {
+                self.retries.insert(name, retry);
+            }
         }
     }
 
-    async fn refresh(&mut self, name: String) {
-        if self.retries.get(&name).is_some_and(|retry| retry.at > Instant::now()) {
-            self.stale.insert(name);
-            return;
-        }
-        self.held.remove(&name);
-        let (retry, Err(error)) = (self.retries.remove(&name), self.write(&name).await) else { return };
-        // The watch is about to deliver whatever got there first.
-        if error.is_conflict() || (error.is_not_found() && !self.cache.read().policies.contains_key(&name)) {
-            return;
-        }
-        if self.last_code.replace(error.code) != Some(error.code) {
-            tracing::warn!(policy = name, %error, "policy status is not written");
-        }
-        let mut delays = retry.map_or_else(|| BACKOFF.build(), |retry| retry.delays);
-        let at = Instant::now() + delays.next().unwrap_or_default();
-        self.retries.insert(name.clone(), Retry { at, delays });
-        self.stale.insert(name);
-    }
-
-    async fn write(&mut self, name: &str) -> Result<(), ApiError> {
+    async fn update(&self, name: &str, wait_rules: &WaitRuleStates) -> Result<(), ApiError> {
         let Some(policy) = self.cache.read().policies.get(name).cloned() else { return Ok(()) };
-        // A replica that lacks a source would write another status than the rest, and they would take turns.
+        // A replica that lacks a source would write another status than the rest, and they would overwrite each
+        // other. The source's recovery is a change, so the status is written then.
         let sources = entries::sources(&self.cache.read().settings, &policy.spec);
         if !self.cache.follows_all(&sources) {
-            self.held.insert(name.into());
             return Ok(());
         }
-        let (mut summary, mut entries) = (Summary::default(), entries::all(&policy.spec));
-        let step = |view: &View| {
-            let entry = entries.next()?;
-            summary.add(&entry, entry.state(view, self.waits.of_policy(name)));
-            Some(())
-        };
-        in_slices(&self.cache, step).await;
+        let mut summary = Summary::default();
+        for_each(&self.cache, entries::all(&policy.spec), |view, entry| {
+            summary.add(&entry, entry.assess(view, wait_rules.of_policy(name)));
+        })
+        .await;
         let status = summary.into_status(&policy);
         if policy.status.as_ref() == Some(&status) {
             return Ok(());
         }
-        let patch = serde_json::from_value(json!([
+        self.write(name, &policy, &status).await
+    }
+
+    /// Fails with a conflict if the policy has changed since the cache saw it.
+    async fn write(
+        &self,
+        name: &str,
+        policy: &OwnershipPolicy,
+        status: &PolicyStatus,
+    ) -> Result<(), ApiError> {
+        let operations = json!([
             {"op": "add", "path": "/metadata/resourceVersion", "value": policy.metadata.resource_version},
             {"op": "add", "path": "/status", "value": status},
-        ]));
-        let patch = patch.map_err(|error| ApiError::new("build a status", 0, error))?;
-        self.api.patch(&POLICY.key("", name), "/status", &patch).await.map(drop)
+        ]);
+        let patch =
+            serde_json::from_value(operations).map_err(|error| ApiError::new("build a status", 0, error))?;
+        self.api.patch(&POLICY.key("", name), "/status", &patch).await?;
+        Ok(())
+    }
+
+    fn after_failure(&mut self, name: &str, error: &ApiError, previous: Option<Retry>) -> Option<Retry> {
+        // Another write came first, and the watch is about to deliver it as a change.
+        let is_deleted = error.is_not_found() && !self.cache.read().policies.contains_key(name);
+        if error.is_conflict() || is_deleted {
+            return None;
+        }
+        if self.last_error_code != Some(error.code) {
+            tracing::warn!(policy = name, %error, "policy status is not written");
+            self.last_error_code = Some(error.code);
+        }
+        let mut delays = previous.map_or_else(|| BACKOFF.build(), |retry| retry.delays);
+        let at = Instant::now() + delays.next().unwrap_or_default();
+        Some(Retry { at, delays })
     }
 }
