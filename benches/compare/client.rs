@@ -12,7 +12,7 @@ use rustls::{
 };
 use serde_json::Value;
 use tokio::{
-    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, ReadHalf, WriteHalf},
     net::TcpStream,
     runtime::Runtime,
 };
@@ -68,7 +68,9 @@ impl Endpoint {
     async fn open(&self) -> io::Result<Connection> {
         let stream = TcpStream::connect(("127.0.0.1", self.port)).await?;
         stream.set_nodelay(true)?;
-        Ok(Connection(BufReader::new(self.tls.connect("localhost".try_into().unwrap(), stream).await?)))
+        let stream = self.tls.connect("localhost".try_into().unwrap(), stream).await?;
+        let (reader, writer) = tokio::io::split(stream);
+        Ok(Connection { reader: BufReader::new(reader), writer })
     }
 
     pub fn call(&self, request: &[u8]) -> io::Result<Answer> {
@@ -98,17 +100,32 @@ fn runtime() -> Runtime {
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap()
 }
 
-struct Connection(BufReader<TlsStream<TcpStream>>);
+type Reader = BufReader<ReadHalf<TlsStream<TcpStream>>>;
+
+struct Connection {
+    reader: Reader,
+    writer: WriteHalf<TlsStream<TcpStream>>,
+}
 
 impl Connection {
+    /// Reads while it writes, as Go does, because a refusal can come before the whole request is out.
     async fn call(&mut self, request: &[u8]) -> io::Result<Answer> {
-        self.0.write_all(request).await?;
-        self.0.flush().await?;
-        tokio::time::timeout(PATIENCE, read_answer(&mut self.0)).await?
+        let sending = async {
+            // If this fails, the reader gets the answer or the error.
+            if self.writer.write_all(request).await.is_ok() {
+                let _ = self.writer.flush().await;
+            }
+            tokio::time::sleep(PATIENCE).await;
+        };
+        tokio::select! {
+            biased;
+            () = sending => Err(io::ErrorKind::TimedOut.into()),
+            answer = read_answer(&mut self.reader) => answer,
+        }
     }
 }
 
-async fn read_answer(reader: &mut BufReader<TlsStream<TcpStream>>) -> io::Result<Answer> {
+async fn read_answer(reader: &mut Reader) -> io::Result<Answer> {
     let mut head = String::with_capacity(256);
     while !head.ends_with("\r\n\r\n") {
         if reader.read_line(&mut head).await? == 0 {

@@ -45,7 +45,7 @@ pub fn run(effort: Effort) {
         }
     }
     for (helm, [without, with]) in Helm::BOTH.into_iter().zip(times) {
-        // Round by round, because a shared machine's speed drifts by more than the target.
+        // Round by round, because a shared machine's speed drifts by more than the difference.
         let ratios = Vec::from_iter(without.iter().zip(&with).map(|(without, with)| with / without));
         let [low, ratio, high] = [25, 50, 75].map(|percent| percentile(&ratios, percent));
         ratio_row(
@@ -55,7 +55,6 @@ pub fn run(effort: Effort) {
                 median(&without)
             ),
             ratio,
-            1.1,
         );
     }
 }

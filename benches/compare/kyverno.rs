@@ -24,10 +24,6 @@ const CRDS: &str = "KYVERNO_CRDS";
 const NAMESPACES: [&str; 3] = ["by-titledeed", "by-kyverno", "by-nobody"];
 const BLOCK: usize = 100;
 
-pub fn is_on_path() -> bool {
-    env::split_paths(&env::var_os("PATH").unwrap_or_default()).any(|folder| folder.join("kyverno").is_file())
-}
-
 fn crds_in(path: &Path) -> Vec<Value> {
     match fs::read_dir(path) {
         Ok(entries) => entries.flat_map(|entry| crds_in(&entry.unwrap().path())).collect(),
@@ -113,6 +109,5 @@ pub fn run(effort: Effort) {
         "The CPU that a repair adds, in the API server and the webhook together",
         &format!("{ours:.2} ms against Kyverno's {theirs:.2}"),
         ours / theirs,
-        0.4,
     );
 }

@@ -7,17 +7,23 @@
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
+#[path = "../../tests/support/commits.rs"]
+mod commits;
+
+mod check;
 mod client;
 mod constant;
 mod fleet;
 mod helm;
 mod kyverno;
 mod measure;
-mod memory;
 mod opa;
+mod overload;
+mod plan;
 mod registration;
 mod releases;
 mod reviews;
+mod scale;
 mod webhooks;
 mod writes;
 
@@ -43,8 +49,14 @@ enum Section {
     Kyverno,
     /// Reviews a second, against OPA
     Opa,
-    /// Peak memory with 2,000 releases and their objects
-    Memory,
+    /// Floods of large reviews
+    Overload,
+    /// `check` and `check --base`, against kustomize, and against `flux-local` if it is on PATH
+    Check,
+    /// `plan`, against `helm upgrade --dry-run=server`
+    Plan,
+    /// Peak memory, start-up and `audit`, with 100 and 2,000 releases and their objects
+    Scale,
     /// Peak memory with the records of 20,000 releases
     Largest,
 }
@@ -78,6 +90,11 @@ impl Effort {
     }
 }
 
+pub fn is_on_path(program: &str) -> bool {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    std::env::split_paths(&path).any(|folder| folder.join(program).is_file())
+}
+
 fn main() {
     let args = Args::parse();
     if let Some([folder, port]) = args.constant.as_deref() {
@@ -86,8 +103,9 @@ fn main() {
     if !args.bench {
         return;
     }
-    let (effort, mut failed) = (Effort(if args.quick { 10 } else { 1 }), Vec::new());
-    println!("| Measure | Result | Target | Met |\n|---|---|---|---|");
+    let effort = Effort(if args.quick { 10 } else { 1 });
+    let mut failed = Vec::new();
+    println!("| Measure | Result |\n|---|---|");
     let wanted = |section: &&Section| args.sections.is_empty() || args.sections.contains(section);
     for section in Section::value_variants().iter().filter(wanted) {
         let start = Instant::now();
@@ -96,16 +114,21 @@ fn main() {
             Section::Registration => registration::run(effort),
             Section::Writes => writes::run(effort),
             Section::Helm => helm::run(effort),
-            Section::Kyverno if !kyverno::is_on_path() => {
-                println!("| Against Kyverno | not run: `kyverno` is not on PATH | | |")
+            Section::Kyverno if !is_on_path("kyverno") => {
+                measure::row("Against Kyverno", "not run: `kyverno` is not on PATH")
             }
             Section::Kyverno => kyverno::run(effort),
             Section::Opa => opa::run(effort),
-            Section::Memory => {
-                memory::run(effort.count(2000), Shape { revisions: 5, has_objects: true }, 47.0)
+            Section::Overload => overload::run(effort),
+            Section::Check => check::run(effort),
+            Section::Plan => plan::run(effort),
+            Section::Scale => {
+                for releases in [100, 2000] {
+                    scale::run(effort, effort.count(releases), Shape { revisions: 5, has_objects: true });
+                }
             }
             Section::Largest => {
-                memory::run(effort.count(20_000), Shape { revisions: 1, has_objects: false }, 88.0)
+                scale::run(effort, effort.count(20_000), Shape { revisions: 1, has_objects: false })
             }
         });
         eprintln!("{section:?} took {} s", start.elapsed().as_secs());

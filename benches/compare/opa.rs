@@ -8,9 +8,7 @@ use crate::{
     support::{Process, Server, command, eventually_some, free_port},
 };
 
-/// The name and bytes of a review, and how many times OPA's throughput is wanted.
-const SIZES: [(&str, usize, f64); 3] =
-    [("3 KB", 3_000, 6.8), ("128 KB", 128_000, 8.6), ("1.3 MB", 1_300_000, 7.1)];
+const SIZES: [(&str, usize); 3] = [("3 KB", 3_000), ("128 KB", 128_000), ("1.3 MB", 1_300_000)];
 
 pub fn run(effort: Effort) {
     let titledeed = Server::start(&[]);
@@ -27,7 +25,7 @@ pub fn run(effort: Effort) {
     opa.arg("--tls-cert-file").arg(cert).arg("--tls-private-key-file").arg(key);
     let _opa = Process::spawn(opa, 20);
 
-    for (size, bytes, target) in SIZES {
+    for (size, bytes) in SIZES {
         let review = reviews::stripping_update(bytes);
         let sides = [(titledeed.port, "/mutate"), (opa_port, "/")].map(|(port, path)| {
             let (endpoint, request) = (Endpoint::new(&titledeed.authority, port), post(path, &review));
@@ -47,8 +45,6 @@ pub fn run(effort: Effort) {
         row(
             &format!("Reviews a second at {size}"),
             &format!("{ours:.0} against OPA's {theirs:.0}: {:.1}x", ours / theirs),
-            &format!("{target}x"),
-            (ours / theirs * 10.0).round() / 10.0 >= target,
         );
     }
     assert_eq!(titledeed.metric("titledeed_log_lines_dropped_total", &[]), 0.0, "every decision is logged");

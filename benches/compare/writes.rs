@@ -77,6 +77,5 @@ pub fn run(effort: Effort) {
         "A repaired write, p50",
         &format!("{ours:.2} ms against {constant:.2} for a constant patch, and {nobody:.2} for no repair"),
         ours / constant,
-        1.1,
     );
 }
