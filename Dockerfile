@@ -5,7 +5,7 @@ ARG RUNTIME_IMAGE=gcr.io/distroless/cc-debian13:nonroot
 FROM ${BUILD_IMAGE} AS build
 WORKDIR /src
 COPY . .
-RUN cargo install --locked --path . --root /out
+RUN cargo install --locked --profile image --path . --root /out
 
 FROM ${RUNTIME_IMAGE}
 COPY --from=build /out/bin/titledeed /usr/local/bin/titledeed

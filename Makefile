@@ -4,7 +4,7 @@ export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
 # Named one by one, because the other suites need more than `make test` may ask for.
 WEBHOOK_SUITES := server scenarios deployment demo model
-COMMAND_SUITES := commands differential
+COMMAND_SUITES := commands differential release
 
 # The tests often wait for an API server, so one for each core would leave a small machine idle.
 THREADS := $(if $(filter 1 2,$(shell getconf _NPROCESSORS_ONLN)),--test-threads=3)
@@ -25,9 +25,15 @@ test-webhook: tools
 test-commands: tools
 	$(TEST) $(COMMAND_SUITES:%=--test %) -- $(THREADS)
 
-# The tests that start no cluster and need no other program.
+# The modules of tests/commands that test `check`, and those of their tests that start a cluster.
+CHECK_TESTS := argo:: base:: check_files:: ci_formats:: helmfile:: repository:: signals::
+CHECK_CLUSTER_TESTS := with_a_cluster installed_false_deletes_data
+
+# The tests that start no cluster.
 test-quick:
-	cargo test --locked --bins --test server
+	@scripts/fetch-tools helm3 helm4 kubectl helmfile
+	$(TEST) --bins --test server --test release
+	$(TEST) --test commands -- $(CHECK_TESTS) $(CHECK_CLUSTER_TESTS:%=--skip %)
 
 # Takes Flux, Argo CD and cert-manager from PATH. tests/controllers/main.rs names the programs.
 test-controllers: tools
@@ -65,8 +71,9 @@ test-packaging: test-dist
 # A cargo profile. `make dist PROFILE=dev` is quick, and good for a trial.
 PROFILE := release
 
+# Naming a test gives the dependencies the features of `make test`, so that a debug build is reused.
 dist: tools
-	cargo build --locked --profile $(PROFILE)
+	cargo build --locked --profile $(PROFILE) --bin titledeed $(if $(filter dev,$(PROFILE)),--test release)
 	scripts/dist "$${CARGO_TARGET_DIR:-target}/$(PROFILE:dev=debug)/titledeed"
 
 lint:
@@ -75,6 +82,8 @@ lint:
 	cargo fmt --check --manifest-path fuzz/Cargo.toml
 	cargo clippy --locked --manifest-path fuzz/Cargo.toml --target-dir target --no-default-features -- -D warnings
 	shellcheck .ci/run deploy/helm-plugin/plugin.complete $$(find scripts -type f ! -name "*.*")
+	scripts/fetch-tools actionlint
+	.tools/bin/actionlint
 
 # Rewrites the files that are derived from the source and the chart.
 generate: tools

@@ -1,8 +1,9 @@
 # Helm 3's format, which Helm 4 loads too. With one of Helm 4's own fields added, neither would load it.
 name: titledeed
-version: 0.1.0
-usage: Forecast a Helm operation, and repair what would make it fail
+version: 0.3.0
+usage: Preview a Helm install, upgrade, rollback or uninstall, and fix what would make it fail
 description: |-
-  Put "titledeed" after "helm" in an install, upgrade, rollback or uninstall command to see what it will do.
-  Nothing is deployed. Run "helm titledeed --help" for the other commands.
+  Put "titledeed" after "helm" in an install, upgrade, rollback or uninstall command to preview it: what it
+  changes, and why it would fail. Nothing is deployed. Add --fix to remove the causes of a failure.
+  Run "helm titledeed --help" for the other commands.
 command: $HELM_PLUGIN_DIR/bin/titledeed
