@@ -129,12 +129,6 @@ impl Policies {
         self.reserved.get(key).map(|reserved| &reserved.merged)
     }
 
-    /// The policies that claim or reserve `key`. One may come up more than once.
-    pub fn naming(&self, key: &ObjectKey) -> impl Iterator<Item = &str> + use<'_> {
-        let reserving = self.reserved.get(key).into_iter().flat_map(|reserved| &reserved.parts);
-        self.declared(key).iter().map(|claim| &*claim.policy).chain(reserving.map(|part| &*part.policy))
-    }
-
     pub fn has_wait_rules(&self) -> bool {
         !self.wait_rules.is_empty()
     }

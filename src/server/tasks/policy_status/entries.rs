@@ -6,9 +6,10 @@ use super::wait_rules::MatchedRules;
 use crate::{
     model::{
         cache::{Topic, View},
+        data::Data,
         object::{CLUSTER_ISSUER, Facts, HELM_RELEASE, Kind},
         ownership::{Holder, Ownership},
-        policy::{Claim, EntryState, PolicySpec, ReservedIssuer, WaitRule},
+        policy::{Claim, DataKind, EntryState, PolicySpec, ReservedIssuer, WaitRule},
         settings::{Rule, Settings},
         text,
     },
@@ -45,15 +46,18 @@ pub enum PolicyEntry<'a> {
     Claim(usize, &'a Claim),
     ReservedIssuer(usize, &'a ReservedIssuer),
     WaitRule(usize, &'a WaitRule),
+    DataKind(usize, &'a DataKind),
 }
 
 pub fn all(spec: &PolicySpec) -> impl Iterator<Item = PolicyEntry<'_>> {
     let claims = spec.claims.iter().enumerate().map(|(position, claim)| PolicyEntry::Claim(position, claim));
     let issuers = spec.reserved_issuers.iter().enumerate();
     let wait_rules = spec.wait_rules.iter().enumerate();
+    let data_kinds = spec.data_kinds.iter().enumerate();
     claims
         .chain(issuers.map(|(position, issuer)| PolicyEntry::ReservedIssuer(position, issuer)))
         .chain(wait_rules.map(|(position, rule)| PolicyEntry::WaitRule(position, rule)))
+        .chain(data_kinds.map(|(position, kind)| PolicyEntry::DataKind(position, kind)))
 }
 
 /// The watches that the states of a policy's entries depend on.
@@ -86,6 +90,7 @@ impl PolicyEntry<'_> {
             Self::WaitRule(position, rule) => {
                 rule.check().map(|_| assess_wait_rule(*position, matched_rules))
             }
+            Self::DataKind(_, kind) => kind.check().map(|()| assess_data_kind(view, kind)),
         };
         outcome.unwrap_or_else(EntryOutcome::invalid)
     }
@@ -97,6 +102,7 @@ impl fmt::Display for PolicyEntry<'_> {
             Self::Claim(position, _) => write!(f, "claims[{position}]"),
             Self::ReservedIssuer(position, _) => write!(f, "reservedIssuers[{position}]"),
             Self::WaitRule(position, _) => write!(f, "waitRules[{position}]"),
+            Self::DataKind(position, _) => write!(f, "dataKinds[{position}]"),
         }
     }
 }
@@ -153,5 +159,44 @@ fn assess_wait_rule(position: usize, matched_rules: Option<&MatchedRules>) -> En
     match matched_rules.and_then(|matched| matched.get(&position)) {
         Some(outcome) => outcome.clone(),
         None => EntryOutcome::unmatched("matches no HelmRelease"),
+    }
+}
+
+fn assess_data_kind(view: &View, entry: &DataKind) -> EntryOutcome {
+    let kind = Kind::new(&entry.group, &entry.kind);
+    if entry.holds_data {
+        EntryOutcome::in_force(format!("{kind} holds data"))
+    } else if view.policies().declared_data(&kind.first_key()) == Some(Data::Yes) {
+        EntryOutcome::conflict(format!("another entry says that {kind} holds data, and that one counts"))
+    } else {
+        EntryOutcome::in_force(format!("{kind} holds no data"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing;
+
+    #[test]
+    fn a_data_kind_is_in_force_unless_it_is_invalid_or_overruled() {
+        let entry =
+            |kind, holds_data| json!({"group": "db.example.com", "kind": kind, "holdsData": holds_data});
+        let kinds =
+            [entry("Database", true), entry("Database", false), entry("Backup", false), entry("*", true)];
+        let app = testing::app(&[], &[testing::policy(json!({"dataKinds": kinds[..3]}))]);
+        let spec: PolicySpec = serde_json::from_value(json!({"dataKinds": kinds})).unwrap();
+        let index = app.cache.read();
+        let view = View::of_cache(&index);
+
+        let states: Vec<_> =
+            all(&spec).map(|entry| format!("{entry} {:?}", entry.assess(&view, None).state)).collect();
+
+        assert_eq!(
+            states,
+            ["dataKinds[0] InForce", "dataKinds[1] Conflict", "dataKinds[2] InForce", "dataKinds[3] Invalid"]
+        );
     }
 }
