@@ -52,7 +52,7 @@ test-e2e: tools
 # The same, on a one-node cluster that lasts as long as the tests. Needs root, and no Docker.
 test-node: tools
 	scripts/e2e-images
-	scripts/with-node --image target/e2e/current.tar --image target/e2e/previous.tar \
+	scripts/with-node --image target/e2e/current.tar --image target/e2e/previous.tar --image target/e2e/shell.tar \
 	  $(MAKE) test-e2e CONTEXT=titledeed-node
 
 # The scenarios on the oldest supported Kubernetes.
