@@ -2,7 +2,9 @@
 
 use std::path::Path;
 
-use super::{Change, Deployed, files::Batch};
+use super::{
+    change::Change, comparison::Comparison, demand::Demand, files::Batch, live::Deployed, unchecked,
+};
 use crate::{
     assess::{
         files::{helmfile, manifests},
@@ -20,6 +22,8 @@ pub struct Checker {
     pub settings: Settings,
     /// For objects that name none.
     pub namespace: Option<String>,
+    /// Those that the user adds for charts.
+    pub api_versions: Vec<String>,
 }
 
 impl Checker {
@@ -59,7 +63,7 @@ impl Checker {
     }
 
     /// Reports what merging the folder destroys and the faults that it brings.
-    /// Returns how many objects the folder has now.
+    /// Returns how many objects were built of the change.
     pub async fn compare(
         &self,
         folder: &Path,
@@ -68,19 +72,37 @@ impl Checker {
         accept: impl Fn(&mut Report),
         report: &mut Report,
     ) -> anyhow::Result<usize> {
-        let mut change = Change::read(folder, revision, report)?;
-        let (before, after) = (Batch::of(&change.before)?, Batch::of(&change.after)?);
-        let (mut old, mut new) = (self.check(&before), self.check(&after));
-        old.absorb(change.before.report.clone());
-        new.absorb(change.after.report.clone());
-
-        let merges =
-            change.merges(api.map(|api| Deployed { api, settings: &self.settings }).as_ref()).await?;
-        report.absorb(merge::conclude(merges, merge::new_faults(&old, new), |report| {
-            report.accept(|finding| change.accepted().iter().any(|accepted| accepted.covers(finding)));
-            accept(report);
-        }));
-        Ok(after.objects())
+        let change = Change::open(folder, revision, report)?;
+        if change.deploys_nothing() {
+            report.note("the change touches no file that could be deployed");
+            return Ok(0);
+        }
+        change.prepare(&self.api_versions);
+        let deployed = api.map(|api| Deployed { api, settings: &self.settings });
+        // The variable is there to show that building less never changes the result.
+        let builds_all = deployed.is_some() || std::env::var_os("TITLEDEED_BUILD_ALL").is_some();
+        let mut demand = if builds_all { Demand::Everything } else { change.least_demand() };
+        loop {
+            let mut comparison = Comparison::build(&change, &mut demand)?;
+            let before = Batch::of(&comparison.before)?;
+            let after = Batch::of(&comparison.after)?;
+            let merges = comparison.merges(deployed.as_ref()).await?;
+            if comparison.needs_the_rest(&merges) {
+                demand = Demand::Everything;
+                continue;
+            }
+            let mut old = self.check(&before);
+            let mut new = self.check(&after);
+            old.absorb(comparison.before.report.clone());
+            new.absorb(comparison.after.report.clone());
+            let mut faults = merge::new_faults(&old, new);
+            unchecked::files(&change.files, [&comparison.before, &comparison.after], &mut faults);
+            report.absorb(merge::conclude(merges, faults, |report| {
+                report.accept(|finding| change.accepted().iter().any(|accepted| accepted.covers(finding)));
+                accept(report);
+            }));
+            return Ok(after.objects());
+        }
     }
 }
 

@@ -43,13 +43,18 @@ impl Batch {
 }
 
 /// The files' objects go into `own`. If that names a release, a folder stands for the manifests in it.
-pub fn read(paths: &[PathBuf], mut own: Bundle, report: &mut Report) -> anyhow::Result<Batch> {
+pub fn read(
+    paths: &[PathBuf],
+    mut own: Bundle,
+    api_versions: &[String],
+    report: &mut Report,
+) -> anyhow::Result<Batch> {
     let (mut batch, mut files) = (Batch::default(), Vec::new());
     for path in paths {
         if path.is_dir() && own.name.is_some() {
             files.extend(repository::manifest_files(path, report)?);
         } else if path.is_dir() {
-            let repository = Repository::read(path)?;
+            let repository = Repository::read(path, api_versions)?;
             let clusters = Batch::of(&repository)?.clusters;
             if let count @ 2.. = clusters.len() {
                 let path = path.display();

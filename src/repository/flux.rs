@@ -5,11 +5,10 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 use super::{
-    exclusions::Exclusions,
-    known::Known,
     kustomize::Build,
+    memo::digest,
     recipe::Recipe,
-    source,
+    source::{SourceRef, Sources},
     stage::Edits,
     tree::{self, Tree},
 };
@@ -22,39 +21,57 @@ use crate::{
     },
 };
 
+/// On the Kustomization of a FluxInstance: which revision of which repository the instance gives it.
+const SYNC: &str = "titledeed.dev/sync";
+
+/// The fields that Flux writes into the kustomization, less `images`, which decides no object's name.
+const EDITS: [&str; 5] = ["targetNamespace", "namePrefix", "nameSuffix", "patches", "components"];
+
 const INSTANCE: Kind = Kind::known("fluxcd.controlplane.io", "FluxInstance");
 
 /// The Kustomization that the Flux Operator makes of a FluxInstance.
 pub fn instance(object: &Entry) -> Option<Entry> {
     let path = object.value.pointer("/spec/sync/path").filter(|_| object.kind() == INSTANCE)?;
+    let source = ["kind", "url", "ref"].map(|field| object.text(&format!("/spec/sync/{field}"))).join(" ");
+    let namespace = object.text("/metadata/namespace");
     let value = json!({
         "apiVersion": "kustomize.toolkit.fluxcd.io/v1",
         "kind": "Kustomization",
-        "metadata": {"name": "flux-system", "namespace": object.text("/metadata/namespace")},
+        "metadata": {"name": "flux-system", "namespace": namespace, "annotations": {SYNC: source}},
         "spec": {"path": path, "prune": true, "sourceRef": {"name": "flux-system"}},
     });
     Some(Entry { place: object.place.clone(), value })
 }
 
-pub fn recipe(tree: &Tree, kustomization: &Entry, known: &Known) -> Recipe {
-    let (key, file) = (kustomization.key("", |_| None), &*kustomization.place.file);
-    let [kind, name, path] =
-        ["/spec/sourceRef/kind", "/spec/sourceRef/name", "/spec/path"].map(|it| kustomization.text(it));
+pub fn recipe(sources: Sources, kustomization: &Entry) -> Recipe {
+    let key = kustomization.key("", |_| None);
+    let file = &*kustomization.place.file;
     let mut recipe =
         Recipe { metadata: kustomization.at("/spec/commonMetadata").clone(), ..Recipe::default() };
-    let Some(folder) = source::folder(tree, kind, name, path, known) else {
-        recipe
-            .ready
-            .leaves_out(Gap::Elsewhere, &format!("{key} in {file}, whose path is not in this repository"));
-        recipe.settings =
-            json!([kustomization.at("/spec"), known.named(kind, name).map(|source| source.at("/spec"))]);
-        return recipe;
+    if let source @ [_, ..] = kustomization.annotation(SYNC).as_bytes() {
+        recipe.opaque.insert("the source that its FluxInstance names".into(), digest(source));
+    }
+    let reference = SourceRef::of(kustomization, "/spec/sourceRef");
+    let (tree, folder) = match sources.folder(&reference, kustomization.text("/spec/path"), &mut recipe) {
+        Ok(found) => found,
+        Err(cause) => {
+            recipe.ready.leaves_out(Gap::Elsewhere, &format!("{key} in {file}, since {cause:#}"));
+            let others = ["sourceRef", "postBuild", "force"].iter();
+            recipe.depend_on(
+                EDITS
+                    .iter()
+                    .chain(others)
+                    .map(|name| kustomization.at(&format!("/spec/{name}")))
+                    .collect::<Vec<_>>(),
+            );
+            return recipe;
+        }
     };
-    let tree = &tree.without(match known.named("GitRepository", name) {
-        Some(source) => Exclusions::of_source(tree, source),
-        None => Exclusions::of_files(tree),
-    });
+    let tree = &tree;
     let edits = edits(tree, kustomization, &folder);
+    if tree.kustomization_in(&folder).is_none() {
+        recipe.lacks_submodules(tree, &folder);
+    }
     // Plain files with at most a `targetNamespace` need no kustomize.
     let is_plain = tree.kustomization_in(&folder).is_none()
         && edits.resources.iter().all(|path| path.is_file() && tree.content(path).repeated_key().is_none())
@@ -81,7 +98,7 @@ pub fn recipe(tree: &Tree, kustomization: &Entry, known: &Known) -> Recipe {
 fn edits(tree: &Tree, kustomization: &Entry, folder: &Path) -> Edits {
     let mut edits = Edits::default();
     let spec = |field: &str| kustomization.value.get("spec")?.get(field);
-    for field in ["targetNamespace", "namePrefix", "nameSuffix", "patches", "components"] {
+    for field in EDITS {
         let Some(mut value) = spec(field).filter(|value| !value.is_null() && *value != "").cloned() else {
             continue;
         };

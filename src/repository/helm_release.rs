@@ -1,16 +1,17 @@
 //! The chart and the values of a Flux HelmRelease.
 
-use anyhow::{Context, bail};
-use base64::{Engine, prelude::BASE64_STANDARD};
+use std::path::Path;
+
+use anyhow::{Context, bail, ensure};
 use serde_json::{Value, json};
 
 use super::{
-    chart::{self, Chart, Origin, Remote},
-    known::Known,
-    memo::digest,
+    chart::{Chart, Defaults, Origin, Remote},
+    glob,
     recipe::Recipe,
-    source,
+    source::{self, SourceRef, Sources},
     tree::{self, Tree},
+    values::{self, STAND_IN, Step},
 };
 use crate::{
     assess::merge::Gap,
@@ -21,155 +22,222 @@ use crate::{
 };
 
 struct Resolver<'a> {
-    tree: &'a Tree,
-    cluster: &'a str,
-    known: &'a Known,
-    /// The sources of the whole repository, for a HelmRelease whose own set lacks its source.
-    sources: Option<&'a Known>,
+    sources: Sources<'a>,
+    release: &'a Entry,
     recipe: Recipe,
+    has_secret: bool,
+    lacks_values: bool,
 }
 
-pub fn recipe(tree: &Tree, release: &Entry, cluster: &str, known: &Known, sources: Option<&Known>) -> Recipe {
+pub fn recipe(sources: Sources, release: &Entry) -> Recipe {
     let recipe = Recipe { metadata: release.at("/spec/commonMetadata").clone(), ..Recipe::default() };
-    let mut resolver = Resolver { tree, cluster, known, sources, recipe };
-    let (chart, mut recipe) = (resolver.chart(release), resolver.recipe);
+    let mut resolver = Resolver { sources, release, recipe, has_secret: false, lacks_values: false };
+    let chart = resolver.chart();
+    let mut recipe = resolver.recipe;
     match chart {
         Ok(chart) => {
             recipe.namespace.clone_from(&chart.namespace);
-            recipe.charts.push(chart);
+            recipe.render(chart);
         }
         Err(cause) => {
             recipe.ready.lacks(Gap::Unrendered, format!("{cause:#}"));
-            let inputs = ["chart", "chartRef", "values", "valuesFrom", "postRenderers"]
-                .map(|it| release.at(&format!("/spec/{it}")));
-            recipe.settings = digest((inputs, &recipe.settings)).into();
+            for name in ["chart", "chartRef", "values", "valuesFrom", "postRenderers"] {
+                recipe.depend_on(release.at(&format!("/spec/{name}")));
+            }
         }
     }
     recipe
 }
 
-impl<'a> Resolver<'a> {
-    fn chart(&mut self, release: &Entry) -> anyhow::Result<Chart> {
+impl Resolver<'_> {
+    fn chart(&mut self) -> anyhow::Result<Chart> {
+        let release = self.release;
+        // Both are read before either may fail, so that the recipe depends on all that they read.
+        let values = self.values();
+        let chart = self.chart_without_values();
+        let (values, chart) = (values?, chart?);
         let spec = Live::new(release.key("default", |_| None), release.json().into())?.facts.helm_release;
         let spec = spec.context("it is no HelmRelease")?;
-        let mut values = json!({});
-        for reference in release.items("/spec/valuesFrom") {
-            chart::merge(&mut values, &self.values_from(release, &reference)?);
-        }
-        chart::merge(&mut values, release.at("/spec/values"));
-        self.recipe.settings = digest((&values, &self.recipe.settings)).into();
-        let (origin, files) = match release.at("/spec/chartRef") {
-            Value::Null => self.origin(release, "/spec/chart/spec")?,
-            _ => match self.source(release, "/spec/chartRef")? {
-                source if source.text("/kind") == "HelmChart" => self.origin(source, "/spec")?,
-                source if source.text("/kind") == "OCIRepository" => (artifact(source), Vec::new()),
-                _ => bail!("its chart is an artifact that the cluster makes"),
-            },
-        };
-        let mut chart =
-            Chart::new(origin, &spec.target.release_name, &spec.release_namespace, &release.place);
-        for file in files {
-            // In a Git repository they start at its top.
-            let text =
-                self.tree.resolve(&self.tree.root.join(&file)).and_then(|path| self.tree.text(&path).ok());
-            match text.filter(|_| matches!(chart.origin, Origin::Folder(_))) {
-                Some(text) => chart::merge(
-                    &mut chart.values,
-                    &chart::values(&text).with_context(|| format!("{file} is not YAML"))?,
-                ),
-                None => chart.value_files.push(file),
-            }
-        }
-        chart::merge(&mut chart.values, &values);
-        let patches =
-            release.items("/spec/postRenderers").map(|renderer| renderer.at("/kustomize/patches").clone());
-        Ok(Chart { patches: patches.filter(Value::is_array).collect(), ..chart })
+        let renderers = release.items("/spec/postRenderers");
+        let patches = renderers.map(|renderer| renderer.at("/kustomize/patches").clone());
+        Ok(Chart {
+            release: spec.target.release_name.to_string(),
+            namespace: spec.release_namespace.to_string(),
+            values,
+            patches: patches.filter(Value::is_array).collect(),
+            patches_hooks: release.text("/spec/postRenderStrategy") != "nohooks",
+            has_secret: self.has_secret,
+            lacks_values: self.lacks_values,
+            ..chart
+        })
     }
 
-    /// The source that the reference at `pointer` names.
-    fn source(&mut self, of: &Entry, pointer: &str) -> anyhow::Result<&'a Entry> {
-        let [kind, namespace, name] =
-            ["kind", "namespace", "name"].map(|field| of.text(&format!("{pointer}/{field}")));
-        let namespace = if namespace.is_empty() { of.text("/metadata/namespace") } else { namespace };
-        let mut anywhere = [self.known].into_iter().chain(self.sources);
-        let found = self
-            .known
-            .get(self.cluster, kind, namespace, name)
-            .or_else(|| anywhere.find_map(|it| it.named(kind, name)));
-        let key = Kind::new("source.toolkit.fluxcd.io", kind).key(namespace, name);
-        self.recipe.missing.extend(found.is_none().then(|| key.clone()));
+    fn new_chart(&self, origin: Origin) -> Chart {
+        Chart::new(self.sources.tree, origin, "", "", &self.release.place)
+    }
+
+    fn source<'a>(&mut self, sources: Sources<'a>, reference: &SourceRef) -> anyhow::Result<&'a Entry> {
+        let source = sources.find(reference, &mut self.recipe)?;
         // If the chart cannot be had, a change of its source still counts as a change.
-        self.recipe.settings =
-            digest((found.map(|it| [it.at("/spec/url"), it.at("/spec/ref")]), &self.recipe.settings)).into();
-        found.with_context(|| format!("{key} is not in the repository"))
+        self.recipe.depend_on(source::artifact_settings(source));
+        Ok(source)
     }
 
-    /// From the spec of a HelmChart, with its values files.
-    fn origin(&mut self, of: &Entry, spec: &str) -> anyhow::Result<(Origin, Vec<String>)> {
+    fn chart_without_values(&mut self) -> anyhow::Result<Chart> {
+        if self.release.at("/spec/chartRef").is_null() {
+            return self.helm_chart(self.release, "/spec/chart/spec");
+        }
+        let reference = SourceRef::of(self.release, "/spec/chartRef");
+        let origin = match reference.kind {
+            "HelmChart" => {
+                let chart = self.source(self.sources, &reference)?;
+                self.recipe.depend_on(
+                    ["chart", "version", "valuesFiles"].map(|name| chart.at(&format!("/spec/{name}"))),
+                );
+                return self.helm_chart(chart, "/spec");
+            }
+            "OCIRepository" => artifact(self.source(self.sources, &reference)?),
+            "ExternalArtifact" => {
+                let (tree, folder) = self.sources.generated(&reference, None, &mut self.recipe)?;
+                self.local(&tree, &folder)?
+            }
+            other => bail!("its chart comes from a {other}"),
+        };
+        Ok(self.new_chart(origin))
+    }
+
+    fn local(&mut self, tree: &Tree, folder: &Path) -> anyhow::Result<Origin> {
+        Origin::folder(tree, folder).inspect_err(|_| self.recipe.depend_on_folder(tree, folder))
+    }
+
+    /// From the spec of a HelmChart, which is at `spec`.
+    fn helm_chart(&mut self, of: &Entry, spec: &str) -> anyhow::Result<Chart> {
         let field = |name: &str| of.text(&format!("{spec}/{name}"));
-        let origin = if field("sourceRef/kind") == "HelmRepository" {
-            let repository = self.source(of, &format!("{spec}/sourceRef"))?;
+        let reference = SourceRef::of(of, &format!("{spec}/sourceRef"));
+        let names: Vec<_> =
+            of.items(&format!("{spec}/valuesFiles")).map(|file| file.text("").to_owned()).collect();
+        let may_be_missing = of.at(&format!("{spec}/ignoreMissingValuesFiles")) == true;
+        if reference.kind == "HelmRepository" {
+            let repository = self.source(self.sources, &reference)?;
             let mut remote = Remote::new(repository.text("/spec/url"), field("chart"), field("version"));
             remote.plain_http = repository.at("/spec/insecure") == true;
-            Origin::Remote(remote)
-        } else {
-            let folder = source::folder(
-                self.tree,
-                field("sourceRef/kind"),
-                field("sourceRef/name"),
-                field("chart"),
-                self.known,
-            );
-            if folder.is_none() {
-                self.source(of, &format!("{spec}/sourceRef")).ok();
-            }
-            Origin::folder(self.tree, &folder.context("its chart is not in this repository")?)?
-        };
-        Ok((origin, of.items(&format!("{spec}/valuesFiles")).map(|file| file.text("").into()).collect()))
-    }
-
-    fn values_from(&mut self, release: &Entry, reference: &Entry) -> anyhow::Result<Value> {
-        let key = Kind::new("", reference.text("/kind"))
-            .key(release.text("/metadata/namespace"), reference.text("/name"));
-        let holder = self.known.get(self.cluster, key.kind_name(), key.namespace(), key.name());
-        let name =
-            Some(reference.text("/valuesKey")).filter(|name| !name.is_empty()).unwrap_or("values.yaml");
-        let text = holder.filter(|holder| !tree::is_encrypted(holder)).and_then(|holder| {
-            let under = |map| holder.at(map).get(name)?.as_str();
-            match (key.kind_name(), under("/stringData")) {
-                ("Secret", None) => {
-                    String::from_utf8(BASE64_STANDARD.decode(under("/data")?.replace('\n', "")).ok()?).ok()
+            let defaults = if names.is_empty() { Defaults::Own } else { Defaults::Files(names) };
+            return Ok(Chart { defaults, ..self.new_chart(Origin::Remote(remote)) });
+        }
+        // In a Git repository, the files of values start at its top.
+        let own = self.sources.tree;
+        let paths: Vec<_> = names.iter().map(|name| glob::normal(Path::new(name))).collect();
+        let (tree, folder) = self.sources.folder(&reference, field("chart"), &mut self.recipe)?;
+        let mut chart = self.local(&tree, &folder).map(|origin| self.new_chart(origin))?;
+        let mut defaults = Value::Null;
+        let mut fault = None;
+        for path in &paths {
+            let Some(file) = tree.resolve(&tree.root.join(path)) else {
+                fault = fault.or((!may_be_missing).then(|| format!("{} does not exist", path.display())));
+                continue;
+            };
+            let text = tree.text(&file)?;
+            self.recipe.depend_on(&text);
+            self.recipe.inputs.push(file);
+            match values::first_document(&text) {
+                Some(more) if defaults.is_null() => {
+                    defaults = more.as_object().cloned().unwrap_or_default().into()
                 }
-                (_, text) => text.or(under("/data")).map(String::from),
-            }
-        });
-        let Some(text) = text else {
-            if holder.is_some() || reference.at("/optional") != true {
-                let release = release.key("", |_| None);
-                self.recipe.ready.report.note(format!(
-                    "left out: the values of {release} in {key}, which the repository does not show"
-                ));
-            }
-            // So that a change of encrypted values is at least mentioned.
-            self.recipe.settings =
-                digest((&key, holder.map(|it| it.at("/sops/mac")), &self.recipe.settings)).into();
-            self.recipe.missing.push(key);
-            return Ok(Value::Null);
-        };
-        match reference.text("/targetPath") {
-            "" => chart::values(&text).with_context(|| format!("{name} in {key} is not YAML")),
-            // As with `helm --set`.
-            path => {
-                let value =
-                    serde_json::from_str(&text).ok().filter(|it: &Value| it.is_boolean() || it.is_i64());
-                let path = path.replace("\\.", "\0");
-                Ok(path.rsplit('.').fold(
-                    value.unwrap_or(text.into()),
-                    |value, name| json!({name.replace('\0', "."): value}),
-                ))
+                Some(more) => values::merge(&mut defaults, &more),
+                None => fault = Some(format!("{} is not YAML", path.display())),
             }
         }
+        if let Some(fault) = fault {
+            self.recipe.depend_on(&chart.origin);
+            bail!(fault);
+        }
+        if !defaults.is_null() {
+            chart.defaults = Defaults::Given(defaults);
+        }
+        if field("reconcileStrategy") != "Revision" && tree.root == own.root {
+            chart.built_by_version = Some(tree.relative(&folder).into());
+        }
+        Ok(chart)
     }
+
+    fn values(&mut self) -> anyhow::Result<Value> {
+        let mut inline = self.release.at("/spec/values").clone();
+        let mut merged = json!({});
+        let texts: Vec<_> =
+            self.release.items("/spec/valuesFrom").map(|from| (self.text_of(&from), from)).collect();
+        for (text, reference) in texts {
+            let Some(text) = text else { continue };
+            let name = reference.text("/name");
+            let target = reference.text("/targetPath");
+            if target.is_empty() {
+                let more = values::first_document(&text)
+                    .with_context(|| format!("the values in {name} are not YAML"))?;
+                values::merge(&mut merged, &more);
+                continue;
+            }
+            let path = values::path(target).with_context(|| format!("{target} is no path of a value"))?;
+            let value = if reference.at("/literal") == true { text.into() } else { values::typed(&text) };
+            if beats_inline(&path, &merged, &inline) {
+                values::set(&mut inline, &path, value.clone());
+            }
+            values::merge(&mut merged, &inline);
+            values::set(&mut merged, &path, value);
+        }
+        values::merge(&mut merged, &inline);
+        ensure!(inline.is_object() || inline.is_null(), "its values are not a map");
+        Ok(merged)
+    }
+
+    /// What an item of `valuesFrom` refers to, or a stand-in for one value. None if it is left out.
+    fn text_of(&mut self, reference: &Entry) -> Option<String> {
+        let namespace = self.release.text("/metadata/namespace");
+        let key = Kind::new("", reference.text("/kind")).key(namespace, reference.text("/name"));
+        let holder = self.sources.known.get(self.sources.cluster, key.kind_name(), namespace, key.name());
+        let name =
+            Some(reference.text("/valuesKey")).filter(|name| !name.is_empty()).unwrap_or("values.yaml");
+        let text = holder
+            .filter(|holder| !tree::is_encrypted(holder))
+            .and_then(|holder| values::text_in(holder, name));
+        self.recipe.depend_on((&key, &text));
+        if text.is_some() {
+            self.has_secret |= key.kind_name() == "Secret";
+            return text;
+        }
+        self.recipe.missing.push(key.clone());
+        if holder.is_none() && reference.at("/optional") == true {
+            return None;
+        }
+        // So that a change of encrypted values is at least mentioned.
+        self.recipe.depend_on(holder.map(|holder| holder.at("/sops/mac")));
+        if !reference.text("/targetPath").is_empty() {
+            return Some(STAND_IN.into());
+        }
+        let release = self.release.key("", |_| None);
+        let note = format!("left out: the values of {release} in {key}, which the repository does not show");
+        self.recipe.ready.report.note(note);
+        // A generator's hash in the name changes with the content, as when a password is rotated.
+        let stem = Kind::new("", key.kind_name()).key(namespace, super::demand::without_hash(key.name()));
+        self.recipe.opaque.insert(format!("the values in {stem}"), 0);
+        self.lacks_values = true;
+        None
+    }
+}
+
+/// Whether a value with a `targetPath` wins over the inline value at that path. Flux's documentation says that it
+/// always does. In helm-controller it does only by way of a map that the two share, which is one that the inline
+/// values have and the `earlier` ones lack.
+fn beats_inline(path: &[Step], earlier: &Value, inline: &Value) -> bool {
+    let (mut earlier, mut inline) = (earlier, inline);
+    for step in path.split_last().map_or(&[][..], |(_, parents)| parents) {
+        let Step::Key(key) = step else { return false };
+        match (inline.get(key), earlier.get(key)) {
+            (Some(own @ Value::Object(_)), Some(other @ Value::Object(_))) => {
+                (inline, earlier) = (own, other)
+            }
+            (own, _) => return own.is_some_and(|own| own.is_object() || own.is_array()),
+        }
+    }
+    false
 }
 
 /// The chart that an OCIRepository points to.

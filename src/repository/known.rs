@@ -1,10 +1,12 @@
-//! The objects that deployers refer to by name: sources, and the ConfigMaps and Secrets that hold values.
+//! The objects that deployers refer to by name: sources, inputs, and the ConfigMaps and Secrets that hold values.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+
+use parking_lot::Mutex;
 
 use crate::model::entry::Entry;
 
-const KINDS: [&str; 8] = [
+const KINDS: [&str; 9] = [
     "ArtifactGenerator",
     "Bucket",
     "ConfigMap",
@@ -12,12 +14,21 @@ const KINDS: [&str; 8] = [
     "HelmChart",
     "HelmRepository",
     "OCIRepository",
+    "ResourceSetInputProvider",
     "Secret",
 ];
 
-/// By kind, name, namespace and cluster.
+/// A kind and a name.
+pub type Name = (String, String);
+
 #[derive(Default)]
-pub struct Known(BTreeMap<[String; 4], Entry>);
+pub struct Known {
+    /// By kind, name, namespace and cluster.
+    objects: BTreeMap<[String; 4], Entry>,
+    /// What was looked up. An empty name stands for all of the kind.
+    asked: Mutex<BTreeSet<Name>>,
+    has_late_answer: bool,
+}
 
 impl Known {
     pub fn takes(object: &Entry) -> bool {
@@ -25,27 +36,47 @@ impl Known {
     }
 
     pub fn add(&mut self, cluster: &str, object: Entry) {
-        let [kind, name, namespace] =
-            ["/kind", "/metadata/name", "/metadata/namespace"].map(|it| object.text(it));
-        self.0.insert([kind, name, namespace, cluster].map(String::from), object);
+        let key = [
+            object.text("/kind"),
+            object.text("/metadata/name"),
+            object.text("/metadata/namespace"),
+            cluster,
+        ];
+        let asked = self.asked.get_mut();
+        let was_asked = [key[1], ""].iter().any(|name| asked.contains(&(key[0].into(), (*name).into())));
+        let is_new = self.objects.insert(key.map(String::from), object).is_none();
+        self.has_late_answer |= is_new && was_asked;
+    }
+
+    /// Whether, since the last call, an object has turned up that had been looked for.
+    pub fn take_late_answer(&mut self) -> bool {
+        std::mem::take(&mut self.has_late_answer)
+    }
+
+    /// The names that were looked up, whether or not they were found.
+    pub fn asked(&self) -> Vec<Name> {
+        self.asked.lock().iter().filter(|(_, name)| !name.is_empty()).cloned().collect()
     }
 
     /// Clusters can each have a ConfigMap of the same name.
     pub fn get(&self, cluster: &str, kind: &str, namespace: &str, name: &str) -> Option<&Entry> {
+        self.asked.lock().insert((kind.into(), name.into()));
         [cluster, ""]
             .into_iter()
-            .find_map(|cluster| self.0.get(&[kind, name, namespace, cluster].map(String::from)))
+            .find_map(|cluster| self.objects.get(&[kind, name, namespace, cluster].map(String::from)))
     }
 
-    /// Those of a kind whose name is `name` or sorts after it.
-    pub fn from<'a>(&'a self, kind: &str, name: &str) -> impl Iterator<Item = &'a Entry> + use<'a> {
-        let later = self.0.range([kind, name, "", ""].map(String::from)..);
-        let kind = kind.to_owned();
-        later.take_while(move |([own, ..], _)| *own == kind).map(|(_, object)| object)
+    pub fn all<'a>(&'a self, kind: &'a str) -> impl Iterator<Item = &'a Entry> {
+        self.asked.lock().insert((kind.into(), String::new()));
+        let later = self.objects.range([kind, "", "", ""].map(String::from)..);
+        later.take_while(move |([own, ..], _)| own == kind).map(|(_, object)| object)
     }
 
     /// In whichever namespace, for a repository that does not say where its objects go.
     pub fn named(&self, kind: &str, name: &str) -> Option<&Entry> {
-        self.from(kind, name).next().filter(|object| object.text("/metadata/name") == name)
+        self.asked.lock().insert((kind.into(), name.into()));
+        let ([own_kind, own_name, ..], object) =
+            self.objects.range([kind, name, "", ""].map(String::from)..).next()?;
+        (own_kind == kind && own_name == name).then_some(object)
     }
 }

@@ -7,12 +7,14 @@ use std::{
     io::ErrorKind,
     path::Path,
     process::{Command, Output},
+    sync::Arc,
 };
 
 use anyhow::{Context, bail, ensure};
 use serde_json::{Value, json};
 
 use super::{
+    chart,
     memo::Memo,
     recipe::{Charts, Made},
     stage::{Edits, Patches, SOURCE, Stage},
@@ -33,10 +35,10 @@ const PROGRAMS: [[&str; 2]; 2] = [["kustomize", "build"], ["kubectl", "kustomize
 const ANY_FOLDER: &str = "--load-restrictor=LoadRestrictionsNone";
 
 pub struct Build {
-    pub stage: Stage,
+    pub stage: Arc<Stage>,
     /// The folder, as it is shown.
     pub name: String,
-    /// The command with which a person sees kustomize's own message. That can quote values, so we do not.
+    /// The command with which a person sees kustomize's own message, which we hide if it may quote a Secret.
     pub by_hand: String,
 }
 
@@ -90,7 +92,15 @@ impl Build {
                         &format!("{name}, which does not build without what was left out"),
                     );
                 }
-                None => made.fails(format!("kustomize cannot build {name}; to see why, run: {by_hand}")),
+                None if stage.has_secret() => {
+                    made.fails(format!("kustomize cannot build {name}; to see why, run: {by_hand}"));
+                }
+                None => {
+                    let message = chart::last_words(&message);
+                    made.fails(format!(
+                        "kustomize cannot build {name}: {message}; to see more, run: {by_hand}"
+                    ));
+                }
             },
             Err(cause) => made.fails(format!("{cause:#}")),
         }
@@ -109,7 +119,9 @@ impl Build {
             .write(copy.path(), charts, patches)
             .with_context(|| format!("cannot copy {}", self.name))?)?;
         if !output.status.success() {
-            return Ok(Err(String::from_utf8_lossy(&output.stderr).into()));
+            return Ok(Err(self
+                .stage
+                .with_real_names(&String::from_utf8_lossy(&output.stderr), copy.path())));
         }
         let mut objects =
             input::from_reader(&format!("the build of {}", self.name), &*output.stdout)?.objects()?;
@@ -117,7 +129,7 @@ impl Build {
             let annotations =
                 object.value.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut);
             let source = annotations.and_then(|annotations| annotations.remove(SOURCE)).unwrap_or_default();
-            if let Some(place) = self.stage.place(source.as_str().unwrap_or_default()) {
+            if let Some(place) = self.stage.place(source.as_str().unwrap_or_default(), object) {
                 object.place = place.clone();
             }
         }
@@ -153,7 +165,7 @@ impl Build {
 }
 
 /// Does what a HelmRelease's post-renderer does. Only `patch` and `target` are passed on, as neither names a file.
-pub fn patch(objects: Vec<Entry>, patches: &Value) -> anyhow::Result<Vec<Entry>> {
+pub fn patch(objects: Vec<Entry>, patches: &Value, has_secret: bool) -> anyhow::Result<Vec<Entry>> {
     let inline = |item: &Value| json!({"patch": item.get("patch"), "target": item.get("target")});
     let patches: Vec<_> = patches.as_array().into_iter().flatten().map(inline).collect();
     let copy = scratch::private_folder()?;
@@ -166,7 +178,11 @@ pub fn patch(objects: Vec<Entry>, patches: &Value) -> anyhow::Result<Vec<Entry>>
         objects.iter().map(|it| format!("---\n{}\n", it.value)).collect::<String>(),
     )?;
     let output = run(copy.path())?;
-    ensure!(output.status.success(), "kustomize cannot apply its post-renderer's patches");
+    if !output.status.success() {
+        const FAILURE: &str = "kustomize cannot apply its post-renderer's patches";
+        ensure!(!has_secret, FAILURE);
+        bail!("{FAILURE}: {}", chart::error_of(&output, copy.path()));
+    }
     input::from_reader("its post-renderer's output", &*output.stdout)?.objects()
 }
 

@@ -1,31 +1,52 @@
-//! `check DIR`: works out which objects of a repository go to one cluster together.
+//! Reads a repository as Flux and Argo CD would, for `check DIR` and `check --base`.
 //!
-//! Only objects that are deployed together can clash. A base and its patches never are, and nor are
-//! two clusters' overlays. So the folder is read as its tools would read it, and not file by file.
+//! Only objects that are deployed together can clash. A base and its patches never are, and nor are two clusters'
+//! overlays. So the folder is not read file by file:
+//!
+//! 1. `tree` is one revision's files, from `git`. `revisions` has those that sources pin or fetch.
+//! 2. `roots` finds where deployments start, and `set` follows the deployers from there.
+//! 3. `flux`, `helm_release`, `argo`, `application_set` and `resource_set` each give a deployer's `recipe`, which
+//!    `kustomize` and `chart` build.
+//! 4. `change` does that for two revisions, building only what `demand` asks for, and hands `deployers` to the
+//!    engine. `unchecked` reports what of the change was not understood.
 
 mod application_set;
 mod argo;
+mod capabilities;
 mod change;
 mod chart;
 pub mod checker;
+mod comparison;
 mod content;
+mod demand;
 mod deployers;
 mod exclusions;
+mod fields;
 pub mod files;
 mod flux;
 mod git;
+mod glob;
+mod go_template;
 mod helm_release;
 pub mod helmfile_command;
 mod known;
 mod kustomize;
+mod live;
 mod memo;
+mod mentions;
 mod recipe;
+mod resource_set;
+mod revisions;
 mod roots;
+mod selector;
 mod set;
 mod source;
 mod stage;
 mod tree;
+mod unchecked;
+mod values;
 mod variables;
+mod versions;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -34,16 +55,13 @@ use std::{
 
 use anyhow::ensure;
 
-pub use self::{
-    change::{Change, Deployed},
-    tree::is_kustomization,
-};
+pub use self::tree::is_kustomization;
 use self::{
-    known::Known,
-    recipe::{Charts, Recipe},
+    demand::Demand,
+    recipe::Recipe,
     roots::Root,
-    set::Set,
-    tree::{Other, Tree},
+    set::{Applied, Set},
+    tree::{Content, Other, Tree},
 };
 use crate::{
     assess::files::Bundle,
@@ -66,15 +84,21 @@ pub struct Repository {
     sets: Vec<Set>,
     /// The files that a kustomization or a deployer reads.
     used: BTreeSet<PathBuf>,
+    /// With `--base`: the overlays and plain files that nothing in the repository deploys. They are not built.
+    idle: Vec<Recipe>,
     /// What reading it has turned up.
     pub report: Report,
 }
 
 impl Repository {
-    pub fn read(folder: &Path) -> anyhow::Result<Self> {
+    /// `api_versions` are those that the user adds for charts.
+    pub fn read(folder: &Path, api_versions: &[String]) -> anyhow::Result<Self> {
         let mut report = Report::default();
-        let mut repository = Self::of(Tree::open(folder, &mut report)?, folder, report);
-        let Self { tree, sets, used, report } = &mut repository;
+        let tree = Tree::open(folder, &mut report)?;
+        tree.context.api_versions.get_or_init(|| capabilities::api_versions(&[&tree], api_versions));
+        let mut repository = Self::of(tree, folder, &Demand::Everything);
+        repository.report.absorb(report);
+        let Self { tree, sets, used, report, .. } = &mut repository;
         note_charts(sets, report);
         // A patch or a generator's input is no manifest either, but it was used.
         let is_unused =
@@ -84,23 +108,44 @@ impl Repository {
         repository.ensure_manifests(folder).map(|()| repository)
     }
 
-    fn of(tree: Tree, folder: &Path, mut report: Report) -> Self {
+    fn of(tree: Tree, folder: &Path, demand: &Demand) -> Self {
         let (roots, included) = roots::find(&tree);
-        let (with_deployers, others): (Vec<_>, Vec<_>) =
-            roots.into_iter().partition(|root| !root.deployers.is_empty());
-        let mut sets = clusters(&tree, with_deployers);
+        let (with_deployers, mut others): (Vec<_>, Vec<_>) =
+            roots.into_iter().partition(Root::starts_a_cluster);
+        let mut sets = clusters(&tree, with_deployers, demand);
         let followed: BTreeSet<_> = sets.iter().flat_map(|set| &set.sources).cloned().collect();
-        sets.extend(other_sets(&tree, others, &followed, folder));
+        others.iter_mut().for_each(|root| root.files.retain(|file| !followed.contains(file)));
+        let mut report = Report::default();
+        let idle = set_aside(&tree, &sets, &mut others, &mut report);
+        others.retain(|root| !root.files.is_empty());
+        sets.extend(Set::of_roots(&tree, other_recipes(&tree, others, folder), demand));
         sets.iter().for_each(|set| report.absorb(set.report()));
-        Self { tree, sets, used: included.into_iter().chain(followed).collect(), report }
+        Self { tree, sets, used: included.into_iter().chain(followed).collect(), idle, report }
+    }
+
+    fn applied(&self) -> impl Iterator<Item = (&Set, &Applied)> + Clone {
+        self.sets.iter().flat_map(|set| set.applied.iter().map(move |one| (set, one)))
     }
 
     fn objects(&self) -> impl Iterator<Item = &Entry> {
-        self.sets.iter().flat_map(|set| &set.applied).flat_map(|one| &one.made.objects)
+        self.applied().flat_map(|(_, one)| &one.made.objects)
     }
 
     fn is_empty(&self) -> bool {
-        self.objects().all(tree::is_encrypted)
+        self.objects().all(tree::is_encrypted) && !self.applied().any(|(_, one)| one.is_deferred)
+    }
+
+    /// The files and folders that some recipe reads, from the top of the repository.
+    fn paths_read(&self) -> BTreeSet<&Path> {
+        let recipes = self.applied().map(|(_, one)| &one.recipe);
+        let inputs = recipes.clone().flat_map(|recipe| &recipe.inputs);
+        // A folder among the files stands for the kustomization that Flux makes up for it.
+        let files = recipes.chain(&self.idle).flat_map(|recipe| &recipe.files).chain(&self.used);
+        files
+            .filter(|file| self.tree.has_file(file))
+            .chain(inputs)
+            .map(|path| self.tree.relative(path))
+            .collect()
     }
 
     fn ensure_manifests(&self, folder: &Path) -> anyhow::Result<()> {
@@ -120,20 +165,13 @@ impl Repository {
             .collect()
     }
 
-    /// Its Flux sources, whichever set they are in.
-    fn sources(&self) -> Known {
-        let mut known = Known::default();
-        let sources = self.objects().filter(|object| object.text("/apiVersion").starts_with("source."));
-        sources.for_each(|source| known.add("", source.clone()));
-        known
-    }
-
     /// The files that it reads, and the [`origin`] of each object.
     fn written(&self) -> BTreeSet<String> {
-        let files = self.sets.iter().flat_map(|set| &set.applied).flat_map(|one| &one.recipe.files);
+        let recipes = self.applied().map(|(_, one)| &one.recipe).chain(&self.idle);
+        let files = recipes.flat_map(|recipe| &recipe.files);
         let folders = files.clone().filter(|file| is_kustomization(file)).filter_map(|file| file.parent());
         let names = files.map(PathBuf::as_path).chain(folders).map(|path| self.tree.name(path));
-        names.chain(self.objects().map(origin)).collect()
+        names.chain(self.objects().chain(self.idle.iter().flat_map(Recipe::written)).map(origin)).collect()
     }
 }
 
@@ -153,7 +191,7 @@ pub fn manifest_files(folder: &Path, report: &mut Report) -> anyhow::Result<Vec<
 }
 
 /// A set for each root that no other root leads to.
-fn clusters(tree: &Tree, roots: Vec<Root>) -> Vec<Set> {
+fn clusters(tree: &Tree, roots: Vec<Root>, demand: &Demand) -> Vec<Set> {
     let (mut started, mut followed) = (BTreeMap::<PathBuf, (usize, Root, Set)>::new(), BTreeSet::new());
     for (order, mut root) in roots::outermost_first(tree, roots).into_iter().enumerate() {
         let Some(first) =
@@ -161,7 +199,7 @@ fn clusters(tree: &Tree, roots: Vec<Root>) -> Vec<Set> {
         else {
             continue;
         };
-        let set = follow(tree, &mut root);
+        let set = follow(tree, &mut root, demand);
         // The order is a guess: a path that a patch or a variable sets shows only once it is built.
         for file in &set.sources {
             if started
@@ -190,27 +228,44 @@ fn clusters(tree: &Tree, roots: Vec<Root>) -> Vec<Set> {
             name: "the list of Applications".into(),
             ..Root::plain(tree, &tree.root, &tree.root, files)
         };
-        let set = follow(tree, &mut root);
+        let set = follow(tree, &mut root, demand);
         started.push((0, root, set));
     }
     started.into_iter().map(|(.., set)| set).collect()
 }
 
-fn follow(tree: &Tree, root: &mut Root) -> Set {
-    let recipe = root.recipe(tree);
-    let made = recipe::make_all(&[&recipe], Charts::Local).pop().unwrap_or_default();
-    let mut set = Set::new(root.name.clone(), recipe, made);
-    set.follow(tree, None);
-    set
+fn follow(tree: &Tree, root: &mut Root, demand: &Demand) -> Set {
+    Set::of_roots(tree, vec![(root.name.clone(), root.recipe(tree))], demand).pop().unwrap_or_default()
+}
+
+/// Where the repository shows a whole cluster, a file that nothing deploys fails nothing. Takes such files out of
+/// `others`, which no deployer leads to, and returns the recipes of those that could have been built.
+fn set_aside(tree: &Tree, clusters: &[Set], others: &mut Vec<Root>, report: &mut Report) -> Vec<Recipe> {
+    if !clusters.iter().any(|set| set.is_anchored) {
+        return Vec::new();
+    }
+    let applied = clusters.iter().flat_map(|set| &set.applied);
+    let reach: Vec<_> = applied.flat_map(|one| &one.recipe.may_read).collect();
+    let is_within_reach = |file: &PathBuf| reach.iter().any(|folder| file.starts_with(folder));
+    for root in others.iter_mut().filter(|root| root.build.is_none()) {
+        let is_stray =
+            |file: &mut PathBuf| !is_within_reach(file) && matches!(*tree.content(file), Content::Broken(..));
+        for file in root.files.extract_if(.., is_stray) {
+            report.note(format!(
+                "passed over {}, which is no valid manifest and which no deployer reads",
+                tree.name(&file)
+            ));
+        }
+    }
+    let Some(mentions) = tree.context.mentions.get() else { return Vec::new() };
+    let may_be_deployed = |file: &PathBuf| is_within_reach(file) || mentions.any_names(tree.relative(file));
+    let is_idle = |root: &mut Root| !root.files.is_empty() && !root.files.iter().any(may_be_deployed);
+    others.extract_if(.., is_idle).map(|mut root| root.recipe(tree)).collect()
 }
 
 /// Overlays and plain files that no deployer leads to. Nothing says where plain files go. They count as one
 /// cluster's, unless two folders hold the same object, which shows that the folders are alternatives.
-fn other_sets(tree: &Tree, mut roots: Vec<Root>, followed: &BTreeSet<PathBuf>, folder: &Path) -> Vec<Set> {
-    roots.retain_mut(|root| {
-        root.files.retain(|file| !followed.contains(file));
-        !root.files.is_empty()
-    });
+fn other_recipes(tree: &Tree, mut roots: Vec<Root>, folder: &Path) -> Vec<(String, Recipe)> {
     let mut recipes: Vec<_> =
         roots.iter_mut().map(|root| (root.is_apart, root.name.clone(), root.recipe(tree))).collect();
     // Applications in one namespace, or with one chart repository, often each bring a copy of it.
@@ -232,15 +287,13 @@ fn other_sets(tree: &Tree, mut roots: Vec<Root>, followed: &BTreeSet<PathBuf>, f
             );
             whole.ready.absorb(recipe.ready);
             whole.files.extend(recipe.files);
-            whole.settings = memo::digest((whole.settings, recipe.settings)).into();
+            whole.depend_on(recipe.settings);
         }
         recipes.extend(
             (!whole.files.is_empty()).then(|| (false, format!("the folder {}", folder.display()), whole)),
         );
     }
-    let made =
-        recipe::make_all(&recipes.iter().map(|(.., recipe)| recipe).collect::<Vec<_>>(), Charts::Local);
-    recipes.into_iter().zip(made).map(|((_, name, recipe), made)| Set::new(name, recipe, made)).collect()
+    recipes.into_iter().map(|(_, name, recipe)| (name, recipe)).collect()
 }
 
 fn note_charts(sets: &[Set], report: &mut Report) {

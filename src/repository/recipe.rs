@@ -1,6 +1,13 @@
 //! How a deployer's objects are made: from plain files, by kustomize or by Helm.
+//!
+//! A recipe is cheap, and holds all that the objects depend on. So two recipes tell whether a change reaches a
+//! deployer, before any program runs.
 
-use std::path::PathBuf;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    hash::Hash,
+    path::{Path, PathBuf},
+};
 
 use rayon::prelude::*;
 use serde_json::{Value, json};
@@ -9,6 +16,8 @@ use super::{
     chart::Chart,
     kustomize::Build,
     memo::digest,
+    revisions::Remote,
+    stage::{Edits, Stage},
     tree::{Content, Tree},
 };
 use crate::{
@@ -31,6 +40,8 @@ pub enum Charts {
 #[derive(Clone, Default)]
 pub struct Made {
     pub objects: Vec<Entry>,
+    /// The hooks of its charts.
+    pub hooks: Vec<Entry>,
     pub report: Report,
     pub gap: Option<(Gap, String)>,
     /// The name of the chart.
@@ -55,70 +66,187 @@ impl Made {
 
     pub fn absorb(&mut self, other: Self) {
         self.objects.extend(other.objects);
+        self.hooks.extend(other.hooks);
         self.report.absorb(other.report);
         self.gap = self.gap.take().max(other.gap);
         self.chart = other.chart.or(self.chart.take());
     }
 }
 
+/// One source of objects. Of two steps that make the same object, the later wins, as in Argo CD.
+pub enum Step {
+    Objects(Vec<Entry>),
+    Build(Build),
+    Chart(Box<Chart>),
+}
+
 #[derive(Default)]
 pub struct Recipe {
     /// What takes no program to make.
     pub ready: Made,
-    pub builds: Vec<Build>,
-    pub charts: Vec<Chart>,
+    pub steps: Vec<Step>,
     /// The namespace of the objects that name none.
     pub namespace: String,
     /// Labels and annotations for every object.
     pub metadata: Value,
-    /// Anything else whose change can change the objects.
-    pub settings: Value,
-    /// The files of the repository that it reads.
+    /// The digest of anything else whose change can change the objects.
+    pub settings: u64,
+
+    /// The manifests and kustomizations that it reads.
     pub files: Vec<PathBuf>,
+    /// The other files and folders that it reads, such as charts and their values.
+    pub inputs: Vec<PathBuf>,
+    /// The checkout's counterparts of what it reads from another revision.
+    pub pinned: Vec<PathBuf>,
+    /// The folders that a part which could not be built may read.
+    pub may_read: Vec<PathBuf>,
+
     /// Objects that it needs and that the repository does not have in readable form.
     pub missing: Vec<ObjectKey>,
+    /// The URLs of the Git repositories that it names, and the revisions that it lacks until they are fetched.
+    pub repositories: Vec<String>,
+    pub unfetched: Vec<Remote>,
+
+    /// The fields of the deployer and its sources that we do not know, with the digests of their values.
+    pub unknown: BTreeMap<String, u64>,
+    /// What we cannot look into, each as a phrase with a digest. It does no harm for as long as it stays the same.
+    pub opaque: BTreeMap<String, u64>,
 }
 
 impl Recipe {
+    pub fn depend_on(&mut self, setting: impl Hash) {
+        self.settings = digest((self.settings, setting));
+    }
+
+    /// For a deployer that cannot be built, and that may read a file or folder.
+    pub fn depend_on_folder(&mut self, tree: &Tree, folder: &Path) {
+        // That would be every change. Only those that no other deployer accounts for are held against it.
+        if folder != tree.root {
+            self.depend_on(tree.digest_under(folder));
+        }
+        if tree.kustomization_in(folder).is_some() {
+            self.depend_on(Stage::new(tree, folder, &Edits::default()).digest);
+        }
+        self.may_read.push(folder.into());
+    }
+
     pub fn read(&mut self, tree: &Tree, files: Vec<PathBuf>) {
         for file in &files {
             match &*tree.content(file) {
-                Content::Broken(cause, _) => self.ready.fails(format!("cannot check {cause}")),
-                content => self
-                    .ready
-                    .objects
-                    .extend(content.objects().iter().filter(|it| !it.is_local_config()).cloned()),
+                Content::Broken(cause, bytes) => {
+                    self.ready.fails(format!("cannot check {cause}"));
+                    self.depend_on(bytes);
+                }
+                content => {
+                    let applied = content.objects().iter().filter(|object| !object.is_local_config());
+                    self.ready.objects.extend(applied.cloned());
+                }
             }
-        }
-        if self.ready.gap.is_some() {
-            self.settings = digest(files.iter().map(|file| tree.content(file)).collect::<Vec<_>>()).into();
         }
         self.files.extend(files);
     }
 
+    /// Notes the submodules under a folder of plain manifests that this clone has not checked out.
+    pub fn lacks_submodules(&mut self, tree: &Tree, folder: &Path) {
+        for submodule in tree.absent_submodules().filter(|submodule| submodule.starts_with(folder)) {
+            let what = format!("the submodule {}, which is not checked out", tree.name(submodule));
+            self.ready.leaves_out(Gap::Partial, &what);
+        }
+    }
+
     pub fn build(&mut self, build: Build) {
         self.files.extend(build.stage.sources().cloned());
-        self.builds.push(build);
+        self.inputs.extend(build.stage.inputs.iter().cloned());
+        self.opaque.extend(build.stage.opaque());
+        self.steps.push(Step::Build(build));
+    }
+
+    pub fn render(&mut self, chart: Chart) {
+        // A chart that a deployer reads is no root.
+        self.files.extend(chart.folders().iter().map(|folder| folder.join("Chart.yaml")));
+        self.inputs.extend(chart.folders().iter().cloned());
+        self.steps.push(Step::Chart(chart.into()));
+    }
+
+    /// Replaces the paths that it has read in another revision by their counterparts in `tree`, and forgets those of
+    /// other repositories.
+    pub fn keep_to(&mut self, tree: &Tree) {
+        let Some(revisions) = tree.revisions() else { return };
+        for paths in [&mut self.files, &mut self.inputs, &mut self.may_read] {
+            let foreign: Vec<_> = paths.extract_if(.., |path| !path.starts_with(&tree.root)).collect();
+            for own in foreign.iter().filter_map(|path| revisions.own_path(path)) {
+                paths.push(tree.root.join(own));
+                self.pinned.push(tree.root.join(own));
+            }
+        }
+    }
+
+    pub fn stages(&self) -> impl Iterator<Item = &Stage> {
+        self.steps.iter().filter_map(|step| match step {
+            Step::Build(build) => Some(&*build.stage),
+            _ => None,
+        })
+    }
+
+    /// Those of its kustomizations too.
+    pub fn charts(&self) -> impl Iterator<Item = &Chart> {
+        let own = self.steps.iter().filter_map(|step| match step {
+            Step::Chart(chart) => Some(&**chart),
+            _ => None,
+        });
+        own.chain(self.stages().flat_map(Stage::charts))
+    }
+
+    /// The chart of a HelmRelease.
+    pub fn chart_mut(&mut self) -> Option<&mut Chart> {
+        match self.steps.first_mut() {
+            Some(Step::Chart(chart)) => Some(chart),
+            _ => None,
+        }
+    }
+
+    /// The objects as they are written, before any program changes them.
+    pub fn written(&self) -> impl Iterator<Item = &Entry> {
+        let plain = self.steps.iter().flat_map(|step| match step {
+            Step::Objects(objects) => objects.as_slice(),
+            _ => &[],
+        });
+        self.ready.objects.iter().chain(plain).chain(self.stages().flat_map(Stage::objects))
+    }
+
+    pub fn runs_a_program(&self) -> bool {
+        self.steps.iter().any(|step| !matches!(step, Step::Objects(_)))
     }
 
     pub fn digest(&self) -> u64 {
-        let stages: Vec<_> = self.builds.iter().map(|build| build.stage.digest).collect();
-        digest((
-            &self.ready.objects,
-            &self.ready.gap,
-            stages,
-            &self.charts,
-            &self.namespace,
-            &self.metadata,
-            &self.settings,
-        ))
+        let of_step = |step: &Step| match step {
+            Step::Objects(objects) => digest(objects),
+            Step::Build(build) => build.stage.digest,
+            Step::Chart(chart) => digest(chart),
+        };
+        let steps: Vec<_> = self.steps.iter().map(of_step).collect();
+        digest((&self.ready.objects, &self.ready.gap, steps, &self.namespace, &self.metadata, self.settings))
     }
 
-    fn make(&self, charts: Charts) -> Made {
-        let mut made = self.ready.clone();
-        self.builds.iter().for_each(|build| made.absorb(build.run(charts)));
-        self.charts.iter().for_each(|chart| made.absorb(chart.render(charts)));
-        made.objects.iter_mut().for_each(|object| self.finish(object));
+    pub fn make(&self, charts: Charts) -> Made {
+        let mut made = self.finished(self.ready.clone());
+        for step in &self.steps {
+            let own = self.finished(match step {
+                Step::Objects(objects) => Made { objects: objects.clone(), ..Made::default() },
+                Step::Build(build) => build.run(charts),
+                Step::Chart(chart) => chart.render(charts),
+            });
+            if !made.objects.is_empty() {
+                let keys: BTreeSet<_> = own.objects.iter().map(|object| object.key("", |_| None)).collect();
+                made.objects.retain(|object| !keys.contains(&object.key("", |_| None)));
+            }
+            made.absorb(own);
+        }
+        made
+    }
+
+    fn finished(&self, mut made: Made) -> Made {
+        made.objects.iter_mut().chain(&mut made.hooks).for_each(|object| self.finish(object));
         made
     }
 
@@ -132,11 +260,14 @@ impl Recipe {
     }
 }
 
-/// In the order of `recipes`.
-pub fn make_all(recipes: &[&Recipe], charts: Charts) -> Vec<Made> {
+/// In parallel, and in the order of `recipes`.
+pub fn make_all(recipes: &[(&Recipe, Charts)]) -> Vec<Made> {
+    if recipes.iter().filter(|(recipe, _)| recipe.runs_a_program()).count() < 2 {
+        return recipes.iter().map(|(recipe, charts)| recipe.make(*charts)).collect();
+    }
     let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_PARALLEL);
     // This fails once the pool exists.
     let _ = rayon::ThreadPoolBuilder::new().num_threads(threads).build_global();
     let bar = progress("Rendering", recipes.len());
-    recipes.par_iter().map(|recipe| recipe.make(charts)).inspect(|_| bar.inc(1)).collect()
+    recipes.par_iter().map(|(recipe, charts)| recipe.make(*charts)).inspect(|_| bar.inc(1)).collect()
 }

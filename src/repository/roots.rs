@@ -1,4 +1,5 @@
-//! Finds where deployments start: the kustomizations and plain files that no kustomization includes.
+//! Finds where deployments start: the kustomizations and plain files that no kustomization includes, and the
+//! charts that render deployers.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -7,13 +8,18 @@ use std::{
 
 use super::{
     argo,
+    chart::{self, Chart, Origin},
     kustomize::Build,
     recipe::Recipe,
     set,
     stage::Edits,
     tree::{self, Tree},
 };
-use crate::model::{entry::Entry, object::HELM_RELEASE};
+use crate::model::{
+    entry::{Entry, Place},
+    gitops::Tool,
+    object::HELM_RELEASE,
+};
 
 pub struct Root {
     pub folder: PathBuf,
@@ -21,8 +27,9 @@ pub struct Root {
     pub files: Vec<PathBuf>,
     /// The file or the folder, whichever it is the whole of.
     pub name: String,
-    /// None for plain files.
+    /// Both are None for plain files.
     pub build: Option<Build>,
+    pub chart: Option<Chart>,
     /// The Kustomizations, Applications and ApplicationSets in it, as they are written.
     pub deployers: Vec<Entry>,
     /// It is not deployed with the plain files of other folders.
@@ -50,6 +57,7 @@ pub fn find(tree: &Tree) -> (Vec<Root>, BTreeSet<PathBuf>) {
                 files: vec![file.clone()],
                 name,
                 build: Some(build),
+                chart: None,
                 deployers,
                 is_apart: true,
             });
@@ -81,7 +89,52 @@ pub fn find(tree: &Tree) -> (Vec<Root>, BTreeSet<PathBuf>) {
             roots.push(whole);
         }
     }
+    join_subfolders(tree, &mut roots);
+    let charts = files.iter().filter(|file| file.ends_with("Chart.yaml") && !included.contains(*file));
+    roots.extend(charts.filter_map(|file| Root::of_chart(tree, file)));
     (roots, included)
+}
+
+/// Flux reads a cluster's folder with its subfolders, also if nothing in the repository says so, as after a bootstrap
+/// by Terraform. A name that repeats shows that the subfolders are clusters of their own.
+fn join_subfolders(tree: &Tree, roots: &mut Vec<Root>) {
+    let targets: BTreeSet<_> = roots
+        .iter()
+        .flat_map(|root| &root.deployers)
+        .flat_map(paths)
+        .map(|path| tree.root.join(path))
+        .collect();
+    let is_flux = |root: &Root| {
+        !root.is_apart && root.deployers.iter().any(|deployer| deployer.tool() == Some(Tool::Kustomization))
+    };
+    let is_free =
+        |root: &Root| is_flux(root) && !root.folder.ancestors().any(|above| targets.contains(above));
+    let mut groups: Vec<Vec<Root>> = Vec::new();
+    // They are in the order of their folders, so a folder comes right before those under it.
+    for root in roots.extract_if(.., |root| is_free(root)) {
+        match groups.last_mut() {
+            Some(group) if group.first().is_some_and(|top| root.folder.starts_with(&top.folder)) => {
+                group.push(root)
+            }
+            _ => groups.push(vec![root]),
+        }
+    }
+    for mut group in groups {
+        let mut names = BTreeSet::new();
+        if group
+            .iter()
+            .flat_map(|root| &root.deployers)
+            .all(|deployer| names.insert(deployer.key("", |_| None)))
+        {
+            let join = |mut top: Root, inner: Root| {
+                top.files.extend(inner.files);
+                top.deployers.extend(inner.deployers);
+                top
+            };
+            group = Vec::from_iter(group.into_iter().reduce(join));
+        }
+        roots.extend(group);
+    }
 }
 
 fn kind_and_name(object: &Entry) -> [String; 2] {
@@ -104,16 +157,46 @@ impl Root {
             files,
             name: tree.name(whole_of),
             build: None,
+            chart: None,
             deployers,
             is_apart: false,
         }
     }
 
+    /// A chart that renders deployers, which a person installs with its own values. `file` is its Chart.yaml.
+    fn of_chart(tree: &Tree, file: &Path) -> Option<Self> {
+        let folder = file.parent()?;
+        let is_subchart = folder.parent().is_some_and(|above| {
+            above.ends_with("charts") && above.parent().is_some_and(|chart| tree.is_chart(chart))
+        });
+        let templates = folder.join("templates");
+        let mut texts =
+            tree.entries_under(&templates).map(|(file, _)| file).map(PathBuf::as_path).chain([file]);
+        let tells = |bytes: Vec<u8>| {
+            chart::has_deployer(&bytes)
+                || memchr::memmem::find(&bytes, chart::APPS_CHART.as_bytes()).is_some()
+        };
+        if is_subchart || !texts.any(|file| tree.bytes(file).is_some_and(tells)) {
+            return None;
+        }
+        let origin = Origin::folder(tree, folder).ok()?;
+        let chart = Chart::new(tree, origin, "release-name", "", &Place::new(tree.name(file), 1, 1));
+        let root = Self::plain(tree, folder, folder, vec![file.into()]);
+        chart.renders_deployers().then_some(Self { chart: Some(chart), is_apart: true, ..root })
+    }
+
+    /// Whether deployers may be among its objects.
+    pub fn starts_a_cluster(&self) -> bool {
+        let charts = self.build.iter().flat_map(|build| build.stage.charts());
+        !self.deployers.is_empty() || charts.chain(&self.chart).any(Chart::renders_deployers)
+    }
+
     pub fn recipe(&mut self, tree: &Tree) -> Recipe {
         let mut recipe = Recipe::default();
-        match self.build.take() {
-            Some(build) => recipe.build(build),
-            None => recipe.read(tree, self.files.clone()),
+        match (self.build.take(), self.chart.take()) {
+            (Some(build), _) => recipe.build(build),
+            (_, Some(chart)) => recipe.render(chart),
+            _ => recipe.read(tree, self.files.clone()),
         }
         recipe
     }

@@ -6,9 +6,15 @@ use std::{
 };
 
 use super::{
-    application_set, argo, flux, helm_release,
+    application_set, argo,
+    chart::Chart,
+    demand::Demand,
+    fields, flux, helm_release,
     known::Known,
+    memo::digest,
     recipe::{self, Charts, Made, Recipe},
+    resource_set,
+    source::Sources,
     tree::{self, Tree},
     variables::Variables,
 };
@@ -18,6 +24,8 @@ use crate::{
     model::{entry::Entry, gitops::Tool, object::CRD},
 };
 
+/// How often a cluster is followed. A deployer can refer to a source that only a later one turns out to apply.
+const MAX_PASSES: usize = 4;
 /// A Kustomization that applies itself under a new name each time would never end.
 const MAX_DEPTH: usize = 12;
 pub const MAX_DEPLOYERS: usize = 10_000;
@@ -47,16 +55,27 @@ pub struct Applied {
     pub made: Made,
     /// Its charts have been pulled and rendered, or that has failed.
     pub is_rendered: bool,
+    /// The change cannot affect it, so it was not built.
+    pub is_deferred: bool,
 }
 
 impl Applied {
+    pub fn tool(&self) -> Option<Tool> {
+        self.by.as_ref()?.tool()
+    }
+
     /// None for the first manifests.
     pub fn id(&self) -> Option<Id> {
         Some((self.home.clone(), self.by.as_ref()?.key("default", |_| Some(true))))
     }
 
     fn identity(&self) -> (String, Option<Id>, String) {
-        (self.cluster.clone(), self.id(), self.by.iter().map(|by| by.text("/spec/path")).collect())
+        (self.cluster.clone(), self.id(), self.path().into())
+    }
+
+    /// Tells two definitions of one Kustomization apart.
+    pub fn path(&self) -> &str {
+        self.by.as_ref().map_or("", |by| by.text("/spec/path"))
     }
 }
 
@@ -80,40 +99,82 @@ impl Set {
         Self { name, applied: vec![Applied { recipe, made, ..Applied::default() }], ..Self::default() }
     }
 
+    /// Builds each root's first manifests, and follows the deployers among them.
+    pub fn of_roots(tree: &Tree, roots: Vec<(String, Recipe)>, demand: &Demand) -> Vec<Self> {
+        let (names, recipes): (Vec<_>, Vec<_>) = roots.into_iter().unzip();
+        let mut firsts: Vec<_> =
+            recipes.into_iter().map(|recipe| Applied { recipe, ..Applied::default() }).collect();
+        make(tree, &mut firsts, demand);
+        let start = |(name, first): (String, Applied)| {
+            let mut set = Self { name, applied: vec![first], ..Self::default() };
+            set.follow_until_settled(tree, demand);
+            set
+        };
+        names.into_iter().zip(firsts).map(start).collect()
+    }
+
+    fn follow_until_settled(&mut self, tree: &Tree, demand: &Demand) {
+        let first_objects = self.applied.first().map(|first| first.made.objects.clone()).unwrap_or_default();
+        self.follow(tree, demand);
+        for _ in 1..MAX_PASSES {
+            if !self.known.take_late_answer() {
+                break;
+            }
+            self.applied.truncate(1);
+            self.applied.iter_mut().for_each(|first| first.made.objects.clone_from(&first_objects));
+            self.seen.clear();
+            self.sources.clear();
+            self.follow(tree, demand);
+        }
+    }
+
+    pub fn variables(&self, of: &Applied) -> Variables {
+        of.by.as_ref().map(|by| Variables::of(by, &of.home, &self.known)).unwrap_or_default()
+    }
+
     /// The objects of one deployer that are wanted, with variables substituted.
     pub fn objects<'a>(
         &self,
         of: &'a Applied,
         wanted: impl Fn(&Entry) -> Option<Entry> + 'a,
     ) -> impl Iterator<Item = Entry> + 'a {
-        let variables = of.by.as_ref().map(|by| Variables::of(by, &of.home, &self.known)).unwrap_or_default();
+        let variables = self.variables(of);
         of.made.objects.iter().filter_map(wanted).map(move |object| variables.apply(object))
     }
 
+    /// Changes with anything that decides what one deployer applies, or how.
+    pub fn fingerprint(&self, of: &Applied) -> u64 {
+        let definition = of.by.as_ref().map(|by| &by.value);
+        digest((
+            &self.name,
+            of.id(),
+            &of.cluster,
+            definition,
+            of.recipe.digest(),
+            self.variables(of),
+            of.is_deferred,
+        ))
+    }
+
     /// Level by level, so that the builds of one level run in parallel. It can be called again, for what charts
-    /// have added since. HelmReleases are followed only with `sources`, the chart sources of the whole repository.
-    pub fn follow(&mut self, tree: &Tree, sources: Option<&Known>) {
+    /// have added since.
+    pub fn follow(&mut self, tree: &Tree, demand: &Demand) {
         let mut done = 0;
         while done < self.applied.len() {
             for position in done..self.applied.len() {
                 let Some(one) = self.applied.get(position) else { break };
-                let known: Vec<_> = self.objects(one, |it| Known::takes(it).then(|| it.clone())).collect();
+                let known: Vec<_> =
+                    self.objects(one, |object| Known::takes(object).then(|| object.clone())).collect();
                 known.into_iter().for_each(|object| self.known.add(&one.cluster, object));
             }
-            let mut level = self.children(done, sources.is_some());
-            level.iter_mut().for_each(|child| child.recipe = self.recipe(tree, child, sources));
+            let mut level = self.children(tree, done);
+            level.iter_mut().for_each(|child| child.recipe = self.recipe(tree, child));
             if self.applied.len() == 1 {
                 self.leave_to_bootstrap(tree, &mut level);
             }
             done = self.applied.len();
             self.sources.extend(level.iter().flat_map(|child| child.recipe.files.iter().cloned()));
-            // A HelmRelease is rendered only when it is needed.
-            let is_due =
-                |child: &&mut Applied| child.by.as_ref().and_then(Entry::tool) != Some(Tool::HelmRelease);
-            let mut due: Vec<_> = level.iter_mut().filter(is_due).collect();
-            let made =
-                recipe::make_all(&due.iter().map(|child| &child.recipe).collect::<Vec<_>>(), Charts::Local);
-            due.iter_mut().zip(made).for_each(|(child, made)| child.made = made);
+            make(tree, &mut level, demand);
             self.applied.extend(level);
         }
         // After a bootstrap, Flux applies the first manifests too. They count once.
@@ -139,31 +200,34 @@ impl Set {
         }
     }
 
-    pub fn recipe(&self, tree: &Tree, applied: &Applied, sources: Option<&Known>) -> Recipe {
+    pub fn recipe(&self, tree: &Tree, applied: &Applied) -> Recipe {
         let Some(by) = &applied.by else { return Recipe::default() };
         let tree = &tree.for_object(&by.place);
-        match by.tool() {
-            Some(Tool::HelmRelease) => helm_release::recipe(tree, by, &applied.home, &self.known, sources),
+        let sources = Sources { tree, known: &self.known, cluster: &applied.home };
+        let mut recipe = match by.tool() {
+            Some(Tool::HelmRelease) => helm_release::recipe(sources, by),
             Some(Tool::Application) => argo::recipe(tree, by),
-            Some(Tool::ApplicationSet) => application_set::recipe(tree, by),
-            _ => flux::recipe(tree, by, &self.known),
-        }
+            Some(Tool::ApplicationSet) => application_set::recipe(tree, by, &self.known),
+            Some(Tool::ResourceSet) => resource_set::recipe(tree, by, &self.known),
+            Some(Tool::Kustomization) | None => flux::recipe(sources, by),
+        };
+        recipe.unknown.extend(fields::unknown(by));
+        recipe.keep_to(tree);
+        recipe
     }
 
     /// The deployers, not seen before, among the objects of those from `start` on.
-    fn children(&mut self, start: usize, with_releases: bool) -> Vec<Applied> {
+    fn children(&mut self, tree: &Tree, start: usize) -> Vec<Applied> {
         let mut level = Vec::new();
         for parent in self.applied.iter().skip(start) {
-            let wanted = move |it: &Entry| {
-                deployer(it).or_else(|| (with_releases && it.tool().is_some()).then(|| it.clone()))
-            };
+            let wanted = |object: &Entry| deployer(object).or_else(|| object.tool().map(|_| object.clone()));
             for by in self.objects(parent, wanted).collect::<Vec<_>>() {
                 let (key, tool) = (by.key("", |_| None), by.tool());
                 self.is_anchored |= parent.by.is_some() && tool != Some(Tool::HelmRelease);
                 let is_suspended = tool == Some(Tool::Kustomization)
                     && !by.at("/spec/suspend").is_null()
                     && by.at("/spec/suspend") != false;
-                let cluster = match (argo::destination(&by), by.at("/spec/kubeConfig")) {
+                let cluster = match (argo::destination(tree, &self.known, &by), by.at("/spec/kubeConfig")) {
                     (Some(cluster), _) => format!("{}/{cluster}", parent.cluster),
                     (_, reference) if !reference.is_null() => {
                         format!("{}/{}/{reference}", parent.cluster, key.namespace())
@@ -207,13 +271,13 @@ impl Set {
             let (cluster, tool) = ((&one.cluster, &one.suspension), one.by.as_ref().and_then(Entry::tool));
             let counts = |object: &Entry| match tool {
                 _ if tree::is_encrypted(object) => false,
+                // Most charts are not rendered, so the few that are give only their deployers.
+                Some(Tool::HelmRelease) if object.tool().is_none() => false,
                 Some(Tool::Kustomization) if object.is_left_alone_by_flux() => false,
                 // Applications take a shared object from each other, even if they agree on it.
                 Some(Tool::Application) if object.kind() != CRD => !object.is_argo_hook(),
                 // Kustomizations that share a file, such as a component, and make the same of it do not disagree.
-                _ => {
-                    *first_applier.entry((cluster, super::memo::digest(object))).or_insert(applier) == applier
-                }
+                _ => *first_applier.entry((cluster, digest(object))).or_insert(applier) == applier,
             };
             let objects: Vec<_> = self.objects(one, |it| Some(it.clone())).filter(counts).collect();
             if !objects.is_empty() {
@@ -221,5 +285,30 @@ impl Set {
             }
         }
         clusters.into_values().collect()
+    }
+}
+
+/// Builds those that are needed now. A HelmRelease's chart waits until the engine asks for it.
+fn make(tree: &Tree, level: &mut [Applied], demand: &Demand) {
+    let mut due = Vec::new();
+    for one in level {
+        let renders_deployers = one.recipe.charts().any(Chart::renders_deployers);
+        if one.tool() == Some(Tool::HelmRelease) && !renders_deployers {
+            continue;
+        }
+        one.is_deferred = demand.defers(&one.recipe);
+        if !one.is_deferred {
+            let may_pull = renders_deployers && tree.revisions().is_some();
+            due.push((one, if may_pull { Charts::Pulled } else { Charts::Local }));
+        }
+    }
+    let made = recipe::make_all(&due.iter().map(|(one, charts)| (&one.recipe, *charts)).collect::<Vec<_>>());
+    for ((one, charts), made) in due.into_iter().zip(made) {
+        one.is_rendered = charts == Charts::Pulled;
+        if one.is_rendered && made.gap.is_some() {
+            // The deployers that the chart would have rendered may read anything.
+            one.recipe.may_read.push(tree.root.clone());
+        }
+        one.made = made;
     }
 }

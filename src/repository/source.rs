@@ -1,63 +1,257 @@
-//! Decides which folder of this repository a source and a path stand for, if any.
+//! Finds the files that a source stands for: the checkout, another revision of it, or another repository.
 
 use std::path::{Path, PathBuf};
 
-use serde_json::Value;
+use anyhow::{Context, bail, ensure};
 
-use super::{known::Known, tree::Tree};
-use crate::model::entry::Entry;
+use super::{
+    exclusions::Exclusions, fields, git::Reference, glob, known::Known, memo::digest, recipe::Recipe,
+    tree::Tree,
+};
+use crate::model::{entry::Entry, object::Kind};
 
 /// The name of the source that `flux bootstrap` and the Flux Operator make for a cluster's own repository.
 const OWN_SOURCE: &str = "flux-system";
+const ELSEWHERE: &str = "its path is not in this repository";
 
-/// `kind` and `name` are those of a Flux source.
-pub fn folder(tree: &Tree, kind: &str, name: &str, path: &str, known: &Known) -> Option<PathBuf> {
-    let path = Path::new(path.trim_start_matches('/'));
-    let (path, name) = match kind {
-        "ExternalArtifact" => {
-            known.from("ArtifactGenerator", "").find_map(|it| copied_from(it, name, path))?
-        }
-        _ => (path.into(), name),
+/// Whether a URL means this repository. `path` is what the deployer reads there.
+pub fn is_ours(tree: &Tree, url: &str, path: &Path) -> bool {
+    let exists = match tree.revisions() {
+        Some(revisions) => revisions.has_path(path),
+        None => tree.listing.under(&tree.root.join(path)).next().is_some(),
     };
-    let folder = tree.resolve(&tree.root.join(path)).filter(|folder| folder.is_dir())?;
-    let url = |name| known.named("GitRepository", name).map(|source| source.text("/spec/url"));
-    let is_ours = match (url(name), url(OWN_SOURCE)) {
-        _ if name == OWN_SOURCE => true,
-        (Some(theirs), Some(ours)) => project(theirs) == project(ours),
-        (theirs, _) => is_ours(tree, theirs.unwrap_or_default(), &folder),
-    };
-    is_ours.then_some(folder)
+    // A fork or a mirror has another URL. Every repository has a top folder, so only a deeper path tells.
+    (exists && !path.as_os_str().is_empty()) || is_a_remote(tree, url)
 }
 
-/// Whether a URL means this repository, given that the path that goes with it exists here as `found`.
-pub fn is_ours(tree: &Tree, url: &str, found: &Path) -> bool {
-    // A fork or a mirror has another URL. Every repository has a top folder, so only a deeper path tells.
-    found != tree.root || tree.remotes().iter().any(|remote| project(remote) == project(url))
+fn is_a_remote(tree: &Tree, url: &str) -> bool {
+    tree.remotes().iter().any(|remote| project(remote) == project(url))
 }
 
 /// The last two parts of a Git URL, which are the same over SSH and HTTPS.
 fn project(url: &str) -> Vec<String> {
-    url.trim_end_matches('/')
-        .trim_end_matches(".git")
-        .rsplit(['/', ':'])
-        .take(2)
-        .map(str::to_lowercase)
-        .collect()
+    let path = url.trim_end_matches('/').trim_end_matches(".git");
+    path.rsplit(['/', ':']).take(2).map(str::to_lowercase).collect()
 }
 
-/// The path, and the name of the source, that an ArtifactGenerator copies to `path` in `artifact`.
-fn copied_from<'a>(generator: &'a Entry, artifact: &str, path: &Path) -> Option<(PathBuf, &'a str)> {
-    let list = |value: Option<&'a Value>| value.and_then(Value::as_array).into_iter().flatten();
-    let text = |value: &'a Value, field| value.get(field).and_then(Value::as_str);
-    let artifact =
-        list(generator.value.pointer("/spec/artifacts")).find(|it| text(it, "name") == Some(artifact))?;
-    let path = path.strip_prefix(".").unwrap_or(path);
-    list(artifact.get("copy")).rev().find_map(|copy| {
-        let within =
-            path.strip_prefix(text(copy, "to")?.strip_prefix("@artifact")?.trim_matches('/')).ok()?;
-        let (alias, from) = text(copy, "from")?.strip_prefix('@')?.strip_suffix("**")?.split_once('/')?;
-        let source =
-            list(generator.value.pointer("/spec/sources")).find(|it| text(it, "alias") == Some(alias))?;
-        Some((Path::new(from).join(within), text(source, "name")?))
-    })
+/// The files of a Git repository at a reference.
+pub fn open(
+    tree: &Tree,
+    url: &str,
+    reference: &Reference,
+    is_ours: bool,
+    recipe: &mut Recipe,
+) -> anyhow::Result<Tree> {
+    let Some(revisions) = tree.revisions() else {
+        ensure!(is_ours, ELSEWHERE);
+        ensure!(
+            matches!(reference, Reference::Branch(_)),
+            "it is pinned to {reference}, which only --base reads"
+        );
+        return Ok(tree.clone());
+    };
+    recipe.repositories.push(url.into());
+    if is_ours {
+        // That the URL means this repository is a guess, so another URL may mean another repository.
+        if !url.is_empty() && !is_a_remote(tree, url) {
+            let address = super::stage::remote(url).unwrap_or_default();
+            let name = project(address).into_iter().rev().collect::<Vec<_>>().join("/");
+            recipe.opaque.insert(format!("the repository {name}"), 0);
+        }
+        if revisions.is_merged_into(reference) {
+            return Ok(tree.clone());
+        }
+        if let Some(pinned) = revisions.pinned(tree, reference) {
+            return pinned;
+        }
+    }
+    let remote = (url.to_owned(), reference.clone());
+    let fetched = revisions.fetched(tree, &remote, is_ours).unwrap_or_else(|| {
+        recipe.unfetched.push(remote.clone());
+        bail!("it reads a Git revision that this clone lacks, and only a repository that the base uses is fetched")
+    });
+    fetched.inspect_err(|_| recipe.depend_on(&remote))
+}
+
+/// A reference from one Flux object to a source.
+pub struct SourceRef<'a> {
+    pub kind: &'a str,
+    namespace: &'a str,
+    name: &'a str,
+}
+
+impl<'a> SourceRef<'a> {
+    /// The one at `pointer`.
+    pub fn of(object: &'a Entry, pointer: &str) -> Self {
+        Self::read(object, pointer, object.text("/metadata/namespace"))
+    }
+
+    fn read(object: &'a Entry, pointer: &str, own_namespace: &'a str) -> Self {
+        let field =
+            |name: &str| Some(object.text(&format!("{pointer}/{name}"))).filter(|text| !text.is_empty());
+        Self {
+            kind: field("kind").unwrap_or("GitRepository"),
+            namespace: field("namespace").unwrap_or(own_namespace),
+            name: field("name").unwrap_or_default(),
+        }
+    }
+}
+
+/// Follows the references of one Flux deployer.
+#[derive(Clone, Copy)]
+pub struct Sources<'a> {
+    pub tree: &'a Tree,
+    pub known: &'a Known,
+    /// The cluster that has the deployer.
+    pub cluster: &'a str,
+}
+
+impl<'a> Sources<'a> {
+    pub fn find(self, reference: &SourceRef, recipe: &mut Recipe) -> anyhow::Result<&'a Entry> {
+        let SourceRef { kind, namespace, name } = *reference;
+        let mut found =
+            self.known.get(self.cluster, kind, namespace, name).or_else(|| self.known.named(kind, name));
+        // Each cluster has its own source of that name.
+        if found.is_none() && name != OWN_SOURCE {
+            found = self.tree.written_sources().named(kind, name);
+        }
+        let key = Kind::new("source.toolkit.fluxcd.io", kind).key(namespace, name);
+        match found {
+            Some(source) => recipe.unknown.extend(fields::unknown(source)),
+            None => recipe.missing.push(key.clone()),
+        }
+        found.with_context(|| format!("{key} is not in the repository"))
+    }
+
+    /// The files of a source's artifact, and the folder that `path` names among them.
+    pub fn folder(
+        self,
+        reference: &SourceRef,
+        path: &str,
+        recipe: &mut Recipe,
+    ) -> anyhow::Result<(Tree, PathBuf)> {
+        let path = glob::normal(Path::new(path));
+        if reference.kind == "ExternalArtifact" {
+            return self.generated(reference, Some(&path), recipe);
+        }
+        let source = self.find(reference, recipe).ok();
+        let url = source.map_or("", |source| source.text("/spec/url"));
+        let own_url = self.known.named("GitRepository", OWN_SOURCE).map(|own| own.text("/spec/url"));
+        let is_ours = match own_url {
+            _ if reference.name == OWN_SOURCE => true,
+            Some(own_url) if source.is_some() && reference.kind == "GitRepository" => {
+                project(url) == project(own_url) || is_a_remote(self.tree, url)
+            }
+            _ => is_ours(self.tree, url, &path),
+        };
+        let found = self.artifact(source, is_ours, recipe).and_then(|tree| {
+            let folder = tree.resolve(&tree.root.join(&path)).filter(|folder| folder.is_dir());
+            let folder = folder.with_context(|| format!("its path ./{} does not exist", path.display()))?;
+            Ok((tree, folder))
+        });
+        if found.is_err() {
+            recipe.depend_on((&path, source.map(artifact_settings)));
+            if is_ours {
+                recipe.depend_on_folder(self.tree, &self.tree.root.join(&path));
+            }
+        }
+        found
+    }
+
+    fn artifact(self, source: Option<&Entry>, is_ours: bool, recipe: &mut Recipe) -> anyhow::Result<Tree> {
+        let Some(source) = source else {
+            ensure!(is_ours, ELSEWHERE);
+            return Ok(self.tree.without(Exclusions::of_files(self.tree)));
+        };
+        let tree = if source.text("/kind") == "GitRepository" {
+            // Without --base, what is checked is what is written, whichever revision is deployed.
+            let reference = self.tree.revisions().map_or(Reference::guess(""), |_| git_reference(source));
+            open(self.tree, source.text("/spec/url"), &reference, is_ours, recipe)?
+        } else {
+            // A pipeline is taken to publish the checkout there.
+            ensure!(is_ours, ELSEWHERE);
+            let what = format!("the artifact of {}", source.key("", |_| None));
+            recipe.opaque.insert(what, artifact_settings(source));
+            self.tree.clone()
+        };
+        Ok(tree.without(Exclusions::of_source(&tree, source)))
+    }
+
+    /// The folder that an ArtifactGenerator copies to `path` in an artifact. With no path, the chart that it copies.
+    pub fn generated(
+        self,
+        reference: &SourceRef,
+        path: Option<&Path>,
+        recipe: &mut Recipe,
+    ) -> anyhow::Result<(Tree, PathBuf)> {
+        let artifact_of = |generator: &'a Entry| {
+            Some((
+                generator,
+                generator.items("/spec/artifacts").find(|own| own.text("/name") == reference.name)?,
+            ))
+        };
+        let mut candidates: Vec<_> = self.known.all("ArtifactGenerator").filter_map(artifact_of).collect();
+        candidates.sort_by_key(|(generator, _)| generator.text("/metadata/namespace") != reference.namespace);
+        let Some((generator, artifact)) = candidates.first() else {
+            recipe.depend_on(reference.name);
+            recipe.may_read.push(self.tree.root.clone());
+            bail!("no ArtifactGenerator in the repository makes ExternalArtifact {}", reference.name)
+        };
+        recipe.unknown.extend(fields::unknown(generator));
+        let copies: Vec<_> = artifact.items("/copy").collect();
+        let Some((alias, folder)) = copied_folder(&copies, path) else {
+            recipe.depend_on((generator.at("/spec/sources"), &artifact.value));
+            for (_, from) in copies.iter().filter_map(|copy| copy.text("/from").split_once('/')) {
+                recipe.depend_on_folder(self.tree, &self.tree.root.join(glob::fixed_start(from)));
+            }
+            bail!("its ArtifactGenerator does more than copy folders")
+        };
+        let exclusions: Vec<_> =
+            copies.iter().map(|copy| copy.at("/exclude")).filter(|list| !list.is_null()).collect();
+        recipe.opaque.insert("what its ArtifactGenerator excludes".into(), digest(exclusions));
+        let source = generator.items("/spec/sources").find(|source| source.text("/alias") == alias);
+        let source = source.context("its ArtifactGenerator copies from a source that it does not list")?;
+        let source = SourceRef::read(&source, "", generator.text("/metadata/namespace"));
+        ensure!(source.kind != "ExternalArtifact", "its ArtifactGenerator copies from another's artifact");
+        self.folder(&source, &folder.to_string_lossy(), recipe)
+    }
+}
+
+/// The fields that decide what a source's artifact holds.
+pub fn artifact_settings(source: &Entry) -> u64 {
+    let names =
+        ["url", "ref", "ignore", "layerSelector", "bucketName", "endpoint", "prefix", "sparseCheckout"];
+    digest(names.map(|name| source.at(&format!("/spec/{name}"))))
+}
+
+/// In the order of precedence that source-controller gives the fields.
+fn git_reference(source: &Entry) -> Reference {
+    let field = |name: &str| {
+        Some(source.text(&format!("/spec/ref/{name}")).to_owned()).filter(|text| !text.is_empty())
+    };
+    (field("commit").map(Reference::Commit))
+        .or(field("name").map(|name| Reference::guess(&name)))
+        .or(field("semver").map(Reference::Range))
+        .or(field("tag").map(Reference::Tag))
+        .unwrap_or(Reference::Branch(field("branch").unwrap_or("HEAD".into())))
+}
+
+/// The alias of the source, and its folder that is copied to `path`. None unless the artifact is laid out as that
+/// source is, so that a build in the source gives the same result.
+fn copied_folder<'a>(copies: &'a [Entry], path: Option<&Path>) -> Option<(&'a str, PathBuf)> {
+    let read = |copy: &'a Entry| {
+        let (alias, from) = copy.text("/from").strip_prefix('@')?.strip_suffix("**")?.split_once('/')?;
+        let to = glob::normal(Path::new(copy.text("/to").strip_prefix("@artifact")?));
+        let is_plain = !glob::is_pattern(from) && ["", "Overwrite"].contains(&copy.text("/strategy"));
+        is_plain.then_some((alias, glob::normal(Path::new(from)), to))
+    };
+    let copies: Vec<_> = copies.iter().map(read).collect::<Option<_>>()?;
+    let path = path.or(copies.first().map(|(.., to)| to.as_path()))?;
+    let (alias, from, to) = copies.iter().rfind(|(.., to)| path.starts_with(to))?;
+    let top = from.ancestors().nth(to.iter().count());
+    let is_alike = |(own_alias, own_from, own_to): &(&str, PathBuf, PathBuf)| {
+        own_alias == alias && top.is_some_and(|top| top.join(own_to) == *own_from)
+    };
+    (copies.len() == 1 || copies.iter().all(is_alike))
+        .then(|| Some((*alias, from.join(path.strip_prefix(to).ok()?))))?
 }

@@ -6,21 +6,29 @@
 
 use std::{
     fs,
+    io::Read,
     ops::Deref,
     path::{Path, PathBuf},
     sync::{Arc, OnceLock},
 };
 
-use anyhow::Context;
+use anyhow::Context as _;
 
 pub use super::content::{Content, Other, is_encrypted};
 use super::{
     content::{classify, is_templated},
     exclusions::Exclusions,
-    git::{self, FileKind, Listing},
+    git::{self, FileKind, Listing, Snapshot},
+    known::Known,
     memo::{Memo, digest},
+    mentions::Mentions,
+    revisions::Revisions,
 };
-use crate::{findings::Report, model::entry::Place, system::input};
+use crate::{
+    findings::Report,
+    model::entry::{Entry, Place},
+    system::input,
+};
 
 /// The names under which kustomize looks for a kustomization.
 const KUSTOMIZATIONS: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
@@ -47,6 +55,41 @@ pub struct Revision {
     contents: Memo<Arc<Content>>,
     is_uncommitted: Memo<bool>,
     remotes: OnceLock<Vec<String>>,
+    written_sources: OnceLock<Known>,
+    digests: Memo<u64>,
+    pub context: Arc<Context>,
+    /// Keeps the files of a pinned or fetched revision.
+    _snapshot: Option<Snapshot>,
+}
+
+/// What the base and the change have in common.
+#[derive(Default)]
+pub struct Context {
+    /// None without `--base`, which reads only the checkout.
+    pub revisions: Option<Revisions>,
+    /// What a chart finds in `.Capabilities.APIVersions`, beside Kubernetes' own.
+    pub api_versions: OnceLock<Arc<[String]>>,
+    /// Set only with `--base`.
+    pub mentions: OnceLock<Mentions>,
+}
+
+impl Revision {
+    fn new(root: &Path, listing: Listing, checkout: &Path, folder: &Path, context: Arc<Context>) -> Self {
+        Self {
+            root: root.into(),
+            folder: root.join(folder.strip_prefix(checkout).unwrap_or(Path::new(""))).components().collect(),
+            listing,
+            checkout: checkout.into(),
+            current: Path::new(".").canonicalize().unwrap_or_default(),
+            contents: Memo::new(),
+            is_uncommitted: Memo::new(),
+            remotes: OnceLock::new(),
+            written_sources: OnceLock::new(),
+            digests: Memo::new(),
+            context,
+            _snapshot: None,
+        }
+    }
 }
 
 impl Deref for Tree {
@@ -74,24 +117,25 @@ impl Tree {
             })?;
             // An ignored folder, such as that of rendered manifests, is read if it is asked for by name.
             if folder == top || listing.under(&folder).next().is_some() {
-                return Ok(Self::new(&top, listing, &top, &folder));
+                return Ok(Self::new(&top, listing, &top, &folder, Arc::default()));
             }
         }
-        Ok(Self::new(&folder, Listing::of_folder(&folder)?, &folder, &folder))
+        Ok(Self::new(&folder, Listing::of_folder(&folder)?, &folder, &folder, Arc::default()))
     }
 
     /// The files of `listing`, which are in `root`. `folder` is the part of `checkout` to check.
-    pub fn new(root: &Path, listing: Listing, checkout: &Path, folder: &Path) -> Self {
-        let revision = Revision {
-            root: root.into(),
-            folder: root.join(folder.strip_prefix(checkout).unwrap_or(Path::new(""))).components().collect(),
-            listing,
-            checkout: checkout.into(),
-            current: Path::new(".").canonicalize().unwrap_or_default(),
-            contents: Memo::new(),
-            is_uncommitted: Memo::new(),
-            remotes: OnceLock::new(),
-        };
+    pub fn new(root: &Path, listing: Listing, checkout: &Path, folder: &Path, context: Arc<Context>) -> Self {
+        let revision = Revision::new(root, listing, checkout, folder, context);
+        Self { revision: Arc::new(revision), exclusions: None, referrer: None }
+    }
+
+    /// Another revision, whose files are named as if they were in `checkout`.
+    pub fn beside(&self, snapshot: Snapshot, checkout: &Path) -> Self {
+        // The context that keeps this revision must not be kept by it, or the files would never be removed.
+        let context =
+            Arc::new(Context { api_versions: self.context.api_versions.clone(), ..Context::default() });
+        let revision = Revision::new(&snapshot.root, snapshot.listing.clone(), checkout, checkout, context);
+        let revision = Revision { _snapshot: Some(snapshot), ..revision };
         Self { revision: Arc::new(revision), exclusions: None, referrer: None }
     }
 
@@ -114,7 +158,56 @@ impl Tree {
 
     /// Tells this view of this revision from others.
     pub fn identity(&self) -> u64 {
-        digest((&self.root, self.exclusions.as_ref().map(|exclusions| exclusions.digest)))
+        let referrer = if self.listing.untracked.is_empty() { None } else { self.referrer.as_ref() };
+        digest((&self.root, self.exclusions.as_ref().map(|exclusions| exclusions.digest), referrer))
+    }
+
+    pub fn revisions(&self) -> Option<&Revisions> {
+        self.context.revisions.as_ref()
+    }
+
+    /// Calls `visit` with each object of the whole repository, as it is written.
+    pub fn for_each_written(&self, mut visit: impl FnMut(&Entry)) {
+        for file in self.files_under(&self.root).iter().filter(|file| self.passed_over(file).is_none()) {
+            self.content(file).objects().iter().for_each(&mut visit);
+        }
+    }
+
+    /// The Flux sources as they are written, for a deployer whose own cluster does not show its source.
+    pub fn written_sources(&self) -> &Known {
+        self.written_sources.get_or_init(|| {
+            let mut known = Known::default();
+            self.for_each_written(|object| {
+                // A patch has no URL.
+                let is_whole =
+                    ["/spec/url", "/spec/chart"].iter().any(|field| !object.text(field).is_empty());
+                if object.text("/apiVersion").starts_with("source.") && is_whole {
+                    known.add("", object.clone());
+                }
+            });
+            known
+        })
+    }
+
+    /// Changes with any file under the path that could be deployed.
+    pub fn digest_under(&self, path: &Path) -> u64 {
+        self.digests.get(path, || {
+            let files = self.listing.under(path).map(|(file, _)| (self.relative(file), file));
+            let files = files.filter(|(relative, _)| !is_plainly_not_deployed(relative));
+            digest(files.map(|(relative, file)| (relative, digest(self.bytes(file)))).collect::<Vec<_>>())
+        })
+    }
+
+    /// The content of a listed file, or where a listed link points.
+    pub fn bytes(&self, path: &Path) -> Option<Vec<u8>> {
+        match self.listing.files.get(path)? {
+            FileKind::Link => Some(fs::read_link(path).ok()?.into_os_string().into_encoded_bytes()),
+            FileKind::Regular => {
+                let mut bytes = Vec::new();
+                fs::File::open(path).ok()?.take(input::MAX_BYTES + 1).read_to_end(&mut bytes).ok()?;
+                Some(bytes)
+            }
+        }
     }
 
     pub fn remotes(&self) -> &[String] {
@@ -147,6 +240,12 @@ impl Tree {
 
     pub fn has_file(&self, path: &Path) -> bool {
         self.listing.files.contains_key(path) && !self.is_excluded(path)
+    }
+
+    /// The submodules that would be deployed, and whose files this clone lacks.
+    pub fn absent_submodules(&self) -> impl Iterator<Item = &PathBuf> {
+        let absent = self.listing.submodules.iter().filter(|(_, submodule)| !submodule.is_at_hand);
+        absent.map(|(path, _)| path).filter(|path| !self.is_excluded(path))
     }
 
     pub fn is_untracked(&self, file: &Path) -> bool {
@@ -257,4 +356,47 @@ pub fn is_data(path: &Path) -> bool {
     let extension = path.extension().unwrap_or_default();
     ["yaml", "yml", "json"].iter().any(|known| extension.eq_ignore_ascii_case(known))
         || is_kustomization(path)
+}
+
+/// Documentation, CI, Terraform and the settings of editors and bots. `path` is from the top of the repository.
+pub fn is_plainly_not_deployed(path: &Path) -> bool {
+    const ENDINGS: [&str; 20] = [
+        ".adoc",
+        ".drawio",
+        ".gif",
+        ".hcl",
+        ".ico",
+        ".jpeg",
+        ".jpg",
+        ".json5",
+        ".just",
+        ".md",
+        ".pdf",
+        ".png",
+        ".rst",
+        ".svg",
+        ".tf",
+        ".tftpl",
+        ".tfvars",
+        ".webp",
+        "renovate.json",
+        "taskfile.yaml",
+    ];
+    const NAMES: [&str; 7] =
+        ["codeowners", "justfile", "license", "makefile", "mkdocs.yml", "readme", "taskfile.yml"];
+    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    let top = path.iter().next().unwrap_or_default().to_string_lossy();
+    let steers_a_tool =
+        [".sourceignore", ".helmignore", ".argocd"].iter().any(|start| name.starts_with(start));
+    // Some repositories keep their manifests in a folder such as `.k8s`.
+    let is_a_tools =
+        [".git", ".circleci", ".devcontainer", ".forgejo", ".mise", ".renovate", ".task", ".vscode"]
+            .iter()
+            .any(|start| top.starts_with(start) && top != ".gitops");
+    let is_hidden_at_top = top.starts_with('.') && path.iter().count() == 1;
+    !steers_a_tool
+        && (is_a_tools
+            || is_hidden_at_top
+            || NAMES.contains(&&*name)
+            || ENDINGS.iter().any(|end| name.ends_with(end)))
 }

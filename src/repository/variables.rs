@@ -10,11 +10,12 @@ use crate::model::entry::{Entry, is_unknown};
 /// The longest name of an object. A longer value cannot decide a finding, and would only cost memory.
 const MAX_VALUE: usize = 253;
 
-#[derive(Default)]
+#[derive(Default, Hash)]
 pub struct Variables {
     /// None is a value that exists and is not for us to read.
     values: BTreeMap<String, Option<String>>,
-    /// Every source was found, so a variable that none of them sets takes its default.
+    /// Every source was found, so a variable that none of them sets takes its default, or else is empty.
+    /// From version 1.9, kustomize-controller fails the build instead. Empty is the worse outcome.
     is_complete: bool,
 }
 
@@ -37,6 +38,11 @@ impl Variables {
             variables.add(source.value.get("stringData"), false);
         }
         variables.add(post_build.get("substitute"), true);
+        // With no variable at all, Flux substitutes nothing, not even a default.
+        if variables.values.is_empty() && kustomization.text("/spec/postBuild/substituteStrategy") != "Always"
+        {
+            return Self::default();
+        }
         variables
     }
 
@@ -76,6 +82,9 @@ impl Variables {
                     "true" | "yes" | "on" if is_typed => true.into(),
                     "false" | "no" | "off" if is_typed => false.into(),
                     "" | "null" | "~" if is_typed => Value::Null,
+                    digits if is_typed && let Ok(number) = digits.parse::<serde_json::Number>() => {
+                        number.into()
+                    }
                     _ => unquoted.filter(|_| is_bare).unwrap_or(&text).into(),
                 };
             }
@@ -84,7 +93,7 @@ impl Variables {
     }
 
     /// What cannot be resolved stays as it is written.
-    fn substitute(&self, text: &str) -> String {
+    pub fn substitute(&self, text: &str) -> String {
         let mut parts = text.split("${");
         let mut result = parts.next().unwrap_or_default().to_owned();
         for part in parts {
@@ -107,7 +116,8 @@ impl Variables {
             _ if default.is_none() && !rest.is_empty() => None,
             Some(Some(value)) if value.is_empty() => default.or(Some("")),
             Some(value) => value.as_deref(),
-            None => default.filter(|_| self.is_complete),
+            None if self.is_complete && !name.is_empty() => default.or(Some("")),
+            None => None,
         }
     }
 }
@@ -122,7 +132,7 @@ mod tests {
         let values = values.into_iter().map(|(name, value)| (name.into(), value.map(Into::into))).collect();
         let variables = Variables { values, is_complete: true };
         for (text, expected) in
-            [("x-${A}-${A:=b}", "x-a-a"), ("${B:=b}${EMPTY:-c}", "bc"), ("${B}-${A}", "${B}-a")]
+            [("x-${A}-${A:=b}", "x-a-a"), ("${B:=b}${EMPTY:-c}", "bc"), ("${B}-${A}", "-a")]
         {
             assert_eq!(variables.substitute(text), expected);
         }

@@ -39,6 +39,10 @@ fn in_use() -> MutexGuard<'static, InUse> {
 pub struct PrivateFolder(PathBuf);
 
 pub fn private_folder() -> io::Result<PrivateFolder> {
+    private_folder_in(&std::env::temp_dir())
+}
+
+pub fn private_folder_in(parent: &Path) -> io::Result<PrivateFolder> {
     let (mut in_use, mut builder) = (in_use(), tempfile::Builder::new());
     #[cfg(unix)]
     {
@@ -48,7 +52,7 @@ pub fn private_folder() -> io::Result<PrivateFolder> {
             in_use.is_watched = true;
         }
     }
-    let made = builder.prefix("titledeed-").tempdir();
+    let made = builder.prefix("titledeed-").tempdir_in(parent);
     let path =
         made.map_err(|cause| io::Error::other(format!("cannot make a temporary folder: {cause}")))?.keep();
     in_use.folders.insert(path.clone());

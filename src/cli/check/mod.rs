@@ -35,6 +35,10 @@ pub struct Check {
     #[arg(long, conflicts_with_all = ["helmfile", "release"], value_name = "REF")]
     base: Option<String>,
 
+    /// API versions that a folder's charts find in .Capabilities, beside those that the repository itself shows
+    #[arg(long, value_delimiter = ',', conflicts_with_all = ["helmfile", "release"], value_name = "GROUP/VERSION")]
+    api_versions: Vec<String>,
+
     /// OwnershipPolicies to check and apply. Each replaces the cluster's of the same name
     #[arg(long, value_name = "FILE")]
     policy: Vec<PathBuf>,
@@ -82,6 +86,7 @@ impl Check {
         let checker = Checker {
             policies: rendered::policies(&self.policy)?,
             settings: flags::default_settings()?,
+            api_versions: self.api_versions.clone(),
             namespace: self.cluster_flags.connection()?.namespace,
         };
         let mut report = Report::default();
@@ -137,7 +142,7 @@ impl Check {
             namespace: given.and_then(|release| Some(release.split_once('/')?.0.into())),
             ..Bundle::default()
         };
-        let batch = files::read(&self.files, own, report)?;
+        let batch = files::read(&self.files, own, &self.api_versions, report)?;
         ensure!(!self.cluster || !batch.clusters.is_empty(), NEEDS_RELEASE);
         Ok(vec![batch])
     }

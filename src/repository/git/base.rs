@@ -12,6 +12,7 @@ use crate::{
 };
 
 pub struct Base {
+    pub commit: String,
     pub files: Snapshot,
     /// The result of merging, if the base has moved on. Otherwise that is the checkout itself.
     pub merged: Option<Snapshot>,
@@ -56,7 +57,7 @@ impl Base {
             }
         }
         let files = Snapshot::of(repository, &commit)?;
-        Ok(Self { files, merged, accepted: accepted(repository, &tip, report)? })
+        Ok(Self { commit, files, merged, accepted: accepted(repository, &tip, report)? })
     }
 }
 

@@ -2,11 +2,13 @@
 //!
 //! - `listing`: which files there are, and which of them Git tracks.
 //! - `copy`: a commit's files, in a private folder.
+//! - `reference`: the commit that a tag, branch or range names, here or in another repository.
 //! - `base`: the revision that a change starts from, and what the change's commit messages accept.
 
 mod base;
 mod copy;
 mod listing;
+mod reference;
 
 use std::{
     fs,
@@ -20,6 +22,7 @@ pub use self::{
     base::Base,
     copy::Snapshot,
     listing::{FileKind, Listing},
+    reference::{Reference, branches_for, fetch, last_version_change},
 };
 use crate::system::scratch;
 

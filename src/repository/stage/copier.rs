@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeMap,
     fs,
+    hash::Hash,
     path::{Path, PathBuf},
 };
 
@@ -16,9 +17,10 @@ use crate::{
         yaml,
     },
     repository::{
-        chart::{self, Chart, Origin, Remote},
+        chart::{Chart, Origin, Remote},
         memo::digest,
         tree::{Content, Other, Tree},
+        values,
     },
     system::input,
 };
@@ -80,6 +82,18 @@ impl Copier<'_> {
     /// Returns the reference to the item, from any other item's folder.
     fn add(&mut self, path: &Path, item: Staged) -> String {
         let file = if matches!(item, Staged::Kustomization(..)) { "" } else { "/content" };
+        match &item {
+            Staged::Kustomization(fields, _) => {
+                // The numbers of the resources change with each file that is added, and edit nothing.
+                let edits =
+                    fields.iter().filter(|(name, _)| !["resources", "images"].contains(&name.as_str()));
+                self.stage.edits.extend(edits.map(|(name, value)| format!("{name}: {value}\n")));
+            }
+            Staged::Text(text) => self.stage.edits.push_str(text),
+            _ => {}
+        }
+        let is_written_in_place = path.as_os_str().is_empty();
+        self.stage.names.push(if is_written_in_place { self.current() } else { self.tree.name(path) });
         self.stage.items.push((path.into(), item));
         format!("../{}{file}", self.stage.items.len() - 1)
     }
@@ -95,8 +109,11 @@ impl Copier<'_> {
         self.tree.name(&self.tree.kustomization_in(&folder).unwrap_or(folder))
     }
 
-    fn leave_out(&mut self, what: &str) {
+    /// `settings` are what decides its objects.
+    fn leave_out(&mut self, what: &str, settings: impl Hash) {
         self.stage.left_out.insert(format!("{what} in {}", self.current()));
+        let sum = self.stage.unseen.entry(what.into()).or_default();
+        *sum = digest((*sum, settings));
     }
 
     fn kustomization(&mut self, folder: &Path, edits: &Edits) -> String {
@@ -113,6 +130,7 @@ impl Copier<'_> {
         for (name, value) in &edits.fields {
             match (written.entry(name.to_ascii_lowercase()).or_insert(Value::Null), value) {
                 (Value::Array(list), Value::Array(more)) => list.extend(more.iter().cloned()),
+                (Value::Object(fields), Value::Object(more)) => fields.extend(more.clone()),
                 (slot, _) => *slot = value.clone(),
             }
         }
@@ -135,7 +153,7 @@ impl Copier<'_> {
                 (Some(chart), Some(Value::Array(resources))) => {
                     resources.push(self.add(folder, Staged::Chart(chart.into())).into())
                 }
-                _ => self.leave_out("a Helm chart"),
+                _ => self.leave_out("a Helm chart", (&item.value, self.tree.digest_under(folder))),
             }
         }
         self.open.pop();
@@ -143,22 +161,39 @@ impl Copier<'_> {
     }
 
     /// None if its files are not in the repository.
-    fn chart(&self, item: &Entry, home: &str) -> Option<Chart> {
-        let (name, repository) = (item.text("/name"), item.text("/repo"));
-        let origin = match repository {
+    fn chart(&mut self, item: &Entry, home: &str) -> Option<Chart> {
+        let name = item.text("/name");
+        let origin = match item.text("/repo") {
             "" => Origin::folder(self.tree, &self.local(&format!("{home}/{name}"))?).ok()?,
-            _ => Origin::Remote(Remote::new(repository, name, item.text("/version"))),
+            repository => Origin::Remote(Remote::new(repository, name, item.text("/version"))),
         };
         let release =
             Some(item.text("/releaseName")).filter(|name| !name.is_empty()).unwrap_or("release-name");
-        let mut chart = Chart::new(origin, release, item.text("/namespace"), &item.place);
-        let read = |file: &str| chart::values(&self.tree.text(&self.local(file)?).ok()?);
+        let mut chart = Chart::new(self.tree, origin, release, item.text("/namespace"), &item.place);
+        chart.includes_crds = item.at("/includeCRDs") == true;
+        chart
+            .flags
+            .extend(item.items("/apiVersions").map(|version| format!("--api-versions={}", version.text(""))));
+        self.stage.inputs.extend(chart.folders().iter().cloned());
+        let mut read = |name: &str| {
+            let file = self.local(name)?;
+            self.stage.inputs.push(file.clone());
+            values::all_documents(&self.tree.text(&file).ok()?)
+        };
         if !item.text("/valuesFile").is_empty() {
-            chart::merge(&mut chart.values, &read(item.text("/valuesFile"))?);
+            chart.values = read(item.text("/valuesFile"))?;
         }
-        chart::merge(&mut chart.values, item.at("/valuesInline"));
+        let inline = item.at("/valuesInline");
+        match item.text("/valuesMerge") {
+            "replace" if inline.is_object() => chart.values = inline.clone(),
+            "merge" if inline.is_object() => {
+                let of_file = std::mem::replace(&mut chart.values, inline.clone());
+                values::merge(&mut chart.values, &of_file);
+            }
+            _ => values::merge(&mut chart.values, inline),
+        }
         for file in item.items("/additionalValuesFiles") {
-            chart::merge(&mut chart.values, &read(file.text(""))?);
+            values::merge(&mut chart.values, &read(file.text(""))?);
         }
         Some(chart)
     }
@@ -185,7 +220,7 @@ impl Copier<'_> {
             "validators" | "helmglobals" => return Ok(None),
             _ if PLAIN_FIELDS.iter().any(|plain| plain.eq_ignore_ascii_case(name)) => return Ok(Some(value)),
             "helmchartinflationgenerator" => {
-                self.leave_out("the Helm charts");
+                self.leave_out("the Helm charts", value);
                 return Ok(None);
             }
             "openapi" => return self.settings(value),
@@ -236,8 +271,7 @@ impl Copier<'_> {
             return Ok(Some(path));
         }
         let Some(address) = remote(reference) else { bail!("{reference} is not in the repository") };
-        self.leave_out(&format!("the remote {address}"));
-        self.stage.digest = digest((self.stage.digest, reference));
+        self.leave_out(&format!("the remote {address}"), reference);
         Ok(None)
     }
 
@@ -264,9 +298,6 @@ impl Copier<'_> {
             let content = self.tree.content(&path);
             match &*content {
                 Content::Broken(cause, _) => self.stage.faults.push(cause.clone()),
-                Content::Objects(_, Some(line)) => self.stage.faults.push(format!(
-                    "{name}, line {line}: a key is repeated, which kustomize refuses; is a `---` missing?"
-                )),
                 Content::Other(Other::Template) => {
                     self.stage.faults.push(format!("{name} is not a valid manifest"))
                 }
@@ -289,6 +320,7 @@ impl Copier<'_> {
     fn file(&mut self, reference: Value) -> anyhow::Result<Option<Value>> {
         let Some(path) = self.locate(&reference)? else { return Ok(None) };
         ensure!(path.is_file(), "{} is not a file", self.tree.name(&path));
+        self.stage.edits.push_str(&self.tree.text(&path).unwrap_or_default());
         Ok(Some(self.add(&path, copy_of(&path)).into()))
     }
 
@@ -352,8 +384,8 @@ impl Copier<'_> {
                     self.add(&path, Staged::Empty);
                     self.tree.text(&path)?
                 }
-                Some(_) => {
-                    self.leave_out("a folder of plugins");
+                Some(folder) => {
+                    self.leave_out("a folder of plugins", self.tree.digest_under(&folder));
                     return Ok(None);
                 }
                 None => return Ok(None),
@@ -362,9 +394,13 @@ impl Copier<'_> {
         let mut kept = Vec::new();
         for document in input::parse("a plugin's settings", &text)?.documents {
             let kind = document.text("/kind");
+            // These decrypt Secrets, and no encrypted object is checked.
+            if ["ksops", "SopsSecretGenerator"].contains(&kind) {
+                continue;
+            }
             if document.text("/apiVersion") != "builtin" || kind.starts_with("Helm") || kind.ends_with("List")
             {
-                self.leave_out(&format!("the plugin {kind}"));
+                self.leave_out(&format!("the plugin {kind}"), &document.value);
             } else {
                 kept.extend(self.settings(document.value)?.map(|settings| format!("---\n{settings}\n")));
             }

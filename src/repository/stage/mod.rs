@@ -7,7 +7,7 @@
 mod copier;
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     fs,
     path::{Path, PathBuf},
     sync::Arc,
@@ -18,7 +18,7 @@ use serde_json::{Map, Value, json};
 pub use self::copier::remote;
 use super::{
     chart::Chart,
-    memo::digest,
+    memo::{Memo, digest},
     tree::{Content, Tree},
 };
 use crate::{
@@ -56,10 +56,18 @@ pub struct Stage {
     pub has_circle: bool,
     /// Of everything that the build depends on.
     pub digest: u64,
+    /// The charts and files of values that it reads.
+    pub inputs: Vec<PathBuf>,
+    /// The text of its kustomizations, patches and plugins, which is all that can change an object.
+    pub edits: String,
+    /// The digest of each remote reference and plugin that was left out, by its phrase in `left_out`.
+    unseen: BTreeMap<String, u64>,
+    /// Each item's file, as it is shown.
+    names: Vec<String>,
 }
 
 /// What a Flux Kustomization adds to the kustomization at its path.
-#[derive(Default)]
+#[derive(Default, Hash)]
 pub struct Edits {
     /// Fields to set. A list is appended to the one that is there.
     pub fields: Fields,
@@ -75,12 +83,75 @@ pub enum Patches {
 }
 
 impl Stage {
-    pub fn new(tree: &Tree, folder: &Path, edits: &Edits) -> Self {
-        let stage = copier::copy(tree, folder, edits);
-        let Self { items, left_out, faults, digest: of_remotes, .. } = &stage;
-        let digest =
-            digest((items.iter().map(|(_, item)| item).collect::<Vec<_>>(), left_out, faults, of_remotes));
-        Self { digest, ..stage }
+    pub fn new(tree: &Tree, folder: &Path, edits: &Edits) -> Arc<Self> {
+        static STAGED: Memo<Arc<Stage>> = Memo::new();
+        STAGED.get((tree.identity(), folder, edits), || {
+            let stage = copier::copy(tree, folder, edits);
+            let items: Vec<_> = stage.items.iter().map(|(_, item)| item).collect();
+            let digest = digest((items, &stage.left_out, &stage.faults, &stage.unseen));
+            Arc::new(Self { digest, ..stage })
+        })
+    }
+
+    fn kustomizations(&self) -> impl Iterator<Item = &Fields> {
+        self.items.iter().filter_map(|(_, item)| match item {
+            Staged::Kustomization(fields, _) => Some(fields),
+            _ => None,
+        })
+    }
+
+    /// The kind and the name of each generated object, before it gets its hash.
+    pub fn generated(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        let generators = [("ConfigMap", "configmapgenerator"), ("Secret", "secretgenerator")];
+        self.kustomizations().flat_map(move |fields| {
+            generators.into_iter().flat_map(|(kind, field)| {
+                let items = fields.get(field).and_then(Value::as_array).into_iter().flatten();
+                items.map(move |item| (kind, item.get("name").and_then(Value::as_str).unwrap_or_default()))
+            })
+        })
+    }
+
+    /// Whether an edit may give an object a name that does not contain the one it is written with.
+    pub fn may_rename(&self) -> bool {
+        let edits = self.edits.to_ascii_lowercase().replace("namespace", "");
+        ["metadata/name", "metadata.name", "allownamechange", "$("].iter().any(|sign| edits.contains(sign))
+            || edits
+                .match_indices("/metadata")
+                .any(|(at, _)| edits.get(at + "/metadata".len()..).is_none_or(|rest| !rest.starts_with('/')))
+    }
+
+    /// What was left out, each with a digest that changes if other objects may come of it.
+    pub fn opaque(&self) -> impl Iterator<Item = (String, u64)> {
+        let naming =
+            |fields: &Fields| ["namespace", "nameprefix", "namesuffix"].map(|name| fields.get(name).cloned());
+        let mut names: Vec<_> = self.kustomizations().map(naming).collect();
+        names.retain(|fields| fields.iter().any(Option::is_some));
+        let is_drastic = !self.unseen.is_empty() && (self.may_rename() || self.edits.contains("delete"));
+        let edits = digest((names, is_drastic.then_some(&self.edits)));
+        self.unseen.iter().map(move |(what, own)| (what.clone(), digest((own, edits))))
+    }
+
+    /// Whether kustomize's error may quote a Secret.
+    pub fn has_secret(&self) -> bool {
+        self.objects()
+            .any(|object| object.text("/kind").contains("Secret") && object.text("/apiVersion") == "v1")
+            || self.charts().next().is_some()
+            || ["secretgenerator", "SecretGenerator", "Secret\n", "Secret\"", "Secret,"]
+                .iter()
+                .any(|sign| self.edits.contains(sign))
+    }
+
+    /// kustomize's message, with the names of the repository's files in the place of those of the copy.
+    pub fn with_real_names(&self, message: &str, copy: &Path) -> String {
+        let real = copy.canonicalize().unwrap_or(copy.into());
+        let mut message = [&*real, copy]
+            .iter()
+            .fold(message.to_owned(), |text, path| text.replace(&*path.to_string_lossy(), ".."));
+        for (number, name) in self.names.iter().enumerate().rev() {
+            message =
+                message.replace(&format!("../{number}/content"), name).replace(&format!("../{number}"), name);
+        }
+        message
     }
 
     /// Those of `helmCharts`. kustomize gets them rendered, as it would download them itself.
@@ -118,7 +189,17 @@ impl Stage {
     }
 
     /// Where a built object comes from. A generated one comes from its kustomization.
-    pub fn place(&self, source: &str) -> Option<&Place> {
+    pub fn place(&self, source: &str, built: &Entry) -> Option<&Place> {
+        // A file with a repeated key is copied as it is, so its objects have no mark.
+        let is_alike = |object: &&Entry| {
+            object.text("/kind") == built.text("/kind")
+                && built.text("/metadata/name").contains(object.text("/metadata/name"))
+        };
+        if source.is_empty()
+            && let Some(object) = self.objects().find(is_alike)
+        {
+            return Some(&object.place);
+        }
         let generator = source.parse::<usize>().ok().and_then(|item| self.items.get(item));
         match (self.object(source), generator.or(self.items.last())) {
             (Some(object), _) => Some(&object.place),
@@ -146,6 +227,8 @@ impl Stage {
                     let objects = charts.next().into_iter().flatten();
                     fs::write(file, objects.map(|it| format!("---\n{}\n", it.value)).collect::<String>())?;
                 }
+                // kustomize refuses some repeated keys and takes others.
+                Staged::Objects(content) if content.repeated_key().is_some() => _ = fs::copy(path, file)?,
                 Staged::Objects(content) => {
                     let document = |(position, object): (usize, &Entry)| {
                         let mut value = object.value.clone();

@@ -1,0 +1,180 @@
+//! The Applications that an ApplicationSet generates, if the repository alone decides them.
+//!
+//! `generators` gives the rows of parameters, and this module fills the template with each.
+
+mod generators;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, ensure};
+use serde_json::{Value, json};
+
+pub use self::generators::{CLUSTER_LABEL, server_of};
+use self::generators::{Generators, Row};
+use super::{
+    argo,
+    go_template::{self, Dialect, NO_VALUE},
+    known::Known,
+    recipe::Recipe,
+    tree::Tree,
+    values,
+};
+use crate::model::entry::Entry;
+
+const FINALIZER: &str = "resources-finalizer.argocd.argoproj.io";
+
+/// How the set's texts are filled in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Syntax {
+    /// `{{ name }}` is looked up in a flat map of strings, and stays as it is if it is not there.
+    Plain,
+    Go {
+        fails_on_missing_key: bool,
+    },
+}
+
+impl Syntax {
+    fn of(set: &Entry) -> Self {
+        if set.at("/spec/goTemplate") != true {
+            return Self::Plain;
+        }
+        let mut options = set.items("/spec/goTemplateOptions");
+        Self::Go { fails_on_missing_key: options.any(|option| option.text("") == "missingkey=error") }
+    }
+
+    /// A copy of the template for each map of parameters.
+    fn fill(self, template: &Value, parameters: &[Value]) -> anyhow::Result<Vec<Value>> {
+        let finish = |_: &str, result: &str| {
+            let fails = self == Self::Go { fails_on_missing_key: true } && result.contains(NO_VALUE);
+            ensure!(!fails, "its template uses a parameter that a generator does not give");
+            Ok(Value::from(result))
+        };
+        if self != Self::Plain {
+            return go_template::fill(template, parameters, Dialect::ApplicationSet, finish);
+        }
+        let fill =
+            |own: &Value| go_template::replace_texts(template, &|text| Some(insert(text, own)), &finish);
+        parameters.iter().map(fill).collect()
+    }
+}
+
+fn insert(text: &str, parameters: &Value) -> String {
+    let mut parts = text.split("{{");
+    let mut filled = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let known = part
+            .split_once("}}")
+            .and_then(|(name, rest)| Some([parameters.get(name.trim())?.as_str()?, rest]));
+        filled.extend(known.unwrap_or(["{{", part]));
+    }
+    filled
+}
+
+pub fn recipe(tree: &Tree, set: &Entry, known: &Known) -> Recipe {
+    let mut recipe = Recipe::default();
+    let mut generators = Generators::new(tree, known, Syntax::of(set), &mut recipe);
+    let applications = generators.all(set).and_then(|rows| applications(set, &rows));
+    let lacks_clusters = generators.lacks_clusters;
+    match applications {
+        Ok(applications) => {
+            recipe.ready.objects = applications;
+            if lacks_clusters {
+                let key = set.key("", |_| None);
+                let note = format!(
+                    "{key} was expanded for Argo CD's own cluster only, as Git has no other's Secret"
+                );
+                recipe.ready.report.note(note);
+                recipe.may_read = reach(tree, set);
+            }
+        }
+        Err(cause) => {
+            let key = set.key("", |_| None);
+            recipe.ready.fails(format!("{key} in {} cannot be expanded: {cause:#}", set.place.file));
+            recipe.depend_on(deciding_fields(set));
+            for folder in reach(tree, set) {
+                recipe.depend_on_folder(tree, &folder);
+            }
+        }
+    }
+    recipe
+}
+
+/// The set's spec, less what cannot decide a loss.
+fn deciding_fields(set: &Entry) -> Value {
+    let mut spec = set.at("/spec").clone();
+    let policy = json!({"retry": null, "automated": {"selfHeal": null}});
+    let harmless = json!({"info": null, "ignoreDifferences": null, "syncPolicy": policy});
+    json_patch::merge(&mut spec, &json!({"strategy": null, "template": {"spec": harmless}}));
+    spec
+}
+
+/// The folders of this repository that the set's Applications may read, whatever their parameters are.
+fn reach(tree: &Tree, set: &Entry) -> Vec<PathBuf> {
+    let template = Entry { place: set.place.clone(), value: set.at("/spec/template").clone() };
+    let mut folders = Vec::new();
+    generators::collect_git_folders(set.at("/spec/generators"), &mut folders);
+    let of_sources = argo::sources(&template).into_iter().flat_map(|source| argo::reach(tree, &source));
+    folders.iter().map(|folder| tree.root.join(folder)).chain(of_sources).collect()
+}
+
+fn applications(set: &Entry, rows: &[Row]) -> anyhow::Result<Vec<Entry>> {
+    let syntax = Syntax::of(set);
+    let mut applications = Vec::new();
+    for rows in rows.chunk_by(|one, next| one.template == next.template) {
+        let mut template = set.at("/spec/template").clone();
+        rows.iter().take(1).for_each(|row| lay_over(&mut template, &row.template));
+        // These decide nothing here, so it does not matter if they cannot be filled in.
+        json_patch::merge(&mut template, &json!({"spec": {"info": null, "ignoreDifferences": null}}));
+        let both = json!([template, set.at("/spec/templatePatch")]);
+        let parameters: Vec<_> = rows.iter().map(|row| row.parameters.clone()).collect();
+        for filled in syntax.fill(&both, &parameters)? {
+            let (template, patch): (Value, Option<String>) = serde_json::from_value(filled)?;
+            applications.push(application(set, template, patch.as_deref())?);
+        }
+    }
+    Ok(applications)
+}
+
+/// The fields of a generator's template win, unless they are empty.
+fn lay_over(template: &mut Value, own: &Value) {
+    match own {
+        Value::Object(fields) => {
+            for (name, field) in fields {
+                if template.is_null() {
+                    *template = json!({});
+                }
+                if let Some(template) = template.as_object_mut() {
+                    lay_over(template.entry(name).or_insert(Value::Null), field);
+                }
+            }
+        }
+        Value::Null | Value::Bool(false) => {}
+        _ if own == "" || own.as_array().is_some_and(Vec::is_empty) => {}
+        _ => *template = own.clone(),
+    }
+}
+
+fn application(set: &Entry, value: Value, patch: Option<&str>) -> anyhow::Result<Entry> {
+    let mut application = Entry { place: set.place.clone(), value };
+    let mut finalizers: Vec<_> = application.items("/metadata/finalizers").map(|item| item.value).collect();
+    if finalizers.is_empty() && set.at("/spec/syncPolicy/preserveResourcesOnDeletion") != true {
+        finalizers.push(FINALIZER.into());
+    }
+    let patch =
+        values::first_document(patch.unwrap_or_default()).context("its templatePatch gives no YAML")?;
+    if patch.is_object() {
+        // A strategic merge patch adds to this one list, and replaces the others.
+        match patch.pointer("/metadata/finalizers") {
+            Some(Value::Array(more)) => finalizers.extend(more.iter().cloned()),
+            Some(Value::Null) => finalizers.clear(),
+            _ => {}
+        }
+        ensure!(!patch.to_string().contains("\"$patch\""), "its templatePatch has a `$patch` directive");
+        json_patch::merge(&mut application.value, &patch);
+    }
+    let metadata = json!({"namespace": set.text("/metadata/namespace"), "finalizers": finalizers});
+    let own = json!({"apiVersion": set.text("/apiVersion"), "kind": "Application", "metadata": metadata});
+    json_patch::merge(&mut application.value, &own);
+    ensure!(!application.text("/metadata/name").is_empty(), "it gives an Application no name");
+    Ok(application)
+}

@@ -1,0 +1,353 @@
+//! Renders a chart with the user's Helm, from a private copy, so that nothing is written to the checkout.
+//!
+//! `files` reads a chart of the repository, and `remote` pulls one.
+
+mod files;
+mod remote;
+
+use std::{
+    ffi::OsStr,
+    fs,
+    hash::{Hash, Hasher},
+    io::ErrorKind,
+    path::{Path, PathBuf},
+    process::Output,
+    sync::Arc,
+};
+
+use anyhow::{Context, anyhow, ensure};
+use serde_json::{Value, json};
+
+use self::files::Files;
+pub use self::{files::has_deployer, remote::Remote};
+use super::{
+    git::Listing,
+    glob, go_template, kustomize,
+    memo::Memo,
+    recipe::{Charts, Made},
+    tree::Tree,
+    values,
+};
+use crate::{
+    assess::merge::Gap,
+    helm::runner,
+    inspect::rendered::{self, Rendered, Role},
+    model::{
+        entry::{Entry, Place},
+        gitops::Tool,
+        manifest::Hook,
+        object::Kind,
+    },
+    system::{
+        input,
+        scratch::{self, Limit},
+    },
+};
+
+/// How much of a program's error is shown. The cause comes last.
+const MAX_ERROR: usize = 400;
+
+#[derive(Clone, Hash)]
+pub enum Origin {
+    Folder(Arc<Files>),
+    Remote(Remote),
+}
+
+/// What takes the place of the chart's values.yaml. Flux's `valuesFiles` replace it, and are not laid over it.
+#[derive(Clone, Hash)]
+pub enum Defaults {
+    Own,
+    Given(Value),
+    /// Files of the chart itself.
+    Files(Vec<String>),
+}
+
+pub struct Chart {
+    pub origin: Origin,
+    pub release: String,
+    pub namespace: String,
+    pub defaults: Defaults,
+    /// Files of the chart itself, which come before `values`.
+    pub value_files: Vec<String>,
+    pub values: Value,
+    pub flags: Vec<String>,
+    pub api_versions: Arc<[String]>,
+    /// The files of crds/ count as its objects.
+    pub includes_crds: bool,
+    /// The kustomize patches of each post-renderer, and whether they get the hooks too.
+    pub patches: Vec<Value>,
+    pub patches_hooks: bool,
+    /// A Secret went into the values, so Helm's errors must not be shown.
+    pub has_secret: bool,
+    /// Some values are in a Secret that we cannot read.
+    pub lacks_values: bool,
+    /// The chart's folder from the top of the repository, if Flux packages it only when its version changes.
+    pub built_by_version: Option<PathBuf>,
+    /// Of the object that asks for the chart.
+    pub place: Place,
+}
+
+// A chart is the same wherever it is asked for, and all charts get the same API versions.
+impl Hash for Chart {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        let Self {
+            origin,
+            release,
+            namespace,
+            defaults,
+            value_files,
+            values,
+            flags,
+            includes_crds,
+            patches,
+            patches_hooks,
+            has_secret,
+            lacks_values,
+            api_versions: _,
+            built_by_version: _,
+            place: _,
+        } = self;
+        (origin, release, namespace, defaults, value_files, values, flags).hash(state);
+        (includes_crds, patches, patches_hooks, has_secret, lacks_values).hash(state);
+    }
+}
+
+pub fn helm(
+    words: impl IntoIterator<Item = impl AsRef<OsStr>>,
+    input: &[u8],
+    limit: Limit,
+) -> anyhow::Result<Output> {
+    scratch::run_within(runner::command().args(words), input, limit).map_err(|cause| match cause.kind() {
+        ErrorKind::TimedOut => anyhow!("Helm does not finish: {cause}"),
+        _ => anyhow!(
+            "{} does not run ({cause}); put Helm on PATH, or name it in HELM_BIN",
+            runner::program().display()
+        ),
+    })
+}
+
+/// A program's error, with nothing of the private folder that it ran in.
+pub fn error_of(output: &Output, folder: &Path) -> String {
+    last_words(&String::from_utf8_lossy(&output.stderr).replace(&*folder.to_string_lossy(), "."))
+}
+
+/// The end of a program's error, on one line.
+pub fn last_words(text: &str) -> String {
+    let is_aside =
+        |line: &&str| ["# Warning", "Use --debug", "level="].iter().any(|start| line.starts_with(start));
+    let words: Vec<_> = text.lines().filter(|line| !is_aside(line)).flat_map(str::split_whitespace).collect();
+    let message = words.join(" ");
+    let message = message.trim_start_matches("Error: ").trim_start_matches("error: ").trim_end_matches('.');
+    match message.char_indices().rev().nth(MAX_ERROR).and_then(|(start, _)| message.get(start..)) {
+        Some(end) => format!("...{end}"),
+        None => message.into(),
+    }
+}
+
+impl Origin {
+    pub fn folder(tree: &Tree, folder: &Path) -> anyhow::Result<Self> {
+        Files::of_folder(tree, folder).map(Self::Folder)
+    }
+
+    /// That of a chart in the repository.
+    pub fn version(&self) -> Option<String> {
+        match self {
+            Self::Folder(files) => files.metadata("/version"),
+            Self::Remote(_) => None,
+        }
+    }
+}
+
+/// Whether values hold a deployer, as those of a chart that renders any object do.
+pub fn holds_deployer(values: &Value) -> bool {
+    let text = |name| values.get(name).and_then(Value::as_str).unwrap_or_default();
+    match values {
+        Value::Object(fields) => {
+            let is_deployer = Tool::of(&Kind::of(text("apiVersion"), text("kind"))).is_some();
+            (is_deployer && fields.contains_key("spec")) || fields.values().any(holds_deployer)
+        }
+        Value::Array(items) => items.iter().any(holds_deployer),
+        Value::String(text) => text.contains("kind:") && has_deployer(text.as_bytes()),
+        _ => false,
+    }
+}
+
+/// The public chart whose values are Applications and ApplicationSets.
+pub const APPS_CHART: &str = "argocd-apps";
+
+impl Chart {
+    pub fn new(tree: &Tree, origin: Origin, release: &str, namespace: &str, place: &Place) -> Self {
+        Self {
+            origin,
+            release: release.into(),
+            namespace: namespace.into(),
+            defaults: Defaults::Own,
+            value_files: Vec::new(),
+            values: json!({}),
+            flags: Vec::new(),
+            api_versions: tree.context.api_versions.get().cloned().unwrap_or_default(),
+            includes_crds: false,
+            patches: Vec::new(),
+            patches_hooks: false,
+            has_secret: false,
+            lacks_values: false,
+            built_by_version: None,
+            place: place.clone(),
+        }
+    }
+
+    /// The folders and files of the repository that it comes from.
+    pub fn folders(&self) -> &[PathBuf] {
+        match &self.origin {
+            Origin::Folder(files) => &files.sources,
+            Origin::Remote(_) => &[],
+        }
+    }
+
+    /// Such a chart is rendered whether or not it has changed, since its deployers may read what has.
+    pub fn renders_deployers(&self) -> bool {
+        let is_known_to = match &self.origin {
+            Origin::Folder(files) => {
+                files.renders_deployers || files.missing.iter().any(|(_, remote)| remote.is_named(APPS_CHART))
+            }
+            Origin::Remote(remote) => remote.is_named(APPS_CHART),
+        };
+        is_known_to || holds_deployer(&self.values)
+    }
+
+    /// Whether it can be rendered with no download.
+    pub fn is_local(&self) -> bool {
+        matches!(&self.origin, Origin::Folder(files) if files.missing.is_empty())
+    }
+
+    pub fn render(&self, charts: Charts) -> Made {
+        static RENDERED: Memo<Made> = Memo::new();
+        let mut made = Made::default();
+        if charts == Charts::Pulled || self.is_local() {
+            made = RENDERED.get(self, || self.make());
+        }
+        for object in made.objects.iter_mut().chain(&mut made.hooks) {
+            object.place = Place { list: object.place.list.take(), ..self.place.clone() };
+        }
+        // Until a change depends on the chart, its failure is no more than a note.
+        if charts == Charts::Local && (made.gap.take().is_some() || !self.is_local()) {
+            made.leaves_out(
+                Gap::Untried,
+                &format!("the chart of release {} in {}", self.release, self.place.file),
+            );
+        }
+        made
+    }
+
+    fn make(&self) -> Made {
+        let mut made = Made::default();
+        let files = match &self.origin {
+            Origin::Folder(files) => Ok(files.clone()),
+            Origin::Remote(remote) => {
+                made.chart = Some(remote.name.clone()).filter(|name| !name.is_empty());
+                remote.pull()
+            }
+        };
+        let rendered = files.and_then(|files| {
+            made.chart = files.metadata("/name");
+            self.post_render(self.template(&files)?)
+        });
+        match rendered {
+            Ok((objects, hooks)) => Made { objects, hooks, ..made },
+            Err(cause) => {
+                made.lacks(Gap::Unrendered, format!("{cause:#}"));
+                made
+            }
+        }
+    }
+
+    fn template(&self, files: &Files) -> anyhow::Result<Vec<Rendered>> {
+        let copy = scratch::private_folder()?;
+        let folder = copy.path();
+        files.write(folder)?;
+        self.replace_defaults(folder)?;
+        let mut output = self.run_helm(folder)?;
+        // What the chart requires may well be among the values that we cannot read.
+        if !output.status.success() && self.lacks_values {
+            drop_requirements(folder)?;
+            output = self.run_helm(folder)?;
+        }
+        if !output.status.success() {
+            ensure!(
+                !self.has_secret,
+                "`helm template` fails on its chart, with a message that may quote a Secret"
+            );
+            return Err(anyhow!("`helm template` fails on its chart: {}", error_of(&output, folder)));
+        }
+        let objects = input::from_reader("", &*output.stdout).and_then(rendered::objects);
+        objects.ok().context("its chart renders something that is no Kubernetes object")
+    }
+
+    fn replace_defaults(&self, folder: &Path) -> anyhow::Result<()> {
+        let defaults = match &self.defaults {
+            Defaults::Own => return Ok(()),
+            Defaults::Given(defaults) => defaults.clone(),
+            Defaults::Files(names) => {
+                let mut defaults = json!({});
+                for name in names {
+                    let text =
+                        fs::read_to_string(folder.join(glob::normal(Path::new(name)))).unwrap_or_default();
+                    let more =
+                        values::first_document(&text).with_context(|| format!("{name} is not YAML"))?;
+                    values::merge(&mut defaults, &more);
+                }
+                defaults
+            }
+        };
+        Ok(fs::write(folder.join("values.yaml"), defaults.to_string())?)
+    }
+
+    fn run_helm(&self, folder: &Path) -> anyhow::Result<Output> {
+        let namespace = if self.namespace.is_empty() { "default" } else { &self.namespace };
+        // A variable of unknown value, or a stand-in, would not fit the schema.
+        let mut words =
+            vec!["template".into(), "--skip-schema-validation".into(), format!("--namespace={namespace}")];
+        words.extend(self.includes_crds.then(|| "--include-crds".into()));
+        words.extend(self.api_versions.iter().map(|version| format!("--api-versions={version}")));
+        let value_files = self.value_files.iter().map(|name| folder.join(glob::normal(Path::new(name))));
+        // Helm splits this flag at commas, and would read whatever file or URL follows one.
+        let is_usable = |file: &PathBuf| file.is_file() && !file.to_string_lossy().contains(',');
+        words.extend(value_files.filter(is_usable).map(|file| format!("--values={}", file.display())));
+        words.extend(self.flags.iter().cloned());
+        words.extend(["--values=-".into(), "--".into(), self.release.clone(), folder.display().to_string()]);
+        helm(words, self.values.to_string().as_bytes(), Limit::TEMPLATE)
+    }
+
+    /// The objects, and the hooks.
+    fn post_render(&self, rendered: Vec<Rendered>) -> anyhow::Result<(Vec<Entry>, Vec<Entry>)> {
+        let (hooks, objects): (Vec<_>, Vec<_>) =
+            rendered.into_iter().partition(|object| object.role == Role::Hook);
+        let hooks: Vec<_> = hooks.into_iter().map(|hook| hook.entry).collect();
+        let objects: Vec<_> = objects.into_iter().map(|object| object.entry).collect();
+        let patch = |objects| {
+            self.patches.iter().try_fold(objects, |all, own| kustomize::patch(all, own, self.has_secret))
+        };
+        // Hooks may share a name, which kustomize refuses. Older controllers never gave it any.
+        if self.patches_hooks
+            && !self.patches.is_empty()
+            && !hooks.is_empty()
+            && let Ok(all) = patch([&objects[..], &hooks].concat())
+        {
+            return Ok(all.into_iter().partition(|object| !Hook::is_declared_in(&object.value)));
+        }
+        Ok((patch(objects)?, hooks))
+    }
+}
+
+/// Rewrites the templates in the copy so that `required` gives a stand-in.
+fn drop_requirements(folder: &Path) -> anyhow::Result<()> {
+    let listing = Listing::of_download(folder)?;
+    for file in listing.files.keys().filter(|file| file.iter().any(|part| part == "templates")) {
+        if let Some(lenient) =
+            fs::read_to_string(file).ok().and_then(|text| go_template::without_required(&text))
+        {
+            fs::write(file, lenient)?;
+        }
+    }
+    Ok(())
+}

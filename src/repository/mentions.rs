@@ -1,0 +1,102 @@
+//! Which files and folders the repository's other files name.
+//!
+//! Something that we do not follow may deploy them: a Terraform resource, a CI job, a Helmfile, or an object of
+//! another tool. A file that nothing reads and nothing names is deployed by nothing in the repository.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+
+use super::{
+    glob,
+    tree::{self, Tree},
+};
+use crate::model::{entry::Entry, gitops::Tool};
+
+/// A larger file is data, such as a dashboard or a CRD.
+const MAX_BYTES: usize = 256 << 10;
+
+/// Each path with one file that names it, both from the top of the repository.
+#[derive(Default)]
+pub struct Mentions {
+    /// In manifests, values and Helmfile states.
+    by_manifests: BTreeMap<PathBuf, PathBuf>,
+    /// In Terraform, CI jobs and scripts.
+    by_scripts: BTreeMap<PathBuf, PathBuf>,
+}
+
+impl Mentions {
+    pub fn add(&mut self, tree: &Tree, file: &Path) {
+        let own = tree.relative(file);
+        let is_prose = own
+            .extension()
+            .is_some_and(|ending| ["md", "rst", "adoc", "txt"].iter().any(|prose| ending == *prose));
+        let is_a_bots =
+            ["renovate", "dependabot", "label", "CODEOWNERS", "ignore", "lint", ".sops", ".vscode"]
+                .iter()
+                .any(|word| own.to_string_lossy().contains(word) && tree::is_plainly_not_deployed(own));
+        if is_prose || is_a_bots || is_followed(tree, file) {
+            return;
+        }
+        let Some(bytes) = tree.bytes(file).filter(|bytes| bytes.len() <= MAX_BYTES) else { return };
+        let Ok(text) = String::from_utf8(bytes) else { return };
+        let is_manifest = (tree::is_data(file) || own.to_string_lossy().contains("helmfile"))
+            && !tree::is_plainly_not_deployed(own);
+        let found = if is_manifest { &mut self.by_manifests } else { &mut self.by_scripts };
+        let folder = own.parent().unwrap_or(own);
+        for word in path_like_words(&text) {
+            // Terraform starts a path at `${path.module}`.
+            let word =
+                word.strip_prefix('$').and_then(|word| word.split_once('/')).map_or(word, |(_, rest)| rest);
+            for path in [glob::fixed_start(word), glob::fixed_start(&format!("{}/{word}", folder.display()))]
+            {
+                // A path that leads to the file's own surroundings says nothing.
+                if !own.starts_with(&path) && tree.revisions().is_some_and(|all| all.has_path(&path)) {
+                    found.entry(path).or_insert(own.into());
+                }
+            }
+        }
+    }
+
+    /// A manifest that names the path or one of its folders.
+    pub fn manifest_naming(&self, path: &Path) -> Option<&Path> {
+        path.ancestors().find_map(|above| self.by_manifests.get(above)).map(PathBuf::as_path)
+    }
+
+    pub fn any_names(&self, path: &Path) -> bool {
+        self.manifest_naming(path).is_some()
+            || path.ancestors().any(|above| self.by_scripts.contains_key(above))
+    }
+}
+
+/// Whether the paths in the file are ones that we follow ourselves.
+fn is_followed(tree: &Tree, file: &Path) -> bool {
+    if !tree::is_data(file) {
+        return false;
+    }
+    let content = tree.content(file);
+    let is_understood = |object: &Entry| {
+        object.tool().is_some_and(|tool| tool != Tool::HelmRelease)
+            || object.text("/apiVersion").starts_with("source.")
+    };
+    tree::is_kustomization(file)
+        || (!content.objects().is_empty() && content.objects().iter().all(is_understood))
+}
+
+/// The words that have a slash, or that follow a word such as `path`.
+fn path_like_words(text: &str) -> impl Iterator<Item = &str> {
+    let lines = text.lines().filter(|line| !line.trim_start().starts_with('#'));
+    let words = lines.flat_map(|line| line.split(|c: char| c.is_whitespace() || "\"'`,=()[]".contains(c)));
+    let mut follows_a_key = false;
+    words.filter(|word| !word.is_empty() && *word != "-" && *word != ":").filter(move |word| {
+        let is_like_a_path = follows_a_key || (word.contains('/') && !word.contains("://"));
+        let key = word.trim_end_matches(':').trim_end_matches('s');
+        let ends_with = |end: &str| {
+            key.get(key.len().saturating_sub(end.len())..).is_some_and(|own| own.eq_ignore_ascii_case(end))
+        };
+        follows_a_key =
+            ["path", "dir", "directory", "folder", "chart", "-f", "-k"].into_iter().any(ends_with);
+        is_like_a_path
+    })
+}

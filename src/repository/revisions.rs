@@ -1,0 +1,120 @@
+//! The revisions that sources name, beside the two that `check --base` compares: pins, and other repositories.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::{Path, PathBuf},
+    sync::OnceLock,
+};
+
+use anyhow::anyhow;
+use parking_lot::Mutex;
+
+use super::{
+    git::{self, Listing, Reference, Snapshot},
+    memo::Memo,
+    stage,
+    tree::Tree,
+};
+
+/// A Git repository's URL, and a revision of it.
+pub type Remote = (String, Reference);
+
+pub struct Revisions {
+    checkout: PathBuf,
+    /// As the user gave it, and as a commit.
+    base: String,
+    base_commit: String,
+    /// The files of the base and of the change, from the top of the repository.
+    paths: Listing,
+    own_branches: OnceLock<BTreeSet<String>>,
+    commits: Memo<Option<String>>,
+    trees: Memo<Result<Tree, String>>,
+    /// Nothing is fetched until the result depends on it.
+    allowed: Mutex<BTreeSet<Remote>>,
+    /// The folders that hold revisions of this repository.
+    own_roots: Mutex<Vec<PathBuf>>,
+}
+
+impl Revisions {
+    pub fn new(checkout: &Path, base: &str, base_commit: &str, sides: [(&Path, &Listing); 2]) -> Self {
+        let mut files = BTreeMap::new();
+        for (root, listing) in sides {
+            let relative = |file: &PathBuf| file.strip_prefix(root).unwrap_or(file).to_owned();
+            files.extend(listing.files.iter().map(|(file, kind)| (relative(file), *kind)));
+        }
+        Self {
+            checkout: checkout.into(),
+            base: base.into(),
+            base_commit: base_commit.into(),
+            paths: Listing { files, ..Listing::default() },
+            own_branches: OnceLock::new(),
+            commits: Memo::new(),
+            trees: Memo::new(),
+            allowed: Mutex::default(),
+            own_roots: Mutex::default(),
+        }
+    }
+
+    /// Whether the base or the change has this file or folder.
+    pub fn has_path(&self, relative: &Path) -> bool {
+        self.paths.under(relative).next().is_some()
+    }
+
+    /// Whether merging the change moves this reference.
+    pub fn is_merged_into(&self, reference: &Reference) -> bool {
+        let Reference::Branch(name) = reference else { return false };
+        ["HEAD", "main", "master"].contains(&&**name)
+            || self.own_branches.get_or_init(|| git::branches_for(&self.checkout, &self.base)).contains(name)
+    }
+
+    /// Another revision of this repository. None if the clone lacks it.
+    pub fn pinned(&self, side: &Tree, reference: &Reference) -> Option<anyhow::Result<Tree>> {
+        let commit = self.commits.get(reference, || reference.commit_in(&self.checkout))?;
+        Some(self.open(side, &commit, None, || Snapshot::of(&self.checkout, &commit)))
+    }
+
+    /// None until [`Self::allow`] has been called for it.
+    pub fn fetched(&self, side: &Tree, remote: &Remote, is_ours: bool) -> Option<anyhow::Result<Tree>> {
+        if !self.allowed.lock().contains(remote) {
+            return None;
+        }
+        let (url, reference) = remote;
+        let address = stage::remote(url).unwrap_or("its repository");
+        let name = (!is_ours).then_some(address);
+        Some(self.open(side, &format!("{url}\n{reference:?}"), name, || git::fetch(url, address, reference)))
+    }
+
+    /// Returns whether that is news.
+    pub fn allow(&self, remote: &Remote) -> bool {
+        self.allowed.lock().insert(remote.clone())
+    }
+
+    /// The revision in which a chart of the base got its version, if the chart was edited afterwards.
+    pub fn at_last_version_change(&self, side: &Tree, chart: &Path) -> Option<Tree> {
+        let commit = git::last_version_change(&self.checkout, &self.base_commit, chart)?;
+        self.pinned(side, &Reference::Commit(commit))?.ok()
+    }
+
+    /// `address` names the files of another repository. Those of this one are named as in the checkout.
+    fn open(
+        &self,
+        side: &Tree,
+        key: &str,
+        address: Option<&str>,
+        write: impl FnOnce() -> anyhow::Result<Snapshot>,
+    ) -> anyhow::Result<Tree> {
+        let tree = self.trees.get(key, || {
+            let snapshot = write().map_err(|cause| format!("{cause:#}"))?;
+            if address.is_none() {
+                self.own_roots.lock().push(snapshot.root.clone());
+            }
+            Ok(side.beside(snapshot, address.map_or(&self.checkout, Path::new)))
+        });
+        tree.map_err(|cause| anyhow!(cause))
+    }
+
+    /// The path from the top of the repository, for a file of another revision of this one.
+    pub fn own_path<'a>(&self, file: &'a Path) -> Option<&'a Path> {
+        self.own_roots.lock().iter().find_map(|root| file.strip_prefix(root).ok())
+    }
+}

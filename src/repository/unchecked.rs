@@ -1,0 +1,216 @@
+//! A change is understood, or it is not checked.
+//!
+//! 1. Every changed file is read by a deployer that was compared, or nothing in the repository could deploy it.
+//! 2. Every field of a deployer or a source is modelled or harmless, or the deployer is unchanged.
+//! 3. A deployer that cannot be built is unchanged, with all that it may read. The engine applies this rule to the
+//!    recipes' digests. Here it is applied to the parts of a build that were left out.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::{Path, PathBuf},
+};
+
+use super::{
+    Repository,
+    memo::digest,
+    set::{Applied, Set},
+    tree::{self, Other, Tree},
+};
+use crate::{
+    assess::merge::Gap,
+    findings::{Code, Finding, Report},
+    model::{entry::Place, text::listed_up_to},
+};
+
+/// How many files or fields a message names before it only counts them.
+const MAX_NAMED: usize = 3;
+
+/// `predicate` continues a sentence that starts with the deployer.
+fn finding(set: &Set, one: &Applied, predicate: String) -> Finding {
+    match &one.by {
+        Some(by) => Finding::on(Code::NotChecked, &by.key("", |_| None), predicate).at(&by.place),
+        None => Finding::new(Code::NotChecked, format!("{} {predicate}", set.name)),
+    }
+}
+
+/// Rules 2 and 3, for one set before and after the change.
+pub fn deployers(old: &Set, new: &Set, report: &mut Report) {
+    let mut later = BTreeMap::<_, Vec<_>>::new();
+    new.applied.iter().for_each(|one| later.entry(one.id()).or_default().push(one));
+    for before in &old.applied {
+        // A deployer that is defined twice is compared with the definition that has its path.
+        let candidates = later.get(&before.id()).map_or(&[][..], Vec::as_slice);
+        let is_alike = |after: &&&Applied| after.cluster == before.cluster && after.path() == before.path();
+        let after = candidates.iter().find(is_alike).or(candidates.first()).copied();
+        if let Some(predicate) = doubt(old, before, after.map(|after| (new, after))) {
+            let (set, subject) = after.map_or((old, before), |after| (new, after));
+            report.add(finding(set, subject, predicate));
+        }
+    }
+}
+
+fn doubt(old: &Set, before: &Applied, after: Option<(&Set, &Applied)>) -> Option<String> {
+    let unknown = |fields: &BTreeSet<&String>| listed_up_to(MAX_NAMED, fields);
+    let mut fields: BTreeSet<_> = before.recipe.unknown.keys().collect();
+    let Some((new, after)) = after else {
+        return (!fields.is_empty())
+            .then(|| format!("is removed, and titledeed does not know {}.", unknown(&fields)));
+    };
+    if before.cluster != after.cluster {
+        return Some(
+            "now names its cluster in another way. If that is the same cluster, what it prunes is not known."
+                .into(),
+        );
+    }
+    fields.extend(after.recipe.unknown.keys());
+    let inputs = |set: &Set, one: &Applied| digest((one.recipe.digest(), set.variables(one)));
+    if !fields.is_empty()
+        && (before.recipe.unknown != after.recipe.unknown || inputs(old, before) != inputs(new, after))
+    {
+        return Some(format!("changes, and titledeed does not know what {} does.", unknown(&fields)));
+    }
+    let opaque = before.recipe.opaque.iter();
+    let changed: BTreeSet<_> = opaque
+        .filter(|(what, digest)| after.recipe.opaque.get(*what) != Some(digest))
+        .map(|(what, _)| what)
+        .collect();
+    (!changed.is_empty()).then(|| {
+        format!("depends on {}, which this change touches and titledeed cannot look into.", unknown(&changed))
+    })
+}
+
+/// Rule 1. `changed` are paths from the top of the repository.
+pub fn files(changed: &BTreeSet<PathBuf>, sides: [&Repository; 2], report: &mut Report) {
+    let [before, after] = sides;
+    let read = sides.map(Repository::paths_read);
+    let has_deployers = sides.iter().any(|side| side.applied().any(|(_, one)| one.by.is_some()));
+    let doubters = sides
+        .map(|side| side.applied().filter(|(_, one)| !one.recipe.may_read.is_empty()).collect::<Vec<_>>());
+    let mut by_deployer = BTreeMap::<_, (_, BTreeSet<_>)>::new();
+    let mut by_cause = BTreeMap::<_, BTreeSet<_>>::new();
+    for path in changed.iter().filter(|path| !tree::is_plainly_not_deployed(path)) {
+        let name = after.tree.name(path);
+        if is_absent_submodule(path, sides) {
+            by_cause
+                .entry("this clone has not checked out both commits of that submodule".into())
+                .or_default()
+                .insert(name);
+            continue;
+        }
+        let is_read = read.iter().any(|read| path.ancestors().any(|above| read.contains(above)));
+        let Some(kind) = deployable(path, &before.tree, &after.tree).filter(|_| !is_read) else { continue };
+        let reader = sides.iter().zip(&doubters).find_map(|(side, doubters)| {
+            let file = side.tree.root.join(path);
+            doubters
+                .iter()
+                .find(|(_, one)| one.recipe.may_read.iter().any(|folder| file.starts_with(folder)))
+                .map(|(set, one)| (*set, *one, is_held_to_rule_3(&side.tree, one, &file)))
+        });
+        let naming = after.tree.context.mentions.get().and_then(|mentions| mentions.manifest_naming(path));
+        match (reader, naming) {
+            (Some((.., true)), _) => {}
+            (Some((set, one, _)), _) => {
+                _ = by_deployer.entry(one.id()).or_insert(((set, one), BTreeSet::new())).1.insert(name)
+            }
+            (None, Some(naming)) => {
+                let cause = format!(
+                    "{} names it, and no deployer that titledeed follows reads it",
+                    after.tree.name(naming)
+                );
+                by_cause.entry(cause).or_default().insert(name);
+            }
+            _ if !has_deployers
+                && kind != Deployable::Values
+                && before.tree.has_file(&before.tree.root.join(path)) =>
+            {
+                let cause = "nothing in the repository says how it is deployed";
+                by_cause.entry(cause.into()).or_default().insert(name);
+            }
+            _ => {}
+        }
+    }
+    for ((set, one), names) in by_deployer.into_values() {
+        let names = listed_up_to(MAX_NAMED, names);
+        report.add(finding(
+            set,
+            one,
+            format!("could not be built in full, and may read {names}, which changes."),
+        ));
+    }
+    for (cause, names) in by_cause {
+        let place = Place::new(names.first().map_or("", String::as_str), 1, 1);
+        let message = format!(
+            "What the change of {} deploys is not known, since {cause}.",
+            listed_up_to(MAX_NAMED, &names)
+        );
+        report.add(Finding::new(Code::NotChecked, message).at(&place));
+    }
+    note_undeployed(changed, sides, report);
+}
+
+/// Whether the file is in the digest of a deployer that was not built at all, so that the engine reports it.
+fn is_held_to_rule_3(tree: &Tree, one: &Applied, file: &Path) -> bool {
+    one.recipe.ready.gap.as_ref().is_some_and(|(gap, _)| *gap != Gap::Partial)
+        && one.recipe.may_read.iter().any(|folder| *folder != tree.root && file.starts_with(folder))
+}
+
+fn is_absent_submodule(path: &Path, sides: [&Repository; 2]) -> bool {
+    sides
+        .iter()
+        .any(|side| side.tree.absent_submodules().any(|submodule| side.tree.relative(submodule) == path))
+}
+
+#[derive(PartialEq, Eq)]
+enum Deployable {
+    Chart,
+    Helmfile,
+    /// Any other YAML, JSON or Jsonnet, with no objects that could be read.
+    Values,
+}
+
+/// What a file that no deployer reads might be to one.
+fn deployable(path: &Path, before: &Tree, after: &Tree) -> Option<Deployable> {
+    let of_side = |tree: &Tree| {
+        let file = tree.root.join(path);
+        if !tree.has_file(&file) {
+            return None;
+        }
+        // A chart that is new has deployed nothing so far.
+        if let Some(chart) = path.ancestors().find(|folder| tree.is_chart(&tree.root.join(folder))) {
+            return before.is_chart(&before.root.join(chart)).then_some(Deployable::Chart);
+        }
+        let ending = path.extension().unwrap_or_default();
+        if ["jsonnet", "libsonnet", "cue", "gotmpl"].iter().any(|known| ending == *known) {
+            return Some(Deployable::Values);
+        }
+        match tree.resolve(&file).filter(|_| tree::is_data(path)).map(|real| tree.passed_over(&real))? {
+            Some(Other::Helmfile) => Some(Deployable::Helmfile),
+            Some(Other::Encrypted) => None,
+            _ => Some(Deployable::Values),
+        }
+    };
+    of_side(before).or_else(|| of_side(after))
+}
+
+/// Says why an edit of a manifest has had no effect on the result.
+fn note_undeployed(changed: &BTreeSet<PathBuf>, sides: [&Repository; 2], report: &mut Report) {
+    let among = |paths: &dyn Fn(&Repository) -> Vec<&PathBuf>| -> BTreeSet<_> {
+        let relative =
+            sides.iter().flat_map(|side| paths(side).into_iter().map(|path| side.tree.relative(path)));
+        relative.filter(|path| changed.contains(*path)).map(|path| sides[1].tree.name(path)).collect()
+    };
+    let idle = among(&|side| side.idle.iter().flat_map(|recipe| &recipe.files).collect());
+    if !idle.is_empty() {
+        report.note(format!(
+            "not compared, as nothing in the repository deploys it: {}",
+            listed_up_to(MAX_NAMED, idle)
+        ));
+    }
+    let pinned = among(&|side| side.applied().flat_map(|(_, one)| &one.recipe.pinned).collect());
+    if !pinned.is_empty() {
+        let names = listed_up_to(MAX_NAMED, pinned);
+        report.note(format!(
+            "a deployer reads {names} from another revision, and gets this edit only when that moves"
+        ));
+    }
+}

@@ -1,0 +1,93 @@
+//! Flux packages a chart in Git anew only when its version changes, unless `reconcileStrategy` is `Revision`.
+//!
+//! So what is deployed may be the chart as it was at its last new version. Git cannot tell for sure, since a new or
+//! edited HelmChart is packaged too. The change is compared both ways, and the worse outcome counts.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{
+    chart::Origin,
+    memo::digest,
+    recipe::Charts,
+    set::{Applied, Set},
+    tree::Tree,
+};
+use crate::{
+    findings::{Code, Finding, Report},
+    model::{entry::Entry, names, object::ObjectKey, text::first_few},
+};
+
+/// Renders the charts that were compared again, as Flux has packaged them. Returns whether any differs.
+pub fn use_packaged_charts(old: &mut Set, new: &mut Set, base: &Tree, report: &mut Report) -> bool {
+    let mut later: BTreeMap<_, _> = new.applied.iter_mut().map(|one| (one.id(), one)).collect();
+    let mut differs = false;
+    for before in old.applied.iter_mut().filter(|one| one.is_rendered) {
+        let Some(chart) = before.recipe.chart_mut() else { continue };
+        let Some(folder) = chart.built_by_version.clone() else { continue };
+        let written = chart.origin.clone();
+        let earlier = base.revisions().and_then(|revisions| revisions.at_last_version_change(base, &folder));
+        let packaged = earlier.and_then(|tree| Origin::folder(&tree, &tree.root.join(&folder)).ok());
+        let packaged = packaged.unwrap_or(written.clone());
+        differs |= render_with(before, &packaged);
+
+        let Some(after) = later.get_mut(&before.id()).filter(|after| after.is_rendered) else { continue };
+        let spec = |one: &Applied| one.by.as_ref().map(|by| digest(by.at("/spec/chart")));
+        let has_same_spec = spec(before) == spec(after);
+        let Some(next) =
+            after.recipe.chart_mut().filter(|next| next.built_by_version.as_ref() == Some(&folder))
+        else {
+            continue;
+        };
+        if !has_same_spec || next.origin.version() != written.version() {
+            continue;
+        }
+        let is_edited = digest(&next.origin) != digest(&written);
+        let meant_to_keep = kept(after);
+        differs |= render_with(after, &packaged);
+        if is_edited {
+            tell(after, &base.name(&folder), &meant_to_keep, report);
+        }
+    }
+    differs
+}
+
+/// Returns whether that is another chart, and could be rendered.
+fn render_with(one: &mut Applied, origin: &Origin) -> bool {
+    let Some(chart) = one.recipe.chart_mut().filter(|chart| digest(&chart.origin) != digest(origin)) else {
+        return false;
+    };
+    chart.origin = origin.clone();
+    let made = one.recipe.make(Charts::Pulled);
+    let is_rendered = made.gap.is_none();
+    if is_rendered {
+        one.made = made;
+    }
+    is_rendered
+}
+
+fn is_kept(object: &Entry) -> bool {
+    object.annotation(names::RESOURCE_POLICY) == "keep"
+}
+
+fn kept(one: &Applied) -> BTreeSet<ObjectKey> {
+    one.made.objects.iter().filter(|object| is_kept(object)).map(|object| object.key("", |_| None)).collect()
+}
+
+fn tell(release: &Applied, chart: &str, meant_to_keep: &BTreeSet<ObjectKey>, report: &mut Report) {
+    const CURE: &str = "Raise the chart's version in the same commit, or set `reconcileStrategy: Revision`.";
+    let Some(by) = &release.by else { return };
+    let key = by.key("", |_| None);
+    let deployed =
+        release.made.objects.iter().filter(|object| !is_kept(object)).map(|object| object.key("", |_| None));
+    let unmarked: Vec<_> = deployed.filter(|key| meant_to_keep.contains(key)).collect();
+    if unmarked.is_empty() {
+        return report.note(format!(
+            "{chart} keeps its version, so Flux deploys this edit to {key} only with the next one"
+        ));
+    }
+    let predicate = format!(
+        "will not mark {} to be kept, since Flux deploys an edit of {chart} only with a new version. {CURE}",
+        first_few(unmarked)
+    );
+    report.add(Finding::on(Code::MarkNotApplied, &key, predicate).at(&by.place));
+}
