@@ -238,10 +238,10 @@ fn an_application_set_is_expanded_or_listed_as_not_checked() {
         says(&git.check(BASE), code, &[phrase]);
     }
     for (set, cause) in [
-        (set(json!({"clusters": {}}), "{{name}}", "apps/db", json!({})), "its clusters generator"),
+        (set(json!({"pullRequest": {}}), "{{branch}}", "apps/db", json!({})), "its pullRequest generator"),
         (
-            set(folders, "{{.path.basename | upper}}", "apps/db", json!({"goTemplate": true})),
-            "does more than insert parameters",
+            set(folders, "{{.path.basename | shout}}", "apps/db", json!({"goTemplate": true})),
+            r#"function "shout" not defined"#,
         ),
     ] {
         let git = Git::new();

@@ -82,10 +82,10 @@ fn what_is_deleted_decides_the_finding() {
         (vec![object("v1", "Namespace", "", "shop")], vec![], 1, "That deletes Namespace shop"),
         (vec![object("v1", "PersistentVolume", "", "disk")], vec![], 1, "That deletes PersistentVolume disk"),
         (
-            vec![object("fluxcd.controlplane.io/v1", "ResourceSet", "shop", "a")],
+            vec![object("helm.cattle.io/v1", "HelmChart", "shop", "a")],
             vec![],
             2,
-            "ResourceSet shop/a was not followed",
+            "HelmChart shop/a was not followed",
         ),
         (vec![settings], vec![], 0, "Kustomization shop/a prunes. That deletes ConfigMap shop/settings."),
         (
@@ -220,11 +220,10 @@ fn a_remote_base_of_what_changes_is_named() {
     )
     .commit("Start");
     git.file("apps/shop/a/kustomization.yaml", &[remote("v2")]);
-    says(
-        &git.check(BASE),
-        0,
-        &["not fully compared: Kustomization shop/a", "the remote git.invalid/team/base"],
-    );
+    let output = git.check(BASE);
+    let doubt = "Kustomization shop/a depends on the remote git.invalid/team/base";
+    assert!(!output.succeeded() && output.text().contains(doubt), "{}", output.text());
+    git.commit("Move the remote base");
     says(&edit(&git, &[claim("shop")]).check(BASE), 0, &["0 findings"]);
     assert!(!git.check(BASE).text().contains("shop/own"));
     says(&edit(&git, &[]).check(BASE), 1, &["deletes-data"]);

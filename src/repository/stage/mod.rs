@@ -151,7 +151,17 @@ impl Stage {
             message =
                 message.replace(&format!("../{number}/content"), name).replace(&format!("../{number}"), name);
         }
-        message
+        // This error does not name the file.
+        let repeat = self.items.iter().zip(&self.names).find_map(|((_, item), name)| match item {
+            Staged::Objects(content) => Some((name, content.repeated_key()?)),
+            _ => None,
+        });
+        match repeat {
+            Some((name, line)) if message.contains("already defined") => {
+                format!("{message} ({name}, line {line}: a key is repeated; is a `---` missing?)")
+            }
+            _ => message,
+        }
     }
 
     /// Those of `helmCharts`. kustomize gets them rendered, as it would download them itself.

@@ -135,5 +135,11 @@ fn a_repeated_key_stops_only_what_kustomize_builds() {
         2,
         &refused,
     );
+    listed("")
+        .text(
+            "apps/a.yaml",
+            "apiVersion: v1\nkind: A\nmetadata:\n  name: a\n  annotations: {a: b}\n  annotations: {c: d}\n",
+        )
+        .finds(&[]);
     listed("data: &all {a: one}\nbinaryData: {<<: *all, a: dHdv}\n").finds(&[]);
 }

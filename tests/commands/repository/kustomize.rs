@@ -88,6 +88,10 @@ fn a_kustomization_that_cannot_be_built_is_never_a_pass() {
         (json!({"resource": ["a.yaml"]}), "resource is not a field of a kustomization"),
         (
             json!({"patches": [{"patch": patch}]}),
+            "kustomize cannot build app: no resource matches strategic merge patch",
+        ),
+        (
+            json!({"patches": [{"patch": patch}], "secretGenerator": [{"name": "a"}]}),
             "kustomize cannot build app; to see why, run: kubectl kustomize",
         ),
     ] {
