@@ -14,7 +14,9 @@ use crate::{
     },
     simulate::{
         World,
-        helm::{Action, CrdTrial, Deploy, Forecast, Trials},
+        helm::{
+            Action, CrdTrial, Deploy, Forecast, RecreationTrial, Trials, changed_paths, overwritten_fields,
+        },
     },
 };
 
@@ -25,6 +27,10 @@ pub struct Assessment {
     /// What it loses if it does not, what is worth knowing, and what was not checked.
     pub report: Report,
     contents: BTreeMap<ObjectKey, String>,
+    /// The paths of the fields that change in each existing object.
+    changes: BTreeMap<ObjectKey, Vec<String>>,
+    /// The CRDs of `crds/` that no object of the chart needs, and that are safe to apply.
+    spare_crds: Vec<ObjectKey>,
 }
 
 #[derive(Serialize)]
@@ -34,6 +40,9 @@ pub struct Step {
     /// What is deleted with it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub contents: Option<String>,
+    /// The paths of the fields that change in an existing object. It is empty if Helm leaves the object as it is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fields: Option<Vec<String>>,
 }
 
 /// Turns one forecast into findings. `failures`, `gate` and `losses` each add their part.
@@ -43,6 +52,7 @@ pub(super) struct Assessor<'a> {
     pub forecast: &'a Forecast,
     pub contents: &'a BTreeMap<ObjectKey, String>,
     pub crd_trials: &'a BTreeMap<ObjectKey, CrdTrial>,
+    pub recreations: &'a BTreeMap<ObjectKey, RecreationTrial>,
 }
 
 impl Assessment {
@@ -55,18 +65,27 @@ impl Assessment {
     pub fn after(world: &World, deploy: &Deploy, mut forecast: Forecast, mut trials: Trials) -> Self {
         let (contents, crd_trials) =
             (std::mem::take(&mut trials.contents), &std::mem::take(&mut trials.crds));
+        let recreations = &std::mem::take(&mut trials.recreations);
+        let answered = trials.answers.iter_mut().filter_map(|(write, answer)| {
+            Some((deploy.objects().get(write.position)?.key().clone(), answer.changed.take()?))
+        });
+        let changes = answered.collect();
         if !trials.outdated.is_empty() {
             forecast = deploy.forecast_knowing(world, &trials.outdated);
         }
         let mut report = forecast.learn(deploy, trials);
-        let refusals = Assessor { world, deploy, forecast: &forecast, contents: &contents, crd_trials }
-            .gate(&mut report);
+        let refusals =
+            Assessor { world, deploy, forecast: &forecast, contents: &contents, crd_trials, recreations }
+                .gate(&mut report);
         super::gate::drop_own_denials(world, deploy, &refusals, &mut forecast);
-        let assessor = Assessor { world, deploy, forecast: &forecast, contents: &contents, crd_trials };
+        let assessor =
+            Assessor { world, deploy, forecast: &forecast, contents: &contents, crd_trials, recreations };
         let failures = assessor.failures(refusals);
         assessor.losses(&mut report);
         assessor.crd_losses(&mut report);
-        Self { forecast, failures, report, contents }
+        report.findings.extend(assessor.data_left_with_former());
+        let spare_crds = assessor.spare_crds();
+        Self { forecast, failures, report, contents, changes, spare_crds }
     }
 
     pub fn succeeds(&self) -> bool {
@@ -86,15 +105,25 @@ impl Assessment {
         let mut cures = self.failures.iter().map(cure).collect::<Option<Vec<_>>>()?;
         (self.succeeds() || !cures.is_empty()).then(|| {
             cures.extend(self.report.findings.iter().filter_map(|loss| loss.cure.clone()));
+            // A chart's programs expect all of its CRDs, so the charts' own upgrade notes apply them together.
+            if cures.iter().any(|cure| matches!(cure, Cure::ApplyCrd(_))) {
+                cures.extend(self.spare_crds.iter().cloned().map(Cure::ApplyCrd));
+            }
             cures
         })
     }
 
-    pub fn steps(&self) -> Vec<Step> {
+    pub fn steps(&self, world: &World, deploy: &Deploy) -> Vec<Step> {
         let step = |(key, action): (&ObjectKey, &Action)| Step {
             object: ObjectRef::of(key),
             action: *action,
             contents: self.contents.get(key).cloned(),
+            fields: match action {
+                Action::Update | Action::Adopt | Action::Take => {
+                    self.changes.get(key).cloned().or_else(|| deploy.changes_in_manifest(world, key))
+                }
+                Action::Create | Action::Replace | Action::Delete | Action::Keep => None,
+            },
         };
         self.forecast.steps.iter().map(step).collect()
     }
@@ -127,6 +156,15 @@ impl Assessment {
 }
 
 impl Deploy {
+    /// The fields that the chart changes, for an object of which no dry run has told.
+    fn changes_in_manifest(&self, world: &World, key: &ObjectKey) -> Option<Vec<String>> {
+        let next = self.shipped(key)?;
+        match self.current_templates().find(|earlier| earlier.key() == key) {
+            Some(earlier) => Some(changed_paths(&earlier.as_stored()?, &next.as_stored()?)),
+            None => Some(overwritten_fields(next, &world.get(key)?.value())),
+        }
+    }
+
     /// Turns the findings into notes that the object accepts, in the manifests or as it is now.
     pub fn accept_annotated(&self, world: &World, report: &mut Report) {
         report.accept_annotated(|key| world.facts(key)?.accepted.clone());

@@ -13,7 +13,7 @@ use crate::{
     },
     simulate::{
         World,
-        helm::{Need, Redefinition},
+        helm::{Need, Redefinition, names_lost_version},
     },
 };
 
@@ -82,6 +82,10 @@ impl Assessor<'_> {
         if let Some(rival) = ownership.rival(release) {
             return Some(format!("it {rival}, so upgrade it there"));
         }
+        // Argo CD puts no mark on a CRD, so only an Application's own list tells.
+        if let Some(tool) = ownership.tool() {
+            return Some(format!("{tool} deploys it, so upgrade it there"));
+        }
         if let Some(tool) = facts.and_then(|it| it.tool).filter(|tool| *tool != Tool::KubectlApply) {
             return Some(format!("it has the marks of {}, so upgrade it there", tool.name()));
         }
@@ -94,6 +98,37 @@ impl Assessor<'_> {
             }
             None => Some("apply the chart's yourself first".into()),
         }
+    }
+
+    /// The CRDs of `crds/` that the chart's objects can do without, and that are safe to apply.
+    pub(super) fn spare_crds(&self) -> Vec<ObjectKey> {
+        let Self { world, deploy, forecast, .. } = self;
+        let suits_release = |crd: &ManifestObject| {
+            let Some((kind, new)) = crd.defines().zip(crd.body().map(Definition)) else {
+                return false;
+            };
+            let mut objects =
+                deploy.next.iter().chain(deploy.current_templates()).filter(|it| it.key().is(&kind));
+            objects.all(|object| {
+                let misfits = object.body().map(|body| new.misfits(object.api_version(), body));
+                let is_next = deploy.shipped(object.key()).is_some_and(|next| std::ptr::eq(next, object));
+                new.serves(object.api_version())
+                    && !world.get(object.key()).is_some_and(|live| names_lost_version(live, new))
+                    && !(is_next
+                        && misfits.is_some_and(|it| !it.invalid.is_empty() || !it.unknown.is_empty()))
+            })
+        };
+        let spare = forecast.redefinitions(deploy).filter(|(_, change)| !change.comes()).map(|(crd, _)| crd);
+        let safe = spare.filter(|crd| self.crd_obstacle(crd.key()).is_none() && suits_release(crd));
+        safe.map(|crd| crd.key().clone()).collect()
+    }
+
+    /// For an object whose managedFields name a version that its CRD lacks.
+    pub(super) fn stale_managed_fields(&self, key: &ObjectKey) -> Finding {
+        let why = "has an API version in its managedFields that its CRD drops, which makes a server-side apply fail; \
+                   `plan --fix` gives those entries a version that the CRD has";
+        let cure = Some(Cure::RewriteManagedFields(key.clone()));
+        Finding { is_curable: true, cure, ..self.finding(Code::StaleManagedFields, key, why) }
     }
 
     /// What is lost to a CRD although Helm succeeds.
@@ -121,7 +156,7 @@ impl Assessor<'_> {
         if !left.is_empty() {
             report.note(format!(
                 "Helm does not apply these from crds/, and the cluster lacks them or has another form; \
-                 the chart's objects do not need them, but its programs may: {}",
+                 the chart's objects do not need them, but its programs may. If `plan --fix` applies any CRD, it also applies those of these that are safe: {}",
                 text::first_few(left)
             ));
         }

@@ -11,9 +11,9 @@ use crate::{
     model::{
         clock::Millis,
         helm::Status,
-        immutable::SIZE,
+        immutable::{self, Recreate},
         manifest::Role,
-        object::{CRD, Identity, Live, NAMESPACE, ObjectKey, claim_stems, is_person},
+        object::{CRD, Identity, Live, NAMESPACE, ObjectKey, SECRET, is_person},
         ownership::{self, Rival, removal::STUCK_AFTER},
         text,
     },
@@ -73,6 +73,20 @@ impl Assessor<'_> {
             None => Some(self.refusal(&failure.cause).of_release(&self.deploy.release)),
         });
         let mut failures: Vec<_> = diagnoses.chain(refusals).collect();
+        // Nobody holds the fields of an object that is made anew, and a copy keeps its managers.
+        let deleted: Vec<_> = (failures.iter())
+            .filter_map(|failure| match &failure.cure {
+                Some(Cure::Recreate(key)) if immutable::row(key)?.recreate != Recreate::Refill => {
+                    Some(key.clone())
+                }
+                _ => None,
+            })
+            .collect();
+        failures.retain(|it| {
+            it.code != Code::FieldConflict || it.key().is_none_or(|key| !deleted.contains(&key))
+        });
+        // What no fix ends comes first, since that is what the user has to act on.
+        failures.sort_by_key(|failure| failure.is_curable);
         // The uninstall or rollback that follows a failure deletes what was adopted.
         let warning = if failures.iter().any(|failure| !failure.is_curable) {
             "mend the other findings first, since undoing a failed deploy deletes what it adopted"
@@ -151,7 +165,8 @@ impl Assessor<'_> {
             Cause::StaleCrd => return self.stale_crd(key),
             Cause::StoredKindNotServed { api_version, successor } => return Some(self.gone_version(key, api_version, successor)),
             Cause::Busy | Cause::NameInUse | Cause::NotInstalled => return None,
-            Cause::Immutable(fields) => (Code::ImmutableField, format!("cannot be changed in place ({}); {}", text::listed(fields), self.immutable_advice(key, fields))),
+            Cause::Immutable(fields) => return Some(self.immutable_field(key, fields)),
+            Cause::StaleManagedFields => return Some(self.stale_managed_fields(key)),
             Cause::AlreadyExists if self.deploy.shipped(key).is_none_or(|object| object.role != Role::Template) => {
                 (Code::AlreadyExists, format!("exists, so the hook of that name cannot be created; {}", self.hook_advice(key)))
             }
@@ -162,7 +177,7 @@ impl Assessor<'_> {
             Cause::WrittenTwice => (Code::TwiceInChart, "is in the chart twice, and cannot be created again; keep one".into()),
             Cause::KindNotServed { api_version } => (Code::KindNotServed, format!("has a kind that the cluster does not serve at {api_version}; install its CRD first, or change the version")),
             Cause::NamespaceMissing | Cause::NamespaceEnding => (Code::NamespaceMissing, self.namespace_fault(cause, key.namespace())),
-            Cause::Denied(denier) => (Code::Rejected, format!("would be denied by {denier}")),
+            Cause::Denied { by, reason } => (Code::Rejected, format!("would be denied by {by}{reason}")),
             Cause::Rejected(why) => (Code::Rejected, why.clone()),
         };
         Some(self.finding(code, key, why))
@@ -201,32 +216,6 @@ impl Assessor<'_> {
     /// Whether an object of another name would lack this one's data.
     fn keeps_data(&self, key: &ObjectKey) -> bool {
         self.world.get(key).is_some_and(|live| live.holds_data() || live.has_claim_templates())
-    }
-
-    fn immutable_advice(&self, key: &ObjectKey, fields: &[String]) -> String {
-        let Some(live) = self.world.get(key).filter(|_| self.keeps_data(key)) else {
-            return "give the chart the live value, or another name for the object".into();
-        };
-        let stored = live.value();
-        if let Some(size) = stored
-            .pointer("/spec/resources/requests/storage")
-            .and_then(|it| it.as_str())
-            .filter(|_| fields == [SIZE])
-        {
-            return format!("it has grown, so give the chart {size}");
-        }
-        // The new StatefulSet must select the same pods, and name the same claims.
-        let stems = self.deploy.shipped(key).and_then(|it| it.body()).map(|body| claim_stems(key, body));
-        let finds_its_own = live.has_claim_templates()
-            && stems == Some(claim_stems(key, &stored))
-            && !fields.iter().any(|it| ["spec", "spec.selector"].contains(&&**it));
-        if finds_its_own && live.facts.owner().as_ref() == Some(&self.deploy.release) {
-            let delete = self.world.setup.commands.kubectl("delete", [key], "--cascade=orphan");
-            return format!(
-                "give the chart the live value, or let the deploy make it anew over the same pods and claims, which stay as they are, after you run: {delete}"
-            );
-        }
-        "give the chart the live value, as a new object would start empty".into()
     }
 
     fn hook_advice(&self, key: &ObjectKey) -> &'static str {
@@ -321,6 +310,14 @@ impl Assessor<'_> {
         let is_taken = forecast.steps.get(key) == Some(&Action::Take) && !is_deployed && !is_refused;
         let adopt = Some(Cure::Adopt(key.clone(), release.clone()));
 
+        let is_scaled = controllers.iter().any(scales);
+        // The webhook stamps an object that a controller has made anew, and leaves an applier its fields.
+        let was_recreated = is_deployed
+            && live.facts.owner().as_ref() == Some(release)
+            && live.is_unwritten_by_helm()
+            && !live.facts.has_controller
+            && !is_scaled;
+
         let (way_out, cure): (String, _) = match (
             deploy.shipped(key).map(|object| &object.role),
             &ownership.named,
@@ -340,13 +337,23 @@ impl Assessor<'_> {
             _ if is_deployed && let Some(program) = controllers.iter().find(embeds_helm) => {
                 (format!("{program} deploys this release with its own Helm, so make the change there"), None)
             }
-            _ if !is_adoption && !controllers.is_empty() => (
-                format!(
-                    "{} may be a controller that would set it again, so drop the field from the chart",
-                    text::listed(controllers)
-                ),
-                None,
+            _ if was_recreated && key.is(&SECRET) => {
+                let adopt = world.setup.commands.fix(Cure::Adopt(key.clone(), release.clone()));
+                let way_out = "its value may have been rotated, so give the chart that value; to overwrite it, \
+                               deploy with --force-conflicts, or first run";
+                (format!("{way_out}: {adopt}"), None)
+            }
+            _ if was_recreated => (
+                "another writer has made the object anew; adopting it frees the field, as --force-conflicts would".into(),
+                adopt,
             ),
+            _ if !is_adoption && !controllers.is_empty() => {
+                // Forcing an autoscaler's field would scale the workload down.
+                let or_force = if is_scaled { "" } else { ", or overwrite it with --force-conflicts" };
+                let controllers = text::listed(controllers);
+                let why = "may be a controller that would set it again, so drop the field from the chart";
+                (format!("{controllers} {why}{or_force}"), None)
+            }
             _ if is_taken && deploy.takes_over(world, key) => {
                 ("the handover frees it".into(), Some(Cure::HandOver(key.clone(), Some(release.clone()))))
             }

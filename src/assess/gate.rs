@@ -71,7 +71,7 @@ pub(super) fn drop_own_denials(
         deploy.takes_over(world, key) || refusals.iter().any(|it| it.key().as_ref() == Some(key))
     };
     forecast.failures.retain(|failure| {
-        let is_ours = matches!(&failure.cause, Cause::Denied(webhook) if webhook.ends_with(".titledeed.dev"));
+        let is_ours = matches!(&failure.cause, Cause::Denied { by, .. } if by.ends_with(".titledeed.dev"));
         !(is_ours && failure.key.as_ref().is_some_and(is_explained))
     });
 }

@@ -57,7 +57,7 @@ impl World<'_> {
     }
 
     /// What the uninstall of a release deletes, whether its newest revision or its deployed one comes to count.
-    fn deleted_by_uninstall(&self, id: &HistoryId) -> BTreeSet<ObjectKey> {
+    pub(super) fn deleted_by_uninstall(&self, id: &HistoryId) -> BTreeSet<ObjectKey> {
         let listed =
             self.view.history(id).into_iter().flat_map(|it| it.active()).flat_map(|it| &it.listing.objects);
         let deleted = listed.filter(|listed| !listed.is_hook() && removal::uninstall_deletes(listed));
@@ -130,7 +130,7 @@ impl Handover<'_> {
     }
 
     /// Whether the new release has the same object under its own name or in its own namespace, as after a rename.
-    fn has_successor(&self, key: &ObjectKey, former: &Identity) -> bool {
+    pub(super) fn has_successor(&self, key: &ObjectKey, former: &Identity) -> bool {
         self.deploy.is_some_and(|deploy| {
             let name = key.name().replacen(&*former.name, &deploy.release.name, 1);
             deploy

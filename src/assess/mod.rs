@@ -10,10 +10,13 @@ mod failures;
 pub mod files;
 mod gate;
 pub mod handover;
+mod immutable;
 mod losses;
 pub mod merge;
 pub mod next;
 pub mod owners;
+mod redrawn;
+mod rename;
 mod tools;
 mod workloads;
 

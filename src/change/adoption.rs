@@ -124,7 +124,7 @@ pub fn arrival(ownership: &Ownership, live: &Live, release: &Identity, report: &
     }
     if let Some(controller) = live.controller() {
         report.note(format!("{controller} controls {key}, and adopting it may start a fight"));
-    } else if let Some((tool, marks)) = ownership.against_pruning(facts) {
+    } else if let Some((tool, marks)) = ownership.prune_mark(facts, release) {
         report.note(format!(
             "{key} gets the mark that keeps {tool} from pruning it; once release {release} deploys it, commit its removal from Git"
         ));
@@ -132,7 +132,9 @@ pub fn arrival(ownership: &Ownership, live: &Live, release: &Identity, report: &
     } else if let Some(tool) = facts.tool {
         report.note(format!("{key} has the marks of {}, which may go on changing it", tool.name()));
     }
-    if facts.opted_out {
+    if facts.is_disowned {
+        edits.push(Edit::Annotation(names::IGNORE, None));
+    } else if facts.opted_out {
         report.note(format!("{key} has {}=true, so the webhook will not guard it", names::IGNORE));
     }
     edits

@@ -9,7 +9,11 @@ use json_patch::Patch;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::{Field, Plan, journal_format::CrdEntry, object::managers_of};
+use super::{
+    Field, Plan,
+    journal_format::CrdEntry,
+    object::{Change, managers_of},
+};
 use crate::{
     cluster::{Api, ApiError, writer},
     findings::{Code, Finding, Report},
@@ -80,6 +84,45 @@ impl Plan {
             digest,
             newest_object: None,
         });
+        Some(())
+    }
+}
+
+impl Plan {
+    /// Gives each entry of the object's managedFields a version that its CRD has both now and after the deploy.
+    pub(super) fn rewrite_managed_fields(
+        &mut self,
+        world: &World,
+        deploy: &Deploy,
+        key: &ObjectKey,
+    ) -> Option<()> {
+        let live = world.get(key)?;
+        let resource = world.setup.discovery.get(&key.kind())?;
+        let next_crd = deploy.next.iter().find(|crd| crd.defines().as_ref() == Some(&resource.kind));
+        let next_crd = next_crd.and_then(|crd| crd.body()).map(Definition);
+        let lasts = |version: &str| {
+            world.setup.discovery.serves(&resource.kind, version)
+                && next_crd.is_none_or(|crd| crd.version(version).is_some())
+        };
+        let served = resource.versions.iter().map(|version| format!("{}/{version}", key.group()));
+        let charts = deploy.shipped(key).map(|object| object.api_version().to_owned());
+        let successor = charts.into_iter().chain(served).find(|version| lasts(version))?;
+
+        self.involve(world, &deploy.release);
+        if !self.is_changing(key) {
+            self.changes.push(Change::new(live, Vec::new(), Free::Nobody));
+        }
+        let change = self.changes.iter_mut().find(|change| change.key() == key)?;
+        let object = live.object();
+        let entries = object.metadata.managers().iter().zip(managers_of(&live.value()));
+        let mut kept: Vec<_> =
+            entries.filter(|(manager, _)| !change.free.drops(manager)).map(|(_, entry)| entry).collect();
+        for entry in &mut kept {
+            if !entry.get("apiVersion").and_then(Value::as_str).is_some_and(lasts) {
+                json_patch::merge(entry, &json!({"apiVersion": successor}));
+            }
+        }
+        change.managers = Some(kept).filter(|kept| !kept.is_empty());
         Some(())
     }
 }

@@ -80,7 +80,7 @@ impl Plan {
         if !steps.is_empty() && !disowned.is_empty() {
             let command = commands.kubectl("annotate", disowned, &format!("{}-", names::IGNORE));
             steps.push(format!(
-                "After that, end the opt-out, which stops the webhook from restoring the owner: {command}"
+                "The webhook leaves the objects alone until a release, Flux or Argo CD has them. To end that opt-out yourself after the steps above: {command}"
             ));
         }
         self.remaining.extend(steps);
@@ -196,8 +196,18 @@ fn change(
     let annotations =
         [names::RELEASE_NAME, names::RELEASE_NAMESPACE, names::TRANSFER_TO, names::FORMER_OWNERS];
     let label = is_labelled.then_some(Edit::Label(names::MANAGED_BY, None));
-    let edits = label.into_iter().chain(annotations.map(|key| Edit::Annotation(key, None))).collect();
-    if let Some(tool) = ownership.tool().filter(|_| ownership.against_pruning(facts).is_none()) {
+    let mut edits: Vec<_> =
+        label.into_iter().chain(annotations.map(|key| Edit::Annotation(key, None))).collect();
+    edits.extend(facts.prune_mark.iter().flat_map(|mark| mark.removal()));
+    // Our own opt-out ends when the object has an owner again. One that the user has set stays.
+    let has_users_opt_out = facts.opted_out && !facts.is_disowned;
+    if opts_out && !has_users_opt_out {
+        edits.push(annotation(names::IGNORE, names::DISOWNED));
+    }
+    if let Some(tool) = ownership.tool()
+        && facts.prune_mark.is_none()
+        && ownership.against_pruning(facts).is_none()
+    {
         report.note(format!("{} keeps its mark against pruning, so {tool} never deletes it", live.key));
     }
     // Without the opt-out the webhook would put the keys straight back, unless a tool deploys the object.

@@ -1,12 +1,17 @@
 //! The stored format of the journal: one JSON file for each command that wrote.
 //!
-//! It holds names, the ownership labels and annotations, managedFields, and any CRD that was replaced. It holds no
-//! manifest and no value of a chart.
+//! It holds names, the ownership labels and annotations, managedFields, and each object that was replaced or deleted.
+//! It holds a Secret's values only while a command is replacing that Secret.
+
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
-/// Format 2 adds `crds`.
-const FORMAT: u32 = 2;
+use crate::model::object::{ObjectKey, SECRET};
+
+/// Format 2 adds `crds`, and format 3 adds `recreated`.
+const FORMAT: u32 = 3;
 
 #[derive(Debug, thiserror::Error)]
 pub enum FormatError {
@@ -37,6 +42,38 @@ pub struct Entry {
     pub releases: Vec<ReleaseEntry>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub crds: Vec<CrdEntry>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub recreated: Vec<RecreatedEntry>,
+}
+
+/// An object that the command deletes, so that Helm can create it again.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RecreatedEntry {
+    pub group: String,
+    pub kind: String,
+    pub namespace: String,
+    pub name: String,
+    /// The whole object as it was.
+    pub previous: Value,
+    /// What the command puts in the place of a Secret or ConfigMap.
+    pub copy: Option<Value>,
+    /// The labels that a workload's ReplicaSets, pods and ControllerRevisions get. None removes one.
+    pub labels: BTreeMap<String, Option<String>>,
+    pub services: Vec<ServiceEntry>,
+}
+
+/// The selector of a Service beside a workload whose pods are relabelled.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ServiceEntry {
+    pub name: String,
+    pub previous: BTreeMap<String, String>,
+    pub new: BTreeMap<String, String>,
+}
+
+impl RecreatedEntry {
+    pub fn key(&self) -> ObjectKey {
+        ObjectKey::new(&self.group, &self.kind, &self.namespace, &self.name)
+    }
 }
 
 /// A CRD that the command applies.
@@ -103,6 +140,19 @@ impl Entry {
             objects: Vec::new(),
             releases: Vec::new(),
             crds: Vec::new(),
+            recreated: Vec::new(),
+        }
+    }
+
+    /// Marks the command as finished. The cluster has each Secret's values again by then, so the entry forgets them.
+    pub fn finish(&mut self, state: Progress) {
+        self.state = state;
+        let secrets = self.recreated.iter_mut().filter(|entry| entry.key().is(&SECRET));
+        for secret in secrets.flat_map(|entry| entry.copy.iter_mut().chain([&mut entry.previous])) {
+            let data = secret.get_mut("data").and_then(Value::as_object_mut);
+            data.into_iter().flatten().for_each(|(_, value)| *value = "".into());
+            let annotations = json!({"kubectl.kubernetes.io/last-applied-configuration": null});
+            json_patch::merge(secret, &json!({"metadata": {"annotations": annotations}}));
         }
     }
 
@@ -137,6 +187,10 @@ impl Entry {
                 Some(known) => known.digest = crd.digest,
                 None => self.crds.push(crd),
             }
+        }
+        for recreated in rest.recreated {
+            self.recreated.retain(|known| known.key() != recreated.key());
+            self.recreated.push(recreated);
         }
         for release in rest.releases {
             let is_it = |known: &&mut ReleaseEntry| {
@@ -193,7 +247,16 @@ mod tests {
     }
 
     #[test]
+    fn format_3_opens_whole() {
+        let json = include_bytes!("../../tests/fixtures/journal-format-3.json");
+        let entry = Entry::decode(json).unwrap();
+        assert!(entry.recreated.iter().any(|it| it.copy.is_some()));
+        assert!(entry.recreated.iter().any(|it| !it.labels.is_empty() && !it.services.is_empty()));
+        assert_eq!(serde_json::to_value(&entry).unwrap(), serde_json::from_slice::<Value>(json).unwrap());
+    }
+
+    #[test]
     fn a_newer_format_is_not_mistaken_for_damage() {
-        assert!(matches!(Entry::decode(br#"{"format": 3}"#), Err(FormatError::Newer(3))));
+        assert!(matches!(Entry::decode(br#"{"format": 4}"#), Err(FormatError::Newer(4))));
     }
 }

@@ -1,4 +1,8 @@
-//! Makes the cures. A [`Plan`] is checked whole, noted in the journal, and only then written.
+//! Makes the fixes. A [`Plan`] is checked whole, noted in the journal, and only then written.
+//!
+//! `requests` says what each command asks for. `adoption`, `handover`, `crd`, `recreate`, `restate` and `unlock` each
+//! plan one kind of fix, and `object` and `record` are the writes that they share. `write` tries a plan as dry runs and
+//! makes it. `journal` keeps what `undo` needs to reverse it.
 
 mod adoption;
 mod crd;
@@ -7,6 +11,7 @@ mod journal;
 mod journal_format;
 mod object;
 mod record;
+mod recreate;
 mod requests;
 mod restate;
 mod undo;
@@ -17,6 +22,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use self::{
     crd::CrdWrite, journal::Saved, journal_format::ReleaseEntry, object::Change, record::RecordWrite,
+    recreate::RecreateWrite,
 };
 pub use self::{object::Field, write::Written};
 use crate::{
@@ -46,10 +52,12 @@ enum Journaled {
     Undoes(Saved),
 }
 
+#[derive(Default)]
 pub struct Plan {
     journaled: Journaled,
     changes: Vec<Change>,
     crds: Vec<CrdWrite>,
+    recreations: Vec<RecreateWrite>,
     records: Vec<RecordWrite>,
     /// The API versions that the new revisions get.
     versions: BTreeMap<HistoryId, Versions>,
@@ -63,6 +71,12 @@ pub struct Plan {
     pub uncured: Report,
     /// What the user still has to do, in order.
     pub remaining: Vec<String>,
+}
+
+impl Default for Journaled {
+    fn default() -> Self {
+        Self::Reversible(String::new())
+    }
 }
 
 /// What no command changes.
@@ -82,9 +96,7 @@ impl Plan {
     }
 
     fn journaled(journaled: Journaled) -> Self {
-        let (changes, crds, records, versions, releases, report, refusals, uncured, remaining) =
-            Default::default();
-        Self { journaled, changes, crds, records, versions, releases, report, refusals, uncured, remaining }
+        Self { journaled, ..Self::default() }
     }
 
     /// Plans the cures, for objects that have been read. Any handover is `from` that release, if one is given,
@@ -127,7 +139,15 @@ impl Plan {
                 Cure::ApplyCrd(key) if !self.is_changing(key) => {
                     deploy.and_then(|deploy| self.apply_crd(&world, deploy, key));
                 }
-                Cure::Adopt(..) | Cure::HandOver(..) | Cure::Restate(..) | Cure::ApplyCrd(_) => {}
+                _ => {}
+            }
+        }
+        // These come last, because they alter what has been planned for their object.
+        for (cure, deploy) in cures.iter().zip(deploy.into_iter().cycle()) {
+            match cure {
+                Cure::Recreate(key) => _ = self.recreate(&world, deploy, key),
+                Cure::RewriteManagedFields(key) => _ = self.rewrite_managed_fields(&world, deploy, key),
+                _ => {}
             }
         }
         if let Some(deploy) = deploy {
@@ -144,12 +164,15 @@ impl Plan {
     }
 
     fn is_changing(&self, key: &ObjectKey) -> bool {
-        self.changes.iter().any(|change| change.key() == key) || self.crds.iter().any(|crd| crd.key == *key)
+        self.changes.iter().any(|change| change.key() == key)
+            || self.crds.iter().any(|crd| crd.key == *key)
+            || self.recreations.iter().any(|recreation| recreation.key == *key)
     }
 
     pub fn has_work(&self) -> bool {
         !self.records.is_empty()
             || !self.crds.is_empty()
+            || !self.recreations.is_empty()
             || self.changes.iter().any(|change| !change.fields().is_empty())
     }
 

@@ -27,7 +27,7 @@ pub struct Change {
     pub prepare: Vec<Edit>,
     pub edits: Vec<Edit>,
     pub free: Free,
-    /// For `undo`: the managedFields to leave it with.
+    /// The managedFields to leave it with.
     pub managers: Option<Vec<Value>>,
 }
 
@@ -115,8 +115,13 @@ impl Change {
         if let Some(wanted) =
             self.managers.as_ref().filter(|wanted| **wanted != managers_of(&self.live.value()))
         {
-            let new = names(wanted.iter().filter_map(|entry| entry.get("manager")?.as_str()).collect());
-            fields.push(Field { field, previous: held(&|_| true), new });
+            let outline = |entries: &[Value], part: &str| {
+                names(entries.iter().filter_map(|entry| entry.get(part)?.as_str()).collect())
+            };
+            let stored = managers_of(&self.live.value());
+            let has_same_managers = outline(&stored, "manager") == outline(wanted, "manager");
+            let part = if has_same_managers { "apiVersion" } else { "manager" };
+            fields.push(Field { field, previous: outline(&stored, part), new: outline(wanted, part) });
         } else if !build(&self.live, &[], self.free).0.is_empty() {
             let previous = held(&|entry| self.free.drops(entry));
             let new = previous.is_none().then(|| names::PLACEHOLDER_MANAGER.into());

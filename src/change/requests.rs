@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, bail};
 
-use super::Plan;
+use super::{Plan, journal::Journal};
 use crate::{
     findings::{Cure, Finding, Report},
     inspect::reader::Reader,
@@ -98,10 +98,11 @@ impl Plan {
     /// Makes `cures`, and the whole handover that the deploy asks for, whether or not Helm would fail without it.
     pub async fn fixing(reader: &mut Reader, deploy: &Deploy, mut cures: Vec<Cure>) -> Self {
         let (release, from, world) = (&deploy.release, deploy.take_from.as_ref(), reader.world());
-        let mut plan = Self::new(format!(
-            "plan --fix for {release}{}",
-            from.map(|it| format!(" from {it}")).unwrap_or_default()
-        ));
+        let command =
+            format!("plan --fix for {release}{}", from.map(|it| format!(" from {it}")).unwrap_or_default());
+        let interrupted =
+            Journal::of(reader.api.server()).ok().and_then(|journal| journal.interrupted(&command));
+        let mut plan = Self::new(command);
         let taken: Vec<_> = deploy
             .templates()
             .map(ManifestObject::key)
@@ -113,6 +114,9 @@ impl Plan {
         cures.extend(taken.into_iter().map(|key| Cure::HandOver(key.clone(), Some(release.clone()))));
         plan.remaining.push("Run the Helm command again, without `titledeed` and its flags.".into());
         plan.cure(reader, &cures, from, Some(deploy)).await;
+        if let Some(saved) = interrupted {
+            plan.resume_recreations(&reader.api, saved.entry.recreated).await;
+        }
         plan
     }
 }

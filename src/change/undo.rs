@@ -11,6 +11,7 @@ use super::{
     journal_format::{FieldEntry, ObjectEntry, Progress, ReleaseEntry},
     object::{self, Change, annotation},
     record::{Record, RecordWrite},
+    recreate::RecreateWrite,
     unlock::UNLOCKED,
 };
 use crate::{
@@ -27,13 +28,17 @@ use crate::{
 };
 
 /// The annotations that commands write. A journal that names another has been tampered with.
-const ANNOTATIONS: [&str; 6] = [
+const ANNOTATIONS: [&str; 10] = [
     names::RELEASE_NAME,
     names::RELEASE_NAMESPACE,
     names::RESOURCE_POLICY,
     names::TRANSFER_TO,
     names::IGNORE,
     names::FORMER_OWNERS,
+    names::FLUX_PRUNE,
+    names::ARGO_SYNC_OPTIONS,
+    names::ARGO_COMPARE_OPTIONS,
+    names::PRUNE_MARK,
 ];
 
 impl Plan {
@@ -76,8 +81,13 @@ impl Plan {
         for crd in &entry.crds {
             crds.extend(CrdWrite::reversing(api, crd, entry.state == Progress::Undoing, &mut report).await?);
         }
+        let mut recreations = Vec::new();
+        let was_interrupted = entry.state != Progress::Done;
+        for recreated in &mut entry.recreated {
+            recreations.extend(RecreateWrite::reversing(api, recreated, was_interrupted, &mut report).await?);
+        }
         entry.state = Progress::Undoing;
-        Ok(Self { changes, crds, records, report, ..Self::journaled(Journaled::Undoes(saved)) })
+        Ok(Self { changes, crds, recreations, records, report, ..Self::journaled(Journaled::Undoes(saved)) })
     }
 }
 
@@ -108,11 +118,11 @@ fn restore(entry: &mut ObjectEntry, live: &Live, report: &mut Report) -> anyhow:
         if field.key == names::IGNORE {
             field.interim = Some("true".into());
         }
-        // The webhook keeps the list of former owners, so a change to that is nobody's decision.
+        // The webhook keeps the list of former owners and the note of its marks, so a change to those is nobody's decision.
         let value = now(&field.key);
         let is_ours =
             value == field.previous || value == field.new || (value.is_some() && value == field.interim);
-        if !is_ours && field.key != names::FORMER_OWNERS {
+        if !is_ours && ![names::FORMER_OWNERS, names::PRUNE_MARK].contains(&&*field.key) {
             report.add(Finding::on(
                 Code::ChangedSince,
                 &live.key,

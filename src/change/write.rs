@@ -59,6 +59,7 @@ impl Plan {
         Written {
             changes: (self.changes.iter().map(|change| item(change.key(), change.fields())))
                 .chain(self.crds.iter().map(|crd| item(&crd.key, vec![crd.field()])))
+                .chain(self.recreations.iter().map(|recreation| item(&recreation.key, recreation.fields())))
                 .collect(),
             records: self.records.iter().map(|record| item(&record.key(), status(record))).collect(),
             journal: None,
@@ -90,6 +91,9 @@ impl Plan {
         let mut results: Vec<_> = tries.buffered(PARALLEL_READS).inspect(|_| bar.inc(1)).collect().await;
         for crd in &mut self.crds {
             results.push((crd.key.clone(), crd.rehearse(api).await));
+        }
+        for recreation in &mut self.recreations {
+            results.push((recreation.key.clone(), recreation.rehearse(api).await));
         }
         for (key, error) in results.into_iter().filter_map(|(key, result)| Some((key, result.err()?))) {
             match &error.denier {
@@ -127,11 +131,16 @@ impl Plan {
         if is_undo {
             self.write_records(api, written).await?;
             self.write_crds(api, written).await?;
+            self.write_recreations(api, written).await?;
         }
         // CRDs come last, so that no object is stored at a version that `undo` would take away.
         let mut result = self.write_objects(api, written).await;
         if result.is_ok() && !is_undo {
             result = self.write_crds(api, written).await;
+        }
+        // Deleting comes last of all, so that any other failure leaves the objects running.
+        if result.is_ok() && !is_undo {
+            result = self.write_recreations(api, written).await;
         }
         if let Err(cause) = result {
             self.unlock_records(api).await;
@@ -140,7 +149,7 @@ impl Plan {
         if !is_undo {
             self.write_records(api, written).await?;
         }
-        saved.entry.state = if is_undo { Progress::Undone } else { Progress::Done };
+        saved.entry.finish(if is_undo { Progress::Undone } else { Progress::Done });
         journal.save(&saved)
     }
 
@@ -162,6 +171,7 @@ impl Plan {
         let mut entry = Entry::new(api.server(), command, reversible);
         entry.objects = self.changes.iter().map(Into::into).collect();
         entry.crds = self.crds.iter().map(CrdWrite::entry).collect();
+        entry.recreated = self.recreations.iter().map(|recreation| recreation.entry.clone()).collect();
         entry.releases = self.releases.values().cloned().collect();
         let begun = journal.and_then(|journal| journal.begin(entry).map(|saved| Some((journal, saved))));
         begun.context("nothing was changed, as `undo` could not reverse it; set XDG_STATE_HOME to a folder that can be written")
@@ -195,6 +205,17 @@ impl Plan {
         for (crd, item) in self.crds.iter().zip(written.changes.iter_mut().skip(self.changes.len())) {
             crd.apply(api).await.with_context(|| crd.key.to_string())?;
             item.applied = true;
+        }
+        Ok(())
+    }
+
+    async fn write_recreations(&self, api: &Api, written: &mut Written) -> anyhow::Result<()> {
+        let bar = progress("Recreating", self.recreations.len());
+        let items = written.changes.iter_mut().skip(self.changes.len() + self.crds.len());
+        for (recreation, item) in self.recreations.iter().zip(items) {
+            recreation.apply(api).await.with_context(|| recreation.key.to_string())?;
+            item.applied = true;
+            bar.inc(1);
         }
         Ok(())
     }

@@ -53,6 +53,9 @@ pub struct Audit {
 struct Audited {
     #[serde(flatten)]
     report: Report,
+    /// None if all namespaces were audited.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    namespace: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     plan: Option<Vec<patches::Planned>>,
 }
@@ -62,18 +65,22 @@ impl Audit {
         let policies = rendered::policies(&self.policy)?;
         let mut reader = self.rules.open(&self.cluster_flags.connection()?).await?;
         let scope = self.selection.scope(&reader)?;
+        let namespace = scope.namespace.clone();
         let (mut report, objects) = reader.audit(scope, &policies).await?;
         self.accept.apply(&mut report);
         if self.fix {
             let (mut plan, fixed) = Plan::after_audit(&mut reader, report).await;
             self.accept.apply(&mut plan.report);
+            plan.report
+                .notes
+                .extend(namespace.map(|name| format!("only namespace {name} was audited; -A audits all")));
             return self.consent.carry_out(plan, &mut reader, serde_json::json!({"fixed": fixed})).await;
         }
         let plan = if self.plan { Some(reader.planned_patches(&mut report).await) } else { None };
 
         let would_patch = plan.as_ref().is_some_and(|plan| !plan.is_empty());
         let code = if would_patch && report.is_clean() { ExitCode::FAILURE } else { report.exit_code() };
-        let audited = Audited { report, plan };
+        let audited = Audited { report, namespace, plan };
         self.consent.output.show(&audited, || audited.page(objects))?;
         Ok(code)
     }
@@ -92,7 +99,13 @@ impl Audited {
             page.list("Flux would then retry", retried);
             page.line(&format!("Enforcing would patch {}.", counted(plan.len(), "object")));
         }
-        page.line(&self.report.summary(&counted(objects, "object")));
+        let objects = counted(objects, "object");
+        page.line(&match &self.namespace {
+            Some(name) => {
+                format!("{} Only namespace {name} was audited; -A audits all.", self.report.summary(&objects))
+            }
+            None => self.report.summary(&objects),
+        });
         page
     }
 }

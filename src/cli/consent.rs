@@ -22,7 +22,7 @@ pub struct Consent {
     #[arg(short, long)]
     yes: bool,
 
-    /// Check and show the plan, and change nothing
+    /// Check and show the changes, and make none
     #[arg(long, conflicts_with = "yes")]
     dry_run: bool,
 

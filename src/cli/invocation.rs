@@ -22,7 +22,13 @@ impl Cli {
         let mut command = Self::command();
         if let Some(host) = host {
             findings::set_program(host);
-            command = command.bin_name(format!("{host} titledeed"));
+            command = command.bin_name(format!("{host} titledeed")).before_help(format!(
+                "To preview a Helm command, put `titledeed` into it. Add --fix to remove what would make it fail.\n  \
+                 {host} titledeed install RELEASE CHART [FLAGS]\n  \
+                 {host} titledeed upgrade RELEASE CHART [FLAGS]\n  \
+                 {host} titledeed rollback RELEASE [REVISION]\n  \
+                 {host} titledeed uninstall RELEASE"
+            ));
         }
         // `helm titledeed upgrade ...` is `titledeed plan upgrade ...`.
         if line.get(1).is_some_and(|word| VERBS.iter().any(|verb| word == verb)) {

@@ -47,6 +47,9 @@ impl List {
         if let Some(release) = scope.release.filter(|_| releases.is_empty() && report.unchecked.is_empty()) {
             anyhow::bail!("release {release} is not installed, and no object names it");
         }
+        if let Some(name) = scope.namespace.filter(|_| releases.is_empty()) {
+            report.note(format!("only namespace {name} was listed; -A lists all"));
+        }
         let (code, listed) = (report.exit_code(), Listed { releases, remarks: report.into() });
         self.output.show(&listed, || listed.page())?;
         Ok(code)

@@ -1,4 +1,7 @@
 //! The command line: one file or folder for each subcommand.
+//!
+//! `flags`, `cluster_flags` and `rules` have the flags that they share, `output` prints, and `consent` asks before a
+//! write. `invocation` adapts the command line when we run as a plugin of Helm or kubectl.
 
 mod adopt;
 mod audit;
@@ -36,13 +39,13 @@ pub struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
-    /// Foresee a Helm command: what it will do, why it fails, and with --fix the cure
+    /// Preview a Helm command: what it changes, and why it would fail
     Plan(plan::Plan),
     /// Run the admission webhook
     Serve(Box<serve::Serve>),
-    /// Find ownership faults in manifests and Helmfile states before they are deployed
+    /// Check manifests, Helmfile states or a Git change before they are deployed
     Check(check::Check),
-    /// Find faults in a cluster, and releases whose next deploy will fail
+    /// Find the releases in a cluster whose next deploy will fail or lose something
     Audit(audit::Audit),
     /// Show who owns what: releases, their state and their objects
     List(list::List),

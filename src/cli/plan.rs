@@ -1,4 +1,4 @@
-//! `titledeed plan`: what Helm's own command line will do, why it fails, and with `--fix` the cure.
+//! `titledeed plan`: previews a Helm command, and with `--fix` removes what would make it fail.
 
 use std::{collections::BTreeMap, process::ExitCode};
 
@@ -22,19 +22,32 @@ use crate::{
         request,
     },
     model::{object::Identity, text},
+    simulate::helm::Action,
 };
 
+const EXAMPLES: &str = "\
+Examples:
+  titledeed plan upgrade web ./chart -n ui -f values.yaml          preview the upgrade
+  titledeed plan upgrade web ./chart -n ui -f values.yaml --fix    remove what would make it fail
+
+The webhook's settings are read from the cluster. To override them, give the flags that `audit --help` lists as Rules.";
+
+fn hide_webhook_setting(flag: clap::Arg) -> clap::Arg {
+    if flag.get_help_heading() == Some("Rules") { flag.hide(true) } else { flag }
+}
+
 #[derive(Args, Debug)]
+#[command(after_help = EXAMPLES, mut_args = hide_webhook_setting)]
 pub struct Plan {
     /// install, upgrade, rollback or uninstall, with Helm's own arguments. The flags below may stand among them
     #[arg(required = true, value_name = "HELM_ARGUMENT")]
     helm: Vec<String>,
 
-    /// Make every safe fix, if the operation will then succeed. It does not deploy
+    /// Make the safe fixes, if the Helm command will then succeed. This does not deploy
     #[arg(long)]
     fix: bool,
 
-    /// A handover from this release is meant, for the objects that the new manifest lists
+    /// Take over the objects of this release that the chart also has, as when you rename or split a release
     #[arg(long, value_name = "[NAMESPACE/]NAME")]
     take_from: Option<String>,
 
@@ -77,8 +90,9 @@ pub fn separate(line: &[String]) -> Result<Vec<String>, String> {
 }
 
 #[derive(Serialize)]
-struct Foreseen<'a> {
-    succeeds: bool,
+struct Preview<'a> {
+    /// None if no failure was found, but something could not be checked.
+    succeeds: Option<bool>,
     steps: &'a [Step],
     #[serde(flatten)]
     report: &'a Report,
@@ -102,8 +116,12 @@ impl Plan {
         // A loss that the user accepts needs no cure.
         deploy.accept_annotated(&reader.world(), &mut assessment.report);
         self.accept.apply(&mut assessment.report);
-        let (succeeds, steps, cures) = (assessment.succeeds(), assessment.steps(), assessment.cures());
-        let (mut plan, mut cured, mut report) = (None, assessment.failures, assessment.report);
+        let succeeds = assessment.succeeds();
+        let steps = assessment.steps(&reader.world(), &deploy);
+        let cures = assessment.cures();
+        let mut plan = None;
+        let mut cured = assessment.failures;
+        let mut report = assessment.report;
         if let Some(cures) = cures {
             let plan = plan.insert(change::Plan::fixing(&mut reader, &deploy, cures).await);
             cured.extend(report.findings.extract_if(.., |loss| loss.cure.is_some()));
@@ -138,41 +156,62 @@ impl Plan {
         let found = counted(report.findings.len(), "finding");
         let verdict = match (succeeds, fix_would_do) {
             (false, true) => "It would fail. To make it succeed, run this again with --fix.".into(),
+            (false, false) if report.findings.is_empty() => {
+                "It would fail. Accepting a finding does not stop Helm from failing on it.".into()
+            }
             (false, false) => format!("It would fail, with {found}."),
             (true, true) if cures_a_loss => {
                 "It would succeed, but lose fields. To keep them, run this again with --fix.".into()
             }
-            (true, true) => "It would succeed, but the handover needs --fix first.".into(),
+            (true, true) => {
+                "It would succeed, but the objects are not ready for it. First run this again with --fix."
+                    .into()
+            }
             (true, false) if !report.unchecked.is_empty() => {
                 "No failure was found, but not everything could be checked.".into()
             }
             (true, false) if report.findings.is_empty() => "It would succeed.".into(),
             (true, false) => format!("It would succeed, but with {found}."),
         };
-        self.consent.output.show(&Foreseen { succeeds, steps: &steps, report: &report }, || {
+        let outcome = (!succeeds || report.unchecked.is_empty()).then_some(succeeds);
+        self.consent.output.show(&Preview { succeeds: outcome, steps: &steps, report: &report }, || {
             let mut page = page(&report.findings, &steps);
             page.remarks(&report.clone().into());
             page.line(&format!("{verdict}{}", if self.fix { " Nothing was changed." } else { "" }));
             page
         })?;
         // Accepting a finding does not stop Helm from failing on it.
-        let is_unfinished = report.is_clean() && ((self.fix && !succeeds) || has_work);
+        let is_unfinished = report.is_clean() && (!succeeds || has_work);
         Ok(if is_unfinished { ExitCode::FAILURE } else { report.exit_code() })
     }
 }
 
-/// What fails and what is deleted first, then a sum of the rest.
+/// The findings come first, then each object that is deleted, created or changed, and then a sum.
 fn page(findings: &[Finding], steps: &[Step]) -> Page {
-    let (mut page, mut counts) = (Page::default(), BTreeMap::<_, usize>::new());
+    let mut page = Page::default();
     page.findings(findings);
+    let row = |step: &Step, detail: String| [step.action.to_string(), step.object.key().to_string(), detail];
     let (deleted, others): (Vec<_>, Vec<_>) = steps.iter().partition(|step| step.action.destroys());
-    let row = |step: &Step| {
-        [step.action.to_string(), step.object.key().to_string(), step.contents.clone().unwrap_or_default()]
-    };
-    page.table(["DELETES", "OBJECT", "WITH"], deleted.into_iter().map(row));
-    others.iter().for_each(|step| *counts.entry(step.action).or_default() += 1);
-    if !counts.is_empty() {
-        let sums = counts.iter().map(|(action, count)| format!("{action} {}", counted(*count, "object")));
+    let deleted = deleted.into_iter().map(|step| row(step, step.contents.clone().unwrap_or_default()));
+    page.table(["DELETES", "OBJECT", "WITH"], deleted);
+
+    let is_unchanged =
+        |step: &&Step| step.action == Action::Update && step.fields.as_ref().is_some_and(Vec::is_empty);
+    let (unchanged, changed): (Vec<_>, Vec<_>) = others.into_iter().partition(is_unchanged);
+    let written = changed.iter().filter(|step| step.action != Action::Keep);
+    page.table(
+        ["WRITES", "OBJECT", "FIELDS"],
+        written.map(|step| row(step, text::first_few(step.fields.iter().flatten()))),
+    );
+
+    let mut counts = BTreeMap::<_, usize>::new();
+    changed.iter().for_each(|step| *counts.entry(step.action).or_default() += 1);
+    let mut sums: Vec<_> =
+        counts.iter().map(|(action, count)| format!("{action} {}", counted(*count, "object"))).collect();
+    if !unchanged.is_empty() {
+        sums.push(format!("leave {} unchanged", counted(unchanged.len(), "object")));
+    }
+    if !sums.is_empty() {
         page.line(&format!("Helm will {}.", text::listed(sums)));
     }
     page

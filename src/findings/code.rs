@@ -42,11 +42,12 @@ codes! {
     Orphaned, "orphaned", Fails, "An object names a release that is not installed, so no other release can have it.";
     OtherOwner, "other-owner", Fails, "Another release owns the object, lists it, or is declared for it.";
     FieldConflict, "field-conflict", Fails, "Another writer holds a field that the chart sets differently, and Helm 4 applies on the server.";
-    ImmutableField, "immutable-field", Fails, "The chart changes a field that cannot change.";
+    ImmutableField, "immutable-field", Fails, "The chart changes a [field that cannot change](immutable-fields.md).";
     AlreadyExists, "already-exists", Fails, "A hook, a rollback under Helm 3, or a chart after `--create-namespace` means to create an object that is there.";
     TwiceInChart, "listed-twice", Fails, "One chart has an object twice, and Helm cannot write it the second time.";
     Rejected, "rejected", Fails, "The API server finds a write invalid, a webhook, policy or quota denies it, or you lack a right. That holds for Helm's own record too, which may also be too large.";
     KindNotServed, "kind-not-served", Fails, "The cluster lacks a kind or version of the new manifest, or of the stored one.";
+    StaleManagedFields, "stale-managed-fields", Fails, "An object's `managedFields` name a CRD version that is gone, which makes a server-side apply fail.";
     StaleCrd, "stale-crd", Fails, "The chart's objects need a CRD from `crds/`, which Helm does not upgrade.";
     NamespaceMissing, "namespace-missing", Fails, "The namespace of an object or of the record will not be there in time, or is being deleted.";
     ReleaseBusy, "release-busy", Fails, "The newest revision is pending or uninstalling. `audit` and the scan report it after 15 minutes.";
@@ -70,6 +71,8 @@ codes! {
     DeletesShipped, "deletes-shipped", Loses, "A deploy deletes an object that the chart still ships, in `crds/` or as a hook.";
     DeletesInUse, "deletes-in-use", Loses,
         "A deploy deletes a Secret or ConfigMap that its own workload still reads, or that a controller now owns.";
+    RedrawsSecret, "redraws-secret", Loses,
+        "A deploy replaces a password or key with a new random one, and a workload with data reads it.";
     StrandsData, "strands-data", Loses,
         "A StatefulSet gets a new name or claim template, and so starts empty beside its old volume claims.";
     AdoptsDying, "being-deleted", Loses,
@@ -97,7 +100,7 @@ codes! {
     InvalidPolicy, "invalid-policy", Informs, "An OwnershipPolicy has an unknown field or an invalid entry.";
     InvalidWaitAnnotation, "invalid-wait-annotation", Informs, "An ApplicationDefinition's disable-wait annotation is not `true` or `false`.";
     UnreadableRecord, "unreadable-record", Informs, "A release record cannot be decoded, so its claims are unknown.";
-    NotScanned, "not-scanned", Informs, "A release is past the scan's limits, so the scan cannot foresee its next deploy.";
+    NotScanned, "not-scanned", Informs, "A release is past the scan's limits, so the scan cannot preview its next deploy.";
 }
 
 impl Code {

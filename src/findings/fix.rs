@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt, sync::OnceLock};
 
 use serde::{Serialize, Serializer};
 
-use crate::model::object::{Identity, ObjectKey};
+use crate::model::object::{Identity, KUSTOMIZATION, ObjectKey};
 
 pub fn shell(words: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     let words: Vec<_> = words.into_iter().collect();
@@ -13,7 +13,7 @@ pub fn shell(words: impl IntoIterator<Item = impl AsRef<str>>) -> String {
 }
 
 /// `KIND/NAME`, as kubectl takes it too.
-fn name(key: &ObjectKey) -> String {
+pub fn kubectl_name(key: &ObjectKey) -> String {
     format!("{}/{}", key.kind().to_string().to_lowercase(), key.name())
 }
 
@@ -40,6 +40,10 @@ pub enum Cure {
     Restate(ObjectKey, Identity, Option<String>),
     /// Writes the CRD as the chart has it in `crds/`.
     ApplyCrd(ObjectKey),
+    /// Deletes an object whose immutable fields the chart changes, so that Helm creates it again.
+    Recreate(ObjectKey),
+    /// Gives the entries of the object's managedFields an apiVersion that its CRD has.
+    RewriteManagedFields(ObjectKey),
 }
 
 /// A cure, as a command for one cluster.
@@ -53,7 +57,7 @@ impl Fix {
     /// The verb, the object or release, and the flags.
     fn parts(&self) -> (&'static str, String, Vec<String>) {
         let on = |verb, key: &ObjectKey, flags: &[&str]| {
-            (verb, name(key), self.commands.words(flags, key.namespace()))
+            (verb, kubectl_name(key), self.commands.words(flags, key.namespace()))
         };
         match &self.cure {
             Cure::Adopt(key, release) => on("adopt", key, &["--release", &release.to_string()]),
@@ -67,8 +71,10 @@ impl Fix {
                 "--fix".into(),
                 self.commands.words(&["--release", &release.name], &release.namespace),
             ),
-            // It takes the chart, so a finding has it as its `cure` and never as a command.
-            Cure::ApplyCrd(_) => ("plan", "--fix".into(), Vec::new()),
+            // These need the chart, so a finding never prints them as a command.
+            Cure::ApplyCrd(_) | Cure::Recreate(_) | Cure::RewriteManagedFields(_) => {
+                ("plan", "--fix".into(), Vec::new())
+            }
         }
     }
 
@@ -149,7 +155,7 @@ impl Commands {
     ) -> String {
         let mut by_namespace = BTreeMap::<_, Vec<_>>::new();
         for key in keys {
-            by_namespace.entry(key.namespace()).or_default().push(name(key));
+            by_namespace.entry(key.namespace()).or_default().push(kubectl_name(key));
         }
         let lines = by_namespace.iter().map(|(namespace, names)| {
             let words = ["kubectl", verb].into_iter().chain(names.iter().map(String::as_str)).chain([last]);
@@ -164,6 +170,14 @@ impl Commands {
 
     pub fn hand_over(&self, key: &ObjectKey, to: Option<&Identity>) -> Fix {
         self.fix(Cure::HandOver(key.clone(), to.cloned()))
+    }
+
+    /// The command that has a Kustomization or an Application apply its objects now.
+    pub fn sync(&self, tool: &ObjectKey) -> String {
+        if tool.is(&KUSTOMIZATION) {
+            return self.line(&["flux", "reconcile", "kustomization", tool.name()], tool.namespace());
+        }
+        shell(["argocd", "app", "sync", tool.name()])
     }
 
     /// `flux VERB helmrelease NAME`.

@@ -7,5 +7,5 @@ mod report;
 
 pub use accepted::Accepted;
 pub use code::Code;
-pub use fix::{Commands, Cure, Fix, set_program, shell};
+pub use fix::{Commands, Cure, Fix, kubectl_name, set_program, shell};
 pub use report::{Finding, Report, counted, counted_together};

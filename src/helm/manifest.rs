@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{
     capabilities::{served_versions, versions_defined_by},
-    render::{Circumstances, DryRun, Helm, Refusal},
+    render::{Circumstances, DryRun, Helm, Printed, Refusal},
 };
 use crate::{
     inspect::{
@@ -14,6 +14,7 @@ use crate::{
     model::{
         helm::{HistoryId, Status},
         manifest::{ManifestObject, Role},
+        object::ObjectKey,
     },
     simulate::helm::{Cause, Deploy, Operation, Stored},
 };
@@ -26,12 +27,18 @@ pub async fn render(
     id: &HistoryId,
     deploy: &mut Deploy,
 ) -> anyhow::Result<Option<Refusal>> {
-    let is_upgrade = matches!(deploy.operation, Operation::Upgrade { .. });
-    let stored = deploy.stored.as_ref().filter(|it| is_upgrade && it.newest.status != Status::Uninstalled);
-    let current = stored.map(Stored::current).map(|it| id.record(it.number));
+    if let Ok(printed) = &dry_run
+        && !helm.may_have_crds()
+    {
+        deploy.next = probe::objects_in(&printed.release, &reader.setup.discovery, &Bodies::All)?;
+        deploy.unnamed = probe::unnamed_in(&printed.release);
+        return Ok(None);
+    }
+    let current = current_record(id, deploy);
     let installs_crds = current.is_none() && deploy.deployer.installs_crds;
-    let (api, namespace) = (&reader.api, &*deploy.release.namespace);
-    let mut at = Circumstances { api, namespace, current, coming: BTreeSet::new() };
+    let api = &reader.api;
+    let mut at =
+        Circumstances { api, namespace: &deploy.release.namespace, current, coming: BTreeSet::new() };
 
     let mut whole = helm.with_crds(&at).await?;
     if whole.is_err() && installs_crds {
@@ -53,7 +60,7 @@ pub async fn render(
     at.coming = &BTreeSet::from_iter(bodies.flat_map(versions_defined_by)) - &served_versions(api);
 
     match &dry_run {
-        Ok((release, _)) => {
+        Ok(Printed { release, .. }) => {
             deploy.next = probe::objects_in(release, &reader.setup.discovery, &Bodies::All)?;
             deploy.unnamed = probe::unnamed_in(release);
             if !at.coming.is_empty() {
@@ -85,6 +92,35 @@ pub async fn render(
             || deploy.forecast(&world).failures.iter().any(|it| stops(&it.cause))
     };
     Ok(dry_run.err().filter(|_| !is_explained()))
+}
+
+/// The record of the revision that an upgrade starts from. None for an install.
+fn current_record(id: &HistoryId, deploy: &Deploy) -> Option<ObjectKey> {
+    let is_upgrade = matches!(deploy.operation, Operation::Upgrade { .. });
+    let stored = deploy.stored.as_ref().filter(|it| is_upgrade && it.newest.status != Status::Uninstalled);
+    stored.map(Stored::current).map(|revision| id.record(revision.number))
+}
+
+/// The templates and hooks of a second render, which shows the values that the chart draws at random.
+pub async fn render_again(
+    helm: &Helm,
+    reader: &Reader,
+    id: &HistoryId,
+    deploy: &Deploy,
+) -> anyhow::Result<Vec<ManifestObject>> {
+    if let Ok(printed) = helm.dry_run()? {
+        return Ok(probe::objects_in(&printed.release, &reader.setup.discovery, &Bodies::All)?);
+    }
+    let current = current_record(id, deploy);
+    let at = Circumstances {
+        api: &reader.api,
+        namespace: &deploy.release.namespace,
+        current,
+        coming: BTreeSet::new(),
+    };
+    let rendering = helm.templates(&at, true).await?;
+    anyhow::ensure!(rendering.saw_cluster, "the chart was rendered without the cluster");
+    Ok(rendering.objects)
 }
 
 /// Gives `next` the objects that `with` has gained over `without`, and takes away those that it has lost. The rest of

@@ -1,7 +1,12 @@
 //! From Helm's own command line to the assessment of what it will do.
+//!
+//! [`arguments`] and [`request`] read the command line, and [`environment`] reads Helm's variables. [`runner`] starts
+//! Helm, `render` has it render the chart, and `manifest` completes that to the next manifest. [`helmfile`] reads what
+//! Helmfile prints.
 
 pub mod arguments;
 mod capabilities;
+mod chart_files;
 pub mod environment;
 pub mod helmfile;
 mod manifest;
@@ -12,6 +17,7 @@ pub mod runner;
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
+use serde_json::Value;
 use tokio::task::JoinHandle;
 
 use self::{
@@ -28,9 +34,13 @@ use crate::{
     },
     model::{
         helm::{Driver, HistoryId},
-        object::Identity,
+        manifest::ManifestObject,
+        object::{Identity, Live, ObjectKey},
     },
-    simulate::helm::{Deploy, Operation},
+    simulate::{
+        helm::{Deploy, Operation, Program},
+        redrawn,
+    },
     system::progress::progress,
 };
 
@@ -39,8 +49,14 @@ pub struct Invocation<'a> {
     arguments: &'a Arguments,
     driver: Driver,
     helm: Arc<Helm>,
-    /// It yields None for an operation that renders nothing.
-    rendering: JoinHandle<anyhow::Result<Option<DryRun>>>,
+    rendering: JoinHandle<anyhow::Result<FirstRun>>,
+}
+
+struct FirstRun {
+    /// None for an operation that renders nothing.
+    dry_run: Option<DryRun>,
+    /// None for some release of Helm 4.
+    program: Option<Program>,
 }
 
 impl<'a> Invocation<'a> {
@@ -49,7 +65,18 @@ impl<'a> Invocation<'a> {
         let driver = request::driver()?;
         let helm = Arc::new(Helm::new(arguments.clone())?);
         let own = helm.clone();
-        let render = move || if renders { own.dry_run().map(Some) } else { own.check_flags().map(|()| None) };
+        let render = move || {
+            let dry_run = if renders { Some(own.dry_run()?) } else { None };
+            // Each start of Helm costs as much as a small dry run, so it is asked for its version only if need be.
+            let program = match &dry_run {
+                Some(Ok(printed)) => (!printed.is_helm_4).then_some(Program::HELM_3),
+                _ => Some(own.ask_version()?),
+            };
+            if !renders {
+                own.check_flags()?;
+            }
+            Ok(FirstRun { dry_run, program })
+        };
         Ok(Self { arguments, driver, helm, rendering: tokio::task::spawn_blocking(render) })
     }
 
@@ -77,24 +104,29 @@ impl<'a> Invocation<'a> {
             Verb::Uninstall => Operation::Uninstall { ignore_missing: arguments.has("ignore-not-found") },
         };
         let (deployer, stored) =
-            (request::deployer(arguments, helm.program), reader.stored(Some(&id), &Bodies::All).await?);
+            (request::deployer(arguments, Program::HELM_4), reader.stored(Some(&id), &Bodies::All).await?);
         let mut deploy = Deploy { take_from, ..Deploy::new(&release, operation, deployer, stored) };
         deploy.coming_namespaces.extend(deployer.creates_namespace.then(|| release.namespace.to_string()));
         reader.read_objects(deploy.keys()).await;
 
         let (bar, mut record_bytes, mut refusal) = (progress("Rendering", 1), None, None);
-        match (rendering.await??, verb) {
+        let FirstRun { dry_run, program } = rendering.await??;
+        deploy.deployer.program = program.unwrap_or(Program::HELM_4);
+        match (dry_run, verb) {
             (Some(dry_run), _) => {
-                record_bytes = dry_run.as_ref().ok().and_then(|(_, bytes)| *bytes);
+                record_bytes = dry_run.as_ref().ok().and_then(|printed| printed.record_bytes);
                 refusal = manifest::render(&helm, dry_run, reader, &id, &mut deploy).await?;
             }
             (None, Verb::Rollback(revision)) => aim_rollback(reader, &id, revision, &mut deploy).await?,
             (None, _) => {}
         }
+        if program.is_none() && deploy.depends_on_minor_version() {
+            deploy.deployer.program = helm.ask_version()?;
+        }
         drop(bar);
         let records = reader.index.releases.get(&id).map_or(0, |history| history.revisions().len());
         let own_writes = OwnWrites {
-            history: id,
+            history: id.clone(),
             record_bytes,
             prunes: request::prunes(arguments, records),
             labels: request::labels(arguments),
@@ -108,6 +140,9 @@ impl<'a> Invocation<'a> {
                 format!("release {release} fails Helm's own dry run, whose message is on standard error");
             assessment.failures.push(Finding::new(Code::Rejected, why).of_release(&release));
         }
+        if matches!(verb, Verb::Install | Verb::Upgrade) {
+            find_redrawn_secrets(&helm, reader, &id, &deploy, &mut assessment).await;
+        }
         if let Some(flux) = reader.world().flux(&release).filter(|flux| flux.is_active()) {
             assessment.report.note(format!(
                 "Flux deploys release {release} and will undo this; change {} instead",
@@ -115,6 +150,37 @@ impl<'a> Invocation<'a> {
             ));
         }
         Ok((deploy, assessment))
+    }
+}
+
+/// The chart is rendered a second time only if it replaces a value that matters.
+async fn find_redrawn_secrets(
+    helm: &Helm,
+    reader: &Reader,
+    id: &HistoryId,
+    deploy: &Deploy,
+    assessment: &mut Assessment,
+) {
+    fn bodies(objects: &[ManifestObject]) -> Vec<(&ObjectKey, &Value)> {
+        objects.iter().filter_map(|object| Some((object.key(), object.body()?))).collect()
+    }
+    let world = reader.world();
+    let stored = |key: &ObjectKey| world.get(key).map(Live::value);
+    let mut first = bodies(&deploy.next);
+    // A hook that does not run has no step.
+    first.retain(|(key, _)| assessment.forecast.steps.contains_key(key));
+    let Some(replaced) = redrawn::replaced_secrets(&first, stored).pop() else { return };
+    match manifest::render_again(helm, reader, id, deploy).await {
+        Ok(second) => {
+            let found = redrawn::redrawn_secrets(&first, &bodies(&second), stored);
+            assessment
+                .report
+                .findings
+                .extend(found.iter().map(|it| it.finding().of_release(&deploy.release)));
+        }
+        Err(cause) => {
+            assessment.report.skip(format!("whether {} gets a random value: {cause:#}", replaced.secret))
+        }
     }
 }
 

@@ -4,17 +4,19 @@ use std::{
     collections::BTreeSet,
     fs,
     io::{Read, Write},
+    path::Path,
     process::Output,
 };
 
 use anyhow::{Context, anyhow};
 use ignore::WalkBuilder;
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 
 use super::{
     arguments::{Arguments, Flag},
     capabilities::{served_versions, versions_defined_by},
-    runner,
+    chart_files, runner,
 };
 use crate::{
     cluster::Api,
@@ -57,7 +59,6 @@ const FOR_FINDING: [&str; 14] = [
 
 pub struct Helm {
     arguments: Arguments,
-    pub program: Program,
     /// Our own standard input, if an argument asks for it. Helm runs more than once.
     input: Vec<u8>,
     /// For values that came through another pipe, and those of the last revision.
@@ -86,8 +87,16 @@ impl Refusal {
     }
 }
 
-/// The manifest and hooks from a dry run on the server, with the size of their record if that is large.
-pub type DryRun = Result<(Release, Option<usize>), Refusal>;
+/// What a dry run on the server has printed.
+pub struct Printed {
+    pub release: Release,
+    /// The size of its record, if that is large.
+    pub record_bytes: Option<usize>,
+    /// Only Helm 4 says how it applies a release. That spares us a run of `helm version`.
+    pub is_helm_4: bool,
+}
+
+pub type DryRun = Result<Printed, Refusal>;
 
 pub struct Rendering {
     pub objects: Vec<ManifestObject>,
@@ -124,8 +133,7 @@ impl Helm {
                 *value = copy.display().to_string();
             }
         }
-        let helm = Self { arguments, program: Program::HELM_4, input, folder };
-        Ok(Self { program: helm.ask_version()?, ..helm })
+        Ok(Self { arguments, input, folder })
     }
 
     fn run(&self, words: impl IntoIterator<Item = String>) -> anyhow::Result<Output> {
@@ -159,7 +167,7 @@ impl Helm {
         self.arguments.words.get(..1).unwrap_or_default()
     }
 
-    fn ask_version(&self) -> anyhow::Result<Program> {
+    pub fn ask_version(&self) -> anyhow::Result<Program> {
         let output = self.run(["version".into(), "--short".into()])?;
         let version = String::from_utf8_lossy(&output.stdout);
         let mut numbers =
@@ -186,7 +194,18 @@ impl Helm {
         let json =
             printed.split(|byte| *byte == b'\n').rfind(|line| line.starts_with(b"{")).unwrap_or_default();
         let release = Release::read(json.into()).ok().context("Helm's dry run printed no release")?;
-        Ok(Ok((release, probe::OwnWrites::size_of(json))))
+        #[derive(Deserialize)]
+        struct Head {
+            apply_method: Option<IgnoredAny>,
+        }
+        let is_helm_4 = serde_json::from_slice(json).is_ok_and(|head: Head| head.apply_method.is_some());
+        Ok(Ok(Printed { release, record_bytes: probe::OwnWrites::size_of(json), is_helm_4 }))
+    }
+
+    /// True unless the chart is on this machine and has no `crds/`.
+    pub fn may_have_crds(&self) -> bool {
+        let chart = self.arguments.words.last().filter(|_| self.arguments.value("repo").is_none());
+        chart.is_none_or(|chart| chart_files::may_have_crds(Path::new(chart)))
     }
 
     /// The chart with its `crds/`, which no dry run prints and no post-renderer sees.

@@ -27,7 +27,7 @@ pub const VERBS: [&str; 7] = ["install", "upgrade", "rollback", "uninstall", "un
 pub fn operation(arguments: &Arguments) -> anyhow::Result<(Verb, &str)> {
     ensure!(
         !arguments.has("generate-name") && arguments.value("name-template").is_none(),
-        "give the release a name; a generated one cannot be foreseen"
+        "give the release a name; a generated one cannot be previewed"
     );
     let words: Vec<_> = arguments.words.iter().map(String::as_str).collect();
     // No word is quoted back, since after a flag that we do not know it may be a value.
@@ -94,6 +94,7 @@ pub fn deployer(arguments: &Arguments, program: Program) -> Deployer {
         runs_hooks: !arguments.has("no-hooks"),
         installs_crds: !arguments.has("skip-crds"),
         creates_namespace: arguments.has("create-namespace"),
+        cleans_up_on_failure: arguments.has("cleanup-on-fail"),
         undoes_failure: arguments.has("atomic") || arguments.has("rollback-on-failure"),
     }
 }

@@ -21,7 +21,7 @@ use crate::{
         object::{CLUSTER_ISSUER, CRD, Identity, Live, NAMESPACE, Object, ObjectKey, VOLUME_CLAIM},
         ownership,
     },
-    simulate::helm::{Deploy, Deployer, Operation, Program, Stored},
+    simulate::helm::{Cause, Deploy, Deployer, Operation, Program, Stored},
     system::progress::progress,
 };
 
@@ -85,7 +85,11 @@ impl Reader {
     ) -> anyhow::Result<Assessment> {
         self.read_touched(deploy).await;
         let world = self.world();
-        let deleted: Vec<_> = deploy.forecast(&world).own_deletions.into_keys().collect();
+        let first_forecast = deploy.forecast(&world);
+        let deleted: Vec<_> = first_forecast.own_deletions.into_keys().collect();
+        let immutable =
+            first_forecast.failures.into_iter().filter(|it| matches!(it.cause, Cause::Immutable(_)));
+        let recreated: Vec<_> = immutable.filter_map(|failure| failure.key).collect();
         // Reading every record in the cluster is slow, and needless while each object is new, or stays the release's own.
         let is_contested = |live: &Live| {
             let owner = live.facts.owner();
@@ -110,7 +114,10 @@ impl Reader {
             );
         }
         let sets = deploy.abandoned_claims().into_iter().map(|(set, _)| set.clone());
-        self.read_followers(&Vec::from_iter(deleted.into_iter().chain(sets))).await;
+        let left = deploy.left_with_former(&self.world());
+        self.read_objects(left.clone()).await;
+        self.read_followers(&Vec::from_iter(deleted.into_iter().chain(sets).chain(recreated).chain(left)))
+            .await;
 
         let (world, _bar) = (self.world(), progress("Trying each object as a dry run", 1));
         let forecast = deploy.forecast(&world);

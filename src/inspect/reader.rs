@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, bail};
 use futures::StreamExt;
+use serde_json::json;
 
 use super::{probe, rendered};
 use crate::{
@@ -11,8 +12,10 @@ use crate::{
     findings::{Commands, Report},
     model::{
         cache::{Cache, Index, Topic, View},
+        clock,
         helm::Driver,
-        object::{APPLICATION, HELM_RELEASE, Identity, KUSTOMIZATION, Live, ObjectKey},
+        names,
+        object::{APPLICATION, CLUSTER_ISSUER, HELM_RELEASE, Identity, KUSTOMIZATION, Live, ObjectKey},
         ownership,
         settings::Settings,
         text,
@@ -270,6 +273,33 @@ impl Reader {
                 }
             }
         }
+        self.recall_absent_issuers();
         Ok(())
+    }
+
+    /// The webhook remembers which release a deleted ClusterIssuer named, and keeps the name for that release. A command
+    /// never saw the issuer, so it takes it to have named the release whose deployed revision lists it.
+    fn recall_absent_issuers(&mut self) {
+        let absent = self.live.iter().filter(|(key, live)| key.is(&CLUSTER_ISSUER) && live.is_none());
+        for key in absent.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
+            let world = self.world();
+            let ownership = world.ownership(&key);
+            let deployers: Vec<_> =
+                ownership.listed_by().into_iter().filter(|claim| claim.is_deployed()).collect();
+            let [claim] = deployers[..] else { continue };
+            let annotations = json!({names::RELEASE_NAME: claim.release.name, names::RELEASE_NAMESPACE: claim.release.namespace});
+            let metadata = json!({"name": key.name(), "labels": {names::MANAGED_BY: "Helm"}, "annotations": annotations});
+            let topic = Topic::Objects(CLUSTER_ISSUER);
+            if rendered::put(
+                &mut self.index,
+                &topic,
+                &key,
+                json!({"metadata": metadata}).to_string().as_bytes(),
+            )
+            .is_ok()
+            {
+                self.index.remove(&topic, &key, clock::now());
+            }
+        }
     }
 }

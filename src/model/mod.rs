@@ -18,4 +18,5 @@ pub mod patch;
 pub mod policy;
 pub mod settings;
 pub mod text;
+pub mod workload;
 pub mod yaml;

@@ -2,6 +2,7 @@
 
 pub mod cascade;
 pub mod helm;
+pub mod redrawn;
 mod world;
 
 pub use world::{LiveObjects, Setup, Webhook, World};

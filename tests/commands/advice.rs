@@ -136,7 +136,7 @@ fn a_split_keeps_the_old_release_and_its_hooks_and_a_rename_keeps_its_data() {
         let named =
             |name: &str| merged(volume_claim(&at.ns), json!({"metadata": {"name": format!("{name}-data")}}));
         at.deploy("old", &[named("{{ .Release.Name }}"), config_map("", "fixed"), hook]);
-        let step = last_step("new ./chart --take-from old");
+        let step = last_step("new ./chart --take-from old --accept deletes-data");
         assert_eq!(hooks("old"), 0);
         let typed = last_command(&step).replace(" && ", " --yes && ");
         at.sh(&format!("helm install new ./chart && {typed}")).ok();

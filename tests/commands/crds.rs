@@ -121,7 +121,7 @@ fn one_fix_brings_a_new_version_and_a_new_kind_and_mends_the_record() {
 
         let expected = ["kind-not-served a".into(), stale(at).replace("widgets", "gadgets"), stale(at)];
         assert_eq!(findings(&report), expected);
-        assert!(report["notes"].to_string().contains("its programs may: spares"), "{report:#}");
+        assert!(report["notes"].to_string().contains("that are safe: spares"), "{report:#}");
         at.sh(UPGRADE).fails_with("no matches for kind");
 
         at.sh(&format!("{PLAN} --fix --yes && titledeed undo --yes")).ok();
@@ -133,7 +133,7 @@ fn one_fix_brings_a_new_version_and_a_new_kind_and_mends_the_record() {
         });
 
         at.sh(&format!("{PLAN} --fix --yes && {PLAN} && {UPGRADE}")).ok();
-        assert!(at.uid(&next) == uid && at.exists(&gadget) && !at.exists(&unused));
+        assert!(at.uid(&next) == uid && at.exists(&gadget) && at.exists(&unused));
     });
 }
 
@@ -378,4 +378,54 @@ fn fix_declines_for_a_user_who_cannot_see_what_the_crd_would_drop() {
 
     assert!(message(&report, "stale-crd").contains("its objects cannot be read"), "{report:#}");
     assert_eq!(at.get(&widgets(at, &[])).ok()["metadata"]["generation"], 1);
+}
+
+#[test]
+fn fix_applies_every_crd_that_is_safe_once_it_applies_one() {
+    let at = &Place::shared(Helm::V3, "all-crds");
+    let other = |kind: &str, field: &str| defining(at, kind, vec![version("v1", &[field])]);
+    at.install_crds(&[other("Gadget", "old"), other("Gizmo", "old")]);
+    at.create(&merged(widget(at, "v1", "theirs", json!({"old": "1"})), json!({"kind": "Gizmo"}))).ok();
+    install(at, &widgets(at, &["size"]), &[]);
+    let crds = [
+        widgets(at, &["size", "colour"]),
+        other("Gadget", "new"),
+        other("Gizmo", "new"),
+        other("Sprocket", "new"),
+    ];
+    chart(at, &crds, &[widget(at, "v1", "a", json!({"colour": "red"}))]);
+
+    at.sh(&format!("{PLAN} --fix --yes && {UPGRADE}")).ok();
+
+    let is_applied = crds.map(|crd| at.get(&crd).ok()["spec"]["versions"] == crd["spec"]["versions"]);
+    assert_eq!(is_applied, [true, true, false, true], "only the Gizmo would lose a field");
+}
+
+#[test]
+fn a_version_that_only_managed_fields_still_name_is_mended() {
+    let both = |at: &Place| {
+        defining(at, "Widget", vec![version("v1alpha1", &["size"]), version("v1", &["size", "colour"])])
+    };
+    // The version goes either by hand beforehand, or with the CRD that --fix applies.
+    for by_hand in [true, false] {
+        let at = &Place::shared(Helm::V4, &format!("managers-{by_hand}"));
+        install(at, &both(at), &[widget(at, "v1", "a", json!({"size": "1"}))]);
+        let labelled = json!({"metadata": {"labels": {"seen": "yes"}}});
+        at.manager("operator").patch(&widget(at, "v1alpha1", "a", json!({})), labelled).ok();
+        let crd = widgets(at, &["size", "colour", "shape"]);
+        let next = widget(at, "v1", "a", json!({"size": "2", "shape": "round"}));
+        chart(at, std::slice::from_ref(&crd), std::slice::from_ref(&next));
+        if by_hand {
+            at.patch(&crd, json!({"spec": crd["spec"]})).ok();
+            let apply = || at.dry_run().force().apply(&widget(at, "v1", "a", json!({})));
+            eventually("an apply fails", || apply().message().contains("invalid group/version"));
+        }
+
+        let report = at.report(PLAN, 1);
+        assert!(findings(&report).contains(&"stale-managed-fields a".into()), "{report:#}");
+        at.sh(&format!("{PLAN} --fix --yes && {UPGRADE}")).ok();
+
+        let stored = at.get(&next).ok();
+        assert!(stored["spec"] == next["spec"] && managers(&stored).contains(&"operator"), "{stored:#}");
+    }
 }

@@ -65,6 +65,34 @@ fn fix_writes_a_revision_with_served_versions_and_each_object_keeps_its_uid() {
 }
 
 #[test]
+fn a_stored_hook_at_a_version_that_is_gone_no_longer_stops_the_uninstall() {
+    with_each_helm("gone-hook", |at| {
+        let hook = |object| annotated(object, "helm.sh/hook", "pre-delete");
+        at.deploy("web", &[config_map("", "a"), hook(budget(at, "policy/v1")), hook(config_map("", "psp"))]);
+        at.rewrite(&at.records_of(&at.release("web"))[0], |release| {
+            for stored in release["hooks"].as_array_mut().unwrap() {
+                let old = match stored["name"].as_str() {
+                    Some("psp") => object("policy/v1beta1", "PodSecurityPolicy", "", "psp"),
+                    _ => budget(at, "policy/v1beta1"),
+                };
+                stored["manifest"] = stream(&[hook(old)]).into();
+            }
+        });
+        for line in ["plan uninstall web", "audit --release web"] {
+            let report = at.report(&format!("titledeed {line}"), 1);
+            assert_eq!(findings(&report), ["kind-not-served budget", "kind-not-served psp"]);
+        }
+
+        at.sh(
+            "titledeed plan uninstall web --fix --yes && titledeed plan uninstall web && helm uninstall web",
+        )
+        .ok();
+
+        assert!(at.exists(&budget(at, "policy/v1")) && !at.exists(&config_map(&at.ns, "a")));
+    });
+}
+
+#[test]
 fn the_fix_that_audit_prints_lets_a_failed_release_be_uninstalled() {
     with_each_helm("gone-failed", |at| {
         at.deploy("web", &[budget(at, "policy/v1")]);

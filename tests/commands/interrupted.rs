@@ -18,6 +18,7 @@ use crate::{
     crds,
     place::*,
     records::{metadata, releases},
+    recreate,
     support::*,
 };
 
@@ -193,6 +194,48 @@ fn a_crd_is_applied_and_taken_back_after_a_kill_at_any_write() {
         assert_eq!(state(&stage), state(&undisturbed), "killed after write {write} of {writes}");
         stage.finish("undo");
         assert_eq!(state(&stage), before, "killed after write {write} of {writes}");
+    }
+}
+
+#[test]
+fn recreating_is_finished_or_taken_back_after_a_kill_at_any_write() {
+    const RECREATE: &str = "plan upgrade web ./chart --fix";
+    let running = shared_with_controllers();
+    let stage = |name: String| {
+        let stage = Stage::new(&running.cluster, Helm::V4, &format!("kill-recreate-{name}"));
+        let chart = |app: &str, value: &str| {
+            let set = merged(recreate::database(app), json!({"spec": {"replicas": 1}}));
+            [set, recreate::front(app), recreate::frozen_secret(value)]
+        };
+        stage.at.deploy("web", &chart("one", SECRET_VALUE));
+        recreate::wait_for_pods(&stage.at, 1);
+        stage.at.chart("chart", &chart("two", "next"));
+        stage
+    };
+    let undisturbed = stage("0".into());
+    let before = recreate::state(&undisturbed.at);
+    let writes = undisturbed.finish(RECREATE);
+    let after = recreate::state(&undisturbed.at);
+    assert!(writes >= 8 && before != after, "{writes} writes");
+    for write in 1..=writes {
+        let stage = stage(write.to_string());
+        let ats = |what: &str, expected: &String| {
+            let what = format!("{what} ends well after write {write} of {writes}");
+            eventually(&what, || recreate::state(&stage.at) == *expected);
+        };
+        let survivors = recreate::pods_and_claims(&stage.at);
+        stage.kill_after(RECREATE, write);
+        stage.finish("undo");
+        ats("undo", &before);
+        stage.kill_after(RECREATE, write);
+        let set = object("apps/v1", "StatefulSet", &stage.at.ns, "db");
+        eventually("the orphans are let go", || {
+            stage.at.get(&set).body["metadata"]["deletionTimestamp"].is_null()
+        });
+        stage.finish(RECREATE);
+        ats("a second run", &after);
+        assert_eq!(recreate::pods_and_claims(&stage.at), survivors);
+        exits(&stage.at.sh("grep -r aHVudGVyMg XDG_STATE_HOME"), 1);
     }
 }
 

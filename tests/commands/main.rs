@@ -8,6 +8,9 @@ mod support;
 #[path = "../support/commits.rs"]
 mod commits;
 
+#[path = "../trial/workload_controllers.rs"]
+mod workload_controllers;
+
 mod adopt;
 mod advice;
 mod aggregated;
@@ -24,6 +27,7 @@ mod ci_formats;
 mod common;
 mod crds;
 mod engine;
+mod entry_points;
 mod explain;
 mod forceful;
 mod gone_versions;
@@ -39,9 +43,13 @@ mod obstacles;
 mod other_failures;
 mod place;
 mod plan;
+mod reasons;
 mod recipes;
 mod records;
+mod recreate;
+mod redrawn;
 mod remote_charts;
+mod rename;
 mod rendering;
 mod repository;
 mod signals;

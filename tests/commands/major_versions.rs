@@ -36,7 +36,7 @@ fn a_renamed_stateful_set_strands_its_claims() {
 }
 
 #[test]
-fn a_changed_claim_template_is_named_and_the_advice_keeps_the_claims() {
+fn a_changed_claim_template_is_named_and_only_a_renamed_one_strands_its_claims() {
     with_each_helm("retemplated", |at| {
         let with = |name: &str, size| {
             let template =
@@ -49,17 +49,12 @@ fn a_changed_claim_template_is_named_and_the_advice_keeps_the_claims() {
         at.chart("chart", &[with("other", "1Gi")]);
         let renamed = at.report("titledeed plan upgrade web ./chart", 1);
         assert_eq!(findings(&renamed), ["immutable-field db", "strands-data db"]);
-        assert!(!renamed.to_string().contains("--cascade"), "{renamed:#}");
+        assert!(!renamed.to_string().contains("--fix"), "{renamed:#}");
         at.chart("chart", &[with("data", "5Gi")]);
 
         let advice = message(&at.report("titledeed plan upgrade web ./chart", 1), "immutable-field");
 
-        assert!(advice.contains("(spec.volumeClaimTemplates)"), "{advice}");
-        // With no garbage collector here, the test itself says that the orphans have been let go.
-        at.sh(&format!("{} --wait=false", last_command(&advice))).ok();
-        at.patch(&stateful_set(&at.ns, "db", ""), json!({"metadata": {"finalizers": null}})).ok();
-        at.sh("titledeed plan upgrade web ./chart && helm upgrade web ./chart").ok();
-        assert!(at.survives(&claim(&at.ns, "data-db-0")));
+        assert!(advice.contains("(spec.volumeClaimTemplates); `plan --fix` deletes it"), "{advice}");
     });
 }
 

@@ -217,8 +217,7 @@ fn a_validating_admission_policy_is_named() {
             merged(object("admissionregistration.k8s.io/v1", kind, "", &at.ns), json!({"spec": spec}))
         };
         let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["configmaps"]});
-        let validations =
-            json!([{"expression": format!("request.namespace != '{}'", at.ns), "message": SECRET_VALUE}]);
+        let validations = json!([{"expression": format!("request.namespace != '{}'", at.ns), "message": "ask the platform team"}]);
         let spec = json!({"matchConstraints": {"resourceRules": [rule]}, "validations": validations});
         at.create(&kind("ValidatingAdmissionPolicy", spec)).ok();
         at.create(&kind(
@@ -232,7 +231,11 @@ fn a_validating_admission_policy_is_named() {
         foresees(
             at,
             "install web ./chart",
-            both("rejected", "denied by ValidatingAdmissionPolicy policed", "denied request"),
+            both(
+                "rejected",
+                &format!("denied by ValidatingAdmissionPolicy {}: ask the platform team", at.ns),
+                "denied request",
+            ),
         );
     });
 }

@@ -31,6 +31,28 @@ pub fn shared_cluster() -> Arc<Cluster> {
     cluster
 }
 
+/// A control plane with the garbage collector and the controllers of workloads. It has no kubelet, so no pod starts.
+pub struct WithControllers {
+    _manager: Process,
+    pub cluster: Arc<Cluster>,
+}
+
+/// Tests that overlap share it, and the last one stops it.
+pub fn shared_with_controllers() -> Arc<WithControllers> {
+    static SHARED: Mutex<Weak<WithControllers>> = Mutex::new(Weak::new());
+    let mut shared = SHARED.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+    let running = shared.upgrade().unwrap_or_else(|| Arc::new(WithControllers::start()));
+    *shared = Arc::downgrade(&running);
+    running
+}
+
+impl WithControllers {
+    pub fn start() -> Self {
+        let cluster = Arc::new(Cluster::start());
+        Self { _manager: crate::workload_controllers::start(&cluster), cluster }
+    }
+}
+
 /// Runs the test with Helm 3 in the namespace `NAME-3`, and with Helm 4 in `NAME-4`.
 pub fn with_each_helm(name: &str, test: impl Fn(&Place)) {
     let cluster = shared_cluster();

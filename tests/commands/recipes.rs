@@ -4,7 +4,7 @@ use std::{fs, sync::Arc};
 
 use serde_json::json;
 
-use crate::{common::*, crds, place::*, support::*};
+use crate::{common::*, crds, place::*, recreate, support::*};
 
 /// The first code block of a language under a heading.
 fn block(heading: &str, language: &str) -> String {
@@ -118,6 +118,36 @@ fn the_recipe_for_a_stale_crd_keeps_the_new_field() {
     crds::chart(at, &[crds::widgets(at, &["size", "colour"])], std::slice::from_ref(&next));
     follow(at, "A chart needs", &[0, 0]);
     assert_eq!(at.get(&next).ok()["spec"], next["spec"]);
+}
+
+#[test]
+fn the_recipe_for_an_immutable_field_keeps_the_pod() {
+    let running = WithControllers::start();
+    let at = &place(&running.cluster, Helm::V4, "ui");
+    at.deploy("web", &[deployment("", "web", "one")]);
+    recreate::wait_for_pods(at, 1);
+    let pod = recreate::pods_and_claims(at).remove(0);
+    at.chart("chart", &[deployment("", "web", "two")]);
+    fails_as_quoted(at, "\"field is");
+    follow(at, "\"field is", &[0, 0]);
+    assert!(recreate::pods_and_claims(at).contains(&pod));
+}
+
+#[test]
+fn the_recipes_for_the_webhook_refuse_an_issuer_and_disable_a_wait() {
+    let cluster = Arc::new(Cluster::start());
+    let _titledeed = cluster.titledeed(json!({}));
+    let at = Place::new(&cluster, Helm::V4, "ui");
+    let labels = json!({"apps.cozystack.io/application.kind": "VMInstance"});
+    let machine = at.create(&merged(helm_release("ui", "vm"), json!({"metadata": {"labels": labels}}))).ok();
+    for heading in ["Keep charts", "Stop Flux"] {
+        at.create(&parse_yaml(&block(heading, "yaml"))[0]).ok();
+    }
+
+    eventually("Flux no longer waits", || at.get(&machine).ok()["spec"]["upgrade"]["disableWait"] == true);
+    at.chart("chart", &[cluster_issuer("corp-ca")]);
+    at.sh("helm install web ./chart").fails_with("run by the PKI team");
+    find(&render(&parse_yaml(&block("Scrape", "yaml"))[0]), "ServiceMonitor");
 }
 
 #[test]

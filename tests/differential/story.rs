@@ -1,6 +1,6 @@
 //! One story: two releases want the same few objects, and each operation is foreseen and then run.
 
-use std::{collections::BTreeSet, fs, process::Command};
+use std::{collections::BTreeSet, fs, process::Command, thread, time::Duration};
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -84,6 +84,7 @@ impl<'a> Story<'a> {
     /// One operation with no forecast, whatever comes of it.
     pub fn stumble_on(&mut self) {
         let (operation, _) = self.prepare();
+        let before = after_fix.as_ref().unwrap_or(before);
         let output = run(self.command(operation.helm.program(), operation.helm).args(&operation.line));
         self.log.push(format!("  Helm exits {:?}. {}", output.code, output.stderr.trim()));
         self.meddle();
@@ -152,6 +153,7 @@ impl<'a> Story<'a> {
     fn compare(&mut self, operation: &Operation, before: &Uids) {
         let mut forecast = self.plan(operation, &[]).1;
         let mut rescued = BTreeSet::new();
+        let mut after_fix = None;
         if items(&forecast["findings"]).any(|it| it["fix"].is_string()) && self.dice.percent(75) {
             rescued = self.follow_fixes(operation.helm, &forecast);
             self.assert_same_objects(before, "a printed fix");
@@ -169,12 +171,23 @@ impl<'a> Story<'a> {
                 flags.extend(["--take-from", &operation.rival]);
             }
             let versions = self.world.versions(&self.releases);
-            let (is_cured, after) = self.plan(operation, &flags);
-            self.assert_same_objects(before, "--fix");
+            let (is_cured, after) = self.while_orphans_are_let_go(|story| story.plan(operation, &flags));
+            let recreated = items(&after["fixed"]).filter(|finding| finding["code"] == "immutable-field");
+            let recreated: Vec<_> =
+                recreated.map(|finding| json!({"action": "delete", "object": finding["object"]})).collect();
+            let recreated = self.deletions(&json!({"steps": recreated}), before);
+            if recreated.is_empty() {
+                self.assert_same_objects(before, "--fix");
+            } else {
+                let now = self.world.uids();
+                assert_eq!(lost(before, &now), recreated, "--fix lost an object");
+                assert!(!recreated.contains(&Slot::Claim) && !recreated.contains(&Slot::Crd));
+                after_fix = Some(now);
+            }
             self.tally.count(if is_cured { "--fix cures" } else { "--fix declines" });
             if is_cured {
                 assert_eq!(after["succeeds"], true, "--fix exits 0 although Helm will fail");
-                forecast = after;
+                forecast = if recreated.is_empty() { after } else { self.plan(operation, &[]).1 };
             } else {
                 assert_eq!(self.world.versions(&self.releases), versions, "--fix declined, and yet it wrote");
             }
@@ -210,6 +223,24 @@ impl<'a> Story<'a> {
             self.tally.count(format!("{helm} deletes"));
         }
         lost.range(Slot::Gadget..).for_each(|slot| self.tally.count(format!("{slot:?} deleted")));
+    }
+
+    /// This control plane has no garbage collector, for which a deletion with orphaning waits.
+    fn while_orphans_are_let_go<T: Send>(&mut self, work: impl FnOnce(&mut Self) -> T + Send) -> T {
+        let cluster = self.world.cluster;
+        let home = self.world.home.clone();
+        thread::scope(|scope| {
+            let worker = scope.spawn(|| work(self));
+            while !worker.is_finished() {
+                for deployment in cluster.list("apps/v1", "Deployment", &home, "") {
+                    if deployment["metadata"]["finalizers"] == json!(["orphan"]) {
+                        cluster.patch(&deployment, json!({"metadata": {"finalizers": null}})).ok();
+                    }
+                }
+                thread::sleep(Duration::from_millis(200));
+            }
+            worker.join().unwrap()
+        })
     }
 
     /// A cure may make a CRD from `crds/`, and nothing else.

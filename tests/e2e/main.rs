@@ -16,5 +16,6 @@ mod install;
 mod large;
 mod manual;
 mod pods;
+mod recreate;
 mod rollout;
 mod upgrade;

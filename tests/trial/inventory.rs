@@ -38,6 +38,12 @@ pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 
+/// Controllers make and delete these all the time.
+pub fn is_made_by_workload(kind: &str, metadata: &Value) -> bool {
+    let has_label = |name: &str| metadata["labels"][name].is_string();
+    kind == "ControllerRevision" || has_label("pod-template-hash") || has_label("controller-revision-hash")
+}
+
 fn text(value: &Value) -> String {
     value.as_str().unwrap_or_default().into()
 }
@@ -58,7 +64,11 @@ impl Inventory {
             let list =
                 get(api, &format!("{base}/{plural}"), "meta.k8s.io;v=v1;as=PartialObjectMetadataList")?;
             let metadata = items(&list["items"]).map(|item| &item["metadata"]);
-            for metadata in metadata.filter(|it| it["deletionTimestamp"].is_null()) {
+            let is_controllers = |metadata: &Value| {
+                is_made_by_workload(&text(kind), metadata)
+                    || (kind == "ServiceAccount" && metadata["namespace"] == "kube-system")
+            };
+            for metadata in metadata.filter(|it| it["deletionTimestamp"].is_null() && !is_controllers(it)) {
                 let name = Name::new(kind, metadata);
                 let scope = metadata["namespace"].as_str().map(|it| format!("/namespaces/{it}"));
                 let path = format!("{base}{}/{plural}/{}", scope.unwrap_or_default(), name.name);

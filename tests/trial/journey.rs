@@ -48,7 +48,8 @@ pub struct Journey<'a> {
 impl<'a> Journey<'a> {
     pub fn new(cluster: &'a Cluster, pair: &'a Pair, helm: Helm, namespace: String) -> Self {
         cluster.namespace(&namespace);
-        cluster.create(&object("v1", "ServiceAccount", &namespace, "default")).ok();
+        let account = object("v1", "ServiceAccount", &namespace, "default");
+        eventually("the namespace has its account", || cluster.exists(&account));
         let (at_start, folder) = (Inventory::take(cluster), TempDir::new_in(cluster.folder()).unwrap());
         Self { log: Vec::new(), events: Vec::new(), cluster, pair, helm, namespace, at_start, folder }
     }
@@ -59,12 +60,13 @@ impl<'a> Journey<'a> {
             Some(flag) => self.install_long_ago(&old, flag),
             None => assert!(self.compare("install", &["install", RELEASE, &old]), "choose other values"),
         }
-        controllers::make_claims(self.cluster, &self.namespace);
+        controllers::wait_for_claims(self.cluster, &self.namespace);
         let upgrade = ["upgrade", RELEASE, &new];
         if !self.compare("upgrade", &upgrade) && self.fix(&upgrade) {
             assert!(self.compare("upgrade after --fix", &upgrade), "--fix exits 0, and Helm still fails");
+            controllers::wait_until_nothing_is_unowned(self.cluster, &self.namespace);
         }
-        controllers::make_claims(self.cluster, &self.namespace);
+        controllers::wait_for_claims(self.cluster, &self.namespace);
         self.compare("rollback", &["rollback", RELEASE, "1"]);
         self.compare("uninstall", &["uninstall", RELEASE]);
     }
@@ -136,8 +138,12 @@ impl<'a> Journey<'a> {
     /// Returns whether `--fix` says that it has cured the operation.
     fn fix(&mut self, line: &[&str]) -> bool {
         let before = Inventory::take(self.cluster);
-        let is_cured = self.plan(line, &["--fix", "--yes"]).0;
-        assert_eq!(before.lost_by(&Inventory::take(self.cluster)), [].into(), "--fix lost objects");
+        let (is_cured, report) = self.plan(line, &["--fix", "--yes"]);
+        let recreated = items(&report["fixed"]).filter(|finding| finding["code"] == "immutable-field");
+        let recreated: BTreeSet<_> =
+            recreated.map(|it| Name::new(&it["object"]["kind"], &it["object"])).collect();
+        assert_eq!(before.lost_by(&Inventory::take(self.cluster)), recreated, "--fix lost objects");
+        assert!(recreated.iter().all(|name| name.kind != "PersistentVolumeClaim"));
         is_cured
     }
 

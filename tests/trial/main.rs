@@ -15,6 +15,7 @@ mod controllers;
 mod inventory;
 mod journey;
 mod pair;
+mod workload_controllers;
 
 use std::{
     env, fs,
@@ -44,6 +45,7 @@ fn every_operation_on_a_public_chart_is_foreseen() {
         apiserver_args: NO_CALLS.map(Into::into).into(),
         ..Default::default()
     });
+    let _controllers = workload_controllers::start(&cluster);
 
     let (mut total, mut failed) = (Tally::default(), Vec::new());
     for (number, (pair, helm)) in pairs.iter().flat_map(|it| Helm::BOTH.map(|helm| (it, helm))).enumerate() {

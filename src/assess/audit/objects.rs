@@ -9,6 +9,7 @@ use crate::{
         ownership::{self, Holder, Ownership},
         settings::Rule,
         text,
+        workload::CONTROLLER_REVISION,
     },
     rules::{self, Write},
 };
@@ -17,15 +18,17 @@ impl Audit<'_> {
     pub(super) fn ownership(&self, key: &ObjectKey, facts: &Facts, report: &mut Report) {
         let ownership = self.world.ownership(key);
         let mut found = Vec::from_iter(self.listed_twice(&ownership));
-        let (claims, is_a_tools) = (ownership.listed_by(), ownership.tool().is_some());
+        let claims = ownership.listed_by();
+        let deployed_by_gitops = ownership.tool().is_some();
         // Whatever Helm's keys say of such an object, it has an owner.
-        if !facts.deleting && !is_a_tools {
+        if !facts.deleting && !deployed_by_gitops {
             found.extend(self.unowned(&ownership, facts).or_else(|| untrusted(&ownership)));
             found.extend(self.abandoned(&ownership, facts));
         }
         // A release's own Namespace or CRD may well hold what others deploy, and that is no fault until it is deleted.
-        let contested = (claims.iter())
-            .filter(|it| is_a_tools || claims.len() > 1 || ownership.named.as_ref() != Some(it.release));
+        let contested = (claims.iter()).filter(|it| {
+            deployed_by_gitops || claims.len() > 1 || ownership.named.as_ref() != Some(it.release)
+        });
         found.extend(self.world.wrongful_prune(key));
         found.extend(contested.filter_map(|claim| self.world.wrongful_deletion(key, claim.release)));
         found.extend(self.violations(key, facts));
@@ -99,6 +102,10 @@ impl Audit<'_> {
         let view = &self.world.view;
         // Controllers copy annotations to what they own, as from a Deployment to its ReplicaSets.
         let release = ownership.named.as_ref().filter(|_| !facts.has_owner_reference && !facts.is_hook)?;
+        // A workload that was deleted with orphaning leaves its history behind, with the annotations that it had.
+        if ownership.key.is(&CONTROLLER_REVISION) {
+            return None;
+        }
         // A declared claim is how an object waits for its release.
         if ownership.recorded_by(release).is_some() || ownership.is_declared_for(release) {
             return None;

@@ -27,12 +27,17 @@ pub async fn try_out(
     report: &mut Report,
 ) -> BTreeMap<ObjectKey, CrdTrial> {
     let mut trials = BTreeMap::new();
+    // Once `--fix` applies one of `crds/`, it applies every other that is safe.
+    let needs_fix =
+        !outdated.is_empty() || forecast.redefinitions.values().any(|change| !change.needs.is_empty());
     for (crd, change) in forecast.redefinitions(deploy) {
         let (key, Some(kind), Some(body)) = (crd.key(), crd.defines(), crd.written(None)) else { continue };
-        if !change.comes() && !outdated.keys().any(|object| object.is(&kind)) {
+        let old = world.get(key).map(Live::value);
+        let is_needed = change.comes() || outdated.keys().any(|object| object.is(&kind));
+        let differs = || old.as_ref().is_none_or(|old| !Definition(old).is_like(Definition(&body)));
+        if !(is_needed || (needs_fix && differs())) {
             continue;
         }
-        let old = world.get(key).map(Live::value);
         let new = old.as_ref().map_or(body.clone(), |old| Definition(&body).over(old));
         let mut trial = CrdTrial::default();
         if let Some(old) = old.as_ref().filter(|old| !Definition(old).is_like(Definition(&new))) {

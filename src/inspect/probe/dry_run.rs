@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use bytes::Bytes;
 use futures::StreamExt;
 use serde_json::{Value, json};
 
 use super::{
     PARALLEL_READS, ignoring_dry_runs,
     node_ports::{self, Port},
-    refusal::{Alongside, conflicts, fields, is_mistyped},
+    refusal::{Alongside, conflicts, fields, is_mistyped, meets_lost_version},
     replacement,
 };
 use crate::{
@@ -22,7 +23,7 @@ use crate::{
     },
     simulate::{
         World,
-        helm::{Answer, Cause, ClientPatch, Deploy, Forecast, Free, Trials, Write, patch},
+        helm::{Answer, Cause, ClientPatch, Deploy, Forecast, Free, Trials, Write, changed_paths, patch},
     },
 };
 
@@ -69,6 +70,13 @@ pub async fn dry_run(api: &Api, world: &World<'_>, deploy: &Deploy, forecast: &F
     Trials { outdated: outdated.collect(), answers, report, ..Trials::default() }
 }
 
+/// None if the object was read at another apiVersion than that of the write, since any field might then differ.
+fn changes(live: &Live, written: &[u8]) -> Option<Vec<String>> {
+    let before = live.value();
+    let after: Value = serde_json::from_slice(written).ok()?;
+    (before.get("apiVersion") == after.get("apiVersion")).then(|| changed_paths(&before, &after))
+}
+
 impl Trial<'_> {
     async fn run(&self, object: &ManifestObject, write: Write) -> Answer {
         let (key, mut answer) = (object.key(), Answer::default());
@@ -99,7 +107,7 @@ impl Trial<'_> {
             (Some(live), false) => {
                 let patch = ClientPatch::new(self.deploy, object, live, body.clone());
                 if patch.is_empty {
-                    return Answer { is_conclusive: true, ..answer };
+                    return Answer { is_conclusive: true, changed: Some(Vec::new()), ..answer };
                 }
                 is_exact = patch.is_exact;
                 if patch.garbles {
@@ -110,6 +118,13 @@ impl Trial<'_> {
                 self.send(key, &patch.body, DryRun::Patch).await
             }
         };
+        if result.as_ref().is_err_and(meets_lost_version) {
+            // A patch needs no conversion, and shows whether anything else is wrong.
+            result = self.send(key, &body, DryRun::Patch).await;
+            if result.is_ok() {
+                return Answer { cause: Some(Cause::StaleManagedFields), ..answer };
+            }
+        }
         answer.conflicts = result.as_ref().err().map(conflicts).unwrap_or_default();
         if !answer.conflicts.is_empty() {
             // A conflict is found before validation, and would hide what comes after it.
@@ -122,7 +137,10 @@ impl Trial<'_> {
                 .await;
         }
         answer.is_conclusive = result.is_ok();
-        let Err(error) = result else { return answer };
+        let error = match result {
+            Ok(written) => return Answer { changed: met.and_then(|live| changes(live, &written)), ..answer },
+            Err(error) => error,
+        };
         if self.meets_outdated_crd(object, &error, &mut answer) {
             return answer;
         }
@@ -171,7 +189,7 @@ impl Trial<'_> {
         }
         answer.cause = self.alongside.read(object.key(), &error, &mut answer.report);
         if let Some(Cause::Rejected(why)) = answer.cause.as_mut().filter(|_| is_valid_alone) {
-            *why += ", because Helm leaves on it what the chart lacks, such as a default, an edit or a port with another number; \
+            *why += "; that is because Helm leaves on it what the chart lacks, such as a default, an edit or a port with another number; \
                      edit the object to match the chart, or give the chart the live value";
         }
         answer.is_conclusive = answer.cause.is_some();
@@ -254,8 +272,8 @@ impl Trial<'_> {
         DryRun::Create { strict: self.forecast.server_side }
     }
 
-    async fn send(&self, key: &ObjectKey, body: &Value, how: DryRun) -> Result<(), ApiError> {
-        self.api.dry_run(key, body, how).await.map(drop)
+    async fn send(&self, key: &ObjectKey, body: &Value, how: DryRun) -> Result<Bytes, ApiError> {
+        self.api.dry_run(key, body, how).await
     }
 
     /// What `--force` does, set against the patch that Helm would send without it.
@@ -275,6 +293,7 @@ impl Trial<'_> {
                     }
                     Err(_) => answer.report.note(format!("--force may reset {resets}")),
                 }
+                answer.changed = changes(live, &replaced);
                 answer.is_conclusive = true;
             }
             (Err(error), Ok(_)) if error.code == 422 && error.denier.is_none() => {
@@ -297,9 +316,9 @@ impl Trial<'_> {
     }
 
     /// Validation comes before the storage that finds the name taken.
-    async fn create(&self, object: &ManifestObject, body: &Value) -> Result<(), ApiError> {
+    async fn create(&self, object: &ManifestObject, body: &Value) -> Result<Bytes, ApiError> {
         let created = self.send(object.key(), body, self.creation()).await;
-        created.or_else(|error| if error.is_conflict() { Ok(()) } else { Err(error) })
+        created.or_else(|error| if error.is_conflict() { Ok(Bytes::new()) } else { Err(error) })
     }
 
     /// Corrects the result of an apply for what Helm will remove by then, and did not in the dry run. The list of
@@ -310,8 +329,8 @@ impl Trial<'_> {
         live: &Live,
         body: &Value,
         free: Free,
-        applied: Result<(), ApiError>,
-    ) -> Result<(), ApiError> {
+        applied: Result<Bytes, ApiError>,
+    ) -> Result<Bytes, ApiError> {
         let is_immutable = |error: &ApiError| error.fields.iter().any(|fault| fault.immutable);
         let is_certain = applied.as_ref().is_err_and(|error| error.code != 422 || is_immutable(error));
         if !self.forecast.server_side || object.role != Role::Template || is_certain {

@@ -3,9 +3,11 @@
 mod aggregated;
 mod contents;
 pub mod crds;
+pub mod dependents;
 mod dry_run;
 mod node_ports;
 mod own_writes;
+mod recreation;
 mod refusal;
 mod replacement;
 mod stored;
@@ -35,7 +37,10 @@ pub async fn try_out(
     forecast: &Forecast,
     own_writes: Option<&OwnWrites>,
 ) -> Trials {
+    // An apply removes the fields that its own manager held, so the answer depends on who asks.
+    let api = &api.with_field_manager(deploy.deployer.program.field_manager);
     let mut trials = dry_run::dry_run(api, world, deploy, forecast).await;
+    trials.recreations = recreation::try_out(api, world, deploy, forecast, &trials).await;
     trials.crds = crds::try_out(api, world, (deploy, forecast), &trials.outdated, &mut trials.report).await;
     if let Some(own_writes) = own_writes {
         own_writes.try_out(api, deploy, forecast, &mut trials).await;

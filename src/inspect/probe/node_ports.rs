@@ -8,12 +8,11 @@ use crate::{
     cluster::{Api, Query},
     model::{
         manifest::ManifestObject,
-        object::{Kind, Object, ObjectKey},
+        object::{Object, ObjectKey},
+        workload::SERVICE,
     },
     simulate::helm::{Action, Forecast},
 };
-
-const SERVICE: Kind = Kind::known("", "Service");
 
 pub enum Port {
     /// Continues a sentence that starts with the Service that wants it.

@@ -1,6 +1,6 @@
 //! What the API server's refusal of a dry run means for the real write.
 //!
-//! The server's own messages are never shown, as they can quote values.
+//! The server's own messages can quote values, so they are shown for anything but a Secret.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -12,7 +12,7 @@ use crate::{
     findings::Report,
     model::{
         manifest::ManifestObject,
-        object::{CRD, ObjectKey},
+        object::{CRD, ObjectKey, SECRET},
         text,
     },
     simulate::helm::{Cause, Conflict, UNCONVERTIBLE},
@@ -48,7 +48,7 @@ impl<'a> Alongside<'a> {
     pub fn read(&self, key: &ObjectKey, error: &ApiError, report: &mut Report) -> Option<Cause> {
         let rejected = |why: &str| Some(Cause::Rejected(why.into()));
         if let Some(denier) = &error.denier {
-            return Some(Cause::Denied(denier.clone()));
+            return Some(Cause::Denied { by: denier.clone(), reason: reason(key, error) });
         }
         match error.code {
             422 if key.is(&CRD) && fields(error).iter().any(|it| it.starts_with("status.storedVersions")) => {
@@ -57,7 +57,13 @@ impl<'a> Alongside<'a> {
             422 if error.fields.iter().any(|fault| fault.immutable) => {
                 return Some(Cause::Immutable(fields(error)));
             }
-            422 => return rejected(&format!("would be invalid at {}", text::listed(fields(error)))),
+            422 => {
+                return rejected(&format!(
+                    "would be invalid at {}{}",
+                    text::listed(fields(error)),
+                    reason(key, error)
+                ));
+            }
             400 | 500 if error.cause.contains("illegal base64 data") => {
                 return rejected("has data that is not base64");
             }
@@ -66,19 +72,22 @@ impl<'a> Alongside<'a> {
             {
                 return rejected(UNCONVERTIBLE);
             }
-            _ if is_mistyped(error) => {
-                return rejected("has an unknown field, a repeated list key or a value of the wrong type");
+            _ if is_mistyped(error) && key.is(&SECRET) => {
+                return rejected("has an unknown field or a value of the wrong type");
             }
+            _ if is_mistyped(error) => return rejected(&format!("would be refused{}", reason(key, error))),
             _ if error.meets_ending_namespace() => return Some(Cause::NamespaceEnding),
             // Its kind comes with `crds/`, or it refers to something else that Helm makes first.
             404 => {}
             403 if !error.lacks_permission() => match self.lasting(key, error) {
                 Some(why) => return rejected(why),
                 None => report.note(format!(
-                    "{key} is forbidden as a dry run, perhaps only for want of another object"
+                    "{key} is forbidden as a dry run, perhaps only for want of another object{}",
+                    reason(key, error)
                 )),
             },
-            _ => report.skip(inconclusive(key, error)),
+            0 | 401 | 403 => report.skip(inconclusive(key, error)),
+            _ => report.skip(inconclusive(key, error) + &reason(key, error)),
         }
         None
     }
@@ -103,7 +112,26 @@ pub fn obstacle(error: &ApiError) -> Option<String> {
 
 /// Whether the API server refused the object for a field that its kind lacks, or a value of the wrong type.
 pub fn is_mistyped(error: &ApiError) -> bool {
-    error.code == 400 || error.cause.contains("failed to create typed patch object")
+    // A server-side apply answers with a 500 to what it cannot parse, such as the quantity `1GB`.
+    let signs = ["failed to create typed patch object", "unable to convert unstructured object"];
+    error.code == 400 || signs.iter().any(|sign| error.cause.contains(sign))
+}
+
+/// Whether an apply has failed because the object's managedFields name a version that its CRD lacks.
+pub fn meets_lost_version(error: &ApiError) -> bool {
+    error.code == 500 && error.cause.contains("request to convert CR to an invalid group/version")
+}
+
+/// The message of the API server, or of the webhook or policy that denied the write, after a colon. It is empty for a
+/// Secret.
+pub fn reason(key: &ObjectKey, error: &ApiError) -> String {
+    if key.is(&SECRET) || error.message.is_empty() {
+        return String::new();
+    }
+    // The start of a message only repeats which object was refused, and by whom.
+    let starts = [" denied the request: ", " denied request: ", " is invalid: ", " is forbidden: "];
+    let rest = starts.iter().find_map(|start| Some(error.message.split_once(start)?.1));
+    format!(": {}", text::clipped(rest.unwrap_or(&*error.message), 600))
 }
 
 /// Continues a sentence that starts with a chart's CRD.

@@ -105,14 +105,14 @@ pub fn next_revision(json: &[u8], next: &NextRevision) -> Result<Vec<u8>, Unread
         |field| serde_json::from_slice::<Option<String>>(release.get(field)).map_err(|_| Unreadable(field));
     let (manifest, namespace) =
         (text("manifest")?.unwrap_or_default(), text("namespace")?.unwrap_or_default());
-    let fate = |listed: &ObjectKey| {
+    let version_of = |listed: &ObjectKey| {
         let key = regrouped(listed);
         match next.versions.and_then(|all| all.get(&key).or(all.get(&key.cluster_scoped()))) {
-            _ if (next.leaves)(listed) => Fate::Leaves,
             Some(version) => version.as_deref().map_or(Fate::Leaves, Fate::Gets),
             None => Fate::Stays,
         }
     };
+    let fate = |listed: &ObjectKey| if (next.leaves)(listed) { Fate::Leaves } else { version_of(listed) };
     release.set("manifest", json!(edited(&manifest, &namespace, &fate)?).to_string());
     release.set("version", next.number.to_string());
     release.set_info(&[("description", next.description)])?;
@@ -122,12 +122,34 @@ pub fn next_revision(json: &[u8], next: &NextRevision) -> Result<Vec<u8>, Unread
 
     let hooks: Option<Vec<&RawValue>> =
         serde_json::from_slice(release.get("hooks")).map_err(|_| Unreadable("hooks"))?;
-    if let Some(mut hooks) = hooks.filter(|_| next.drops_delete_hooks) {
-        hooks.retain(|hook| !runs_on_delete(hook));
-        let hooks = serde_json::to_vec(&hooks).map_err(|_| Unreadable("hooks"))?;
-        release.set("hooks", hooks);
+    if let Some(hooks) = hooks.filter(|_| next.drops_delete_hooks || next.versions.is_some()) {
+        let mut kept = Vec::new();
+        for hook in hooks.into_iter().filter(|hook| !(next.drops_delete_hooks && runs_on_delete(hook))) {
+            kept.extend(edited_hook(hook, &namespace, &version_of)?);
+        }
+        release.set("hooks", [b"[", &kept.join(&b',')[..], b"]"].concat());
     }
     Ok(release.write())
+}
+
+/// None if no object is left of the hook.
+fn edited_hook<'f>(
+    hook: &RawValue,
+    namespace: &str,
+    fate: &dyn Fn(&ObjectKey) -> Fate<'f>,
+) -> Result<Option<Vec<u8>>, Unreadable> {
+    let mut members = Members::read(hook.get().as_bytes())?;
+    let manifest: Option<String> =
+        serde_json::from_slice(members.get("manifest")).map_err(|_| Unreadable("hooks"))?;
+    let manifest = manifest.unwrap_or_default();
+    match edited(&manifest, namespace, fate)? {
+        same if same == manifest => Ok(Some(hook.get().into())),
+        empty if empty.trim().is_empty() => Ok(None),
+        changed => {
+            members.set("manifest", json!(changed).to_string());
+            Ok(Some(members.write()))
+        }
+    }
 }
 
 fn runs_on_delete(hook: &RawValue) -> bool {

@@ -12,7 +12,7 @@ use std::sync::LazyLock;
 use serde::Deserialize;
 use serde_json::Value;
 
-use self::compare::quantity;
+pub use self::compare::quantity;
 use super::object::{ObjectKey, SECRET};
 
 /// A volume claim can grow, and never shrink.
@@ -24,7 +24,6 @@ static TABLE: LazyLock<Vec<Row>> =
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-#[allow(dead_code)]
 pub struct Row {
     group: String,
     kinds: Vec<String>,

@@ -131,6 +131,10 @@ impl Forecast {
                     self.fail(object.key(), Cause::Rejected(why));
                 } else if self.server_side && misfits_an_earlier_version(world, object, new) {
                     self.fail(object.key(), Cause::Rejected(UNCONVERTIBLE.into()));
+                } else if self.server_side
+                    && world.get(object.key()).is_some_and(|live| names_lost_version(live, new))
+                {
+                    self.fail(object.key(), Cause::StaleManagedFields);
                 }
             }
             self.redefinitions.insert(kind, change);
@@ -208,5 +212,15 @@ impl Forecast {
 fn misfits_an_earlier_version(world: &World, object: &ManifestObject, crd: Definition) -> bool {
     let Some((live, body)) = world.get(object.key()).zip(object.body()) else { return false };
     crd.converter().is_none()
-        && written_at(&live.value()).any(|version| !crd.misfits(version, body).unknown.is_empty())
+        && written_at(&live.value())
+            .any(|version| crd.version(version).is_some() && !crd.misfits(version, body).unknown.is_empty())
+}
+
+/// Whether one of the object's writers, that of its status included, has used a version that `crd` lacks.
+pub fn names_lost_version(live: &Live, crd: Definition) -> bool {
+    let object = live.value();
+    let entries = object.pointer("/metadata/managedFields").and_then(Value::as_array).into_iter().flatten();
+    entries
+        .filter_map(|entry| entry.get("apiVersion")?.as_str())
+        .any(|version| crd.version(version).is_none())
 }

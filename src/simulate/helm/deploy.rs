@@ -1,13 +1,13 @@
 //! One operation on one release: what is asked for, and what Helm will find stored.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Deployer, Free, Stored, StoredRevision};
 use crate::{
     model::{
         helm::Status,
         manifest::{ManifestObject, Role},
-        object::{Identity, Kind, Live, ObjectKey},
+        object::{Identity, Kind, Live, NAMESPACE, ObjectKey},
     },
     simulate::World,
 };
@@ -72,6 +72,19 @@ impl Deploy {
 
     pub fn is_uninstall(&self) -> bool {
         matches!(self.operation, Operation::Uninstall { .. })
+    }
+
+    /// Whether the releases of Helm 4 differ in what they make of an install or upgrade. They do only for an object
+    /// that gets a new apiVersion, or that is written twice.
+    pub fn depends_on_minor_version(&self) -> bool {
+        let versions: BTreeMap<_, _> =
+            self.next.iter().map(|object| (object.key(), object.api_version())).collect();
+        let gets_new_version = |stored: &ManifestObject| {
+            versions.get(stored.key()).is_some_and(|next| *next != stored.api_version())
+        };
+        versions.len() < self.next.len()
+            || versions.contains_key(&NAMESPACE.key("", &self.release.namespace))
+            || self.current_templates().any(gets_new_version)
     }
 
     /// Every object that the operation may touch.

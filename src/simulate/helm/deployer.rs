@@ -2,6 +2,8 @@
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Program {
+    /// The name under which the API server records its writes.
+    pub field_manager: &'static str,
     /// It can use server-side apply, and an install does.
     pub applies_on_server: bool,
     /// It takes over fields that others hold, with no flag.
@@ -31,6 +33,7 @@ pub struct Program {
 
 impl Program {
     pub const HELM_4: Self = Self {
+        field_manager: "helm",
         applies_on_server: true,
         forces_conflicts: false,
         takes_ownership: false,
@@ -57,6 +60,7 @@ impl Program {
     };
 
     pub const FLUX: Self = Self {
+        field_manager: "helm-controller",
         forces_conflicts: true,
         takes_ownership: true,
         unlocks: true,
@@ -96,6 +100,8 @@ pub struct Deployer {
     pub creates_namespace: bool,
     /// `--atomic` or `--rollback-on-failure`.
     pub undoes_failure: bool,
+    /// `--cleanup-on-fail`: a failed upgrade deletes the objects that it has created.
+    pub cleans_up_on_failure: bool,
     /// An uninstall's `--keep-history`.
     pub keeps_history: bool,
     /// An uninstall's `--cascade=orphan`, which spares what the deleted objects own.
@@ -114,6 +120,7 @@ impl Deployer {
             installs_crds: true,
             creates_namespace: false,
             undoes_failure: false,
+            cleans_up_on_failure: false,
             keeps_history: false,
             orphans: false,
         }

@@ -30,11 +30,20 @@ impl Manager<'_> {
     }
 }
 
+impl Live {
+    /// Whether another writer has made the object, and Helm has not written it since. The webhook may have stamped it.
+    pub fn is_unwritten_by_helm(&self) -> bool {
+        let object = self.object();
+        let managers = object.metadata.managers();
+        !managers.is_empty() && !managers.iter().any(|manager| manager.is_helm() || manager.embeds_helm())
+    }
+}
+
 impl Free {
     /// What `adopt` frees when it gives the object to `release`.
     pub fn by_adoption(ownership: &Ownership, live: &Live, release: &Identity) -> Self {
-        let is_named = live.facts.owner().as_ref() == Some(release);
-        match ownership.recorded_by(release).filter(|claim| is_named && claim.is_deployed()) {
+        let is_own = live.facts.owner().as_ref() == Some(release) && !live.is_unwritten_by_helm();
+        match ownership.recorded_by(release).filter(|claim| is_own && claim.is_deployed()) {
             // It is the release's already. A controller's hold on its fields is between Helm and that controller.
             Some(claim) => Self::People { in_helms_name: claim.active.listing.server_side },
             None => Self::ForHelm,

@@ -1,6 +1,7 @@
 //! What an install, upgrade, rollback or uninstall will do: an action for each object, and every reason
 //! for which it fails. It does no I/O. docs/contributing.md works through an example.
 
+mod changes;
 mod client_patch;
 mod conflicts;
 mod crds;
@@ -10,6 +11,7 @@ mod free;
 mod manifest;
 mod merge;
 pub mod patch;
+mod recreate;
 mod run;
 #[cfg(test)]
 mod tests;
@@ -18,14 +20,16 @@ mod unnamed;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+pub use changes::{changed_paths, lost_paths};
 pub use client_patch::ClientPatch;
 pub use conflicts::{overwritten_fields, unset_fields};
-pub use crds::{Need, Outdated, Redefinition, UNCONVERTIBLE};
+pub use crds::{Need, Outdated, Redefinition, UNCONVERTIBLE, names_lost_version};
 pub use deploy::{Deploy, Operation};
 pub use deployer::{Deployer, Program};
 pub use free::Free;
 pub use manifest::{Stored, StoredRevision};
-pub use trials::{Answer, CrdTrial, Trials};
+pub use recreate::{Obstacle, Recreation};
+pub use trials::{Answer, CrdTrial, RecreationTrial, Trials};
 
 use super::cascade::Followers;
 use crate::model::object::{Kind, ObjectKey};
@@ -89,8 +93,14 @@ pub enum Cause {
     NamespaceMissing,
     /// The namespace is being deleted, and takes nothing new.
     NamespaceEnding,
-    /// By this admission webhook or policy.
-    Denied(String),
+    /// The object's managedFields name an apiVersion that its CRD lacks, or will lack by then.
+    StaleManagedFields,
+    Denied {
+        /// The admission webhook or policy.
+        by: String,
+        /// Its message after a colon. That is empty for a Secret, whose values it could quote.
+        reason: String,
+    },
     /// Continues a sentence that starts with the object, or with the release if there is none.
     Rejected(String),
 }

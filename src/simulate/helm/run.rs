@@ -195,8 +195,16 @@ impl<'a> Run<'a> {
         let is_read = |it: &&ManifestObject| !deploy.is_uninstall() || removal::uninstall_deletes(it);
         for object in deploy.current_templates().filter(is_read) {
             if !self.is_served(object) {
-                let (api_version, successor) = (object.api_version().to_owned(), self.successor(object));
-                self.forecast.fail(object.key(), Cause::StoredKindNotServed { api_version, successor });
+                self.fail_as_stored(object);
+            }
+        }
+        // An audit repeats an upgrade, and should also tell of the hooks that would stop an uninstall.
+        let stored_hooks = deploy.next.iter().filter(|_| deploy.repeats_stored);
+        let defined: BTreeSet<Kind> = deploy.next.iter().filter_map(ManifestObject::defines).collect();
+        for object in stored_hooks.filter(|it| matches!(&it.role, Role::Hook(hook) if hook.runs_in("delete")))
+        {
+            if !self.is_served(object) && !defined.contains(&object.key().kind()) {
+                self.fail_as_stored(object);
             }
         }
         // With no chart at hand, there is no telling which version it would render now.
@@ -208,6 +216,12 @@ impl<'a> Run<'a> {
                 );
             }
         }
+    }
+
+    fn fail_as_stored(&mut self, object: &'a ManifestObject) {
+        let api_version = object.api_version().to_owned();
+        let successor = self.successor(object);
+        self.forecast.fail(object.key(), Cause::StoredKindNotServed { api_version, successor });
     }
 
     /// Helm checks only what is new to the release, and a new apiVersion counts as new. A rollback checks nothing.
@@ -287,8 +301,12 @@ impl<'a> Run<'a> {
                 continue;
             }
             if !self.is_served(object) && !defined.contains(&key.kind()) {
-                self.forecast
-                    .fail(key, Cause::KindNotServed { api_version: object.api_version().to_owned() });
+                if self.deploy.is_uninstall() {
+                    self.fail_as_stored(object);
+                } else {
+                    self.forecast
+                        .fail(key, Cause::KindNotServed { api_version: object.api_version().to_owned() });
+                }
             }
             let Some(state) = self.presence(key) else { continue };
             self.write(position, if hook.deletes_before { Presence::Absent } else { state });

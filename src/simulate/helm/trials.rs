@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::{Cause, Conflict, Deploy, Forecast, Outdated, Write};
-use crate::{findings::Report, model::object::ObjectKey};
+use crate::{
+    findings::Report,
+    model::{object::ObjectKey, workload::LabelChanges},
+};
 
 #[derive(Default)]
 pub struct Trials {
@@ -15,6 +18,8 @@ pub struct Trials {
     pub outdated: Outdated,
     /// Each CRD that Helm or the cure would write.
     pub crds: BTreeMap<ObjectKey, CrdTrial>,
+    /// Each object with an immutable field that might be recreated.
+    pub recreations: BTreeMap<ObjectKey, RecreationTrial>,
     /// What is in doubt, or was not tried.
     pub report: Report,
 }
@@ -36,6 +41,15 @@ impl CrdTrial {
     }
 }
 
+/// What the cluster says to recreating an object.
+#[derive(Default)]
+pub struct RecreationTrial {
+    /// Why it must not be done, as a clause.
+    pub refusal: Option<String>,
+    /// What a workload owns, each with the labels that it would get.
+    pub relabellings: Vec<(ObjectKey, LabelChanges)>,
+}
+
 /// What the API server made of one write.
 #[derive(Default)]
 pub struct Answer {
@@ -43,6 +57,8 @@ pub struct Answer {
     pub cause: Option<Cause>,
     /// The fields at which the cluster's CRD refused it, for rules that the chart's CRD changes.
     pub outdated: Vec<String>,
+    /// The paths of the fields that the write changes in an existing object, if that is known.
+    pub changed: Option<Vec<String>>,
     pub report: Report,
     /// False if the server never judged it, so that only the forecast's verdict counts.
     pub is_conclusive: bool,
@@ -65,7 +81,7 @@ impl Forecast {
             report.absorb(answer.report);
         }
         for cause in trials.own_failures {
-            // The same fault of each object beside the record would be no news.
+            // Report a missing namespace once, not for each object.
             let is_there = |key: &ObjectKey| key.namespace() == &*deploy.release.namespace;
             self.failures.retain(|it| !(it.cause == cause && it.key.as_ref().is_some_and(is_there)));
             self.fail_whole(cause);
