@@ -233,7 +233,7 @@ fn a_validating_admission_policy_is_named() {
             "install web ./chart",
             both(
                 "rejected",
-                &format!("denied by ValidatingAdmissionPolicy {}: ask the platform team", at.ns),
+                format!("denied by ValidatingAdmissionPolicy {}: ask the platform team", at.ns).leak(),
                 "denied request",
             ),
         );

@@ -84,7 +84,6 @@ impl<'a> Story<'a> {
     /// One operation with no forecast, whatever comes of it.
     pub fn stumble_on(&mut self) {
         let (operation, _) = self.prepare();
-        let before = after_fix.as_ref().unwrap_or(before);
         let output = run(self.command(operation.helm.program(), operation.helm).args(&operation.line));
         self.log.push(format!("  Helm exits {:?}. {}", output.code, output.stderr.trim()));
         self.meddle();
@@ -193,6 +192,7 @@ impl<'a> Story<'a> {
             }
         }
 
+        let before = after_fix.as_ref().unwrap_or(before);
         let output = run(self.command(operation.helm.program(), operation.helm).args(&operation.line));
         let lost = lost(before, &self.world.uids());
         self.log.push(format!(
