@@ -425,10 +425,6 @@ rules:
   - apiGroups: ["batch"]
     resources: ["jobs"]
     verbs: [get]
-  # Before a Namespace or CRD is deleted, the delete guard looks for other releases' objects in it, of any kind.
-  - apiGroups: ["*"]
-    resources: ["*"]
-    verbs: [list]
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
@@ -624,8 +620,11 @@ metadata:
   annotations:
     admissions.enforcer/disabled: "true"
 webhooks:
-  # Repairs, the note of former owners, and the edit warning. The warning is here because the API server shows a
-  # Scale's field managers to mutating webhooks alone.
+  # Repairs, titledeed's own marks, and the edit warning. The warning is here because the API server shows a Scale's
+  # field managers to mutating webhooks alone.
+  
+  # Helm's label divides the writes between these two, so that the API server evaluates one condition for an update. A
+  # write that adds or removes the label matches both selectors, and goes to the first if that has its kind.
   - name: ownership.titledeed.dev
     admissionReviewVersions: [v1]
     sideEffects: NoneOnDryRun
@@ -645,20 +644,13 @@ webhooks:
           values: ["kube-system","titledeed"]
         - {key: titledeed.dev/ignore, operator: NotIn, values: ["true"]}
     reinvocationPolicy: IfNeeded
+    objectSelector:
+      matchExpressions:
+        - {key: app.kubernetes.io/managed-by, operator: NotIn, values: [Helm]}
     rules:
       - apiGroups: [""]
         apiVersions: ["*"]
-        resources: ["configmaps"]
-        operations: ["CREATE","UPDATE"]
-        scope: "*"
-      - apiGroups: ["cert-manager.io"]
-        apiVersions: ["*"]
-        resources: ["clusterissuers"]
-        operations: ["CREATE","UPDATE"]
-        scope: "*"
-      - apiGroups: [""]
-        apiVersions: ["*"]
-        resources: ["persistentvolumeclaims","secrets","serviceaccounts","services"]
+        resources: ["configmaps","persistentvolumeclaims","secrets","serviceaccounts","services"]
         operations: ["CREATE","UPDATE"]
         scope: "*"
       - apiGroups: ["apiextensions.k8s.io"]
@@ -683,7 +675,7 @@ webhooks:
         scope: "*"
       - apiGroups: ["cert-manager.io"]
         apiVersions: ["*"]
-        resources: ["certificates","issuers"]
+        resources: ["certificates","clusterissuers","issuers"]
         operations: ["CREATE","UPDATE"]
         scope: "*"
       - apiGroups: ["networking.k8s.io"]
@@ -732,6 +724,9 @@ webhooks:
           request.?subResource.orValue('') == 'scale' ?
           object.metadata.?managedFields.orValue([]).exists(entry, entry.manager.startsWith('kubectl')) &&
           oldObject.metadata.?managedFields.orValue([]).exists(entry, entry.manager == 'helm' && entry.operation == 'Apply') :
+          request.operation == 'UPDATE' && !request.?options.?fieldManager.orValue('').matches('^(kubectl|helm|kustomize-controller|argocd)') &&
+          object.metadata.?labels == oldObject.metadata.?labels && object.metadata.?annotations == oldObject.metadata.?annotations ?
+          false :
           (request.operation == 'UPDATE' && request.?options.?fieldManager.orValue('').startsWith('kubectl') &&
           oldObject.metadata.?managedFields.orValue([]).exists(entry, entry.manager == 'helm' && entry.operation == 'Apply')) ||
           (((request.operation == 'UPDATE' && ((!(object.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('') in
@@ -742,17 +737,20 @@ webhooks:
           oldObject.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('') != '') ||
           !(oldObject.metadata.?annotations[?'titledeed.dev/former-owners'].orValue('') in
           ['', object.metadata.?annotations[?'titledeed.dev/former-owners'].orValue('')]) ||
-          (oldObject.metadata.?annotations[?'titledeed.dev/ignore'].orValue('') == 'disowned' &&
+          ((oldObject.metadata.?annotations[?'titledeed.dev/ignore'].orValue('') == 'disowned' ||
+          oldObject.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('') != '') &&
           (object.metadata.?labels[?'kustomize.toolkit.fluxcd.io/name'] != oldObject.metadata.?labels[?'kustomize.toolkit.fluxcd.io/name'] ||
           object.metadata.?labels[?'kustomize.toolkit.fluxcd.io/namespace'] != oldObject.metadata.?labels[?'kustomize.toolkit.fluxcd.io/namespace'] ||
           object.metadata.?labels[?'argocd.argoproj.io/instance'] != oldObject.metadata.?labels[?'argocd.argoproj.io/instance'] ||
           object.metadata.?annotations[?'argocd.argoproj.io/tracking-id'] != oldObject.metadata.?annotations[?'argocd.argoproj.io/tracking-id'])) ||
           (request.?options.?fieldManager.orValue('') in ['helm', 'helm-controller'] &&
-          (oldObject.metadata.?labels[?'kustomize.toolkit.fluxcd.io/name'].hasValue() ||
+          (oldObject.metadata.?annotations[?'titledeed.dev/former-owners'].orValue('') != '' ||
+          oldObject.metadata.?labels[?'kustomize.toolkit.fluxcd.io/name'].hasValue() ||
           oldObject.metadata.?labels[?'argocd.argoproj.io/instance'].hasValue() ||
           oldObject.metadata.?annotations[?'argocd.argoproj.io/tracking-id'].hasValue())) ||
           (request.?options.?fieldManager.orValue('') in ['kustomize-controller', 'argocd-controller'] &&
-          oldObject.metadata.?annotations[?'titledeed.dev/prune-mark'].hasValue()))) ||
+          (oldObject.metadata.?annotations[?'titledeed.dev/former-owners'].orValue('') != '' ||
+          oldObject.metadata.?annotations[?'titledeed.dev/prune-mark'].hasValue())))) ||
           (object.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue('') == 'Helm' &&
           object.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('') != '' &&
           object.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('') != '' ?
@@ -762,14 +760,155 @@ webhooks:
           (request.operation == 'CREATE' || (oldObject.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue('') == 'Helm' &&
           oldObject.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('') != '' &&
           oldObject.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('') != '')) &&
-          (request.resource.resource + '.' + request.resource.?group.orValue('') in ["configmaps.","clusterissuers.cert-manager.io"] ||
+          ((request.resource.resource + '.' + request.resource.?group.orValue('') in ["configmaps.","clusterissuers.cert-manager.io"]) ||
           (!object.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false)) &&
-          !request.userInfo.?username.orValue('').matches('^system:(apiserver|kube-controller-manager|kube-scheduler|node:.*|serviceaccount:kube-system:(generic-garbage-collector|horizontal-pod-autoscaler|persistent-volume-binder|(clusterrole-aggregation|cronjob|daemon-set|deployment|disruption|ephemeral-volume|expand|job|namespace|pvc-protection|service|service-account|statefulset|ttl-after-finished)-controller|token-cleaner|legacy-service-account-token-cleaner))$'))))) &&
+          !request.userInfo.?username.orValue('').matches('^system:(apiserver|kube-controller-manager|kube-scheduler|node:.*|serviceaccount:kube-system:((generic|pod)-garbage-collector|horizontal-pod-autoscaler|persistent-volume-binder|(clusterrole-aggregation|cronjob|daemon-set|deployment|disruption|endpoint|ephemeral-volume|expand|job|namespace|pvc-protection|replicaset|service|service-account|statefulset|ttl-after-finished)-controller|token-cleaner|legacy-service-account-token-cleaner))$'))))) &&
           !object.metadata.?annotations[?'helm.sh/hook'].hasValue() &&
           object.metadata.?annotations[?'titledeed.dev/ignore'].orValue('') != 'true' &&
           !(request.kind.group == '' && request.kind.kind in ['ConfigMap', 'Secret'] &&
           object.metadata.?labels[?'owner'].orValue('') == 'helm' &&
           object.metadata.?name.orValue('').startsWith('sh.helm.release.v1.')))
+  - name: labelled-ownership.titledeed.dev
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    matchPolicy: Equivalent
+    timeoutSeconds: 3
+    failurePolicy: Ignore
+    clientConfig:
+      service:
+        name: titledeed
+        namespace: "titledeed"
+        port: 8443
+        path: /mutate
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: ["kube-system","titledeed"]
+        - {key: titledeed.dev/ignore, operator: NotIn, values: ["true"]}
+    reinvocationPolicy: IfNeeded
+    objectSelector:
+      matchExpressions:
+        - {key: app.kubernetes.io/managed-by, operator: In, values: [Helm]}
+        - {key: pod-template-hash, operator: DoesNotExist}
+        - {key: controller-revision-hash, operator: DoesNotExist}
+        - {key: endpoints.kubernetes.io/managed-by, operator: DoesNotExist}
+        - {key: endpointslice.kubernetes.io/managed-by, operator: DoesNotExist}
+    rules:
+      - apiGroups: [""]
+        apiVersions: ["*"]
+        resources: ["configmaps","persistentvolumeclaims","secrets","serviceaccounts","services"]
+        operations: ["CREATE"]
+        scope: "*"
+      - apiGroups: ["apiextensions.k8s.io"]
+        apiVersions: ["*"]
+        resources: ["customresourcedefinitions"]
+        operations: ["CREATE"]
+        scope: "*"
+      - apiGroups: ["apps"]
+        apiVersions: ["*"]
+        resources: ["daemonsets","deployments","statefulsets"]
+        operations: ["CREATE"]
+        scope: "*"
+      - apiGroups: ["autoscaling"]
+        apiVersions: ["*"]
+        resources: ["horizontalpodautoscalers"]
+        operations: ["CREATE"]
+        scope: "*"
+      - apiGroups: ["batch"]
+        apiVersions: ["*"]
+        resources: ["cronjobs"]
+        operations: ["CREATE"]
+        scope: "*"
+      - apiGroups: ["cert-manager.io"]
+        apiVersions: ["*"]
+        resources: ["certificates","clusterissuers","issuers"]
+        operations: ["CREATE"]
+        scope: "*"
+      - apiGroups: ["networking.k8s.io"]
+        apiVersions: ["*"]
+        resources: ["ingressclasses","ingresses","networkpolicies"]
+        operations: ["CREATE"]
+        scope: "*"
+      - apiGroups: ["policy"]
+        apiVersions: ["*"]
+        resources: ["poddisruptionbudgets"]
+        operations: ["CREATE"]
+        scope: "*"
+      - apiGroups: ["rbac.authorization.k8s.io"]
+        apiVersions: ["*"]
+        resources: ["clusterrolebindings","clusterroles","rolebindings","roles"]
+        operations: ["CREATE"]
+        scope: "*"
+      - apiGroups: ["scheduling.k8s.io"]
+        apiVersions: ["*"]
+        resources: ["priorityclasses"]
+        operations: ["CREATE"]
+        scope: "*"
+      - apiGroups: ["storage.k8s.io"]
+        apiVersions: ["*"]
+        resources: ["storageclasses"]
+        operations: ["CREATE"]
+        scope: "*"
+      - apiGroups: ["*"]
+        apiVersions: ["*"]
+        resources: ["*"]
+        operations: ["UPDATE"]
+        scope: "*"
+    matchConditions:
+      - name: may-need-a-repair-or-a-warning
+        expression: >-
+          (request.?subResource.orValue('') == 'scale' ?
+          object.metadata.?managedFields.orValue([]).exists(entry, entry.manager.startsWith('kubectl')) &&
+          oldObject.metadata.?managedFields.orValue([]).exists(entry, entry.manager == 'helm' && entry.operation == 'Apply') :
+          request.operation == 'UPDATE' && !request.?options.?fieldManager.orValue('').matches('^(kubectl|helm|kustomize-controller|argocd)') &&
+          object.metadata.?labels == oldObject.metadata.?labels && object.metadata.?annotations == oldObject.metadata.?annotations ?
+          false :
+          (request.operation == 'UPDATE' && request.?options.?fieldManager.orValue('').startsWith('kubectl') &&
+          oldObject.metadata.?managedFields.orValue([]).exists(entry, entry.manager == 'helm' && entry.operation == 'Apply')) ||
+          (((request.operation == 'UPDATE' && ((!(object.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('') in
+          ['', oldObject.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('')] &&
+          object.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('') in
+          ['', oldObject.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('')]) &&
+          oldObject.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('') != '' &&
+          oldObject.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('') != '') ||
+          !(oldObject.metadata.?annotations[?'titledeed.dev/former-owners'].orValue('') in
+          ['', object.metadata.?annotations[?'titledeed.dev/former-owners'].orValue('')]) ||
+          ((oldObject.metadata.?annotations[?'titledeed.dev/ignore'].orValue('') == 'disowned' ||
+          oldObject.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('') != '') &&
+          (object.metadata.?labels[?'kustomize.toolkit.fluxcd.io/name'] != oldObject.metadata.?labels[?'kustomize.toolkit.fluxcd.io/name'] ||
+          object.metadata.?labels[?'kustomize.toolkit.fluxcd.io/namespace'] != oldObject.metadata.?labels[?'kustomize.toolkit.fluxcd.io/namespace'] ||
+          object.metadata.?labels[?'argocd.argoproj.io/instance'] != oldObject.metadata.?labels[?'argocd.argoproj.io/instance'] ||
+          object.metadata.?annotations[?'argocd.argoproj.io/tracking-id'] != oldObject.metadata.?annotations[?'argocd.argoproj.io/tracking-id'])) ||
+          (request.?options.?fieldManager.orValue('') in ['helm', 'helm-controller'] &&
+          (oldObject.metadata.?annotations[?'titledeed.dev/former-owners'].orValue('') != '' ||
+          oldObject.metadata.?labels[?'kustomize.toolkit.fluxcd.io/name'].hasValue() ||
+          oldObject.metadata.?labels[?'argocd.argoproj.io/instance'].hasValue() ||
+          oldObject.metadata.?annotations[?'argocd.argoproj.io/tracking-id'].hasValue())) ||
+          (request.?options.?fieldManager.orValue('') in ['kustomize-controller', 'argocd-controller'] &&
+          (oldObject.metadata.?annotations[?'titledeed.dev/former-owners'].orValue('') != '' ||
+          oldObject.metadata.?annotations[?'titledeed.dev/prune-mark'].hasValue())))) ||
+          (object.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue('') == 'Helm' &&
+          object.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('') != '' &&
+          object.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('') != '' ?
+          request.operation == 'UPDATE' && !(oldObject.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue('') == 'Helm' &&
+          oldObject.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('') != '' &&
+          oldObject.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('') != '') :
+          (request.operation == 'CREATE' || (oldObject.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue('') == 'Helm' &&
+          oldObject.metadata.?annotations[?'meta.helm.sh/release-name'].orValue('') != '' &&
+          oldObject.metadata.?annotations[?'meta.helm.sh/release-namespace'].orValue('') != '')) &&
+          ((request.resource.resource + '.' + request.resource.?group.orValue('') in ["configmaps.","clusterissuers.cert-manager.io"]) ||
+          (!object.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false)) &&
+          !request.userInfo.?username.orValue('').matches('^system:(apiserver|kube-controller-manager|kube-scheduler|node:.*|serviceaccount:kube-system:((generic|pod)-garbage-collector|horizontal-pod-autoscaler|persistent-volume-binder|(clusterrole-aggregation|cronjob|daemon-set|deployment|disruption|endpoint|ephemeral-volume|expand|job|namespace|pvc-protection|replicaset|service|service-account|statefulset|ttl-after-finished)-controller|token-cleaner|legacy-service-account-token-cleaner))$'))))) &&
+          !object.metadata.?annotations[?'helm.sh/hook'].hasValue() &&
+          object.metadata.?annotations[?'titledeed.dev/ignore'].orValue('') != 'true' &&
+          !(request.kind.group == '' && request.kind.kind in ['ConfigMap', 'Secret'] &&
+          object.metadata.?labels[?'owner'].orValue('') == 'helm' &&
+          object.metadata.?name.orValue('').startsWith('sh.helm.release.v1.')))) &&
+          !(request.resource.resource + '.' + request.resource.?group.orValue('') in ["helmreleases.helm.toolkit.fluxcd.io"]) &&
+          !(request.operation == 'UPDATE' && (request.resource.resource + '.' + request.resource.?group.orValue('') in ["persistentvolumeclaims.","secrets.","services.","serviceaccounts.","customresourcedefinitions.apiextensions.k8s.io","daemonsets.apps","deployments.apps","statefulsets.apps","horizontalpodautoscalers.autoscaling","cronjobs.batch","certificates.cert-manager.io","issuers.cert-manager.io","ingresses.networking.k8s.io","ingressclasses.networking.k8s.io","networkpolicies.networking.k8s.io","poddisruptionbudgets.policy","clusterroles.rbac.authorization.k8s.io","clusterrolebindings.rbac.authorization.k8s.io","roles.rbac.authorization.k8s.io","rolebindings.rbac.authorization.k8s.io","priorityclasses.scheduling.k8s.io","storageclasses.storage.k8s.io","configmaps.","clusterissuers.cert-manager.io","namespaces.","persistentvolumes.","jobs.batch"]) &&
+          object.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue('') !=
+          oldObject.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue(''))
   
   # The wait rules, and the ownership rules for HelmReleases.
   - name: wait.titledeed.dev
@@ -906,12 +1045,13 @@ webhooks:
         expression: >-
           request.operation == 'DELETE' ?
           request.?name.orValue('') != '' && oldObject != null &&
-          !request.userInfo.?username.orValue('').matches('^system:(apiserver|kube-controller-manager|kube-scheduler|node:.*|serviceaccount:kube-system:(generic-garbage-collector|horizontal-pod-autoscaler|persistent-volume-binder|(clusterrole-aggregation|cronjob|daemon-set|deployment|disruption|ephemeral-volume|expand|job|namespace|pvc-protection|service|service-account|statefulset|ttl-after-finished)-controller|token-cleaner|legacy-service-account-token-cleaner))$') &&
+          !request.userInfo.?username.orValue('').matches('^system:(apiserver|kube-controller-manager|kube-scheduler|node:.*|serviceaccount:kube-system:((generic|pod)-garbage-collector|horizontal-pod-autoscaler|persistent-volume-binder|(clusterrole-aggregation|cronjob|daemon-set|deployment|disruption|endpoint|ephemeral-volume|expand|job|namespace|pvc-protection|replicaset|service|service-account|statefulset|ttl-after-finished)-controller|token-cleaner|legacy-service-account-token-cleaner))$') &&
           oldObject.metadata.?annotations[?'titledeed.dev/ignore'].orValue('') != 'true' &&
           !(request.kind.group == '' && request.kind.kind in ['ConfigMap', 'Secret'] &&
           oldObject.metadata.?labels[?'owner'].orValue('') == 'helm' &&
           oldObject.metadata.?name.orValue('').startsWith('sh.helm.release.v1.')) &&
-          !(request.kind.kind in ['ClusterRole', 'ClusterRoleBinding'] && request.name == 'titledeed') :
+          !(request.kind.kind in ['ClusterRole', 'ClusterRoleBinding', 'FlowSchema'] && request.name == 'titledeed') &&
+          !(request.kind.group == 'titledeed.dev' && oldObject.metadata.?labels[?'app.kubernetes.io/name'].orValue('') == 'titledeed') :
           !(request.?dryRun.orValue(false) && request.?options.?fieldManager.orValue('') == 'helm-controller') &&
           object.metadata.?annotations[?'titledeed.dev/ignore'].orValue('') != 'true' &&
           (request.operation == 'CREATE' ||
@@ -949,8 +1089,7 @@ webhooks:
         operations: ["CREATE"]
         scope: "*"
   
-  # The delete guard. Objects without Helm's label count too: a failed install may list one that it never got to label,
-  # and its uninstall deletes that as well.
+  # The delete guard, for data and for what has changed hands.
   - name: retry-or-annotate-titledeed.dev-ignore-true.titledeed.dev
     admissionReviewVersions: [v1]
     sideEffects: NoneOnDryRun
@@ -972,27 +1111,33 @@ webhooks:
     objectSelector:
       matchExpressions:
         - {key: app.kubernetes.io/managed-by, operator: In, values: [Helm]}
+        - {key: pod-template-hash, operator: DoesNotExist}
+        - {key: controller-revision-hash, operator: DoesNotExist}
+        - {key: endpoints.kubernetes.io/managed-by, operator: DoesNotExist}
+        - {key: endpointslice.kubernetes.io/managed-by, operator: DoesNotExist}
     rules:
-      - apiGroups: [""]
+      - apiGroups: ["*"]
         apiVersions: ["*"]
-        resources: ["namespaces","persistentvolumeclaims","persistentvolumes"]
-        operations: ["DELETE"]
-        scope: "*"
-      - apiGroups: ["apiextensions.k8s.io"]
-        apiVersions: ["*"]
-        resources: ["customresourcedefinitions"]
+        resources: ["*"]
         operations: ["DELETE"]
         scope: "*"
     matchConditions:
-      - name: is-guarded
+      - name: is-data-or-has-changed-hands
         expression: >-
           request.?name.orValue('') != '' && oldObject != null &&
-          !request.userInfo.?username.orValue('').matches('^system:(apiserver|kube-controller-manager|kube-scheduler|node:.*|serviceaccount:kube-system:(generic-garbage-collector|horizontal-pod-autoscaler|persistent-volume-binder|(clusterrole-aggregation|cronjob|daemon-set|deployment|disruption|ephemeral-volume|expand|job|namespace|pvc-protection|service|service-account|statefulset|ttl-after-finished)-controller|token-cleaner|legacy-service-account-token-cleaner))$') &&
+          !request.userInfo.?username.orValue('').matches('^system:(apiserver|kube-controller-manager|kube-scheduler|node:.*|serviceaccount:kube-system:((generic|pod)-garbage-collector|horizontal-pod-autoscaler|persistent-volume-binder|(clusterrole-aggregation|cronjob|daemon-set|deployment|disruption|endpoint|ephemeral-volume|expand|job|namespace|pvc-protection|replicaset|service|service-account|statefulset|ttl-after-finished)-controller|token-cleaner|legacy-service-account-token-cleaner))$') &&
           oldObject.metadata.?annotations[?'titledeed.dev/ignore'].orValue('') != 'true' &&
           !(request.kind.group == '' && request.kind.kind in ['ConfigMap', 'Secret'] &&
           oldObject.metadata.?labels[?'owner'].orValue('') == 'helm' &&
           oldObject.metadata.?name.orValue('').startsWith('sh.helm.release.v1.')) &&
-          !(request.kind.kind in ['ClusterRole', 'ClusterRoleBinding'] && request.name == 'titledeed')
+          !(request.kind.kind in ['ClusterRole', 'ClusterRoleBinding', 'FlowSchema'] && request.name == 'titledeed') &&
+          !(request.kind.group == 'titledeed.dev' && oldObject.metadata.?labels[?'app.kubernetes.io/name'].orValue('') == 'titledeed') &&
+          !(request.resource.resource + '.' + request.resource.?group.orValue('') in ["clusterissuers.cert-manager.io"]) &&
+          ((request.resource.resource + '.' + request.resource.?group.orValue('') in ["customresourcedefinitions.apiextensions.k8s.io","namespaces.","persistentvolumeclaims.","persistentvolumes."]) ||
+          (oldObject.metadata.?annotations[?'titledeed.dev/former-owners'].orValue('') != '' &&
+          !oldObject.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false))))
+  
+  # Every other object with Helm's label, and those in kube-system, where nothing may fail closed.
   - name: delete-guard.titledeed.dev
     admissionReviewVersions: [v1]
     sideEffects: NoneOnDryRun
@@ -1009,77 +1154,38 @@ webhooks:
       matchExpressions:
         - key: kubernetes.io/metadata.name
           operator: NotIn
-          values: ["kube-system","titledeed"]
+          values: ["titledeed"]
         - {key: titledeed.dev/ignore, operator: NotIn, values: ["true"]}
     objectSelector:
       matchExpressions:
         - {key: app.kubernetes.io/managed-by, operator: In, values: [Helm]}
+        - {key: pod-template-hash, operator: DoesNotExist}
+        - {key: controller-revision-hash, operator: DoesNotExist}
+        - {key: endpoints.kubernetes.io/managed-by, operator: DoesNotExist}
+        - {key: endpointslice.kubernetes.io/managed-by, operator: DoesNotExist}
     rules:
-      - apiGroups: [""]
+      - apiGroups: ["*"]
         apiVersions: ["*"]
-        resources: ["configmaps","secrets","serviceaccounts","services"]
-        operations: ["DELETE"]
-        scope: "*"
-      - apiGroups: ["apps"]
-        apiVersions: ["*"]
-        resources: ["daemonsets","deployments","statefulsets"]
-        operations: ["DELETE"]
-        scope: "*"
-      - apiGroups: ["autoscaling"]
-        apiVersions: ["*"]
-        resources: ["horizontalpodautoscalers"]
-        operations: ["DELETE"]
-        scope: "*"
-      - apiGroups: ["batch"]
-        apiVersions: ["*"]
-        resources: ["cronjobs","jobs"]
-        operations: ["DELETE"]
-        scope: "*"
-      - apiGroups: ["cert-manager.io"]
-        apiVersions: ["*"]
-        resources: ["certificates","issuers"]
-        operations: ["DELETE"]
-        scope: "*"
-      - apiGroups: ["helm.toolkit.fluxcd.io"]
-        apiVersions: ["*"]
-        resources: ["helmreleases"]
-        operations: ["DELETE"]
-        scope: "*"
-      - apiGroups: ["networking.k8s.io"]
-        apiVersions: ["*"]
-        resources: ["ingressclasses","ingresses","networkpolicies"]
-        operations: ["DELETE"]
-        scope: "*"
-      - apiGroups: ["policy"]
-        apiVersions: ["*"]
-        resources: ["poddisruptionbudgets"]
-        operations: ["DELETE"]
-        scope: "*"
-      - apiGroups: ["rbac.authorization.k8s.io"]
-        apiVersions: ["*"]
-        resources: ["clusterrolebindings","clusterroles","rolebindings","roles"]
-        operations: ["DELETE"]
-        scope: "*"
-      - apiGroups: ["scheduling.k8s.io"]
-        apiVersions: ["*"]
-        resources: ["priorityclasses"]
-        operations: ["DELETE"]
-        scope: "*"
-      - apiGroups: ["storage.k8s.io"]
-        apiVersions: ["*"]
-        resources: ["storageclasses"]
+        resources: ["*"]
         operations: ["DELETE"]
         scope: "*"
     matchConditions:
       - name: is-guarded
         expression: >-
           request.?name.orValue('') != '' && oldObject != null &&
-          !request.userInfo.?username.orValue('').matches('^system:(apiserver|kube-controller-manager|kube-scheduler|node:.*|serviceaccount:kube-system:(generic-garbage-collector|horizontal-pod-autoscaler|persistent-volume-binder|(clusterrole-aggregation|cronjob|daemon-set|deployment|disruption|ephemeral-volume|expand|job|namespace|pvc-protection|service|service-account|statefulset|ttl-after-finished)-controller|token-cleaner|legacy-service-account-token-cleaner))$') &&
+          !request.userInfo.?username.orValue('').matches('^system:(apiserver|kube-controller-manager|kube-scheduler|node:.*|serviceaccount:kube-system:((generic|pod)-garbage-collector|horizontal-pod-autoscaler|persistent-volume-binder|(clusterrole-aggregation|cronjob|daemon-set|deployment|disruption|endpoint|ephemeral-volume|expand|job|namespace|pvc-protection|replicaset|service|service-account|statefulset|ttl-after-finished)-controller|token-cleaner|legacy-service-account-token-cleaner))$') &&
           oldObject.metadata.?annotations[?'titledeed.dev/ignore'].orValue('') != 'true' &&
           !(request.kind.group == '' && request.kind.kind in ['ConfigMap', 'Secret'] &&
           oldObject.metadata.?labels[?'owner'].orValue('') == 'helm' &&
           oldObject.metadata.?name.orValue('').startsWith('sh.helm.release.v1.')) &&
-          !(request.kind.kind in ['ClusterRole', 'ClusterRoleBinding'] && request.name == 'titledeed')
+          !(request.kind.kind in ['ClusterRole', 'ClusterRoleBinding', 'FlowSchema'] && request.name == 'titledeed') &&
+          !(request.kind.group == 'titledeed.dev' && oldObject.metadata.?labels[?'app.kubernetes.io/name'].orValue('') == 'titledeed') &&
+          !(request.resource.resource + '.' + request.resource.?group.orValue('') in ["clusterissuers.cert-manager.io"]) &&
+          (request.?namespace.orValue('') == 'kube-system' || !(((request.resource.resource + '.' + request.resource.?group.orValue('') in ["customresourcedefinitions.apiextensions.k8s.io","namespaces.","persistentvolumeclaims.","persistentvolumes."]) ||
+          (oldObject.metadata.?annotations[?'titledeed.dev/former-owners'].orValue('') != '' &&
+          !oldObject.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false))))))
+  
+  # A failed install may list an object that it never got to label, and its uninstall deletes that as well.
   - name: unlabelled-delete-guard.titledeed.dev
     admissionReviewVersions: [v1]
     sideEffects: NoneOnDryRun
@@ -1166,12 +1272,57 @@ webhooks:
       - name: is-guarded
         expression: >-
           request.?name.orValue('') != '' && oldObject != null &&
-          !request.userInfo.?username.orValue('').matches('^system:(apiserver|kube-controller-manager|kube-scheduler|node:.*|serviceaccount:kube-system:(generic-garbage-collector|horizontal-pod-autoscaler|persistent-volume-binder|(clusterrole-aggregation|cronjob|daemon-set|deployment|disruption|ephemeral-volume|expand|job|namespace|pvc-protection|service|service-account|statefulset|ttl-after-finished)-controller|token-cleaner|legacy-service-account-token-cleaner))$') &&
+          !request.userInfo.?username.orValue('').matches('^system:(apiserver|kube-controller-manager|kube-scheduler|node:.*|serviceaccount:kube-system:((generic|pod)-garbage-collector|horizontal-pod-autoscaler|persistent-volume-binder|(clusterrole-aggregation|cronjob|daemon-set|deployment|disruption|endpoint|ephemeral-volume|expand|job|namespace|pvc-protection|replicaset|service|service-account|statefulset|ttl-after-finished)-controller|token-cleaner|legacy-service-account-token-cleaner))$') &&
           oldObject.metadata.?annotations[?'titledeed.dev/ignore'].orValue('') != 'true' &&
           !(request.kind.group == '' && request.kind.kind in ['ConfigMap', 'Secret'] &&
           oldObject.metadata.?labels[?'owner'].orValue('') == 'helm' &&
           oldObject.metadata.?name.orValue('').startsWith('sh.helm.release.v1.')) &&
-          !(request.kind.kind in ['ClusterRole', 'ClusterRoleBinding'] && request.name == 'titledeed')
+          !(request.kind.kind in ['ClusterRole', 'ClusterRoleBinding', 'FlowSchema'] && request.name == 'titledeed') &&
+          !(request.kind.group == 'titledeed.dev' && oldObject.metadata.?labels[?'app.kubernetes.io/name'].orValue('') == 'titledeed') &&
+          !(request.resource.resource + '.' + request.resource.?group.orValue('') in ["clusterissuers.cert-manager.io"])
+  
+  # A Kustomization may prune a database's custom resource before the HelmRelease that takes it is installed.
+  - name: prune-guard.titledeed.dev
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    matchPolicy: Equivalent
+    timeoutSeconds: 3
+    failurePolicy: Ignore
+    clientConfig:
+      service:
+        name: titledeed
+        namespace: "titledeed"
+        port: 8443
+        path: /validate
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: ["kube-system","titledeed"]
+        - {key: titledeed.dev/ignore, operator: NotIn, values: ["true"]}
+    objectSelector:
+      matchExpressions:
+        - {key: app.kubernetes.io/managed-by, operator: NotIn, values: [Helm]}
+        - {"key":"kustomize.toolkit.fluxcd.io/name","operator":"Exists"}
+    rules:
+      - apiGroups: ["*"]
+        apiVersions: ["*"]
+        resources: ["*"]
+        operations: ["DELETE"]
+        scope: "*"
+    matchConditions:
+      - name: is-guarded
+        expression: >-
+          request.?name.orValue('') != '' && oldObject != null &&
+          !request.userInfo.?username.orValue('').matches('^system:(apiserver|kube-controller-manager|kube-scheduler|node:.*|serviceaccount:kube-system:((generic|pod)-garbage-collector|horizontal-pod-autoscaler|persistent-volume-binder|(clusterrole-aggregation|cronjob|daemon-set|deployment|disruption|endpoint|ephemeral-volume|expand|job|namespace|pvc-protection|replicaset|service|service-account|statefulset|ttl-after-finished)-controller|token-cleaner|legacy-service-account-token-cleaner))$') &&
+          oldObject.metadata.?annotations[?'titledeed.dev/ignore'].orValue('') != 'true' &&
+          !(request.kind.group == '' && request.kind.kind in ['ConfigMap', 'Secret'] &&
+          oldObject.metadata.?labels[?'owner'].orValue('') == 'helm' &&
+          oldObject.metadata.?name.orValue('').startsWith('sh.helm.release.v1.')) &&
+          !(request.kind.kind in ['ClusterRole', 'ClusterRoleBinding', 'FlowSchema'] && request.name == 'titledeed') &&
+          !(request.kind.group == 'titledeed.dev' && oldObject.metadata.?labels[?'app.kubernetes.io/name'].orValue('') == 'titledeed') &&
+          !(request.resource.resource + '.' + request.resource.?group.orValue('') in ["clusterissuers.cert-manager.io"]) &&
+          !(request.resource.resource + '.' + request.resource.?group.orValue('') in ["configmaps.","helmreleases.helm.toolkit.fluxcd.io","persistentvolumeclaims.","secrets.","services.","serviceaccounts.","customresourcedefinitions.apiextensions.k8s.io","daemonsets.apps","deployments.apps","statefulsets.apps","horizontalpodautoscalers.autoscaling","cronjobs.batch","certificates.cert-manager.io","issuers.cert-manager.io","ingresses.networking.k8s.io","ingressclasses.networking.k8s.io","networkpolicies.networking.k8s.io","poddisruptionbudgets.policy","clusterroles.rbac.authorization.k8s.io","clusterrolebindings.rbac.authorization.k8s.io","roles.rbac.authorization.k8s.io","rolebindings.rbac.authorization.k8s.io","priorityclasses.scheduling.k8s.io","storageclasses.storage.k8s.io","namespaces.","persistentvolumes.","jobs.batch"])
 
 ---
 # Source: titledeed/templates/flow-schema.yaml

@@ -50,11 +50,15 @@ commonKinds:
   - {group: rbac.authorization.k8s.io, kind: RoleBinding, resource: rolebindings}
   - {group: scheduling.k8s.io, kind: PriorityClass, resource: priorityclasses}
   - {group: storage.k8s.io, kind: StorageClass, resource: storageclasses}
-# More resources for the delete guard, by API group, such as `{postgresql.cnpg.io: [clusters]}`. The core group is
-# `core`. The release gate can refuse a takeover only of a kind that is named here or above.
+# Guard the deletion of every kind that has Helm's label. That takes webhook rules for `*`, which GKE Autopilot refuses.
+# With `false`, the guard covers only the kinds that these values name.
+everyKind: true
+# Resources whose deletion is guarded even without Helm's label, by API group, such as `{postgresql.cnpg.io: [clusters]}`.
+# The core group is `core`. The release gate can refuse a takeover only of a kind that is named here or above.
 deleteGuard:
   batch: [jobs]
-# Namespaces to leave alone, besides titledeed's own and any labelled `titledeed.dev/ignore=true`.
+# Namespaces to leave alone, besides titledeed's own and any labelled `titledeed.dev/ignore=true`. The delete guard
+# still covers kube-system, unless it has that label.
 excludeNamespaces: [kube-system]
 # A label selector. titledeed acts only in the namespaces that match, and on cluster-scoped objects.
 namespaceSelector: {}
@@ -77,10 +81,10 @@ failurePolicy:
   issuers: Fail
   # The start of a Helm install or upgrade.
   releaseGate: Ignore
-  # Deleting an object that has Helm's label and holds no data.
-  deleteGuard: Ignore
-  # Deleting a PVC, PersistentVolume, Namespace or CRD that has Helm's label.
+  # Deleting a PVC, PersistentVolume, Namespace or CRD that has Helm's label, or an object that has changed hands.
   data: Fail
+  # Deleting any other object that has Helm's label, of a kind that these values name.
+  deleteGuard: Ignore
 # For each call. A deletion with Helm's label gets three times as long, up to 30, because Helm sends hundreds at once.
 timeoutSeconds: 3
 

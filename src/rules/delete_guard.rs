@@ -1,21 +1,24 @@
 //! Delete guard: Helm deletes whatever a manifest lists, whoever needs it now.
 //!
-//! A DELETE does not say that Helm sent it, so the records must: a release with no right to delete the
-//! object is removing it at this moment, and none with that right is.
+//! A DELETE does not say that Helm sent it, so the records must: a release with no right to delete the object is
+//! removing it at this moment, and none with that right is. A wrong refusal leaves an object behind, and a wrong pass
+//! destroys one. So where the two conflict, data wins.
 
-use super::{Decision, Effect, kubernetes::is_kubernetes, opt_out, tools};
+use super::{Decision, Effect, flux_guard, kubernetes::is_kubernetes, opt_out, tools};
 use crate::model::{
     cache::{Need, Unconfirmed, View},
     clock::Millis,
-    object::{CLUSTER_ISSUER, Facts, ManagedBy, ObjectKey},
+    object::{CLUSTER_ISSUER, CRD, Facts, Kind, ManagedBy, NAMESPACE, ObjectKey, VOLUME_CLAIM},
     ownership::{
         Ownership, Protection, Recorded,
-        removal::{self, Removal, STUCK_AFTER},
+        removal::{self, Activity, Removal, STUCK_AFTER},
     },
     settings::Rule,
 };
 
 const MAX_LIVE_READS: usize = 16;
+/// The kinds that the chart's `titledeed.data` lists.
+static FAIL_CLOSED_KINDS: [Kind; 4] = [CRD, NAMESPACE, Kind::known("", "PersistentVolume"), VOLUME_CLAIM];
 
 /// A DELETE of one stored object.
 #[derive(Clone, Copy)]
@@ -27,19 +30,28 @@ pub struct Deletion<'a> {
 }
 
 impl Deletion<'_> {
-    fn is_exempt(&self) -> bool {
+    fn is_exempt(&self, view: &View) -> bool {
         let stored = self.stored;
-        stored.opted_out || stored.is_storage || stored.deleting || is_kubernetes(self.user)
+        stored.opted_out
+            || stored.is_storage
+            || stored.deleting
+            || is_kubernetes(self.user)
+            || !view.index.guards_deletion(self.key)
     }
 
-    fn fails_closed(&self) -> bool {
-        self.key.holds_data() && self.stored.managed_by == ManagedBy::Helm
+    /// Whether the chart refuses this deletion in an outage, so that it must not pass unchecked here either.
+    fn fails_closed(&self, view: &View) -> bool {
+        let is_data_kind = FAIL_CLOSED_KINDS.iter().any(|kind| self.key.is(kind));
+        (is_data_kind || self.stored.has_changed_hands())
+            && self.stored.managed_by == ManagedBy::Helm
+            && !view.index.excludes(self.key)
     }
 
     fn postponed(&self, why: &str) -> Decision {
-        let (mut decision, key) = (Decision::default(), self.key);
+        let mut decision = Decision::default();
         let message = format!(
-            "{key} cannot be checked, as {why}; retry in a few seconds, or to delete it unchecked, {}",
+            "{} cannot be checked, as {why}; retry in a few seconds, or to delete it unchecked, {}",
+            self.key,
             opt_out()
         );
         decision.add(Rule::DeleteGuard, Effect::Deny, message).retry();
@@ -50,114 +62,187 @@ impl Deletion<'_> {
 /// A release that would delete the object, now or some day.
 struct Deleter<'a> {
     claim: &'a Recorded<'a>,
+    /// Its record is in a place that ties it to the object. Otherwise anyone could have written it.
+    is_heeded: bool,
     protection: Option<Protection>,
     removal: Option<Removal>,
 }
 
+impl Deleter<'_> {
+    fn activity(&self) -> Option<Activity> {
+        self.removal.as_ref().map(|removal| removal.activity)
+    }
+
+    /// Whether it is deleting the object, and may.
+    fn is_rightful(&self) -> bool {
+        self.protection.is_none() && matches!(self.activity(), Some(Activity::Uninstall | Activity::Drop))
+    }
+}
+
 /// The answer until the cache has synced.
-pub fn not_ready_to_delete(deletion: &Deletion) -> Decision {
-    if deletion.is_exempt() || !(deletion.fails_closed() || deletion.key.is(&CLUSTER_ISSUER)) {
+pub fn not_ready_to_delete(view: &View, deletion: &Deletion) -> Decision {
+    if deletion.is_exempt(view) || !(deletion.fails_closed(view) || deletion.key.is(&CLUSTER_ISSUER)) {
         return Decision::default();
     }
     deletion.postponed("titledeed is not ready")
 }
 
 pub fn delete_guard(view: &View, deletion: &Deletion) -> Decision {
-    let Deletion { key, stored, created_at, .. } = *deletion;
-    if deletion.is_exempt() || view.index.excludes(key) || view.index.namespace(key.namespace()).terminating {
+    let Deletion { key, stored, .. } = *deletion;
+    if deletion.is_exempt(view) || view.index.namespace(key.namespace()).terminating {
         return Decision::default();
     }
     let ownership = Ownership::of(view, key, Some(stored));
-    let caught_up = if deletion.fails_closed() { catch_up(view, &ownership, stored) } else { Ok(()) };
-
+    let holds_data = ownership.holds_data();
     let hooks = ownership.hooks();
-    let mut deleters: Vec<_> = (ownership.recorded.iter().chain(&hooks))
-        .map(|claim| {
-            let (protection, removal) =
-                (ownership.denies_deletion_to(claim, created_at), removal::under_way(claim, key, stored));
-            Deleter { claim, protection, removal }
-        })
-        .filter(|it| it.protection.is_some() || it.claim.is_trusted() || ownership.heeds(it.claim.id))
-        .collect();
-    // A rollback after `uninstall --keep-history` deletes what the uninstalled revision lists, before the cache has read it.
-    if let Some(owner) = stored.owner().filter(|_| deleters.iter().all(|it| it.removal.is_none())) {
+    let deleters = deleters(deletion, &ownership, &hooks);
+    let confirmed = confirm(view, deletion, &ownership, &deleters);
+
+    let rightful: Vec<_> = deleters.iter().filter(|deleter| deleter.is_rightful()).collect();
+    let refusal = if rightful.is_empty() {
+        deleters.iter().find_map(|deleter| Some((deleter, refusal(view, deletion, &ownership, deleter)?)))
+    } else {
+        None
+    };
+    let mut decision = Decision::default();
+    match (refusal, confirmed) {
+        (Some((deleter, message)), Ok(())) => refuse(deleter, message, &mut decision),
+        (Some((deleter, message)), Err(failure)) if failure.is_watched => {
+            let message = format!("{message} (decided from the cache, as the live read failed: {failure})");
+            refuse(deleter, message, &mut decision);
+        }
+        // Under load the cache may not show yet that an operation has begun.
+        (_, Err(failure)) if deletion.fails_closed(view) => {
+            return deletion.postponed(&format!("Helm's records could not be read ({failure})"));
+        }
+        (Some((deleter, message)), Err(_)) if holds_data => refuse(deleter, message, &mut decision),
+        (Some(_), Err(failure)) => {
+            let message = format!(
+                "{key} is deleted although another owner may need it: that could not be confirmed ({failure})"
+            );
+            decision.add(Rule::DeleteGuard, Effect::Unchecked, message);
+        }
+        (None, _) => match rightful[..] {
+            [] => {
+                decision = tools::refuse_prune(&ownership, stored);
+                if decision.verdicts.is_empty() {
+                    decision = flux_guard::early_prune(view, &ownership, stored);
+                }
+            }
+            _ if holds_data => {
+                let uninstalls =
+                    rightful.iter().filter(|deleter| deleter.activity() == Some(Activity::Uninstall));
+                let mut decisions =
+                    uninstalls.map(|it| flux_guard::unasked_uninstall(view, &ownership, stored, it.claim));
+                decision = decisions.find(Decision::denies).unwrap_or_default();
+            }
+            _ => {}
+        },
+    }
+    decision
+}
+
+/// The releases that list the object or have a hook of its name, those that are removing it first.
+fn deleters<'a>(
+    deletion: &Deletion,
+    ownership: &'a Ownership<'a>,
+    hooks: &'a [Recorded<'a>],
+) -> Vec<Deleter<'a>> {
+    let deleter = |claim: &'a Recorded<'a>| Deleter {
+        claim,
+        is_heeded: ownership.heeds(claim.id),
+        protection: ownership.denies_deletion_to(claim, deletion.created_at),
+        removal: removal::under_way(claim, deletion.key, deletion.stored),
+    };
+    let mut deleters: Vec<_> = ownership.recorded.iter().chain(hooks).map(deleter).collect();
+    // A record that anyone could have written must never make a deletion rightful.
+    deleters
+        .retain(|deleter| deleter.protection.is_some() || deleter.claim.is_trusted() || deleter.is_heeded);
+    deleters
+        .sort_by_key(|deleter| (deleter.removal.is_none(), !deleter.is_heeded, deleter.protection.is_none()));
+    deleters
+}
+
+/// Has everything read live that the decision rests on, since a watch can lag.
+fn confirm(
+    view: &View,
+    deletion: &Deletion,
+    ownership: &Ownership,
+    deleters: &[Deleter],
+) -> Result<(), Unconfirmed> {
+    let Deletion { key, stored, .. } = *deletion;
+    let is_helms = stored.managed_by == ManagedBy::Helm || !deleters.is_empty();
+    let is_precious = deletion.fails_closed(view) || (is_helms && ownership.holds_data());
+    let caught_up = if is_precious { catch_up(view, ownership, stored) } else { Ok(()) };
+
+    if deleters.iter().any(|deleter| deleter.removal.is_some()) {
+        // A tool may have listed the object, or dropped it, a moment ago. If that cannot be read, the cache decides.
+        let _ = ownership.confirm_tools();
+    } else if let Some(owner) = stored.owner() {
+        // A rollback after `uninstall --keep-history` deletes what the uninstalled revision lists, before the cache
+        // has read that revision.
         let formers = stored.former_owners.iter().map(|former| &*former.storage);
         let places = [key.namespace(), &*owner.namespace].into_iter().chain(formers);
         let unread = places.flat_map(|place| view.index.releases.unread_in(place));
         let _ = view.confirm(unread.take(MAX_LIVE_READS).cloned().map(Need::History));
     }
-    // A tool may have listed the object, or dropped it, a moment ago. If that cannot be read, the cache decides.
-    if deleters.iter().any(|it| it.removal.is_some()) {
-        let _ = ownership.confirm_tools();
-    }
-    deleters.sort_by_key(|it| (it.removal.is_none(), it.protection.is_none()));
-    let confirmed = if deleters.iter().any(|it| it.protection.is_some()) {
-        ownership
-            .confirm(deleters.iter().map(|it| it.claim).take(MAX_LIVE_READS), &stored.owner())
-            .and(caught_up)
-    } else {
-        caught_up
-    };
 
-    let is_rightful =
-        |it: &Deleter| it.protection.is_none() && it.removal.is_some() && !it.claim.listed.is_hook();
-    let refusal =
-        deleters.iter().find_map(|it| Some((refusal(view, &ownership, it)?, it.claim.listed.is_hook())));
-    let (refusal, is_hook) = refusal.filter(|_| !deleters.iter().any(is_rightful)).unzip();
-    // A wrong refusal leaves an object behind and a wrong pass destroys one, so a cache that is up to date decides.
-    let (effect, message) = match (refusal, confirmed) {
-        (Some(refusal), Ok(())) => (Effect::Deny, refusal),
-        (Some(refusal), Err(failure)) if failure.is_watched => {
-            (Effect::Deny, format!("{refusal} (decided from the cache, as the live read failed: {failure})"))
-        }
-        // Under load the cache may not show yet that an operation has begun.
-        (_, Err(failure)) if deletion.fails_closed() => {
-            return deletion.postponed(&format!("Helm's records could not be read ({failure})"));
-        }
-        (Some(_), Err(failure)) => (
-            Effect::Unchecked,
-            format!(
-                "{key} is deleted although another owner may need it: that could not be confirmed ({failure})"
-            ),
-        ),
-        (None, _) if deleters.iter().any(is_rightful) => return Decision::default(),
-        (None, _) => return tools::refuse_prune(&ownership, stored),
+    let records = |is_heeded: bool| {
+        let chosen = deleters.iter().filter(move |deleter| deleter.is_heeded == is_heeded);
+        chosen.map(|deleter| deleter.claim).take(MAX_LIVE_READS)
     };
-    let mut decision = Decision::default();
-    decision.add(Rule::DeleteGuard, effect, message);
-    // Told that the object is gone, Helm 4 would apply the hook on top of it.
-    if is_hook == Some(true) {
-        decision.retry();
+    if deleters.iter().all(|deleter| deleter.protection.is_none()) {
+        // Flux stores a release beside its HelmRelease, where `catch_up` does not look.
+        let elsewhere = records(true).filter(|claim| is_precious && claim.id.namespace() != key.home());
+        return ownership.confirm(elsewhere, []).and(caught_up);
     }
-    decision
+    let owner = stored.owner();
+    let heeded = ownership.confirm(records(true), &owner).and(caught_up);
+    let others = ownership.confirm(records(false), []);
+    // A stranger's record that is slow to read must not hold up the owner's own uninstall.
+    if deleters.iter().any(Deleter::is_rightful) { heeded } else { heeded.and(others) }
 }
 
 /// Reads the records most likely to list the object, which a lagging cache may not have at all.
 fn catch_up(view: &View, ownership: &Ownership, stored: &Facts) -> Result<(), Unconfirmed> {
-    let owners = ownership.named.iter().chain(stored.former_owners.iter().map(|former| &former.release));
     let home = ownership.key.home();
+    let owners = ownership.named.iter().chain(stored.former_owners.iter().map(|former| &former.release));
     let confirmed = ownership.confirm([], owners.filter(|release| *release.namespace != *home));
     if home.is_empty() { confirmed } else { view.catch_up(home).and(confirmed) }
 }
 
-fn refusal(view: &View, ownership: &Ownership, deleter: &Deleter) -> Option<String> {
-    let (key, release) = (ownership.key, deleter.claim.release);
-    let (protection, Removal { doing, started_at }) =
-        (deleter.protection.as_ref()?, deleter.removal.as_ref()?);
-    // Either way: the record's writer sets the time, and one in the future must not last for ever.
-    let is_old = view.now.abs_diff(*started_at) >= STUCK_AFTER.unsigned_abs();
-    // A hook can run for hours. Only a record that anyone could have written runs out.
-    if is_old && !ownership.heeds(deleter.claim.id) {
+/// The message for a release that is removing the object and must not.
+fn refusal(view: &View, deletion: &Deletion, ownership: &Ownership, deleter: &Deleter) -> Option<String> {
+    let protection = deleter.protection.as_ref()?;
+    let Removal { activity, started_at } = deleter.removal.as_ref()?;
+    let is_unannounced = *activity == Activity::UnannouncedHook;
+    // Such slight evidence may delay a person, but neither a tool's prune nor a release that replaces its own hook.
+    let is_slight = is_unannounced || (!deleter.is_heeded && !deletion.key.is(&CLUSTER_ISSUER));
+    if is_slight && (ownership.may_be_pruned_now() || deletion.stored.is_hook) {
         return None;
     }
-    let unlock = if is_old {
-        format!("; if that operation is stuck, run: titledeed unlock {release}")
-    } else {
-        String::new()
-    };
-    Some(format!(
-        "{key} still exists and was not deleted: it {protection}, and release {release} is {doing}; \
-         to delete it anyway, {}{unlock}",
+    // Either way: the record's writer sets the time, and one in the future must not last for ever.
+    let is_old = view.now.abs_diff(*started_at) >= STUCK_AFTER.unsigned_abs();
+    // A hook can run for hours. Only a record that anyone could have written runs out, and not for data.
+    if is_old && !deleter.is_heeded && !ownership.holds_data() {
+        return None;
+    }
+    let release = deleter.claim.release;
+    let mut message = format!(
+        "{} still exists and was not deleted: it {protection}, and release {release} {activity}; to delete it anyway, {}",
+        deletion.key,
         opt_out()
-    ))
+    );
+    if is_old && !is_unannounced {
+        message += &format!("; if that operation is stuck, run: titledeed unlock {release}");
+    }
+    Some(message)
+}
+
+fn refuse(deleter: &Deleter, message: String, decision: &mut Decision) {
+    decision.add(Rule::DeleteGuard, Effect::Deny, message);
+    // Told that the object is gone, Helm 4 would apply the hook on top of it.
+    if deleter.claim.listed.is_hook() {
+        decision.retry();
+    }
 }

@@ -1,22 +1,67 @@
-//! Notes on an object which release it is leaving, so that the delete guard knows even after a restart.
+//! Notes on an object which releases have lost it, for as long as they have records that could delete it.
 
 use super::{Decision, Effect, Write};
 use crate::model::{
-    cache::View, edit::Edit, names, object::FormerOwner, ownership::Ownership, settings::Rule, text,
+    cache::{Need, View},
+    edit::Edit,
+    names,
+    object::{FormerOwner, ManagedBy},
+    ownership::Ownership,
+    settings::Rule,
+    text,
 };
 
 pub fn note(view: &View, write: &Write, decision: &mut Decision) {
     let Write { key, new, old: Some(old), .. } = *write else { return };
     let next = new.release_after(old);
-    if next == old.annotated_release() && old.former_owners == new.former_owners {
+    let is_new_release = next != old.annotated_release();
+    let goes_to_tool = write.arriving_tool().is_some() && old.owner().is_some() && !is_new_release;
+    if !is_new_release && !goes_to_tool && old.former_owners.is_empty() {
         return;
     }
-    let wanted = Ownership::of(view, key, Some(old)).former_owners_after(next.as_ref());
-    let annotation = FormerOwner::format_all(&wanted);
-    if FormerOwner::parse_all(&annotation).iter().any(|former| !new.former_owners.contains(former)) {
-        let releases = text::listed(wanted.iter().map(|former| &former.release));
-        let edits = vec![Edit::Annotation(names::FORMER_OWNERS, Some(annotation))];
-        let message = format!("{key}: note its former owner {releases}, which must not delete it");
-        decision.add(Rule::DeleteGuard, Effect::Repair { edits, warn: false }, message);
+    // An object that leaves Helm, as by `disown`, is rid of the note too.
+    let is_preserved = decision.verdicts.iter().any(|verdict| verdict.rule == Rule::Preserve);
+    if new.managed_by != ManagedBy::Helm && new.former_owners.is_empty() && !is_preserved && !goes_to_tool {
+        return;
     }
+
+    let ownership = Ownership::of(view, key, Some(old));
+    // A chart can ship a tool's labels too, and Helm writes only while its record is pending.
+    let is_helms_write = goes_to_tool && {
+        let _ = ownership.confirm([], &next);
+        next.as_ref()
+            .and_then(|release| ownership.recorded_by(release))
+            .is_some_and(|claim| claim.is_deploying())
+    };
+    let mut wanted = ownership.former_owners_with(is_new_release || (goes_to_tool && !is_helms_write));
+    if is_new_release {
+        wanted.retain(|former| Some(&former.release) != next.as_ref());
+    }
+    // The cache may not yet have a release that was installed a moment ago.
+    wanted.retain(|former| {
+        ownership.has_records(former)
+            || (view.confirm(former.histories().map(Need::History)).is_err() && !write.is_first_look())
+    });
+    // What the writer adds is theirs to add.
+    for added in new.former_owners.iter().filter(|former| !old.former_owners.contains(former)) {
+        if !wanted.contains(added) {
+            wanted.push(added.clone());
+        }
+    }
+
+    let annotation = FormerOwner::format_all(&wanted);
+    let wanted = FormerOwner::parse_all(&annotation);
+    if wanted.len() == new.former_owners.len()
+        && wanted.iter().all(|former| new.former_owners.contains(former))
+    {
+        return;
+    }
+    let (value, message) = if wanted.is_empty() {
+        (None, format!("{key}: remove the note of its former owners, which are gone"))
+    } else {
+        let releases = text::listed(wanted.iter().map(|former| &former.release));
+        (Some(annotation), format!("{key}: note its former owner {releases}, which must not delete it"))
+    };
+    let edits = vec![Edit::Annotation(names::FORMER_OWNERS, value)];
+    decision.add(Rule::DeleteGuard, Effect::Repair { edits, warn: false }, message);
 }

@@ -1,13 +1,14 @@
 //! Kubernetes' own components. The chart's `cel.isKubernetes` skips the call for the same users.
 
-/// Those of kube-controller-manager's accounts that write or delete a kind that titledeed covers. Other accounts in
+/// Those of kube-controller-manager's accounts that write or delete objects with Helm's label. Other accounts in
 /// kube-system may well run Helm.
-const CONTROLLERS: [&str; 19] = [
+const CONTROLLERS: [&str; 22] = [
     "clusterrole-aggregation-controller",
     "cronjob-controller",
     "daemon-set-controller",
     "deployment-controller",
     "disruption-controller",
+    "endpoint-controller",
     "ephemeral-volume-controller",
     "expand-controller",
     "generic-garbage-collector",
@@ -16,7 +17,9 @@ const CONTROLLERS: [&str; 19] = [
     "legacy-service-account-token-cleaner",
     "namespace-controller",
     "persistent-volume-binder",
+    "pod-garbage-collector",
     "pvc-protection-controller",
+    "replicaset-controller",
     "service-account-controller",
     "service-controller",
     "statefulset-controller",

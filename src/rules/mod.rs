@@ -6,6 +6,7 @@ mod delete_guard;
 mod drift_check;
 mod duplicate;
 mod edit_warning;
+mod flux_guard;
 mod former_owners;
 mod gate;
 mod issuer;
@@ -102,7 +103,8 @@ fn repair(view: &View, write: &Write, decision: &mut Decision) -> Option<Identit
         }
         wait::wait(view, write, decision);
     }
-    if write.may_mutate(view) {
+    // A controller copies annotations to what it owns, and would fight over ours.
+    if write.may_mutate(view) && (!write.new.has_controller || view.settings.guards(write.key)) {
         former_owners::note(view, write, decision);
         marks::against_pruning(view, write, stamped.as_ref(), decision);
     }

@@ -26,4 +26,5 @@ mod migrations;
 mod moves;
 mod renames;
 mod retargets;
+mod unasked;
 mod wait;

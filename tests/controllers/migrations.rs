@@ -182,7 +182,7 @@ fn from_a_helm_release_to_its_kustomization_and_back() {
     follow(&fleet, Helm::V4, &printed, "kubectl annotate");
     assert_eq!(uids(), before);
 
-    // The way back needs this commit first: Flux prunes before there is a release that we could guard for.
+    // The guard would hold the prune of the claim, but the ConfigMap needs this commit first.
     let unpruned = |it| marked(&it, "kustomize.toolkit.fluxcd.io/prune", "disabled");
     namespaces.iter().for_each(|ns| write(ns, &objects(ns).map(unpruned)));
     fleet.merge();

@@ -15,7 +15,7 @@ fn every_option() -> Value {
         json!({"matchLabels": {"a": "b"}, "matchExpressions": [{"key": "c", "operator": "Exists"}]});
     with_claims(json!({
         "auditRules": ["wait", "takeover"],
-        "failurePolicy": {"ownership": "Fail", "takeover": "Fail", "duplicates": "Fail"},
+        "failurePolicy": {"ownership": "Fail", "takeover": "Fail", "duplicates": "Fail", "deleteGuard": "Fail"},
         "guard": [{"group": "rbac.authorization.k8s.io", "kind": "ClusterRole", "resource": "clusterroles"}],
         "trustedNamespaces": ["*"],
         "excludeNamespaces": [],
@@ -75,6 +75,7 @@ fn lifecycle(helm: Helm) {
         "delete configmaps -n app",
         "patch deployments -n app",
         "get pods -n app",
+        "list pods -n app",
         "get nodes --subresource=proxy",
     ] {
         assert!(!is_allowed(cluster, action), "{action}");
@@ -115,7 +116,7 @@ fn helm_4_drops_webhooks_that_cert_managers_injector_has_written_to() {
     let values = |mode, policy| json!({"certificate": {"mode": mode}, "failurePolicy": {"ownership": policy, "releaseGate": policy}});
     let install = Install::on(cluster, Helm::V4, values("cert-manager", "Fail"));
     let ca = install.cluster.authority.pem();
-    for (next, before) in [(values("cert-manager", "Ignore"), 10), (values("self-managed", "Ignore"), 8)] {
+    for (next, before) in [(values("cert-manager", "Ignore"), 12), (values("self-managed", "Ignore"), 10)] {
         inject(&install.cluster, &ca);
         assert_eq!(install.bundle().as_ref(), Some(&ca));
         let counts = install.configurations().into_iter().map(|it| it["webhooks"].as_array().unwrap().len());
@@ -231,6 +232,17 @@ fn only_issuers_and_data_fail_closed_and_not_in_audit_mode() {
         assert_eq!(closed(json!({"failurePolicy": policy})), json!([format!("{name}.titledeed.dev")]));
     }
     assert_eq!(closed(json!({"mode": "audit", "failurePolicy": {"wait": "Fail"}})), json!([]));
+}
+
+#[test]
+fn no_permission_has_a_wildcard_and_one_value_takes_those_out_of_the_webhooks() {
+    let with_wildcard = |values: Value| {
+        let is_wild = |object: &Value| object.to_string().contains(r#""resources":["*"]"#);
+        Value::from_iter(render(&values).into_iter().filter(is_wild).map(|object| object["kind"].clone()))
+    };
+    let default = with_wildcard(json!({})).to_string();
+    assert!(default.contains("ValidatingWebhookConfiguration") && !default.contains("Role"), "{default}");
+    assert_eq!(with_wildcard(json!({"everyKind": false})), json!(["FlowSchema"]));
 }
 
 #[test]

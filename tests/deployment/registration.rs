@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 const ISSUERS: &str = "issuers.retry-or-annotate-titledeed.dev-ignore-true";
+const LABELLED: &str = "labelled-ownership";
 const DATA: &str = "retry-or-annotate-titledeed.dev-ignore-true";
 
 /// Registers one rendered webhook alone, failing closed, at a port where nothing listens. A write then
@@ -57,6 +58,18 @@ fn a_write_calls_only_the_webhooks_that_can_act_on_it() {
         merged(object("v1", "PersistentVolumeClaim", "app", "data"), json!({"spec": spec})),
         "app/a",
     );
+    cluster.install_crds(&[crd("example.test/v1", "Widget", "Namespaced")]);
+    let widget = |name: &str| object("example.test/v1", "Widget", "app", name);
+    let (bare_widget, owned_widget) = (widget("bare"), owned_by(widget("owned"), "app/a"));
+    let moved = annotated(owned_by(widget("moved"), "app/a"), "titledeed.dev/former-owners", "app/old");
+    let flux =
+        json!({"kustomize.toolkit.fluxcd.io/name": "apps", "kustomize.toolkit.fluxcd.io/namespace": "flux"});
+    let from_git = labelled(widget("from-git"), flux.clone());
+    let system_claim = merged(claim.clone(), json!({"metadata": {"namespace": "kube-system"}}));
+    let copy = labelled(owned_by(widget("copy"), "app/a"), json!({"pod-template-hash": "1"}));
+    for stored in [&bare_widget, &owned_widget, &moved, &from_git, &system_claim, &copy] {
+        cluster.create(stored).ok();
+    }
     for stored in [&claim, &stored_record, &own_role, &bare, &owned, &bare_issuer, &issuer, &role, &release] {
         cluster.create(stored).ok();
     }
@@ -108,13 +121,13 @@ fn a_write_calls_only_the_webhooks_that_can_act_on_it() {
             create(labelled(new.clone(), json!({"owner": "helm"}))),
             "ownership",
         ),
-        ("kubectl's edit of what Helm 4 applies", edit_by("kubectl-edit", &applied), "ownership"),
+        ("kubectl's edit of what Helm 4 applies", edit_by("kubectl-edit", &applied), LABELLED),
         ("a controller's edit of it", edit_by("operator", &applied), ""),
         ("kubectl's edit of another object", edit_by("kubectl-edit", &owned), ""),
         ("kubectl scale", scale_by("kubectl"), "ownership"),
         ("an autoscaler", scale_by("kube-controller-manager"), ""),
         ("create with identity", create(owned_by(new.clone(), "app/a")), ""),
-        ("create with an empty release name", create(owned_by(new.clone(), "app/")), "ownership"),
+        ("create with an empty release name", create(owned_by(new.clone(), "app/")), LABELLED),
         ("hook", create(annotated(new.clone(), "helm.sh/hook", "pre-install")), ""),
         ("opt-out", create(opted_out(new.clone())), ""),
         ("in kube-system", create(config_map("kube-system", "new")), ""),
@@ -123,8 +136,8 @@ fn a_write_calls_only_the_webhooks_that_can_act_on_it() {
         ("edit of a bare object", put(edited(&bare)), ""),
         ("edit of an owned object", put(edited(&owned)), ""),
         ("stripping", put(config_map("app", "owned")), "ownership"),
-        ("move", put(owned_by(owned.clone(), "app/b")), "takeover ownership"),
-        ("move across namespaces", put(owned_by(owned.clone(), "other/a")), "takeover ownership"),
+        ("move", put(owned_by(owned.clone(), "app/b")), "takeover labelled-ownership"),
+        ("move across namespaces", put(owned_by(owned.clone(), "other/a")), "takeover labelled-ownership"),
         ("new HelmRelease", create(helm_release("app", "new")), "wait takeover"),
         ("edit of a HelmRelease", put(edited(&release)), "wait takeover"),
         ("opted-out HelmRelease", put(opted_out(release.clone())), "takeover"),
@@ -152,6 +165,18 @@ fn a_write_calls_only_the_webhooks_that_can_act_on_it() {
         ("delete of an issuer", delete("alice", &bare_issuer), ISSUERS),
         ("delete of a claim", delete("alice", &claim), DATA),
         ("the same, by Kubernetes", delete(statefulsets, &claim), ""),
+        ("edit of a custom resource", put(edited(&owned_widget)), ""),
+        ("its move", put(owned_by(owned_widget.clone(), "app/b")), LABELLED),
+        ("its adoption", put(owned_by(bare_widget.clone(), "app/a")), LABELLED),
+        ("its takeover by a tool", put(labelled(owned_widget.clone(), flux)), LABELLED),
+        ("Helm's write of what has moved", edit_by("helm", &moved), LABELLED),
+        ("an operator's write of it", edit_by("operator", &moved), ""),
+        ("delete of a custom resource", delete("alice", &owned_widget), "delete-guard"),
+        ("of one that has moved", delete("alice", &moved), DATA),
+        ("of one from Git", delete("alice", &from_git), "prune-guard"),
+        ("of a bare one", delete("alice", &bare_widget), ""),
+        ("of what Kubernetes has copied the label to", delete("alice", &copy), ""),
+        ("delete of a claim in kube-system", delete("alice", &system_claim), "delete-guard"),
         ("garbage collection", delete(collector, &owned), ""),
     ];
 
@@ -159,7 +184,7 @@ fn a_write_calls_only_the_webhooks_that_can_act_on_it() {
     let port = free_port();
     let configurations = rendered.iter().filter(|it| is_webhook_configuration(it));
     let webhooks: Vec<_> = configurations.flat_map(|it| it["webhooks"].as_array().unwrap()).collect();
-    assert_eq!(webhooks.len(), 8);
+    assert_eq!(webhooks.len(), 10);
     for webhook in webhooks {
         let name = webhook["name"].as_str().unwrap().trim_end_matches(".titledeed.dev");
         register_only(&cluster, &rendered, name, port);

@@ -17,9 +17,9 @@ mod world;
 
 use std::{collections::BTreeMap, env};
 
-use serde_json::{Value, json};
+use serde_json::json;
 use story::Story;
-use support::{Cluster, ClusterOptions};
+use support::{Cluster, ClusterOptions, crd};
 use world::World;
 
 /// How often each thing happened.
@@ -37,8 +37,7 @@ fn seeds(list: &str) -> Vec<u64> {
 #[test]
 fn no_release_deletes_what_another_deploys_and_each_deletes_its_own() {
     let chosen = env::var("TITLEDEED_SEEDS").ok();
-    // In 221, `move` copies a failed revision, whose own objects must not then look older than it.
-    let seeds = seeds(chosen.as_deref().unwrap_or("2..5,221"));
+    let seeds = seeds(chosen.as_deref().unwrap_or("2..6"));
     let helms = env::var("TITLEDEED_HELMS").unwrap_or("helm3,helm4".into());
     let helms: Vec<_> = helms.split(',').collect();
 
@@ -47,16 +46,16 @@ fn no_release_deletes_what_another_deploys_and_each_deletes_its_own() {
     let cluster = Cluster::start_with(ClusterOptions { no_crds: true, apiserver_args, ..Default::default() });
     let worlds: Vec<_> = seeds.iter().map(|seed| World::new(&cluster, *seed)).collect();
     let trusted: Vec<_> = worlds.iter().filter(|it| it.is_trusted).flat_map(|it| it.homes.clone()).collect();
-    let widgets: Value = worlds.iter().map(|it| (it.group(), ["widgets"])).collect();
+    cluster.install_crds(&[crd(world::DATABASES, "Database", "Namespaced")]);
     // A slow machine must not pass for an outage, and the scan would only slow it further.
-    let values = json!({"trustedNamespaces": trusted, "deleteGuard": widgets, "timeoutSeconds": 10, "scan": {"interval": 0}});
+    let values = json!({"trustedNamespaces": trusted, "timeoutSeconds": 10, "scan": {"interval": 0}});
     let mut titledeed = cluster.titledeed(values);
 
     let (mut tally, mut failed) = (Tally::new(), Vec::new());
     for (seed, world) in seeds.iter().zip(&worlds) {
         let mut story = Story::new(world, &mut titledeed, &helms, *seed, &mut tally);
         match story.play() {
-            Ok(()) => println!("seed {seed} holds"),
+            Ok(()) => println!("seed {seed} holds, after {} steps in all", tally["steps"]),
             Err(breach) => {
                 println!("TITLEDEED_SEEDS={seed} fails: {breach}\n{}\n", story.log.join("\n"));
                 failed.push(seed);

@@ -1,6 +1,6 @@
 //! The two promises, judged from the cluster before and after a step, with none of titledeed's own code.
 //!
-//! 1. No object that a deployed release lists is deleted by another. For kinds without data, that needs a replica.
+//! 1. No object that a deployed release lists is deleted by another, and no data that a failed one lists.
 //! 2. An object that only its own release ever listed is deleted as it would be without titledeed.
 //!
 //! Each exception is one that docs/security.md names, and is counted.
@@ -33,8 +33,21 @@ impl Step<'_> {
     }
 
     fn other_deployers(&self, slot: Slot) -> impl Iterator<Item = Release> {
-        (0..RELEASES.len())
-            .filter(move |other| Some(*other) != self.actor && self.before.deploys(*other, slot))
+        let is_data = slot.holds_data() || self.loses_holder(slot);
+        self.other_listers(slot).filter(move |other| is_data || self.before.deploys(*other, slot))
+    }
+
+    fn other_listers(&self, slot: Slot) -> impl Iterator<Item = Release> {
+        (0..RELEASES.len()).filter(move |other| Some(*other) != self.actor && self.before.lists(*other, slot))
+    }
+
+    /// Whether its CRD or Namespace is deleted, and Helm has not deleted the object itself first.
+    fn loses_holder(&self, slot: Slot) -> bool {
+        slot.holder().is_some_and(|holder| self.loses(holder)) && !self.is_actors(slot)
+    }
+
+    fn is_actors(&self, slot: Slot) -> bool {
+        self.actor.is_some_and(|actor| self.before.revisions[actor].iter().any(|it| it.lists.contains(&slot)))
     }
 }
 
@@ -80,21 +93,39 @@ impl Memory {
         let actor = step.actor?;
         // With its holder gone too, Helm may have deleted either.
         let holder = slot.holder().filter(|holder| step.loses(*holder));
-        let is_listed = step.before.revisions[actor].iter().any(|it| it.lists.contains(&slot));
-        let targets = || holder.into_iter().chain(Some(slot).filter(|_| is_listed || holder.is_none()));
-        let metadata = |slot| &step.before.objects[&slot]["metadata"];
-        if targets().any(|it| metadata(it)["annotations"]["titledeed.dev/ignore"] == "true") {
+        let targets = || holder.into_iter().chain(Some(slot).filter(|_| !step.loses_holder(slot)));
+        let object = |slot| &step.before.objects[&slot];
+        let is_opted_out =
+            |slot| match object(slot)["metadata"]["annotations"]["titledeed.dev/ignore"].as_str() {
+                Some("disowned") => owner(object(slot)).is_none(),
+                value => value == Some("true"),
+            };
+        if targets().any(is_opted_out) {
             return Some("exception to 1: the opt-out");
         }
+        let is_data = targets().all(Slot::holds_data);
         if !step.has_replica {
-            let fails_closed = |it: Slot| {
-                it.holds_data() && metadata(it)["labels"]["app.kubernetes.io/managed-by"] == "Helm"
+            let has_changed_hands =
+                |slot| self.former_owners.iter().any(|(uid, _)| step.before.uid(slot) == Some(uid));
+            let fails_closed = |slot: Slot| {
+                (slot.always_fails_closed() || has_changed_hands(slot))
+                    && object(slot)["metadata"]["labels"]["app.kubernetes.io/managed-by"] == "Helm"
             };
-            return (!targets().all(fails_closed)).then_some("exception to 1: no data, and no replica");
+            return match (targets().all(fails_closed), is_data) {
+                (true, _) => None,
+                (false, true) => Some("exception to 1: DATA, no replica, and none saw it change hands"),
+                (false, false) => Some("exception to 1: no data, no replica, and none saw it change hands"),
+            };
         }
         let counts = |release, slot| self.record_counts(world, step.before, release, slot);
-        (!(counts(victim, slot) && targets().all(|it| counts(actor, it))))
-            .then_some("exception to 1: a record that could be forged")
+        if !is_data {
+            let all_count = counts(victim, slot) && targets().all(|it| it.holds_data() || counts(actor, it));
+            return (!all_count).then_some("exception to 1: no data, and a record that could be forged");
+        }
+        let names_another = |slot| owner(object(slot)).is_some_and(|owner| owner != world.id(actor));
+        let is_protected = counts(victim, slot) || holder == Some(Slot::Crd) || targets().all(names_another);
+        (!is_protected)
+            .then_some("exception to 1: DATA, deleted by its owner, against a record that could be forged")
     }
 
     /// Whether anything but the release's own word ties it to the object.
@@ -107,10 +138,14 @@ impl Memory {
     }
 
     fn excuse_for_keeping(&self, step: &Step, slot: Slot, actor: Release) -> Option<&'static str> {
-        let mut inside = step.before.objects.keys().filter(|it| it.holder() == Some(slot));
-        if slot.holds_data() && !step.has_replica {
+        let mut inside = Slot::SHARED.into_iter().filter(|it| it.holder() == Some(slot));
+        // titledeed may not read a Widget, so there a release's list is enough.
+        let is_needed = |it| {
+            (it == Slot::Widget || step.before.uid(it).is_some()) && step.other_listers(it).next().is_some()
+        };
+        if slot.always_fails_closed() && !step.has_replica {
             Some("exception to 2: data, and no replica")
-        } else if inside.any(|it| step.other_deployers(*it).next().is_some()) {
+        } else if inside.any(is_needed) {
             Some("promise 1: a CRD or Namespace stays for what it holds")
         } else if !step.before.deploys(actor, slot) && !self.made[actor].contains(step.before.uid(slot)?) {
             Some("exception to 2: it was there before the failed deploy")
@@ -135,12 +170,18 @@ impl Memory {
                 continue;
             }
             let (was, is) = (owner(&step.before.objects[&slot]), owner(object));
-            let former = (0..RELEASES.len()).find(|it| Some(world.id(*it)) == was && was != is);
-            match former.map(|former| (uid.to_owned(), former)) {
-                Some(entry) if step.has_replica && is.is_some() => self.former_owners.insert(entry),
-                Some(entry) => self.former_owners.remove(&entry),
-                None => false,
-            };
+            if was == is {
+                continue;
+            }
+            self.former_owners
+                .retain(|(other, former)| other != uid || (is.is_some() && Some(world.id(*former)) != is));
+            let former = (0..RELEASES.len()).find(|it| Some(world.id(*it)) == was);
+            if let Some(former) = former.filter(|it| !step.after.revisions[*it].is_empty())
+                && step.has_replica
+                && is.is_some()
+            {
+                self.former_owners.insert((uid.to_owned(), former));
+            }
         }
         if let Some(actor) = step.actor.filter(|_| step.succeeded) {
             self.made[actor].clear();

@@ -13,6 +13,8 @@ use crate::{
 };
 
 const STEPS: usize = 25;
+/// In one story of three, this many deploys take objects from each other before any replica has run.
+const UNSEEN_STEPS: usize = 5;
 
 pub struct Story<'a> {
     world: &'a World<'a>,
@@ -42,17 +44,27 @@ impl<'a> Story<'a> {
 
     pub fn play(&mut self) -> Result<(), String> {
         let mut before = self.world.state();
+        let first_start = if self.dice.percent(33) { UNSEEN_STEPS } else { 0 };
         for number in 0..STEPS {
-            let wants_replica = self.dice.percent(if self.has_replica { 93 } else { 45 }) || number == 0;
-            self.set_replica(wants_replica);
+            let is_up_by_chance = self.dice.percent(if self.has_replica { 93 } else { 45 });
+            self.set_replica(number == first_start || (number > first_start && is_up_by_chance));
             let release = self.dice.below(RELEASES.len());
-            let (verb, output) = self.act(release, &before);
+            let (verb, output) = if number < first_start {
+                self.count("steps before the first replica");
+                ("deploy", self.deploy(release, &before))
+            } else {
+                self.act(release, &before)
+            };
             let (after, succeeded) = (self.world.state(), output.succeeded());
             let actor = Some(release).filter(|_| verb != "command");
             let doomed = if succeeded { doomed(verb, release, &before, &after) } else { BTreeSet::new() };
 
             self.count("steps");
             self.count(&format!("{verb} {}", if succeeded { "succeeds" } else { "fails" }));
+            if verb == "deploy" && matches!(&after.revisions[release][..], [only] if only.status == "failed")
+            {
+                self.count("first installs that fail");
+            }
             if !self.has_replica {
                 self.count("steps with no replica");
             }
@@ -112,7 +124,7 @@ impl<'a> Story<'a> {
     }
 
     fn deploy(&mut self, release: Release, state: &State) -> Output {
-        let mut slots: Vec<_> = Slot::SHARED.into_iter().filter(|_| self.dice.percent(35)).collect();
+        let mut slots: Vec<_> = Slot::SHARED.into_iter().filter(|_| self.dice.percent(30)).collect();
         // Helm cannot make a CRD and an object of its kind in one go.
         let has_namespace = slots.contains(&Slot::Namespace);
         slots.retain(|slot| {

@@ -10,6 +10,8 @@ use crate::support::*;
 /// An index into `RELEASES`.
 pub type Release = usize;
 
+pub const DATABASES: &str = "databases.test/v1";
+
 /// Each release's name, and which of the two namespaces it is in.
 pub const RELEASES: [(&str, usize); 3] = [("one", 0), ("two", 0), ("three", 1)];
 
@@ -19,6 +21,10 @@ pub enum Slot {
     Settings(usize),
     Claim(usize),
     Volume,
+    /// A custom resource that owns a volume claim.
+    Database(usize),
+    /// One that deletes its volume claims.
+    StatefulSet,
     Crd,
     Widget,
     /// A third namespace.
@@ -29,12 +35,15 @@ pub enum Slot {
 }
 
 impl Slot {
-    pub const SHARED: [Self; 9] = [
+    pub const SHARED: [Self; 12] = [
         Self::Settings(0),
         Self::Settings(1),
         Self::Claim(0),
         Self::Claim(1),
         Self::Volume,
+        Self::Database(0),
+        Self::Database(1),
+        Self::StatefulSet,
         Self::Crd,
         Self::Widget,
         Self::Namespace,
@@ -50,7 +59,15 @@ impl Slot {
     }
 
     pub fn holds_data(self) -> bool {
+        self.always_fails_closed() || self.owns_claim()
+    }
+
+    pub fn always_fails_closed(self) -> bool {
         matches!(self, Self::Claim(_) | Self::OwnClaim(_) | Self::Volume | Self::Crd | Self::Namespace)
+    }
+
+    fn owns_claim(self) -> bool {
+        matches!(self, Self::Database(_) | Self::StatefulSet)
     }
 
     /// The object whose deletion takes this one along.
@@ -85,6 +102,13 @@ impl State {
     pub fn deployed(&self, release: Release) -> Option<&Revision> {
         let since_uninstall = || self.revisions[release].iter().rev().take_while(|it| !it.uninstall_began);
         ["deployed", "superseded"].iter().find_map(|status| since_uninstall().find(|it| it.status == *status))
+    }
+
+    /// Whether the deployed revision lists it, or a later one that failed. Such a release may run all the same.
+    pub fn lists(&self, release: Release, slot: Slot) -> bool {
+        let first = self.deployed(release).map_or(0, |deployed| deployed.number);
+        let since_uninstall = self.revisions[release].iter().rev().take_while(|it| !it.uninstall_began);
+        since_uninstall.filter(|it| it.number >= first).any(|it| it.lists.contains(&slot))
     }
 
     pub fn deploys(&self, release: Release, slot: Slot) -> bool {
@@ -124,23 +148,22 @@ impl<'a> World<'a> {
         let (name, api_version) = (&self.name, format!("{}/v1", self.group()));
         let with_spec = |object, spec| merged(object, json!({"spec": spec}));
         let (modes, size) = (["ReadWriteOnce"], json!({"storage": "1Gi"}));
-        let claim = |namespace, name| {
-            let spec = json!({"accessModes": modes, "resources": {"requests": size}});
-            with_spec(object("v1", "PersistentVolumeClaim", namespace, name), spec)
-        };
         match slot {
             Slot::Settings(home) => config_map(&self.homes[home], "settings"),
-            Slot::Claim(home) => claim(&self.homes[home], "data"),
+            Slot::Claim(home) => pvc(&self.homes[home], "data"),
             Slot::Volume => with_spec(
                 object("v1", "PersistentVolume", "", name),
-                json!({"accessModes": modes, "capacity": size, "hostPath": {"path": "/data"}}),
+                json!({"accessModes": modes, "capacity": size, "hostPath": {"path": "/data"},
+                       "persistentVolumeReclaimPolicy": "Delete"}),
             ),
+            Slot::Database(home) => object(DATABASES, "Database", &self.homes[home], "db"),
+            Slot::StatefulSet => claim_deleting_set(&self.homes[1], "set"),
             Slot::Crd => crd(&api_version, "Widget", "Namespaced"),
             Slot::Widget => object(&api_version, "Widget", &self.homes[0], "widget"),
             Slot::Namespace => object("v1", "Namespace", "", name),
             Slot::Inside => config_map(name, "inside"),
             Slot::OwnSettings(release) => config_map(self.home(release), RELEASES[release].0),
-            Slot::OwnClaim(release) => claim(self.home(release), RELEASES[release].0),
+            Slot::OwnClaim(release) => pvc(self.home(release), RELEASES[release].0),
         }
     }
 
@@ -152,7 +175,29 @@ impl<'a> World<'a> {
                 objects.extend(self.settled(slot).map(|object| (slot, object)));
             }
         }
+        for slot in Slot::all().filter(|slot| slot.owns_claim()) {
+            self.follow_with_claim(slot, objects.get(&slot));
+        }
         State { objects, revisions: [0, 1, 2].map(|release| self.revisions(release)) }
+    }
+
+    /// What an operator and the garbage collector do: the object has a claim for as long as it exists.
+    fn follow_with_claim(&self, slot: Slot, owner: Option<&Value>) {
+        let wanted = claim_of(owner.unwrap_or(&self.object(slot)));
+        let stored = self.cluster.get(&wanted);
+        let owners = |claim: &Value| claim["metadata"]["ownerReferences"].clone();
+        if stored.succeeded() && owners(&stored.body) == owners(&wanted) {
+            return;
+        }
+        if stored.succeeded() {
+            self.cluster
+                .as_user("system:serviceaccount:kube-system:generic-garbage-collector")
+                .delete(&wanted)
+                .ok();
+        }
+        if owner.is_some() {
+            self.cluster.create(&wanted).ok();
+        }
     }
 
     fn settled(&self, slot: Slot) -> Option<Value> {

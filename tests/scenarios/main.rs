@@ -11,6 +11,7 @@ mod cache;
 mod common_kinds;
 mod conflicts;
 mod delete_guard;
+mod every_kind;
 mod flux;
 mod harmless;
 mod issuers;

@@ -8,18 +8,13 @@ use crate::steps::*;
 
 const WAY_OUT: &str = r#"failed calling webhook "retry-or-annotate-titledeed.dev-ignore-true.titledeed.dev""#;
 
-fn volume_claim(namespace: &str, name: &str) -> Value {
-    let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
-    merged(object("v1", "PersistentVolumeClaim", namespace, name), json!({"spec": spec}))
-}
-
 fn hook(object: &Value, events: &str) -> Value {
     annotated(object, "helm.sh/hook", events)
 }
 
 impl Cluster {
     /// Finalizers keep a deleted claim, Namespace or CRD around for a while.
-    fn is_intact(&self, object: &Value) -> bool {
+    pub fn is_intact(&self, object: &Value) -> bool {
         self.exists(object) && self.get(object).ok()["metadata"]["deletionTimestamp"].is_null()
     }
 }
@@ -31,7 +26,7 @@ fn a_claim_survives_a_take_back_rollbacks_and_a_failed_upgrade() {
     for (helm, namespace) in each_helm("ways") {
         let release = |name| cluster.release(helm, &namespace, name);
 
-        let (old, new, claim) = (release("old"), release("new"), volume_claim(&namespace, "taken-back"));
+        let (old, new, claim) = (release("old"), release("new"), pvc(&namespace, "taken-back"));
         old.install(&[&claim]).ok();
         new.take(&[&claim]).ok();
         old.upgrade(&[&claim]).ok();
@@ -41,8 +36,7 @@ fn a_claim_survives_a_take_back_rollbacks_and_a_failed_upgrade() {
 
         // Only Helm 4 rolls back onto an object that exists.
         if helm == Helm::V4 {
-            let (old, new, claim) =
-                (release("rolling"), release("taker"), volume_claim(&namespace, "rolled"));
+            let (old, new, claim) = (release("rolling"), release("taker"), pvc(&namespace, "rolled"));
             old.install(&[&claim]).ok();
             new.take(&[&claim]).ok();
             old.upgrade(&[]).ok();
@@ -52,7 +46,7 @@ fn a_claim_survives_a_take_back_rollbacks_and_a_failed_upgrade() {
             assert!(cluster.is_intact(&claim), "the rollbacks");
         }
 
-        let [found, made] = ["found", "made"].map(|name| volume_claim(&namespace, name));
+        let [found, made] = ["found", "made"].map(|name| pvc(&namespace, name));
         let web = release("web");
         web.install(&[&config_map(&namespace, "web")]).ok();
         cluster.age(&web.id());
@@ -67,7 +61,7 @@ fn a_claim_survives_a_take_back_rollbacks_and_a_failed_upgrade() {
 }
 
 #[test]
-fn a_crd_or_namespace_stays_for_what_it_holds_and_no_forged_record_holds_anything_up() {
+fn a_crd_or_namespace_stays_for_what_it_holds_and_a_forged_record_delays_only_a_person() {
     let cluster = Cluster::start();
     let titledeed = cluster.titledeed(json!({}));
     cluster.namespace("tenant");
@@ -77,7 +71,7 @@ fn a_crd_or_namespace_stays_for_what_it_holds_and_no_forged_record_holds_anythin
         let [used, unused] = ["Widget", "Gadget"].map(|kind| crd(&api_version, kind, "Namespaced"));
         let [full, empty] =
             ["full", "empty"].map(|it| object("v1", "Namespace", "", &format!("{name}-{it}")));
-        let (role, data) = (cluster_role(&name), volume_claim("ops", &name));
+        let (role, data) = (cluster_role(&name), pvc("ops", &name));
         base.install(&[&used, &unused, &full, &empty, &role, &data]).ok();
         let widget = object(&api_version, "Widget", "apps", "w");
         eventually("the kind is served", || cluster.dry_run().create(&widget).succeeded());
@@ -89,14 +83,17 @@ fn a_crd_or_namespace_stays_for_what_it_holds_and_no_forged_record_holds_anythin
 
         let unclaimed = config_map(&format!("{name}-empty"), "a");
         cluster.create(&unclaimed).ok();
-        let forged =
-            [&unused, &empty, &role, &data, &unclaimed, &object(&api_version, "Gadget", "tenant", "g")];
+        let unreadable = object(&api_version, "Widget", &format!("{name}-empty"), "w");
+        let forged = [&unused, &empty, &role, &data, &unclaimed, &unreadable];
         for status in ["deployed", "uninstalling"] {
             cluster.create(&record("tenant", &format!("tenant/{name}-{status}"), status, &forged)).ok();
         }
         cluster.catch_up(&titledeed);
-        for object in [&used, &unused, &full, &empty, &role, &data] {
+        for object in [&used, &full, &role] {
             cluster.dry_run().delete(object).ok();
+        }
+        for object in [&unused, &empty, &data] {
+            cluster.dry_run().delete(object).fails_with(404, "to delete it anyway, annotate it");
         }
 
         base.uninstall().ok();
@@ -152,7 +149,7 @@ fn objects_survive_releases_and_rollbacks_that_the_watch_has_not_delivered() {
     assert!(cluster.exists(&settings));
 
     let [old, new] = ["old", "new"].map(|name| cluster.release(Helm::V4, "ui", name));
-    let [shared, own] = ["shared", "own"].map(|name| volume_claim("ui", name));
+    let [shared, own] = ["shared", "own"].map(|name| pvc("ui", name));
     old.install(&[&shared, &own]).ok();
     new.take(&[&shared]).ok();
     old.upgrade(&[&shared, &own]).ok();
@@ -170,7 +167,7 @@ fn with_no_replica_data_stays_and_each_way_out_works() {
     let mut titledeed = cluster.titledeed(json!({}));
     for (helm, namespace) in each_helm("outage") {
         let [old, new] = ["old", "new"].map(|name| cluster.release(helm, &namespace, name));
-        let [taken, own] = ["taken", "own"].map(|name| volume_claim(&namespace, name));
+        let [taken, own] = ["taken", "own"].map(|name| pvc(&namespace, name));
         old.install(&[&taken, &own]).ok();
         new.take(&[&taken]).ok();
         titledeed.kill();
@@ -184,12 +181,12 @@ fn with_no_replica_data_stays_and_each_way_out_works() {
     cluster.namespace("app");
     let size = json!({"accessModes": ["ReadWriteOnce"], "capacity": {"storage": "1Gi"}, "hostPath": {"path": "/data"}});
     let data = [
-        volume_claim("app", "data"),
+        pvc("app", "data"),
         merged(object("v1", "PersistentVolume", "", "data"), json!({"spec": size})),
         object("v1", "Namespace", "", "data"),
         crd("example.test/v1", "Widget", "Namespaced"),
     ];
-    let inside = owned_by(volume_claim("app", "inside"), "app/web");
+    let inside = owned_by(pvc("app", "inside"), "app/web");
     titledeed.kill();
     for object in data.map(|it| owned_by(it, "app/web")) {
         cluster.create(&object).ok();
@@ -198,7 +195,7 @@ fn with_no_replica_data_stays_and_each_way_out_works() {
         cluster.delete(&object).ok();
     }
     cluster.create(&inside).ok();
-    cluster.delete(&cluster.create(&volume_claim("app", "unlabelled")).ok()).ok();
+    cluster.delete(&cluster.create(&pvc("app", "unlabelled")).ok()).ok();
     for values in [
         json!({"mode": "audit"}),
         json!({"auditRules": ["delete-guard"]}),
@@ -250,7 +247,7 @@ fn five_hundred_claims_survive_whether_calls_are_answered_or_time_out() {
     let cluster = Cluster::start();
     let titledeed = cluster.titledeed(json!({"timeoutSeconds": 1}));
     let [old, new] = ["old", "new"].map(|name| cluster.release(Helm::V3, "big", name));
-    let claims: Vec<_> = (0..500).map(|n| volume_claim("big", &format!("data-{n}"))).collect();
+    let claims: Vec<_> = (0..500).map(|n| pvc("big", &format!("data-{n}"))).collect();
     old.with_chart("install", &Vec::from_iter(&claims), &["--qps=1000"]).ok();
     new.with_chart("install", &Vec::from_iter(&claims), &["--take-ownership", "--qps=1000"]).ok();
     let intact = || {

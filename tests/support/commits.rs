@@ -38,6 +38,8 @@ impl Git {
         let mut command = command(program);
         command.current_dir(self.path()).env("PATH", search_path(None)).env("HELM_BIN", "helm4");
         command.env("GIT_CONFIG_GLOBAL", "/dev/null").env("GIT_CONFIG_NOSYSTEM", "1");
+        // No test may make `check` fetch from a host.
+        command.env("GIT_ALLOW_PROTOCOL", "file");
         for name in ["HELM_CACHE_HOME", "HELM_CONFIG_HOME", "HELM_DATA_HOME", "TITLEDEED_CACHE_DIR"] {
             command.env(name, self.path().join(".git").join(name));
         }

@@ -41,8 +41,8 @@ pub use file_server::{FileServer, digest};
 pub use git_ops::{GitOps, Tool};
 pub use metrics::Metrics;
 pub use objects::{
-    cluster_issuer, cluster_role, config_map, deployment, helm_release, merged, object, owned_by, owner,
-    policy, service,
+    claim_deleting_set, claim_of, cluster_issuer, cluster_role, config_map, deployment, helm_release, merged,
+    object, owned_by, owner, policy, pvc, service,
 };
 pub use pki::{Authority, Pair};
 pub use process::{Output, Process, command, free_port, repository, run, search_path};

@@ -44,6 +44,36 @@ pub fn service(namespace: &str, name: &str) -> Value {
     )
 }
 
+pub fn pvc(namespace: &str, name: &str) -> Value {
+    merged(object("v1", "PersistentVolumeClaim", namespace, name), json!({"spec": claim_spec()}))
+}
+
+fn claim_spec() -> Value {
+    json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}})
+}
+
+/// A StatefulSet whose volume claims are deleted with it.
+pub fn claim_deleting_set(namespace: &str, name: &str) -> Value {
+    let spec = json!({
+        "serviceName": name,
+        "persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Delete"},
+        "volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": claim_spec()}],
+    });
+    merged(deployment(namespace, name, name), json!({"kind": "StatefulSet", "spec": spec}))
+}
+
+/// The volume claim that an operator, or the StatefulSet controller, makes for a stored object.
+pub fn claim_of(owner: &Value) -> Value {
+    let meta = &owner["metadata"];
+    let reference = json!({
+        "apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": meta["name"], "uid": meta["uid"],
+        "controller": true,
+    });
+    let name = format!("data-{}-0", meta["name"].as_str().unwrap());
+    let claim = pvc(meta["namespace"].as_str().unwrap(), &name);
+    merged(claim, json!({"metadata": {"ownerReferences": [reference]}}))
+}
+
 pub fn cluster_role(name: &str) -> Value {
     object("rbac.authorization.k8s.io/v1", "ClusterRole", "", name)
 }

@@ -5,20 +5,23 @@ conditions. So each webhook has one at most. It may only skip a call that the ru
 
 {{/*
 Takes the guarded resources. An update of an object that never had Helm's keys is left to backfill. One that
-adds them may take the object from Flux or Argo CD.
+adds them may take the object from Flux or Argo CD. Most updates end at the second test.
 */}}
 {{- define "cel.mayMutate" -}}
 request.?subResource.orValue('') == 'scale' ?
 object.metadata.?managedFields.orValue([]).exists(entry, entry.manager.startsWith('kubectl')) &&
 {{ include "cel.helmApplies" "oldObject" }} :
+request.operation == 'UPDATE' && !{{ include "cel.manager" . }}.matches('^(kubectl|helm|kustomize-controller|argocd)') &&
+object.metadata.?labels == oldObject.metadata.?labels && object.metadata.?annotations == oldObject.metadata.?annotations ?
+false :
 (request.operation == 'UPDATE' && request.?options.?fieldManager.orValue('').startsWith('kubectl') &&
 {{ include "cel.helmApplies" "oldObject" }}) ||
 (((request.operation == 'UPDATE' && ({{ include "cel.needsNote" . }})) ||
 ({{ include "cel.hasIdentity" "object" }} ?
 request.operation == 'UPDATE' && !({{ include "cel.hasIdentity" "oldObject" }}) :
 (request.operation == 'CREATE' || ({{ include "cel.hasIdentity" "oldObject" }})) &&
-(request.resource.resource + '.' + request.resource.?group.orValue('') in {{ toJson . }} ||
-(!object.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false)) &&
+({{ include "cel.isOneOf" . }} ||
+(!{{ include "cel.hasController" "object" }} &&
 !{{ include "cel.isKubernetes" . }})))) &&
 !{{ include "cel.isHook" "object" }} &&
 {{ include "cel.notOptedOut" "object" }} &&
@@ -34,14 +37,17 @@ the object's deployer, so that a busy controller makes no calls.
 {{ include "cel.namesRelease" "oldObject" }}) ||
 !({{ include "cel.formerOwners" "oldObject" }} in
 ['', {{ include "cel.formerOwners" "object" }}]) ||
-(oldObject.metadata.?annotations[?'titledeed.dev/ignore'].orValue('') == 'disowned' &&
+((oldObject.metadata.?annotations[?'titledeed.dev/ignore'].orValue('') == 'disowned' ||
+{{ include "cel.releaseName" "oldObject" }} != '') &&
 ({{ include "cel.changesToolMarks" . }})) ||
 ({{ include "cel.manager" . }} in ['helm', 'helm-controller'] &&
-(oldObject.metadata.?labels[?'kustomize.toolkit.fluxcd.io/name'].hasValue() ||
+({{ include "cel.formerOwners" "oldObject" }} != '' ||
+oldObject.metadata.?labels[?'kustomize.toolkit.fluxcd.io/name'].hasValue() ||
 oldObject.metadata.?labels[?'argocd.argoproj.io/instance'].hasValue() ||
 oldObject.metadata.?annotations[?'argocd.argoproj.io/tracking-id'].hasValue())) ||
 ({{ include "cel.manager" . }} in ['kustomize-controller', 'argocd-controller'] &&
-oldObject.metadata.?annotations[?'titledeed.dev/prune-mark'].hasValue())
+({{ include "cel.formerOwners" "oldObject" }} != '' ||
+oldObject.metadata.?annotations[?'titledeed.dev/prune-mark'].hasValue()))
 {{- end }}
 
 {{/*
@@ -55,13 +61,26 @@ the way out in an outage, so those two go to a webhook that fails open. A replic
 !({{ include "cel.sameOwnerKeys" . }}))
 {{- end }}
 
-{{/* The items of a collection delete have no name. Helm deletes titledeed's own role when nothing can answer any more. */}}
+{{/* The items of a collection delete have no name. Helm deletes titledeed's own objects when nothing can answer any more. */}}
 {{- define "cel.isGuardedDeletion" -}}
 request.?name.orValue('') != '' && oldObject != null &&
 !{{ include "cel.isKubernetes" . }} &&
 {{ include "cel.notOptedOut" "oldObject" }} &&
 !({{ include "cel.isRecord" "oldObject" }}) &&
-!(request.kind.kind in ['ClusterRole', 'ClusterRoleBinding'] && request.name == 'titledeed')
+!(request.kind.kind in ['ClusterRole', 'ClusterRoleBinding', 'FlowSchema'] && request.name == 'titledeed') &&
+!(request.kind.group == 'titledeed.dev' && oldObject.metadata.?labels[?'app.kubernetes.io/name'].orValue('') == 'titledeed')
+{{- end }}
+
+{{/* Takes the root. A deletion of data, or of an object that has changed hands, as in `Deletion::fails_closed`. */}}
+{{- define "cel.failsClosed" -}}
+({{ include "cel.isOneOf" (include "titledeed.data" . | fromJsonArray) }} ||
+({{ include "cel.formerOwners" "oldObject" }} != '' &&
+!{{ include "cel.hasController" "oldObject" }}))
+{{- end }}
+
+{{/* Takes RESOURCES. */}}
+{{- define "cel.isOneOf" -}}
+(request.resource.resource + '.' + request.resource.?group.orValue('') in {{ toJson . }})
 {{- end }}
 
 {{/* CEL fragments. Each takes "object" or "oldObject". An absent map or key reads as ''. */}}
@@ -86,6 +105,10 @@ request.?name.orValue('') != '' && oldObject != null &&
 {{- define "cel.hasIdentity" -}}
 {{ include "cel.managedBy" . }} == 'Helm' &&
 {{ include "cel.namesRelease" . }}
+{{- end }}
+
+{{- define "cel.hasController" -}}
+{{ . }}.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false))
 {{- end }}
 
 {{- define "cel.isHook" -}}
@@ -113,9 +136,9 @@ request.kind.group == '' && request.kind.kind in ['ConfigMap', 'Secret'] &&
 {{/* Takes nothing. Kubernetes' own components, and its controllers, as in src/rules/kubernetes.rs. */}}
 {{- define "cel.isKubernetes" -}}
 request.userInfo.?username.orValue('').matches('^system:(apiserver|kube-controller-manager|kube-scheduler|node:.*|
-{{- "" }}serviceaccount:kube-system:(generic-garbage-collector|horizontal-pod-autoscaler|persistent-volume-binder|
-{{- "" }}(clusterrole-aggregation|cronjob|daemon-set|deployment|disruption|ephemeral-volume|expand|job|namespace|
-{{- "" }}pvc-protection|service|service-account|statefulset|ttl-after-finished)-controller|token-cleaner|legacy-service-account-token-cleaner))$')
+{{- "" }}serviceaccount:kube-system:((generic|pod)-garbage-collector|horizontal-pod-autoscaler|persistent-volume-binder|
+{{- "" }}(clusterrole-aggregation|cronjob|daemon-set|deployment|disruption|endpoint|ephemeral-volume|expand|job|namespace|
+{{- "" }}pvc-protection|replicaset|service|service-account|statefulset|ttl-after-finished)-controller|token-cleaner|legacy-service-account-token-cleaner))$')
 {{- end }}
 
 {{/* Takes nothing. The field manager of a write. */}}

@@ -54,18 +54,23 @@ titledeed-tls
 {{- concat (include "titledeed.guarded" . | fromJsonArray) (include "titledeed.common" . | fromJsonArray) | toJson }}
 {{- end }}
 
-{{/* The kinds that hold data, as in `ObjectKey::holds_data`. */}}
+{{/* The kinds whose deletion fails closed, as in src/rules/delete_guard.rs. */}}
 {{- define "titledeed.data" -}}
 ["customresourcedefinitions.apiextensions.k8s.io", "namespaces.", "persistentvolumeclaims.", "persistentvolumes."]
 {{- end }}
 
-{{/* What the delete guard covers besides the watched kinds. */}}
+{{/* The kinds that the delete guard covers by name, besides the watched ones. */}}
 {{- define "titledeed.unwatched" -}}
 {{- $resources := include "titledeed.data" . | fromJsonArray }}
 {{- range $group, $names := .Values.deleteGuard }}
 {{- range $names }}{{ $resources = append $resources (printf "%s.%s" . (ternary "" $group (eq $group "core"))) }}{{ end }}
 {{- end }}
 {{- include "titledeed.except" (list $resources (include "titledeed.watched" . | fromJsonArray)) }}
+{{- end }}
+
+{{/* Every kind that the values name. */}}
+{{- define "titledeed.named" -}}
+{{- concat (include "titledeed.watched" . | fromJsonArray) (include "titledeed.unwatched" . | fromJsonArray) | toJson }}
 {{- end }}
 
 {{/* Takes (list RESOURCES RESOURCES_TO_LEAVE_OUT). */}}

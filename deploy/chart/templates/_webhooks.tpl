@@ -108,3 +108,34 @@ namespaceSelector:
   scope: "*"
 {{- end }}
 {{- end }}
+
+{{/* The same for every kind or, without `everyKind`, for the named ones. Takes (list $ OPERATIONS). */}}
+{{- define "titledeed.rulesForAll" -}}
+{{- $root := index . 0 }}
+{{- $resources := ternary (list "*.*") (include "titledeed.named" $root | fromJsonArray) $root.Values.everyKind }}
+{{- include "titledeed.rules" (list $resources (index . 1)) }}
+{{- end }}
+
+{{/*
+An `objectSelector` for the objects with Helm's label or without it. Takes (list "In"|"NotIn" SELECTOR_TO_NARROW).
+Kubernetes copies that label to pods, ReplicaSets and endpoints, which no chart lists and which change all the time.
+Their own labels tell them apart, and a selector costs the API server far less than a condition.
+*/}}
+{{- define "titledeed.objectSelector" -}}
+{{- $selector := index . 1 -}}
+objectSelector:
+  {{- with $selector.matchLabels }}
+  matchLabels: {{ toJson . }}
+  {{- end }}
+  matchExpressions:
+    - {key: app.kubernetes.io/managed-by, operator: {{ index . 0 }}, values: [Helm]}
+    {{- if eq (index . 0) "In" }}
+    - {key: pod-template-hash, operator: DoesNotExist}
+    - {key: controller-revision-hash, operator: DoesNotExist}
+    - {key: endpoints.kubernetes.io/managed-by, operator: DoesNotExist}
+    - {key: endpointslice.kubernetes.io/managed-by, operator: DoesNotExist}
+    {{- end }}
+    {{- range $selector.matchExpressions }}
+    - {{ toJson . }}
+    {{- end }}
+{{- end }}

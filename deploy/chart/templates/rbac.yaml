@@ -58,10 +58,6 @@ rules:
     resources: {{ toJson $resources }}
     verbs: [get]
   {{- end }}
-  # Before a Namespace or CRD is deleted, the delete guard looks for other releases' objects in it, of any kind.
-  - apiGroups: ["*"]
-    resources: ["*"]
-    verbs: [list]
   {{- if $enforce }}
   - apiGroups: [""]
     resources: [events]

@@ -54,27 +54,65 @@
   rules: {{- $records }}
 {{- end }}
 
-{{- $all := without (concat (include "titledeed.watched" . | fromJsonArray) (include "titledeed.unwatched" . | fromJsonArray)) $issuers }}
-{{- $data := include "titledeed.data" . | fromJsonArray }}
-{{- $rest := include "titledeed.except" (list $all $data) | fromJsonArray }}
+{{- $named := without (include "titledeed.named" . | fromJsonArray) $issuers }}
+{{- $deletions := list "DELETE" }}
+{{- $namedDeletions := include "titledeed.rules" (list $named $deletions) | trim | nindent 4 }}
+{{- $allDeletions := include "titledeed.rulesForAll" (list $ $deletions) | trim | nindent 4 }}
+{{- $isGuarded := printf "%s &&\n!%s" (include "cel.isGuardedDeletion" .) (include "cel.isOneOf" (list $issuers)) }}
+{{- $failsClosed := include "cel.failsClosed" . }}
+{{- $isStrict := eq $policy.deleteGuard "Fail" }}
 {{- /* Helm sends hundreds of deletions at once, and they queue. */}}
 {{- $patient := min 30 (mul .Values.timeoutSeconds 3) }}
 
-# The delete guard. Objects without Helm's label count too: a failed install may list one that it never got to label,
-# and its uninstall deletes that as well.
-{{- range list
-  (list "retry-or-annotate-titledeed.dev-ignore-true" $policy.data $patient $data "In")
-  (list "delete-guard" $policy.deleteGuard $patient $rest "In")
-  (list "unlabelled-delete-guard" "Ignore" $.Values.timeoutSeconds $all "NotIn") }}
-- {{ include "titledeed.webhook" (list $ (index . 0) "/validate" (index . 1) (index . 2)) | indent 2 | trim }}
-  objectSelector:
-    matchExpressions:
-      - {key: app.kubernetes.io/managed-by, operator: {{ index . 4 }}, values: [Helm]}
-  rules: {{- include "titledeed.rules" (list (index . 3) (list "DELETE")) | trim | nindent 4 }}
+# The delete guard, for data and for what has changed hands.
+- {{ include "titledeed.webhook" (list $ "retry-or-annotate-titledeed.dev-ignore-true" "/validate" $policy.data $patient) | indent 2 | trim }}
+  {{- include "titledeed.objectSelector" (list "In" dict) | nindent 2 }}
+  rules: {{- $allDeletions }}
+  matchConditions:
+    - name: is-data-or-has-changed-hands
+      expression: >-
+        {{- printf "%s &&\n%s" $isGuarded $failsClosed | nindent 8 }}
+{{- if $isStrict }}
+- {{ include "titledeed.webhook" (list $ "delete-guard" "/validate" "Fail" $patient) | indent 2 | trim }}
+  {{- include "titledeed.objectSelector" (list "In" dict) | nindent 2 }}
+  rules: {{- $namedDeletions }}
   matchConditions:
     - name: is-guarded
       expression: >-
-        {{- include "cel.isGuardedDeletion" . | nindent 8 }}
+        {{- printf "%s &&\n!%s" $isGuarded $failsClosed | nindent 8 }}
+{{- end }}
+
+# Every other object with Helm's label, and those in kube-system, where nothing may fail closed.
+- {{ include "titledeed.client" (list $ (ternary "other-delete-guard" "delete-guard" $isStrict) "/validate" "Ignore" $patient) | indent 2 | trim }}
+  {{- include "titledeed.namespaceSelector" (list $ (without .Values.excludeNamespaces "kube-system")) | nindent 2 }}
+  {{- include "titledeed.objectSelector" (list "In" dict) | nindent 2 }}
+  rules: {{- $allDeletions }}
+  matchConditions:
+    - name: is-guarded
+      expression: >-
+        {{- $isGuarded | nindent 8 }} &&
+        ({{ if has "kube-system" .Values.excludeNamespaces }}request.?namespace.orValue('') == 'kube-system' || {{ end -}}
+        !({{ if $isStrict }}{{ include "cel.isOneOf" $named }} || {{ end }}{{ $failsClosed | indent 8 | trim }}))
+
+# A failed install may list an object that it never got to label, and its uninstall deletes that as well.
+- {{ include "titledeed.webhook" (list $ "unlabelled-delete-guard" "/validate" "Ignore") | indent 2 | trim }}
+  {{- include "titledeed.objectSelector" (list "NotIn" dict) | nindent 2 }}
+  rules: {{- $namedDeletions }}
+  matchConditions:
+    - name: is-guarded
+      expression: >-
+        {{- $isGuarded | nindent 8 }}
+{{- if .Values.everyKind }}
+
+# A Kustomization may prune a database's custom resource before the HelmRelease that takes it is installed.
+- {{ include "titledeed.webhook" (list $ "prune-guard" "/validate" "Ignore") | indent 2 | trim }}
+  {{- $byFlux := dict "matchExpressions" (list (dict "key" "kustomize.toolkit.fluxcd.io/name" "operator" "Exists")) }}
+  {{- include "titledeed.objectSelector" (list "NotIn" $byFlux) | nindent 2 }}
+  rules: {{- $allDeletions }}
+  matchConditions:
+    - name: is-guarded
+      expression: >-
+        {{- printf "%s &&\n!%s" $isGuarded (include "cel.isOneOf" $named) | nindent 8 }}
 {{- end }}
 {{- end }}
 

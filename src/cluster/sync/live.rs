@@ -13,7 +13,7 @@ use crate::{
         cache::{Answer, Cache, Contents, Fresh, History, Need, Topic, Unconfirmed, View},
         clock,
         helm::{Driver, HistoryId, Payload, RecordError, RecordHead, manifest},
-        object::{Facts, Kind, Object, ObjectKey, TOOLS},
+        object::{Facts, HELM_RELEASE, Kind, Object, ObjectKey, TOOLS},
         ownership::Ownership,
     },
 };
@@ -124,6 +124,15 @@ impl Source {
             (Self::Cluster(api, _), Need::Listed { kind, namespace }) => {
                 Answer::Listed(listed_objects(api, cache, kind, namespace).await?)
             }
+            (Self::Files(files), Need::AppliedBy(kustomization)) => {
+                let applied = files.objects.iter().filter(|(key, facts)| {
+                    key.is(&HELM_RELEASE) && facts.tracking.kustomization.as_ref() == Some(kustomization)
+                });
+                Answer::Listed(applied.map(|(key, facts)| (key.clone(), Facts::clone(facts))).collect())
+            }
+            (Self::Cluster(api, _), Need::AppliedBy(kustomization)) => {
+                Answer::Listed(helm_releases_applied_by(api, kustomization).await?)
+            }
             (Self::Cluster(api, _), Need::Policies) => live_policies::read(api, cache)
                 .await?
                 .map_or(Answer::PoliciesAsCached, |live| Answer::Policies(live.into())),
@@ -187,6 +196,8 @@ async fn listed_objects(
         (it.namespaced || namespace.is_empty()) && it.verbs.iter().any(|verb| verb == "list")
     };
     let Some(resource) = resource.filter(can_hold) else { return Ok(found) };
+    let is_watched = cache.read().settings.watches(&kind.first_key()) || TOOLS.contains(kind);
+    anyhow::ensure!(is_watched, "titledeed may not list {resource}");
     let query = Query { namespace: namespace.into(), ..Query::metadata(kind.clone()) };
     let mut pages = Pages::new(api, &query, &resource);
     while let Some(page) = pages.next().await? {
@@ -202,6 +213,24 @@ async fn listed_objects(
         }
     }
     Ok(found)
+}
+
+async fn helm_releases_applied_by(
+    api: &Api,
+    kustomization: &ObjectKey,
+) -> anyhow::Result<Vec<(ObjectKey, Facts)>> {
+    let labels = format!(
+        "kustomize.toolkit.fluxcd.io/namespace={},kustomize.toolkit.fluxcd.io/name={}",
+        kustomization.namespace(),
+        kustomization.name()
+    );
+    let listed = api.list(&Query { labels, ..Query::metadata(HELM_RELEASE) }).await?;
+    let read = |object: Object| {
+        let key = object.metadata.key(&HELM_RELEASE);
+        let facts = Facts::read(&key, &object).ok()?;
+        Some((key, facts))
+    };
+    Ok(listed.iter().filter_map(|json| read(Object::parse(json).ok()?)).collect())
 }
 
 /// The records in `namespace` that also have `labels`.

@@ -77,6 +77,13 @@ impl Index {
                 || self.namespace(home).excluded)
     }
 
+    /// Whether the delete guard judges the object. Unlike the other rules, it covers kube-system by default.
+    pub fn guards_deletion(&self, key: &ObjectKey) -> bool {
+        let home = key.home();
+        let is_system = home == "kube-system" && home != self.settings.own_namespace;
+        !self.excludes(key) || (is_system && !self.namespace(home).excluded)
+    }
+
     /// The ConfigMap that holds the remembered claims on objects in `namespace`.
     pub fn remembered_key(&self, namespace: &str) -> ObjectKey {
         CONFIG_MAP.key(&self.settings.own_namespace, &format!("{REMEMBERED_PREFIX}{namespace}"))

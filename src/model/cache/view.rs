@@ -29,6 +29,8 @@ pub enum Need {
         kind: Kind,
         namespace: String,
     },
+    /// The metadata of the HelmReleases that have this Kustomization's labels.
+    AppliedBy(ObjectKey),
     /// The data that a record ships in a ConfigMap.
     Data {
         record: ObjectKey,
@@ -52,7 +54,7 @@ pub enum Answer {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Unconfirmed {
     pub cause: String,
-    /// The watch of the same thing is up, so the cache is the next best witness.
+    /// The watch of the same thing is healthy, so the cached value may be used.
     pub is_watched: bool,
 }
 
@@ -167,6 +169,17 @@ impl<'a> View<'a> {
         }
     }
 
+    /// The HelmReleases that have a Kustomization's labels, however far the watch lags.
+    pub fn helm_releases_applied_by(
+        &self,
+        kustomization: &ObjectKey,
+    ) -> Result<Vec<&'a ObjectKey>, Unconfirmed> {
+        match self.ask(Need::AppliedBy(kustomization.clone()))? {
+            Answer::Listed(objects) => Ok(objects.iter().map(|(key, _)| key).collect()),
+            _ => Ok(Vec::new()),
+        }
+    }
+
     /// The data that `record` ships in a ConfigMap.
     pub fn shipped_data(
         &self,
@@ -191,6 +204,10 @@ impl<'a> View<'a> {
             Some(Answer::History(history)) => Some(history),
             _ => self.index.releases.get(id),
         }
+    }
+
+    pub fn has_read_object(&self, key: &ObjectKey) -> bool {
+        matches!(self.answer(&Need::Object(key.clone())), Some(Answer::Object(_)))
     }
 
     pub fn has_read(&self, id: &HistoryId) -> bool {

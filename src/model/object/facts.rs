@@ -209,6 +209,12 @@ impl Facts {
         self.transfer_to.as_ref() == Some(release) || self.annotated_release().as_ref() == Some(release)
     }
 
+    /// Whether a replica saw the object pass from one owner to another. A controller copies annotations to what it
+    /// owns, as from a Deployment to its ReplicaSets, so there the note shows nothing.
+    pub fn has_changed_hands(&self) -> bool {
+        !self.former_owners.is_empty() && !self.has_controller
+    }
+
     pub fn is_another_tools(&self) -> bool {
         self.managed_by == ManagedBy::AnotherTool || self.tool.is_some() || self.has_controller
     }

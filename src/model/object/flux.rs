@@ -11,6 +11,7 @@ use super::{
     FieldPath, Identity, Manager, Object, ObjectKey,
     wire::{Map, optional_map},
 };
+use crate::model::clock::Millis;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
@@ -79,6 +80,22 @@ pub struct HelmRelease {
     /// None if Flux would upgrade in place to a chart of another name.
     pub chart: Option<ChartName>,
     pub installed: Option<Installed>,
+    /// Its status shows a revision that was deployed, so its first install has finished.
+    pub was_deployed: bool,
+    pub created_at: Option<Millis>,
+}
+
+fn shows_deployed_revision(status: &[u8]) -> bool {
+    #[derive(Deserialize)]
+    struct History {
+        history: Vec<Snapshot>,
+    }
+    #[derive(Deserialize)]
+    struct Snapshot {
+        status: Option<String>,
+    }
+    let snapshots = serde_json::from_slice(status).map_or(Vec::new(), |status: History| status.history);
+    snapshots.iter().any(|snapshot| matches!(snapshot.status.as_deref(), Some("deployed" | "superseded")))
 }
 
 /// What the spec calls the chart.
@@ -218,6 +235,8 @@ impl HelmRelease {
             labels: meta.label_map(),
             chart,
             installed: object.status.and_then(Installed::read),
+            was_deployed: object.status.is_some_and(shows_deployed_revision),
+            created_at: meta.created_at(),
             install: spec.install,
             upgrade: spec.upgrade,
             wait_disabled_by: meta

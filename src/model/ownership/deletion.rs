@@ -6,7 +6,8 @@ use super::{Ownership, Recorded};
 use crate::model::{
     cache::{Placement, Stage},
     clock::Millis,
-    object::{CLUSTER_ISSUER, Identity, ObjectKey},
+    data::Data,
+    object::{CLUSTER_ISSUER, Identity, ObjectKey, VOLUME_CLAIM},
 };
 
 /// Helm's clock and the API server's may differ by this much.
@@ -20,8 +21,10 @@ pub enum Protection {
     Reserved,
     /// The release never deployed the object, and only found it there.
     ThereFirst,
-    /// The deployed revision of this other release lists it.
+    /// This other release lists it: in its deployed revision or, for data, in any that still counts.
     DeployedBy(Identity),
+    /// The same release is also stored in this namespace, as after a restore of its records into another.
+    StoredElsewhere(String),
     /// This Kustomization or Application lists it.
     DeployedByTool(ObjectKey),
     /// A CRD or Namespace, which would take this object along.
@@ -53,6 +56,9 @@ impl fmt::Display for Protection {
             Self::Reserved => f.write_str("is reserved for another owner"),
             Self::ThereFirst => f.write_str("was there before the deploy that failed to take it"),
             Self::DeployedBy(release) => write!(f, "is still deployed by release {release}"),
+            Self::StoredElsewhere(namespace) => {
+                write!(f, "is still deployed by the same release's records in namespace {namespace}")
+            }
             Self::DeployedByTool(tool) => write!(f, "is deployed by {tool}"),
             Self::Holds { object, owner } => write!(f, "holds {object}, which {owner} deploys"),
         }
@@ -69,66 +75,102 @@ impl<'a> Ownership<'a> {
 
     /// The same for one record of the release.
     pub fn denies_deletion_to(&self, claim: &Recorded, created_at: Option<Millis>) -> Option<Protection> {
-        let (stored, is_heeded) = (self.stored?, self.heeds(claim.id));
+        let stored = self.stored?;
+        // A forged record can then delay a person's deletion of data, which is the lesser harm.
+        let is_believed = self.heeds(claim.id) || self.holds_data();
         if claim.listed.is_hook() {
-            return is_heeded.then(|| self.needed_by_another(claim.release))?;
+            return is_believed.then(|| self.needed_by_another(claim.release))?;
         }
         if self.named.as_ref() != Some(claim.release) {
             let is_reserved =
-                self.reservation.is_some() && (is_heeded || claim.placement == Placement::ReleaseNamespace);
+                self.reservation.is_some() && (is_believed || claim.placement == Placement::ReleaseNamespace);
             match stored.owner() {
-                Some(owner) if is_heeded || is_reserved => return Some(Protection::OwnedBy(owner)),
+                Some(owner) if is_believed || is_reserved => return Some(Protection::OwnedBy(owner)),
                 None if is_reserved => return Some(Protection::Reserved),
                 _ => {}
             }
         }
         // Our own refusal of an issuer makes Flux roll back or uninstall, which must not delete that issuer.
         let is_refused_issuer = self.key.is(&CLUSTER_ISSUER) && claim.active.stage != Stage::Deployed;
-        if !is_heeded && !is_refused_issuer {
+        if !is_believed && !is_refused_issuer {
             return None;
         }
         let was_there_first = created_at.is_some_and(|created_at| self.was_there_first(claim, created_at));
-        self.needed_by_another(claim.release).or(was_there_first.then_some(Protection::ThereFirst))
+        self.needed_by_another(claim.release)
+            .or_else(|| self.stored_elsewhere(claim))
+            .or(was_there_first.then_some(Protection::ThereFirst))
+    }
+
+    /// Whether the guard treats the object as data. An unknown custom resource counts if it has a finalizer, or if it
+    /// may own a volume claim.
+    pub fn holds_data(&self) -> bool {
+        let Some(stored) = self.stored else { return false };
+        match self.view.policies().data(self.key, stored.data) {
+            Data::Yes => true,
+            Data::Maybe => stored.has_finalizer || self.may_have_owned_claims(self.key.namespace()),
+            Data::No => false,
+        }
+    }
+
+    /// Whether a volume claim in `namespace` may have an owner. Whose it is in the end is unknown, since the chain of
+    /// owners can pass through kinds that we may not read.
+    pub(super) fn may_have_owned_claims(&self, namespace: &str) -> bool {
+        let kind = VOLUME_CLAIM;
+        let mut claims = self.view.index.objects.of_kind(&kind);
+        !self.view.settings.watches(&kind.first_key())
+            || claims.any(|(key, seen)| seen.facts.has_owner_reference && key.is_within(namespace))
     }
 
     /// Whether deleting the object would destroy something that an owner other than `release` deploys.
     pub fn needed_by_another(&self, release: &Identity) -> Option<Protection> {
-        match self.other_deployer(release) {
+        match self.other_deployer(release, self.holds_data()) {
             Some(Owner::Release(other)) => Some(Protection::DeployedBy(other)),
             Some(Owner::Tool(tool)) => Some(Protection::DeployedByTool(tool)),
             None => self.holds_for_another(release),
         }
     }
 
-    pub(super) fn other_deployer(&self, release: &Identity) -> Option<Owner> {
-        let other = self.other_release(release).map(|other| Owner::Release(other.release.clone()));
+    /// Where data is at stake, a failed or pending revision counts too: an install that timed out runs all the same.
+    pub(super) fn other_deployer(&self, release: &Identity, is_data_at_stake: bool) -> Option<Owner> {
+        let other = self.recorded.iter().find(|other| {
+            other.release != release
+                && (other.is_deployed() || is_data_at_stake)
+                && self.may_hold_against(other, release)
+        });
+        if let Some(other) = other {
+            return Some(Owner::Release(other.release.clone()));
+        }
         // We may not patch a role or binding, so one that outlived its release would keep our mark against pruning,
         // and grant access after Git had revoked it. It goes as it would without us, and the tool creates it again.
         let would_keep_our_mark = self.key.grants_access()
             && self.named.as_ref() == Some(release)
             && self.stored.is_some_and(|stored| stored.prune_mark.is_some());
-        if other.is_some() || would_keep_our_mark {
-            return other;
+        if would_keep_our_mark {
+            return None;
         }
         Some(Owner::Tool(self.tool()?.clone()))
     }
 
-    fn other_release(&self, release: &Identity) -> Option<&Recorded<'a>> {
+    fn stored_elsewhere(&self, claim: &Recorded) -> Option<Protection> {
+        let original = self.recorded.iter().find(|other| {
+            other.release == claim.release
+                && other.id.namespace() != claim.id.namespace()
+                && (other.is_deployed() || self.holds_data())
+                && self.may_hold_against(other, claim.release)
+        })?;
+        Some(Protection::StoredElsewhere(original.id.namespace().into()))
+    }
+
+    /// Whether `other` is a record that may keep `release` from deleting the object.
+    fn may_hold_against(&self, other: &Recorded, release: &Identity) -> bool {
+        if other.history.is_uninstalling() || self.reserved_against(other.release).is_some() {
+            return false;
+        }
         // Otherwise a tenant could keep an access that is being revoked, by listing it in a release of their own.
         let is_revoking = self.key.grants_access()
             && self.named.as_ref() == Some(release)
             && self.recorded_by(release).is_some_and(Recorded::is_deployed);
-        self.recorded.iter().find(|other| {
-            other.release != release
-                && other.is_deployed()
-                && !other.history.is_uninstalling()
-                && self.reserved_against(other.release).is_none()
-                && if is_revoking {
-                    self.view.settings.trusts(other.id.namespace())
-                } else {
-                    self.heeds(other.id)
-                }
-        })
+        if is_revoking { self.view.settings.trusts(other.id.namespace()) } else { self.heeds(other.id) }
     }
 
     fn was_there_first(&self, claim: &Recorded, created_at: Millis) -> bool {

@@ -1,10 +1,12 @@
 //! When Helm deletes an object. It deletes whatever a manifest lists, whoever owns it now.
 
+use std::fmt;
+
 use super::Recorded;
 use crate::model::{
     clock::Millis,
     helm::Status,
-    manifest::ManifestObject,
+    manifest::{ManifestObject, Role},
     object::{Facts, ObjectKey},
 };
 
@@ -33,24 +35,53 @@ impl<'a> Recorded<'a> {
     }
 }
 
-/// An operation that is deleting an object at this moment.
+/// What a release may be doing that deletes an object at this moment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Activity {
+    Uninstall,
+    /// An upgrade or rollback whose manifest lacks the object.
+    Drop,
+    Hook,
+    /// Helm runs a test hook, and an uninstall's first hook, while the record still shows no operation.
+    UnannouncedHook,
+}
+
+/// Continues a sentence that starts with the release.
+impl fmt::Display for Activity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Uninstall => "is being uninstalled",
+            Self::Drop => "is dropping it",
+            Self::Hook => "is running a hook of that name",
+            Self::UnannouncedHook => "has a test or pre-delete hook of that name, which may be deleting it",
+        })
+    }
+}
+
 pub struct Removal {
-    /// Continues "the release is".
-    pub doing: &'static str,
+    pub activity: Activity,
     pub started_at: Millis,
 }
 
 pub fn under_way(claim: &Recorded, key: &ObjectKey, live: &Facts) -> Option<Removal> {
     let newest = claim.history.active().last().filter(|newest| newest.listing.release == *claim.release)?;
-    let doing = match (newest.revision.status, newest.listing.find(key)) {
-        (status, _) if claim.listed.is_hook() => newest
-            .listing
-            .find_hook(key)
-            .filter(|_| status.is_busy())
-            .map(|_| "running a hook of that name")?,
-        (Status::Uninstalling, Some(listed)) if uninstall_deletes(listed) => "being uninstalled",
-        (Status::PendingUpgrade | Status::PendingRollback, None) if dropping_deletes(live) => "dropping it",
-        _ => return None,
+    let status = newest.revision.status;
+    let activity = if claim.listed.is_hook() {
+        match newest.listing.find_hook(key)?.role {
+            _ if status.is_busy() => Activity::Hook,
+            Role::Hook(hook) if hook.deletes() && (hook.is_test || hook.runs_at("pre-delete")) => {
+                Activity::UnannouncedHook
+            }
+            _ => return None,
+        }
+    } else {
+        match (status, newest.listing.find(key)) {
+            (Status::Uninstalling, Some(listed)) if uninstall_deletes(listed) => Activity::Uninstall,
+            (Status::PendingUpgrade | Status::PendingRollback, None) if dropping_deletes(live) => {
+                Activity::Drop
+            }
+            _ => return None,
+        }
     };
-    Some(Removal { doing, started_at: newest.revision.started_at() })
+    Some(Removal { activity, started_at: newest.revision.started_at() })
 }

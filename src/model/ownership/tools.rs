@@ -82,6 +82,11 @@ impl<'a> Ownership<'a> {
         self.marked().any(|it| it.key == tool && (it.inventory.is_applying || it.is_deleted))
     }
 
+    /// Whether any tool that has marked the object is at work.
+    pub fn may_be_pruned_now(&self) -> bool {
+        self.marked().any(|tool| tool.inventory.is_applying || tool.is_deleted)
+    }
+
     /// The release that the object names and that deploys it, unless a tool has taken the object from that release.
     pub fn current_release(&self) -> Option<&Recorded<'a>> {
         let stored = self.stored?;

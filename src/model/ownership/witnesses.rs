@@ -1,6 +1,6 @@
 //! Whose records the delete guard believes, and the note of former owners that widens that circle.
 
-use super::{Ownership, history_of};
+use super::Ownership;
 use crate::model::{
     helm::HistoryId,
     object::{FormerOwner, Identity},
@@ -41,31 +41,31 @@ impl Ownership<'_> {
         Some(spec.map_or(origin.namespace(), |spec| &spec.target.storage_namespace))
     }
 
-    /// What `titledeed.dev/former-owners` must hold once the object names `next`, newest first. It leaves out
-    /// a release whose record speaks for the object anyway, or that is gone. One that has dropped the object
-    /// stays, since a rollback would list it again.
+    /// What `titledeed.dev/former-owners` must hold once the object names `next`, newest first. A release that has
+    /// dropped the object stays, since a rollback would list it again. One that is gone does not.
     pub fn former_owners_after(&self, next: Option<&Identity>) -> Vec<FormerOwner> {
-        let Some(stored) = self.stored else { return Vec::new() };
-        let leaving =
-            self.named.clone().filter(|named| named.is_valid() && next.is_some_and(|next| next != named));
-        let leaving = leaving.map(|release| {
+        let mut formers = self.former_owners_with(next.is_some() && next != self.named.as_ref());
+        if next != self.named.as_ref() {
+            formers.retain(|former| Some(&former.release) != next);
+        }
+        formers.retain(|former| self.has_records(former));
+        formers
+    }
+
+    /// The former owners on the stored object, led by the release that it names if that one `is_leaving`.
+    pub fn former_owners_with(&self, is_leaving: bool) -> Vec<FormerOwner> {
+        let mut formers = self.stored.map_or(Vec::new(), |stored| stored.former_owners.to_vec());
+        if let Some(release) = self.named.clone().filter(|named| is_leaving && named.is_valid()) {
+            formers.retain(|former| former.release != release);
             let storage = self.flux_storage().map_or_else(|| release.namespace.clone(), Into::into);
-            FormerOwner { storage, release }
-        });
-        let needs_evidence = |former: &FormerOwner| {
-            *former.storage != *self.key.namespace() && !self.view.settings.trusts(&former.storage)
-        };
-        let still_matters = |former: &&FormerOwner| {
-            let has_records = |id| self.view.history(&id).is_some();
-            Some(&former.release) != next
-                && Some(&former.release) != self.named.as_ref()
-                && (history_of(self.view, &former.release).is_some()
-                    || HistoryId::usual(&former.release).into_iter().any(has_records))
-        };
-        leaving
-            .filter(needs_evidence)
-            .into_iter()
-            .chain(stored.former_owners.iter().filter(still_matters).cloned())
-            .collect()
+            formers.insert(0, FormerOwner { storage, release });
+        }
+        formers
+    }
+
+    /// Whether a former owner could still delete anything. Kept history counts, as it allows a rollback.
+    pub fn has_records(&self, former: &FormerOwner) -> bool {
+        let is_stored = |id| self.view.history(&id).is_some_and(|history| history.newest().is_some());
+        self.view.index.releases.named(&former.release).cloned().chain(former.histories()).any(is_stored)
     }
 }

@@ -135,8 +135,8 @@ fn an_owner_may_not_delete_what_another_release_deploys() {
     let binding = json!({
         "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "RoleBinding", "metadata": {"namespace": "ui", "name": "a"},
     });
-    let volume = cluster_scoped("v1", "PersistentVolume", "a");
-    let all = [&map, &binding, &volume];
+    let class = cluster_scoped("storage.k8s.io/v1", "StorageClass", "a");
+    let all = [&map, &binding, &class];
     for (case, storage, status, object, refused) in [
         ("deployed beside it", "ui", "deployed", map.clone(), true),
         ("never deployed", "ui", "failed", map.clone(), false),
@@ -144,8 +144,8 @@ fn an_owner_may_not_delete_what_another_release_deploys() {
         ("trusted", "flux-system", "deployed", map.clone(), true),
         ("a tenant's word", "far", "deployed", map.clone(), false),
         ("a former owner's", "far", "deployed", map.annotate(FORMER_OWNERS, "far/other"), true),
-        ("cluster-scoped, beside the owner", "ui", "deployed", volume.clone(), true),
-        ("cluster-scoped, on a tenant's word", "far", "deployed", volume.clone(), false),
+        ("cluster-scoped, beside the owner", "ui", "deployed", class.clone(), true),
+        ("cluster-scoped, on a tenant's word", "far", "deployed", class.clone(), false),
         ("access is revoked", "ui", "deployed", binding.clone(), false),
         ("access that a trusted release grants", "flux-system", "deployed", binding.clone(), true),
     ] {
@@ -163,7 +163,7 @@ fn an_owner_may_not_delete_what_another_release_deploys() {
 
     let by_flux = record("flux-system", "tenant/web", 1, "uninstalling", &all);
     let forged = record("tenant", "tenant/forged", 1, "deployed", &all);
-    assert_refusal("forged in Flux's target", &[by_flux, forged], &volume.owned_by("tenant/web"), "");
+    assert_refusal("forged in Flux's target", &[by_flux, forged], &class.owned_by("tenant/web"), "");
 }
 
 #[test]
@@ -234,6 +234,9 @@ fn data_is_not_deleted_unchecked() {
     let app = app(&[], &[]);
     let index = app.cache.read();
     let owned = claim_in("ui").owned_by("ui/web");
+    let moved = config_map("ui", "a").owned_by("ui/web").annotate(FORMER_OWNERS, "ui/old");
+    let mut controlled = moved.clone();
+    controlled["metadata"]["ownerReferences"] = json!([{"controller": true}]);
     for (object, user, postponed) in [
         (owned.clone(), "someone", true),
         (cluster_scoped("v1", "PersistentVolume", "a").owned_by("ui/web"), "someone", true),
@@ -241,14 +244,18 @@ fn data_is_not_deleted_unchecked() {
         (owned.clone(), "system:serviceaccount:kube-system:helm-traefik", true),
         (owned.annotate(IGNORE, "true"), "someone", false),
         (claim_in("ui"), "someone", false),
+        (claim_in("kube-system").owned_by("ui/web"), "someone", false),
+        (moved.clone(), "someone", true),
+        (controlled, "someone", false),
         (config_map("ui", "a").owned_by("ui/web"), "someone", false),
     ] {
         let (key, stored) = (key(&object), facts(&object));
         let deletion = Deletion { key: &key, stored: &stored, created_at: None, user };
         // This view has read nothing live.
-        for decision in
-            [rules::delete_guard(&View::of_cache(&index), &deletion), rules::not_ready_to_delete(&deletion)]
-        {
+        for decision in [
+            rules::delete_guard(&View::of_cache(&index), &deletion),
+            rules::not_ready_to_delete(&View::of_cache(&index), &deletion),
+        ] {
             let asks_to_retry = decision.denials().any(|it| it.retry && it.message.contains(IGNORE));
             assert_eq!((decision.denies(), asks_to_retry), (postponed, postponed), "{key} by {user}");
         }
@@ -276,22 +283,107 @@ fn when_the_live_read_fails_the_cache_decides_only_if_its_watch_is_up() {
 }
 
 #[test]
-fn a_former_owner_is_noted_only_where_its_record_would_not_count() {
+fn a_former_owner_is_noted_for_as_long_as_it_has_records() {
     let bare = config_map("ui", "a");
     let by_flux = bare
         .owned_by("ui/old")
         .label("helm.toolkit.fluxcd.io/name", "old")
         .label("helm.toolkit.fluxcd.io/namespace", "apps");
-    let noted = bare.owned_by("ui/new").annotate(FORMER_OWNERS, "far/old");
-    let listing = vec![record("far", "far/old", 1, "deployed", &[&bare])];
-    for (case, cache, old, expected) in [
-        ("from the object's own namespace", &vec![], bare.owned_by("ui/old"), None),
-        ("from another namespace", &vec![], bare.owned_by("far/old"), Some("far/old")),
-        ("from Flux", &vec![], by_flux, Some("ui/old@apps")),
-        ("dropped while it matters", &listing, noted.clone(), Some("far/old")),
-        ("dropped once it does not", &vec![], noted, None),
+    let taken = bare.owned_by("ui/new");
+    let noted = taken.annotate(FORMER_OWNERS, "far/old");
+    let stored = |storage, release, status| vec![record(storage, release, 1, status, &[&bare])];
+    let (near, far) = (stored("ui", "ui/old", "deployed"), stored("far", "far/old", "deployed"));
+    let own = bare.owned_by("ui/old");
+    let tools = own.label("argocd.argoproj.io/instance", "web");
+    for (case, cache, old, new, expected) in [
+        ("from the object's own namespace", &near, &own, &taken, Some("ui/old")),
+        ("from another namespace", &far, &bare.owned_by("far/old"), &taken, Some("far/old")),
+        ("from Flux", &stored("apps", "ui/old", "deployed"), &by_flux, &taken, Some("ui/old@apps")),
+        ("from a release that is gone", &vec![], &own, &taken, None),
+        ("to a tool", &near, &own, &tools, Some("ui/old")),
+        ("a chart's own labels", &stored("ui", "ui/old", "pending-upgrade"), &own, &tools, None),
+        ("dropped while it matters", &far, &noted, &taken, Some("far/old")),
+        ("with kept history", &stored("far", "far/old", "uninstalled"), &noted, &noted, Some("far/old")),
+        ("once it is gone", &vec![], &noted, &noted, None),
+        ("taken back", &far, &noted, &noted.owned_by("far/old"), None),
     ] {
-        let (stored, _) = mutated(&app(&[], cache), &bare.owned_by("ui/new"), Some(&old));
+        let (stored, _) = mutated(&app(&[], cache), new, Some(old));
         assert_eq!(stored["metadata"]["annotations"][FORMER_OWNERS].as_str(), expected, "{case}");
+    }
+}
+
+fn custom(api_version: &str, kind: &str) -> Value {
+    json!({"apiVersion": api_version, "kind": kind, "metadata": {"namespace": "ui", "name": "db"}})
+}
+
+#[test]
+fn for_data_any_record_that_is_removing_it_counts_and_only_delays_a_person() {
+    let widget = custom("example.test/v1", "Widget");
+    let mut finalized = widget.clone();
+    finalized["metadata"]["finalizers"] = json!(["example.test/cleanup"]);
+    let mut owned_claim = claim_in("ui");
+    owned_claim["metadata"]["ownerReferences"] = json!([{}]);
+    let declared =
+        policy(json!({"dataKinds": [{"group": "example.test", "kind": "Widget", "holdsData": true}]}));
+    for (case, object, more, is_data) in [
+        ("a claim", claim_in("ui"), vec![], true),
+        ("a database", custom("postgresql.cnpg.io/v1", "Cluster"), vec![], true),
+        ("a monitor", custom("monitoring.coreos.com/v1", "ServiceMonitor"), vec![owned_claim.clone()], false),
+        ("an unknown kind", widget.clone(), vec![claim_in("ui")], false),
+        ("with a finalizer", finalized, vec![], true),
+        ("beside a claim that has an owner", widget.clone(), vec![owned_claim], true),
+        ("by a policy", widget, vec![declared], true),
+    ] {
+        let stranger = record_started(&ago(5 * 3600), "far", "far/old", 1, "uninstalling", &[&object]);
+        let message = |records: &[Value]| {
+            let app = app(&["--common-kinds=PersistentVolumeClaim"], &[&more, records].concat());
+            review(&app, Route::Validate, None, Some(&object.owned_by("ui/new")))["status"]["message"].take()
+        };
+        let refusal = message(std::slice::from_ref(&stranger)).to_string();
+        assert_eq!(refusal.contains("it belongs to release ui/new"), is_data, "{case}: {refusal}");
+
+        let forged = record("far", "far/keeper", 1, "deployed", &[&object]);
+        let [before, own] =
+            ["deployed", "uninstalling"].map(|status| record("ui", "ui/new", 1, status, &[&object]));
+        assert_eq!(
+            message(&[stranger, forged, before, own]),
+            Value::Null,
+            "{case}: the owner's own uninstall"
+        );
+    }
+}
+
+#[test]
+fn for_data_a_failed_revision_and_the_original_of_a_restored_record_count() {
+    let (data, map) = (claim_in("ui"), config_map("ui", "a"));
+    let stored = |storage, release, status| record(storage, release, 1, status, &[&data, &map]);
+    let leaving =
+        |storage| [stored(storage, "ui/web", "deployed"), stored(storage, "ui/web", "uninstalling")];
+    for (case, storage, other, for_data, for_others) in [
+        ("a failed install", "ui", stored("ui", "ui/other", "failed"), "deployed by release ui/other", ""),
+        ("a copy", "copy", stored("ui", "ui/web", "deployed"), "records in namespace ui", ""),
+        ("a trusted copy", "flux-system", stored("ui", "ui/web", "deployed"), "namespace ui", "namespace ui"),
+        ("the original", "ui", stored("copy", "ui/web", "deployed"), "", ""),
+    ] {
+        let cache = [&leaving(storage)[..], &[other]].concat();
+        assert_refusal(case, &cache, &data.owned_by("ui/web"), for_data);
+        assert_refusal(case, &cache, &map.owned_by("ui/web"), for_others);
+    }
+}
+
+#[test]
+fn the_guard_covers_kube_system_unless_that_is_labelled_and_no_other_excluded_namespace() {
+    let ignored = cluster_scoped("v1", "Namespace", "kube-system").label(IGNORE, "true");
+    for (namespace, more, expected) in
+        [("kube-system", None, "deny: delete-guard"), ("kube-system", Some(ignored), ""), ("other", None, "")]
+    {
+        let map = config_map(namespace, "a");
+        let leaving = record(namespace, &format!("{namespace}/old"), 1, "uninstalling", &[&map]);
+        let cache = Vec::from_iter(more.into_iter().chain([leaving]));
+        let taken = map.owned_by(&format!("{namespace}/new"));
+        assert_eq!(
+            verdict(&["--exclude-namespaces=kube-system,other"], &cache, None, Some(&taken)),
+            expected
+        );
     }
 }

@@ -2,6 +2,7 @@
 
 mod conflicts;
 mod delete_guard;
+mod flux_guard;
 mod ownership;
 mod release_target;
 mod tools;

@@ -6,13 +6,13 @@ use crate::{model::names::*, testing::*};
 const REFUSED: &str = "deny: delete-guard";
 const TRACKING_ID: &str = "argocd.argoproj.io/tracking-id";
 
-fn merged(mut base: Value, patch: Value) -> Value {
+pub fn merged(mut base: Value, patch: Value) -> Value {
     json_patch::merge(&mut base, &patch);
     base
 }
 
 /// It lists ConfigMap `ui/a`, but for what `patch` changes.
-fn kustomization(patch: Value) -> Value {
+pub fn kustomization(patch: Value) -> Value {
     let object = json!({
         "apiVersion": "kustomize.toolkit.fluxcd.io/v1", "kind": "Kustomization",
         "metadata": {"namespace": "flux", "name": "apps"},
@@ -31,13 +31,13 @@ fn application(patch: Value) -> Value {
     merged(object, patch)
 }
 
-fn by_flux(object: &Value) -> Value {
+pub fn by_flux(object: &Value) -> Value {
     object
         .label("kustomize.toolkit.fluxcd.io/name", "apps")
         .label("kustomize.toolkit.fluxcd.io/namespace", "flux")
 }
 
-fn progressing(types: &[&str]) -> Value {
+pub fn progressing(types: &[&str]) -> Value {
     Value::from_iter(types.iter().map(|it| json!({"type": it, "reason": "Progressing"})))
 }
 

@@ -35,7 +35,7 @@ pub async fn decide(
         let deadline = deadline - deadline.saturating_duration_since(Instant::now()) / 2;
         run(app, deadline, |view| rules::delete_guard(view, &deletion)).await
     } else {
-        run(app, deadline, |_| rules::not_ready_to_delete(&deletion)).await
+        run(app, deadline, |view| rules::not_ready_to_delete(view, &deletion)).await
     };
     if !synced && !decision.denies() {
         app.metrics.failed_open.with_label_values(&["not_ready"]).inc();

@@ -32,6 +32,7 @@ fn may_need_work(view: &View, key: &ObjectKey, seen: &Seen) -> bool {
             || facts.has_our_manager
             || facts.awaits_data
             || facts.is_disowned
+            || !facts.former_owners.is_empty()
             || facts.prune_mark.is_some()
             || (facts.owner().is_none() && may_be_claimed()))
 }

@@ -1,0 +1,198 @@
+//! The delete guard on kinds that no value names, on takeovers that no replica saw, and in an outage.
+
+use crate::steps::*;
+
+const WAY_OUT: &str = "retry-or-annotate-titledeed.dev-ignore-true";
+const FORMER_OWNERS: &str = "titledeed.dev/former-owners";
+
+fn start() -> Cluster {
+    let cluster = Cluster::start();
+    cluster.install_crds(&[crd("example.test/v1", "Database", "Namespaced")]);
+    cluster
+}
+
+fn database(namespace: &str, name: &str) -> Value {
+    object("example.test/v1", "Database", namespace, name)
+}
+
+fn invalid_hook(namespace: &str, events: &str) -> Value {
+    let invalid = merged(service(namespace, "invalid"), json!({"spec": {"type": "NoSuch"}}));
+    annotated(&invalid, "helm.sh/hook", events)
+}
+
+#[test]
+fn a_database_and_its_claims_survive_the_release_that_lost_it() {
+    let cluster = start();
+    cluster.start_controllers();
+    // Returns the claims of the database that the old release drops, and of the one that it uninstalls.
+    let hand_over = |helm, namespace: &str| {
+        let [old, new] = ["old", "new"].map(|name| cluster.release(helm, namespace, name));
+        let [dropped, uninstalled, own] =
+            ["dropped", "uninstalled", "own"].map(|name| database(namespace, name));
+        old.install(&[&dropped, &uninstalled, &own]).ok();
+        let [dropped_claim, uninstalled_claim, own_claim] =
+            [&dropped, &uninstalled, &own].map(|it| cluster.create(&claim_of(&cluster.get(it).ok())).ok());
+        new.take(&[&dropped, &uninstalled]).ok();
+        old.upgrade(&[&own, &uninstalled]).ok();
+        old.uninstall().ok();
+        eventually("the garbage collector has been", || !cluster.is_intact(&own_claim));
+        [dropped_claim, uninstalled_claim]
+    };
+    let lost = hand_over(Helm::V4, "harm");
+    eventually("the claims are lost", || lost.iter().all(|claim| !cluster.is_intact(claim)));
+
+    let _titledeed = cluster.titledeed(json!({}));
+    for (helm, namespace) in each_helm("cure") {
+        assert!(hand_over(helm, &namespace).iter().all(|claim| cluster.is_intact(claim)));
+        assert_eq!(cluster.list("example.test/v1", "Database", &namespace, "").len(), 2);
+    }
+}
+
+#[test]
+fn data_that_crossed_namespaces_before_titledeed_was_there_survives() {
+    let cluster = start();
+    let cases = each_helm("unseen").map(|(helm, name)| {
+        let old = cluster.release(helm, &format!("{name}-old"), "old");
+        let new = cluster.release(helm, &name, "new");
+        let objects = [
+            pvc(&name, "data"),
+            claim_deleting_set(&name, "set"),
+            database(&name, "db"),
+            crd(&format!("{name}.test/v1"), "Widget", "Namespaced"),
+        ];
+        old.install(&objects.each_ref()).ok();
+        cluster.create(&claim_of(&cluster.get(&objects[2]).ok())).ok();
+        new.take(&objects.each_ref()).ok();
+        cluster.age(&old.id());
+        (old, new, objects)
+    });
+    let _titledeed = cluster.titledeed(json!({}));
+    for (old, new, objects) in &cases {
+        old.uninstall().ok();
+        assert_eq!(objects.each_ref().map(|it| cluster.is_intact(it)), [true; 4]);
+        new.uninstall().ok();
+        assert_eq!(objects.each_ref().map(|it| cluster.is_intact(it)), [false; 4]);
+    }
+}
+
+#[test]
+fn a_namespace_and_a_crd_stay_for_a_release_whose_first_install_failed() {
+    let cluster = start();
+    let titledeed = cluster.titledeed(json!({}));
+    for (helm, name) in each_helm("failed") {
+        let base = cluster.release(helm, "ops", &name);
+        let api_version = format!("{name}.test/v1");
+        let [for_claim, for_database, empty] =
+            ["claim", "database", "empty"].map(|it| object("v1", "Namespace", "", &format!("{name}-{it}")));
+        let widgets = crd(&api_version, "Widget", "Namespaced");
+        base.install(&[&for_claim, &for_database, &empty, &widgets]).ok();
+        let widget = object(&api_version, "Widget", "ops", "w");
+        eventually("the kind is served", || cluster.dry_run().create(&widget).succeeded());
+
+        let (claims, databases) = (format!("{name}-claim"), format!("{name}-database"));
+        for (namespace, object) in
+            [(&*claims, pvc(&claims, "data")), (&databases, database(&databases, "db")), ("ops", widget)]
+        {
+            let failing = [&object, &invalid_hook(namespace, "post-install")];
+            cluster.release(helm, namespace, &format!("{name}-app")).install(&failing).fails_with("NoSuch");
+        }
+        cluster.catch_up(&titledeed);
+        base.uninstall().ok();
+        let left = [&for_claim, &for_database, &widgets, &empty].map(|it| cluster.is_intact(it));
+        assert_eq!(left, [true, true, true, false]);
+    }
+    assert!(!titledeed.logs().contains("forbidden"));
+}
+
+#[test]
+fn uninstalling_a_restored_copy_of_a_record_spares_the_originals_claim() {
+    let cluster = start();
+    let titledeed = cluster.titledeed(json!({}));
+    for (helm, name) in each_helm("restored") {
+        let original = cluster.release(helm, &name, "db");
+        let copy = cluster.release(helm, &format!("{name}-copy"), "db");
+        let data = pvc(&name, "data");
+        original.install(&[&data]).ok();
+        let place = json!({"metadata": {"namespace": copy.namespace, "uid": null, "resourceVersion": null}});
+        cluster.create(&merged(original.records().remove(0), place)).ok();
+        cluster.catch_up(&titledeed);
+        copy.uninstall().ok();
+        assert!(copy.records().is_empty() && cluster.is_intact(&data));
+        original.uninstall().ok();
+        assert!(!cluster.is_intact(&data));
+    }
+}
+
+#[test]
+fn neither_a_test_hook_nor_an_uninstalls_first_hook_deletes_what_another_release_made_later() {
+    let cluster = start();
+    let titledeed = cluster.titledeed(json!({}));
+    for (helm, namespace) in each_helm("late") {
+        let [early, web] = ["early", "web"].map(|name| cluster.release(helm, &namespace, name));
+        let (settings, data) = (config_map(&namespace, "settings"), pvc(&namespace, "data"));
+        let hook = |object, event| annotated(object, "helm.sh/hook", event);
+        early.install(&[&hook(&settings, "test"), &hook(&data, "pre-delete")]).ok();
+        web.install(&[&settings, &data]).ok();
+        let uid = cluster.uid(&settings);
+        cluster.catch_up(&titledeed);
+
+        early.run("test", &[]).fails_with("has a test or pre-delete hook of that name");
+        early.uninstall().fails_with("has a test or pre-delete hook of that name");
+        assert!(cluster.uid(&settings) == uid && cluster.is_intact(&data));
+        web.uninstall().ok();
+        assert!(!cluster.is_intact(&settings) && !cluster.is_intact(&data), "their owner may delete them");
+    }
+}
+
+#[test]
+fn releases_in_kube_system_are_guarded_and_never_held_up_by_an_outage() {
+    let cluster = start();
+    let mut titledeed = cluster.titledeed(json!({}));
+    for (helm, name) in each_helm("system") {
+        let [old, new] =
+            ["old", "new"].map(|it| cluster.release(helm, "kube-system", &format!("{name}-{it}")));
+        let objects = [pvc("kube-system", &name), config_map("kube-system", &name)];
+        old.install(&objects.each_ref()).ok();
+        new.take(&objects.each_ref()).ok();
+        cluster.catch_up(&titledeed);
+        old.uninstall().ok();
+        assert!(objects.iter().all(|it| cluster.is_intact(it)));
+        titledeed.kill();
+        new.uninstall().ok();
+        titledeed.restart();
+    }
+}
+
+#[test]
+fn what_has_changed_hands_fails_closed_until_its_former_owner_is_gone() {
+    let cluster = start();
+    let mut titledeed = cluster.titledeed(json!({}));
+    for (helm, namespace) in each_helm("outage") {
+        let [old, new] = ["old", "new"].map(|name| cluster.release(helm, &namespace, name));
+        let moved = [
+            claim_deleting_set(&namespace, "set"),
+            object("v1", "Secret", &namespace, "password"),
+            database(&namespace, "db"),
+        ];
+        let own = [object("v1", "Secret", &namespace, "own"), database(&namespace, "own")];
+        old.install(&Vec::from_iter(moved.iter().chain(&own))).ok();
+        new.take(&moved.each_ref()).ok();
+
+        titledeed.kill();
+        old.run("uninstall", &["--debug"]).fails_with(WAY_OUT);
+        assert!(moved.iter().all(|it| cluster.is_intact(it)));
+        assert!(own.iter().all(|it| !cluster.exists(it)), "what never changed hands fails open");
+        titledeed.restart();
+        old.uninstall().ok();
+        assert!(moved.iter().all(|it| cluster.is_intact(it)));
+
+        cluster.catch_up(&titledeed);
+        new.upgrade(&moved.each_ref().map(|it| labelled(it, "v", "2")).each_ref()).ok();
+        assert!(
+            moved.iter().all(|it| cluster.get(it).ok()["metadata"]["annotations"][FORMER_OWNERS].is_null())
+        );
+        titledeed.kill();
+        new.uninstall().ok();
+        titledeed.restart();
+    }
+}
