@@ -4,7 +4,7 @@ use crate::{commits::*, harness::*};
 
 /// Flux waits for the claim that the guard keeps, so the uninstall lasts this long.
 fn brief(spec: Value) -> Value {
-    merged(json!({"uninstall": {"timeout": "3s"}}), spec)
+    merged(spec, json!({"uninstall": {"timeout": "3s"}}))
 }
 
 /// Waits until the HelmRelease is ready with a chart of this name.

@@ -67,7 +67,10 @@ impl Memory {
         for &slot in step.before.objects.keys() {
             for victim in step.other_deployers(slot).filter(|_| step.loses(slot)) {
                 let excuse = self.excuse_for_loss(world, step, slot, victim);
-                count(excuse.ok_or(format!("{slot:?} was deleted, and {} deploys it", world.id(victim)))?);
+                let loss = format!("{slot:?} was deleted, and {} lists it", world.id(victim));
+                let excuse = excuse.ok_or_else(|| loss.clone())?;
+                println!("{loss}; it named {:?}; {excuse}", owner(&step.before.objects[&slot]));
+                count(excuse);
             }
             let Some(actor) = step.actor.filter(|_| step.doomed.contains(&slot)) else { continue };
             if step.other_deployers(slot).next().is_some() && !step.loses(slot) {
@@ -124,8 +127,17 @@ impl Memory {
         }
         let names_another = |slot| owner(object(slot)).is_some_and(|owner| owner != world.id(actor));
         let is_protected = counts(victim, slot) || holder == Some(Slot::Crd) || targets().all(names_another);
-        (!is_protected)
-            .then_some("exception to 1: DATA, deleted by its owner, against a record that could be forged")
+        if is_protected {
+            None
+        } else if step.before.deploys(victim, slot) {
+            Some(
+                "exception to 1: DATA, deleted by its owner, and listed by a deployed record that could be forged",
+            )
+        } else {
+            Some(
+                "exception to 1: DATA, deleted by its owner, and listed by a failed record that could be forged",
+            )
+        }
     }
 
     /// Whether anything but the release's own word ties it to the object.
