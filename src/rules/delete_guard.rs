@@ -173,7 +173,12 @@ fn confirm(
     let Deletion { key, stored, .. } = *deletion;
     let is_helms = stored.managed_by == ManagedBy::Helm || !deleters.is_empty();
     let is_precious = deletion.fails_closed(view) || (is_helms && ownership.holds_data());
-    let caught_up = if is_precious { catch_up(view, ownership, stored) } else { Ok(()) };
+    // Catching up finds more releases, which a refusal does not need. Helm sends hundreds of deletions at once.
+    let is_refused = !deleters.iter().any(Deleter::is_rightful)
+        && deleters.iter().any(|deleter| {
+            deleter.is_heeded && matches!(deleter.activity(), Some(Activity::Uninstall | Activity::Drop))
+        });
+    let caught_up = if is_precious && !is_refused { catch_up(view, ownership, stored) } else { Ok(()) };
 
     if deleters.iter().any(|deleter| deleter.removal.is_some()) {
         // A tool may have listed the object, or dropped it, a moment ago. If that cannot be read, the cache decides.

@@ -187,7 +187,7 @@ fn a_broken_watch_stops_only_the_repairs_that_rest_on_it() {
     eventually("a claim is backfilled", || settled(&cluster, &first, &web));
 
     // ConfigMaps sort first, so this stamp would come before the wait setting.
-    break_only("/secrets?labelSelector", "records/Secret");
+    break_only("/secrets labelSelector", "records/Secret");
     let spec = json!({"claims": [web.claim(&second)], "waitRules": [{"selector": {}, "wait": "Disabled"}]});
     let stored = cluster.create(&policy("second", spec)).ok();
     eventually("a wait rule is backfilled", || !waits());

@@ -198,7 +198,8 @@ fn deliberate_writes_are_stored_as_written() {
         assert!(said.contains("Warning: titledeed") && said.contains("still lists it"), "{said}");
         assert_eq!(cluster.owner_of(&moved), Some(format!("{namespace}/next")));
     }
-    assert_eq!(titledeed.metric("titledeed_decisions_total", &[("outcome", "repaired")]), 0.0);
+    let repairs = titledeed.metric("titledeed_decisions_total", &[("outcome", "repaired")]);
+    assert_eq!(repairs, decisions(&titledeed, "delete-guard", "repaired"), "only former owners are noted");
 }
 
 #[test]

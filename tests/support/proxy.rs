@@ -42,7 +42,7 @@ struct Controls {
 
 impl Controls {
     fn refuses(&self, target: &str) -> bool {
-        self.refused.as_ref().is_some_and(|text| target.contains(text))
+        self.refused.as_ref().is_some_and(|text| text.split(' ').all(|word| target.contains(word)))
     }
 }
 
@@ -70,7 +70,7 @@ impl Proxy {
         self.hold_only("");
     }
 
-    /// The same for watches whose path and query contain `text`, such as `/secrets`.
+    /// The same for watches whose path and query contain each word of `text`, such as `/secrets`.
     pub fn hold_only(&self, text: &str) {
         self.state.lock().unwrap().held = Some(text.into());
     }

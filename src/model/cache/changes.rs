@@ -19,7 +19,8 @@ pub enum Change {
     Health,
     /// A wait rule or an ApplicationDefinition.
     WaitSources,
-    Policy(String),
+    /// An OwnershipPolicy, or its status.
+    Policies,
     Namespace(String),
     /// The remembered claims on objects in this namespace.
     Remembered(String),

@@ -194,7 +194,7 @@ impl Index {
             }
         }
         self.policies.extend(policy.map(|policy| (name.into(), policy)));
-        self.note([Change::Policy(name.into())]);
+        self.note([Change::Policies]);
     }
 
     fn set_definition(&mut self, name: &str, definition: Option<Definition>) {
