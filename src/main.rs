@@ -1,7 +1,5 @@
 //! Each module uses only those that docs/contributing.md lists for it, from `model` at the bottom to `cli` at the top.
 
-#![allow(dead_code)]
-
 mod assess;
 mod change;
 mod cli;

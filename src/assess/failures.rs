@@ -215,7 +215,7 @@ impl Assessor<'_> {
 
     /// Whether an object of another name would lack this one's data.
     fn keeps_data(&self, key: &ObjectKey) -> bool {
-        self.world.get(key).is_some_and(|live| live.holds_data() || live.has_claim_templates())
+        self.world.get(key).is_some_and(|live| self.world.holds_data(key) || live.has_claim_templates())
     }
 
     fn hook_advice(&self, key: &ObjectKey) -> &'static str {

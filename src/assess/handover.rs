@@ -241,7 +241,7 @@ impl Handover<'_> {
                 world.deploy_step(release)
             );
         }
-        let holds_data = |key: &&ObjectKey| key.holds_data() || world.get(key).is_some_and(Live::holds_data);
+        let holds_data = |key: &&ObjectKey| world.data(key).is_possible();
         let rescues: Vec<_> =
             staying.iter().filter(holds_data).map(|key| commands.hand_over(key, None)).collect();
         let mut line = Fix::merged(&rescues);

@@ -1,6 +1,6 @@
 //! Says what an operation deletes or takes, so that nothing goes unannounced.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::assessment::Assessor;
 use crate::{
@@ -16,6 +16,68 @@ use crate::{
     rules::{self, Write},
     simulate::{World, helm::Action},
 };
+use crate::{
+    model::{
+        data::Data,
+        object::{CONFIG_MAP, SECRET},
+    },
+    simulate::{losses::Harm, workloads},
+};
+
+impl Code {
+    pub(super) fn of_harm(harm: &Harm) -> Self {
+        match harm {
+            Harm::Deleted(_) | Harm::ScaledDown(_) | Harm::Edited(_) => Self::DeletesData,
+            Harm::InUse(_) => Self::DeletesInUse,
+            Harm::Stranded(_) => Self::StrandsData,
+            Harm::NotRestored => Self::FormerOwnerDeletes,
+            Harm::Reinstalled => Self::ReleaseTarget,
+            Harm::MarkSkipped(_) => Self::MarkNotApplied,
+        }
+    }
+}
+
+/// What happens to the object, in words that can follow its name.
+pub(super) fn tell_harm(harm: &Harm) -> String {
+    match harm {
+        Harm::ScaledDown(claims) => {
+            format!(
+                "gets fewer replicas, and under `whenScaled: Delete` that deletes {}",
+                text::first_few(claims)
+            )
+        }
+        Harm::Edited(pointer) => {
+            format!(
+                "changes {}, for which its operator destroys its data",
+                pointer.trim_start_matches('/').replace('/', ".")
+            )
+        }
+        Harm::Stranded(claims) => {
+            format!(
+                "gets another name or claim template, so it starts empty and leaves {} behind",
+                text::first_few(claims)
+            )
+        }
+        Harm::MarkSkipped(mark) => {
+            format!("is marked to keep its data, but has `{mark}`, so the live object does not get the mark")
+        }
+        Harm::InUse(reader) => format!("is deleted, although {reader} still reads it"),
+        Harm::Deleted(_) | Harm::NotRestored | Harm::Reinstalled => "is deleted".into(),
+    }
+}
+
+/// The policy entries that say for good that these objects' kinds hold no data. None if there is no object.
+pub(super) fn policy_advice<'a>(keys: impl IntoIterator<Item = &'a ObjectKey>) -> Option<String> {
+    let entry =
+        |key: &ObjectKey| format!("{{group: {}, kind: {}, holdsData: false}}", key.group(), key.kind_name());
+    let entries: BTreeSet<_> = keys.into_iter().map(entry).collect();
+    (!entries.is_empty()).then(|| {
+        format!(
+            "give an OwnershipPolicy `dataKinds: [{}]`, or `true` if it holds data",
+            text::listed(entries)
+        )
+    })
+}
 
 /// Another owner that has the object. The guard heeds only records that it can trust, and Helm acts on any.
 fn anothers(ownership: &Ownership, release: &Identity) -> Option<Protection> {
@@ -127,7 +189,7 @@ impl Assessor<'_> {
             }
         }
         report.findings.extend(deploy.next.iter().filter_map(|object| self.retargeted(object)));
-        report.findings.extend(self.stranded_claims());
+        report.findings.extend(self.harmful_updates());
         if deploy.deployer.undoes_failure {
             self.note_undoing(report);
         }
@@ -152,6 +214,11 @@ impl Assessor<'_> {
         let keep =
             world.setup.commands.kubectl("annotate", kept, &format!("{}=keep", names::RESOURCE_POLICY));
         let is_own = live.facts.owner().as_ref() == Some(release);
+        let data = world.data(key);
+        let held = match (data, policy_advice([key])) {
+            (Data::Maybe, Some(policy)) => format!("and may hold data (to settle that, {policy})"),
+            _ => format!("with all that it holds{contents}"),
+        };
         let (code, why) = match (action, deploy.shipped(key).map(|object| &object.role)) {
             (Action::Delete, Some(Role::Crd)) => (
                 Code::DeletesShipped,
@@ -169,7 +236,7 @@ impl Assessor<'_> {
                     ),
                 )
             }
-            (_, Some(Role::Hook(_))) if is_own && live.holds_data() => (
+            (_, Some(Role::Hook(_))) if is_own && data.is_possible() => (
                 Code::DeletesShipped,
                 format!("has become a hook, so Helm deletes it{contents}; leave it an ordinary template"),
             ),
@@ -178,15 +245,15 @@ impl Assessor<'_> {
                 "has become a hook, so Helm deletes it; give the hook another name".into(),
             ),
             _ if deploy.is_uninstall() => return None,
-            (Action::Delete, None) if !live.holds_data() => (
+            (Action::Delete, None) if !data.is_possible() => (
                 Code::DeletesInUse,
                 format!("is deleted, although {}; to keep it, first run: {keep}", self.use_of(live)?),
             ),
-            _ if !live.holds_data() => return None,
+            _ if !data.is_possible() => return None,
             (Action::Replace, _) => (
                 Code::DeletesData,
                 format!(
-                    "has the name of a hook, so Helm deletes it with all that it holds{contents}; make it an ordinary template, or rename the hook"
+                    "has the name of a hook, so Helm deletes it {held}; make it an ordinary template, or rename the hook"
                 ),
             ),
             _ => {
@@ -194,15 +261,47 @@ impl Assessor<'_> {
                     .filter(|_| !is_helms)
                     .map(|all| format!(" along with {}, and", text::listed(all)))
                     .unwrap_or_default();
-                (
-                    Code::DeletesData,
-                    format!(
-                        "is deleted{with} with all that it holds{contents}; to keep it, first run: {keep}"
-                    ),
-                )
+                (Code::DeletesData, format!("is deleted{with} {held}; to keep it, first run: {keep}"))
             }
         };
         Some(Finding::on(code, key, why))
+    }
+
+    /// What the objects that stay lose, although Helm succeeds.
+    fn harmful_updates(&self) -> Vec<Finding> {
+        let judge = self.world.judge();
+        let old: Vec<_> = self.deploy.current_templates().collect();
+        let new: Vec<_> = self.deploy.templates().collect();
+        let by_key: BTreeMap<_, _> = old.iter().map(|object| (&object.key, *object)).collect();
+        let mut harms = Vec::new();
+        for object in &new {
+            let earlier = by_key.get(&object.key).unwrap_or(object);
+            harms.extend(judge.update(earlier, object).map(|harm| (&object.key, harm)));
+        }
+        for (set, mut claims) in judge.stranded(&old, &new) {
+            claims.retain(|claim| !self.forecast.followers.contains_key(claim));
+            if !claims.is_empty() {
+                harms.push((&set.key, Harm::Stranded(claims)));
+            }
+        }
+        let finding = |(key, harm): (&ObjectKey, Harm)| {
+            let remedy = match harm {
+                Harm::Stranded(_) => "give the chart the former names",
+                Harm::ScaledDown(_) => "keep the replicas, or have the chart set `whenScaled: Retain`",
+                _ => "give the chart the live value",
+            };
+            self.finding(Code::of_harm(&harm), key, format!("{}; {remedy}", tell_harm(&harm)))
+        };
+        harms.into_iter().map(finding).collect()
+    }
+
+    /// Who still needs a Secret or ConfigMap that the next manifest lacks, in words that can follow "although".
+    fn use_of(&self, live: &Live) -> Option<String> {
+        if let Some(reader) = workloads::reader_of(&live.key, self.deploy.templates()) {
+            return Some(format!("{reader} still reads it"));
+        }
+        let controller = live.controller()?;
+        (live.key.is(&SECRET) || live.key.is(&CONFIG_MAP)).then(|| format!("{controller} now controls it"))
     }
 
     /// A HelmRelease in the manifests whose change makes Flux uninstall a release.

@@ -4,6 +4,7 @@
 
 mod assessment;
 pub mod audit;
+pub mod commit;
 mod crds;
 pub mod explain;
 mod failures;
@@ -12,12 +13,10 @@ mod gate;
 pub mod handover;
 mod immutable;
 mod losses;
-pub mod merge;
 pub mod next;
 pub mod owners;
 mod redrawn;
 mod rename;
 mod tools;
-mod workloads;
 
 pub use assessment::{Assessment, Step};

@@ -5,10 +5,7 @@ use std::collections::BTreeSet;
 use super::{assessment::Assessor, handover::Handover};
 use crate::{
     findings::{Code, Finding},
-    model::{
-        object::{Live, ObjectKey},
-        ownership, text,
-    },
+    model::{object::ObjectKey, ownership, text},
     simulate::{
         World,
         helm::{Action, Deploy},
@@ -39,7 +36,7 @@ impl Assessor<'_> {
             forecast.steps.iter().any(|(new, action)| *action == Action::Create && new.is(&key.kind()))
         };
 
-        let holds_data = |key: &ObjectKey| world.get(key).is_some_and(Live::holds_data);
+        let holds_data = |key: &ObjectKey| world.holds_data(key);
         let mut found = Vec::new();
         for key in left.iter().filter(|key| is_rename || is_made_anew(key)) {
             // The handover itself reports a Namespace, CRD or owner that would take the handed-over objects along.

@@ -82,7 +82,7 @@ impl Plan {
                 ));
             }
             // Under `--force` the chart's object takes the place of ours, with no `keep` unless it has its own.
-            if deploy.deployer.overwrites && live.holds_data() && !shipped.keep.is_asked {
+            if deploy.deployer.overwrites && live.facts.data.is_certain() && !shipped.keep.is_asked {
                 self.report.note(format!(
                     "--force takes {} off {key} again; drop that flag",
                     names::RESOURCE_POLICY
@@ -103,7 +103,7 @@ pub fn arrival(ownership: &Ownership, live: &Live, release: &Identity, report: &
     if facts.owner().as_ref() == Some(release) {
         return edits;
     }
-    if live.holds_data() {
+    if ownership.view.policies().data(key, facts.data).is_certain() {
         let contents = if key.is(&NAMESPACE) {
             "everything in it"
         } else if key.is(&CRD) {

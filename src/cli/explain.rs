@@ -42,6 +42,9 @@ pub struct Explain {
 
 #[derive(Serialize)]
 struct Explained {
+    /// Those of the objects deleted along with it that hold data.
+    #[serde(skip)]
+    data_deleted: Vec<ObjectKey>,
     #[serde(flatten)]
     explanation: Explanation,
     #[serde(flatten)]
@@ -61,9 +64,13 @@ impl Explain {
             || world.ownership(&key).reservation.is_some();
         ensure!(is_known || !report.unchecked.is_empty(), "{key} does not exist, and no release claims it");
         let casualties = reader.read_casualties(&key).await.map_err(|cause| format!("{cause:#}"));
-        explanation.also_deleted.extend(report.attempt(casualties).iter().flatten().map(ObjectRef::of));
+        let casualties = report.attempt(casualties).unwrap_or_default();
+        explanation.also_deleted.extend(casualties.iter().map(ObjectRef::of));
+        let data_deleted =
+            casualties.into_iter().filter(|key| reader.world().data(key).is_certain()).collect();
         report.absorb(reader.take_report());
-        let (code, explained) = (report.exit_code(), Explained { explanation, remarks: report.into() });
+        let (code, explained) =
+            (report.exit_code(), Explained { explanation, data_deleted, remarks: report.into() });
         self.output.show(&explained, || explained.page())?;
         Ok(code)
     }
@@ -83,7 +90,7 @@ impl Explained {
             (None, None) => format!("{key} does not exist."),
         });
         let (data, others): (Vec<_>, Vec<_>) =
-            it.also_deleted.iter().map(ObjectRef::key).partition(ObjectKey::holds_data);
+            it.also_deleted.iter().map(ObjectRef::key).partition(|key| self.data_deleted.contains(key));
         let data = data.iter().map(|key| format!("{key}, with all that it holds"));
         page.list(
             "Deleting it also deletes",

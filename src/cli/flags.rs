@@ -120,8 +120,8 @@ impl Selection {
 #[derive(Args, Debug)]
 pub struct Accept {
     /// Findings to print as notes, with no effect on the exit code. Separate them with commas
-    #[arg(long, value_delimiter = ',', value_name = "CODE[:KIND/NAME]")]
-    accept: Vec<Accepted>,
+    #[arg(long, value_delimiter = ',', value_name = "CODE[:KIND/[NAMESPACE/]NAME]")]
+    pub accept: Vec<Accepted>,
 }
 
 impl Accept {

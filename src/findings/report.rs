@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, process::ExitCode};
 
 use serde::Serialize;
 
-use super::{Code, Cure, Fix};
+use super::{Advice, Code, Cure, Fix};
 use crate::model::{
     entry::Place,
     object::{Identity, ObjectKey},
@@ -29,6 +29,9 @@ pub struct Finding {
     #[serde(skip)]
     pub place: Option<Place>,
     pub message: String,
+    /// Of a finding of `check --base`.
+    #[serde(flatten)]
+    pub advice: Option<Box<Advice>>,
     /// A shell command.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fix: Option<Fix>,
@@ -59,6 +62,7 @@ impl Finding {
             place: None,
             location: None,
             message,
+            advice: None,
             fix: None,
             cure: None,
             is_curable: false,
@@ -73,6 +77,13 @@ impl Finding {
     /// Whether a change of owner, or of who holds fields, ends it.
     pub fn is_cured_by_owning(&self) -> bool {
         self.is_curable && self.cure.is_none() && self.code != Code::KindNotServed
+    }
+
+    /// The message, less any advice.
+    pub fn summary(&self) -> String {
+        self.advice
+            .as_ref()
+            .map_or_else(|| self.message.clone(), |advice| format!("{} {}", advice.cause, advice.effect))
     }
 
     pub fn key(&self) -> Option<ObjectKey> {
@@ -137,6 +148,11 @@ impl Report {
 
     pub fn exit_code(&self) -> ExitCode {
         ExitCode::from(if self.unchecked.is_empty() { u8::from(!self.findings.is_empty()) } else { 2 })
+    }
+
+    /// For `check --base`. A job that tolerates a chart that cannot be pulled must not tolerate a loss beside it.
+    pub fn exit_code_with_findings_first(&self) -> ExitCode {
+        if self.findings.is_empty() { self.exit_code() } else { ExitCode::FAILURE }
     }
 
     /// `scope` says what was looked at.

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use super::{probe::Bodies, reader::Reader};
 use crate::{
-    assess::merge::deployer::{Deployer, Occasion},
     model::{
-        entry::Entry,
-        object::{HelmRelease, ObjectKey},
+        deployer::{DeletionTrigger, Deployer},
+        manifest::ManifestObject,
+        object::{HelmRelease, Live, ObjectKey},
         ownership,
     },
     simulate::helm::{Deploy, Operation},
@@ -19,7 +19,9 @@ impl Reader {
         let (mut lost, mut pending) = (BTreeSet::new(), vec![deleted.clone()]);
         while let Some(key) = pending.pop() {
             let Some(live) = self.world().get(&key) else { continue };
-            let Some(deployer) = Deployer::of(live).filter(|it| it.cleans_up(Occasion::Removed)) else {
+            let Some(deployer) =
+                Deployer::read(&key, &live.value()).ok().filter(|it| it.deletes(DeletionTrigger::Removed))
+            else {
                 continue;
             };
             let objects = match live.facts.helm_release.clone() {
@@ -58,7 +60,13 @@ impl Reader {
         keys.retain(|key| {
             let ownership = world.ownership(key);
             let is_guarded = world.guards(key) && ownership.current_release().is_some();
-            let is_spared = |live| deployer.spares(&Entry::of(live), Occasion::Removed);
+            let is_spared = |live: &Live| {
+                deployer.spares(
+                    &ManifestObject::plain(key.clone()),
+                    live.facts.keep,
+                    DeletionTrigger::Removed,
+                )
+            };
             ownership.is_marked_by(tool) && !is_guarded && !world.get(key).is_none_or(is_spared)
         });
         keys

@@ -10,15 +10,15 @@ use super::{
     reader::Reader,
     rendered,
 };
+use crate::simulate::losses::abandoned_claims;
 use crate::{
     assess::{Assessment, next::Revisions},
-    cluster::Query,
     model::{
         cache::Topic,
         entry::Entry,
         helm::HistoryId,
         manifest::ManifestObject,
-        object::{CLUSTER_ISSUER, CRD, Identity, Live, NAMESPACE, Object, ObjectKey, VOLUME_CLAIM},
+        object::{CLUSTER_ISSUER, Identity, Live, ObjectKey},
         ownership,
     },
     simulate::helm::{Cause, Deploy, Deployer, Operation, Program, Stored},
@@ -113,7 +113,11 @@ impl Reader {
                 "--take-from: release {from} is not installed"
             );
         }
-        let sets = deploy.abandoned_claims().into_iter().map(|(set, _)| set.clone());
+        let abandoned = abandoned_claims(
+            &Vec::from_iter(deploy.current_templates()),
+            &Vec::from_iter(deploy.templates()),
+        );
+        let sets = abandoned.into_iter().map(|(set, _)| set.key.clone());
         let left = deploy.left_with_former(&self.world());
         self.read_objects(left.clone()).await;
         self.read_followers(&Vec::from_iter(deleted.into_iter().chain(sets).chain(recreated).chain(left)))
@@ -123,45 +127,6 @@ impl Reader {
         let forecast = deploy.forecast(&world);
         let trials = probe::try_out(&self.api, &world, deploy, &forecast, own_writes).await;
         Ok(Assessment::after(&world, deploy, forecast, trials))
-    }
-
-    /// Reads what may be lost along with `deleted`: volume claims beside them, and what owners list inside them.
-    async fn read_followers(&mut self, deleted: &[ObjectKey]) {
-        for namespace in
-            deleted.iter().map(ObjectKey::namespace).filter(|it| !it.is_empty()).collect::<BTreeSet<_>>()
-        {
-            let claims = self
-                .api
-                .list(&Query {
-                    namespace: namespace.into(),
-                    metadata_only: false,
-                    ..Query::metadata(VOLUME_CLAIM)
-                })
-                .await;
-            for json in self.tolerate(claims).into_iter().flatten() {
-                let key = Object::parse(&json).map(|object| object.metadata.key(&VOLUME_CLAIM));
-                key.into_iter().for_each(|key| self.add(key.clone(), Live::new(key, json.clone()).ok()));
-            }
-        }
-        let (world, holders) =
-            (self.world(), Vec::from_iter(deleted.iter().filter(|key| key.is(&CRD) || key.is(&NAMESPACE))));
-        let revisions = self
-            .index
-            .releases
-            .iter()
-            .filter_map(|(_, history)| history.deployed())
-            .filter(|_| !holders.is_empty());
-        let listed = revisions
-            .flat_map(|active| &active.listing.objects)
-            .map(|it| self.setup.discovery.resolve(&it.key));
-        let inventories = self.index.objects.inventories().filter(|_| !holders.is_empty());
-        let listed = listed.chain(inventories.flat_map(|(_, it)| it.objects.iter().cloned()));
-        let inside: Vec<_> =
-            listed.filter(|key| world.containers(key).any(|holder| holders.contains(&&holder))).collect();
-        self.read_objects(inside).await;
-        if !deleted.is_empty() {
-            self.read_owners().await;
-        }
     }
 
     /// Reads one object, what could take it along, and the revisions of each release that bears on it.

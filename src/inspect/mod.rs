@@ -6,6 +6,7 @@
 pub mod auditor;
 mod bundles;
 mod casualties;
+mod followers;
 mod foresight;
 pub mod installed;
 mod inventory;

@@ -193,7 +193,7 @@ impl Reader {
     }
 
     /// For what a user who is confined to some namespaces can do without.
-    pub(super) fn tolerate<T>(&mut self, result: Result<T, ApiError>) -> Option<T> {
+    pub fn tolerate<T>(&mut self, result: Result<T, ApiError>) -> Option<T> {
         match result {
             Err(error) if error.code == 403 => {
                 self.forbidden.insert(error.action);

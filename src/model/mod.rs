@@ -4,6 +4,7 @@ pub mod cache;
 pub mod clock;
 pub mod crd;
 pub mod data;
+pub mod deployer;
 pub mod edit;
 pub mod entry;
 pub mod gitops;

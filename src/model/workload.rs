@@ -9,7 +9,6 @@ use serde_json::Value;
 
 use super::object::Kind;
 
-pub const DAEMON_SET: Kind = Kind::known("apps", "DaemonSet");
 pub const DEPLOYMENT: Kind = Kind::known("apps", "Deployment");
 pub const REPLICA_SET: Kind = Kind::known("apps", "ReplicaSet");
 pub const STATEFUL_SET: Kind = Kind::known("apps", "StatefulSet");

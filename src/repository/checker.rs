@@ -3,15 +3,16 @@
 use std::path::Path;
 
 use super::{
-    change::Change, comparison::Comparison, demand::Demand, files::Batch, live::Deployed, unchecked,
+    change::Change, comparison::Comparison, demand::Demand, deployers::Engine, files::Batch, live::Deployed,
+    unchecked,
 };
 use crate::{
     assess::{
+        commit,
         files::{helmfile, manifests},
-        merge,
     },
     cluster::Api,
-    findings::Report,
+    findings::{Accepted, Report},
     inspect::{reader::Reader, rendered},
     model::{cache::Index, entry::Entry, settings::Settings},
     simulate::helm::Program,
@@ -69,7 +70,7 @@ impl Checker {
         folder: &Path,
         revision: &str,
         api: Option<&Api>,
-        accept: impl Fn(&mut Report),
+        accepted: &[Accepted],
         report: &mut Report,
     ) -> anyhow::Result<usize> {
         let change = Change::open(folder, revision, report)?;
@@ -79,6 +80,7 @@ impl Checker {
         }
         change.prepare(&self.api_versions);
         let deployed = api.map(|api| Deployed { api, settings: &self.settings });
+        let engine = Engine { policies: &self.policies, cluster: api.map(|api| (api, &self.settings)) };
         // The variable is there to show that building less never changes the result.
         let builds_all = deployed.is_some() || std::env::var_os("TITLEDEED_BUILD_ALL").is_some();
         let mut demand = if builds_all { Demand::Everything } else { change.least_demand() };
@@ -86,7 +88,7 @@ impl Checker {
             let mut comparison = Comparison::build(&change, &mut demand)?;
             let before = Batch::of(&comparison.before)?;
             let after = Batch::of(&comparison.after)?;
-            let merges = comparison.merges(deployed.as_ref()).await?;
+            let merges = comparison.merges(deployed.as_ref(), &engine).await?;
             if comparison.needs_the_rest(&merges) {
                 demand = Demand::Everything;
                 continue;
@@ -95,12 +97,9 @@ impl Checker {
             let mut new = self.check(&after);
             old.absorb(comparison.before.report.clone());
             new.absorb(comparison.after.report.clone());
-            let mut faults = merge::new_faults(&old, new);
+            let mut faults = commit::new_faults(&old, new);
             unchecked::files(&change.files, [&comparison.before, &comparison.after], &mut faults);
-            report.absorb(merge::conclude(merges, faults, |report| {
-                report.accept(|finding| change.accepted().iter().any(|accepted| accepted.covers(finding)));
-                accept(report);
-            }));
+            report.absorb(commit::conclude(merges, faults, &[change.accepted(), accepted].concat()));
             return Ok(after.objects());
         }
     }

@@ -11,7 +11,7 @@ use super::{
     Repository,
     change::Change,
     demand::{Demand, without_generated_hash},
-    deployers::{deployers, first_id},
+    deployers::{Engine, deployers, first_id},
     live::{self, Deployed},
     recipe::{self, Charts},
     set::{Applied, Set},
@@ -19,9 +19,10 @@ use super::{
     unchecked, values, versions,
 };
 use crate::{
-    assess::merge::{Deployers, Id, Merge},
+    assess::commit::Merge,
     findings::{Code, Report},
     model::text::first_few,
+    simulate::{DeployerId, Deployers},
 };
 
 pub struct Comparison {
@@ -65,7 +66,11 @@ impl Comparison {
     }
 
     /// What merging does to each set.
-    pub async fn merges(&mut self, deployed: Option<&Deployed<'_>>) -> anyhow::Result<Vec<(String, Merge)>> {
+    pub async fn merges(
+        &mut self,
+        deployed: Option<&Deployed<'_>>,
+        engine: &Engine<'_>,
+    ) -> anyhow::Result<Vec<(String, Merge)>> {
         let partners = self.pairs();
         let written = self.after.written();
         let is_removal: Vec<_> = self.before.sets.iter().map(|set| self.is_removal(set, &written)).collect();
@@ -88,9 +93,9 @@ impl Comparison {
             };
             let mut pair =
                 Pair { old, new, old_tree: &self.before.tree, new_tree: &self.after.tree, written: &written };
-            let (merge, rendered) = pair.merge(deployed).await?;
+            let (merge, rendered) = pair.merge(deployed, engine).await?;
             self.has_chart_with_effects |= pair.has_chart_with_effects(&rendered);
-            touched.extend((!rendered.is_empty()).then(|| pair.new.name.clone()));
+            touched.extend((!rendered.is_empty() || merge.has_effects()).then(|| pair.new.name.clone()));
             merges.push((pair.new.name.clone(), merge));
         }
         ensure!(
@@ -141,7 +146,9 @@ impl Comparison {
 }
 
 fn has_loss(merge: &Merge) -> bool {
-    merge.report.findings.iter().any(|finding| finding.code != Code::NotChecked)
+    let outcome = &merge.outcome;
+    !(outcome.losses.is_empty() && outcome.refusals.is_empty())
+        || merge.report.findings.iter().any(|finding| finding.code != Code::NotChecked)
 }
 
 /// Lets the deployers that differ fetch what they lack. Returns whether there is anything new to fetch.
@@ -169,13 +176,17 @@ fn allow_fetches(before: &Repository, after: &Repository) -> bool {
 
 impl Pair<'_> {
     /// Also returns the deployers whose charts were rendered for it.
-    async fn merge(&mut self, deployed: Option<&Deployed<'_>>) -> anyhow::Result<(Merge, BTreeSet<Id>)> {
+    async fn merge(
+        &mut self,
+        deployed: Option<&Deployed<'_>>,
+        engine: &Engine<'_>,
+    ) -> anyhow::Result<(Merge, BTreeSet<DeployerId>)> {
         let mut report = Report::default();
         unchecked::deployers(self.old, self.new, &mut report);
         let mut rendered = BTreeSet::new();
         let mut merge = loop {
-            let (before, merge) = self.ask_engine();
-            let wanted: BTreeSet<_> = merge.wanted.difference(&rendered).cloned().collect();
+            let (before, merge) = self.ask(engine).await;
+            let wanted: BTreeSet<_> = merge.outcome.wanted.difference(&rendered).cloned().collect();
             if wanted.is_empty() {
                 break merge;
             }
@@ -195,7 +206,7 @@ impl Pair<'_> {
         };
         let may_be_stale = deployed.is_none() && !has_loss(&merge);
         if may_be_stale && versions::use_packaged_charts(self.old, self.new, self.old_tree, &mut report) {
-            let (_, as_packaged) = self.ask_engine();
+            let (_, as_packaged) = self.ask(engine).await;
             if has_loss(&as_packaged) {
                 report.note(
                     "Flux deploys a chart in Git as it was when it got its version, and so it was compared",
@@ -207,11 +218,11 @@ impl Pair<'_> {
         Ok((merge, rendered))
     }
 
-    fn ask_engine(&self) -> (Deployers, Merge) {
+    async fn ask(&self, engine: &Engine<'_>) -> (Deployers, Merge) {
         let mut before = deployers(self.old);
         let after = deployers(self.new);
         self.forget_relisted(&mut before, &after);
-        let merge = Merge::of(&before, &after);
+        let merge = engine.merge(&before, &after).await;
         (before, merge)
     }
 
@@ -228,7 +239,9 @@ impl Pair<'_> {
             let stays = after.get(&first_id()).is_some_and(|new| new.objects.contains_key(key));
             let is_relisted = || {
                 if is_plain {
-                    self.written.contains(&super::origin(object))
+                    object.place().is_some_and(|place| {
+                        self.written.contains(&super::origin_of(place, key.kind_name(), key.name()))
+                    })
                 } else {
                     is_followed && listed.contains(key)
                 }
@@ -238,7 +251,7 @@ impl Pair<'_> {
     }
 
     /// With `upgrade.preserveValues`, Helm lays the new values over those of the last release.
-    fn preserve_values(&mut self, wanted: &BTreeSet<Id>) {
+    fn preserve_values(&mut self, wanted: &BTreeSet<DeployerId>) {
         let earlier: BTreeMap<_, _> = self.old.applied.iter().map(|one| (one.id(), one)).collect();
         for one in self.new.applied.iter_mut().filter(|one| is_among(one, wanted)) {
             let preserves = one.by.as_ref().is_some_and(|by| by.at("/spec/upgrade/preserveValues") == true);
@@ -251,7 +264,7 @@ impl Pair<'_> {
         }
     }
 
-    fn has_chart_with_effects(&self, rendered: &BTreeSet<Id>) -> bool {
+    fn has_chart_with_effects(&self, rendered: &BTreeSet<DeployerId>) -> bool {
         let [old, new] = [&self.old, &self.new].map(|set| -> Vec<_> {
             let charts = set.applied.iter().filter(|one| is_among(one, rendered) && one.made.gap.is_none());
             charts.flat_map(|one| one.made.objects.iter().map(|object| (one.id(), object))).collect()
@@ -263,11 +276,11 @@ impl Pair<'_> {
     }
 }
 
-pub fn is_among(applied: &Applied, wanted: &BTreeSet<Id>) -> bool {
+pub fn is_among(applied: &Applied, wanted: &BTreeSet<DeployerId>) -> bool {
     wanted.contains(&applied.id().unwrap_or_else(first_id))
 }
 
-fn render(sets: [&mut Set; 2], wanted: &BTreeSet<Id>, report: &mut Report) {
+fn render(sets: [&mut Set; 2], wanted: &BTreeSet<DeployerId>, report: &mut Report) {
     let all = sets.into_iter().flat_map(|set| &mut set.applied);
     let due: Vec<_> = all.filter(|one| is_among(one, wanted)).collect();
     let made = recipe::make_all(&due.iter().map(|one| (&one.recipe, Charts::Pulled)).collect::<Vec<_>>());

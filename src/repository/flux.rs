@@ -13,12 +13,12 @@ use super::{
     tree::{self, Tree},
 };
 use crate::{
-    assess::merge::Gap,
     findings::shell,
     model::{
         entry::Entry,
         object::{Kind, NAMESPACE},
     },
+    simulate::Gap,
 };
 
 /// On the Kustomization of a FluxInstance: which revision of which repository the instance gives it.

@@ -14,11 +14,11 @@ use super::{
     values::{self, STAND_IN, Step},
 };
 use crate::{
-    assess::merge::Gap,
     model::{
         entry::Entry,
         object::{Kind, Live},
     },
+    simulate::Gap,
 };
 
 struct Resolver<'a> {

@@ -21,9 +21,9 @@ use super::{
     tree::Tree,
 };
 use crate::{
-    assess::merge::Gap,
     findings::{Code, Finding, shell},
     model::entry::Entry,
+    simulate::Gap,
     system::{
         input,
         scratch::{self, Limit},

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use super::{comparison::is_among, set::Set, tree::Tree};
 use crate::{
-    assess::merge::{Deployers, Id},
     cluster::{Api, sync},
     findings::Report,
     inspect::probe::{self, Bodies},
@@ -16,6 +15,7 @@ use crate::{
         object::{CONFIG_MAP, ObjectKey, SECRET},
         settings::Settings,
     },
+    simulate::{DeployerId, Deployers},
 };
 
 /// The cluster of `--cluster`.
@@ -41,7 +41,7 @@ impl Deployed<'_> {
         &self,
         set: &mut Set,
         tree: &Tree,
-        wanted: &BTreeSet<Id>,
+        wanted: &BTreeSet<DeployerId>,
         secrets: &BTreeSet<ObjectKey>,
     ) -> anyhow::Result<()> {
         let may_read = |key: &&ObjectKey| {
@@ -68,19 +68,19 @@ impl Deployed<'_> {
         &self,
         set: &mut Set,
         deployers: &Deployers,
-        wanted: &BTreeSet<Id>,
+        wanted: &BTreeSet<DeployerId>,
         report: &mut Report,
     ) -> anyhow::Result<()> {
         for one in set.applied.iter_mut().filter(|one| is_among(one, wanted) && one.cluster.is_empty()) {
             let Some((by, release)) =
-                one.by.as_ref().zip(one.id().and_then(|id| deployers.get(&id)?.release()))
+                one.by.as_ref().zip(one.id().and_then(|id| deployers.get(&id)?.settings().as_release()))
             else {
                 continue;
             };
             let id = HistoryId::new(
                 Driver::Secret,
                 &release.target.storage_namespace,
-                &release.target.release_name,
+                &release.target.release.name,
             );
             let mut index = Index::new(self.settings.clone());
             sync::load(self.api, &mut index, Topic::Records(Driver::Secret), Some(id.namespace())).await?;
@@ -90,8 +90,9 @@ impl Deployed<'_> {
             };
             let Some(stored) = stored else {
                 report.note(format!(
-                    "the cluster has no {}, so its chart says what is deployed",
-                    release.target
+                    "the cluster has no release {} stored in {}, so its chart says what is deployed",
+                    id.name(),
+                    id.namespace()
                 ));
                 continue;
             };

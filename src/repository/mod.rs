@@ -63,6 +63,7 @@ use self::{
     set::{Applied, Set},
     tree::{Content, Other, Tree},
 };
+use crate::model::entry::Place;
 use crate::{
     assess::files::Bundle,
     findings::{Report, counted},
@@ -177,7 +178,11 @@ impl Repository {
 
 /// Tells an object from others by where it is written, whichever namespace it is then given.
 fn origin(object: &Entry) -> String {
-    [&object.place.file, object.text("/kind"), object.text("/metadata/name")].join("\n")
+    origin_of(&object.place, object.text("/kind"), object.text("/metadata/name"))
+}
+
+fn origin_of(place: &Place, kind: &str, name: &str) -> String {
+    [&place.file, kind, name].join("\n")
 }
 
 /// The manifests of one release, as `helm template --output-dir` writes them.

@@ -21,9 +21,9 @@ use super::{
     tree::{Content, Tree},
 };
 use crate::{
-    assess::merge::Gap,
     findings::Report,
     model::{entry::Entry, object::ObjectKey},
+    simulate::Gap,
     system::progress::progress,
 };
 

@@ -15,7 +15,7 @@ use super::{
     tree::Tree,
     values,
 };
-use crate::{assess::merge::Gap, model::entry::Entry, system::input};
+use crate::{model::entry::Entry, simulate::Gap, system::input};
 
 const PROVIDER: &str = "ResourceSetInputProvider";
 

@@ -19,9 +19,9 @@ use super::{
     variables::Variables,
 };
 use crate::{
-    assess::merge::Id,
     findings::Report,
     model::{entry::Entry, gitops::Tool, object::CRD},
+    simulate::DeployerId,
 };
 
 /// How often a cluster is followed. A deployer can refer to a source that only a later one turns out to apply.
@@ -65,11 +65,11 @@ impl Applied {
     }
 
     /// None for the first manifests.
-    pub fn id(&self) -> Option<Id> {
+    pub fn id(&self) -> Option<DeployerId> {
         Some((self.home.clone(), self.by.as_ref()?.key("default", |_| Some(true))))
     }
 
-    fn identity(&self) -> (String, Option<Id>, String) {
+    fn identity(&self) -> (String, Option<DeployerId>, String) {
         (self.cluster.clone(), self.id(), self.path().into())
     }
 
@@ -90,7 +90,7 @@ pub struct Set {
     /// It has a deployer that another applies, which shows that it is a cluster's own and in use.
     pub is_anchored: bool,
     pub known: Known,
-    seen: BTreeSet<(String, Option<Id>, String)>,
+    seen: BTreeSet<(String, Option<DeployerId>, String)>,
     is_cut_short: bool,
 }
 
@@ -140,6 +140,12 @@ impl Set {
     ) -> impl Iterator<Item = Entry> + 'a {
         let variables = self.variables(of);
         of.made.objects.iter().filter_map(wanted).map(move |object| variables.apply(object))
+    }
+
+    /// The hooks of one deployer's charts, with variables substituted.
+    pub fn hooks<'a>(&self, of: &'a Applied) -> impl Iterator<Item = Entry> + 'a {
+        let variables = self.variables(of);
+        of.made.hooks.iter().map(move |hook| variables.apply(hook.clone()))
     }
 
     /// Changes with anything that decides what one deployer applies, or how.

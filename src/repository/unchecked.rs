@@ -17,9 +17,9 @@ use super::{
     tree::{self, Other, Tree},
 };
 use crate::{
-    assess::merge::Gap,
     findings::{Code, Finding, Report},
     model::{entry::Place, text::listed_up_to},
+    simulate::Gap,
 };
 
 /// How many files or fields a message names before it only counts them.

@@ -40,6 +40,8 @@ pub struct Setup {
     pub knows_kustomizations: bool,
     /// Only then does a release with no record count as not installed.
     pub sees_all_records: bool,
+    /// Volume claims could not be listed, so any object may own one.
+    pub hides_claims: bool,
 }
 
 #[derive(Clone, Default, PartialEq, Eq)]

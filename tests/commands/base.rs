@@ -115,7 +115,7 @@ fn a_kustomization_deletes_only_what_its_settings_allow() {
         (json!({"prune": false}), Some(json!({"prune": false})), None, 0),
         (json!({}), Some(json!({"prune": false})), None, 1),
         (json!({}), Some(json!({"targetNamespace": "other"})), Some(claim("shop")), 1),
-        (json!({}), Some(json!({})), Some(fast.clone()), 0),
+        (json!({}), Some(json!({})), Some(fast.clone()), 1),
         (forced.clone(), Some(forced), Some(fast), 1),
     ] {
         let git = Git::new();
@@ -140,7 +140,7 @@ fn a_loss_is_accepted_by_a_commit_message_an_annotation_or_the_flag() {
     says(&git.check(". --base main"), 0, &["accepted deletes-data"]);
     edit(&git, &[])
         .commit("Remove the database\n\nTitledeed-Accept: deletes-data:HelmRelease/web, delete-data");
-    let line = "Titledeed-Accept: deletes-data:HelmRelease/db";
+    let line = "Titledeed-Accept: deletes-data:PersistentVolumeClaim/shop/data";
     says(&git.check(". --base main"), 1, &[line, "delete-data` accepts nothing"]);
     says(&git.check(". --base main --accept deletes-data"), 0, &["accepted deletes-data"]);
     git.commit(&format!("Accept the loss\n\n{line}"));
@@ -277,7 +277,9 @@ fn a_broken_build_is_not_taken_for_a_prune_and_can_be_mended() {
     let listing = |name| git.file("apps/shop/a/kustomization.yaml", &[json!({"resources": [name]})]);
     says(&listing("missing.yaml").check(BASE), 2, &["What that deletes is not known", "0 findings"]);
     git.commit("Break it");
-    says(&listing("all.yaml").check(BASE), 0, &["not compared: Kustomization shop/a"]);
+    // What was deployed before the build broke is not known, so mending it can prune anything.
+    says(&listing("all.yaml").check(BASE), 2, &["not-checked:Kustomization/shop/a"]);
+    says(&git.check(". --base HEAD --accept not-checked:Kustomization/shop/a"), 0, &["accepted not-checked"]);
 }
 
 #[test]
@@ -390,8 +392,8 @@ fn a_chart_is_pulled_only_if_the_change_touches_its_release() {
         2,
         &["is not known", "run: helm pull --version 3.0.0"],
     );
-    git.commit("Upgrade\n\nTitledeed-Accept: deletes-data:HelmRelease/db");
-    says(&git.check(". --base HEAD~"), 0, &["accepted deletes-data"]);
+    git.commit("Upgrade\n\nTitledeed-Accept: not-checked:HelmRelease/db");
+    says(&git.check(". --base HEAD~"), 0, &["accepted not-checked"]);
     let added = [config_map("shop", "new"), release("shop", "web", &[], json!({}))];
     let mut check =
         edit(&git, &[&from_repository(&plain, "3.0.0")[..], &added].concat()).command("titledeed");

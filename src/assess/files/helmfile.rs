@@ -81,7 +81,7 @@ pub fn note_uninstalls(bundles: &[Bundle], report: &mut Report) {
 /// release is only being replaced by one of the others, whose objects are `coming`.
 pub fn uninstall_losses(assessment: &mut Assessment, world: &World, release: &Identity, coming: &[Placed]) {
     let deleted = assessment.forecast.steps.iter().filter(|(_, action)| action.destroys());
-    for live in deleted.filter_map(|(key, _)| world.get(key)).filter(|live| live.holds_data()) {
+    for live in deleted.filter_map(|(key, _)| world.get(key)).filter(|live| world.holds_data(&live.key)) {
         let key = &live.key;
         if assessment.report.findings.iter().any(|finding| finding.key().as_ref() == Some(key)) {
             continue;

@@ -70,7 +70,7 @@ pub struct Check {
     #[command(flatten)]
     accept: Accept,
 
-    /// How to print the result. sarif is for code scanning, and github for annotations in GitHub Actions
+    /// How to print the result. sarif is for code scanning, github for annotations in GitHub Actions, and markdown for a comment or a job's summary
     #[arg(short, long, value_enum, default_value = "table", value_name = "FORMAT")]
     output: formats::Format,
 
@@ -114,11 +114,14 @@ impl Check {
         // A fault in a base shows in every cluster that uses the base, and one in --policy has shown already.
         let mut seen = BTreeSet::new();
         report.findings.retain(|finding| seen.insert((finding.location.clone(), finding.message.clone())));
-        self.accept.apply(&mut report);
+        // The comparison has heeded the flag already, and more strictly.
+        if self.base.is_none() {
+            self.accept.apply(&mut report);
+        }
         let scope = counted_together(&[(objects, "object"), (declarations, "release declaration")]);
         let scope = if scope.is_empty() { counted(0, "object") } else { scope };
         self.output.print(&report, &report.summary(&scope))?;
-        Ok(report.exit_code())
+        Ok(if self.base.is_some() { report.exit_code_with_findings_first() } else { report.exit_code() })
     }
 
     fn load(&self, report: &mut Report) -> anyhow::Result<Vec<Batch>> {
@@ -156,7 +159,7 @@ impl Check {
             true => Some(self.cluster_flags.connection()?.open().await?.0),
             false => None,
         };
-        checker.compare(folder, revision, api.as_ref(), |report| self.accept.apply(report), report).await
+        checker.compare(folder, revision, api.as_ref(), &self.accept.accept, report).await
     }
 }
 

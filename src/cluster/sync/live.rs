@@ -141,7 +141,7 @@ impl Source {
             }
             (Self::Cluster(api, _), Need::Object(key)) => {
                 let json =
-                    api.get_as(key, !key.kind().is_read_whole()).await.map_err(|error| match error.code {
+                    api.get_as(key, !key.is_read_whole_live()).await.map_err(|error| match error.code {
                         403 => anyhow!("titledeed may not {}", error.action),
                         _ => error.into(),
                     })?;

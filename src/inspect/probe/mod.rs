@@ -47,9 +47,9 @@ pub async fn try_out(
     }
     let doomed =
         forecast.steps.iter().filter(|(_, action)| action.destroys()).filter_map(|(key, _)| world.get(key));
-    for live in
-        doomed.filter(|live| if deploy.deployer.orphans { live.key.holds_data() } else { live.holds_data() })
-    {
+    for live in doomed.filter(|live| {
+        world.holds_data(&live.key) && !(deploy.deployer.orphans && live.deletes_volume_claims())
+    }) {
         trials.contents.extend(contents::of(api, live).await.map(|contents| (live.key.clone(), contents)));
     }
     trials

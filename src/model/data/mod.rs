@@ -5,7 +5,7 @@
 //! - `simulate` adds what other objects show: the volume behind a claim, and the claims that an object owns.
 
 #[cfg(test)]
-mod reference;
+mod reference_tests;
 mod table;
 #[cfg(test)]
 mod tests;

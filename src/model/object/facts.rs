@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::{
     CONFIG_MAP, CRD, FormerOwner, HELM_RELEASE, HelmRelease, Identity, Inventory, Kind, Metadata, Object,
-    ObjectKey, PruneMark, SECRET, Text, Tracking,
+    ObjectKey, PruneMark, SECRET, Text, Tracking, VOLUME_CLAIM, volume_of,
 };
 use crate::model::{
     data::Data,
@@ -53,6 +53,8 @@ pub struct Facts {
     /// Before policies are heeded. Where only the metadata was read, the spec counts as missing.
     pub data: Data,
     pub has_finalizer: bool,
+    /// The volume that a volume claim names. Absent where only its metadata was read.
+    pub volume: Option<ObjectKey>,
     pub transfer_to: Option<Identity>,
     /// It has `titledeed.dev/ignore: true`, or it was disowned and has had no owner since.
     pub opted_out: bool,
@@ -110,8 +112,11 @@ impl Facts {
             .or(Some(key.namespace()))
             .zip(meta.label("helm.toolkit.fluxcd.io/name"));
         let mut writers = meta.managers().iter().filter(|manager| &*manager.subresource != "status");
-        let body =
-            if Data::depends_on_body(key) { object.metadata_and_spec() } else { serde_json::Value::Null };
+        let body = if Data::depends_on_body(key) || key.is(&VOLUME_CLAIM) {
+            object.metadata_and_spec()
+        } else {
+            serde_json::Value::Null
+        };
         let managed_by = match meta.label(names::MANAGED_BY) {
             None | Some("") => ManagedBy::Nobody,
             Some("Helm") => ManagedBy::Helm,
@@ -129,6 +134,7 @@ impl Facts {
             keep: Keep::read(meta),
             data: Data::of(key, &body),
             has_finalizer: meta.finalizers.as_ref().is_some_and(|finalizers| !finalizers.is_empty()),
+            volume: volume_of(key, &body),
             transfer_to: annotations.transfer_to.as_deref().and_then(|to| to.parse().ok()),
             opted_out: annotations.ignore.as_deref() == Some("true") || (is_disowned && !has_owner),
             is_disowned,

@@ -74,10 +74,11 @@ pub struct HelmRelease {
     pub has_health_checks: bool,
     pub has_wait_strategy: bool,
     pub suspended: bool,
+    /// Its uninstall leaves the objects that the release's objects own.
+    pub orphans_on_uninstall: bool,
     pub target: Target,
     /// The namespace that the release is installed in.
     pub release_namespace: String,
-    /// None if Flux would upgrade in place to a chart of another name.
     pub chart: Option<ChartName>,
     pub installed: Option<Installed>,
     /// Its status shows a revision that was deployed, so its first install has finished.
@@ -101,8 +102,9 @@ fn shows_deployed_revision(status: &[u8]) -> bool {
 /// What the spec calls the chart.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ChartName {
+    /// The chart's name or path, or the name of the `chartRef`.
     pub name: String,
-    /// False for the name of a folder or of a `chartRef`, which is only usually the chart's own.
+    /// Only a HelmRepository finds a chart by its own name. Behind a path or a `chartRef`, it can have any.
     pub is_exact: bool,
 }
 
@@ -111,10 +113,42 @@ pub struct ChartName {
 pub struct Installed {
     pub release: Identity,
     pub storage_namespace: String,
+    /// The chart's own name. It is empty if that is not known.
     pub chart: String,
 }
 
+/// An edit of one field.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FieldChange {
+    pub field: &'static str,
+    pub from: String,
+    pub to: String,
+}
+
+impl FieldChange {
+    /// None if the value stays.
+    pub fn of(field: &'static str, from: &str, to: &str) -> Option<Self> {
+        (from != to).then(|| Self { field, from: from.into(), to: to.into() })
+    }
+}
+
+impl fmt::Display for FieldChange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "changes its {} from {} to {}", self.field, self.from, self.to)
+    }
+}
+
 impl Installed {
+    /// The difference for which Flux uninstalls this before it installs `next`. Under `InPlaceUpdate` a chart of another
+    /// name is none.
+    pub fn change_to(&self, next: &Self, renames_chart_in_place: bool) -> Option<FieldChange> {
+        let compares_charts = !(renames_chart_in_place || self.chart.is_empty() || next.chart.is_empty());
+        FieldChange::of("targetNamespace", &self.release.namespace, &next.release.namespace)
+            .or_else(|| FieldChange::of("storageNamespace", &self.storage_namespace, &next.storage_namespace))
+            .or_else(|| FieldChange::of("releaseName", &self.release.name, &next.release.name))
+            .or_else(|| compares_charts.then(|| FieldChange::of("chart", &self.chart, &next.chart))?)
+    }
+
     fn read(status: &[u8]) -> Option<Self> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
@@ -178,6 +212,8 @@ pub struct Spec {
     install: Option<Block>,
     #[serde(default, deserialize_with = "optional_map")]
     upgrade: Option<Block>,
+    #[serde(default)]
+    uninstall: Value,
     health_check_exprs: Option<Vec<IgnoredAny>>,
     wait_strategy: Option<IgnoredAny>,
     suspend: Option<bool>,
@@ -193,13 +229,10 @@ pub struct Spec {
 
 impl Spec {
     fn chart_name(&self) -> Option<ChartName> {
-        if self.upgrade.and_then(|it| it.chart_name_change_strategy) == Some(ChartNameChange::InPlaceUpdate) {
-            return None;
-        }
         let path = self.chart.pointer("/spec/chart").or(self.chart_ref.get("name"))?.as_str()?;
         let is_exact =
             self.chart.pointer("/spec/sourceRef/kind").is_some_and(|kind| kind == "HelmRepository");
-        Some(ChartName { name: path.trim_end_matches('/').rsplit('/').next()?.into(), is_exact })
+        Some(ChartName { name: path.into(), is_exact })
     }
 }
 
@@ -247,6 +280,10 @@ impl HelmRelease {
             disabled_by_us: Actions::default(),
             has_health_checks: spec.health_check_exprs.is_some_and(|checks| !checks.is_empty()),
             has_wait_strategy: spec.wait_strategy.is_some(),
+            orphans_on_uninstall: spec
+                .uninstall
+                .get("deletionPropagation")
+                .is_some_and(|policy| policy == "orphan"),
             suspended: spec.suspend == Some(true),
             release_namespace: target_namespace.unwrap_or_else(|| key.namespace().into()),
             target: Target {
@@ -286,15 +323,24 @@ impl HelmRelease {
         Identity::new(&self.release_namespace, &self.target.release_name)
     }
 
+    /// What the spec asks Flux to install.
+    pub fn wanted(&self) -> Installed {
+        let chart = self.chart.iter().find(|chart| chart.is_exact).map(|chart| chart.name.clone());
+        Installed {
+            release: self.release(),
+            storage_namespace: self.target.storage_namespace.clone(),
+            chart: chart.unwrap_or_default(),
+        }
+    }
+
+    pub fn renames_chart_in_place(&self) -> bool {
+        self.upgrade.and_then(|upgrade| upgrade.chart_name_change_strategy)
+            == Some(ChartNameChange::InPlaceUpdate)
+    }
+
     /// The field that makes Flux uninstall what is `installed`.
     pub fn departure_from(&self, installed: &Installed) -> Option<&'static str> {
-        let changes = [
-            ("targetNamespace", *self.release_namespace != *installed.release.namespace),
-            ("storageNamespace", self.target.storage_namespace != installed.storage_namespace),
-            ("releaseName", *self.target.release_name != *installed.release.name),
-            ("chart", self.chart.as_ref().is_some_and(|it| it.is_exact && it.name != installed.chart)),
-        ];
-        changes.into_iter().find_map(|(field, is_changed)| is_changed.then_some(field))
+        installed.change_to(&self.wanted(), self.renames_chart_in_place()).map(|change| change.field)
     }
 
     fn block(&self, action: Action) -> Option<Block> {

@@ -17,7 +17,7 @@ pub const CONFIG_MAP: Kind = Kind::known("", "ConfigMap");
 pub const SECRET: Kind = Kind::known("", "Secret");
 pub const NAMESPACE: Kind = Kind::known("", "Namespace");
 pub const VOLUME_CLAIM: Kind = Kind::known("", "PersistentVolumeClaim");
-const VOLUME: Kind = Kind::known("", "PersistentVolume");
+pub const VOLUME: Kind = Kind::known("", "PersistentVolume");
 pub const CRD: Kind = Kind::known("apiextensions.k8s.io", "CustomResourceDefinition");
 pub const HELM_RELEASE: Kind = Kind::known("helm.toolkit.fluxcd.io", "HelmRelease");
 pub const KUSTOMIZATION: Kind = Kind::known("kustomize.toolkit.fluxcd.io", "Kustomization");
@@ -165,6 +165,16 @@ impl ObjectKey {
     /// Whether deleting the object takes other objects or data with it.
     pub fn holds_data(&self) -> bool {
         [CRD, NAMESPACE, VOLUME, VOLUME_CLAIM].iter().any(|kind| self.is(kind))
+    }
+
+    /// Whether it is of one of the built-in kinds that hold data and have no namespace.
+    pub fn is_cluster_scoped_data(&self) -> bool {
+        [CRD, NAMESPACE, VOLUME].iter().any(|kind| self.is(kind))
+    }
+
+    /// Whether a rule that asks for this one object needs more than its metadata.
+    pub fn is_read_whole_live(&self) -> bool {
+        self.kind().is_read_whole() || self.is(&VOLUME) || self.is(&VOLUME_CLAIM)
     }
 
     /// Whether it is a role or a binding.

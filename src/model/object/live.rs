@@ -4,9 +4,9 @@ use anyhow::{Context, anyhow};
 use bytes::Bytes;
 use serde_json::Value;
 
-use super::{Facts, Kind, Object, ObjectKey, VOLUME_CLAIM};
+use super::{Facts, Kind, Object, ObjectKey, VOLUME_CLAIM, key::VOLUME};
 
-const STATEFUL_SET: Kind = Kind::known("apps", "StatefulSet");
+pub const STATEFUL_SET: Kind = Kind::known("apps", "StatefulSet");
 
 #[derive(Clone)]
 pub struct Live {
@@ -34,18 +34,9 @@ impl Live {
         serde_json::from_slice(&self.json).unwrap_or_default()
     }
 
-    /// Whether deleting it takes other objects or data along.
-    pub fn holds_data(&self) -> bool {
-        self.key.holds_data() || self.deletes_volume_claims()
-    }
-
     /// A StatefulSet's volume claims outlive it, unless its retention policy says otherwise.
     pub fn deletes_volume_claims(&self) -> bool {
-        self.has_claim_templates()
-            && self
-                .value()
-                .pointer("/spec/persistentVolumeClaimRetentionPolicy/whenDeleted")
-                .is_some_and(|it| it == "Delete")
+        self.key.is(&STATEFUL_SET) && self.facts.data.is_certain()
     }
 
     /// Whether it is a StatefulSet that keeps data in volume claims of its own.
@@ -89,6 +80,12 @@ impl Live {
         let owner = owners.find(|owner| owner.get("controller") == Some(&Value::Bool(true)))?;
         Some(format!("{} {}", owner.get("kind")?.as_str()?, owner.get("name")?.as_str()?))
     }
+}
+
+/// The volume that a volume claim names.
+pub fn volume_of(claim: &ObjectKey, body: &Value) -> Option<ObjectKey> {
+    let name = body.get("spec")?.get("volumeName")?.as_str()?;
+    (claim.is(&VOLUME_CLAIM) && !name.is_empty()).then(|| VOLUME.key("", name))
 }
 
 /// A StatefulSet names its volume claims `TEMPLATE-SET-NUMBER`. This is such a claim's key, less the number.

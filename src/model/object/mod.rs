@@ -16,7 +16,7 @@ pub mod wire;
 
 pub use facts::{Facts, ManagedBy, Tool};
 pub use fields::{FieldPath, is_person};
-pub use flux::{Action, Actions, HelmRelease, Installed, Target};
+pub use flux::{Action, Actions, FieldChange, HelmRelease, Installed, Target};
 pub use former_owner::FormerOwner;
 pub use identity::{Identity, namespace_name};
 pub use inventory::Inventory;
@@ -25,7 +25,7 @@ pub use key::{
     SECRET, TOOLS, VOLUME_CLAIM,
 };
 pub use key::{Kind, ObjectKey};
-pub use live::{Live, claim_stem, claim_stems};
+pub use live::{Live, STATEFUL_SET, claim_stem, claim_stems, volume_of};
 pub use prune_mark::PruneMark;
 pub use skim::Skimmer;
 pub use tracking::{Times, Tracking};

@@ -72,7 +72,7 @@ impl Recorded<'_> {
 }
 
 pub struct Ownership<'a> {
-    view: &'a View<'a>,
+    pub view: &'a View<'a>,
     pub key: &'a ObjectKey,
     stored: Option<&'a Facts>,
     /// The release that the object names or, if it does not exist, named when it was last seen.

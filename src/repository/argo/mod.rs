@@ -23,8 +23,8 @@ use super::{
     values,
 };
 use crate::{
-    assess::merge::Gap,
     model::{entry::Entry, gitops::Tool},
+    simulate::Gap,
 };
 
 /// A file with this text in it is no part of a folder of plain manifests.

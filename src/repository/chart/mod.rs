@@ -29,7 +29,6 @@ use super::{
     values,
 };
 use crate::{
-    assess::merge::Gap,
     helm::runner,
     inspect::rendered::{self, Rendered, Role},
     model::{
@@ -38,6 +37,7 @@ use crate::{
         manifest::Hook,
         object::Kind,
     },
+    simulate::Gap,
     system::{
         input,
         scratch::{self, Limit},

@@ -6,7 +6,7 @@ use anyhow::{Context, ensure};
 
 use super::{FileKind, Listing, Snapshot, commit_of, git, printed, run};
 use crate::{
-    assess::merge::TRAILER,
+    assess::commit::TRAILER,
     findings::{Accepted, Report},
     system::scratch,
 };

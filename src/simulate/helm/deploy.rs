@@ -93,7 +93,7 @@ impl Deploy {
         self.next.iter().chain(stored).map(|object| object.key().clone()).collect()
     }
 
-    pub fn templates(&self) -> impl Iterator<Item = &ManifestObject> {
+    pub fn templates(&self) -> impl Iterator<Item = &ManifestObject> + Clone {
         self.next.iter().filter(|object| object.role == Role::Template)
     }
 

@@ -88,7 +88,7 @@ impl Recreation {
         let new = template.and_then(|template| template.body());
         let row = immutable::row(key).filter(|row| row.recreate != Recreate::Never);
         let Some((row, new)) = row.zip(new) else {
-            let keeps_data = live.holds_data() || live.has_claim_templates();
+            let keeps_data = world.holds_data(&live.key) || live.has_claim_templates();
             return Err(if keeps_data { Obstacle::HoldsData } else { Obstacle::Kind });
         };
         if let Some(controller) = live.controller() {
@@ -96,7 +96,7 @@ impl Recreation {
         }
         if row.recreate != Recreate::Orphan {
             let followers = world.followers(&[key.clone()].into(), true);
-            if let Some(data) = followers.keys().find(|key| world.get(key).is_some_and(Live::holds_data)) {
+            if let Some(data) = followers.keys().find(|key| world.holds_data(key)) {
                 return Err(Obstacle::OwnsData(data.clone()));
             }
         }

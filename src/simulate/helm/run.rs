@@ -428,11 +428,14 @@ impl<'a> Run<'a> {
         self.forecast.own_deletions.retain(|_, action| action.destroys());
         let deleted = self.forecast.own_deletions.keys().cloned().collect();
         let followers = self.world.followers(&deleted, !self.deploy.deployer.orphans);
-        let holds_data = |key: &ObjectKey| self.world.get(key).is_some_and(Live::holds_data);
+        let holds_data = |key: &ObjectKey| self.world.data(key).is_certain();
         for (key, leaders) in &followers {
-            // What the release does not list gets a step only if nothing else would tell of its data.
-            if self.forecast.steps.contains_key(key) || (key.holds_data() && !leaders.iter().any(holds_data))
-            {
+            // What the release does not list gets a step only if nothing else would tell of its data. A StatefulSet
+            // in between does not, since its claims have steps of their own.
+            let is_news = holds_data(key)
+                && !leaders.iter().any(holds_data)
+                && !self.world.get(key).is_some_and(Live::has_claim_templates);
+            if self.forecast.steps.contains_key(key) || is_news {
                 self.step(key, Action::Delete);
             }
         }

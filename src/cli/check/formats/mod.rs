@@ -1,6 +1,7 @@
-//! The forms in which `check` prints its report: those of every command, and two for CI systems.
+//! The forms in which `check` prints its report: those of every command, and three for CI systems.
 
 mod github;
+mod markdown;
 mod sarif;
 
 use std::path::{Path, PathBuf};
@@ -18,6 +19,7 @@ pub enum Format {
     Json,
     Sarif,
     Github,
+    Markdown,
 }
 
 impl Format {
@@ -31,6 +33,7 @@ impl Format {
             }
             Self::Json => output::print(&output::json(report)?),
             Self::Sarif => output::print(&output::json(&sarif::log(report))?),
+            Self::Markdown => output::print(&markdown::summary(report, summary)),
             Self::Github => output::print(&github::commands(report, summary)),
         }
     }

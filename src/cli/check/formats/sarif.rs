@@ -36,7 +36,9 @@ pub fn log(report: &Report) -> Value {
 
 fn rule(code: &Code) -> Value {
     let impact: &str = code.impact().into();
-    json!({"id": code, "shortDescription": {"text": code.summary()}, "properties": {"tags": [impact]}})
+    // GitHub requires all three texts.
+    let text = json!({"text": code.summary()});
+    json!({"id": code, "shortDescription": text, "fullDescription": text, "help": text, "properties": {"tags": [impact]}})
 }
 
 fn result(finding: &Finding) -> Value {

@@ -1,0 +1,91 @@
+//! The report of `check --base`: what merging a commit destroys, from the engine's outcome for each cluster.
+//!
+//! - `concerns` takes the outcomes apart into one concern for each object or deployer.
+//! - `acceptance` decides which of those the user has accepted.
+//! - `wording` makes one finding of the concerns that share a cause, and `remedy` says how to avoid it.
+//! - `faults` finds the faults in files that the change brings.
+
+mod acceptance;
+mod concerns;
+mod faults;
+mod remedy;
+#[cfg(test)]
+mod tests;
+mod wording;
+
+use std::collections::BTreeSet;
+
+use acceptance::Acceptances;
+use concerns::Clusters;
+pub use faults::new_faults;
+
+use crate::{
+    findings::{Accepted, Code, Report},
+    simulate::{DeployerId, Deployers, Outcome, State, Transition, simulate},
+};
+
+/// Starts a line of a commit message that accepts findings, as `--accept` does.
+pub const TRAILER: &str = "Titledeed-Accept:";
+
+/// What merging does to one cluster, and to the clusters that it deploys to.
+#[derive(Default)]
+pub struct Merge {
+    pub outcome: Outcome,
+    /// What loading the repository has found besides. A finding with [`Code::NotChecked`] counts as not checked.
+    pub report: Report,
+    /// Every deployer on either side, with the cluster that it deploys to.
+    deployers: BTreeSet<(DeployerId, String)>,
+}
+
+impl Merge {
+    pub fn of(state: &dyn State, before: &Deployers, after: &Deployers) -> Self {
+        let all = before.iter().chain(after);
+        Self {
+            outcome: simulate(state, &Transition::between(before, after)),
+            report: Report::default(),
+            deployers: all
+                .map(|(id, deployed)| (id.clone(), deployed.deployer.destination.clone()))
+                .collect(),
+        }
+    }
+
+    /// Whether anything is deleted, lost, refused or in doubt.
+    pub fn has_effects(&self) -> bool {
+        let Outcome { deletions, refusals, losses, unknowns, .. } = &self.outcome;
+        !(deletions.is_empty() && refusals.is_empty() && losses.is_empty() && unknowns.is_empty())
+    }
+}
+
+/// One report from the merges, each with the name of its cluster's folder, and the `faults` that the change brings.
+pub fn conclude(merges: Vec<(String, Merge)>, faults: Report, accepted: &[Accepted]) -> Report {
+    let clusters = Clusters::of(&merges);
+    let mut report = Report::default();
+    let mut concerns = Vec::new();
+    for (folder, merge) in &merges {
+        concerns.extend(concerns::of(&merge.outcome, folder, &clusters));
+        report.notes.extend(wording::notes(&merge.outcome));
+    }
+    let acceptances = Acceptances::new(accepted, &concerns, &clusters, &mut report);
+    let (passed, open): (Vec<_>, Vec<_>) =
+        concerns.into_iter().partition(|concern| acceptances.cover(concern));
+    for group in concerns::grouped(passed) {
+        report.note(format!("accepted {}: {}", group.code(), wording::finding(&group).summary()));
+    }
+    let mut findings: Vec<_> = concerns::grouped(open).iter().map(wording::finding).collect();
+
+    let mut others = Report::default();
+    merges.into_iter().for_each(|(_, merge)| others.absorb(merge.report));
+    others.absorb(faults);
+    others.accept(|finding| accepted.iter().any(|one| one.covers(finding)));
+    findings.extend(others.findings.drain(..).map(wording::with_way_past));
+    report.absorb(others);
+
+    for finding in findings {
+        if finding.code == Code::NotChecked {
+            report.skip(finding.message);
+        } else {
+            report.add(finding);
+        }
+    }
+    report
+}

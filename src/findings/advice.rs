@@ -1,0 +1,38 @@
+//! The parts of a finding of `check --base`, for JSON and for the formats that lay them out on their own.
+
+use serde::Serialize;
+
+use crate::model::{entry::Place, policy::ObjectRef};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Advice {
+    /// What the change does, as a sentence.
+    pub cause: String,
+    /// What follows from that, as sentences.
+    #[serde(skip)]
+    pub effect: String,
+    /// The safe way to do the same, in order.
+    pub steps: Vec<String>,
+    /// The trailer, or the annotation, that accepts all of it.
+    pub accept: String,
+    /// `accept` is an annotation for the HelmRelease.
+    #[serde(skip)]
+    pub is_annotation: bool,
+    /// Every object that is lost, however many the message names.
+    pub lost: Vec<LostObject>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct LostObject {
+    #[serde(flatten)]
+    pub object: ObjectRef,
+    /// Left out if the repository has only one cluster.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<String>,
+    /// False if it only may hold data.
+    pub certain: bool,
+    /// From the deployer that the change edits down to the one that lists the object.
+    pub deployers: Vec<ObjectRef>,
+    #[serde(skip)]
+    pub place: Option<Place>,
+}

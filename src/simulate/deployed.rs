@@ -1,0 +1,140 @@
+//! What [`simulate`](super::simulate) is given: each deployer with its objects, before and after a change.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use crate::model::{
+    deployer::{ArgoHook, Deployer},
+    gitops::Tool,
+    manifest::{ManifestObject, Marks, Role},
+    object::ObjectKey,
+};
+
+/// A deployer's own object, and the cluster that has it. That name is empty for the cluster in which it all starts.
+pub type DeployerId = (String, ObjectKey);
+
+/// The deployers of one cluster, and of the clusters that it deploys to.
+pub type Deployers = BTreeMap<DeployerId, Deployed>;
+
+/// One deployer, without its objects.
+#[derive(Debug)]
+pub struct DeployerRef {
+    pub id: DeployerId,
+    /// As messages call it.
+    pub name: String,
+    pub settings: Deployer,
+    /// None for the first manifests, which something outside the repository applies.
+    pub definition: Option<ManifestObject>,
+    /// The cluster that gets the objects.
+    pub destination: String,
+}
+
+impl DeployerRef {
+    /// Whether its `titledeed.dev/accept` lists this finding.
+    pub fn accepts(&self, code: &str) -> bool {
+        self.definition.as_ref().and_then(ManifestObject::body).is_some_and(|body| body.accepts(code))
+    }
+}
+
+/// A deployer and its manifest.
+pub struct Deployed {
+    pub deployer: Arc<DeployerRef>,
+    pub objects: BTreeMap<ObjectKey, ManifestObject>,
+    /// The hooks of a Helm release. Those of an Application are among its `objects`.
+    pub hooks: Vec<ManifestObject>,
+    /// The name of its chart, if that is known.
+    pub chart: Option<String>,
+    /// Why `objects` may not be all, with the cause in words that can follow "since".
+    pub gap: Option<(Gap, String)>,
+    /// Of everything that the objects are made from.
+    pub digest: u64,
+}
+
+/// From the least that can be missing to the most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Gap {
+    /// A remote base or a plugin was left out, and the rest was built.
+    Partial,
+    /// Its manifests are in another repository.
+    Elsewhere,
+    /// It has a chart, which nobody has needed so far.
+    Untried,
+    Unrendered,
+    Unbuilt,
+}
+
+impl Deployed {
+    /// One that has no objects yet.
+    pub fn new(deployer: DeployerRef) -> Self {
+        Self {
+            deployer: Arc::new(deployer),
+            objects: BTreeMap::new(),
+            hooks: Vec::new(),
+            chart: None,
+            gap: None,
+            digest: 0,
+        }
+    }
+
+    pub fn add(&mut self, object: ManifestObject) {
+        if object.is_hook() && self.settings().tool() == Tool::HelmRelease {
+            self.hooks.push(object);
+        } else {
+            self.objects.insert(object.key.clone(), object);
+        }
+    }
+
+    pub fn settings(&self) -> &Deployer {
+        &self.deployer.settings
+    }
+
+    pub fn has_gap(&self, gap: Gap) -> bool {
+        self.gap.as_ref().is_some_and(|(own, _)| *own == gap)
+    }
+
+    /// The hooks that its next upgrade or sync runs, and that delete an object of their name.
+    pub(super) fn deleting_hooks(&self) -> Vec<&ManifestObject> {
+        let helm_deletes = |object: &&ManifestObject| matches!(object.role, Role::Hook(hook) if hook.runs_in("upgrade") && hook.deletes());
+        let argo_deletes = |object: &&ManifestObject| {
+            ArgoHook::of(object)
+                .is_some_and(|hook| hook.runs_on_sync && (hook.deletes_before || hook.deletes_after))
+        };
+        match self.settings() {
+            Deployer::HelmRelease(release) if release.runs_upgrade_hooks => {
+                self.hooks.iter().filter(helm_deletes).collect()
+            }
+            Deployer::Application(_) => self.objects.values().filter(argo_deletes).collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    /// The object of this name that its deploys have left in the cluster, as an ordinary object or as a hook.
+    pub(super) fn lasting(&self, key: &ObjectKey) -> Option<&ManifestObject> {
+        let object = self.objects.get(key).or_else(|| self.hooks.iter().find(|hook| hook.key == *key))?;
+        let is_left = match (self.settings().tool(), object.role) {
+            (Tool::Application, _) => {
+                ArgoHook::of(object).is_none_or(|hook| hook.runs_on_sync && !hook.deletes_after)
+            }
+            (_, Role::Hook(hook)) => {
+                (hook.runs_in("install") || hook.runs_in("upgrade")) && !hook.deletes_after
+            }
+            _ => true,
+        };
+        is_left.then_some(object)
+    }
+}
+
+/// One deployer before and after a change. Without `after` it is gone from the files, and without `before` it is new.
+#[derive(Clone, Copy)]
+pub struct Transition<'a> {
+    pub before: Option<&'a Deployed>,
+    pub after: Option<&'a Deployed>,
+}
+
+impl<'a> Transition<'a> {
+    /// One for each deployer on either side. Unchanged ones count too, since another may delete them.
+    pub fn between(before: &'a Deployers, after: &'a Deployers) -> Vec<Self> {
+        let old = before.iter().map(|(id, old)| Self { before: Some(old), after: after.get(id) });
+        let added = after.iter().filter(|(id, _)| !before.contains_key(id));
+        old.chain(added.map(|(_, new)| Self { before: None, after: Some(new) })).collect()
+    }
+}
