@@ -155,8 +155,9 @@ fn rewrite_release(json: &[u8]) {
         assert_eq!(listing(failed).unwrap().objects, before.objects);
     }
     let Ok(next) = next else { return };
-    let keys =
-        |listing: &Listing| listing.objects.iter().filter(|it| !it.is_hook()).map(|it| it.key.clone()).collect();
+    let keys = |listing: &Listing| {
+        listing.objects.iter().filter(|it| !it.is_hook()).map(|it| it.key.clone()).collect()
+    };
     let (mut staying, after): (Vec<_>, Vec<_>) = (keys(&before), keys(&listing(&next).unwrap()));
     staying.retain(|key| !leaves(key));
     assert_eq!(after, staying);
