@@ -11,7 +11,9 @@ mod support;
 #[path = "../support/commits.rs"]
 mod commits;
 
+mod action;
 mod gitlab;
+mod manual;
 mod publish;
 mod site;
 
