@@ -171,6 +171,11 @@ impl Memory {
             for slot in revisions.iter().flat_map(|it| &it.lists) {
                 self.listers.entry(*slot).or_default().insert(Some(release));
             }
+            // A revision that follows an uninstall finds the objects there, whoever made them.
+            let before = &step.before.revisions[release];
+            if before.last().is_some_and(|it| it.uninstall_began) && revisions.len() > before.len() {
+                self.made[release].clear();
+            }
             if revisions.is_empty() {
                 self.former_owners.retain(|(_, former)| *former != release);
             }

@@ -84,7 +84,7 @@ pub struct Revision {
     pub number: u64,
     pub status: String,
     pub lists: BTreeSet<Slot>,
-    uninstall_began: bool,
+    pub uninstall_began: bool,
 }
 
 pub struct State {

@@ -196,3 +196,23 @@ fn what_has_changed_hands_fails_closed_until_its_former_owner_is_gone() {
         titledeed.restart();
     }
 }
+
+#[test]
+fn an_upgrade_from_kept_history_deletes_nothing_that_another_release_has_made_since() {
+    let cluster = start();
+    let titledeed = cluster.titledeed(json!({}));
+    for (helm, namespace) in each_helm("retired") {
+        let [old, new] = ["old", "new"].map(|name| cluster.release(helm, &namespace, name));
+        let objects = [config_map(&namespace, "settings"), object("v1", "Secret", &namespace, "password")];
+        old.install(&objects.each_ref()).ok();
+        old.run("uninstall", &["--keep-history"]).ok();
+        new.install(&objects.each_ref()).ok();
+        cluster.catch_up(&titledeed);
+
+        // Helm marks the uninstalled revision as superseded before the gate refuses the next, and then upgrades from it.
+        let hook = annotated(&objects[0], "helm.sh/hook", "pre-install");
+        old.with_chart("upgrade", &[&hook], &["--install"]).fails_with("rename the hook");
+        assert!(old.with_chart("upgrade", &[], &["--install"]).ok().contains("has been upgraded"));
+        assert!(objects.iter().all(|it| cluster.exists(it)));
+    }
+}

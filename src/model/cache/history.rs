@@ -139,8 +139,12 @@ impl History {
 
     /// Index of the first revision since the release was last installed.
     fn installed_at(&self) -> usize {
-        // A rollback from an uninstalled revision deletes what that one lists.
-        if matches!(&*self.revisions, [.., from, to] if from.ended && to.status == Status::PendingRollback) {
+        // A rollback from an uninstalled revision deletes what that one lists. So does an upgrade, which Helm allows
+        // once a refused reinstall has marked the revision as superseded.
+        if let [.., from, to] = &*self.revisions
+            && from.ended
+            && matches!(to.status, Status::PendingRollback | Status::PendingUpgrade)
+        {
             return self.revisions.len() - 2;
         }
         let life = self.revisions.iter().enumerate().rev().find_map(|(position, revision)| {
@@ -203,6 +207,11 @@ impl History {
     pub fn wanted(&self) -> impl Iterator<Item = u32> {
         let in_play = self.revisions.iter().skip(self.first_active());
         in_play.filter(|revision| revision.contents == Contents::Unread).map(|revision| revision.number)
+    }
+
+    /// Whether the release was uninstalled, and its records were kept.
+    pub fn is_retired(&self) -> bool {
+        self.revisions.last().is_some_and(|newest| newest.ended)
     }
 
     pub fn is_uninstalling(&self) -> bool {

@@ -11,7 +11,7 @@ use super::{
     hints::{Hints, Slot},
 };
 use crate::model::{
-    helm::{Driver, HistoryId, Listing, Status},
+    helm::{Driver, HistoryId, Listing},
     manifest::ManifestObject,
     object::{Identity, ObjectKey},
 };
@@ -68,16 +68,13 @@ impl Releases {
         self.by_id.range((start, Bound::Unbounded)).map(|(id, slot)| (id, self.history_at(*slot)))
     }
 
-    /// The histories in `namespace` of which a rollback could delete objects that the index has no names for.
+    /// The histories in `namespace` of which a rollback or upgrade could delete objects that the index has no names for.
     pub fn unread_in<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = &'a HistoryId> {
         let stored = Driver::BOTH.into_iter().flat_map(move |driver| {
             self.after(Some(&HistoryId::new(driver, namespace, "")))
                 .take_while(move |(id, _)| id.driver() == driver && id.namespace() == namespace)
         });
-        let is_unread = |history: &History| {
-            history.newest().is_some_and(|it| it.status == Status::Uninstalled)
-                || history.wanted().next().is_some()
-        };
+        let is_unread = |history: &History| history.is_retired() || history.wanted().next().is_some();
         stored.filter(move |(_, history)| is_unread(history)).map(|(id, _)| id)
     }
 
@@ -191,7 +188,10 @@ impl Releases {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{helm::RecordHead, object::CONFIG_MAP};
+    use crate::model::{
+        helm::{RecordHead, Status},
+        object::CONFIG_MAP,
+    };
 
     /// There are more namespaces here than a hint can tell apart.
     #[test]
