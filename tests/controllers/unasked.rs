@@ -2,9 +2,10 @@
 
 use crate::{commits::*, harness::*};
 
-/// Flux waits for the claim that the guard keeps, so the uninstall lasts this long.
+/// No controller binds a claim here, so deploys do not wait. An uninstall waits for the claim that the guard keeps.
 fn brief(spec: Value) -> Value {
-    merged(spec, json!({"uninstall": {"timeout": "3s"}}))
+    let at_once = json!({"disableWait": true});
+    merged(spec, json!({"install": at_once, "upgrade": at_once, "uninstall": {"timeout": "3s"}}))
 }
 
 /// Waits until the HelmRelease is ready with a chart of this name.
@@ -53,8 +54,8 @@ fn the_remediation_of_a_failed_upgrade_keeps_the_claim_and_that_of_a_first_insta
     let flux = Flux::start();
     let _titledeed = flux.titledeed(json!({}));
     let spec = brief(json!({
-        "install": {"disableWait": true, "remediation": {"remediateLastFailure": true}},
-        "upgrade": {"disableWait": true, "remediation": {"strategy": "uninstall", "remediateLastFailure": true}},
+        "install": {"remediation": {"remediateLastFailure": true}},
+        "upgrade": {"remediation": {"strategy": "uninstall", "remediateLastFailure": true}},
     }));
     let invalid = |namespace| merged(service(namespace, "invalid"), json!({"spec": {"type": "NoSuch"}}));
     let data = pvc("shop", "data");
