@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::{
     change::Change, comparison::Comparison, demand::Demand, deployers::Engine, files::Batch, live::Deployed,
-    unchecked,
+    touched, unchecked,
 };
 use crate::{
     assess::{
@@ -100,6 +100,7 @@ impl Checker {
             let mut faults = commit::new_faults(&old, new);
             unchecked::files(&change.files, [&comparison.before, &comparison.after], &mut faults);
             report.absorb(commit::conclude(merges, faults, &[change.accepted(), accepted].concat()));
+            touched::place_findings(&change, report);
             return Ok(after.objects());
         }
     }

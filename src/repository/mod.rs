@@ -42,6 +42,7 @@ mod selector;
 mod set;
 mod source;
 mod stage;
+mod touched;
 mod tree;
 mod unchecked;
 mod values;

@@ -223,7 +223,7 @@ impl State for Cluster<'_> {
     fn is_guarded(&self, key: &ObjectKey, release: &Identity) -> bool {
         let Ok(Some(live)) = self.0.live(key) else { return false };
         !live.opted_out
-            && !self.0.index.excludes(key)
+            && self.0.index.guards_deletion(key)
             && Ownership::of(self.0, key, Some(live)).protection_from(release, None).is_some()
     }
 }

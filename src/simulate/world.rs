@@ -12,7 +12,7 @@ use crate::{
         cache::View,
         kinds::Discovery,
         manifest::ManifestObject,
-        object::{Action, Facts, HelmRelease, Identity, Live, ObjectKey},
+        object::{Action, Facts, HelmRelease, Identity, Live, ManagedBy, ObjectKey},
         ownership::{self, Ownership},
         settings::Rule,
     },
@@ -137,9 +137,14 @@ impl<'a> World<'a> {
     /// Whether the delete guard is known to judge a deletion of the object.
     pub fn guards(&self, key: &ObjectKey) -> bool {
         let index = self.view.index;
-        matches!(self.setup.webhook, Webhook::Installed(_))
-            && self.webhook_sees(key)
-            && !(index.audits(Rule::DeleteGuard) || index.excludes(key))
-            && self.facts(key).is_some_and(|facts| !facts.opted_out && !facts.deleting)
+        let Webhook::Installed(resources) = &self.setup.webhook else { return false };
+        let Some(facts) = self.facts(key) else { return false };
+        let is_covered =
+            self.webhook_sees(key) || (resources.contains("*.*") && facts.managed_by == ManagedBy::Helm);
+        is_covered
+            && index.guards_deletion(key)
+            && !index.audits(Rule::DeleteGuard)
+            && !facts.opted_out
+            && !facts.deleting
     }
 }

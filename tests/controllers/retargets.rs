@@ -27,12 +27,11 @@ fn a_refused_commit_applies_nothing_and_each_way_out_works() {
         ("name", renamed.clone(), "releaseName"),
         ("target", json!({"targetNamespace": "other", "releaseName": "db"}), "targetNamespace"),
         ("storage", json!({"storageNamespace": "other"}), "storageNamespace"),
-        ("chart", other_chart.clone(), "chart"),
         ("resumed", renamed.clone(), "releaseName"),
         ("kept", renamed.clone(), "releaseName"),
         ("harm-accepted", renamed.clone(), "releaseName"),
     ];
-    let namespaces: Vec<_> = edits.iter().map(|(ns, ..)| *ns).chain(["duplicate"]).collect();
+    let namespaces: Vec<_> = edits.iter().map(|(ns, ..)| *ns).chain(["duplicate", "chart"]).collect();
     let plain = |ns: &str, spec| db(ns, &claim(ns), spec);
     fleet.namespace("other");
     for ns in &namespaces {
@@ -51,11 +50,10 @@ fn a_refused_commit_applies_nothing_and_each_way_out_works() {
     let revision = fleet.push();
     let pins = |ns| format!("keep releaseName: db, targetNamespace: {ns} and storageNamespace: {ns}");
     for (ns, _, field) in &edits {
-        let way_out = if *ns == "chart" { "chartNameChangeStrategy: InPlaceUpdate".into() } else { pins(ns) };
         let phrases = [
             &format!("changes its {field}"),
             &format!("deletes PersistentVolumeClaim {ns}/data"),
-            &way_out,
+            &pins(ns),
             "first deploy the chart with helm.sh/resource-policy: keep",
             "titledeed.dev/accept: deletes-data",
         ];

@@ -8,9 +8,13 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+#[path = "../support/commits.rs"]
+mod commits;
+
 mod agreement;
 mod charts;
 mod dice;
+mod files;
 mod meddling;
 mod operations;
 mod story;
@@ -87,6 +91,8 @@ fn the_forecast_is_what_helm_does_and_no_fix_loses_an_object() {
             "--fix cures",
             "--force succeeds",
             "Claim deleted",
+            "check --base foresees a loss",
+            "check --base sees data stay",
             "Gadget deleted",
             "Namespace deleted",
         ] {

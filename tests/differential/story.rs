@@ -8,6 +8,7 @@ use tempfile::TempDir;
 use crate::{
     charts::{Contents, Role},
     dice::Dice,
+    files::Base,
     meddling,
     operations::Verb,
     support::*,
@@ -42,6 +43,8 @@ struct Operation {
     helm: Helm,
     verb: Verb,
     line: Vec<String>,
+    /// As `NAMESPACE/NAME`.
+    release: String,
     /// The story's other release.
     rival: String,
     _chart: Option<Chart>,
@@ -145,7 +148,14 @@ impl<'a> Story<'a> {
             line.join(" "),
             existing.keys()
         ));
-        Operation { helm, verb, line, rival: self.releases[1 - which].clone(), _chart: chart }
+        Operation {
+            helm,
+            verb,
+            line,
+            release: self.releases[which].clone(),
+            rival: self.releases[1 - which].clone(),
+            _chart: chart,
+        }
     }
 
     /// Foresees the operation, perhaps follows the advice, and then runs it.
@@ -193,6 +203,7 @@ impl<'a> Story<'a> {
         }
 
         let before = after_fix.as_ref().unwrap_or(before);
+        let base = Base::read(&self.world, &operation.release, operation.verb, before);
         let output = run(self.command(operation.helm.program(), operation.helm).args(&operation.line));
         let lost = lost(before, &self.world.uids());
         self.log.push(format!(
@@ -206,6 +217,9 @@ impl<'a> Story<'a> {
             assert_eq!(foreseen, lost, "the forecast (left) and Helm (right) delete different objects");
         } else {
             assert!(lost.is_subset(&foreseen), "Helm deleted {lost:?}, and the forecast only {foreseen:?}");
+        }
+        if let Some(base) = base.filter(|_| output.succeeded()) {
+            base.compare(&self.world, &operation.line, &lost, &mut self.tally);
         }
         // What goes with its CRD or Namespace is beyond the reach of a fix for the object itself.
         rescued.retain(|slot| slot.holder().is_none_or(|holder| !lost.contains(&holder)));

@@ -76,8 +76,13 @@ fn an_edit_that_would_uninstall_data_is_refused_until_that_is_accepted() {
     assert!(edit(json!({"interval": "1h"})).succeeded(), "what was accepted is not judged again");
 
     let from_git = deployed(&cluster, "git", &[&claim("git")], chart("./charts/test", "GitRepository"));
-    cluster.patch(&from_git, json!({"spec": chart("./apps/test", "GitRepository")})).ok();
-    cluster.patch(&from_git, json!({"spec": chart("./apps/other", "GitRepository")})).fails_with(403, LOSES);
+    // Only the chart itself has its name, so no path and no `chartRef` is refused.
+    let by_reference = json!({"chart": null, "chartRef": {"kind": "OCIRepository", "name": "other"}});
+    for place in [chart("./apps/test", "GitRepository"), chart("./apps/other", "GitRepository"), by_reference]
+    {
+        let warning = "Unless that chart is named test too, Flux will uninstall release git/db, which deletes PersistentVolumeClaim";
+        cluster.patch(&from_git, json!({"spec": place})).warns(warning);
+    }
     let twin = merged(helm_release("git", "twin"), json!({"spec": {"releaseName": "db"}}));
     cluster.create(&twin).fails_with(403, "first commit suspend: true on the old one");
     cluster.delete(&from_git).warns(LOSES);

@@ -162,11 +162,6 @@ impl ObjectKey {
         if self.0.ends_with('/') { listed.0.starts_with(&*self.0) } else { self == listed }
     }
 
-    /// Whether deleting the object takes other objects or data with it.
-    pub fn holds_data(&self) -> bool {
-        [CRD, NAMESPACE, VOLUME, VOLUME_CLAIM].iter().any(|kind| self.is(kind))
-    }
-
     /// Whether it is of one of the built-in kinds that hold data and have no namespace.
     pub fn is_cluster_scoped_data(&self) -> bool {
         [CRD, NAMESPACE, VOLUME].iter().any(|kind| self.is(kind))
