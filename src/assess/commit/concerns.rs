@@ -65,7 +65,8 @@ impl Concern<'_> {
 
 /// Names the clusters of a repository that has several.
 pub struct Clusters {
-    has_several_folders: bool,
+    /// The folder that needs no name, as it is the only one, or the only one with deployers.
+    main_folder: Option<String>,
     has_remote_cluster: bool,
     /// Every deployer of the repository, with its cluster.
     pub deployers: Vec<(ObjectKey, Option<String>)>,
@@ -76,8 +77,12 @@ impl Clusters {
         let mut destinations =
             merges.iter().flat_map(|(_, merge)| &merge.deployers).map(|(_, destination)| destination);
         let has_remote_cluster = destinations.any(|destination| !destination.is_empty());
-        let mut clusters =
-            Self { has_several_folders: merges.len() > 1, has_remote_cluster, deployers: Vec::new() };
+        let has_deployers =
+            |merge: &Merge| merge.deployers.iter().any(|((_, key), _)| !key.name().is_empty());
+        let folders: Vec<_> =
+            merges.iter().filter(|(_, merge)| merges.len() == 1 || has_deployers(merge)).collect();
+        let main_folder = if let [(only, _)] = folders.as_slice() { Some(only.clone()) } else { None };
+        let mut clusters = Self { main_folder, has_remote_cluster, deployers: Vec::new() };
         for (folder, merge) in merges {
             for ((home, key), _) in &merge.deployers {
                 clusters.deployers.push((key.clone(), clusters.name(folder, home)));
@@ -89,7 +94,7 @@ impl Clusters {
 
     /// The name holds no space or comma, so that it can stand in a trailer.
     fn name(&self, folder: &str, cluster: &str) -> Option<String> {
-        let parts = match (self.has_several_folders, cluster) {
+        let parts = match (self.main_folder.as_deref() != Some(folder), cluster) {
             (true, _) => [folder, cluster],
             (false, "") if self.has_remote_cluster => ["in-cluster", ""],
             (false, _) => [cluster, ""],

@@ -86,7 +86,7 @@ pub fn put_policy(index: &mut Index, entry: &Entry) -> Vec<String> {
         Ok(policy) => policy,
         Err(cause) => return vec![cause.to_string()],
     };
-    let unknown = policy::refuse_unknown_fields(&entry.value, &policy).err().map(|cause| cause.to_string());
+    let unknown = policy::refuse_unknown_fields(&entry.value).err().map(|cause| cause.to_string());
     let faults = policy::faults(&policy.spec).into_iter().map(|(entry, fault)| format!("{entry}: {fault}"));
     let faults = unknown.into_iter().chain(faults).collect();
     index.put(POLICY.key("", entry.text("/metadata/name")), Update::Policy(Box::new(policy)), clock::now());

@@ -82,7 +82,7 @@ pub fn add(
             (item, _) => item?,
         };
         if let Update::Policy(policy) = &item {
-            policy::refuse_unknown_fields(&entry.value, policy)?;
+            policy::refuse_unknown_fields(&entry.value)?;
             if let Some((entry, fault)) = policy::faults(&policy.spec).first() {
                 bail!("{key}: {entry}: {fault}");
             }

@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, HashMap, hash_map::Entry};
 
 use kube::core::Selector;
-use serde_json::{Value, json};
+use serde_ignored::Path;
+use serde_json::Value;
 
 use super::{
-    Claim, DataKind, OwnershipPolicy, PolicySpec, ReservedIssuer, WaitRule,
+    Claim, DataKind, PolicySpec, ReservedIssuer, WaitRule,
     wait_rules::{MergedWaitRule, WaitRules},
 };
 use crate::model::data::Data;
@@ -162,27 +163,26 @@ pub fn faults(spec: &PolicySpec) -> Vec<(String, String)> {
         .collect()
 }
 
-/// Finds a misspelt field in a policy read from a file, by what was lost in reading it.
-pub fn refuse_unknown_fields(written: &Value, read: &OwnershipPolicy) -> anyhow::Result<()> {
-    fn lost(written: &Value, read: &Value) -> Option<String> {
-        let is_empty = |value: &Value| value.is_null() || *value == json!([]) || *value == json!("");
-        match (written, read) {
-            (Value::Object(written), Value::Object(read)) => written.iter().find_map(|(key, value)| {
-                let rest =
-                    read.get(key).map_or((!is_empty(value)).then(String::new), |read| lost(value, read));
-                Some(format!(".{key}{}", rest?))
-            }),
-            (Value::Array(written), Value::Array(read)) => written
-                .iter()
-                .zip(read)
-                .enumerate()
-                .find_map(|(at, (w, r))| Some(format!("[{at}]{}", lost(w, r)?))),
-            _ => None,
-        }
+/// Finds a misspelt field in the spec of a policy read from a file.
+pub fn refuse_unknown_fields(written: &Value) -> anyhow::Result<()> {
+    let mut unknown = None;
+    if let Some(spec) = written.get("spec") {
+        serde_ignored::deserialize::<_, _, PolicySpec>(spec, |path| {
+            _ = unknown.get_or_insert(dotted(&path))
+        })?;
     }
-    match lost(written.get("spec").unwrap_or(&Value::Null), &serde_json::to_value(&read.spec)?) {
-        Some(path) => anyhow::bail!("unknown field spec{path}"),
-        None => Ok(()),
+    unknown.map_or(Ok(()), |path| anyhow::bail!("unknown field spec{path}"))
+}
+
+/// As Kubernetes writes a path, such as `.claims[0].object`.
+fn dotted(path: &Path) -> String {
+    match path {
+        Path::Root => String::new(),
+        Path::Seq { parent, index } => format!("{}[{index}]", dotted(parent)),
+        Path::Map { parent, key } => format!("{}.{key}", dotted(parent)),
+        Path::Some { parent } | Path::NewtypeStruct { parent } | Path::NewtypeVariant { parent } => {
+            dotted(parent)
+        }
     }
 }
 
@@ -253,7 +253,17 @@ impl WaitRule {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
+
+    #[test]
+    fn a_misspelt_field_is_named_at_any_depth() {
+        let rule = |selector| json!({"spec": {"waitRules": [{"wait": "Disabled", "selector": selector}]}});
+        assert!(refuse_unknown_fields(&rule(json!({"matchLabels": {"a": "b"}}))).is_ok());
+        let fault = refuse_unknown_fields(&rule(json!({"matchLabel": {"a": "b"}}))).unwrap_err();
+        assert_eq!(fault.to_string(), "unknown field spec.waitRules[0].selector.matchLabel");
+    }
 
     #[test]
     fn invalid_entries_are_named_and_left_out() {
