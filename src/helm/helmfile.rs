@@ -30,7 +30,10 @@ pub fn is_state(document: &Entry) -> bool {
 pub fn states(input: &Input, environment: &str) -> anyhow::Result<Vec<StateFile>> {
     let read = |document: &Entry| {
         // `filepath` is relative to the state's own folder, so nested states often share it.
-        let path = input.sources.of(&document.place).unwrap_or(document.text("/filepath"));
+        // For a folder of states it is absolute, and Helmfile's comment has the current folder in front of it.
+        let own = document.text("/filepath");
+        let path =
+            if Path::new(own).is_absolute() { own } else { input.sources.of(&document.place).unwrap_or(own) };
         StateFile::read(document, path, environment).with_context(|| document.place.to_string())
     };
     let mut states: Vec<_> =

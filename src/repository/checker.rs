@@ -89,8 +89,7 @@ impl Checker {
             let before = Batch::of(&comparison.before)?;
             let after = Batch::of(&comparison.after)?;
             let merges = comparison.merges(deployed.as_ref(), &engine).await?;
-            if comparison.needs_the_rest(&merges) {
-                demand = Demand::Everything;
+            if comparison.widen(&mut demand, &merges) {
                 continue;
             }
             let mut old = self.check(&before);

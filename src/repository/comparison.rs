@@ -10,7 +10,7 @@ use anyhow::ensure;
 use super::{
     Repository,
     change::Change,
-    demand::{Demand, without_generated_hash},
+    demand::Demand,
     deployers::{Engine, deployers, first_id},
     live::{self, Deployed},
     recipe::{self, Charts},
@@ -28,8 +28,6 @@ use crate::{
 pub struct Comparison {
     pub before: Repository,
     pub after: Repository,
-    /// A chart that the engine asked for renders less than it did, or a deployer.
-    has_chart_with_effects: bool,
 }
 
 /// One set, before and after the change.
@@ -54,15 +52,22 @@ impl Comparison {
             if before.is_empty() {
                 after.ensure_manifests(&change.folder)?;
             }
-            return Ok(Self { before, after, has_chart_with_effects: false });
+            return Ok(Self { before, after });
         }
     }
 
-    /// Whether a deployer that was not built could change the result.
-    pub fn needs_the_rest(&self, merges: &[(String, Merge)]) -> bool {
-        let is_partial =
-            [&self.before, &self.after].iter().any(|side| side.applied().any(|(_, one)| one.is_deferred));
-        is_partial && (self.has_chart_with_effects || merges.iter().any(|(_, merge)| has_loss(merge)))
+    /// Adds to the demand what the engine's result, and the charts that it had rendered, show to be needed.
+    /// Returns whether there was any.
+    pub fn widen(&self, demand: &mut Demand, merges: &[(String, Merge)]) -> bool {
+        let sides = [&self.before, &self.after];
+        if !sides.iter().any(|side| side.applied().any(|(_, one)| one.is_deferred)) {
+            return false;
+        }
+        if merges.iter().any(|(_, merge)| has_loss(merge)) {
+            *demand = Demand::Everything;
+            return true;
+        }
+        demand.widen(sides)
     }
 
     /// What merging does to each set.
@@ -94,7 +99,6 @@ impl Comparison {
             let mut pair =
                 Pair { old, new, old_tree: &self.before.tree, new_tree: &self.after.tree, written: &written };
             let (merge, rendered) = pair.merge(deployed, engine).await?;
-            self.has_chart_with_effects |= pair.has_chart_with_effects(&rendered);
             touched.extend((!rendered.is_empty() || merge.has_effects()).then(|| pair.new.name.clone()));
             merges.push((pair.new.name.clone(), merge));
         }
@@ -262,17 +266,6 @@ impl Pair<'_> {
                 chart.has_secret |= last.has_secret;
             }
         }
-    }
-
-    fn has_chart_with_effects(&self, rendered: &BTreeSet<DeployerId>) -> bool {
-        let [old, new] = [&self.old, &self.new].map(|set| -> Vec<_> {
-            let charts = set.applied.iter().filter(|one| is_among(one, rendered) && one.made.gap.is_none());
-            charts.flat_map(|one| one.made.objects.iter().map(|object| (one.id(), object))).collect()
-        });
-        let later: BTreeSet<_> =
-            new.iter().map(|(id, object)| (id, without_generated_hash(object))).collect();
-        old.iter().any(|(id, object)| !later.contains(&(id, without_generated_hash(object))))
-            || new.iter().any(|(_, object)| super::set::deployer(object).is_some() || object.tool().is_some())
     }
 }
 

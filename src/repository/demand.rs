@@ -1,8 +1,8 @@
 //! Decides which deployers `check --base` must build, so that its cost follows the change.
 //!
 //! A deployer is built if its inputs differ, or if it may apply other deployers. The rest are deferred. A deferred
-//! one is built after all if it may list an object that another refers to, or that has come or changed. Once an
-//! object goes, all are built, since any of them can decide what that destroys.
+//! one is built after all if it may list an object that another refers to, or that has come, gone or changed. Once
+//! something may be lost, all are built, since any of them can decide what that destroys.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -22,6 +22,16 @@ use crate::model::{entry::Entry, gitops::Tool, object::ObjectKey};
 
 /// Other objects are judged by all objects of these kinds, and not by one of a certain name.
 const READ_BY_KIND: [&str; 3] = ["ArtifactGenerator", "OwnershipPolicy", "ResourceSetInputProvider"];
+
+/// What the deletion of one of these destroys depends on objects of other names.
+const DELETED_WITH_OTHERS: [&str; 6] = [
+    "CustomResourceDefinition",
+    "Namespace",
+    "PersistentVolume",
+    "PersistentVolumeClaim",
+    "Secret",
+    "StorageClass",
+];
 
 pub enum Demand {
     Everything,
@@ -162,14 +172,14 @@ impl Sketch {
 /// How the objects of the deployers that differ have changed.
 #[derive(Default)]
 struct Difference {
-    came: Vec<Name>,
+    came_or_went: Vec<Name>,
     edited: Vec<Name>,
     /// The names of the sources, ConfigMaps and Secrets among them, and of the releases that are newly managed.
     referred_to: Vec<String>,
 }
 
 impl Difference {
-    /// None if an object goes.
+    /// None if an object goes whose deletion any other can bear on.
     fn of(old: &[(&Set, &Applied)], new: &[(&Set, &Applied)]) -> Option<Self> {
         let [old, new] = [old, new].map(|side| {
             let mut objects = BTreeMap::new();
@@ -180,10 +190,17 @@ impl Difference {
             }
             objects
         });
-        if old.keys().any(|key| !new.contains_key(key)) {
-            return None;
-        }
         let mut difference = Self::default();
+        for (_, object) in old.iter().filter(|(key, _)| !new.contains_key(key)) {
+            let name = (object.text("/kind").to_owned(), object.text("/metadata/name").to_owned());
+            if DELETED_WITH_OTHERS.contains(&name.0.as_str()) {
+                return None;
+            }
+            if Known::takes(object) {
+                difference.referred_to.push(name.1.clone());
+            }
+            difference.came_or_went.push(name);
+        }
         for (key, object) in &new {
             let before = old.get(key);
             if before.is_some_and(|before| digest(before) == digest(object)) {
@@ -196,17 +213,17 @@ impl Difference {
             if object.tool() == Some(Tool::HelmRelease) && before.map(release_of) != Some(release_of(object))
             {
                 let release = release_of(object).0;
-                difference.came.push((name.0.clone(), release.clone()));
+                difference.came_or_went.push((name.0.clone(), release.clone()));
                 difference.referred_to.push(release);
             }
             let is_edit = before.is_some_and(|before| before.text("/metadata/name") == name.1);
-            if is_edit { &mut difference.edited } else { &mut difference.came }.push(name);
+            if is_edit { &mut difference.edited } else { &mut difference.came_or_went }.push(name);
         }
         Some(difference)
     }
 
     fn concerns(&self, sketch: &Sketch) -> bool {
-        self.came.iter().any(|name| sketch.may_list(name))
+        self.came_or_went.iter().any(|name| sketch.may_list(name))
             // Two Kustomizations may share an object for as long as they make the same of it.
             || self.edited.iter().any(|name| sketch.has_written(name))
             || self.referred_to.iter().any(|name| sketch.releases.contains(name))
@@ -225,7 +242,7 @@ fn release_of(release: &Entry) -> (String, u64) {
 }
 
 /// A generated ConfigMap gets a new name with each edit, and nothing outside its own build refers to it.
-pub fn without_generated_hash(object: &Entry) -> ObjectKey {
+fn without_generated_hash(object: &Entry) -> ObjectKey {
     let key = object.key("", |_| None);
     match key.kind_name() {
         "ConfigMap" | "Secret" => key.kind().key(key.namespace(), without_hash(key.name())),

@@ -18,6 +18,9 @@ struct Fields {
     harmless: &'static str,
 }
 
+/// These are harmless wherever they are. People often put them in the wrong place, where the API server drops them.
+const TIMING: [&str; 5] = ["interval", "retries", "retry", "retryInterval", "timeout"];
+
 /// Those of `ARGO_SOURCE` are under each of these.
 const ARGO_SOURCES: [&str; 3] = ["source.", "sources.", "sourceHydrator.drySource."];
 const ARGO_SOURCE: Fields = Fields {
@@ -131,6 +134,9 @@ fn collect(fields: &Fields, path: &str, value: &Value, found: &mut BTreeMap<Stri
         _ => (fields, path),
     };
     if own.modelled.split(' ').chain(own.harmless.split(' ')).any(|known| known == name) {
+        return;
+    }
+    if path.rsplit('.').next().is_some_and(|last| TIMING.contains(&last)) {
         return;
     }
     match value {

@@ -10,7 +10,7 @@ use std::{
 
 use super::{
     glob,
-    tree::{self, Tree},
+    tree::{self, Other, Tree},
 };
 use crate::model::{entry::Entry, gitops::Tool};
 
@@ -20,9 +20,9 @@ const MAX_BYTES: usize = 256 << 10;
 /// Each path with one file that names it, both from the top of the repository.
 #[derive(Default)]
 pub struct Mentions {
-    /// In manifests, values and Helmfile states.
+    /// In manifests, charts and Helmfile states.
     by_manifests: BTreeMap<PathBuf, PathBuf>,
-    /// In Terraform, CI jobs and scripts.
+    /// In Terraform, CI jobs, scripts and the settings of other programs.
     by_scripts: BTreeMap<PathBuf, PathBuf>,
 }
 
@@ -36,14 +36,12 @@ impl Mentions {
             ["renovate", "dependabot", "label", "CODEOWNERS", "ignore", "lint", ".sops", ".vscode"]
                 .iter()
                 .any(|word| own.to_string_lossy().contains(word) && tree::is_plainly_not_deployed(own));
-        if is_prose || is_a_bots || is_followed(tree, file) {
+        if is_prose || is_a_bots || is_understood(tree, file) {
             return;
         }
         let Some(bytes) = tree.bytes(file).filter(|bytes| bytes.len() <= MAX_BYTES) else { return };
         let Ok(text) = String::from_utf8(bytes) else { return };
-        let is_manifest = (tree::is_data(file) || own.to_string_lossy().contains("helmfile"))
-            && !tree::is_plainly_not_deployed(own);
-        let found = if is_manifest { &mut self.by_manifests } else { &mut self.by_scripts };
+        let found = if can_deploy(tree, file) { &mut self.by_manifests } else { &mut self.by_scripts };
         let folder = own.parent().unwrap_or(own);
         for word in path_like_words(&text) {
             // Terraform starts a path at `${path.module}`.
@@ -70,21 +68,30 @@ impl Mentions {
     }
 }
 
-/// Whether the paths in the file are ones that we follow ourselves.
-fn is_followed(tree: &Tree, file: &Path) -> bool {
+/// Whether the file is a manifest, a Helmfile state or part of a chart.
+fn can_deploy(tree: &Tree, file: &Path) -> bool {
+    let is_helmfile = tree.relative(file).to_string_lossy().contains("helmfile");
+    let is_of_a_chart = file.ancestors().any(|folder| tree.is_chart(folder));
+    let is_manifest =
+        tree::is_data(file) && (is_of_a_chart || tree.passed_over(file) != Some(Other::NoObject));
+    (is_helmfile || is_manifest) && !tree::is_plainly_not_deployed(tree.relative(file))
+}
+
+/// Whether the paths in the file are ones that we follow ourselves, or those of a container.
+fn is_understood(tree: &Tree, file: &Path) -> bool {
     if !tree::is_data(file) {
         return false;
     }
     let content = tree.content(file);
-    let is_understood = |object: &Entry| {
+    let is_known = |object: &Entry| {
         object.tool().is_some_and(|tool| tool != Tool::HelmRelease)
             || object.text("/apiVersion").starts_with("source.")
+            || !object.text("/apiVersion").contains('.')
     };
-    tree::is_kustomization(file)
-        || (!content.objects().is_empty() && content.objects().iter().all(is_understood))
+    tree::is_kustomization(file) || (!content.objects().is_empty() && content.objects().iter().all(is_known))
 }
 
-/// The words that have a slash, or that follow a word such as `path`.
+/// The words that have a slash, or that follow a word such as `path`. An absolute path is none of the repository.
 fn path_like_words(text: &str) -> impl Iterator<Item = &str> {
     let lines = text.lines().filter(|line| !line.trim_start().starts_with('#'));
     let words = lines.flat_map(|line| line.split(|c: char| c.is_whitespace() || "\"'`,=()[]".contains(c)));
@@ -97,6 +104,6 @@ fn path_like_words(text: &str) -> impl Iterator<Item = &str> {
         };
         follows_a_key =
             ["path", "dir", "directory", "folder", "chart", "-f", "-k"].into_iter().any(ends_with);
-        is_like_a_path
+        is_like_a_path && !word.starts_with('/')
     })
 }

@@ -58,6 +58,7 @@ use anyhow::ensure;
 
 pub use self::tree::is_kustomization;
 use self::{
+    chart::Chart,
     demand::Demand,
     recipe::Recipe,
     roots::Root,
@@ -241,7 +242,18 @@ fn clusters(tree: &Tree, roots: Vec<Root>, demand: &Demand) -> Vec<Set> {
 }
 
 fn follow(tree: &Tree, root: &mut Root, demand: &Demand) -> Set {
-    Set::of_roots(tree, vec![(root.name.clone(), root.recipe(tree))], demand).pop().unwrap_or_default()
+    let place = root.chart.as_ref().map(|chart| chart.place.clone());
+    let recipe = root.recipe(tree);
+    let start =
+        |recipe| Set::of_roots(tree, vec![(root.name.clone(), recipe)], demand).pop().unwrap_or_default();
+    let set = start(recipe);
+    // A chart that deploys itself shows with which namespace and values it is installed.
+    let is_own = |chart: &&Chart| chart.folders().first() == Some(&root.folder);
+    let own = set.applied.iter().skip(1).flat_map(|one| one.recipe.charts()).find(is_own).cloned();
+    let Some((own, place)) = own.zip(place) else { return set };
+    let mut recipe = Recipe { namespace: own.namespace.clone(), ..Recipe::default() };
+    recipe.render(Chart { place, ..own });
+    start(recipe)
 }
 
 /// Where the repository shows a whole cluster, a file that nothing deploys fails nothing. Takes such files out of

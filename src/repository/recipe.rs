@@ -225,7 +225,9 @@ impl Recipe {
             Step::Chart(chart) => digest(chart),
         };
         let steps: Vec<_> = self.steps.iter().map(of_step).collect();
-        digest((&self.ready.objects, &self.ready.gap, steps, &self.namespace, &self.metadata, self.settings))
+        // A gap's words name the deployer's file, and moving that changes nothing.
+        let gap = self.ready.gap.as_ref().map(|(gap, _)| gap);
+        digest((&self.ready.objects, gap, steps, &self.namespace, &self.metadata, self.settings))
     }
 
     pub fn make(&self, charts: Charts) -> Made {

@@ -197,3 +197,13 @@ fn installed_false_deletes_data_before_the_others_deploy_unless_the_advice_is_fo
         says(&at.sh(check), 0, &["0 findings"]);
     });
 }
+
+#[test]
+fn the_states_of_a_folder_are_named_by_their_own_paths() {
+    let folder = TempDir::new().unwrap();
+    let chart = Chart::new(&[config_map("", "settings")]);
+    let state = stream(&[json!({"releases": [release("web", &chart, json!({}))]})]);
+    let paths = ["states/a.yaml", "states/b.yaml"].map(|name| write(folder.path(), name, &state));
+    let text = exits(&run_in(folder.path(), "titledeed check --helmfile states"), 1);
+    assert!(paths.iter().all(|path| text.contains(&format!(" {path}"))), "{text}");
+}

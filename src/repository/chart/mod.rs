@@ -62,6 +62,7 @@ pub enum Defaults {
     Files(Vec<String>),
 }
 
+#[derive(Clone)]
 pub struct Chart {
     pub origin: Origin,
     pub release: String,

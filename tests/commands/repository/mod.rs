@@ -1,10 +1,17 @@
 //! `check` on a repository's folder, with the real kustomize that is in kubectl.
 
+mod applications;
+mod cost;
 mod files;
 mod findings;
+mod fleet;
 mod flux;
+mod generators;
 mod kustomize;
+mod revisions;
+mod unchecked;
 mod untrusted;
+mod values;
 
 use std::process::Command;
 

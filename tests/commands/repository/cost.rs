@@ -1,0 +1,77 @@
+//! `check --base` builds what the change reaches, and finds what a build of everything finds.
+
+use std::{fs, os::unix::fs::PermissionsExt};
+
+use super::fleet::*;
+
+const APPS: [&str; 5] = ["blog", "db", "mail", "shop", "wiki"];
+
+/// Each app has a Kustomization and a kustomization of its own. `wiki` has the variable that names the claim of `db`.
+fn cluster() -> Git {
+    let git = fleet();
+    let from = json!({"postBuild": {"substituteFrom": [{"kind": "ConfigMap", "name": "variables"}]}});
+    let own = APPS.map(|name| kustomization("flux-system", name, &format!("apps/{name}"), from.clone()));
+    flux(&git, json!({})).file("cluster/apps.yaml", &own);
+    for name in APPS {
+        app(&git, name, &[]);
+    }
+    let variables = merged(config_map("flux-system", "variables"), json!({"data": {"DISK": "data"}}));
+    app(&git, "wiki", &[variables]);
+    app(&git, "db", &[merged(claim("shop"), json!({"metadata": {"name": "${DISK}"}}))]);
+    app(&git, "mail", &[pulled("mail", json!({"releaseName": "post"}))])
+        .text("README.md", "a")
+        .commit("Start");
+    git
+}
+
+fn app<'a>(git: &'a Git, name: &str, objects: &[Value]) -> &'a Git {
+    git.text(&format!("apps/{name}/kustomization.yaml"), "resources: [all.yaml]")
+        .file(&format!("apps/{name}/all.yaml"), &[&[config_map("shop", name)], objects].concat())
+}
+
+fn pulled(name: &str, spec: Value) -> Value {
+    let chart = json!({"chart": "store", "sourceRef": {"kind": "HelmRepository", "name": "charts"}});
+    release("shop", name, &[], merged(json!({"chart": {"spec": chart}}), spec))
+}
+
+/// Checks the checkout both ways, and then resets it. Returns how often kustomize ran for the usual way.
+#[track_caller]
+fn builds(git: &Git, expected: &[&str]) -> usize {
+    let log = git.path().join(".git/builds");
+    let script = format!("#!/bin/sh\necho >> {}\nshift\nexec kubectl kustomize \"$@\"\n", log.display());
+    fs::set_permissions(write(git.path(), ".git/bin/kustomize", script), PermissionsExt::from_mode(0o755))
+        .unwrap();
+    fs::write(&log, "").unwrap();
+    let mut check = git.command("titledeed");
+    check
+        .env("PATH", search_path(Some(git.path().join(".git/bin"))))
+        .args(["check", ".", "--base", "HEAD", "-o", "json"]);
+    let code = i32::from(!expected.is_empty());
+    let usual = json_of(&run(&mut check), code);
+    let count = fs::read(&log).unwrap().len();
+    let full = json_of(&run(check.env("TITLEDEED_BUILD_ALL", "1")), code);
+    assert_eq!(usual["findings"], full["findings"]);
+    let codes: Vec<_> =
+        usual["findings"].as_array().unwrap().iter().map(|finding| &finding["code"]).collect();
+    assert_eq!(codes, expected, "{usual:#}");
+    git.git("reset -q --hard");
+    count
+}
+
+#[test]
+fn only_what_a_change_reaches_is_built() {
+    let git = cluster();
+    assert_eq!(builds(&git, &[]), 0);
+    assert_eq!(builds(git.text("README.md", "b"), &[]), 0);
+    // Both sides of the app, and once the app that has its variables.
+    assert_eq!(builds(app(&git, "blog", &[config_map("shop", "new")]), &[]), 3);
+}
+
+#[test]
+fn a_deployer_that_has_not_changed_is_built_if_it_decides_a_finding() {
+    let git = cluster();
+    builds(app(&git, "blog", &[data("shop", "shop", "other")]), &["listed-twice"]);
+    builds(app(&git, "blog", &[pulled("post", json!({}))]), &["duplicate-helmrelease"]);
+    let variables = merged(config_map("flux-system", "variables"), json!({"data": {"DISK": "other"}}));
+    builds(app(&git, "wiki", &[variables]), &["deletes-data"]);
+}

@@ -1,0 +1,105 @@
+//! A change is understood or not checked, and what nothing deploys fails nothing.
+
+use super::fleet::*;
+
+#[test]
+fn an_unknown_field_stops_only_a_change_of_its_own_deployer() {
+    let git = fleet();
+    flux(&git, json!({})).commit("Start");
+    flux(&git, json!({"interval": "5m", "wait": true})).passes();
+    flux(&git, json!({"onlyKinds": ["Secret"]})).is_not_checked("`spec.onlyKinds` of the Kustomization");
+
+    flux(&git, json!({"onlyKinds": ["Secret"]})).commit("Set it");
+    git.file("cluster/more.yaml", &[config_map("shop", "more")]).passes();
+    git.file("apps/more.yaml", &[config_map("shop", "more")]).is_not_checked("`spec.onlyKinds`");
+}
+
+#[test]
+fn a_cluster_that_is_spelled_in_another_way_is_not_checked_unless_its_secret_tells() {
+    let git = fleet();
+    let to = |destination: Value| {
+        let moved = json!({"spec": {"destination": merged(json!({"server": ""}), destination)}});
+        argo(&git, &[merged(application("db", json!({"path": "apps"})), moved)])
+    };
+    git.file("apps/claim.yaml", &[claim("shop")]).file("apps/a.yaml", &[config_map("shop", "a")]);
+    to(json!({"server": "https://far.invalid"})).commit("Start");
+    remove(to(json!({"name": "far"})), "apps/claim.yaml").is_not_checked("names its cluster in another way");
+
+    let labels = json!({"argocd.argoproj.io/secret-type": "cluster"});
+    let fields = json!({"metadata": {"labels": labels}, "stringData": {"name": "far", "server": "https://far.invalid"}});
+    git.file("argo/far.yaml", &[merged(object("v1", "Secret", "argocd", "far"), fields)])
+        .commit("Register it");
+    remove(to(json!({"name": "far"})), "apps/claim.yaml").loses_the_claim();
+}
+
+#[test]
+fn an_artifact_that_cannot_be_read_is_not_checked_when_it_changes() {
+    for path in ["apps", "elsewhere"] {
+        let git = fleet();
+        let artifact = |tag: &str| {
+            let spec = json!({"url": "oci://registry.invalid/apps", "ref": {"tag": tag}});
+            let source = object("source.toolkit.fluxcd.io/v1", "OCIRepository", "flux-system", "apps");
+            git.file("cluster/artifact.yaml", &[merged(source, json!({"spec": spec}))])
+        };
+        flux(artifact("1"), json!({"path": path, "sourceRef": {"kind": "OCIRepository", "name": "apps"}}))
+            .commit("Start");
+        git.file("cluster/more.yaml", &[config_map("shop", "more")]).passes();
+        artifact("2").is_not_checked("Kustomization flux-system/apps");
+    }
+}
+
+#[test]
+fn a_path_that_leads_nowhere_is_not_checked_and_nor_is_its_repair() {
+    let git = fleet();
+    flux(git.file("apps/claim.yaml", &[claim("shop")]), json!({})).commit("Start");
+    git.git("mv apps store");
+    git.is_not_checked("its path ./apps does not exist");
+    git.git("mv apps store");
+    git.commit("Move it");
+    let mended = kustomization("flux-system", "apps", "store", json!({}));
+    remove(&git, "store/claim.yaml").file("cluster/apps.yaml", &[mended]).is_not_checked("does not exist");
+}
+
+#[test]
+fn a_chart_that_no_deployer_reads_is_not_checked_if_something_may_deploy_it() {
+    let git = fleet();
+    let edit = || git.text("charts/db/values.yaml", "{}");
+    git.file("a.yaml", &[config_map("shop", "a")]).commit("Start");
+    edit().is_not_checked("nothing in the repository says how it is deployed");
+
+    flux(&git, json!({})).commit("Add a cluster");
+    edit().passes();
+    let bundle = merged(
+        object("fleet.cattle.io/v1alpha1", "GitRepo", "fleet", "db"),
+        json!({"spec": {"paths": ["charts/db"]}}),
+    );
+    git.file("apps/fleet.yaml", &[bundle]).commit("Let another tool deploy it");
+    edit().is_not_checked("apps/fleet.yaml names it");
+}
+
+#[test]
+fn a_file_that_nothing_deploys_fails_nothing() {
+    let git = fleet();
+    git.file("archive/claim.yaml", &[claim("shop")]).file("archive/a.yaml", &[config_map("shop", "a")]);
+    flux(&git, json!({})).commit("Start");
+    git.text(
+        "terraform/a.yaml",
+        "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\ndata:\n%{ if on ~}\n  a: b\n",
+    );
+    says(&git.check("."), 0, &["passed over terraform/a.yaml"]);
+    remove(&git, "archive/claim.yaml")
+        .verdict(0, &["nothing in the repository deploys it: archive/claim.yaml"]);
+
+    git.text("terraform/main.tf", "resource \"a\" \"b\" {\n  path = \"../archive\"\n}\n")
+        .commit("Deploy the archive");
+    remove(&git, "archive/claim.yaml").loses_the_claim();
+}
+
+#[test]
+fn a_clusters_folder_has_its_subfolders() {
+    let git = fleet();
+    let own = |name: &str| [kustomization("flux-system", name, &format!("apps/{name}"), json!({}))];
+    git.file("apps/db/claim.yaml", &[claim("shop")]).file("apps/web/a.yaml", &[config_map("shop", "a")]);
+    git.file("clusters/prod/db.yaml", &own("db")).file("clusters/prod/web.yaml", &own("web")).commit("Start");
+    remove(&git, "clusters/prod/db.yaml").file("clusters/prod/data/db.yaml", &own("db")).passes();
+}
