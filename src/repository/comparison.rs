@@ -13,6 +13,7 @@ use super::{
     demand::Demand,
     deployers::{Engine, deployers, first_id},
     live::{self, Deployed},
+    memo::digest,
     recipe::{self, Charts},
     set::{Applied, Set},
     tree::Tree,
@@ -117,7 +118,7 @@ impl Comparison {
         let may_be_deployed = |file: &PathBuf| {
             let mentions = base.tree.context.mentions.get();
             mentions.is_some_and(|mentions| {
-                mentions.manifest_naming(base.tree.relative(file)).is_some() && !set.is_anchored
+                mentions.manifests_naming(base.tree.relative(file)).next().is_some() && !set.is_anchored
             }) || base
                 .applied()
                 .flat_map(|(_, one)| &one.recipe.may_read)
@@ -161,19 +162,20 @@ fn has_loss(merge: &Merge) -> bool {
 /// CI job has the credentials for.
 fn allow_fetches(before: &Repository, after: &Repository) -> bool {
     let Some(revisions) = after.tree.revisions() else { return false };
-    let [old, new] = [before, after].map(|side| -> BTreeMap<_, _> {
-        let lacking = side.applied().filter(|(_, one)| !one.recipe.unfetched.is_empty());
-        lacking.map(|(set, one)| (set.fingerprint(one), one)).collect()
+    let [old, new] = [before, after].map(|side| {
+        let mut needs = BTreeSet::new();
+        for (set, one) in side.applied() {
+            needs.extend(one.recipe.unfetched.iter().map(|remote| (set.fingerprint(one), remote)));
+            // A remote base matters only if it, or what is done to its objects, changes.
+            let bases = one.recipe.stages().flat_map(|stage| &stage.remote_bases);
+            needs.extend(bases.map(|remote| (digest((one.id(), &one.recipe.opaque)), remote)));
+        }
+        needs
     });
     let trusted: BTreeSet<_> = before.applied().flat_map(|(_, one)| &one.recipe.repositories).collect();
     let mut is_news = false;
-    for (own, other) in [(&old, &new), (&new, &old)] {
-        let differing = own.iter().filter(|(fingerprint, _)| !other.contains_key(fingerprint));
-        for remote in
-            differing.flat_map(|(_, one)| &one.recipe.unfetched).filter(|(url, _)| trusted.contains(url))
-        {
-            is_news |= revisions.allow(remote);
-        }
+    for (_, remote) in old.symmetric_difference(&new).filter(|(_, (url, _))| trusted.contains(url)) {
+        is_news |= revisions.allow(remote);
     }
     is_news
 }

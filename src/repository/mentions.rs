@@ -4,7 +4,7 @@
 //! another tool. A file that nothing reads and nothing names is deployed by nothing in the repository.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
 };
 
@@ -17,13 +17,13 @@ use crate::model::{entry::Entry, gitops::Tool};
 /// A larger file is data, such as a dashboard or a CRD.
 const MAX_BYTES: usize = 256 << 10;
 
-/// Each path with one file that names it, both from the top of the repository.
+/// Each path with the files that name it, all from the top of the repository.
 #[derive(Default)]
 pub struct Mentions {
     /// In manifests, charts and Helmfile states.
-    by_manifests: BTreeMap<PathBuf, PathBuf>,
+    by_manifests: BTreeMap<PathBuf, BTreeSet<PathBuf>>,
     /// In Terraform, CI jobs, scripts and the settings of other programs.
-    by_scripts: BTreeMap<PathBuf, PathBuf>,
+    by_scripts: BTreeMap<PathBuf, BTreeSet<PathBuf>>,
 }
 
 impl Mentions {
@@ -51,19 +51,19 @@ impl Mentions {
             {
                 // A path that leads to the file's own surroundings says nothing.
                 if !own.starts_with(&path) && tree.revisions().is_some_and(|all| all.has_path(&path)) {
-                    found.entry(path).or_insert(own.into());
+                    found.entry(path).or_default().insert(own.into());
                 }
             }
         }
     }
 
-    /// A manifest that names the path or one of its folders.
-    pub fn manifest_naming(&self, path: &Path) -> Option<&Path> {
-        path.ancestors().find_map(|above| self.by_manifests.get(above)).map(PathBuf::as_path)
+    /// The manifests that name the path or one of its folders.
+    pub fn manifests_naming<'a>(&'a self, path: &'a Path) -> impl Iterator<Item = &'a Path> {
+        path.ancestors().filter_map(|above| self.by_manifests.get(above)).flatten().map(PathBuf::as_path)
     }
 
     pub fn any_names(&self, path: &Path) -> bool {
-        self.manifest_naming(path).is_some()
+        self.manifests_naming(path).next().is_some()
             || path.ancestors().any(|above| self.by_scripts.contains_key(above))
     }
 }

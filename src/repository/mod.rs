@@ -67,7 +67,7 @@ use self::{
 };
 use crate::model::entry::Place;
 use crate::{
-    assess::files::Bundle,
+    assess::{files::Bundle, merge::Gap},
     findings::{Report, counted},
     inspect::rendered,
     model::{
@@ -276,6 +276,14 @@ fn set_aside(tree: &Tree, clusters: &[Set], others: &mut Vec<Root>, report: &mut
         }
     }
     let Some(mentions) = tree.context.mentions.get() else { return Vec::new() };
+    // A pipeline may publish any folder as the artifact that a deployer reads.
+    let reads_an_artifact = |one: &Applied| {
+        one.recipe.repositories.is_empty()
+            && one.recipe.ready.gap.as_ref().is_some_and(|(gap, _)| *gap == Gap::Elsewhere)
+    };
+    if clusters.iter().flat_map(|set| &set.applied).any(reads_an_artifact) {
+        return Vec::new();
+    }
     let may_be_deployed = |file: &PathBuf| is_within_reach(file) || mentions.any_names(tree.relative(file));
     let is_idle = |root: &mut Root| !root.files.is_empty() && !root.files.iter().any(may_be_deployed);
     others.extract_if(.., is_idle).map(|mut root| root.recipe(tree)).collect()

@@ -158,6 +158,7 @@ impl Recipe {
         self.files.extend(build.stage.sources().cloned());
         self.inputs.extend(build.stage.inputs.iter().cloned());
         self.opaque.extend(build.stage.opaque());
+        self.repositories.extend(build.stage.remote_bases.iter().map(|(url, _)| url.clone()));
         self.steps.push(Step::Build(build));
     }
 

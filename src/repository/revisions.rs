@@ -84,6 +84,11 @@ impl Revisions {
         Some(self.open(side, &format!("{url}\n{reference:?}"), name, || git::fetch(url, address, reference)))
     }
 
+    /// How many may be fetched. It only grows.
+    pub fn allowed(&self) -> usize {
+        self.allowed.lock().len()
+    }
+
     /// Returns whether that is news.
     pub fn allow(&self, remote: &Remote) -> bool {
         self.allowed.lock().insert(remote.clone())

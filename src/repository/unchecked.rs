@@ -86,6 +86,13 @@ pub fn files(changed: &BTreeSet<PathBuf>, sides: [&Repository; 2], report: &mut 
     let has_deployers = sides.iter().any(|side| side.applied().any(|(_, one)| one.by.is_some()));
     let doubters = sides
         .map(|side| side.applied().filter(|(_, one)| !one.recipe.may_read.is_empty()).collect::<Vec<_>>());
+    let folder = after.tree.relative(&after.tree.folder);
+    let idle: BTreeSet<_> =
+        after.idle.iter().flat_map(|recipe| &recipe.files).map(|file| after.tree.relative(file)).collect();
+    // Another cluster's manifest, or one that nothing deploys, deploys nothing here.
+    let counts = |file: &Path| {
+        !idle.contains(file) && (file.starts_with(folder) || read.iter().any(|read| read.contains(file)))
+    };
     let mut by_deployer = BTreeMap::<_, (_, BTreeSet<_>)>::new();
     let mut by_cause = BTreeMap::<_, BTreeSet<_>>::new();
     for path in changed.iter().filter(|path| !tree::is_plainly_not_deployed(path)) {
@@ -106,7 +113,8 @@ pub fn files(changed: &BTreeSet<PathBuf>, sides: [&Repository; 2], report: &mut 
                 .find(|(_, one)| one.recipe.may_read.iter().any(|folder| file.starts_with(folder)))
                 .map(|(set, one)| (*set, *one, is_held_to_rule_3(&side.tree, one, &file)))
         });
-        let naming = after.tree.context.mentions.get().and_then(|mentions| mentions.manifest_naming(path));
+        let mentions = after.tree.context.mentions.get();
+        let naming = mentions.and_then(|mentions| mentions.manifests_naming(path).find(|file| counts(file)));
         match (reader, naming) {
             (Some((.., true)), _) => {}
             (Some((set, one, _)), _) => {
@@ -119,10 +127,7 @@ pub fn files(changed: &BTreeSet<PathBuf>, sides: [&Repository; 2], report: &mut 
                 );
                 by_cause.entry(cause).or_default().insert(name);
             }
-            _ if !has_deployers
-                && kind != Deployable::Values
-                && before.tree.has_file(&before.tree.root.join(path)) =>
-            {
+            _ if !has_deployers && kind != Deployable::Values && path.starts_with(folder) => {
                 let cause = "nothing in the repository says how it is deployed";
                 by_cause.entry(cause.into()).or_default().insert(name);
             }
@@ -184,7 +189,7 @@ fn deployable(path: &Path, before: &Tree, after: &Tree) -> Option<Deployable> {
             return Some(Deployable::Values);
         }
         match tree.resolve(&file).filter(|_| tree::is_data(path)).map(|real| tree.passed_over(&real))? {
-            Some(Other::Helmfile) => Some(Deployable::Helmfile),
+            Some(Other::Helmfile) => before.has_file(&before.root.join(path)).then_some(Deployable::Helmfile),
             Some(Other::Encrypted) => None,
             _ => Some(Deployable::Values),
         }

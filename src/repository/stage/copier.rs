@@ -10,7 +10,10 @@ use std::{
 use anyhow::{Context, bail, ensure};
 use serde_json::{Value, json};
 
-use super::{Edits, Fields, Stage, Staged};
+use super::{
+    Edits, Fields, Stage, Staged,
+    remote::{in_git, remote},
+};
 use crate::{
     model::{
         entry::{Entry, Place},
@@ -54,7 +57,8 @@ const PLAIN_FIELDS: [&str; 16] = [
 
 pub fn copy(tree: &Tree, folder: &Path, edits: &Edits) -> Stage {
     let mut copier = Copier {
-        tree,
+        home: tree,
+        tree: tree.clone(),
         edits,
         stage: Stage::default(),
         copied: BTreeMap::new(),
@@ -66,7 +70,9 @@ pub fn copy(tree: &Tree, folder: &Path, edits: &Edits) -> Stage {
 }
 
 struct Copier<'a> {
-    tree: &'a Tree,
+    /// The repository of the outermost kustomization, and that of the one which is being read.
+    home: &'a Tree,
+    tree: Tree,
     /// What the deployer adds to the outermost kustomization.
     edits: &'a Edits,
     stage: Stage,
@@ -164,12 +170,12 @@ impl Copier<'_> {
     fn chart(&mut self, item: &Entry, home: &str) -> Option<Chart> {
         let name = item.text("/name");
         let origin = match item.text("/repo") {
-            "" => Origin::folder(self.tree, &self.local(&format!("{home}/{name}"))?).ok()?,
+            "" => Origin::folder(&self.tree, &self.local(&format!("{home}/{name}"))?).ok()?,
             repository => Origin::Remote(Remote::new(repository, name, item.text("/version"))),
         };
         let release =
             Some(item.text("/releaseName")).filter(|name| !name.is_empty()).unwrap_or("release-name");
-        let mut chart = Chart::new(self.tree, origin, release, item.text("/namespace"), &item.place);
+        let mut chart = Chart::new(&self.tree, origin, release, item.text("/namespace"), &item.place);
         chart.includes_crds = item.at("/includeCRDs") == true;
         chart
             .flags
@@ -276,7 +282,29 @@ impl Copier<'_> {
     }
 
     fn resource(&mut self, reference: Value) -> anyhow::Result<Option<Value>> {
+        if let Some((tree, path)) = reference.as_str().and_then(|reference| self.fetched(reference)) {
+            let outer = std::mem::replace(&mut self.tree, tree);
+            let copied = self.resource_at(path);
+            self.tree = outer;
+            return copied;
+        }
         let Some(path) = self.locate(&reference)? else { return Ok(None) };
+        self.resource_at(path)
+    }
+
+    /// The files of a remote base, once they have been fetched.
+    fn fetched(&mut self, reference: &str) -> Option<(Tree, PathBuf)> {
+        let (remote, path) = in_git(reference)?;
+        if self.local(reference).is_some() {
+            return None;
+        }
+        self.stage.remote_bases.push(remote.clone());
+        let tree = self.home.revisions()?.fetched(self.home, &remote, false)?.ok()?;
+        let path = tree.resolve(&tree.root.join(path))?;
+        Some((tree, path))
+    }
+
+    fn resource_at(&mut self, path: PathBuf) -> anyhow::Result<Option<Value>> {
         let before = self.objects;
         if let Some((copied, objects)) = self.copied.get(&path) {
             self.objects = before.saturating_add(*objects).min(MAX_OBJECTS + 1);
@@ -423,14 +451,4 @@ fn lowercase(value: Value) -> anyhow::Result<Fields> {
 /// Whether it is YAML written in place. kustomize would download a text that starts with `http`.
 fn is_inline(text: &str) -> bool {
     text.starts_with(['{', '[']) || (text.contains('\n') && !text.to_ascii_lowercase().starts_with("http"))
-}
-
-/// The host and path of a remote reference. The user and the query are cut off, as they can hold a token.
-pub fn remote(reference: &str) -> Option<&str> {
-    let start = reference.split('/').next()?;
-    let is_host = !start.starts_with('.') && start.contains(['.', ':']) && reference.contains(['/', ':']);
-    let address = reference.split(['?', '#']).next()?;
-    let address = address.split_once("://").map_or(address, |(_, rest)| rest);
-    let user = address.split('/').next()?.rfind('@').map_or(0, |at| at + 1);
-    address.get(user..).filter(|_| is_host)
 }

@@ -1,10 +1,11 @@
 //! Prepares a private copy of a kustomization for kustomize to build.
 //!
 //! kustomize has no offline mode, and downloads whatever URL any nested kustomization names. So it never
-//! sees the repository. It gets a copy in which every reference is one that we resolved to a local file.
+//! sees the repository. It gets a copy in which every reference is one that we resolved to a local or fetched file.
 //! Each file of the copy has a numbered folder, and each object an annotation that leads back to its line.
 
 mod copier;
+mod remote;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -15,10 +16,11 @@ use std::{
 
 use serde_json::{Map, Value, json};
 
-pub use self::copier::remote;
+pub use self::remote::remote;
 use super::{
     chart::Chart,
     memo::{Memo, digest},
+    revisions::{Remote, Revisions},
     tree::{Content, Tree},
 };
 use crate::{
@@ -56,6 +58,8 @@ pub struct Stage {
     pub has_circle: bool,
     /// Of everything that the build depends on.
     pub digest: u64,
+    /// The revisions of other repositories that it includes, whether or not they were fetched.
+    pub remote_bases: Vec<Remote>,
     /// The charts and files of values that it reads.
     pub inputs: Vec<PathBuf>,
     /// The text of its kustomizations, patches and plugins, which is all that can change an object.
@@ -85,7 +89,7 @@ pub enum Patches {
 impl Stage {
     pub fn new(tree: &Tree, folder: &Path, edits: &Edits) -> Arc<Self> {
         static STAGED: Memo<Arc<Stage>> = Memo::new();
-        STAGED.get((tree.identity(), folder, edits), || {
+        STAGED.get((tree.identity(), tree.revisions().map(Revisions::allowed), folder, edits), || {
             let stage = copier::copy(tree, folder, edits);
             let items: Vec<_> = stage.items.iter().map(|(_, item)| item).collect();
             let digest = digest((items, &stage.left_out, &stage.faults, &stage.unseen));

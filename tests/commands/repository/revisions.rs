@@ -46,12 +46,13 @@ fn an_application_that_moves_to_another_branch_deploys_that_branch() {
 #[test]
 fn another_repository_is_fetched_when_its_pin_moves_and_is_then_cached() {
     let other = Git::new();
+    other.text("deploy/kustomization.yaml", "resources: [a.yaml, claim.yaml]");
     other
         .file("deploy/a.yaml", &[config_map("shop", "a")])
         .file("deploy/claim.yaml", &[claim("shop")])
         .commit("Start");
     other.git("tag v1.0.0");
-    remove(&other, "deploy/claim.yaml").commit("Drop the claim");
+    other.text("deploy/kustomization.yaml", "resources: [a.yaml]").commit("Drop the claim");
     other.git("tag v2.0.0");
 
     let git = fleet();
@@ -81,6 +82,15 @@ fn another_repository_is_fetched_when_its_pin_moves_and_is_then_cached() {
     pin("db", "v2.0.0");
     says(&check(), 1, &["PersistentVolumeClaim shop/data"]);
     drop(other);
+    says(&check(), 1, &["PersistentVolumeClaim shop/data"]);
+
+    // The same goes for a remote base.
+    let base = |tag: &str| {
+        let resources = json!({"resources": [format!("https://git.invalid/team/db//deploy?ref={tag}")]});
+        git.file("apps/kustomization.yaml", &[resources])
+    };
+    flux(base("v1.0.0"), json!({})).commit("Take it as a base");
+    base("v2.0.0");
     says(&check(), 1, &["PersistentVolumeClaim shop/data"]);
 }
 
@@ -127,7 +137,7 @@ fn a_submodule_counts_if_the_source_recurses_and_must_be_checked_out() {
     source(json!({})).loses_the_claim();
 
     let later = remove(&inner, "claim.yaml").commit("Drop the claim");
-    git.git("submodule deinit -qf apps/db");
+    git.git("submodule deinit -q -f apps/db");
     git.git(&format!("update-index --cacheinfo 160000,{later},apps/db"));
     says(&git.check(". --base HEAD"), 2, &["apps/db", "has not checked out"]);
 }

@@ -75,6 +75,9 @@ fn a_chart_that_no_deployer_reads_is_not_checked_if_something_may_deploy_it() {
     );
     git.file("apps/fleet.yaml", &[bundle]).commit("Let another tool deploy it");
     edit().is_not_checked("apps/fleet.yaml names it");
+
+    git.file("other/a.yaml", &[config_map("shop", "other")]).commit("Add what does not lead there");
+    says(&edit().check("other --base HEAD"), 0, &["0 findings"]);
 }
 
 #[test]
