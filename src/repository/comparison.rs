@@ -15,6 +15,7 @@ use super::{
     live::{self, Deployed},
     memo::digest,
     recipe::{self, Charts},
+    redrawn,
     set::{Applied, Set},
     tree::Tree,
     unchecked, values, versions,
@@ -210,6 +211,7 @@ impl Pair<'_> {
             self.old.follow(self.old_tree, &Demand::Everything);
             self.new.follow(self.new_tree, &Demand::Everything);
         };
+        redrawn::report(self.old, self.new, &mut report);
         let may_be_stale = deployed.is_none() && !has_loss(&merge);
         if may_be_stale && versions::use_packaged_charts(self.old, self.new, self.old_tree, &mut report) {
             let (_, as_packaged) = self.ask(engine).await;

@@ -24,7 +24,8 @@ use crate::model::{entry::Entry, gitops::Tool, object::ObjectKey};
 const READ_BY_KIND: [&str; 3] = ["ArtifactGenerator", "OwnershipPolicy", "ResourceSetInputProvider"];
 
 /// What the deletion of one of these destroys depends on objects of other names.
-const DELETED_WITH_OTHERS: [&str; 6] = [
+const DELETED_WITH_OTHERS: [&str; 7] = [
+    "ConfigMap",
     "CustomResourceDefinition",
     "Namespace",
     "PersistentVolume",
@@ -77,7 +78,7 @@ impl Demand {
         if recipes.len() > count {
             return true;
         }
-        let Some(difference) = Difference::of(&gone, &added) else {
+        let Some(difference) = Difference::of(&gone, &added, sides[1]) else {
             let was_deferred = old.values().chain(new.values()).any(|(_, one)| one.is_deferred);
             *self = Self::Everything;
             return was_deferred;
@@ -180,7 +181,8 @@ struct Difference {
 
 impl Difference {
     /// None if an object goes whose deletion any other can bear on.
-    fn of(old: &[(&Set, &Applied)], new: &[(&Set, &Applied)]) -> Option<Self> {
+    fn of(old: &[(&Set, &Applied)], new: &[(&Set, &Applied)], after: &Repository) -> Option<Self> {
+        let staying: BTreeSet<_> = after.applied().filter_map(|(_, one)| Some(one.id()?.1)).collect();
         let [old, new] = [old, new].map(|side| {
             let mut objects = BTreeMap::new();
             for (set, one) in side {
@@ -193,7 +195,10 @@ impl Difference {
         let mut difference = Self::default();
         for (_, object) in old.iter().filter(|(key, _)| !new.contains_key(key)) {
             let name = (object.text("/kind").to_owned(), object.text("/metadata/name").to_owned());
-            if DELETED_WITH_OTHERS.contains(&name.0.as_str()) {
+            // A deployer that passes to another parent is unchanged, and yet may be deleted with all under it.
+            let is_moved =
+                object.tool().is_some() && staying.contains(&object.key("default", |_| Some(true)));
+            if is_moved || DELETED_WITH_OTHERS.contains(&name.0.as_str()) {
                 return None;
             }
             if Known::takes(object) {

@@ -35,6 +35,7 @@ mod live;
 mod memo;
 mod mentions;
 mod recipe;
+mod redrawn;
 mod resource_set;
 mod revisions;
 mod roots;
@@ -67,7 +68,7 @@ use self::{
 };
 use crate::model::entry::Place;
 use crate::{
-    assess::{files::Bundle, merge::Gap},
+    assess::files::Bundle,
     findings::{Report, counted},
     inspect::rendered,
     model::{
@@ -76,6 +77,7 @@ use crate::{
         object::{HELM_RELEASE, NAMESPACE},
         text::{listed, listed_up_to},
     },
+    simulate::Gap,
     system::input::Input,
 };
 

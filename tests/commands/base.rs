@@ -220,9 +220,9 @@ fn a_remote_base_of_what_changes_is_named() {
     )
     .commit("Start");
     git.file("apps/shop/a/kustomization.yaml", &[remote("v2")]);
-    let output = git.check(BASE);
-    let doubt = "Kustomization shop/a depends on the remote git.invalid/team/base";
-    assert!(!output.succeeded() && output.text().contains(doubt), "{}", output.text());
+    let mut offline = git.command("titledeed");
+    offline.env("GIT_ALLOW_PROTOCOL", "file").args(["check", ".", "--base", "HEAD"]);
+    says(&run(&mut offline), 2, &["Kustomization shop/a depends on the remote git.invalid/team/base"]);
     git.commit("Move the remote base");
     says(&edit(&git, &[claim("shop")]).check(BASE), 0, &["0 findings"]);
     assert!(!git.check(BASE).text().contains("shop/own"));

@@ -123,8 +123,8 @@ fn applications(set: &Entry, rows: &[Row]) -> anyhow::Result<Vec<Entry>> {
     for rows in rows.chunk_by(|one, next| one.template == next.template) {
         let mut template = set.at("/spec/template").clone();
         rows.iter().take(1).for_each(|row| lay_over(&mut template, &row.template));
-        // These decide nothing here, so it does not matter if they cannot be filled in.
-        json_patch::merge(&mut template, &json!({"spec": {"info": null, "ignoreDifferences": null}}));
+        // This decides nothing here, so it does not matter if it cannot be filled in.
+        json_patch::merge(&mut template, &json!({"spec": {"info": null}}));
         let both = json!([template, set.at("/spec/templatePatch")]);
         let parameters: Vec<_> = rows.iter().map(|row| row.parameters.clone()).collect();
         for filled in syntax.fill(&both, &parameters)? {

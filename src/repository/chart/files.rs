@@ -88,6 +88,16 @@ impl Files {
         Ok(chart)
     }
 
+    pub fn may_look_up(&self) -> bool {
+        let may_call = |(path, content): &(PathBuf, Vec<u8>)| {
+            let is_template = path.iter().any(|part| part == "templates");
+            path.extension().is_some_and(|ending| ending == "tgz")
+                || (is_template && memchr::memmem::find(content, b"lookup ").is_some())
+        };
+        self.files.iter().any(may_call)
+            || self.missing.iter().any(|(_, remote)| remote.pull().map_or(true, |files| files.may_look_up()))
+    }
+
     /// A field of its Chart.yaml.
     pub fn metadata(&self, pointer: &str) -> Option<String> {
         Some(self.document(Path::new("Chart.yaml"))?.text(pointer).into())

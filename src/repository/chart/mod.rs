@@ -240,6 +240,19 @@ impl Chart {
         made
     }
 
+    /// The objects of a second run of Helm, which differ from the first's where the chart draws random values.
+    pub fn render_again(&self) -> Vec<Entry> {
+        self.make().objects
+    }
+
+    /// Whether a template may call `lookup`. A packaged subchart is not searched.
+    pub fn may_look_up(&self) -> bool {
+        match &self.origin {
+            Origin::Folder(files) => files.may_look_up(),
+            Origin::Remote(remote) => remote.pull().map_or(true, |files| files.may_look_up()),
+        }
+    }
+
     fn make(&self) -> Made {
         let mut made = Made::default();
         let files = match &self.origin {

@@ -9,9 +9,7 @@ const APPS: [&str; 5] = ["blog", "db", "mail", "shop", "wiki"];
 /// Each app has a Kustomization and a kustomization of its own. `wiki` has the variable that names the claim of `db`.
 fn cluster() -> Git {
     let git = fleet();
-    let from = json!({"postBuild": {"substituteFrom": [{"kind": "ConfigMap", "name": "variables"}]}});
-    let own = APPS.map(|name| kustomization("flux-system", name, &format!("apps/{name}"), from.clone()));
-    flux(&git, json!({})).file("cluster/apps.yaml", &own);
+    flux(&git, json!({})).file("cluster/apps.yaml", &APPS.map(deployer));
     for name in APPS {
         app(&git, name, &[]);
     }
@@ -22,6 +20,11 @@ fn cluster() -> Git {
         .text("README.md", "a")
         .commit("Start");
     git
+}
+
+fn deployer(name: &str) -> Value {
+    let from = json!({"postBuild": {"substituteFrom": [{"kind": "ConfigMap", "name": "variables"}]}});
+    kustomization("flux-system", name, &format!("apps/{name}"), from)
 }
 
 fn app<'a>(git: &'a Git, name: &str, objects: &[Value]) -> &'a Git {
@@ -74,4 +77,13 @@ fn a_deployer_that_has_not_changed_is_built_if_it_decides_a_finding() {
     builds(app(&git, "blog", &[pulled("post", json!({}))]), &["duplicate-helmrelease"]);
     let variables = merged(config_map("flux-system", "variables"), json!({"data": {"DISK": "other"}}));
     builds(app(&git, "wiki", &[variables]), &["deletes-data"]);
+
+    let volumes = json!({"volumes": [{"configMap": {"name": "shop"}}]});
+    let reader = merged(deployment("shop", "blog", "blog"), json!({"spec": {"template": {"spec": volumes}}}));
+    app(&git, "blog", &[reader]).commit("Read another app's ConfigMap");
+    builds(git.file("apps/shop/all.yaml", &[config_map("shop", "other")]), &["deletes-in-use"]);
+
+    // The Kustomization `db` itself stays as it is, and passes to another parent.
+    let others: Vec<_> = APPS.into_iter().filter(|name| *name != "db").map(deployer).collect();
+    builds(app(git.file("cluster/apps.yaml", &others), "mail", &[deployer("db")]), &["deletes-data"]);
 }

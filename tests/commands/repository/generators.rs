@@ -51,7 +51,8 @@ fn each_generator_and_function_names_the_application_as_argo_cd_does() {
         (clusters, "{{ .name }}-{{ .metadata.labels.stage }}", "prod-prod"),
     ] {
         argo(&git, &[set(generator, name, "apps/My_DB", json!({}))]).commit("Start");
-        argo(&git, &[]).verdict(1, &[&format!("Application argocd/{expected} "), "1 finding"]);
+        let emptied = set(list(json!([])), name, "apps/My_DB", json!({}));
+        argo(&git, &[emptied]).verdict(1, &[&format!("Application argocd/{expected} "), "1 finding"]);
     }
 }
 

@@ -129,3 +129,37 @@ fn a_chart_that_an_artifact_generator_copies_is_rendered() {
         .commit("Merge values");
     git.text("prod.yaml", "disk: {enabled: false}").is_not_checked("does more than copy folders");
 }
+
+#[test]
+fn a_password_that_each_deploy_draws_anew_is_found() {
+    let reader = json!({"containers": [{"envFrom": [{"secretRef": {"name": "db"}}]}]});
+    let database =
+        merged(stateful_set("shop", "db", "Retain"), json!({"spec": {"template": {"spec": reader}}}));
+    let with = |password: &str| {
+        let git = fleet();
+        let secret = format!(
+            "{{apiVersion: v1, kind: Secret, metadata: {{name: db}}, stringData: {{password: '{password}'}}}}"
+        );
+        git.text("charts/db/templates/secret.yaml", &secret)
+            .file("charts/db/templates/db.yaml", std::slice::from_ref(&database));
+        git
+    };
+    let drawn = "{{ .Values.password | default (randAlphaNum 16) }}";
+    let looked_up = r#"{{ (lookup "v1" "Secret" "shop" "db").data | default (randAlphaNum 16) }}"#;
+    let found = ["Secret shop/db gets a new random value for password"];
+
+    let git = with(drawn);
+    db(flux(&git, json!({})), json!({})).commit("Start");
+    db(&git, json!({"values": {"tag": "2"}})).verdict(1, &found);
+    db(&git, json!({"values": {"password": "chosen"}})).passes();
+
+    let git = with(looked_up);
+    db(flux(&git, json!({})), json!({})).commit("Start");
+    db(&git, json!({"values": {"tag": "2"}})).passes();
+
+    let git = with(looked_up);
+    let at =
+        |tag: &str| application("db", json!({"path": "charts/db", "helm": {"valuesObject": {"tag": tag}}}));
+    argo(&git, &[at("1")]).commit("Start");
+    argo(&git, &[at("2")]).verdict(1, &found);
+}
