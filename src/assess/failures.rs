@@ -209,7 +209,7 @@ impl Assessor<'_> {
             "is in the stored manifest of release {release} at {api_version}, which {when}, so Helm cannot work on \
              the release; {way_out}"
         );
-        let cure = is_safe.then(|| Cure::Restate(key.clone(), release.clone(), successor.clone()));
+        let cure = is_safe.then(|| Cure::RewriteApiVersion(key.clone(), release.clone(), successor.clone()));
         self.cured(self.finding(Code::KindNotServed, key, why), cure)
     }
 

@@ -87,21 +87,21 @@ impl World<'_> {
 
 impl Handover<'_> {
     /// The release that has the object now, if that is neither of the two. `from` gives up its claim on it, and no more.
-    pub fn stranger(&self, world: &World, key: &ObjectKey) -> Option<Identity> {
+    pub fn third_party_owner(&self, world: &World, key: &ObjectKey) -> Option<Identity> {
         let (from, to) = (self.from?, self.objects.get(key)?);
         world.ownership(key).named.filter(|owner| owner != from && Some(owner) != to.as_ref())
     }
 
     /// The existing objects that change hands.
     pub fn leaving<'w>(&self, world: &World<'w>) -> Vec<(&'w Live, Option<&Identity>)> {
-        let own = self.objects.iter().filter(|(key, _)| self.stranger(world, key).is_none());
+        let own = self.objects.iter().filter(|(key, _)| self.third_party_owner(world, key).is_none());
         own.filter_map(|(key, to)| Some((world.get(key)?, to.as_ref()))).collect()
     }
 
     pub fn formers(&self, world: &World) -> Vec<Former> {
         let mut losses = BTreeMap::<_, BTreeSet<_>>::new();
         for (key, to) in &self.objects {
-            let is_free = self.stranger(world, key).is_none();
+            let is_free = self.third_party_owner(world, key).is_none();
             let loses = |release| Some(release) != to.as_ref() && (is_free || Some(release) == self.from);
             for claim in world
                 .ownership(key)

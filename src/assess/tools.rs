@@ -30,8 +30,10 @@ impl World<'_> {
     /// The finding for an object that a release has taken from a tool, whose prune would still delete it.
     pub(super) fn wrongful_prune(&self, key: &ObjectKey) -> Option<Finding> {
         let ownership = self.ownership(key);
-        let (tool, _) =
-            ownership.against_pruning(self.facts(key)?).filter(|(it, _)| self.facts(it).is_some())?;
+        let (tool, _) = ownership.against_pruning(self.facts(key)?)?;
+        if self.facts(tool)?.inventory.as_ref().is_some_and(|inventory| inventory.never_deletes) {
+            return None;
+        }
         let release = ownership.current_release()?.release;
         let aside = if self.guards(key) { "; only the delete guard stops that" } else { "" };
         let why = format!(

@@ -17,7 +17,7 @@ use crate::{
     },
     simulate::{
         World,
-        helm::{self, Deploy, Free},
+        helm::{self, Deploy, DropManagers},
     },
 };
 
@@ -34,8 +34,8 @@ impl Plan {
     pub(super) fn adopt(&mut self, world: &World, live: &Live, release: &Identity) {
         let (Live { key, facts, .. }, ownership) = (live, world.ownership(&live.key));
         self.involve(world, release);
-        let free = Free::by_adoption(&ownership, live, release);
-        if free != Free::ForHelm {
+        let free = DropManagers::by_adoption(&ownership, live, release);
+        if free != DropManagers::AllButHelm {
             return self.changes.push(Change::new(live, Vec::new(), free));
         }
         let taken = || {

@@ -26,7 +26,7 @@ use crate::{
     },
     simulate::{
         World,
-        helm::{Deploy, Free},
+        helm::{Deploy, DropManagers},
     },
 };
 
@@ -69,7 +69,8 @@ impl Plan {
         let new = previous.as_ref().map_or(body.clone(), |previous| Definition(&body).over(previous));
         // An install by Helm 4 applies it again, and must then meet no conflict.
         let is_applied = deploy.current().is_none() && deploy.deployer.program.updates_crds;
-        let (free, object) = (if is_applied { Free::ForHelm } else { Free::Nobody }, live.map(Live::object));
+        let (free, object) =
+            (if is_applied { DropManagers::AllButHelm } else { DropManagers::None }, live.map(Live::object));
         let entries =
             object.iter().flat_map(|it| it.metadata.managers()).zip(previous.iter().flat_map(managers_of));
         let managers = entries.filter(|(it, _)| !free.drops(it)).map(|(_, entry)| entry).collect();
@@ -110,7 +111,7 @@ impl Plan {
 
         self.involve(world, &deploy.release);
         if !self.is_changing(key) {
-            self.changes.push(Change::new(live, Vec::new(), Free::Nobody));
+            self.changes.push(Change::new(live, Vec::new(), DropManagers::None));
         }
         let change = self.changes.iter_mut().find(|change| change.key() == key)?;
         let object = live.object();

@@ -27,7 +27,7 @@ use crate::{
         object::{Identity, Live, ManagedBy, ObjectKey},
         ownership::Ownership,
     },
-    simulate::{World, helm::Free},
+    simulate::{World, helm::DropManagers},
 };
 
 impl Plan {
@@ -43,7 +43,7 @@ impl Plan {
         self.refusals.extend(handover.unread_owners(world));
         self.report.findings.extend(handover.left_behind(world, &formers));
         for (key, owner) in
-            handover.objects.keys().filter_map(|key| Some((key, handover.stranger(world, key)?)))
+            handover.objects.keys().filter_map(|key| Some((key, handover.third_party_owner(world, key)?)))
         {
             self.report.note(format!("{key} is left alone: it belongs to release {owner}"));
         }
@@ -186,7 +186,7 @@ fn change(
         let has_moved = facts.owner().as_ref() == Some(to);
         let mut edits = adoption::arrival(ownership, live, to, report);
         edits.push(Edit::Annotation(names::TRANSFER_TO, None));
-        let free = Free::by_handover(ownership, live, to);
+        let free = DropManagers::by_handover(ownership, live, to);
         let prepare = Vec::from_iter((!has_moved).then(|| annotation(names::TRANSFER_TO, to)));
         return Some(Change { prepare, ..Change::new(live, edits, free) });
     }
@@ -213,7 +213,7 @@ fn change(
     // Without the opt-out the webhook would put the keys straight back, unless a tool deploys the object.
     let change = Change {
         prepare: Vec::from_iter(opts_out.then(|| annotation(names::IGNORE, true))),
-        ..Change::new(live, edits, Free::FromHelm)
+        ..Change::new(live, edits, DropManagers::Helm)
     };
     (has_keys || is_claimed || facts.has_our_manager).then_some(change)
 }

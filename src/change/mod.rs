@@ -1,10 +1,11 @@
 //! Makes the fixes. A [`Plan`] is checked whole, noted in the journal, and only then written.
 //!
-//! `requests` says what each command asks for. `adoption`, `handover`, `crd`, `recreate`, `restate` and `unlock` each
+//! `requests` says what each command asks for. `adoption`, `handover`, `crd`, `recreate`, `api_versions` and `unlock` each
 //! plan one kind of fix, and `object` and `record` are the writes that they share. `write` tries a plan as dry runs and
 //! makes it. `journal` keeps what `undo` needs to reverse it.
 
 mod adoption;
+mod api_versions;
 mod crd;
 mod handover;
 mod journal;
@@ -13,7 +14,6 @@ mod object;
 mod record;
 mod recreate;
 mod requests;
-mod restate;
 mod undo;
 mod unlock;
 mod write;
@@ -36,7 +36,7 @@ use crate::{
     },
     simulate::{
         World,
-        helm::{Deploy, Free},
+        helm::{Deploy, DropManagers},
     },
 };
 
@@ -109,13 +109,13 @@ impl Plan {
         deploy: Option<&Deploy>,
     ) {
         let mut handover = Handover { from, deploy, ..Handover::default() };
-        let mut restated = BTreeSet::new();
+        let mut rewritten = BTreeSet::new();
         for cure in cures {
             match cure {
                 Cure::HandOver(key, to) => _ = handover.objects.insert(key.clone(), to.clone()),
-                Cure::Restate(key, release, version) => {
-                    self.restate(&reader.world(), release, key, version.as_deref());
-                    restated.insert(release);
+                Cure::RewriteApiVersion(key, release, version) => {
+                    self.rewrite_api_version(&reader.world(), release, key, version.as_deref());
+                    rewritten.insert(release);
                 }
                 _ => {}
             }
@@ -125,8 +125,8 @@ impl Plan {
         }
         let world = reader.world();
         self.hand_over(&reader.api, &world, &handover).await;
-        for release in restated {
-            self.add_restated(&reader.api, &world, release).await;
+        for release in rewritten {
+            self.add_rewritten_revision(&reader.api, &world, release).await;
         }
         for cure in cures {
             match cure {
@@ -160,7 +160,8 @@ impl Plan {
         let unfinished = deploy.keys().into_iter().filter_map(|key| world.get(&key));
         let unfinished: Vec<_> =
             unfinished.filter(|live| live.facts.has_our_manager && !self.is_changing(&live.key)).collect();
-        self.changes.extend(unfinished.into_iter().map(|live| Change::new(live, Vec::new(), Free::Nobody)));
+        self.changes
+            .extend(unfinished.into_iter().map(|live| Change::new(live, Vec::new(), DropManagers::None)));
     }
 
     fn is_changing(&self, key: &ObjectKey) -> bool {

@@ -15,7 +15,7 @@ use crate::{
         object::{Facts, Identity, Live, Manager, ObjectKey},
         patch, text,
     },
-    simulate::helm::Free,
+    simulate::helm::DropManagers,
 };
 
 /// How often a write may lose to a busy controller.
@@ -26,7 +26,7 @@ pub struct Change {
     /// A write of its own, first: the webhook looks for a handover or an opt-out on the stored object.
     pub prepare: Vec<Edit>,
     pub edits: Vec<Edit>,
-    pub free: Free,
+    pub free: DropManagers,
     /// The managedFields to leave it with.
     pub managers: Option<Vec<Value>>,
 }
@@ -76,20 +76,22 @@ fn pending<'e>(live: &Live, edits: impl IntoIterator<Item = &'e Edit>) -> Vec<(&
     edits.into_iter().filter_map(field).collect()
 }
 
-fn build(live: &Live, edits: &[Edit], free: Free) -> Patch {
+fn build(live: &Live, edits: &[Edit], free: DropManagers) -> Patch {
     let object = live.object();
     let mut patch =
         patch::build(&object, &live.facts, pending(live, edits).into_iter().map(|(edit, _)| edit));
     // With no entries at all, Helm 4 would conflict with `before-first-apply`.
     let managers = object.metadata.managers();
-    if managers.iter().any(|entry| free.drops(entry)) || (managers.is_empty() && free == Free::ForHelm) {
+    if managers.iter().any(|entry| free.drops(entry))
+        || (managers.is_empty() && free == DropManagers::AllButHelm)
+    {
         patch.0.extend(patch::release_fields(&object, |entry| free.drops(entry)).0);
     }
     patch
 }
 
 impl Change {
-    pub fn new(live: &Live, edits: Vec<Edit>, free: Free) -> Self {
+    pub fn new(live: &Live, edits: Vec<Edit>, free: DropManagers) -> Self {
         Self { live: live.clone(), prepare: Vec::new(), edits, free, managers: None }
     }
 
@@ -136,7 +138,7 @@ impl Change {
         let first = build(
             &self.live,
             if self.prepare.is_empty() { &self.edits } else { &self.prepare },
-            Free::Nobody,
+            DropManagers::None,
         );
         let query = format!("?dryRun=All&fieldManager={}", names::FIELD_MANAGER);
         api.send(Method::PATCH, self.key(), &query, "application/json-patch+json", &json!(first)).await?;
@@ -145,7 +147,7 @@ impl Change {
 
     pub async fn apply(&self, api: &Api) -> anyhow::Result<()> {
         if !self.prepare.is_empty() && !pending(&self.live, self.lasting()).is_empty() {
-            self.write(api, |now| build(now, &self.prepare, Free::Nobody)).await?;
+            self.write(api, |now| build(now, &self.prepare, DropManagers::None)).await?;
         }
         self.write(api, |now| build(now, &self.edits, self.free)).await?;
         // A write of its own, since the API server credits the fields that a write changes to its writer.

@@ -3,6 +3,7 @@
 use anyhow::Context;
 use http::Method;
 use k8s_openapi::jiff::Timestamp;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
@@ -93,8 +94,15 @@ impl Record {
 
     /// What Helm shows for the revision in `helm history`.
     pub fn description(&self) -> String {
-        let release: Value = serde_json::from_slice(&self.release).unwrap_or_default();
-        release.pointer("/info/description").and_then(Value::as_str).unwrap_or_default().into()
+        #[derive(Deserialize)]
+        struct Release {
+            info: Info,
+        }
+        #[derive(Deserialize)]
+        struct Info {
+            description: String,
+        }
+        serde_json::from_slice(&self.release).map(|Release { info }| info.description).unwrap_or_default()
     }
 }
 

@@ -27,7 +27,7 @@ use crate::{
         names,
         object::{Live, ObjectKey, SECRET},
         patch, text,
-        workload::{JOB, LabelChanges, Labels, SERVICE, service_selector},
+        workload::{JOB, LabelChanges, Labels, SERVICE, Workload, service_selector},
     },
     simulate::{
         World,
@@ -224,13 +224,14 @@ impl RecreateWrite {
     pub async fn apply(&self, api: &Api) -> anyhow::Result<()> {
         if let Some(live) = probe::get(api, &self.key).await? {
             if self.stands_in_the_way(&live) {
+                self.add_new_labels(api).await?;
                 self.delete(api, &live).await?;
             }
             if self.stands_in_the_way(&live) || live.facts.deleting {
                 self.wait_until_gone(api, &live).await?;
             }
         }
-        // The labels come after the deletion, since a controller would replace a pod that it no longer selects.
+        // The other labels come after the deletion, since a controller would replace a pod that it no longer selects.
         for relabelling in
             dependents::relabellings(api, &self.key, &self.entry.previous, &self.labels()).await?
         {
@@ -245,6 +246,19 @@ impl RecreateWrite {
                 .with_context(|| key.to_string())?;
         }
         self.create_successor(api).await
+    }
+
+    /// A label that a pod lacks can be added while its controller lives. Most charts only add labels, so after a kill
+    /// the pods are then ready for the deploy even if the journal is lost, as it is on a fresh CI runner.
+    async fn add_new_labels(&self, api: &Api) -> anyhow::Result<()> {
+        let Some(old) = Workload::of(&self.entry.previous) else { return Ok(()) };
+        let mut labels = self.labels();
+        labels
+            .retain(|label, _| !old.selector_keys().contains(label) && !old.pod_labels().contains_key(label));
+        for relabelling in dependents::relabellings(api, &self.key, &self.entry.previous, &labels).await? {
+            relabel(api, &relabelling, "").await.with_context(|| relabelling.key.to_string())?;
+        }
+        Ok(())
     }
 
     fn stands_in_the_way(&self, live: &Live) -> bool {

@@ -29,7 +29,7 @@ impl Plan {
             next.iter().filter(|object| object.role == Role::Template).map(|object| object.key().clone()),
         );
         reader.read_objects(keys.clone()).await;
-        reader.read_surroundings(&[]).await;
+        reader.load_policies_and_deployers(&[]).await;
         reader.read_records([&*release.namespace]).await?;
         let mut plan = Self::new(format!("adopt {} for {release}", text::listed(&keys)));
         let cures: Vec<_> = keys.into_iter().map(|key| Cure::Adopt(key, release.clone())).collect();
@@ -59,7 +59,7 @@ impl Plan {
         from: Option<&Identity>,
         to: Option<&Identity>,
     ) -> anyhow::Result<Self> {
-        reader.read_surroundings(&[]).await;
+        reader.load_policies_and_deployers(&[]).await;
         let homes = || from.iter().chain(&to).map(|release| &*release.namespace);
         reader.read_records(homes()).await?;
         if let Some(from) = from {

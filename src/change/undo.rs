@@ -24,7 +24,7 @@ use crate::{
         names,
         object::{Kind, Live, Object, ObjectKey},
     },
-    simulate::helm::Free,
+    simulate::helm::DropManagers,
 };
 
 /// The annotations that commands write. A journal that names another has been tampered with.
@@ -139,7 +139,7 @@ fn restore(entry: &mut ObjectEntry, live: &Live, report: &mut Report) -> anyhow:
         // The webhook would otherwise put the keys back, or refuse the move.
         prepare: vec![annotation(names::IGNORE, true)],
         managers: Some(managers(&entry.managed_fields, object::managers_of(&object))),
-        ..Change::new(live, edits, Free::Nobody)
+        ..Change::new(live, edits, DropManagers::None)
     })
 }
 

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use anyhow::Context;
-use serde_json::Value;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::Deserialize;
 
 use super::{Journaled, Plan, record::Record};
 use crate::{
@@ -24,6 +25,20 @@ pub const UNLOCKED: &str = "titledeed: unlocked";
 
 const K3S_CHART: Kind = Kind::known("helm.cattle.io", "HelmChart");
 
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct HelmChart {
+    metadata: ObjectMeta,
+    spec: HelmChartSpec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct HelmChartSpec {
+    target_namespace: String,
+    failure_policy: String,
+}
+
 /// The HelmChart by which k3s deploys the release, if it is set to reinstall after a failure, as by default.
 async fn reinstalling_chart(api: &Api, release: &Identity, report: &mut Report) -> Option<ObjectKey> {
     let fields = format!("metadata.name={}", release.name);
@@ -32,12 +47,11 @@ async fn reinstalling_chart(api: &Api, release: &Identity, report: &mut Report) 
         report.note(format!("k3s would uninstall the release if it deploys it, which is not known: {error}"))
     };
     charts.map_err(unknown).ok()?.iter().find_map(|json| {
-        let chart: Value = serde_json::from_slice(json).ok()?;
-        let text = |pointer| chart.pointer(pointer)?.as_str().filter(|text| !text.is_empty());
-        let home = text("/metadata/namespace")?;
-        let reinstalls = text("/spec/failurePolicy").is_none_or(|policy| policy == "reinstall");
-        let is_its = text("/spec/targetNamespace").unwrap_or(home) == &*release.namespace;
-        (is_its && reinstalls).then(|| K3S_CHART.key(home, &release.name))
+        let HelmChart { metadata, spec } = serde_json::from_slice(json).ok()?;
+        let home = metadata.namespace?;
+        let target = if spec.target_namespace.is_empty() { &home } else { &spec.target_namespace };
+        let reinstalls = matches!(&*spec.failure_policy, "" | "reinstall");
+        (**target == *release.namespace && reinstalls).then(|| K3S_CHART.key(&home, &release.name))
     })
 }
 
@@ -51,7 +65,7 @@ impl Plan {
         if ownership::history_of(&reader.world().view, release).is_none() {
             reader.read_records([&*release.namespace]).await?;
         }
-        reader.read_surroundings(&[]).await;
+        reader.load_policies_and_deployers(&[]).await;
         let mut plan = Self::journaled(Journaled::Irreversible(format!("unlock {release}")));
         plan.fail_newest(&reader.api, &reader.world(), release, clock::millis(older_than)).await?;
         Ok(plan)

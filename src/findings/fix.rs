@@ -37,7 +37,7 @@ pub enum Cure {
     HandOver(ObjectKey, Option<Identity>),
     Unlock(Identity),
     /// Gives the object this apiVersion in the release's stored manifest. With none, it leaves that manifest.
-    Restate(ObjectKey, Identity, Option<String>),
+    RewriteApiVersion(ObjectKey, Identity, Option<String>),
     /// Writes the CRD as the chart has it in `crds/`.
     ApplyCrd(ObjectKey),
     /// Deletes an object whose immutable fields the chart changes, so that Helm creates it again.
@@ -66,7 +66,7 @@ impl Fix {
             Cure::Unlock(release) => {
                 ("unlock", release.name.to_string(), self.commands.words(&[], &release.namespace))
             }
-            Cure::Restate(_, release, _) => (
+            Cure::RewriteApiVersion(_, release, _) => (
                 "audit",
                 "--fix".into(),
                 self.commands.words(&["--release", &release.name], &release.namespace),

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use serde::Deserialize;
 use serde_json::Value;
 
-use crate::cluster::Api;
+use crate::{cluster::Api, model::crd::Definition};
 
 pub fn served_versions(api: &Api) -> BTreeSet<String> {
     let mut all = BTreeSet::new();
@@ -18,11 +19,21 @@ pub fn served_versions(api: &Api) -> BTreeSet<String> {
 
 /// Empty for an object that is no CRD.
 pub fn versions_defined_by(crd: &Value) -> Vec<String> {
-    let text = |path| crd.pointer(path).and_then(Value::as_str);
-    let Some((group, kind)) = text("/spec/group").zip(text("/spec/names/kind")) else { return Vec::new() };
-    let versions = crd.pointer("/spec/versions").and_then(Value::as_array).into_iter().flatten();
-    let served = versions.filter(|it| it.get("served") == Some(&Value::Bool(true)));
-    served.filter_map(|it| it.get("name")?.as_str()).flat_map(|it| entries(group, it, kind)).collect()
+    #[derive(Deserialize)]
+    struct Crd {
+        spec: Spec,
+    }
+    #[derive(Deserialize)]
+    struct Spec {
+        group: String,
+        names: Names,
+    }
+    #[derive(Deserialize)]
+    struct Names {
+        kind: String,
+    }
+    let Ok(Crd { spec }) = Crd::deserialize(crd) else { return Vec::new() };
+    Definition(crd).served().flat_map(|version| entries(&spec.group, version, &spec.names.kind)).collect()
 }
 
 fn entries(group: &str, version: &str, kind: &str) -> [String; 2] {

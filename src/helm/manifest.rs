@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{
     capabilities::{served_versions, versions_defined_by},
-    render::{Circumstances, DryRun, Helm, Printed, Refusal},
+    render::{DryRun, Helm, Printed, Refusal, RenderContext},
 };
 use crate::{
     inspect::{
@@ -37,14 +37,14 @@ pub async fn render(
     let current = current_record(id, deploy);
     let installs_crds = current.is_none() && deploy.deployer.installs_crds;
     let api = &reader.api;
-    let mut at =
-        Circumstances { api, namespace: &deploy.release.namespace, current, coming: BTreeSet::new() };
+    let mut context =
+        RenderContext { api, namespace: &deploy.release.namespace, current, coming: BTreeSet::new() };
 
-    let mut whole = helm.with_crds(&at).await?;
+    let mut whole = helm.with_crds(&context).await?;
     if whole.is_err() && installs_crds {
         // The chart may insist on a kind from its own `crds/`.
-        at.coming = helm.shown_versions()?;
-        whole = helm.with_crds(&at).await?;
+        context.coming = helm.shown_versions()?;
+        whole = helm.with_crds(&context).await?;
     }
     let objects = match whole {
         Ok(rendering) => rendering.objects,
@@ -57,18 +57,18 @@ pub async fn render(
     let (crds, without): (Vec<_>, Vec<_>) = objects.into_iter().partition(|it| it.role == Role::Crd);
     // An install applies `crds/` before it renders, and a dry run does not.
     let bodies = crds.iter().filter(|_| installs_crds).filter_map(|it| it.body());
-    at.coming = &BTreeSet::from_iter(bodies.flat_map(versions_defined_by)) - &served_versions(api);
+    context.coming = &BTreeSet::from_iter(bodies.flat_map(versions_defined_by)) - &served_versions(api);
 
     match &dry_run {
         Ok(Printed { release, .. }) => {
             deploy.next = probe::objects_in(release, &reader.setup.discovery, &Bodies::All)?;
             deploy.unnamed = probe::unnamed_in(release);
-            if !at.coming.is_empty() {
-                carry_over(&without, helm.templates(&at, false).await?.objects, &mut deploy.next);
+            if !context.coming.is_empty() {
+                carry_over(&without, helm.templates(&context, false).await?.objects, &mut deploy.next);
             }
         }
         Err(_) => {
-            let rendering = helm.templates(&at, true).await?;
+            let rendering = helm.templates(&context, true).await?;
             if !rendering.saw_cluster {
                 reader
                     .report
@@ -87,7 +87,7 @@ pub async fn render(
     };
     let world = reader.world();
     let is_explained = || {
-        !at.coming.is_empty()
+        !context.coming.is_empty()
             || deploy.templates().any(|object| !world.serves(object))
             || deploy.forecast(&world).failures.iter().any(|it| stops(&it.cause))
     };
@@ -112,13 +112,13 @@ pub async fn render_again(
         return Ok(probe::objects_in(&printed.release, &reader.setup.discovery, &Bodies::All)?);
     }
     let current = current_record(id, deploy);
-    let at = Circumstances {
+    let context = RenderContext {
         api: &reader.api,
         namespace: &deploy.release.namespace,
         current,
         coming: BTreeSet::new(),
     };
-    let rendering = helm.templates(&at, true).await?;
+    let rendering = helm.templates(&context, true).await?;
     anyhow::ensure!(rendering.saw_cluster, "the chart was rendered without the cluster");
     Ok(rendering.objects)
 }

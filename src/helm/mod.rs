@@ -95,7 +95,7 @@ impl<'a> Invocation<'a> {
         ensure!(take_from.as_ref() != Some(&release), "--take-from names the release itself");
         let id = HistoryId::new(driver, &release.namespace, &release.name);
         reader.read_records_in(&release.namespace).await?;
-        reader.read_surroundings(&[]).await;
+        reader.load_policies_and_deployers(&[]).await;
 
         let operation = match verb {
             Verb::Install => Operation::Install { replace: arguments.has("replace") },

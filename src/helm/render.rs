@@ -105,7 +105,7 @@ pub struct Rendering {
 }
 
 /// What a render needs to know of the release.
-pub struct Circumstances<'a> {
+pub struct RenderContext<'a> {
     pub api: &'a Api,
     pub namespace: &'a str,
     /// The record of the revision that an upgrade starts from. None for an install.
@@ -209,13 +209,18 @@ impl Helm {
     }
 
     /// The chart with its `crds/`, which no dry run prints and no post-renderer sees.
-    pub async fn with_crds(&self, at: &Circumstances<'_>) -> anyhow::Result<Result<Rendering, Refusal>> {
-        self.template(at, "--include-crds", &POST_RENDERING, [false, true]).await
+    pub async fn with_crds(&self, context: &RenderContext<'_>) -> anyhow::Result<Result<Rendering, Refusal>> {
+        self.template(context, "--include-crds", &POST_RENDERING, [false, true]).await
     }
 
     /// The chart without them. With `online_first`, `lookup` sees the cluster if Helm can render that way.
-    pub async fn templates(&self, at: &Circumstances<'_>, online_first: bool) -> anyhow::Result<Rendering> {
-        let rendering = self.template(at, "--include-crds=false", &[], [online_first, !online_first]).await?;
+    pub async fn templates(
+        &self,
+        context: &RenderContext<'_>,
+        online_first: bool,
+    ) -> anyhow::Result<Rendering> {
+        let rendering =
+            self.template(context, "--include-crds=false", &[], [online_first, !online_first]).await?;
         rendering.map_err(Refusal::does_not_render)
     }
 
@@ -234,16 +239,18 @@ impl Helm {
     /// online does `lookup` see the cluster, and only offline does Helm 4 cope with kinds that the cluster lacks.
     async fn template(
         &self,
-        at: &Circumstances<'_>,
+        context: &RenderContext<'_>,
         crds: &str,
         except: &[&str],
         online: [bool; 2],
     ) -> anyhow::Result<Result<Rendering, Refusal>> {
         let mut before =
-            vec!["template".into(), format!("--kube-version={}", at.api.version().await?), crds.into()];
-        before.extend(served_versions(at.api).union(&at.coming).map(|it| format!("--api-versions={it}")));
+            vec!["template".into(), format!("--kube-version={}", context.api.version().await?), crds.into()];
+        before.extend(
+            served_versions(context.api).union(&context.coming).map(|it| format!("--api-versions={it}")),
+        );
 
-        if let Some(record) = &at.current {
+        if let Some(record) = &context.current {
             before.push("--is-upgrade".into());
             // An upgrade that is given no values reuses the last ones too.
             let gives_values =
@@ -253,7 +260,7 @@ impl Helm {
                     || !gives_values;
             if reuses && !self.arguments.has("reset-values") {
                 let release: Option<Value> =
-                    serde_json::from_slice(&probe::payload(at.api, record).await?.json()?).ok();
+                    serde_json::from_slice(&probe::payload(context.api, record).await?.json()?).ok();
                 let copy = self.folder.path().join("last");
                 fs::write(
                     &copy,
@@ -281,7 +288,7 @@ impl Helm {
             .and_then(rendered::objects)
             .ok()
             .context("what Helm rendered cannot be read")?;
-        let shipped = rendered::shipped_to(at.api, at.namespace, &objects).into_iter();
+        let shipped = rendered::shipped_to(context.api, context.namespace, &objects).into_iter();
         let objects = shipped.map(|object| object.at(None)).collect();
         Ok(Ok(Rendering { objects, saw_cluster }))
     }

@@ -8,7 +8,7 @@ use super::{arguments::Arguments, environment};
 use crate::{
     cluster::connection::{Connection, Overrides},
     model::{helm::Driver, object::namespace_name},
-    simulate::helm::{Deployer, Program},
+    simulate::helm::{HelmOptions, Program},
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -80,8 +80,8 @@ pub fn driver() -> anyhow::Result<Driver> {
     }
 }
 
-pub fn deployer(arguments: &Arguments, program: Program) -> Deployer {
-    Deployer {
+pub fn deployer(arguments: &Arguments, program: Program) -> HelmOptions {
+    HelmOptions {
         program,
         take_ownership: arguments.has("take-ownership"),
         force_conflicts: arguments.has("force-conflicts"),

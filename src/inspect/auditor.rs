@@ -133,7 +133,7 @@ impl Auditor {
             // As a gap it would leave every scan incomplete, so one tenant could freeze all reports.
             Err(cause) if self.scope.is_scan && cause.is::<Incomparable>() => {
                 let message = format!(
-                    "the scan cannot foresee the next deploy of release {release}, as {}; \
+                    "the scan cannot preview the next deploy of release {release}, as {}; \
                      `titledeed audit --release {release}` has wider limits",
                     cause.root_cause()
                 );

@@ -18,7 +18,7 @@ impl Reader {
     pub async fn check(mut self, bundles: &[Bundle], policies: &[Entry], helm: Program) -> Report {
         let objects = rendered::place(bundles, Some(&self.api), Some(&self.namespace));
         let releases: BTreeSet<_> = objects.iter().filter_map(|object| object.release.as_ref()).collect();
-        self.read_surroundings(&[]).await;
+        self.load_policies_and_deployers(&[]).await;
         // Here a policy or a duplicate decides the verdict, so a missing permission is more than a note.
         for (kind, topic) in [(CLUSTER_ISSUER, Topic::Policies), (HELM_RELEASE, Topic::Objects(HELM_RELEASE))]
         {

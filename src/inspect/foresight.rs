@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use anyhow::ensure;
-use serde_json::Value;
+use serde::Deserialize;
 
 use super::{
     probe::{self, Bodies, OwnWrites},
@@ -21,9 +21,28 @@ use crate::{
         object::{CLUSTER_ISSUER, Identity, Live, ObjectKey},
         ownership,
     },
-    simulate::helm::{Cause, Deploy, Deployer, Operation, Program, Stored},
+    simulate::helm::{Cause, Deploy, HelmOptions, Operation, Program, Stored},
     system::progress::progress,
 };
+
+/// What a HelmRelease says of its chart's `crds/`.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct CrdPolicies {
+    spec: Actions,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Actions {
+    install: CrdPolicy,
+    upgrade: CrdPolicy,
+}
+
+#[derive(Default, Deserialize)]
+struct CrdPolicy {
+    crds: Option<String>,
+}
 
 impl Reader {
     /// The revisions that Helm would consult. None if there is no record.
@@ -44,7 +63,7 @@ impl Reader {
         let id = ownership::history_of(&self.world().view, release);
         let (stored, upgrade) =
             (self.stored(id.as_ref(), &Bodies::All).await?, Operation::Upgrade { or_install: true });
-        let mut deploy = Deploy { next, ..Deploy::new(release, upgrade, Deployer::new(helm), stored) };
+        let mut deploy = Deploy { next, ..Deploy::new(release, upgrade, HelmOptions::new(helm), stored) };
         self.read_touched(&deploy).await;
         self.read_records([&*release.namespace]).await?;
         deploy.deployer = self.world().deployer(release, deploy.stored.as_ref(), Some(helm));
@@ -54,9 +73,10 @@ impl Reader {
             self.report
                 .note(format!("Flux deploys release {release} through {flux}, so this is what Flux will do"));
             self.try_objects([flux.clone()]).await;
-            let action = if deploy.stored.is_some() { "upgrade" } else { "install" };
-            let spec = self.world().get(&flux).map(Live::value).unwrap_or_default();
-            let policy = spec.pointer(&format!("/spec/{action}/crds")).and_then(Value::as_str);
+            let live = self.world().get(&flux).and_then(|live| serde_json::from_slice(&live.json).ok());
+            let CrdPolicies { spec } = live.unwrap_or_default();
+            let action = if deploy.stored.is_some() { spec.upgrade } else { spec.install };
+            let policy = action.crds.as_deref();
             deploy.deployer.installs_crds = policy != Some("Skip");
             deploy.deployer.program.upgrades_crds = matches!(policy, Some("Create" | "CreateReplace"));
             deploy.deployer.program.updates_crds = policy == Some("CreateReplace");
@@ -136,7 +156,7 @@ impl Reader {
         policies: &[Entry],
     ) -> anyhow::Result<Vec<Revisions>> {
         self.try_objects([key.clone()]).await.into_iter().next().map_or(Ok(()), Err)?;
-        self.read_surroundings(&[Topic::Definitions, Topic::Remembered]).await;
+        self.load_policies_and_deployers(&[Topic::Definitions, Topic::Remembered]).await;
         rendered::put_policies(&mut self.index, policies)?;
         self.read_owners().await;
         self.read_records([key.namespace()]).await?;

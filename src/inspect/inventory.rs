@@ -33,7 +33,7 @@ impl Reader {
     /// Reads the records and all else that bears on a scope. With one namespace, it adds to the scope the
     /// objects elsewhere that its releases list.
     pub async fn read_scope(&mut self, scope: &mut Scope) -> anyhow::Result<()> {
-        self.read_surroundings(&[Topic::Definitions, Topic::Remembered]).await;
+        self.load_policies_and_deployers(&[Topic::Definitions, Topic::Remembered]).await;
         self.read_records(scope.namespace.as_deref()).await?;
         let Some(namespace) = &scope.namespace else { return Ok(()) };
         // A misspelt name would otherwise be clean.

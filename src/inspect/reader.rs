@@ -204,7 +204,7 @@ impl Reader {
     }
 
     /// Reads policies, the objects of Flux and Argo CD, the Namespaces that tell of exclusions and a pause, and `more`.
-    pub async fn read_surroundings(&mut self, more: &[Topic]) {
+    pub async fn load_policies_and_deployers(&mut self, more: &[Topic]) {
         for topic in [Topic::Policies, Topic::Namespaces].iter().chain(more) {
             let loaded = self.load(topic.clone()).await;
             self.tolerate(loaded);

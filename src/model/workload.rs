@@ -11,7 +11,6 @@ use super::object::Kind;
 
 pub const DEPLOYMENT: Kind = Kind::known("apps", "Deployment");
 pub const REPLICA_SET: Kind = Kind::known("apps", "ReplicaSet");
-pub const STATEFUL_SET: Kind = Kind::known("apps", "StatefulSet");
 pub const CONTROLLER_REVISION: Kind = Kind::known("apps", "ControllerRevision");
 pub const JOB: Kind = Kind::known("batch", "Job");
 pub const POD: Kind = Kind::known("", "Pod");

@@ -8,6 +8,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use crate::model::{
+    data::Data,
     immutable::with_string_data_encoded,
     object::{ObjectKey, SECRET},
 };
@@ -63,7 +64,7 @@ fn find(
             let Some(spec) = body.get("spec") else { continue };
             let read = replaced.iter().filter(|key| reads("", spec, secret.name(), key));
             let keys: BTreeSet<_> = read.map(|key| (*key).clone()).collect();
-            if !keys.is_empty() && has_volume_claims(spec) {
+            if !keys.is_empty() && (has_volume_claims(spec) || Data::of(reader, body).is_certain()) {
                 found.push(Redrawn { secret: (*secret).clone(), keys, reader: (*reader).clone() });
                 break;
             }

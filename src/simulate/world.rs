@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use super::helm::{Deployer, Program, Stored};
+use super::helm::{HelmOptions, Program, Stored};
 use crate::{
     findings::Commands,
     model::{
@@ -112,15 +112,20 @@ impl<'a> World<'a> {
     }
 
     /// Who deploys the release next. With no word on which `helm` that would be, the last revision tells.
-    pub fn deployer(&self, release: &Identity, stored: Option<&Stored>, helm: Option<Program>) -> Deployer {
+    pub fn deployer(
+        &self,
+        release: &Identity,
+        stored: Option<&Stored>,
+        helm: Option<Program>,
+    ) -> HelmOptions {
         if self.is_under_flux(release) {
             let action = if stored.is_some() { Action::Upgrade } else { Action::Install };
             let spec = self.flux(release).and_then(|flux| flux.spec);
             let take_ownership = spec.is_none_or(|spec| spec.takes_ownership(action));
-            return Deployer { take_ownership, ..Deployer::new(Program::FLUX) };
+            return HelmOptions { take_ownership, ..HelmOptions::new(Program::FLUX) };
         }
         let was_on_client = stored.is_some_and(|stored| !stored.newest.server_side);
-        Deployer::new(helm.unwrap_or(if was_on_client { Program::HELM_3 } else { Program::HELM_4 }))
+        HelmOptions::new(helm.unwrap_or(if was_on_client { Program::HELM_3 } else { Program::HELM_4 }))
     }
 
     /// Whether the webhook may be called for the object. The gate reads the same kinds.

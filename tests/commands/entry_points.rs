@@ -78,3 +78,25 @@ fn a_dry_run_for_flux_is_made_as_flux() {
     assert!(message(&by_hand, "rejected").contains("more than 1 handler"), "{by_hand:#}");
     flux.apply(&owned_by(new, "as-flux/web")).ok();
 }
+
+#[test]
+fn a_kustomization_that_does_not_prune_is_not_said_to() {
+    let at = &Place::new(&Arc::new(Cluster::start()), Helm::V4, "ui");
+    let git = at.git_ops(Tool::Flux, "apps");
+    git.deploy(&[&data("ui", "settings", "same")]);
+    at.wait_until_established(&config_map("ui", "settings"));
+    at.chart("chart", &[data("ui", "settings", "same")]);
+    at.sh("helm install web ./chart --take-ownership").ok();
+
+    for (spec, deletes) in [
+        (json!({"prune": true}), true),
+        (json!({"prune": false}), false),
+        (json!({"prune": false, "deletionPolicy": "Delete"}), true),
+    ] {
+        at.patch(&git.definition, json!({"spec": spec})).ok();
+        for line in ["titledeed audit -n ui", "titledeed explain cm/settings"] {
+            let said = at.sh(line).text();
+            assert_eq!(said.contains("prunes it"), deletes, "{spec}: {said}");
+        }
+    }
+}

@@ -240,6 +240,28 @@ fn recreating_is_finished_or_taken_back_after_a_kill_at_any_write() {
 }
 
 #[test]
+fn a_selector_that_only_gains_labels_needs_no_journal_after_a_kill() {
+    const RECREATE: &str = "plan upgrade web ./chart --fix";
+    let running = shared_with_controllers();
+    let stage = Stage::new(&running.cluster, Helm::V3, "kill-unjournaled");
+    let at = &stage.at;
+    let set = merged(recreate::database("db"), json!({"spec": {"replicas": 1}}));
+    at.deploy("web", std::slice::from_ref(&set));
+    recreate::wait_for_pods(at, 1);
+    let tier = json!({"tier": "back"});
+    let spec = json!({"selector": {"matchLabels": tier}, "template": {"metadata": {"labels": tier}}});
+    at.chart("chart", &[merged(set, json!({"spec": spec}))]);
+
+    // The pod and the ControllerRevision are labelled, and the third write deletes the set.
+    stage.kill_after(RECREATE, 3);
+
+    eventually("the set is gone", || !at.exists(&object("apps/v1", "StatefulSet", &at.ns, "db")));
+    at.sh("helm upgrade web ./chart").ok();
+    let pod = object("v1", "Pod", &at.ns, "db-0");
+    eventually("the pod is adopted", || at.get(&pod).ok()["metadata"]["ownerReferences"].is_array());
+}
+
+#[test]
 fn move_finishes_after_a_kill_at_any_write() {
     survives_every_kill(&shared_cluster(), "move", None, MOVE);
 }

@@ -9,7 +9,7 @@ mod records;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde_json::Value;
+use serde::Deserialize;
 
 use crate::{
     findings::{Code, Finding, Report},
@@ -66,18 +66,42 @@ pub struct Spec {
     acme_key: Option<String>,
 }
 
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Body {
+    spec: BodySpec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct BodySpec {
+    depends_on: Vec<Reference>,
+    acme: Acme,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Acme {
+    private_key_secret_ref: Option<Reference>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Reference {
+    name: String,
+    namespace: String,
+}
+
 impl Spec {
     pub fn read(key: &ObjectKey, version: u64, json: &[u8]) -> Self {
-        let body: Value = serde_json::from_slice(json).unwrap_or_default();
-        let other = |reference: &Value| {
-            let text = |field| reference.get(field).and_then(Value::as_str).filter(|text| !text.is_empty());
-            HELM_RELEASE.key(text("namespace").unwrap_or(key.namespace()), text("name").unwrap_or_default())
+        let Body { spec } = serde_json::from_slice(json).unwrap_or_default();
+        let other = |reference: &Reference| {
+            let namespace =
+                if reference.namespace.is_empty() { key.namespace() } else { &reference.namespace };
+            HELM_RELEASE.key(namespace, &reference.name)
         };
-        let depends_on =
-            body.pointer("/spec/dependsOn").and_then(Value::as_array).into_iter().flatten().map(other);
-        let acme_key =
-            body.pointer("/spec/acme/privateKeySecretRef/name").and_then(Value::as_str).map(Into::into);
-        Self { version, depends_on: depends_on.collect(), acme_key }
+        let depends_on = spec.depends_on.iter().map(other).collect();
+        Self { version, depends_on, acme_key: spec.acme.private_key_secret_ref.map(|secret| secret.name) }
     }
 }
 

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::Value;
+use k8s_openapi::kube_aggregator::pkg::apis::apiregistration::v1::APIService;
+use serde::Deserialize;
 
 use crate::{
     cluster::Api,
@@ -14,6 +15,16 @@ use crate::{
 };
 
 const API_SERVICE: Kind = Kind::known("apiregistration.k8s.io", "APIService");
+
+#[derive(Deserialize)]
+struct Schema {
+    info: SchemaInfo,
+}
+
+#[derive(Deserialize)]
+struct SchemaInfo {
+    title: String,
+}
 
 /// The kinds among `keys` that must get no dry run. The report says which objects that leaves untried.
 pub async fn ignoring_dry_runs(api: &Api, keys: &[&ObjectKey], report: &mut Report) -> BTreeSet<Kind> {
@@ -40,21 +51,16 @@ pub async fn ignoring_dry_runs(api: &Api, keys: &[&ObjectKey], report: &mut Repo
 
 /// False unless it is certain that the API server itself serves this version of the group.
 async fn is_local(api: &Api, group: &str, version: &str) -> bool {
-    let parse = |json: &[u8]| serde_json::from_slice::<Value>(json).ok();
     match api.get(&API_SERVICE.key("", &format!("{version}.{group}"))).await {
-        Ok(Some(json)) => {
-            parse(&json).is_some_and(|it| it.pointer("/spec/service").is_none_or(Value::is_null))
-        }
-        // A new CRD is served a moment before it has one.
+        Ok(Some(json)) => serde_json::from_slice(&json)
+            .is_ok_and(|registered: APIService| registered.spec.is_none_or(|spec| spec.service.is_none())),
+        // A new CRD is served a moment before it has an APIService.
         Ok(None) => true,
-        // Any user may read a group's schema, whose title tells who serves it.
+        // Any user may read a group's schema, whose title tells who serves the group.
         Err(_) => {
-            let schema =
-                api.schema(group, version).await.ok().and_then(|json| parse(&json)).unwrap_or_default();
-            matches!(
-                schema.pointer("/info/title").and_then(Value::as_str),
-                Some("Kubernetes" | "Kubernetes CRD Swagger")
-            )
+            let schema = api.schema(group, version).await.unwrap_or_default();
+            serde_json::from_slice(&schema)
+                .is_ok_and(|Schema { info }| matches!(&*info.title, "Kubernetes" | "Kubernetes CRD Swagger"))
         }
     }
 }

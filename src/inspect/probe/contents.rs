@@ -7,6 +7,7 @@ use crate::{
     cluster::{Api, ApiError, Query, Resource, watch::Pages},
     findings::counted,
     model::object::{CRD, Live, NAMESPACE, VOLUME_CLAIM},
+    model::workload,
 };
 
 pub async fn of(api: &Api, live: &Live) -> Option<String> {
@@ -14,7 +15,7 @@ pub async fn of(api: &Api, live: &Live) -> Option<String> {
     if key.is(&VOLUME_CLAIM) {
         return Some(format!(
             "a volume of {}",
-            live.value().pointer("/spec/resources/requests/storage")?.as_str()?
+            workload::requested_size(live.value().get("spec")?).as_str()?
         ));
     }
     if live.deletes_volume_claims() {

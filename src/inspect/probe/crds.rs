@@ -113,8 +113,9 @@ pub async fn compare(
     let visit = |live: Live| {
         let (key, object) = (&live.key, live.value());
         let is_own = deploy.is_some_and(|deploy| live.facts.owner().as_ref() == Some(&deploy.release));
-        let is_anothers = !is_own && (live.facts.owner().is_some() || live.facts.tool.is_some());
-        if let Some(version) = written_at(&object).find(|it| is_anothers && old.serves(it) && !new.serves(it))
+        let has_other_owner = !is_own && (live.facts.owner().is_some() || live.facts.tool.is_some());
+        if let Some(version) =
+            written_at(&object).find(|it| has_other_owner && old.serves(it) && !new.serves(it))
         {
             trial.doubt = Some(format!("it does not serve {version}, at which another deploys {key}"));
         } else if needs_converter {

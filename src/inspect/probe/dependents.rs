@@ -6,10 +6,9 @@ use serde_json::Value;
 use crate::{
     cluster::{Api, ApiError, Query},
     model::{
-        object::{Kind, ObjectKey},
+        object::{Kind, ObjectKey, STATEFUL_SET},
         workload::{
-            CONTROLLER_REVISION, DEPLOYMENT, LabelChanges, Labels, POD, REPLICA_SET, STATEFUL_SET, Workload,
-            relabelled,
+            CONTROLLER_REVISION, DEPLOYMENT, LabelChanges, Labels, POD, REPLICA_SET, Workload, relabelled,
         },
     },
 };

@@ -23,7 +23,9 @@ use crate::{
     },
     simulate::{
         World,
-        helm::{Answer, Cause, ClientPatch, Deploy, Forecast, Free, Trials, Write, changed_paths, patch},
+        helm::{
+            Answer, Cause, ClientPatch, Deploy, DropManagers, Forecast, Trials, Write, changed_paths, patch,
+        },
     },
 };
 
@@ -328,7 +330,7 @@ impl Trial<'_> {
         object: &ManifestObject,
         live: &Live,
         body: &Value,
-        free: Free,
+        free: DropManagers,
         applied: Result<Bytes, ApiError>,
     ) -> Result<Bytes, ApiError> {
         let is_immutable = |error: &ApiError| error.fields.iter().any(|fault| fault.immutable);

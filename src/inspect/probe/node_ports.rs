@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
@@ -21,19 +22,42 @@ pub enum Port {
     Freed,
 }
 
-fn ports(service: &Value) -> impl Iterator<Item = Option<u64>> {
-    let ports = service.pointer("/spec/ports").and_then(Value::as_array).into_iter().flatten();
-    ports.map(|port| port.get("nodePort")?.as_u64().filter(|number| *number > 0))
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ServiceSpec {
+    r#type: Option<String>,
+    ports: Option<Vec<ServicePort>>,
+    health_check_node_port: Option<u64>,
 }
 
-/// Empty unless its type has node ports.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ServicePort {
+    node_port: Option<u64>,
+}
+
+impl ServiceSpec {
+    fn of(service: &Value) -> Self {
+        service.get("spec").and_then(|spec| Self::deserialize(spec).ok()).unwrap_or_default()
+    }
+
+    /// None for a port whose number is left to the cluster.
+    fn numbers(&self) -> impl Iterator<Item = Option<u64>> {
+        self.ports.iter().flatten().map(|port| port.node_port.filter(|number| *number > 0))
+    }
+
+    fn has_node_ports(&self) -> bool {
+        matches!(self.r#type.as_deref(), Some("NodePort" | "LoadBalancer"))
+    }
+}
+
+/// Empty unless the Service's type has node ports.
 fn node_ports(service: &Value) -> BTreeSet<u64> {
-    let health = service.pointer("/spec/healthCheckNodePort").and_then(Value::as_u64);
-    ports(service).flatten().chain(health).filter(|_| has_node_ports(service)).collect()
-}
-
-fn has_node_ports(service: &Value) -> bool {
-    matches!(service.pointer("/spec/type").and_then(Value::as_str), Some("NodePort" | "LoadBalancer"))
+    let spec = ServiceSpec::of(service);
+    if !spec.has_node_ports() {
+        return BTreeSet::new();
+    }
+    spec.numbers().flatten().chain(spec.health_check_node_port).collect()
 }
 
 fn services<'a>(objects: &[&'a ManifestObject]) -> impl Iterator<Item = (&'a ObjectKey, &'a Value)> {
@@ -68,7 +92,9 @@ pub async fn holder(
         for port in node_ports(&serde_json::from_slice(&json).ok()?).intersection(&wanted) {
             // A port that the chart leaves open keeps its number.
             let lets_go = |body: &Value| {
-                !has_node_ports(body) || ports(body).all(|it| it.is_some_and(|it| it != *port))
+                let spec = ServiceSpec::of(body);
+                !spec.has_node_ports()
+                    || spec.numbers().all(|number| number.is_some_and(|number| number != *port))
             };
             let way_out = match forecast.steps.get(&holder) {
                 Some(Action::Replace) if holder == *key => None,

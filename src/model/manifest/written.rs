@@ -1,10 +1,10 @@
 //! An object's body as Helm sends it, and as the API server stores it.
 
-use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
 
 use super::{ManifestObject, Role};
 use crate::model::{
+    immutable::with_string_data_encoded,
     names,
     object::{Identity, SECRET},
 };
@@ -12,16 +12,8 @@ use crate::model::{
 impl ManifestObject {
     /// Its body, with a Secret's `stringData` put into `data` as the API server does.
     pub fn as_stored(&self) -> Option<Value> {
-        let mut body = self.body()?.clone();
-        let plain =
-            body.as_object_mut()?.remove("stringData").filter(|_| self.key().is(&SECRET)).unwrap_or_default();
-        for (name, text) in plain.as_object().into_iter().flatten() {
-            json_patch::merge(
-                &mut body,
-                &json!({"data": {name: text.as_str().map(|text| STANDARD.encode(text))}}),
-            );
-        }
-        Some(body)
+        let body = self.body()?;
+        Some(if self.key().is(&SECRET) { with_string_data_encoded(body) } else { body.clone() })
     }
 
     /// What Helm sends. A template gets the three ownership keys of `release`.

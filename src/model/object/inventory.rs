@@ -3,6 +3,7 @@
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::{APPLICATION, KUSTOMIZATION, Object, ObjectKey, Text, bounded};
+use crate::model::deployer::{DeletionTrigger, Deployer};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Inventory {
@@ -14,6 +15,9 @@ pub struct Inventory {
     pub is_applying: bool,
     /// An Application whose destination is not known to be this cluster.
     pub may_be_remote: bool,
+    /// A Kustomization that deletes nothing, neither what leaves Git nor when it is itself deleted. Anyone can ask an
+    /// Application to prune.
+    pub never_deletes: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -95,6 +99,7 @@ impl Inventory {
                 objects: sorted(entries.filter_map(|entry| flux_key(&entry.id))),
                 // By the time of its health checks it has pruned, and has stored its new list.
                 is_applying: is_progressing("Reconciling") && !is_progressing("Healthy"),
+                never_deletes: object.spec.is_some_and(never_deletes),
                 ..Self::default()
             });
         }
@@ -109,6 +114,7 @@ impl Inventory {
             dropped: resources(true),
             is_applying: status.operation_state.as_ref().is_some_and(|it| &*it.phase == "Running"),
             may_be_remote: !(&**server == "https://kubernetes.default.svc" || &**name == "in-cluster"),
+            never_deletes: false,
         })
     }
 
@@ -124,6 +130,12 @@ impl Inventory {
     pub fn weight(&self) -> usize {
         self.objects.iter().chain(&self.dropped).map(|key| size_of::<ObjectKey>() + key.size()).sum()
     }
+}
+
+fn never_deletes(kustomization_spec: &[u8]) -> bool {
+    serde_json::from_slice(kustomization_spec).map(Deployer::Kustomization).is_ok_and(|deployer| {
+        !deployer.deletes(DeletionTrigger::Dropped) && !deployer.deletes(DeletionTrigger::Removed)
+    })
 }
 
 /// Flux writes `NAMESPACE_NAME_GROUP_KIND`, with `__` for each colon in the name of a role or binding.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::{Cause, Conflict, Deployer, Forecast};
+use super::{Cause, Conflict, Forecast, HelmOptions};
 use crate::model::{
     manifest::{ManifestObject, Role},
     names,
@@ -90,7 +90,7 @@ fn is_ownership_key(field: &str) -> bool {
 
 impl Forecast {
     /// Helm's `--force-conflicts` does not reach hooks.
-    pub fn meets_conflicts(&self, object: &ManifestObject, deployer: &Deployer) -> bool {
+    pub fn meets_conflicts(&self, object: &ManifestObject, deployer: &HelmOptions) -> bool {
         let is_forced = deployer.force_conflicts && !matches!(object.role, Role::Hook(_));
         self.server_side && !is_forced && !deployer.program.forces_conflicts
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Deployer, Free, Stored, StoredRevision};
+use super::{DropManagers, HelmOptions, Stored, StoredRevision};
 use crate::{
     model::{
         helm::Status,
@@ -34,7 +34,7 @@ pub enum Operation {
 pub struct Deploy {
     pub release: Identity,
     pub operation: Operation,
-    pub deployer: Deployer,
+    pub deployer: HelmOptions,
     /// None if the release has no record.
     pub stored: Option<Stored>,
     /// The next manifest with its hooks and `crds/`. An uninstall has none.
@@ -53,7 +53,12 @@ pub struct Deploy {
 }
 
 impl Deploy {
-    pub fn new(release: &Identity, operation: Operation, deployer: Deployer, stored: Option<Stored>) -> Self {
+    pub fn new(
+        release: &Identity,
+        operation: Operation,
+        deployer: HelmOptions,
+        stored: Option<Stored>,
+    ) -> Self {
         let (next, unnamed, coming_namespaces, coming_kinds) = Default::default();
         Self {
             release: release.clone(),
@@ -119,12 +124,12 @@ impl Deploy {
     }
 
     /// Whose fields will have been freed by the time that Helm writes the object.
-    pub fn frees(&self, world: &World, live: &Live, needs_cure: bool) -> Free {
+    pub fn frees(&self, world: &World, live: &Live, needs_cure: bool) -> DropManagers {
         let ownership = world.ownership(&live.key);
         match (self.takes_over(world, &live.key), needs_cure || self.adopts_all) {
-            (true, _) => Free::by_handover(&ownership, live, &self.release),
-            (false, true) => Free::by_adoption(&ownership, live, &self.release),
-            (false, false) => Free::Nobody,
+            (true, _) => DropManagers::by_handover(&ownership, live, &self.release),
+            (false, true) => DropManagers::by_adoption(&ownership, live, &self.release),
+            (false, false) => DropManagers::None,
         }
     }
 

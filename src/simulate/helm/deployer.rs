@@ -87,7 +87,7 @@ impl Program {
 
 /// Who deploys, and with which flags.
 #[derive(Clone, Copy, Debug)]
-pub struct Deployer {
+pub struct HelmOptions {
     pub program: Program,
     pub take_ownership: bool,
     pub force_conflicts: bool,
@@ -108,7 +108,7 @@ pub struct Deployer {
     pub orphans: bool,
 }
 
-impl Deployer {
+impl HelmOptions {
     pub fn new(program: Program) -> Self {
         Self {
             program,

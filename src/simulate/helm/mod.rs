@@ -1,5 +1,9 @@
 //! What an install, upgrade, rollback or uninstall will do: an action for each object, and every reason
 //! for which it fails. It does no I/O. docs/contributing.md works through an example.
+//!
+//! A [`Deploy`] is what is asked for, and `run` plays it through to a [`Forecast`]. `conflicts`, `crds` and `merge` find
+//! the faults that need no dry run. `client_patch` and `patch` make the bodies of the dry runs, whose answers come back
+//! as [`Trials`]. `recreate` and `managers` say what a fix would change.
 
 mod changes;
 mod client_patch;
@@ -7,7 +11,7 @@ mod conflicts;
 mod crds;
 mod deploy;
 mod deployer;
-mod free;
+mod managers;
 mod manifest;
 mod merge;
 pub mod patch;
@@ -25,8 +29,8 @@ pub use client_patch::ClientPatch;
 pub use conflicts::{overwritten_fields, unset_fields};
 pub use crds::{Need, Outdated, Redefinition, UNCONVERTIBLE, names_lost_version};
 pub use deploy::{Deploy, Operation};
-pub use deployer::{Deployer, Program};
-pub use free::Free;
+pub use deployer::{HelmOptions, Program};
+pub use managers::DropManagers;
 pub use manifest::{Stored, StoredRevision};
 pub use recreate::{Obstacle, Recreation};
 pub use trials::{Answer, CrdTrial, RecreationTrial, Trials};

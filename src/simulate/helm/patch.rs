@@ -3,13 +3,13 @@
 
 use serde_json::{Map, Value, json};
 
-use super::Free;
+use super::DropManagers;
 use crate::model::object::{Live, Manager};
 
 /// Helm 4's apply removes the fields that Helm alone holds and `body` lacks. Two things can change who holds
 /// them before that: `free` ends other writers' hold, and with `takes_own` Helm takes over what it wrote on the
 /// client. This is `body` with the removals, or None if neither happens or nothing goes outside of metadata.
-pub fn with_removals(live: &Live, body: &Value, free: Free, takes_own: bool) -> Option<Value> {
+pub fn with_removals(live: &Live, body: &Value, free: DropManagers, takes_own: bool) -> Option<Value> {
     let (object, stored) = (live.object(), live.value());
     let managers = object.metadata.managers();
     let entries = managers.iter().zip(stored.pointer("/metadata/managedFields")?.as_array()?);

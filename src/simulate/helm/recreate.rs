@@ -12,10 +12,10 @@ use crate::{
     model::{
         immutable::{self, Recreate, quantity},
         manifest::Role,
-        object::{Live, ObjectKey, SECRET, VOLUME_CLAIM, claim_stem},
+        object::{Live, ObjectKey, SECRET, STATEFUL_SET, VOLUME_CLAIM, claim_stem},
         workload::{
-            self, DEPLOYMENT, LabelChanges, Labels, SERVICE, STATEFUL_SET, Workload, relabelled,
-            requested_size, service_selector, service_selects,
+            self, DEPLOYMENT, LabelChanges, Labels, SERVICE, Workload, relabelled, requested_size,
+            service_selector, service_selects,
         },
     },
     simulate::World,

@@ -38,7 +38,7 @@ fn play(
         ..Deploy::new(
             &Identity::new("ui", "web"),
             operation,
-            Deployer::new(program),
+            HelmOptions::new(program),
             scene.map(|it| it.stored),
         )
     };
@@ -125,14 +125,14 @@ impl Scene {
         }
     }
 
-    fn deploy(&self, operation: Operation, deployer: Deployer, next: &[ManifestObject]) -> Deploy {
+    fn deploy(&self, operation: Operation, deployer: HelmOptions, next: &[ManifestObject]) -> Deploy {
         Deploy {
             next: next.into(),
             ..Deploy::new(&self.release, operation, deployer, Some(self.stored.clone()))
         }
     }
 
-    fn after(&self, operation: Operation, deployer: Deployer, next: &[ManifestObject]) -> Forecast {
+    fn after(&self, operation: Operation, deployer: HelmOptions, next: &[ManifestObject]) -> Forecast {
         self.forecast(&self.deploy(operation, deployer, next))
     }
 
@@ -167,14 +167,14 @@ fn as_live(object: &Value) -> Live {
 #[test]
 fn a_kept_history_stops_or_redirects_the_next_operation() {
     use Status::{Deployed, Superseded, Uninstalled};
-    let (object, helm) = (config_map("ui", "a"), Deployer::new(Program::HELM_3));
+    let (object, helm) = (config_map("ui", "a"), HelmOptions::new(Program::HELM_3));
     let (upgrade, uninstall) =
         (Operation::Upgrade { or_install: false }, Operation::Uninstall { ignore_missing: true });
     for (operation, deployer, newest, last_by_name, has_older_deployed, expected) in [
         (uninstall, helm, Uninstalled, Uninstalled, false, ""),
         (
             uninstall,
-            Deployer { keeps_history: true, ..helm },
+            HelmOptions { keeps_history: true, ..helm },
             Uninstalled,
             Uninstalled,
             false,
@@ -186,7 +186,7 @@ fn a_kept_history_stops_or_redirects_the_next_operation() {
         (UPGRADE, helm, Uninstalled, Superseded, false, "NotInstalled"),
         (UPGRADE, helm, Uninstalled, Superseded, true, "Delete"),
         (UPGRADE, helm, Deployed, Uninstalled, false, "NameInUse"),
-        (UPGRADE, Deployer::new(Program::FLUX), Uninstalled, Superseded, false, ""),
+        (UPGRADE, HelmOptions::new(Program::FLUX), Uninstalled, Superseded, false, ""),
     ] {
         let mut scene = Scene::new(newest, &[], &[&object]);
         scene.stored.last_by_name = last_by_name;
@@ -215,7 +215,7 @@ fn what_stays_in_the_chart_still_goes_with_its_crd_or_namespace() {
         (&namespace, &config_map("ui", "a"), Action::Update),
     ] {
         let scene = Scene::new(Status::Deployed, &[dropped, stays], &[dropped, &stays.owned_by("ui/web")]);
-        let after = scene.after(UPGRADE, Deployer::new(Program::HELM_4), &[shipped(stays)]);
+        let after = scene.after(UPGRADE, HelmOptions::new(Program::HELM_4), &[shipped(stays)]);
         assert_eq!(after.steps[&key(stays)], expected, "{stays} without {dropped}");
     }
 }
@@ -234,7 +234,7 @@ fn a_hook_meets_the_live_object_unless_it_deletes_that_first() {
         let hook = object.annotate("helm.sh/hook", event).annotate("helm.sh/hook-delete-policy", policy);
         let scene = Scene::new(Status::Deployed, &[&hook], &[&object]);
         let next: Vec<_> = (operation == UPGRADE).then(|| shipped(&hook)).into_iter().collect();
-        let after = scene.after(operation, Deployer::new(Program::HELM_4), &next);
+        let after = scene.after(operation, HelmOptions::new(Program::HELM_4), &next);
         let meets: Vec<_> = after.writes.iter().map(|write| write.meets_live).collect();
         assert_eq!(meets, expected, "{event} with {policy}");
     }
@@ -258,7 +258,7 @@ fn a_patch_on_the_client_removes_what_helm_compares_with_and_the_chart_lacks() {
     ] {
         let mut scene = Scene::new(Status::Failed, &[newest], &[&live]);
         scene.stored.deployed = Some(revision(Status::Deployed, &[&deployed]));
-        let deploy = scene.deploy(operation, Deployer::new(Program::HELM_4), &[]);
+        let deploy = scene.deploy(operation, HelmOptions::new(Program::HELM_4), &[]);
         let sent = ClientPatch::new(&deploy, &shipped(&chart), &as_live(&live), chart.clone());
         assert_eq!(sent.body["data"], expected, "{operation:?}");
     }
@@ -271,11 +271,11 @@ fn an_apply_removes_the_fields_that_helm_alone_holds_once_others_are_freed() {
     let holds = |manager: &str, operation: &str| json!({"manager": manager, "operation": operation, "fieldsV1": {"f:data": {"f:stays": {}, "f:old": {}}}});
     let removed = || Some(json!({"stays": "set", "old": null}));
     for (managers, free, expected) in [
-        (json!([holds("helm", "Update")]), Free::Nobody, removed()),
-        (json!([holds("helm", "Update"), holds("kubectl", "Apply")]), Free::Nobody, None),
-        (json!([holds("helm", "Apply")]), Free::Nobody, None),
-        (json!([holds("helm", "Update")]), Free::ForHelm, None),
-        (json!([holds("helm", "Apply"), holds("kubectl", "Apply")]), Free::ForHelm, removed()),
+        (json!([holds("helm", "Update")]), DropManagers::None, removed()),
+        (json!([holds("helm", "Update"), holds("kubectl", "Apply")]), DropManagers::None, None),
+        (json!([holds("helm", "Apply")]), DropManagers::None, None),
+        (json!([holds("helm", "Update")]), DropManagers::AllButHelm, None),
+        (json!([holds("helm", "Apply"), holds("kubectl", "Apply")]), DropManagers::AllButHelm, removed()),
     ] {
         let mut live = chart.clone();
         live["metadata"]["managedFields"] = managers.clone();
@@ -296,7 +296,7 @@ fn helm_4_refuses_to_force_conflicts_on_the_client_once_it_uses_the_flag() {
         (install, Program::HELM_4, Some(false), &[&object], true),
     ] {
         let scene = Scene::new(Status::Failed, &[], live);
-        let deployer = Deployer { force_conflicts: true, server_side, ..Deployer::new(program) };
+        let deployer = HelmOptions { force_conflicts: true, server_side, ..HelmOptions::new(program) };
         let after = summary(&scene.after(operation, deployer, &[shipped(&object)]));
         assert_eq!(
             after.contains("refuses --force-conflicts"),
@@ -320,7 +320,7 @@ fn a_patch_on_the_client_removes_only_the_ports_that_the_last_revision_had() {
         (&[53, 53], json!([{"port": 81}, {"$patch": "replace"}]), false),
     ] {
         let scene = Scene::new(Status::Deployed, &[&service(listed)], &[&live]);
-        let deploy = scene.deploy(UPGRADE, Deployer::new(Program::HELM_3), &[]);
+        let deploy = scene.deploy(UPGRADE, HelmOptions::new(Program::HELM_3), &[]);
         let sent = ClientPatch::new(&deploy, &shipped(&chart), &as_live(&live), chart.clone());
         assert_eq!((&sent.body["spec"]["ports"], sent.is_exact), (&expected, is_exact), "{listed:?}");
     }
@@ -338,7 +338,7 @@ fn a_first_apply_removes_a_list_item_unless_another_writer_holds_the_item_itself
         let mut live = service(&[80]);
         live["metadata"]["managedFields"] =
             json!([holds("helm", json!({".": {}})), holds("kubectl", others_fields)]);
-        let sent = patch::with_removals(&as_live(&live), &service(&[81]), Free::Nobody, true);
+        let sent = patch::with_removals(&as_live(&live), &service(&[81]), DropManagers::None, true);
         assert_eq!(sent.map(|patch| patch["spec"]["ports"].clone()), expected);
     }
 }

@@ -16,7 +16,7 @@ use crate::{
 
 impl Plan {
     /// Notes the version that any new revision of `release` is to give the object.
-    pub(super) fn restate(
+    pub(super) fn rewrite_api_version(
         &mut self,
         world: &World,
         release: &Identity,
@@ -29,7 +29,7 @@ impl Plan {
     }
 
     /// Plans that revision, unless a handover already has.
-    pub(super) async fn add_restated(&mut self, api: &Api, world: &World<'_>, release: &Identity) {
+    pub(super) async fn add_rewritten_revision(&mut self, api: &Api, world: &World<'_>, release: &Identity) {
         let Some(id) = ownership::history_of(&world.view, release) else { return };
         if self.releases.get(&id).is_some_and(|entry| entry.rewritten) {
             return;

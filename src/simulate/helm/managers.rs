@@ -9,17 +9,17 @@ use crate::model::{
 
 /// Whose hold on the object's fields a command ends.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Free {
-    Nobody,
+pub enum DropManagers {
+    None,
     /// People who edited it. With `in_helms_name`, also writes as `helm` that were no server-side apply.
-    People {
+    ManualEdits {
         in_helms_name: bool,
     },
     /// Whoever Helm 4 could conflict with. Unlike the webhook, this includes server-side appliers:
     /// the user has said that the object is Helm's.
-    ForHelm,
+    AllButHelm,
     /// Helm, so that the next tool meets no conflict.
-    FromHelm,
+    Helm,
 }
 
 impl Manager<'_> {
@@ -39,21 +39,21 @@ impl Live {
     }
 }
 
-impl Free {
+impl DropManagers {
     /// What `adopt` frees when it gives the object to `release`.
     pub fn by_adoption(ownership: &Ownership, live: &Live, release: &Identity) -> Self {
         let is_own = live.facts.owner().as_ref() == Some(release) && !live.is_unwritten_by_helm();
         match ownership.recorded_by(release).filter(|claim| is_own && claim.is_deployed()) {
             // It is the release's already. A controller's hold on its fields is between Helm and that controller.
-            Some(claim) => Self::People { in_helms_name: claim.active.listing.server_side },
-            None => Self::ForHelm,
+            Some(claim) => Self::ManualEdits { in_helms_name: claim.active.listing.server_side },
+            None => Self::AllButHelm,
         }
     }
 
     /// What a handover to `release` frees.
     pub fn by_handover(ownership: &Ownership, live: &Live, release: &Identity) -> Self {
         let is_named = live.facts.owner().as_ref() == Some(release);
-        if is_named && ownership.is_deployed_by(release) { Self::Nobody } else { Self::ForHelm }
+        if is_named && ownership.is_deployed_by(release) { Self::None } else { Self::AllButHelm }
     }
 
     pub fn drops(self, entry: &Manager) -> bool {
@@ -63,12 +63,12 @@ impl Free {
             && !entry.is_helm_apply();
         entry.is_ours()
             || match self {
-                Self::Nobody => false,
-                Self::People { in_helms_name } => {
+                Self::None => false,
+                Self::ManualEdits { in_helms_name } => {
                     could_conflict && is_person(manager) && (in_helms_name || manager != "helm")
                 }
-                Self::ForHelm => could_conflict,
-                Self::FromHelm => entry.is_helm() || entry.embeds_helm(),
+                Self::AllButHelm => could_conflict,
+                Self::Helm => entry.is_helm() || entry.embeds_helm(),
             }
     }
 }
