@@ -1,18 +1,20 @@
 //! Makes the fixes. A [`Plan`] is checked whole, noted in the journal, and only then written.
 //!
-//! `requests` says what each command asks for. `adoption`, `handover`, `crd`, `recreate`, `api_versions` and `unlock` each
-//! plan one kind of fix, and `object` and `record` are the writes that they share. `write` tries a plan as dry runs and
-//! makes it. `journal` keeps what `undo` needs to reverse it.
+//! `requests` says what each command asks for. `adoption`, `handover`, `crd`, `recreate`, `api_versions` and `unlock`
+//! each plan one kind of fix. `object`, `record`, `crd_write` and `recreate_write` are their writes. `write` tries a plan
+//! as dry runs and makes it. `journal` keeps what `undo` needs to reverse it.
 
 mod adoption;
 mod api_versions;
 mod crd;
+mod crd_write;
 mod handover;
 mod journal;
 mod journal_format;
 mod object;
 mod record;
 mod recreate;
+mod recreate_write;
 mod requests;
 mod undo;
 mod unlock;
@@ -21,8 +23,8 @@ mod write;
 use std::collections::{BTreeMap, BTreeSet};
 
 use self::{
-    crd::CrdWrite, journal::Saved, journal_format::ReleaseEntry, object::Change, record::RecordWrite,
-    recreate::RecreateWrite,
+    crd_write::CrdWrite, journal::Saved, journal_format::ReleaseEntry, object::Change, record::RecordWrite,
+    recreate_write::RecreateWrite,
 };
 pub use self::{object::Field, write::Written};
 use crate::{

@@ -6,12 +6,12 @@ use serde_json::Value;
 
 use super::{
     Journaled, Plan, SIGNATURE,
-    crd::CrdWrite,
+    crd_write::CrdWrite,
     journal::{Journal, Saved},
     journal_format::{FieldEntry, ObjectEntry, Progress, ReleaseEntry},
     object::{self, Change, annotation},
     record::{Record, RecordWrite},
-    recreate::RecreateWrite,
+    recreate_write::RecreateWrite,
     unlock::UNLOCKED,
 };
 use crate::{

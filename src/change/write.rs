@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::{
     Field, Journaled, Plan,
-    crd::CrdWrite,
+    crd_write::CrdWrite,
     journal::{Journal, Saved},
     journal_format::{Entry, Progress},
     record::RecordWrite,

@@ -1,0 +1,319 @@
+//! Deletes an object with an immutable field, relabels what it owned, and puts it back for `undo`.
+//!
+//! Each step first looks at what is there, so a run that was killed can go on from its entry in the journal.
+
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use backon::{ConstantBuilder, Retryable};
+use http::Method;
+use json_patch::Patch;
+use serde_json::{Value, json};
+
+use super::{
+    journal_format::{RecreatedEntry, ServiceEntry},
+    object::{Field, managers_of},
+};
+use crate::{
+    cluster::{Api, ApiError, writer},
+    findings::{Code, Finding, Report},
+    inspect::probe::{
+        self,
+        dependents::{self, Relabelling},
+    },
+    model::{
+        immutable::{self, Recreate},
+        names,
+        object::{Live, ObjectKey, SECRET},
+        patch, text,
+        workload::{JOB, LabelChanges, Labels, SERVICE, Workload, service_selector},
+    },
+};
+
+const JSON: &str = "application/json";
+const MERGE_PATCH: &str = "application/merge-patch+json";
+
+/// How long the garbage collector, or a cloud's load balancer, may take to let an object go.
+const PATIENCE: Duration = Duration::from_secs(180);
+const POLL: Duration = Duration::from_millis(100);
+
+pub struct RecreateWrite {
+    pub key: ObjectKey,
+    pub entry: RecreatedEntry,
+    is_undo: bool,
+    /// For the table that the user confirms. The rehearsal finds them.
+    relabellings: Vec<Relabelling>,
+}
+
+fn uid(object: &Value) -> &str {
+    object.pointer("/metadata/uid").and_then(Value::as_str).unwrap_or_default()
+}
+
+impl RecreateWrite {
+    pub fn new(entry: RecreatedEntry, is_undo: bool) -> Self {
+        Self { key: entry.key(), entry, is_undo, relabellings: Vec::new() }
+    }
+
+    /// The write that puts the object back. None if a finding says why not. It gives `entry` a Secret's values again.
+    pub async fn reversing(
+        api: &Api,
+        entry: &mut RecreatedEntry,
+        was_interrupted: bool,
+        report: &mut Report,
+    ) -> anyhow::Result<Option<Self>> {
+        let key = entry.key();
+        let row = immutable::row(&key).filter(|row| row.recreate != Recreate::Never);
+        row.with_context(|| format!("the journal names {key}, which no command recreates"))?;
+        let live = probe::get(api, &key).await?.map(|live| live.value());
+        let fault = match (&live, &entry.copy) {
+            (Some(now), _) if uid(now) == uid(&entry.previous) => None,
+            (Some(now), Some(copy)) if !was_interrupted && !has_same_content(&key, now, copy) => {
+                Some("has been changed since")
+            }
+            (Some(_), None) if !was_interrupted => Some("has been created again since"),
+            (None, Some(_)) if !was_interrupted => Some("has been deleted since"),
+            _ => None,
+        };
+        if let Some(fault) = fault {
+            report.add(Finding::on(Code::ChangedSince, &key, fault));
+            return Ok(None);
+        }
+        if let Some(now) = live.filter(|_| key.is(&SECRET)) {
+            for (name, value) in
+                entry.previous.get_mut("data").and_then(Value::as_object_mut).into_iter().flatten()
+            {
+                *value = now.get("data").and_then(|data| data.get(name)).cloned().unwrap_or_default();
+            }
+        }
+        if key.is(&JOB) {
+            report.note(format!("{key} comes back suspended, so that it does not run again"));
+        }
+        Ok(Some(Self::new(entry.clone(), true)))
+    }
+
+    pub fn is_original(&self, live: &Live) -> bool {
+        *live.object().metadata.uid == *uid(&self.entry.previous)
+    }
+
+    fn orphans(&self) -> bool {
+        immutable::row(&self.key).is_some_and(|row| row.recreate == Recreate::Orphan)
+    }
+
+    fn labels(&self) -> LabelChanges {
+        let RecreatedEntry { previous, labels, .. } = &self.entry;
+        if self.is_undo { dependents::reversed(previous, labels) } else { labels.clone() }
+    }
+
+    fn selector<'a>(&self, service: &'a ServiceEntry) -> [&'a Labels; 2] {
+        if self.is_undo { [&service.new, &service.previous] } else { [&service.previous, &service.new] }
+    }
+
+    /// The object that this write creates, if any.
+    fn successor(&self) -> Option<Value> {
+        let object = if self.is_undo { Some(&self.entry.previous) } else { self.entry.copy.as_ref() };
+        object.map(|object| creatable(&self.key, object))
+    }
+
+    /// What the user is asked to confirm.
+    pub fn fields(&self) -> Vec<Field> {
+        let (previous, new) = match (self.is_undo, self.entry.copy.is_some()) {
+            (true, true) => ("replaced by a copy", "as it was"),
+            (true, false) => ("deleted", "as it was"),
+            (false, true) => ("exists", "replaced by a copy"),
+            (false, false) if self.orphans() => ("exists", "deleted, but not its pods"),
+            (false, false) => ("exists", "deleted"),
+        };
+        let mut fields =
+            vec![Field { field: "object".into(), previous: Some(previous.into()), new: Some(new.into()) }];
+        for (label, new) in self.labels() {
+            let affected: Vec<_> =
+                self.relabellings.iter().filter(|it| it.changes.contains_key(&label)).collect();
+            if let Some(first) = affected.first() {
+                let field =
+                    format!("label {label} of {}", text::listed_up_to(2, affected.iter().map(|it| &it.key)));
+                fields.push(Field { field, previous: first.current.get(&label).cloned(), new });
+            }
+        }
+        for service in &self.entry.services {
+            let [previous, new] = self.selector(service).map(|selector| {
+                Some(text::listed(selector.iter().map(|(key, value)| format!("{key}={value}"))))
+            });
+            fields.push(Field { field: format!("selector of Service {}", service.name), previous, new });
+        }
+        fields
+    }
+
+    pub async fn rehearse(&mut self, api: &Api) -> Result<(), ApiError> {
+        if api.get(&self.key).await?.is_some() && (!self.is_undo || self.entry.copy.is_some()) {
+            // A DELETE that has a body takes its options from there alone.
+            api.send(Method::DELETE, &self.key, "?dryRun=All", JSON, &json!({"dryRun": ["All"]})).await?;
+        }
+        if let Some(successor) = self.successor() {
+            match api.send(Method::POST, &self.key, "?dryRun=All", JSON, &successor).await {
+                // The API server validates an object before it finds the name, or a Service's address, taken.
+                Err(error) if error.is_conflict() || error.exceeds_quota() => {}
+                Err(_) if self.key.is(&SERVICE) && api.get(&self.key).await?.is_some() => {}
+                created => drop(created?),
+            }
+        }
+        self.relabellings =
+            dependents::relabellings(api, &self.key, &self.entry.previous, &self.labels()).await?;
+        for relabelling in &self.relabellings {
+            relabel(api, relabelling, "&dryRun=All").await?;
+        }
+        for service in &self.entry.services {
+            let key = SERVICE.key(self.key.namespace(), &service.name);
+            ignore_missing(api.send(Method::PATCH, &key, "?dryRun=All", MERGE_PATCH, &json!({})).await)?;
+        }
+        Ok(())
+    }
+
+    pub async fn apply(&self, api: &Api) -> anyhow::Result<()> {
+        if let Some(live) = probe::get(api, &self.key).await? {
+            if self.stands_in_the_way(&live) {
+                self.add_new_labels(api).await?;
+                self.delete(api, &live).await?;
+            }
+            if self.stands_in_the_way(&live) || live.facts.deleting {
+                self.wait_until_gone(api, &live).await?;
+            }
+        }
+        // The other labels come after the deletion, since a controller would replace a pod that it no longer selects.
+        for relabelling in
+            dependents::relabellings(api, &self.key, &self.entry.previous, &self.labels()).await?
+        {
+            relabel(api, &relabelling, "").await.with_context(|| relabelling.key.to_string())?;
+        }
+        for service in &self.entry.services {
+            let key = SERVICE.key(self.key.namespace(), &service.name);
+            let retries = ConstantBuilder::new().with_delay(POLL).with_max_times(7);
+            (|| set_selector(api, &key, self.selector(service)))
+                .retry(retries)
+                .await
+                .with_context(|| key.to_string())?;
+        }
+        self.create_successor(api).await
+    }
+
+    /// A label that a pod lacks can be added while its controller lives. Most charts only add labels, so after a kill
+    /// the pods are then ready for the deploy even if the journal is lost, as it is on a fresh CI runner.
+    async fn add_new_labels(&self, api: &Api) -> anyhow::Result<()> {
+        let Some(old) = Workload::of(&self.entry.previous) else { return Ok(()) };
+        let mut labels = self.labels();
+        labels
+            .retain(|label, _| !old.selector_keys().contains(label) && !old.pod_labels().contains_key(label));
+        for relabelling in dependents::relabellings(api, &self.key, &self.entry.previous, &labels).await? {
+            relabel(api, &relabelling, "").await.with_context(|| relabelling.key.to_string())?;
+        }
+        Ok(())
+    }
+
+    fn stands_in_the_way(&self, live: &Live) -> bool {
+        if !self.is_undo {
+            return self.is_original(live);
+        }
+        let now = live.value();
+        let is_as_it_was =
+            ["type", "immutable"].iter().all(|field| now.get(field) == self.entry.previous.get(field));
+        self.entry.copy.is_some() && !is_as_it_was
+    }
+
+    async fn delete(&self, api: &Api, live: &Live) -> anyhow::Result<()> {
+        if live.facts.deleting {
+            return Ok(());
+        }
+        let now = live.value();
+        let unchanged = ["/metadata/generation", "/data", "/binaryData"];
+        if !self.is_undo
+            && unchanged.iter().any(|field| now.pointer(field) != self.entry.previous.pointer(field))
+        {
+            bail!("it was changed after the plan was made");
+        }
+        // A controller writes a workload's status all the time, so only content is held to its resourceVersion.
+        let version = self.entry.copy.as_ref().and(now.pointer("/metadata/resourceVersion"));
+        let options = json!({
+            "propagationPolicy": if self.orphans() { "Orphan" } else { "Background" },
+            "preconditions": {"uid": uid(&now), "resourceVersion": version},
+        });
+        api.send(Method::DELETE, &self.key, "", JSON, &options).await?;
+        Ok(())
+    }
+
+    async fn wait_until_gone(&self, api: &Api, deleted: &Live) -> anyhow::Result<()> {
+        let is_gone = || async {
+            let now = probe::get(api, &self.key).await?;
+            let remains = now.is_some_and(|now| now.object().metadata.uid == deleted.object().metadata.uid);
+            ensure!(!remains, "it is being deleted, and its finalizers have not let it go yet");
+            Ok(())
+        };
+        let polls = usize::try_from(PATIENCE.as_millis() / POLL.as_millis())?;
+        is_gone.retry(ConstantBuilder::new().with_delay(POLL).with_max_times(polls)).await
+    }
+
+    async fn create_successor(&self, api: &Api) -> anyhow::Result<()> {
+        let Some(successor) = self.successor() else { return Ok(()) };
+        if api.get(&self.key).await?.is_none() {
+            let query = format!("?fieldManager={}", names::FIELD_MANAGER);
+            api.send(Method::POST, &self.key, &query, JSON, &successor).await?;
+        }
+        // The API server has credited every field to us, and Helm 4 would conflict with that.
+        let created = probe::get(api, &self.key).await?.context("it was deleted meanwhile")?;
+        if created.facts.has_our_manager {
+            match managers_of(&self.entry.previous).as_slice() {
+                [] => writer::write(api, &self.key, &created.object(), Patch::default()).await?,
+                managers => drop(api.patch(&self.key, "", &patch::set_managers(managers)).await?),
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The journal has only the keys of a Secret.
+fn has_same_content(key: &ObjectKey, now: &Value, copy: &Value) -> bool {
+    let keys = |object: &Value| Vec::from_iter(object.get("data")?.as_object()?.keys().cloned()).into();
+    if key.is(&SECRET) {
+        let [now_keys, copied_keys]: [Option<Vec<String>>; 2] = [now, copy].map(keys);
+        return now.get("type") == copy.get("type") && now_keys == copied_keys;
+    }
+    ["data", "binaryData"].iter().all(|field| now.get(field) == copy.get(field))
+}
+
+/// A stored object, less what the API server refuses in a new one.
+fn creatable(key: &ObjectKey, stored: &Value) -> Value {
+    let mut object = stored.clone();
+    let metadata = json!({"uid": null, "resourceVersion": null, "creationTimestamp": null, "generation": null, "managedFields": null});
+    json_patch::merge(&mut object, &json!({"metadata": metadata, "status": null}));
+    if key.is(&JOB) {
+        json_patch::merge(&mut object, &json!({"spec": {"suspend": true}}));
+        if stored.pointer("/spec/manualSelector") != Some(&Value::Bool(true)) {
+            let metadata =
+                json!({"labels": {"controller-uid": null, "batch.kubernetes.io/controller-uid": null}});
+            let spec = json!({"selector": null, "template": {"metadata": metadata}});
+            json_patch::merge(&mut object, &json!({"metadata": metadata, "spec": spec}));
+        }
+    }
+    object
+}
+
+fn ignore_missing<T>(result: Result<T, ApiError>) -> Result<(), ApiError> {
+    match result {
+        Err(error) if error.is_not_found() => Ok(()),
+        result => result.map(drop),
+    }
+}
+
+async fn relabel(api: &Api, relabelling: &Relabelling, more_query: &str) -> Result<(), ApiError> {
+    let query = format!("?fieldManager={}{more_query}", names::FIELD_MANAGER);
+    let patch = json!({"metadata": {"uid": relabelling.uid, "labels": relabelling.changes}});
+    ignore_missing(api.send(Method::PATCH, &relabelling.key, &query, MERGE_PATCH, &patch).await)
+}
+
+/// It leaves a Service alone that has another selector by now.
+async fn set_selector(api: &Api, key: &ObjectKey, [from, to]: [&Labels; 2]) -> anyhow::Result<()> {
+    let Some(service) = probe::get(api, key).await? else { return Ok(()) };
+    let mut patch = Patch::default();
+    if service_selector(&service.value()) == *from {
+        patch = serde_json::from_value(json!([{"op": "replace", "path": "/spec/selector", "value": to}]))?;
+    }
+    Ok(writer::write(api, key, &service.object(), patch).await?)
+}
