@@ -145,6 +145,7 @@ fn values_from_a_pipe_reach_every_render_and_a_signal_leaves_none_behind() {
 fn only_the_long_help_has_the_webhooks_rule_flags() {
     for name in ["plan", "check", "audit", "explain"] {
         let help = |flag| run(command("titledeed").args([name, flag])).ok().contains("--trusted-namespaces");
-        assert_eq!([help("-h"), help("--help")], [false, true], "{name}");
+        // Those of `plan` would crowd out its own, so its help only says where to find them.
+        assert_eq!([help("-h"), help("--help")], [false, name != "plan"], "{name}");
     }
 }
