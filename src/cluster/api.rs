@@ -9,6 +9,7 @@ use http::{HeaderValue, Method, Response, StatusCode, header};
 use http_body_util::BodyExt;
 use kube::{
     client::{Body, ConfigExt},
+    config::AuthInfo,
     core::params::{DeleteParams, GetParams, Patch, PatchParams, PostParams, Preconditions},
 };
 use serde_json::Value;
@@ -16,7 +17,6 @@ use tower::{BoxError, Layer, ServiceExt};
 
 use super::{
     ApiError, Discovery, Resource,
-    connection::forget_tokens,
     request::{JSON, JSON_PATCH, Request},
 };
 use crate::model::{
@@ -67,7 +67,6 @@ impl Api {
     }
 
     /// A client whose dry runs pose as this field manager, and not as `helm`.
-    #[allow(dead_code)]
     pub fn with_field_manager(&self, name: &'static str) -> Self {
         Self { dry_run_manager: name, ..self.clone() }
     }
@@ -248,6 +247,16 @@ fn authenticated_client(mut config: kube::Config) -> Result<kube::Client, ApiErr
         async move { client.send(request).await }
     });
     Ok(kube::Client::new(token_layer.layer(send.map_err(BoxError::from)), ""))
+}
+
+/// Drops every source of an Authorization header. A client certificate stays, as it does in Helm.
+pub(super) fn forget_tokens(user: &mut AuthInfo) {
+    user.token = None;
+    user.token_file = None;
+    user.exec = None;
+    user.auth_provider = None;
+    user.username = None;
+    user.password = None;
 }
 
 fn retry_after(headers: &http::HeaderMap) -> Duration {

@@ -19,7 +19,6 @@ pub struct ApiError {
     pub code: u16,
     pub cause: String,
     /// The API server's own message, or empty. It can quote values, so it must not be shown for a Secret.
-    #[allow(dead_code)]
     pub message: Box<str>,
     /// The fields that a conflict or an invalid write is about.
     pub fields: Vec<FieldFault>,

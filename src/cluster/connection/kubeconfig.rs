@@ -3,12 +3,27 @@
 //! kube reads the files and runs the credential plugins. Its last step, `Config::from_custom_kubeconfig`, is not
 //! used: behind a proxy it fails on `NO_PROXY=example.com,`, which Helm accepts, and nothing turns that off.
 
+use std::path::PathBuf;
+
 use anyhow::{Context, ensure};
 use kube::config::{AuthInfo, Cluster, Config, ExecAuthCluster, Kubeconfig};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use secrecy::ExposeSecret;
 
-use super::{Overrides, proxy};
+use super::proxy;
+use crate::cluster::api::forget_tokens;
+
+/// What Helm's `--kube-*` flags put in place of the kubeconfig's settings. It holds a token, so it has no `Debug`.
+#[derive(Clone, Default)]
+pub struct Overrides {
+    pub api_server: Option<String>,
+    pub token: Option<String>,
+    pub as_user: Option<String>,
+    pub as_groups: Vec<String>,
+    pub ca_file: Option<PathBuf>,
+    pub insecure_skip_tls_verify: bool,
+    pub tls_server_name: Option<String>,
+}
 
 pub fn resolve(file: Kubeconfig, context: Option<&str>, overrides: &Overrides) -> anyhow::Result<Config> {
     let context = match context.or(non_empty(&file.current_context)) {
@@ -143,16 +158,6 @@ fn choose_credentials(user: &mut AuthInfo) -> anyhow::Result<()> {
         user.token.as_ref().is_none_or(|token| http::HeaderValue::from_str(token.expose_secret()).is_ok());
     ensure!(is_sendable, "the token holds a character that cannot be sent");
     Ok(())
-}
-
-/// Drops every source of an Authorization header. A client certificate stays, as it does in Helm.
-pub fn forget_tokens(user: &mut AuthInfo) {
-    user.token = None;
-    user.token_file = None;
-    user.exec = None;
-    user.auth_provider = None;
-    user.username = None;
-    user.password = None;
 }
 
 fn certificates(pem: &[u8]) -> anyhow::Result<Vec<Vec<u8>>> {

@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use anyhow::{Context, bail};
 use kube::config::{Kubeconfig, KubeconfigError};
 
-pub(super) use kubeconfig::forget_tokens;
+pub use kubeconfig::Overrides;
 
 use super::Api;
 
@@ -23,18 +23,6 @@ pub struct Connection {
     pub context: Option<String>,
     pub namespace: Option<String>,
     pub overrides: Overrides,
-}
-
-/// What Helm's `--kube-*` flags put in place of the kubeconfig's settings. It holds a token, so it has no `Debug`.
-#[derive(Clone, Default)]
-pub struct Overrides {
-    pub api_server: Option<String>,
-    pub token: Option<String>,
-    pub as_user: Option<String>,
-    pub as_groups: Vec<String>,
-    pub ca_file: Option<PathBuf>,
-    pub insecure_skip_tls_verify: bool,
-    pub tls_server_name: Option<String>,
 }
 
 impl Connection {

@@ -2,44 +2,20 @@
 
 use std::{collections::BTreeSet, fmt};
 
-use super::wait_rules::MatchedRules;
+use super::{outcome::EntryOutcome, wait_rules::MatchedRules};
 use crate::{
     model::{
         cache::{Topic, View},
         data::Data,
         object::{CLUSTER_ISSUER, Facts, HELM_RELEASE, Kind},
         ownership::{Holder, Ownership},
-        policy::{Claim, DataKind, EntryState, PolicySpec, ReservedIssuer, WaitRule},
+        policy::{Claim, DataKind, PolicySpec, ReservedIssuer, WaitRule},
         settings::{Rule, Settings},
         text,
     },
     rules::{self, Write},
     server::tasks::turns::RECORDS,
 };
-
-#[derive(Clone)]
-pub struct EntryOutcome {
-    pub state: EntryState,
-    pub message: String,
-}
-
-impl EntryOutcome {
-    pub fn in_force(message: impl Into<String>) -> Self {
-        Self { state: EntryState::InForce, message: message.into() }
-    }
-
-    pub fn conflict(message: impl Into<String>) -> Self {
-        Self { state: EntryState::Conflict, message: message.into() }
-    }
-
-    fn unmatched(message: impl Into<String>) -> Self {
-        Self { state: EntryState::Unmatched, message: message.into() }
-    }
-
-    fn invalid(message: impl Into<String>) -> Self {
-        Self { state: EntryState::Invalid, message: message.into() }
-    }
-}
 
 /// One entry of a spec, with its position in its list.
 pub enum PolicyEntry<'a> {

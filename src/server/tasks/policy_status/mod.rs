@@ -1,10 +1,11 @@
 //! Writes the status of each OwnershipPolicy.
 //!
 //! After any change of the cache, every status is worked out again, and those that differ are written. `entries`
-//! judges one claim, reservation or wait rule, `wait_rules` finds which HelmReleases each rule matches, and `summary`
+//! gives each entry its `outcome`, `wait_rules` finds which HelmReleases each rule matches, and `summary`
 //! turns the results into a status of bounded size.
 
 mod entries;
+mod outcome;
 mod summary;
 mod wait_rules;
 

@@ -7,7 +7,7 @@ use k8s_openapi::{
     jiff::Timestamp,
 };
 
-use super::entries::{EntryOutcome, PolicyEntry};
+use super::{entries::PolicyEntry, outcome::EntryOutcome};
 use crate::model::{
     clock,
     policy::{EntryState, EntryStatus, OwnershipPolicy, PolicyStatus},

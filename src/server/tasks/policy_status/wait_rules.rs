@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::entries::EntryOutcome;
+use super::outcome::EntryOutcome;
 use crate::{
     model::{
         cache::{Cache, View},
