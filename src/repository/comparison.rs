@@ -12,11 +12,11 @@ use super::{
     change::Change,
     demand::Demand,
     deployers::{Engine, deployers, first_id},
-    live::{self, Deployed},
+    live::{self, Deployed, is_among},
+    made::Charts,
     memo::digest,
-    recipe::{self, Charts},
-    redrawn,
-    set::{Applied, Set},
+    recipe, redrawn,
+    set::Set,
     tree::Tree,
     unchecked, values, versions,
 };
@@ -271,10 +271,6 @@ impl Pair<'_> {
             }
         }
     }
-}
-
-pub fn is_among(applied: &Applied, wanted: &BTreeSet<DeployerId>) -> bool {
-    wanted.contains(&applied.id().unwrap_or_else(first_id))
 }
 
 fn render(sets: [&mut Set; 2], wanted: &BTreeSet<DeployerId>, report: &mut Report) {

@@ -4,35 +4,18 @@
 //! one is built after all if it may list an object that another refers to, or that has come, gone or changed. Once
 //! something may be lost, all are built, since any of them can decide what that destroys.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    path::PathBuf,
-};
+use std::{collections::BTreeSet, path::PathBuf};
 
 use super::{
-    Repository,
-    application_set::CLUSTER_LABEL,
+    argo_clusters::CLUSTER_LABEL,
     chart::{self, Chart},
-    known::{Known, Name},
-    memo::digest,
+    flux,
     recipe::Recipe,
-    set::{self, Applied, Set},
 };
-use crate::model::{entry::Entry, gitops::Tool, object::ObjectKey};
+use crate::model::{entry::Entry, gitops::Tool};
 
 /// Other objects are judged by all objects of these kinds, and not by one of a certain name.
 const READ_BY_KIND: [&str; 3] = ["ArtifactGenerator", "OwnershipPolicy", "ResourceSetInputProvider"];
-
-/// What the deletion of one of these destroys depends on objects of other names.
-const DELETED_WITH_OTHERS: [&str; 7] = [
-    "ConfigMap",
-    "CustomResourceDefinition",
-    "Namespace",
-    "PersistentVolume",
-    "PersistentVolumeClaim",
-    "Secret",
-    "StorageClass",
-];
 
 pub enum Demand {
     Everything,
@@ -52,44 +35,6 @@ impl Demand {
             && !may_lead_further(recipe)
             && !recipes.contains(&recipe.digest())
     }
-
-    /// Adds what the two sides, as far as they are built, show to be needed. Returns whether there was any.
-    pub fn widen(&mut self, sides: [&Repository; 2]) -> bool {
-        let Self::Only { recipes, .. } = self else { return false };
-        let [old, new] = sides.map(|side| -> BTreeMap<_, _> {
-            side.applied().map(|(set, one)| (set.fingerprint(one), (set, one))).collect()
-        });
-        let [gone, added] = [(&old, &new), (&new, &old)].map(|(own, other)| -> Vec<_> {
-            own.iter()
-                .filter(|(fingerprint, _)| !other.contains_key(fingerprint))
-                .map(|(_, one)| *one)
-                .collect()
-        });
-        let count = recipes.len();
-        let differing = gone.iter().chain(&added).filter(|(_, one)| one.is_deferred);
-        recipes.extend(differing.map(|(_, one)| one.recipe.digest()));
-        for set in sides.iter().flat_map(|side| &side.sets) {
-            let asked = set.known.asked();
-            let providers =
-                deferred(set).filter(|(_, sketch)| asked.iter().any(|name| sketch.may_list(name)));
-            recipes.extend(providers.map(|(one, _)| one.recipe.digest()));
-        }
-        // Until both sides of a deployer are built, its objects would seem to come or go.
-        if recipes.len() > count {
-            return true;
-        }
-        let Some(difference) = Difference::of(&gone, &added, sides[1]) else {
-            let was_deferred = old.values().chain(new.values()).any(|(_, one)| one.is_deferred);
-            *self = Self::Everything;
-            return was_deferred;
-        };
-        for (one, sketch) in sides.iter().flat_map(|side| &side.sets).flat_map(deferred) {
-            if difference.concerns(&sketch) {
-                recipes.insert(one.recipe.digest());
-            }
-        }
-        recipes.len() > count
-    }
 }
 
 /// Whether the objects may include one that leads to other files, or that others are judged by.
@@ -103,7 +48,7 @@ fn may_lead_further(recipe: &Recipe) -> bool {
                 || chart::holds_deployer(object.at("/spec/values"))
         }
         _ => {
-            set::deployer(object).is_some()
+            flux::deployer(object).is_some()
                 || READ_BY_KIND.contains(&object.text("/kind"))
                 || object.at("/metadata/labels").get(CLUSTER_LABEL).is_some()
                 || object.text("/spec/url").ends_with(chart::APPS_CHART)
@@ -121,142 +66,4 @@ fn may_lead_further(recipe: &Recipe) -> bool {
     recipe.written().any(leads_further)
         || recipe.charts().any(Chart::renders_deployers)
         || recipe.stages().any(|stage| signs.iter().any(|sign| stage.edits.contains(sign)))
-}
-
-fn deferred(set: &Set) -> impl Iterator<Item = (&Applied, Sketch)> {
-    set.applied.iter().filter(|one| one.is_deferred).map(|one| (one, Sketch::of(set, one)))
-}
-
-/// What can be told of a deployer's objects without a build. It errs towards "may".
-struct Sketch {
-    /// As they are written. A prefix, a suffix or a hash may be added. An empty name may become any.
-    names: Vec<Name>,
-    /// A chart may list anything.
-    has_chart: bool,
-    /// The text of its HelmReleases, and of what may edit them.
-    releases: String,
-}
-
-impl Sketch {
-    fn of(set: &Set, one: &Applied) -> Self {
-        let recipe = &one.recipe;
-        let variables = set.variables(one);
-        let may_rename = recipe.stages().any(|stage| stage.may_rename());
-        let written = recipe.written().map(|object| (object.text("/kind"), object.text("/metadata/name")));
-        let generated = recipe.stages().flat_map(|stage| stage.generated());
-        let name = |(kind, name): (&str, &str)| {
-            // kustomize gives a Namespace the name of the kustomization's namespace.
-            let is_open = may_rename || kind == "Namespace";
-            (kind.into(), if is_open { String::new() } else { variables.substitute(name) })
-        };
-        let releases = recipe.written().filter(|object| object.tool() == Some(Tool::HelmRelease));
-        let mut releases: String = releases.map(|release| release.value.to_string()).collect();
-        if !releases.is_empty() {
-            releases.extend(recipe.stages().map(|stage| stage.edits.as_str()));
-        }
-        Self {
-            names: written.map(name).chain(generated.map(|(kind, own)| name((kind, own)))).collect(),
-            has_chart: recipe.charts().any(Chart::is_local),
-            releases: variables.substitute(&releases),
-        }
-    }
-
-    fn has_written(&self, (kind, name): &Name) -> bool {
-        self.names.iter().any(|(own_kind, own)| own_kind == kind && name.contains(own.as_str()))
-    }
-
-    fn may_list(&self, name: &Name) -> bool {
-        self.has_chart || self.has_written(name)
-    }
-}
-
-/// How the objects of the deployers that differ have changed.
-#[derive(Default)]
-struct Difference {
-    came_or_went: Vec<Name>,
-    edited: Vec<Name>,
-    /// The names of the sources, ConfigMaps and Secrets among them, and of the releases that are newly managed.
-    referred_to: Vec<String>,
-}
-
-impl Difference {
-    /// None if an object goes whose deletion any other can bear on.
-    fn of(old: &[(&Set, &Applied)], new: &[(&Set, &Applied)], after: &Repository) -> Option<Self> {
-        let staying: BTreeSet<_> = after.applied().filter_map(|(_, one)| Some(one.id()?.1)).collect();
-        let [old, new] = [old, new].map(|side| {
-            let mut objects = BTreeMap::new();
-            for (set, one) in side {
-                let place = digest((&set.name, one.id(), &one.cluster));
-                let own = set.objects(one, |object| Some(object.clone()));
-                objects.extend(own.map(|object| ((place, without_generated_hash(&object)), object)));
-            }
-            objects
-        });
-        let mut difference = Self::default();
-        for (_, object) in old.iter().filter(|(key, _)| !new.contains_key(key)) {
-            let name = (object.text("/kind").to_owned(), object.text("/metadata/name").to_owned());
-            // A deployer that passes to another parent is unchanged, and yet may be deleted with all under it.
-            let is_moved =
-                object.tool().is_some() && staying.contains(&object.key("default", |_| Some(true)));
-            if is_moved || DELETED_WITH_OTHERS.contains(&name.0.as_str()) {
-                return None;
-            }
-            if Known::takes(object) {
-                difference.referred_to.push(name.1.clone());
-            }
-            difference.came_or_went.push(name);
-        }
-        for (key, object) in &new {
-            let before = old.get(key);
-            if before.is_some_and(|before| digest(before) == digest(object)) {
-                continue;
-            }
-            let name = (object.text("/kind").to_owned(), object.text("/metadata/name").to_owned());
-            if Known::takes(object) {
-                difference.referred_to.push(key.1.name().into());
-            }
-            if object.tool() == Some(Tool::HelmRelease) && before.map(release_of) != Some(release_of(object))
-            {
-                let release = release_of(object).0;
-                difference.came_or_went.push((name.0.clone(), release.clone()));
-                difference.referred_to.push(release);
-            }
-            let is_edit = before.is_some_and(|before| before.text("/metadata/name") == name.1);
-            if is_edit { &mut difference.edited } else { &mut difference.came_or_went }.push(name);
-        }
-        Some(difference)
-    }
-
-    fn concerns(&self, sketch: &Sketch) -> bool {
-        self.came_or_went.iter().any(|name| sketch.may_list(name))
-            // Two Kustomizations may share an object for as long as they make the same of it.
-            || self.edited.iter().any(|name| sketch.has_written(name))
-            || self.referred_to.iter().any(|name| sketch.releases.contains(name))
-    }
-}
-
-/// The name of a HelmRelease's release, and the rest of what decides whether another manages it too.
-fn release_of(release: &Entry) -> (String, u64) {
-    let name = match (release.text("/spec/releaseName"), release.text("/spec/targetNamespace")) {
-        ("", "") => release.text("/metadata/name").into(),
-        ("", namespace) => format!("{namespace}-{}", release.text("/metadata/name")),
-        (name, _) => name.into(),
-    };
-    let fields = ["targetNamespace", "storageNamespace", "suspend", "kubeConfig"];
-    (name, digest(fields.map(|field| release.at(&format!("/spec/{field}")))))
-}
-
-/// A generated ConfigMap gets a new name with each edit, and nothing outside its own build refers to it.
-fn without_generated_hash(object: &Entry) -> ObjectKey {
-    let key = object.key("", |_| None);
-    match key.kind_name() {
-        "ConfigMap" | "Secret" => key.kind().key(key.namespace(), without_hash(key.name())),
-        _ => key,
-    }
-}
-
-/// The name less the hash that kustomize's generators append.
-pub fn without_hash(name: &str) -> &str {
-    let is_hash = |text: &str| text.len() == 10 && text.chars().all(|c| "2456789bcdfghkmt".contains(c));
-    name.rsplit_once('-').filter(|(_, end)| is_hash(end)).map_or(name, |(stem, _)| stem)
 }

@@ -16,6 +16,7 @@ use crate::{
     findings::shell,
     model::{
         entry::Entry,
+        gitops::Tool,
         object::{Kind, NAMESPACE},
     },
     simulate::Gap,
@@ -29,8 +30,17 @@ const EDITS: [&str; 5] = ["targetNamespace", "namePrefix", "nameSuffix", "patche
 
 const INSTANCE: Kind = Kind::known("fluxcd.controlplane.io", "FluxInstance");
 
+/// The deployer that an object is, or that the Flux Operator makes of it.
+pub fn deployer(object: &Entry) -> Option<Entry> {
+    object
+        .tool()
+        .filter(|tool| *tool != Tool::HelmRelease)
+        .map(|_| object.clone())
+        .or_else(|| instance(object))
+}
+
 /// The Kustomization that the Flux Operator makes of a FluxInstance.
-pub fn instance(object: &Entry) -> Option<Entry> {
+fn instance(object: &Entry) -> Option<Entry> {
     let path = object.value.pointer("/spec/sync/path").filter(|_| object.kind() == INSTANCE)?;
     let source = ["kind", "url", "ref"].map(|field| object.text(&format!("/spec/sync/{field}"))).join(" ");
     let namespace = object.text("/metadata/namespace");

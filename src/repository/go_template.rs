@@ -8,7 +8,7 @@ use anyhow::{Context, anyhow, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::Value;
 
-use super::{chart, memo::Memo};
+use super::{memo::Memo, programs};
 use crate::system::scratch;
 
 /// What Go prints for a key that a map lacks.
@@ -206,8 +206,8 @@ fn with_helm(texts: &[Vec<Piece>], rows: &[Value], dialect: Dialect) -> anyhow::
     fs::write(folder.path().join("templates/_texts.tpl"), definitions)?;
     fs::write(folder.path().join("templates/rows.yaml"), [start, &calls, "{{ end }}\n"].concat())?;
     let output =
-        chart::helm(["template".as_ref(), folder.path().as_os_str()], &[], scratch::Limit::TEMPLATE)?;
-    ensure!(output.status.success(), "its template fails: {}", chart::error_of(&output, folder.path()));
+        programs::helm(["template".as_ref(), folder.path().as_os_str()], &[], scratch::Limit::TEMPLATE)?;
+    ensure!(output.status.success(), "its template fails: {}", programs::error_of(&output, folder.path()));
 
     let decode = |encoded: &str| anyhow::Ok(String::from_utf8(BASE64_STANDARD.decode(encoded)?)?);
     let printed = String::from_utf8_lossy(&output.stdout);

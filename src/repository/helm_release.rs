@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::{
     chart::{Chart, Defaults, Origin, Remote},
     glob,
+    known::without_hash,
     recipe::Recipe,
     source::{self, SourceRef, Sources},
     tree::{self, Tree},
@@ -216,7 +217,7 @@ impl Resolver<'_> {
         let note = format!("left out: the values of {release} in {key}, which the repository does not show");
         self.recipe.ready.report.note(note);
         // A generator's hash in the name changes with the content, as when a password is rotated.
-        let stem = Kind::new("", key.kind_name()).key(namespace, super::demand::without_hash(key.name()));
+        let stem = Kind::new("", key.kind_name()).key(namespace, without_hash(key.name()));
         self.recipe.opaque.insert(format!("the values in {stem}"), 0);
         self.lacks_values = true;
         None

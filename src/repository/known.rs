@@ -80,3 +80,9 @@ impl Known {
         (own_kind == kind && own_name == name).then_some(object)
     }
 }
+
+/// The name less the hash that kustomize's generators append.
+pub fn without_hash(name: &str) -> &str {
+    let is_hash = |text: &str| text.len() == 10 && text.chars().all(|c| "2456789bcdfghkmt".contains(c));
+    name.rsplit_once('-').filter(|(_, end)| is_hash(end)).map_or(name, |(stem, _)| stem)
+}

@@ -1,22 +1,14 @@
-//! Runs kustomize, or the copy of it that is in kubectl.
+//! Builds a kustomization, with kustomize or the copy of it that is in kubectl.
 
-use std::{
-    env,
-    ffi::OsString,
-    fs,
-    io::ErrorKind,
-    path::Path,
-    process::{Command, Output},
-    sync::Arc,
-};
+use std::{path::Path, sync::Arc};
 
-use anyhow::{Context, bail, ensure};
-use serde_json::{Value, json};
+use anyhow::Context;
+use serde_json::Value;
 
 use super::{
-    chart,
+    made::{Charts, Made},
     memo::Memo,
-    recipe::{Charts, Made},
+    programs::{self, ANY_FOLDER},
     stage::{Edits, Patches, SOURCE, Stage},
     tree::Tree,
 };
@@ -24,15 +16,8 @@ use crate::{
     findings::{Code, Finding, shell},
     model::entry::Entry,
     simulate::Gap,
-    system::{
-        input,
-        scratch::{self, Limit},
-    },
+    system::{input, scratch},
 };
-
-const PROGRAMS: [[&str; 2]; 2] = [["kustomize", "build"], ["kubectl", "kustomize"]];
-/// Flux builds with this too. The copy has no reference that leads out of it.
-const ANY_FOLDER: &str = "--load-restrictor=LoadRestrictionsNone";
 
 pub struct Build {
     pub stage: Arc<Stage>,
@@ -96,7 +81,7 @@ impl Build {
                     made.fails(format!("kustomize cannot build {name}; to see why, run: {by_hand}"));
                 }
                 None => {
-                    let message = chart::last_words(&message);
+                    let message = programs::last_words(&message);
                     made.fails(format!(
                         "kustomize cannot build {name}: {message}; to see more, run: {by_hand}"
                     ));
@@ -114,10 +99,12 @@ impl Build {
         patches: Patches,
     ) -> anyhow::Result<Result<Vec<Entry>, String>> {
         let copy = scratch::private_folder()?;
-        let output = run(&self
-            .stage
-            .write(copy.path(), charts, patches)
-            .with_context(|| format!("cannot copy {}", self.name))?)?;
+        let output = programs::kustomize(
+            &self
+                .stage
+                .write(copy.path(), charts, patches)
+                .with_context(|| format!("cannot copy {}", self.name))?,
+        )?;
         if !output.status.success() {
             return Ok(Err(self
                 .stage
@@ -162,48 +149,4 @@ impl Build {
         };
         Some(Finding::on(Code::TwiceInFiles, &last.key("", |_| None), predicate).at(&last.place))
     }
-}
-
-/// Does what a HelmRelease's post-renderer does. Only `patch` and `target` are passed on, as neither names a file.
-pub fn patch(objects: Vec<Entry>, patches: &Value, has_secret: bool) -> anyhow::Result<Vec<Entry>> {
-    let inline = |item: &Value| json!({"patch": item.get("patch"), "target": item.get("target")});
-    let patches: Vec<_> = patches.as_array().into_iter().flatten().map(inline).collect();
-    let copy = scratch::private_folder()?;
-    fs::write(
-        copy.path().join("kustomization.yaml"),
-        json!({"resources": ["objects"], "patches": patches}).to_string(),
-    )?;
-    fs::write(
-        copy.path().join("objects"),
-        objects.iter().map(|it| format!("---\n{}\n", it.value)).collect::<String>(),
-    )?;
-    let output = run(copy.path())?;
-    if !output.status.success() {
-        const FAILURE: &str = "kustomize cannot apply its post-renderer's patches";
-        ensure!(!has_secret, FAILURE);
-        bail!("{FAILURE}: {}", chart::error_of(&output, copy.path()));
-    }
-    input::from_reader("its post-renderer's output", &*output.stdout)?.objects()
-}
-
-/// Before version 5, kustomize gives a generator any variable that it names. So it gets only what programs, and
-/// the managers of their versions, need to start.
-fn is_passed_on((name, _): &(OsString, OsString)) -> bool {
-    let name = name.to_string_lossy().to_ascii_uppercase();
-    let is_a_managers = ["AQUA_", "ASDF_", "MISE_", "XDG_"].iter().any(|start| name.starts_with(start));
-    ["PATH", "HOME", "LANG", "LANGUAGE", "SYSTEMROOT", "USERPROFILE"].contains(&&*name)
-        || (is_a_managers && !name.contains("TOKEN") && !name.contains("KEY"))
-}
-
-fn run(folder: &Path) -> anyhow::Result<Output> {
-    for [program, verb] in PROGRAMS {
-        let mut command = Command::new(program);
-        command.args([verb, ANY_FOLDER]).arg(folder).env_clear().envs(env::vars_os().filter(is_passed_on));
-        match scratch::run_within(&mut command, &[], Limit::BUILD) {
-            Err(cause) if cause.kind() == ErrorKind::NotFound => {}
-            Err(cause) if cause.kind() == ErrorKind::TimedOut => bail!("kustomize does not finish: {cause}"),
-            output => return output.with_context(|| format!("cannot run {program}")),
-        }
-    }
-    bail!("no kustomization was built: neither kustomize nor kubectl is on PATH")
 }

@@ -2,7 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::{comparison::is_among, set::Set, tree::Tree};
+use super::{
+    deployers::first_id,
+    set::{Applied, Set},
+    tree::Tree,
+};
 use crate::{
     cluster::{Api, sync},
     findings::Report,
@@ -22,6 +26,10 @@ use crate::{
 pub struct Deployed<'a> {
     pub api: &'a Api,
     pub settings: &'a Settings,
+}
+
+pub fn is_among(applied: &Applied, wanted: &BTreeSet<DeployerId>) -> bool {
+    wanted.contains(&applied.id().unwrap_or_else(first_id))
 }
 
 /// The Secrets that the base takes values from. No other is read from the cluster, since a chart can print a value.

@@ -10,8 +10,10 @@
 //! 4. `change` does that for two revisions, building only what `demand` asks for, and hands `deployers` to the
 //!    engine. `unchecked` reports what of the change was not understood.
 
+mod address;
 mod application_set;
 mod argo;
+mod argo_clusters;
 mod capabilities;
 mod change;
 mod chart;
@@ -32,8 +34,10 @@ pub mod helmfile_command;
 mod known;
 mod kustomize;
 mod live;
+mod made;
 mod memo;
 mod mentions;
+mod programs;
 mod recipe;
 mod redrawn;
 mod resource_set;
@@ -49,6 +53,7 @@ mod unchecked;
 mod values;
 mod variables;
 mod versions;
+mod widening;
 
 use std::{
     collections::{BTreeMap, BTreeSet},

@@ -15,63 +15,22 @@ use serde_json::{Value, json};
 use super::{
     chart::Chart,
     kustomize::Build,
+    made::{Charts, Made},
     memo::digest,
     revisions::Remote,
     stage::{Edits, Stage},
     tree::{Content, Tree},
 };
 use crate::{
-    findings::Report,
     model::{entry::Entry, object::ObjectKey},
     simulate::Gap,
     system::progress::progress,
 };
 
+/// In one set. It also limits what one generator gives.
+pub const MAX_DEPLOYERS: usize = 10_000;
 /// Each run of kustomize or Helm takes about 100 MB.
 const MAX_PARALLEL: usize = 8;
-
-/// Whether charts may be downloaded.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Charts {
-    Local,
-    Pulled,
-}
-
-#[derive(Clone, Default)]
-pub struct Made {
-    pub objects: Vec<Entry>,
-    /// The hooks of its charts.
-    pub hooks: Vec<Entry>,
-    pub report: Report,
-    pub gap: Option<(Gap, String)>,
-    /// The name of the chart.
-    pub chart: Option<String>,
-}
-
-impl Made {
-    /// `cause` is a clause that can follow "since".
-    pub fn lacks(&mut self, gap: Gap, cause: impl ToString) {
-        self.gap = self.gap.take().max(Some((gap, cause.to_string())));
-    }
-
-    pub fn fails(&mut self, cause: impl ToString) {
-        self.report.skip(cause.to_string());
-        self.lacks(Gap::Unbuilt, cause);
-    }
-
-    pub fn leaves_out(&mut self, gap: Gap, what: &str) {
-        self.report.note(format!("not rendered: {what}"));
-        self.lacks(gap, format!("this was not rendered: {what}"));
-    }
-
-    pub fn absorb(&mut self, other: Self) {
-        self.objects.extend(other.objects);
-        self.hooks.extend(other.hooks);
-        self.report.absorb(other.report);
-        self.gap = self.gap.take().max(other.gap);
-        self.chart = other.chart.or(self.chart.take());
-    }
-}
 
 /// One source of objects. Of two steps that make the same object, the later wins, as in Argo CD.
 pub enum Step {

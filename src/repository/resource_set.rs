@@ -9,9 +9,8 @@ use super::{
     glob,
     go_template::{self, Dialect, NO_VALUE},
     known::Known,
-    recipe::Recipe,
+    recipe::{MAX_DEPLOYERS, Recipe},
     selector::Selector,
-    set::MAX_DEPLOYERS,
     tree::Tree,
     values,
 };

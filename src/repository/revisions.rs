@@ -10,9 +10,9 @@ use anyhow::anyhow;
 use parking_lot::Mutex;
 
 use super::{
+    address,
     git::{self, Listing, Reference, Snapshot},
     memo::Memo,
-    stage,
     tree::Tree,
 };
 
@@ -79,7 +79,7 @@ impl Revisions {
             return None;
         }
         let (url, reference) = remote;
-        let address = stage::remote(url).unwrap_or("its repository");
+        let address = address::remote(url).unwrap_or("its repository");
         let name = (!is_ours).then_some(address);
         Some(self.open(side, &format!("{url}\n{reference:?}"), name, || git::fetch(url, address, reference)))
     }

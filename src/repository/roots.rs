@@ -9,9 +9,9 @@ use std::{
 use super::{
     argo,
     chart::{self, Chart, Origin},
+    flux,
     kustomize::Build,
     recipe::Recipe,
-    set,
     stage::Edits,
     tree::{self, Tree},
 };
@@ -51,7 +51,8 @@ pub fn find(tree: &Tree) -> (Vec<Root>, BTreeSet<PathBuf>) {
             |path: &&PathBuf| *path != file && !(stage.has_circle && tree::is_kustomization(path));
         included.extend(stage.sources().filter(is_hidden).cloned());
         if !stage.is_component() {
-            let (deployers, name) = (stage.objects().filter_map(set::deployer).collect(), build.name.clone());
+            let (deployers, name) =
+                (stage.objects().filter_map(flux::deployer).collect(), build.name.clone());
             roots.push(Root {
                 folder,
                 files: vec![file.clone()],
@@ -151,7 +152,7 @@ fn paths(deployer: &Entry) -> Vec<String> {
 impl Root {
     pub fn plain(tree: &Tree, folder: &Path, whole_of: &Path, files: Vec<PathBuf>) -> Self {
         let contents: Vec<_> = files.iter().map(|file| tree.content(file)).collect();
-        let deployers = contents.iter().flat_map(|it| it.objects()).filter_map(set::deployer).collect();
+        let deployers = contents.iter().flat_map(|it| it.objects()).filter_map(flux::deployer).collect();
         Self {
             folder: folder.into(),
             files,

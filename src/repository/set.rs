@@ -11,8 +11,9 @@ use super::{
     demand::Demand,
     fields, flux, helm_release,
     known::Known,
+    made::{Charts, Made},
     memo::digest,
-    recipe::{self, Charts, Made, Recipe},
+    recipe::{self, MAX_DEPLOYERS, Recipe},
     resource_set,
     source::Sources,
     tree::{self, Tree},
@@ -28,16 +29,6 @@ use crate::{
 const MAX_PASSES: usize = 4;
 /// A Kustomization that applies itself under a new name each time would never end.
 const MAX_DEPTH: usize = 12;
-pub const MAX_DEPLOYERS: usize = 10_000;
-
-/// The deployer that an object is, or that the Flux Operator makes of it.
-pub fn deployer(object: &Entry) -> Option<Entry> {
-    object
-        .tool()
-        .filter(|tool| *tool != Tool::HelmRelease)
-        .map(|_| object.clone())
-        .or_else(|| flux::instance(object))
-}
 
 /// What one deployer applies.
 #[derive(Default)]
@@ -226,7 +217,8 @@ impl Set {
     fn children(&mut self, tree: &Tree, start: usize) -> Vec<Applied> {
         let mut level = Vec::new();
         for parent in self.applied.iter().skip(start) {
-            let wanted = |object: &Entry| deployer(object).or_else(|| object.tool().map(|_| object.clone()));
+            let wanted =
+                |object: &Entry| flux::deployer(object).or_else(|| object.tool().map(|_| object.clone()));
             for by in self.objects(parent, wanted).collect::<Vec<_>>() {
                 let (key, tool) = (by.key("", |_| None), by.tool());
                 self.is_anchored |= parent.by.is_some() && tool != Some(Tool::HelmRelease);

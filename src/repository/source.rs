@@ -54,7 +54,7 @@ pub fn open(
     if is_ours {
         // That the URL means this repository is a guess, so another URL may mean another repository.
         if !url.is_empty() && !is_a_remote(tree, url) {
-            let address = super::stage::remote(url).unwrap_or_default();
+            let address = super::address::remote(url).unwrap_or_default();
             let name = project(address).into_iter().rev().collect::<Vec<_>>().join("/");
             recipe.opaque.insert(format!("the repository {name}"), 0);
         }

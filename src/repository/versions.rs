@@ -7,14 +7,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     chart::Origin,
+    made::Charts,
     memo::digest,
-    recipe::Charts,
     set::{Applied, Set},
     tree::Tree,
 };
 use crate::{
     findings::{Code, Finding, Report},
-    model::{entry::Entry, names, object::ObjectKey, text::first_few},
+    model::{entry::Entry, manifest::Keep, object::ObjectKey, text::first_few},
 };
 
 /// Renders the charts that were compared again, as Flux has packaged them. Returns whether any differs.
@@ -66,7 +66,7 @@ fn render_with(one: &mut Applied, origin: &Origin) -> bool {
 }
 
 fn is_kept(object: &Entry) -> bool {
-    object.annotation(names::RESOURCE_POLICY) == "keep"
+    Keep::read(&object.value).on_upgrade
 }
 
 fn kept(one: &Applied) -> BTreeSet<ObjectKey> {

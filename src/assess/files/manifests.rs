@@ -10,6 +10,7 @@ use crate::{
     model::{
         cache::{Index, Topic, View},
         entry::{Entry, is_unknown},
+        manifest::Marks,
         names,
         object::{CLUSTER_ISSUER, DEFINITION, Facts, HELM_RELEASE, ManagedBy, ObjectKey, POLICY, Target},
         settings::Rule,
@@ -164,7 +165,7 @@ pub fn check(index: &mut Index, objects: &[Placed], policies: &[Entry], report: 
 fn duplicate(index: &Index, target: &Target, rivals: &[&Placed]) -> Option<Finding> {
     const CODE: Code = Code::DuplicateHelmRelease;
     // The annotation on any of them accepts the finding.
-    let accepts = |object: &&&Placed| accepted(object.entry).is_some_and(|codes| codes.contains(CODE.name()));
+    let accepts = |object: &&&Placed| object.entry.value.accepts(CODE.name());
     let subject = rivals.iter().find(accepts).or(rivals.last())?;
     let places: BTreeMap<_, _> =
         rivals.iter().map(|it| (&it.key, format!(" ({})", it.entry.place))).collect();

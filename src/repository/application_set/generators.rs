@@ -11,17 +11,22 @@ use std::{
 use anyhow::{Context, bail, ensure};
 use serde_json::{Map, Value, json};
 
-use super::Syntax;
+use super::syntax::Syntax;
 use crate::{
     model::entry::Entry,
     repository::{
-        git::Reference, glob, known::Known, memo::Memo, recipe::Recipe, selector::Selector,
-        set::MAX_DEPLOYERS, source, tree::Tree, values,
+        argo_clusters::cluster_secrets,
+        git::Reference,
+        glob,
+        known::Known,
+        recipe::{MAX_DEPLOYERS, Recipe},
+        selector::Selector,
+        source,
+        tree::Tree,
+        values,
     },
 };
 
-/// With the value `cluster`, it makes a Secret a cluster of Argo CD's.
-pub const CLUSTER_LABEL: &str = "argocd.argoproj.io/secret-type";
 const OWN_SERVER: &str = "https://kubernetes.default.svc";
 
 /// The settings of each generator that are understood.
@@ -315,36 +320,6 @@ pub fn collect_git_folders(generators: &Value, folders: &mut Vec<PathBuf>) {
             collect_git_folders(nested, folders);
         }
     }
-}
-
-fn is_cluster(object: &Entry) -> bool {
-    object.text("/kind") == "Secret"
-        && object.at("/metadata/labels").get(CLUSTER_LABEL) == Some(&"cluster".into())
-}
-
-/// Those that the cluster's deployers apply, or else those that someone applies by hand.
-fn cluster_secrets(tree: &Tree, known: &Known) -> Vec<Entry> {
-    static WRITTEN: Memo<Vec<Entry>> = Memo::new();
-    let applied: Vec<_> = known.all("Secret").filter(|secret| is_cluster(secret)).cloned().collect();
-    if !applied.is_empty() {
-        return applied;
-    }
-    WRITTEN.get(&tree.root, || {
-        let mut secrets = BTreeMap::new();
-        for file in tree.files_under(&tree.root).iter().filter(|file| !tree.is_in_chart(file)) {
-            for secret in tree.content(file).objects().iter().filter(|object| is_cluster(object)) {
-                secrets.insert(secret.text("/metadata/name").to_owned(), secret.clone());
-            }
-        }
-        secrets.into_values().collect()
-    })
-}
-
-/// The server of the cluster that Argo CD knows by this name, if the repository tells.
-pub fn server_of(tree: &Tree, known: &Known, name: &str) -> Option<String> {
-    let secrets = cluster_secrets(tree, known);
-    let secret = secrets.iter().find(|secret| values::text_in(secret, "name").as_deref() == Some(name))?;
-    values::text_in(secret, "server")
 }
 
 fn cluster_row(name: &str, server: &str, project: &str, metadata: &Value) -> Value {

@@ -3,72 +3,21 @@
 //! `generators` gives the rows of parameters, and this module fills the template with each.
 
 mod generators;
+mod syntax;
 
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
 use serde_json::{Value, json};
 
-pub use self::generators::{CLUSTER_LABEL, server_of};
-use self::generators::{Generators, Row};
-use super::{
-    argo,
-    go_template::{self, Dialect, NO_VALUE},
-    known::Known,
-    recipe::Recipe,
-    tree::Tree,
-    values,
+use self::{
+    generators::{Generators, Row},
+    syntax::Syntax,
 };
+use super::{argo, known::Known, recipe::Recipe, tree::Tree, values};
 use crate::model::entry::Entry;
 
 const FINALIZER: &str = "resources-finalizer.argocd.argoproj.io";
-
-/// How the set's texts are filled in.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Syntax {
-    /// `{{ name }}` is looked up in a flat map of strings, and stays as it is if it is not there.
-    Plain,
-    Go {
-        fails_on_missing_key: bool,
-    },
-}
-
-impl Syntax {
-    fn of(set: &Entry) -> Self {
-        if set.at("/spec/goTemplate") != true {
-            return Self::Plain;
-        }
-        let mut options = set.items("/spec/goTemplateOptions");
-        Self::Go { fails_on_missing_key: options.any(|option| option.text("") == "missingkey=error") }
-    }
-
-    /// A copy of the template for each map of parameters.
-    fn fill(self, template: &Value, parameters: &[Value]) -> anyhow::Result<Vec<Value>> {
-        let finish = |_: &str, result: &str| {
-            let fails = self == Self::Go { fails_on_missing_key: true } && result.contains(NO_VALUE);
-            ensure!(!fails, "its template uses a parameter that a generator does not give");
-            Ok(Value::from(result))
-        };
-        if self != Self::Plain {
-            return go_template::fill(template, parameters, Dialect::ApplicationSet, finish);
-        }
-        let fill =
-            |own: &Value| go_template::replace_texts(template, &|text| Some(insert(text, own)), &finish);
-        parameters.iter().map(fill).collect()
-    }
-}
-
-fn insert(text: &str, parameters: &Value) -> String {
-    let mut parts = text.split("{{");
-    let mut filled = parts.next().unwrap_or_default().to_owned();
-    for part in parts {
-        let known = part
-            .split_once("}}")
-            .and_then(|(name, rest)| Some([parameters.get(name.trim())?.as_str()?, rest]));
-        filled.extend(known.unwrap_or(["{{", part]));
-    }
-    filled
-}
 
 pub fn recipe(tree: &Tree, set: &Entry, known: &Known) -> Recipe {
     let mut recipe = Recipe::default();

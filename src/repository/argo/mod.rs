@@ -8,7 +8,7 @@ use anyhow::Context;
 use serde_json::{Value, json};
 
 use super::{
-    application_set,
+    argo_clusters,
     chart::{Origin, Remote},
     fields,
     git::{FileKind, Reference},
@@ -39,7 +39,7 @@ pub fn destination(tree: &Tree, known: &Known, application: &Entry) -> Option<St
     let cluster =
         match (application.text("/spec/destination/server"), application.text("/spec/destination/name")) {
             ("", "" | "in-cluster") => return None,
-            ("", name) => application_set::server_of(tree, known, name).unwrap_or(name.into()),
+            ("", name) => argo_clusters::server_of(tree, known, name).unwrap_or(name.into()),
             (server, _) => server.into(),
         };
     (!cluster.starts_with("https://kubernetes.default.svc")).then(|| cluster.trim_end_matches('/').into())

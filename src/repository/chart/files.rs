@@ -195,3 +195,16 @@ impl Files {
         self.missing.iter().try_for_each(|(home, remote)| remote.pull()?.write(&folder.join(home)))
     }
 }
+
+impl Remote {
+    pub fn pull(&self) -> anyhow::Result<Arc<Files>> {
+        static PULLED: Memo<Result<Arc<Files>, String>> = Memo::new();
+        let pull = || {
+            let download = self.get()?;
+            let mut folders = fs::read_dir(&download.path)?.flatten().map(|entry| entry.path());
+            let chart = folders.find(|path| path.join("Chart.yaml").is_file());
+            Files::of_download(&chart.context("what Helm pulled is no chart")?).map(Arc::new)
+        };
+        PULLED.get(self, || pull().map_err(|cause| format!("{cause:#}"))).map_err(|cause| anyhow!(cause))
+    }
+}

@@ -6,10 +6,8 @@ mod files;
 mod remote;
 
 use std::{
-    ffi::OsStr,
     fs,
     hash::{Hash, Hasher},
-    io::ErrorKind,
     path::{Path, PathBuf},
     process::Output,
     sync::Arc,
@@ -22,14 +20,14 @@ use self::files::Files;
 pub use self::{files::has_deployer, remote::Remote};
 use super::{
     git::Listing,
-    glob, go_template, kustomize,
+    glob, go_template,
+    made::{Charts, Made},
     memo::Memo,
-    recipe::{Charts, Made},
+    programs::{self, error_of, helm},
     tree::Tree,
     values,
 };
 use crate::{
-    helm::runner,
     inspect::rendered::{self, Rendered, Role},
     model::{
         entry::{Entry, Place},
@@ -43,9 +41,6 @@ use crate::{
         scratch::{self, Limit},
     },
 };
-
-/// How much of a program's error is shown. The cause comes last.
-const MAX_ERROR: usize = 400;
 
 #[derive(Clone, Hash)]
 pub enum Origin {
@@ -110,38 +105,6 @@ impl Hash for Chart {
         } = self;
         (origin, release, namespace, defaults, value_files, values, flags).hash(state);
         (includes_crds, patches, patches_hooks, has_secret, lacks_values).hash(state);
-    }
-}
-
-pub fn helm(
-    words: impl IntoIterator<Item = impl AsRef<OsStr>>,
-    input: &[u8],
-    limit: Limit,
-) -> anyhow::Result<Output> {
-    scratch::run_within(runner::command().args(words), input, limit).map_err(|cause| match cause.kind() {
-        ErrorKind::TimedOut => anyhow!("Helm does not finish: {cause}"),
-        _ => anyhow!(
-            "{} does not run ({cause}); put Helm on PATH, or name it in HELM_BIN",
-            runner::program().display()
-        ),
-    })
-}
-
-/// A program's error, with nothing of the private folder that it ran in.
-pub fn error_of(output: &Output, folder: &Path) -> String {
-    last_words(&String::from_utf8_lossy(&output.stderr).replace(&*folder.to_string_lossy(), "."))
-}
-
-/// The end of a program's error, on one line.
-pub fn last_words(text: &str) -> String {
-    let is_aside =
-        |line: &&str| ["# Warning", "Use --debug", "level="].iter().any(|start| line.starts_with(start));
-    let words: Vec<_> = text.lines().filter(|line| !is_aside(line)).flat_map(str::split_whitespace).collect();
-    let message = words.join(" ");
-    let message = message.trim_start_matches("Error: ").trim_start_matches("error: ").trim_end_matches('.');
-    match message.char_indices().rev().nth(MAX_ERROR).and_then(|(start, _)| message.get(start..)) {
-        Some(end) => format!("...{end}"),
-        None => message.into(),
     }
 }
 
@@ -339,7 +302,7 @@ impl Chart {
         let hooks: Vec<_> = hooks.into_iter().map(|hook| hook.entry).collect();
         let objects: Vec<_> = objects.into_iter().map(|object| object.entry).collect();
         let patch = |objects| {
-            self.patches.iter().try_fold(objects, |all, own| kustomize::patch(all, own, self.has_secret))
+            self.patches.iter().try_fold(objects, |all, own| programs::patch(all, own, self.has_secret))
         };
         // Hooks may share a name, which kustomize refuses. Older controllers never gave it any.
         if self.patches_hooks

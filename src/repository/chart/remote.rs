@@ -1,14 +1,13 @@
 //! A chart that Helm pulls. One of an exact version or digest is kept in the cache.
 
-use std::{fs, path::Path, sync::Arc};
+use std::path::Path;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, ensure};
 use serde_json::Value;
 
-use super::{files::Files, helm};
 use crate::{
     findings::shell,
-    repository::{memo::Memo, stage},
+    repository::{address, memo::Memo, programs::helm},
     system::{cache, scratch::Limit},
 };
 
@@ -65,16 +64,10 @@ impl Remote {
         self.url.contains("@sha256:") || semver::Version::parse(self.version.trim_start_matches('v')).is_ok()
     }
 
-    pub fn pull(&self) -> anyhow::Result<Arc<Files>> {
-        static PULLED: Memo<Result<Arc<Files>, String>> = Memo::new();
-        let pull = || {
-            let key = format!("chart\n{}\n{}\n{}", self.url, self.name, self.version);
-            let download = cache::get(self.is_pinned().then_some(&key), |folder| self.download(folder))?;
-            let mut folders = fs::read_dir(&download.path)?.flatten().map(|entry| entry.path());
-            let chart = folders.find(|path| path.join("Chart.yaml").is_file());
-            Files::of_download(&chart.context("what Helm pulled is no chart")?).map(Arc::new)
-        };
-        PULLED.get(self, || pull().map_err(|cause| format!("{cause:#}"))).map_err(|cause| anyhow!(cause))
+    /// A folder that has the chart's folder in it.
+    pub fn get(&self) -> anyhow::Result<cache::Download> {
+        let key = format!("chart\n{}\n{}\n{}", self.url, self.name, self.version);
+        cache::get(self.is_pinned().then_some(&key), |folder| self.download(folder))
     }
 
     /// Helm's own message is not shown, as it can quote a token in the URL.
@@ -82,7 +75,7 @@ impl Remote {
         let scheme =
             ["oci://", "https://", "http://"].into_iter().find(|scheme| self.url.starts_with(scheme));
         let address =
-            scheme.zip(stage::remote(&self.url)).map(|(scheme, address)| [scheme, address].concat());
+            scheme.zip(address::remote(&self.url)).map(|(scheme, address)| [scheme, address].concat());
         let address =
             address.with_context(|| format!("the chart {} has no URL that Helm pulls from", self.name))?;
         // Helm would take a name such as `../chart` for a folder of this machine.

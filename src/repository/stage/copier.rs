@@ -10,16 +10,14 @@ use std::{
 use anyhow::{Context, bail, ensure};
 use serde_json::{Value, json};
 
-use super::{
-    Edits, Fields, Stage, Staged,
-    remote::{in_git, remote},
-};
+use super::{Edits, Fields, Stage, Staged};
 use crate::{
     model::{
         entry::{Entry, Place},
         yaml,
     },
     repository::{
+        address::{in_git, remote},
         chart::{Chart, Origin, Remote},
         memo::digest,
         tree::{Content, Other, Tree},

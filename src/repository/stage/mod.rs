@@ -5,7 +5,6 @@
 //! Each file of the copy has a numbered folder, and each object an annotation that leads back to its line.
 
 mod copier;
-mod remote;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -16,7 +15,6 @@ use std::{
 
 use serde_json::{Map, Value, json};
 
-pub use self::remote::remote;
 use super::{
     chart::Chart,
     memo::{Memo, digest},

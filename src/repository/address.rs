@@ -1,8 +1,8 @@
-//! A kustomization's references to what is not in its repository.
+//! References to what is not in the repository.
 
 use std::path::{Path, PathBuf};
 
-use crate::repository::{git::Reference, glob, revisions::Remote};
+use super::{git::Reference, glob};
 
 /// The host and path of a remote reference. The user and the query are cut off, as they can hold a token.
 pub fn remote(reference: &str) -> Option<&str> {
@@ -15,7 +15,7 @@ pub fn remote(reference: &str) -> Option<&str> {
 }
 
 /// The Git revision and the path in it that a remote base names. None for a plain download.
-pub fn in_git(reference: &str) -> Option<(Remote, PathBuf)> {
+pub fn in_git(reference: &str) -> Option<((String, Reference), PathBuf)> {
     let (location, query) = reference.split_once('?').unwrap_or((reference, ""));
     let location = location.trim_start_matches("git::");
     let found = |url: String, revision: &str, path: &str| {

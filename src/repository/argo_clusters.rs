@@ -1,0 +1,39 @@
+//! The clusters that Argo CD knows, from their Secrets in the repository.
+
+use std::collections::BTreeMap;
+
+use super::{known::Known, memo::Memo, tree::Tree, values};
+use crate::model::entry::Entry;
+
+/// With the value `cluster`, it makes a Secret a cluster of Argo CD's.
+pub const CLUSTER_LABEL: &str = "argocd.argoproj.io/secret-type";
+
+fn is_cluster(object: &Entry) -> bool {
+    object.text("/kind") == "Secret"
+        && object.at("/metadata/labels").get(CLUSTER_LABEL) == Some(&"cluster".into())
+}
+
+/// Those that the cluster's deployers apply, or else those that someone applies by hand.
+pub fn cluster_secrets(tree: &Tree, known: &Known) -> Vec<Entry> {
+    static WRITTEN: Memo<Vec<Entry>> = Memo::new();
+    let applied: Vec<_> = known.all("Secret").filter(|secret| is_cluster(secret)).cloned().collect();
+    if !applied.is_empty() {
+        return applied;
+    }
+    WRITTEN.get(&tree.root, || {
+        let mut secrets = BTreeMap::new();
+        for file in tree.files_under(&tree.root).iter().filter(|file| !tree.is_in_chart(file)) {
+            for secret in tree.content(file).objects().iter().filter(|object| is_cluster(object)) {
+                secrets.insert(secret.text("/metadata/name").to_owned(), secret.clone());
+            }
+        }
+        secrets.into_values().collect()
+    })
+}
+
+/// The server of the cluster that Argo CD knows by this name, if the repository tells.
+pub fn server_of(tree: &Tree, known: &Known, name: &str) -> Option<String> {
+    let secrets = cluster_secrets(tree, known);
+    let secret = secrets.iter().find(|secret| values::text_in(secret, "name").as_deref() == Some(name))?;
+    values::text_in(secret, "server")
+}
