@@ -26,7 +26,7 @@ test-commands: tools
 	$(TEST) $(COMMAND_SUITES:%=--test %) -- $(THREADS)
 
 # The modules of tests/commands that test `check`, and those of their tests that start a cluster.
-CHECK_TESTS := argo:: base:: check_files:: ci_formats:: engine:: helmfile:: repository:: signals::
+CHECK_TESTS := argo:: base:: check_files:: ci_formats:: engine::pull_requests:: helmfile:: repository:: signals::
 CHECK_CLUSTER_TESTS := with_a_cluster installed_false_deletes_data a_live_secret
 
 # The tests that start no cluster.
