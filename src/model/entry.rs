@@ -6,7 +6,7 @@ use anyhow::{anyhow, bail};
 use serde_json::Value;
 
 use crate::model::object::{
-    CLUSTER_ISSUER, CONFIG_MAP, DEFINITION, HELM_RELEASE, Kind, Live, NAMESPACE, ObjectKey, POLICY, SECRET,
+    CLUSTER_ISSUER, CONFIG_MAP, DEFINITION, HELM_RELEASE, Kind, NAMESPACE, ObjectKey, POLICY, SECRET,
 };
 
 /// Where something was read.
@@ -44,11 +44,6 @@ pub struct Entry {
 }
 
 impl Entry {
-    /// An object from the cluster, which has no place in a file.
-    pub fn of(live: &Live) -> Self {
-        Self { place: Place::new(live.key.to_string(), 1, 1), value: live.value() }
-    }
-
     pub fn flatten(mut self, found: &mut Vec<Entry>) -> anyhow::Result<()> {
         let is_list = self.text("/kind").ends_with("List") && self.value.get("items").is_some();
         let item_kind = Value::from(self.text("/kind").trim_end_matches("List"));

@@ -4,10 +4,9 @@ use serde_json::Value;
 
 use super::{
     entry::Entry,
+    manifest::{Keep, Marks},
     object::{APPLICATION, HELM_RELEASE, KUSTOMIZATION, Kind},
 };
-
-const FLUX_MARKS: &str = "kustomize.toolkit.fluxcd.io";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tool {
@@ -48,18 +47,17 @@ impl Entry {
     }
 
     pub fn annotation(&self, name: &str) -> &str {
-        self.at("/metadata/annotations").get(name).and_then(Value::as_str).unwrap_or_default()
+        self.value.annotation(name).unwrap_or_default()
     }
 
     /// Whether a label or an annotation `kustomize.toolkit.fluxcd.io/NAME` has this value.
     pub fn has_flux_mark(&self, name: &str, value: &str) -> bool {
-        let mark = |map| self.text(&format!("/metadata/{map}/{FLUX_MARKS}~1{name}"));
-        ["labels", "annotations"].into_iter().any(|map| mark(map).eq_ignore_ascii_case(value))
+        self.value.has_flux_mark(&format!("kustomize.toolkit.fluxcd.io/{name}"), value)
     }
 
     /// Flux neither applies nor prunes such an object.
     pub fn is_left_alone_by_flux(&self) -> bool {
-        self.has_flux_mark("reconcile", "disabled") || self.has_flux_mark("ssa", "ignore")
+        Keep::read(&self.value).is_ignored_by_flux
     }
 
     /// kustomize leaves such an object out of its build.

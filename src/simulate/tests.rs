@@ -356,3 +356,17 @@ fn all_that_a_renamed_parent_deletes_has_one_origin() {
     );
     assert!(losses(&with(&kustomization("old"), json!({"deletionPolicy": "Orphan"}))).is_empty());
 }
+
+#[test]
+fn a_root_that_applies_its_own_file_prunes_itself() {
+    let (root, renamed, apps, data) =
+        (kustomization("root"), kustomization("renamed"), kustomization("apps"), claim("data"));
+    let after: Layout = &[(&renamed, &[&renamed, &apps]), (&apps, &[&data])];
+    let from =
+        |root: &Value, after: Layout| play(&[(root, &[root, &apps]), (&apps, &[&data])], after).concat();
+    assert_eq!(from(&root, after), "Remove: data Deleted(Yes)");
+    assert_eq!(from(&root, &[(&apps, &[&data])]), "Remove: data Deleted(Yes)");
+    assert_eq!(from(&with(&root, json!({"deletionPolicy": "Orphan"})), after), "");
+    assert_eq!(from(&with(&root, json!({"prune": false})), after), "");
+    assert_eq!(from(&root, &[]), "", "a cluster's whole folder is removed");
+}

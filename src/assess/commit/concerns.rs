@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use super::Merge;
+use super::merge::Merge;
 use crate::{
     findings::Code,
     model::object::ObjectKey,

@@ -8,53 +8,19 @@
 mod acceptance;
 mod concerns;
 mod faults;
+mod merge;
 mod remedy;
 #[cfg(test)]
 mod tests;
 mod wording;
 
-use std::collections::BTreeSet;
-
 use acceptance::Acceptances;
 use concerns::Clusters;
 pub use faults::new_faults;
+pub use merge::Merge;
+pub use wording::TRAILER;
 
-use crate::{
-    findings::{Accepted, Code, Report},
-    simulate::{DeployerId, Deployers, Outcome, State, Transition, simulate},
-};
-
-/// Starts a line of a commit message that accepts findings, as `--accept` does.
-pub const TRAILER: &str = "Titledeed-Accept:";
-
-/// What merging does to one cluster, and to the clusters that it deploys to.
-#[derive(Default)]
-pub struct Merge {
-    pub outcome: Outcome,
-    /// What loading the repository has found besides. A finding with [`Code::NotChecked`] counts as not checked.
-    pub report: Report,
-    /// Every deployer on either side, with the cluster that it deploys to.
-    deployers: BTreeSet<(DeployerId, String)>,
-}
-
-impl Merge {
-    pub fn of(state: &dyn State, before: &Deployers, after: &Deployers) -> Self {
-        let all = before.iter().chain(after);
-        Self {
-            outcome: simulate(state, &Transition::between(before, after)),
-            report: Report::default(),
-            deployers: all
-                .map(|(id, deployed)| (id.clone(), deployed.deployer.destination.clone()))
-                .collect(),
-        }
-    }
-
-    /// Whether anything is deleted, lost, refused or in doubt.
-    pub fn has_effects(&self) -> bool {
-        let Outcome { deletions, refusals, losses, unknowns, .. } = &self.outcome;
-        !(deletions.is_empty() && refusals.is_empty() && losses.is_empty() && unknowns.is_empty())
-    }
-}
+use crate::findings::{Accepted, Code, Report};
 
 /// One report from the merges, each with the name of its cluster's folder, and the `faults` that the change brings.
 pub fn conclude(merges: Vec<(String, Merge)>, faults: Report, accepted: &[Accepted]) -> Report {

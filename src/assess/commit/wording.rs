@@ -6,7 +6,6 @@ use std::{
 };
 
 use super::{
-    TRAILER,
     concerns::{Concern, Detail, Group},
     remedy::Remedy,
 };
@@ -25,6 +24,9 @@ use crate::{
     },
     simulate::{DeployerRef, Doubt, Edit, Loss, Origin, Outcome, Refusal, Unknown, losses::Harm},
 };
+
+/// Starts a line of a commit message that accepts findings, as `--accept` does.
+pub const TRAILER: &str = "Titledeed-Accept:";
 
 /// How many objects a message names before it only counts them. The finding's `lost` has them all.
 const MAX_NAMED: usize = 4;

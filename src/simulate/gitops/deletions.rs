@@ -86,6 +86,20 @@ impl<'a> Simulation<'a> {
         }
     }
 
+    /// A root that applies its own file runs once more after it has left the files, and then prunes itself.
+    pub(super) fn prune_itself(&mut self, old: &'a Deployed) {
+        let (cluster, key) = &old.deployer.id;
+        let Some(own) = old.objects.get(key) else { return };
+        // If all that it applied is gone, so is its folder. Its build then fails, and it prunes nothing.
+        let has_folder = old.objects.keys().any(|key| self.after.object(cluster, key).is_some());
+        if has_folder
+            && *cluster == old.deployer.destination
+            && old.settings().deletes(DeletionTrigger::Dropped)
+        {
+            self.delete(&Trail::start(Edit::Update, old, None), DeletionTrigger::Dropped, vec![own]);
+        }
+    }
+
     /// Deletes objects that are created again at once, so that only data is lost.
     pub(super) fn recreate(&mut self, trail: &Trail<'a>, objects: &[&ManifestObject]) {
         for object in objects {

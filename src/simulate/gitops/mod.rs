@@ -40,6 +40,13 @@ pub fn simulate(state: &dyn State, transitions: &[Transition]) -> Outcome {
             simulation.edit(old, new);
         }
     }
+    for old in transitions
+        .iter()
+        .filter(|transition| transition.after.is_none())
+        .filter_map(|transition| transition.before)
+    {
+        simulation.prune_itself(old);
+    }
     // What is deleted may be what a new release is meant to take over.
     if !simulation.outcome.deletions.is_empty() {
         added.iter().for_each(|new| simulation.want(new));

@@ -73,3 +73,19 @@ fn a_loss_exits_1_although_something_else_is_not_checked() {
         &["0 findings"],
     );
 }
+
+#[test]
+fn renaming_the_root_kustomization_is_one_finding_whose_advice_passes() {
+    let git = deployed(vec![claim("shop")]);
+    let root =
+        |name, spec| git.file("cluster/root.yaml", &[kustomization("flux-system", name, "cluster", spec)]);
+    root("flux-system", json!({})).commit("Bootstrap");
+    let advice = "sets `deletionPolicy: Orphan` in Kustomization flux-system/flux-system";
+    says(
+        &root("root", json!({})).check(". --base HEAD"),
+        1,
+        &["PersistentVolumeClaim shop/data", advice, "1 finding in"],
+    );
+    root("flux-system", json!({"deletionPolicy": "Orphan"})).commit("Follow the advice");
+    says(&root("root", json!({})).check(". --base HEAD"), 0, &["0 findings"]);
+}
