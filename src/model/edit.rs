@@ -2,10 +2,7 @@
 
 use std::fmt;
 
-use crate::model::{
-    names,
-    object::{Action, Facts, Identity, ManagedBy},
-};
+use crate::model::object::Action;
 
 /// One change to an object. `None` removes the field.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,23 +21,6 @@ pub enum Edit {
 }
 
 impl Edit {
-    /// The edits that give an object all three keys of `release`.
-    pub fn identity(facts: &Facts, release: &Identity) -> Vec<Self> {
-        let mut edits = Vec::new();
-        if facts.managed_by != ManagedBy::Helm {
-            edits.push(Self::Label(names::MANAGED_BY, Some("Helm".into())));
-        }
-        for (key, has, wants) in [
-            (names::RELEASE_NAME, &facts.release_name, &release.name),
-            (names::RELEASE_NAMESPACE, &facts.release_namespace, &release.namespace),
-        ] {
-            if has.as_ref() != Some(wants) {
-                edits.push(Self::Annotation(key, Some(wants.to_string())));
-            }
-        }
-        edits
-    }
-
     /// `KEY=VALUE`, as `kubectl annotate` takes it.
     pub fn assignment(&self) -> Option<String> {
         match self {

@@ -4,6 +4,7 @@ use super::{Decision, Effect, Write};
 use crate::model::{
     cache::{Need, View},
     edit::Edit,
+    helm::HistoryId,
     names,
     object::{FormerOwner, ManagedBy},
     ownership::Ownership,
@@ -40,7 +41,8 @@ pub fn note(view: &View, write: &Write, decision: &mut Decision) {
     // The cache may not yet have a release that was installed a moment ago.
     wanted.retain(|former| {
         ownership.has_records(former)
-            || (view.confirm(former.histories().map(Need::History)).is_err() && !write.is_first_look())
+            || (view.confirm(HistoryId::of_former(former).map(Need::History)).is_err()
+                && !write.is_first_look())
     });
     // What the writer adds is theirs to add.
     for added in new.former_owners.iter().filter(|former| !old.former_owners.contains(former)) {

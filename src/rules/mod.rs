@@ -1,5 +1,11 @@
 //! The rules: pure functions from a write and a [`View`] to a [`Decision`]. Admission, backfill and
 //! the commands all call these.
+//!
+//! - [`mutate`] and [`backfill`] repair: `preserve`, `stamp`, `wait`, `restore_data`, and our own `marks` and
+//!   `former_owners`.
+//! - [`validate`] warns or refuses: `takeover`, `issuer`, `tools`, `duplicate` and `release_target`.
+//! - [`gate()`] judges a whole manifest before Helm applies it.
+//! - [`delete_guard()`] judges a deletion, with `flux_guard` for the data that Flux deletes unasked.
 
 mod decision;
 mod delete_guard;

@@ -5,7 +5,6 @@ use std::{collections::BTreeSet, time::Duration};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::Index;
 use crate::model::object::{Identity, ObjectKey};
 
 /// Past this many, looking at everything is about as quick, and needs no memory.
@@ -28,30 +27,6 @@ pub enum Change {
     Release(Identity),
     /// The object, or a claim on it. A key from a manifest has a namespace even if its kind has none.
     Object(ObjectKey),
-}
-
-impl Change {
-    /// The objects whose ownership this may have changed, where it names a bounded set of them.
-    pub fn objects(&self, index: &Index) -> Vec<ObjectKey> {
-        match self {
-            Self::Object(key) => vec![key.clone()],
-            Self::Remembered(namespace) => {
-                index.remembered.of(namespace).flat_map(|uninstall| uninstall.keys(namespace)).collect()
-            }
-            // One history of a release changes how far its others are trusted, and ends remembered claims.
-            Self::Release(release) => {
-                let histories = index.releases.named(release).filter_map(|id| index.releases.get(id));
-                let listed =
-                    histories.flat_map(|history| history.active()).flat_map(|it| &it.listing.objects);
-                let remembered = index.remembered.namespaces_of(release).flat_map(|namespace| {
-                    let uninstalls = index.remembered.of(namespace).filter(|it| it.release == *release);
-                    uninstalls.flat_map(move |uninstall| uninstall.keys(namespace))
-                });
-                listed.map(|listed| listed.key.clone()).chain(remembered).collect()
-            }
-            _ => Vec::new(),
-        }
-    }
 }
 
 /// The changes that one task has yet to look at.

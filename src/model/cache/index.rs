@@ -13,7 +13,7 @@ use super::{
 use crate::model::{
     clock::{self, Millis},
     helm::{HistoryId, Listing, RecordError, RecordHead, Status},
-    object::{CONFIG_MAP, DEFINITION, HELM_RELEASE, NAMESPACE, ObjectKey, POLICY},
+    object::{CONFIG_MAP, DEFINITION, HELM_RELEASE, Identity, NAMESPACE, ObjectKey, POLICY},
     policy::{OwnershipPolicy, Policies},
     settings::{Mode, Rule, Settings},
 };
@@ -171,6 +171,25 @@ impl Index {
         }
     }
 
+    /// How much the place of history `id` says for its claim on `key`.
+    pub fn placement(&self, id: &HistoryId, release: &Identity, key: &ObjectKey) -> Placement {
+        let of = |id: &HistoryId| match id.namespace() {
+            storage if storage == key.namespace() || self.settings.trusts(storage) => {
+                Placement::Authoritative
+            }
+            storage if storage == &*release.namespace => Placement::ReleaseNamespace,
+            _ => Placement::Elsewhere,
+        };
+        match of(id) {
+            Placement::Elsewhere
+                if self.releases.named(release).any(|other| of(other) > Placement::Elsewhere) =>
+            {
+                Placement::Shadowed
+            }
+            placement => placement,
+        }
+    }
+
     pub fn expired(&self, uninstall: &Uninstall, now: Millis) -> bool {
         now.saturating_sub(uninstall.at) >= clock::millis(self.settings.remember)
     }
@@ -296,7 +315,7 @@ impl Index {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{helm::Driver, manifest::ManifestObject, object::Identity};
+    use crate::model::{helm::Driver, manifest::ManifestObject};
 
     #[test]
     fn one_namespace_cannot_fill_the_cache() {

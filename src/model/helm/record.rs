@@ -12,12 +12,12 @@ use bytes::Bytes;
 use flate2::{bufread::GzDecoder, write::GzEncoder};
 use serde::Deserialize;
 
-use super::{Release, Times, manifest};
+use super::{Release, Status, Times, manifest};
 use crate::model::{
     clock::Millis,
     manifest::ManifestObject,
     names::RECORD_PREFIX,
-    object::{CONFIG_MAP, Identity, Kind, Metadata, Object, ObjectKey, SECRET, Text},
+    object::{CONFIG_MAP, FormerOwner, Identity, Kind, Metadata, Object, ObjectKey, SECRET, Text},
     yaml,
 };
 
@@ -86,6 +86,11 @@ impl HistoryId {
         Driver::BOTH.map(|driver| Self::new(driver, &release.namespace, &release.name))
     }
 
+    /// Where the records of a former owner would be.
+    pub fn of_former(former: &FormerOwner) -> [Self; 2] {
+        Driver::BOTH.map(|driver| Self::new(driver, &former.storage, &former.release.name))
+    }
+
     /// The history and revision number that a record's name stands for.
     pub fn of_record(key: &ObjectKey) -> Option<(Self, u32)> {
         let (name, digits) = key.name().strip_prefix(RECORD_PREFIX)?.rsplit_once(".v")?;
@@ -108,49 +113,6 @@ impl HistoryId {
 
     pub fn name(&self) -> &str {
         &self.0.2
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Status {
-    PendingInstall,
-    PendingUpgrade,
-    PendingRollback,
-    Deployed,
-    Superseded,
-    Failed,
-    Uninstalling,
-    Uninstalled,
-    Unknown,
-}
-
-impl Status {
-    const LABELS: [(Self, &str); 8] = [
-        (Self::PendingInstall, "pending-install"),
-        (Self::PendingUpgrade, "pending-upgrade"),
-        (Self::PendingRollback, "pending-rollback"),
-        (Self::Deployed, "deployed"),
-        (Self::Superseded, "superseded"),
-        (Self::Failed, "failed"),
-        (Self::Uninstalling, "uninstalling"),
-        (Self::Uninstalled, "uninstalled"),
-    ];
-
-    pub fn parse(label: &str) -> Self {
-        Self::LABELS.iter().find(|(_, known)| *known == label).map_or(Self::Unknown, |(status, _)| *status)
-    }
-
-    pub fn label(self) -> &'static str {
-        Self::LABELS.iter().find(|(status, _)| *status == self).map_or("unknown", |(_, label)| label)
-    }
-
-    pub fn is_pending(self) -> bool {
-        matches!(self, Self::PendingInstall | Self::PendingUpgrade | Self::PendingRollback)
-    }
-
-    /// An operation has begun and not ended.
-    pub fn is_busy(self) -> bool {
-        self.is_pending() || self == Self::Uninstalling
     }
 }
 

@@ -3,13 +3,15 @@
 use std::sync::Arc;
 
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::{
     CONFIG_MAP, CRD, FormerOwner, HELM_RELEASE, HelmRelease, Identity, Inventory, Kind, Metadata, Object,
-    ObjectKey, PruneMark, SECRET, Text, Tracking, VOLUME_CLAIM, volume_of,
+    ObjectKey, PruneMark, SECRET, Text, Tracking, VOLUME_CLAIM, key::VOLUME,
 };
 use crate::model::{
     data::Data,
+    edit::Edit,
     manifest::{self, Keep},
     names,
 };
@@ -23,22 +25,20 @@ pub enum ManagedBy {
 }
 
 /// A tool other than Helm that has left its marks on an object.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::IntoStaticStr)]
 pub enum Tool {
+    #[strum(serialize = "Argo CD")]
     ArgoCd,
+    #[strum(serialize = "a Flux Kustomization")]
     FluxKustomization,
     Fleet,
+    #[strum(serialize = "kubectl apply")]
     KubectlApply,
 }
 
 impl Tool {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::ArgoCd => "Argo CD",
-            Self::FluxKustomization => "a Flux Kustomization",
-            Self::Fleet => "Fleet",
-            Self::KubectlApply => "kubectl apply",
-        }
+        self.into()
     }
 }
 
@@ -115,7 +115,7 @@ impl Facts {
         let body = if Data::depends_on_body(key) || key.is(&VOLUME_CLAIM) {
             object.metadata_and_spec()
         } else {
-            serde_json::Value::Null
+            Value::Null
         };
         let managed_by = match meta.label(names::MANAGED_BY) {
             None | Some("") => ManagedBy::Nobody,
@@ -242,6 +242,31 @@ impl Facts {
     pub fn accepts(&self, code: &str) -> bool {
         manifest::accepts(self.accepted.as_deref(), code)
     }
+}
+
+impl Edit {
+    /// The edits that give an object all three keys of `release`.
+    pub fn identity(facts: &Facts, release: &Identity) -> Vec<Self> {
+        let mut edits = Vec::new();
+        if facts.managed_by != ManagedBy::Helm {
+            edits.push(Self::Label(names::MANAGED_BY, Some("Helm".into())));
+        }
+        for (key, has, wants) in [
+            (names::RELEASE_NAME, &facts.release_name, &release.name),
+            (names::RELEASE_NAMESPACE, &facts.release_namespace, &release.namespace),
+        ] {
+            if has.as_ref() != Some(wants) {
+                edits.push(Self::Annotation(key, Some(wants.to_string())));
+            }
+        }
+        edits
+    }
+}
+
+/// The volume that a volume claim names.
+pub fn volume_of(claim: &ObjectKey, body: &Value) -> Option<ObjectKey> {
+    let name = body.get("spec")?.get("volumeName")?.as_str()?;
+    (claim.is(&VOLUME_CLAIM) && !name.is_empty()).then(|| VOLUME.key("", name))
 }
 
 fn defined_kind(spec: &[u8]) -> Option<Kind> {

@@ -5,7 +5,6 @@
 use std::{fmt, sync::Arc};
 
 use super::Identity;
-use crate::model::helm::{Driver, HistoryId};
 
 /// Enough for a move that is made one annotation at a time, twice over.
 const MAX_ENTRIES: usize = 4;
@@ -27,11 +26,6 @@ impl FormerOwner {
             Identity::new(&storage, &release.name).is_valid().then_some(Self { release, storage })
         };
         text.split(',').filter_map(entry).take(MAX_ENTRIES).collect()
-    }
-
-    /// Where its records would be.
-    pub fn histories(&self) -> [HistoryId; 2] {
-        Driver::BOTH.map(|driver| HistoryId::new(driver, &self.storage, &self.release.name))
     }
 
     pub fn format_all(entries: &[Self]) -> String {

@@ -4,7 +4,7 @@ use anyhow::{Context, anyhow};
 use bytes::Bytes;
 use serde_json::Value;
 
-use super::{Facts, Kind, Object, ObjectKey, VOLUME_CLAIM, key::VOLUME};
+use super::{Facts, Kind, Object, ObjectKey, VOLUME_CLAIM};
 
 pub const STATEFUL_SET: Kind = Kind::known("apps", "StatefulSet");
 
@@ -80,12 +80,6 @@ impl Live {
         let owner = owners.find(|owner| owner.get("controller") == Some(&Value::Bool(true)))?;
         Some(format!("{} {}", owner.get("kind")?.as_str()?, owner.get("name")?.as_str()?))
     }
-}
-
-/// The volume that a volume claim names.
-pub fn volume_of(claim: &ObjectKey, body: &Value) -> Option<ObjectKey> {
-    let name = body.get("spec")?.get("volumeName")?.as_str()?;
-    (claim.is(&VOLUME_CLAIM) && !name.is_empty()).then(|| VOLUME.key("", name))
 }
 
 /// A StatefulSet names its volume claims `TEMPLATE-SET-NUMBER`. This is such a claim's key, less the number.

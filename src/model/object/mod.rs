@@ -11,10 +11,11 @@ mod key;
 mod live;
 mod prune_mark;
 mod skim;
+mod text;
 mod tracking;
 pub mod wire;
 
-pub use facts::{Facts, ManagedBy, Tool};
+pub use facts::{Facts, ManagedBy, Tool, volume_of};
 pub use fields::{FieldPath, is_person};
 pub use flux::{Action, Actions, FieldChange, HelmRelease, Installed, Target};
 pub use former_owner::FormerOwner;
@@ -25,8 +26,9 @@ pub use key::{
     SECRET, TOOLS, VOLUME_CLAIM,
 };
 pub use key::{Kind, ObjectKey};
-pub use live::{Live, STATEFUL_SET, claim_stem, claim_stems, volume_of};
+pub use live::{Live, STATEFUL_SET, claim_stem, claim_stems};
 pub use prune_mark::PruneMark;
 pub use skim::Skimmer;
+pub use text::Text;
 pub use tracking::{Times, Tracking};
-pub use wire::{Manager, Metadata, Object, Text};
+pub use wire::{Manager, Metadata, Object};

@@ -1,6 +1,6 @@
 //! A borrowed view of an object's JSON. Bodies are skipped, not built.
 
-use std::{borrow::Cow, collections::BTreeMap, fmt, marker::PhantomData, ops::Deref};
+use std::{collections::BTreeMap, fmt, marker::PhantomData};
 
 use serde::{
     Deserialize, Deserializer,
@@ -8,30 +8,11 @@ use serde::{
 };
 use serde_json::{Value, value::RawValue};
 
-use super::{FieldPath, Kind, ObjectKey, Skimmer, bounded};
+use super::{FieldPath, Kind, ObjectKey, Skimmer, Text, bounded};
 use crate::model::{
     clock::{self, Millis},
     names,
 };
-
-/// A string that borrows from the input unless it has escapes.
-#[derive(Clone, Debug, Default, Deserialize, PartialEq, Eq, PartialOrd, Ord)]
-#[serde(transparent)]
-pub struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
-
-impl Deref for Text<'_> {
-    type Target = str;
-
-    fn deref(&self) -> &str {
-        &self.0
-    }
-}
-
-impl std::borrow::Borrow<str> for Text<'_> {
-    fn borrow(&self) -> &str {
-        self
-    }
-}
 
 /// A struct read from a map only. Serde would also fill it from an array, which no patch of ours fits.
 pub struct Map<T>(pub T);

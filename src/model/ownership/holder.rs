@@ -9,7 +9,8 @@ use crate::model::{
     object::{CONFIG_MAP, Identity},
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum Basis {
     Declared,
     Recorded,
@@ -18,11 +19,7 @@ pub enum Basis {
 
 impl Basis {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Declared => "declared",
-            Self::Recorded => "recorded",
-            Self::Remembered => "remembered",
-        }
+        self.into()
     }
 }
 

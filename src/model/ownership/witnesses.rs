@@ -66,6 +66,12 @@ impl Ownership<'_> {
     /// Whether a former owner could still delete anything. Kept history counts, as it allows a rollback.
     pub fn has_records(&self, former: &FormerOwner) -> bool {
         let is_stored = |id| self.view.history(&id).is_some_and(|history| history.newest().is_some());
-        self.view.index.releases.named(&former.release).cloned().chain(former.histories()).any(is_stored)
+        self.view
+            .index
+            .releases
+            .named(&former.release)
+            .cloned()
+            .chain(HistoryId::of_former(former))
+            .any(is_stored)
     }
 }

@@ -3,7 +3,7 @@
 use tokio::time::Instant;
 
 use super::{
-    handler::{Route, report, run},
+    judge::{Route, report, run},
     review::Request,
 };
 use crate::{

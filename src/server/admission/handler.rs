@@ -5,6 +5,7 @@ use tokio::time::Instant;
 
 use super::{
     answer, as_stored, deletion,
+    judge::{Route, report, run},
     review::{self, NotAReview, Request},
 };
 use crate::{
@@ -18,18 +19,8 @@ use crate::{
         settings::Rule,
     },
     rules::{self, Decision, Effect, Write},
-    server::{
-        app::{App, Occasion},
-        events::Subject,
-    },
+    server::app::App,
 };
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
-#[strum(serialize_all = "lowercase")]
-pub enum Route {
-    Mutate,
-    Validate,
-}
 
 /// The JSON of the response. Live reads that have not finished by `deadline` count as failed.
 pub async fn respond(app: &App, route: Route, body: &[u8], deadline: Instant) -> Result<Vec<u8>, NotAReview> {
@@ -59,12 +50,6 @@ fn unreadable(app: &App, route: Route, request: &Request) -> Decision {
     }
     report(app, request, key, &Object::default(), &decision);
     decision
-}
-
-pub(super) fn report(app: &App, request: &Request, key: &ObjectKey, object: &Object, decision: &Decision) {
-    let subject = Subject { api_version: &object.api_version, uid: &object.metadata.uid };
-    let (operation, user) = (&*request.operation, &*request.user_info.username);
-    app.report(&Occasion { key, subject, operation, user, dry_run: request.dry_run == Some(true) }, decision);
 }
 
 /// None unless the object has moved to another release. Every other drift check is an ordinary write.
@@ -196,10 +181,6 @@ async fn is_doomed(
     let exists =
         |view: &View| view.index.objects.existing(key).is_some() && matches!(view.live(key), Ok(Some(_)));
     matches!(app.source, Source::Cluster(..)) && app.source.decide(&app.cache, deadline, exists).await
-}
-
-pub(super) async fn run(app: &App, deadline: Instant, rule: impl Fn(&View) -> Decision) -> Decision {
-    app.source.decide(&app.cache, deadline, |view| rule(view).with_mode(view.index, None)).await
 }
 
 async fn gate(app: &App, key: &ObjectKey, record: &Object<'_>, deadline: Instant) -> Decision {

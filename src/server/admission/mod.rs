@@ -4,8 +4,10 @@ mod answer;
 mod as_stored;
 mod deletion;
 mod handler;
+mod judge;
 #[cfg(test)]
 mod property_tests;
 mod review;
 
-pub use handler::{Route, respond};
+pub use handler::respond;
+pub use judge::Route;

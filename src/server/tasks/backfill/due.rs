@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::{
     model::{
-        cache::{Cache, Change, Seen, Topic, View},
+        cache::{Cache, Change, Index, Seen, Topic, View},
         edit::Edit,
         object::{Facts, HELM_RELEASE, ObjectKey},
         ownership::{Basis, Holder, Ownership},
@@ -37,11 +37,34 @@ fn may_need_work(view: &View, key: &ObjectKey, seen: &Seen) -> bool {
             || (facts.owner().is_none() && may_be_claimed()))
 }
 
+/// The objects whose ownership `change` may have changed, where it names a bounded set of them.
+fn objects_touched_by(change: &Change, index: &Index) -> Vec<ObjectKey> {
+    match change {
+        Change::Object(key) => vec![key.clone()],
+        Change::Remembered(namespace) => {
+            index.remembered.of(namespace).flat_map(|uninstall| uninstall.keys(namespace)).collect()
+        }
+        // One history of a release changes how far its others are trusted, and ends remembered claims.
+        Change::Release(release) => {
+            let histories = index.releases.named(release).filter_map(|id| index.releases.get(id));
+            let listed = histories.flat_map(|history| history.active()).flat_map(|it| &it.listing.objects);
+            let remembered = index.remembered.namespaces_of(release).flat_map(|namespace| {
+                let uninstalls = index.remembered.of(namespace).filter(|it| it.release == *release);
+                uninstalls.flat_map(move |uninstall| uninstall.keys(namespace))
+            });
+            listed.map(|listed| listed.key.clone()).chain(remembered).collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
 /// The existing objects that `changes` touch, and that are not plainly in order.
 pub async fn candidates(cache: &Cache, changes: &BTreeSet<Change>) -> BTreeSet<ObjectKey> {
     let mut found = BTreeSet::new();
     for_each(cache, changes, |view, change| {
-        for listed in change.objects(view.index).into_iter().filter(|key| view.settings.guards(key)) {
+        for listed in
+            objects_touched_by(change, view.index).into_iter().filter(|key| view.settings.guards(key))
+        {
             for key in [listed.cluster_scoped(), listed] {
                 if view.index.objects.get(&key).is_some_and(|seen| may_need_work(view, &key, seen)) {
                     found.insert(key);
