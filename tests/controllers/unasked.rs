@@ -37,6 +37,16 @@ fn a_chart_that_gets_another_name_keeps_its_claim() {
     let before = [claim("kept"), config_map("kept", "settings")].map(|it| identity(&fleet, &it));
 
     fleet.patch(&chart, json!({"spec": {"chart": "./charts/other"}})).ok();
+    // The version is the same, so Flux would notice only at its next interval.
+    until(&fleet, &chart, "is built", |it| is_ready(it) && it["status"]["observedChartName"] == "other");
+    for release in [&kept, &accepted] {
+        fleet
+            .patch(
+                &release.object,
+                json!({"metadata": {"annotations": {"reconcile.fluxcd.io/requestedAt": "now"}}}),
+            )
+            .ok();
+    }
 
     runs_chart(&kept, "other");
     assert_eq!(identity(&fleet, &claim("kept")), before[0]);
