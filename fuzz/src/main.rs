@@ -18,12 +18,16 @@ mod review;
 mod model {
     pub mod clock;
     pub mod data;
+    pub mod deployer;
     pub mod edit;
     pub mod entry;
+    pub mod gitops;
     pub mod helm;
+    pub mod immutable;
     pub mod manifest;
     pub mod names;
     pub mod object;
+    pub mod text;
     pub mod yaml;
 }
 
