@@ -216,3 +216,23 @@ fn an_upgrade_from_kept_history_deletes_nothing_that_another_release_has_made_si
         assert!(objects.iter().all(|it| cluster.exists(it)));
     }
 }
+
+#[test]
+fn an_upgrade_from_a_revision_that_an_uninstall_left_deployed_deletes_nothing_of_another_release() {
+    let cluster = start();
+    let titledeed = cluster.titledeed(json!({}));
+    let [old, new] = ["old", "new"].map(|name| cluster.release(Helm::V3, "ui", name));
+    let (settings, data) = (config_map("ui", "settings"), pvc("ui", "data"));
+    old.install(&[&settings, &data]).ok();
+    old.upgrade(&[&invalid_hook("ui", "pre-upgrade,pre-rollback")]).fails_with("NoSuch");
+    old.run("uninstall", &["--keep-history"]).ok();
+    new.take(&[&settings, &data]).ok();
+    old.run("rollback", &["2"]).fails_with("NoSuch");
+    // A failed hook leaves the rollback pending, where any other fault marks it as failed.
+    cluster.rewrite(&cluster.records_of("ui/old")[2], |release| release["info"]["status"] = "failed".into());
+    cluster.catch_up(&titledeed);
+
+    old.upgrade(&[]).ok();
+    assert!(cluster.is_intact(&settings) && cluster.is_intact(&data));
+    assert_eq!(decisions(&titledeed, "delete-guard", "denied"), 2.0);
+}

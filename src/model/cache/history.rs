@@ -139,6 +139,17 @@ impl History {
 
     /// Index of the first revision since the release was last installed.
     fn installed_at(&self) -> usize {
+        // An uninstall marks only the newest revision. If that one had failed, an older one stays `deployed`, and a
+        // later upgrade deletes what the older one lists.
+        let is_upgrading = self.newest().is_some_and(|newest| newest.status == Status::PendingUpgrade);
+        let deployed = self.revisions.iter().rposition(|revision| revision.status == Status::Deployed);
+        match deployed {
+            Some(deployed) if is_upgrading => deployed.min(self.after_last_uninstall()),
+            _ => self.after_last_uninstall(),
+        }
+    }
+
+    fn after_last_uninstall(&self) -> usize {
         // A rollback from an uninstalled revision deletes what that one lists. So does an upgrade, which Helm allows
         // once a refused reinstall has marked the revision as superseded.
         if let [.., from, to] = &*self.revisions
@@ -209,9 +220,11 @@ impl History {
         in_play.filter(|revision| revision.contents == Contents::Unread).map(|revision| revision.number)
     }
 
-    /// Whether the release was uninstalled, and its records were kept.
+    /// Whether Helm's next operation could start from a revision that an uninstall has left behind.
     pub fn is_retired(&self) -> bool {
+        let deployed = self.revisions.iter().rfind(|revision| revision.status == Status::Deployed);
         self.revisions.last().is_some_and(|newest| newest.ended)
+            || deployed.is_some_and(|deployed| deployed.contents == Contents::Unread)
     }
 
     pub fn is_uninstalling(&self) -> bool {
