@@ -219,7 +219,10 @@ impl Assessor<'_> {
             (Data::Maybe, Some(policy)) => format!("and may hold data (to settle that, {policy})"),
             _ => format!("with all that it holds{contents}"),
         };
-        let (code, why) = match (action, deploy.shipped(key).map(|object| &object.role)) {
+        // Only `helm test` makes such a hook, so to a deploy the chart has simply dropped the object.
+        let is_deployed = |role: &&Role| !matches!(role, Role::Hook(hook) if hook.is_only_a_test());
+        let role = deploy.shipped(key).map(|object| &object.role).filter(is_deployed);
+        let (code, why) = match (action, role) {
             (Action::Delete, Some(Role::Crd)) => (
                 Code::DeletesShipped,
                 format!(

@@ -71,6 +71,10 @@ impl Hook {
         ["pre", "post"].iter().any(|when| self.runs_at(&format!("{when}-{operation}")))
     }
 
+    pub fn is_only_a_test(self) -> bool {
+        self.is_test && self.events == 0
+    }
+
     /// Whether running it deletes an object of its name that was there.
     pub fn deletes(self) -> bool {
         self.deletes_before || self.deletes_after

@@ -186,3 +186,19 @@ fn a_policy_settles_a_kind_everywhere() {
         }
     }
 }
+
+#[test]
+fn an_object_that_becomes_a_test_hook_counts_as_dropped() {
+    let cluster = crate::place::shared_cluster();
+    for (namespace, object, expected) in [
+        ("tested", config_map("tested", "test"), ""),
+        ("tested-claim", claim("tested-claim"), "deletes-data"),
+    ] {
+        let settings = config_map(namespace, "settings");
+        let release = Release::deploy(&cluster, namespace, &[settings.clone(), object.clone()]);
+        release.write(&[settings, marked(&object, "helm.sh/hook", "test")], json!({}));
+        for (command, output) in release.upgrade_reports("") {
+            assert_eq!(codes(&output), expected, "{namespace}: {command}: {}", output.stdout);
+        }
+    }
+}
