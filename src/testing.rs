@@ -12,7 +12,7 @@ use crate::{
     },
     model::{
         cache::{Cache, Index},
-        entry::{Entry, Place},
+        entry::{Document, Place},
         object::{Facts, Object, ObjectKey},
         settings::Settings,
     },
@@ -38,8 +38,8 @@ pub fn gzip(bytes: &[u8]) -> Vec<u8> {
     encoder.finish().unwrap()
 }
 
-pub fn entry(value: &Value) -> Entry {
-    Entry { place: Place::new("test", 1, 1), value: value.clone() }
+pub fn entry(value: &Value) -> Document {
+    Document { place: Place::new("test", 1, 1), value: value.clone() }
 }
 
 pub fn key(object: &Value) -> ObjectKey {
@@ -104,7 +104,7 @@ pub fn record_started(
     })
 }
 
-pub trait Marks {
+pub trait Marking {
     fn label(&self, key: &str, value: &str) -> Value;
     fn annotate(&self, key: &str, value: &str) -> Value;
     fn aged(&self, seconds: i64) -> Value;
@@ -119,7 +119,7 @@ pub trait Marks {
     }
 }
 
-impl Marks for Value {
+impl Marking for Value {
     fn aged(&self, seconds: i64) -> Value {
         let mut copy = self.clone();
         copy["metadata"]["creationTimestamp"] = ago(seconds).into();

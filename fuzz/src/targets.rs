@@ -15,7 +15,7 @@ use crate::{
     model::{
         helm::{Driver, HistoryId, Listing, Payload, RecordError, RecordHead, Status, manifest, rewrite},
         object::{Facts, Object, ObjectKey, Skimmer},
-        yaml::{self, Document},
+        yaml::{self, DocumentText},
     },
     review,
     system::input,
@@ -71,7 +71,7 @@ pub fn manifest(bytes: &[u8]) {
         if document.text.starts_with(|c: char| c.is_ascii_alphabetic()) {
             let text = format!("\"first\": 1\n{}", document.text);
             let mut full = Vec::new();
-            if manifest::list(Document { text: &text, ..document }, "ui", false, &mut full).is_ok() {
+            if manifest::list(DocumentText { text: &text, ..document }, "ui", false, &mut full).is_ok() {
                 assert_eq!(quick, Some(full));
             }
         }

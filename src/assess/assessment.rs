@@ -6,10 +6,10 @@ use serde::Serialize;
 
 use crate::model::manifest::Marks;
 use crate::{
-    findings::{Code, Cure, Finding, Report, counted},
+    findings::{Code, Finding, Fix, Report, counted},
     model::{
         names,
-        object::{Identity, ObjectKey},
+        object::{ObjectKey, ReleaseId},
         policy::ObjectRef,
     },
     simulate::{
@@ -98,7 +98,7 @@ impl Assessment {
     }
 
     /// The cures after which the operation succeeds, and loses nothing that a cure can save. None if there are no such.
-    pub fn cures(&self) -> Option<Vec<Cure>> {
+    pub fn cures(&self) -> Option<Vec<Fix>> {
         let cure = |it: &Finding| {
             it.cure.clone().or_else(|| Some(it.fix.as_ref().filter(|_| it.is_curable)?.cure.clone()))
         };
@@ -106,8 +106,8 @@ impl Assessment {
         (self.succeeds() || !cures.is_empty()).then(|| {
             cures.extend(self.report.findings.iter().filter_map(|loss| loss.cure.clone()));
             // A chart's programs expect all of its CRDs, so the charts' own upgrade notes apply them together.
-            if cures.iter().any(|cure| matches!(cure, Cure::ApplyCrd(_))) {
-                cures.extend(self.spare_crds.iter().cloned().map(Cure::ApplyCrd));
+            if cures.iter().any(|cure| matches!(cure, Fix::ApplyCrd(_))) {
+                cures.extend(self.spare_crds.iter().cloned().map(Fix::ApplyCrd));
             }
             cures
         })
@@ -129,7 +129,7 @@ impl Assessment {
     }
 
     /// For a report that has no table of steps.
-    pub fn note_deletions(&mut self, world: &World, release: &Identity) {
+    pub fn note_deletions(&mut self, world: &World, release: &ReleaseId) {
         let mut earlier_hooks = 0;
         for (key, action) in self.forecast.steps.iter().filter(|(_, action)| action.destroys()) {
             let is_found = self.report.findings.iter().any(|finding| finding.key().as_ref() == Some(key));

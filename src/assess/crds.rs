@@ -4,22 +4,22 @@ use std::collections::BTreeSet;
 
 use super::assessment::Assessor;
 use crate::{
-    findings::{Code, Cure, Finding, Report},
+    findings::{Code, Finding, Fix, Report},
     model::{
         crd::Definition,
         manifest::{ManifestObject, Role},
-        object::{Identity, Live, ObjectKey, Tool},
+        object::{Live, MarkingTool, ObjectKey, ReleaseId},
         text,
     },
     simulate::{
         World,
-        helm::{Need, Redefinition, names_lost_version},
+        helm::{CrdNeed, Redefinition, names_lost_version},
     },
 };
 
 impl World<'_> {
     /// Another release that deploys an object of the CRD's kind.
-    pub(super) fn user_of(&self, crd: &ObjectKey, besides: &Identity) -> Option<&Identity> {
+    pub(super) fn user_of(&self, crd: &ObjectKey, besides: &ReleaseId) -> Option<&ReleaseId> {
         let kind = self.facts(crd)?.defines.as_deref()?;
         let listings = self.view.index.releases.iter().filter_map(|(_, it)| Some(it.deployed()?.listing));
         let mut others = listings.filter(|listing| listing.release != *besides);
@@ -36,9 +36,9 @@ impl Assessor<'_> {
     pub(super) fn stale_crd(&self, key: &ObjectKey) -> Option<Finding> {
         let (_, change) = self.shipped_crd(key)?;
         let lacks = change.needs.iter().map(|(object, need)| match need {
-            Need::Version(version) => format!("{object} needs {version}"),
-            Need::Refused(fields) => format!("{object} is refused for {}", text::first_few(fields)),
-            Need::Dropped(fields) => format!("{object} silently loses {}", text::first_few(fields)),
+            CrdNeed::Version(version) => format!("{object} needs {version}"),
+            CrdNeed::Refused(fields) => format!("{object} is refused for {}", text::first_few(fields)),
+            CrdNeed::Dropped(fields) => format!("{object} silently loses {}", text::first_few(fields)),
         });
         let state = match self.world.get(key) {
             Some(_) => "differs from the one in crds/, which Helm does not upgrade",
@@ -53,7 +53,7 @@ impl Assessor<'_> {
     }
 
     /// On the client, Helm patches a custom resource only where the two manifests differ.
-    fn was_sent_before(&self, key: &ObjectKey, need: &Need) -> bool {
+    fn was_sent_before(&self, key: &ObjectKey, need: &CrdNeed) -> bool {
         let lost_before = || {
             let earlier = self.deploy.current_templates().find(|it| it.key() == key)?;
             let (crd, _) = self.forecast.redefinition(self.deploy, &key.kind())?;
@@ -61,13 +61,13 @@ impl Assessor<'_> {
             Some(Definition(&old).misfits(earlier.api_version(), earlier.body()?).unknown)
         };
         let is_repeated = |lost: &BTreeSet<_>| lost_before().is_some_and(|before| !before.is_disjoint(lost));
-        !self.forecast.overwrites && matches!(need, Need::Dropped(lost) if is_repeated(lost))
+        !self.forecast.overwrites && matches!(need, CrdNeed::Dropped(lost) if is_repeated(lost))
     }
 
     /// Ends a finding that the chart's CRD would cure, with that cure or with why it is not safe.
     pub(super) fn cured_by_crd(&self, finding: Finding, key: &ObjectKey) -> Finding {
         let obstacle = self.crd_obstacle(key);
-        let cure = obstacle.is_none().then(|| Cure::ApplyCrd(key.clone()));
+        let cure = obstacle.is_none().then(|| Fix::ApplyCrd(key.clone()));
         let way_out = obstacle.unwrap_or("`plan --fix` applies the chart's CRD".into());
         let message = format!("{}; {way_out}", finding.message);
         Finding { message, is_curable: cure.is_some(), cure, ..finding }
@@ -86,7 +86,7 @@ impl Assessor<'_> {
         if let Some(tool) = ownership.tool() {
             return Some(format!("{tool} deploys it, so upgrade it there"));
         }
-        if let Some(tool) = facts.and_then(|it| it.tool).filter(|tool| *tool != Tool::KubectlApply) {
+        if let Some(tool) = facts.and_then(|it| it.tool).filter(|tool| *tool != MarkingTool::KubectlApply) {
             return Some(format!("it has the marks of {}, so upgrade it there", tool.name()));
         }
         if facts.is_some_and(|facts| facts.deleting) {
@@ -127,7 +127,7 @@ impl Assessor<'_> {
     pub(super) fn stale_managed_fields(&self, key: &ObjectKey) -> Finding {
         let why = "has an API version in its managedFields that its CRD drops, which makes a server-side apply fail; \
                    `plan --fix` gives those entries a version that the CRD has";
-        let cure = Some(Cure::RewriteManagedFields(key.clone()));
+        let cure = Some(Fix::RewriteManagedFields(key.clone()));
         Finding { is_curable: true, cure, ..self.finding(Code::StaleManagedFields, key, why) }
     }
 

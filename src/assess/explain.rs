@@ -10,7 +10,7 @@ use crate::{
     model::{
         cache::View,
         names,
-        object::{Identity, Live, ObjectKey},
+        object::{Live, ObjectKey, ReleaseId},
         ownership::{self, Basis, Ownership},
         policy::ObjectRef,
     },
@@ -24,7 +24,7 @@ pub struct Explanation {
     pub object: ObjectRef,
     pub exists: bool,
     /// The release for which all three keys are in place.
-    pub owner: Option<Identity>,
+    pub owner: Option<ReleaseId>,
     /// The Kustomization or Application that deploys it.
     pub deployed_by: Option<ObjectRef>,
     pub claims: Vec<Claim>,
@@ -37,7 +37,7 @@ pub struct Explanation {
 
 #[derive(Serialize)]
 pub struct Claim {
-    pub release: Identity,
+    pub release: ReleaseId,
     pub basis: &'static str,
     pub trusted: bool,
     pub evidence: String,
@@ -45,7 +45,7 @@ pub struct Claim {
 
 impl World<'_> {
     /// The releases that the object names or that claim it or have a hook of its name, and those that list what could take it along.
-    pub fn releases_around(&self, key: &ObjectKey) -> BTreeSet<Identity> {
+    pub fn releases_around(&self, key: &ObjectKey) -> BTreeSet<ReleaseId> {
         let ownership = self.ownership(key);
         let claimants = claims(&self.view, &ownership).into_iter().map(|claim| claim.release);
         let mut releases: BTreeSet<_> = ownership.named.iter().cloned().chain(claimants).collect();
@@ -121,7 +121,7 @@ impl World<'_> {
 }
 
 fn claims(view: &View, ownership: &Ownership) -> Vec<Claim> {
-    let claim = |release: &Identity, basis: Basis, trusted, evidence| Claim {
+    let claim = |release: &ReleaseId, basis: Basis, trusted, evidence| Claim {
         release: release.clone(),
         basis: basis.name(),
         trusted,

@@ -7,13 +7,13 @@ use std::{fmt, time::Duration};
 
 use super::assessment::Assessor;
 use crate::{
-    findings::{Code, Cure, Finding},
+    findings::{Code, Finding, Fix},
     model::{
         clock::Millis,
         helm::Status,
         immutable::{self, Recreate},
         manifest::Role,
-        object::{CRD, Identity, Live, NAMESPACE, ObjectKey, SECRET, is_person},
+        object::{CRD, Live, NAMESPACE, ObjectKey, ReleaseId, SECRET, is_person},
         ownership::{self, Rival, removal::STUCK_AFTER},
         text,
     },
@@ -27,7 +27,7 @@ impl World<'_> {
     /// For a revision that is pending or uninstalling. It has a fix once the operation is taken to be stuck.
     pub(super) fn busy(
         &self,
-        release: &Identity,
+        release: &ReleaseId,
         number: u32,
         status: Status,
         started_at: Millis,
@@ -43,7 +43,7 @@ impl World<'_> {
             "revision {number} of release {release} has been {} for {since}, and Helm starts no other operation",
             status.label()
         );
-        let fix = (age >= STUCK_AFTER).then(|| commands.fix(Cure::Unlock(release.clone())));
+        let fix = (age >= STUCK_AFTER).then(|| commands.fix(Fix::Unlock(release.clone())));
         if fix.is_none() {
             let unlock = commands.own(&["unlock", &release.name, "--older-than", "0s"], &release.namespace);
             message += &format!("; wait for it, or if nothing is running it any more: {unlock}");
@@ -52,7 +52,7 @@ impl World<'_> {
     }
 
     /// Continues a sentence that starts with an object that `release` wants and `rival` has.
-    pub fn rivalry(&self, key: &ObjectKey, rival: &Rival, release: &Identity) -> String {
+    pub fn rivalry(&self, key: &ObjectKey, rival: &Rival, release: &ReleaseId) -> String {
         let way_out = match rival {
             Rival::Declared { .. } => "change the policy".into(),
             _ => format!(
@@ -76,7 +76,7 @@ impl Assessor<'_> {
         // Nobody holds the fields of an object that is made anew, and a copy keeps its managers.
         let deleted: Vec<_> = (failures.iter())
             .filter_map(|failure| match &failure.cure {
-                Some(Cure::Recreate(key)) if immutable::row(key)?.recreate != Recreate::Refill => {
+                Some(Fix::Recreate(key)) if immutable::row(key)?.recreate != Recreate::Refill => {
                     Some(key.clone())
                 }
                 _ => None,
@@ -104,8 +104,8 @@ impl Assessor<'_> {
         failures
     }
 
-    fn cured(&self, finding: Finding, cure: Option<Cure>) -> Finding {
-        if let Some(adopt @ Cure::Adopt(key, release)) = &cure
+    fn cured(&self, finding: Finding, cure: Option<Fix>) -> Finding {
+        if let Some(adopt @ Fix::Adopt(key, release)) = &cure
             && !self.world.ownership(key).is_deployed_by(release)
             && let Some(user) = self.world.user_of(key, release)
         {
@@ -209,7 +209,7 @@ impl Assessor<'_> {
             "is in the stored manifest of release {release} at {api_version}, which {when}, so Helm cannot work on \
              the release; {way_out}"
         );
-        let cure = is_safe.then(|| Cure::RewriteApiVersion(key.clone(), release.clone(), successor.clone()));
+        let cure = is_safe.then(|| Fix::RewriteApiVersion(key.clone(), release.clone(), successor.clone()));
         self.cured(self.finding(Code::KindNotServed, key, why), cure)
     }
 
@@ -268,7 +268,7 @@ impl Assessor<'_> {
             .filter(|_| deploy.takes_over(world, key) && is_allowed && !is_declared_for_another)
         {
             let finding = self.finding(Code::OtherOwner, key, format!("is still with release {from}"));
-            return self.cured(finding, Some(Cure::HandOver(key.clone(), Some(release.clone()))));
+            return self.cured(finding, Some(Fix::HandOver(key.clone(), Some(release.clone()))));
         }
         if let Some(rival) = ownership.rival(release) {
             return self.finding(Code::OtherOwner, key, world.rivalry(key, &rival, release));
@@ -289,7 +289,7 @@ impl Assessor<'_> {
         if facts.deleting {
             why += "; it is being deleted, so wait until it is gone";
         }
-        let cure = (is_allowed && !facts.has_controller).then(|| Cure::Adopt(key.clone(), release.clone()));
+        let cure = (is_allowed && !facts.has_controller).then(|| Fix::Adopt(key.clone(), release.clone()));
         self.cured(self.finding(code, key, why), cure)
     }
 
@@ -308,7 +308,7 @@ impl Assessor<'_> {
         let (is_deployed, is_refused) = (ownership.is_deployed_by(release), forecast.is_not_owned(key));
         let is_adoption = !is_deployed && !live.facts.has_controller && !controllers.iter().any(scales);
         let is_taken = forecast.steps.get(key) == Some(&Action::Take) && !is_deployed && !is_refused;
-        let adopt = Some(Cure::Adopt(key.clone(), release.clone()));
+        let adopt = Some(Fix::Adopt(key.clone(), release.clone()));
 
         let is_scaled = controllers.iter().any(scales);
         // The webhook stamps an object that a controller has made anew, and leaves an applier its fields.
@@ -338,7 +338,7 @@ impl Assessor<'_> {
                 (format!("{program} deploys this release with its own Helm, so make the change there"), None)
             }
             _ if was_recreated && key.is(&SECRET) => {
-                let adopt = world.setup.commands.fix(Cure::Adopt(key.clone(), release.clone()));
+                let adopt = world.setup.commands.fix(Fix::Adopt(key.clone(), release.clone()));
                 let way_out = "its value may have been rotated, so give the chart that value; to overwrite it, \
                                deploy with --force-conflicts, or first run";
                 (format!("{way_out}: {adopt}"), None)
@@ -355,7 +355,7 @@ impl Assessor<'_> {
                 (format!("{controllers} {why}{or_force}"), None)
             }
             _ if is_taken && deploy.takes_over(world, key) => {
-                ("the handover frees it".into(), Some(Cure::HandOver(key.clone(), Some(release.clone()))))
+                ("the handover frees it".into(), Some(Fix::HandOver(key.clone(), Some(release.clone()))))
             }
             // Dropping it from the chart alone would delete it.
             (_, Some(other)) if is_deployed && other != release => (

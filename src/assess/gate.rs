@@ -6,7 +6,7 @@ use crate::{
     model::{
         helm::{Driver, HistoryId, Listing},
         manifest::{ManifestObject, Role},
-        object::{Identity, ObjectKey},
+        object::{ObjectKey, ReleaseId},
         ownership,
         settings::Rule,
     },
@@ -21,7 +21,7 @@ impl World<'_> {
     /// The release gate's denials of a record that lists these objects.
     pub(super) fn gate_denials<'l>(
         &self,
-        release: &Identity,
+        release: &ReleaseId,
         objects: impl Iterator<Item = &'l ManifestObject>,
     ) -> Vec<Verdict> {
         let usual = || HistoryId::new(Driver::Secret, &release.namespace, &release.name);

@@ -4,10 +4,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
-    findings::{Code, Finding, Fix, Report},
+    findings::{Code, Finding, FixCommand, Report},
     model::{
         helm::HistoryId,
-        object::{Identity, Live, NAMESPACE, ObjectKey},
+        object::{Live, NAMESPACE, ObjectKey, ReleaseId},
         ownership::{self, removal},
         text,
     },
@@ -17,16 +17,16 @@ use crate::{
 #[derive(Default)]
 pub struct Handover<'a> {
     /// Each object with the release that gets it. None takes it out of Helm.
-    pub objects: BTreeMap<ObjectKey, Option<Identity>>,
+    pub objects: BTreeMap<ObjectKey, Option<ReleaseId>>,
     /// The objects were chosen for being this release's.
-    pub from: Option<&'a Identity>,
+    pub from: Option<&'a ReleaseId>,
     /// The deploy that follows, if it is known.
     pub deploy: Option<&'a Deploy>,
 }
 
 /// A release that loses objects.
 pub struct Former {
-    pub release: Identity,
+    pub release: ReleaseId,
     pub id: HistoryId,
     pub leaving: BTreeSet<ObjectKey>,
     /// What its uninstall will still delete.
@@ -37,7 +37,7 @@ pub struct Former {
 
 impl World<'_> {
     /// Why no revision can be added to these records now, and the step that changes that.
-    pub fn handover_obstacle(&self, release: &Identity, id: &HistoryId) -> Option<Finding> {
+    pub fn handover_obstacle(&self, release: &ReleaseId, id: &HistoryId) -> Option<Finding> {
         let history = self.view.history(id)?;
         let why = if let Some(flux) = self.flux(release).filter(|flux| flux.is_active()) {
             let suspend = match self.in_git(release) {
@@ -65,7 +65,7 @@ impl World<'_> {
     }
 
     /// The command that deploys a release, as far as we can know it.
-    pub fn deploy_command(&self, release: &Identity) -> String {
+    pub fn deploy_command(&self, release: &ReleaseId) -> String {
         let commands = &self.setup.commands;
         match self.flux(release) {
             Some(flux) => commands.flux(if flux.is_active() { "reconcile" } else { "resume" }, flux.key),
@@ -76,7 +76,7 @@ impl World<'_> {
     }
 
     /// How to deploy a change to the release's chart. It continues a sentence.
-    pub fn deploy_step(&self, release: &Identity) -> String {
+    pub fn deploy_step(&self, release: &ReleaseId) -> String {
         match self.in_git(release).zip(self.flux(release)) {
             Some((source, flux)) if flux.is_active() => format!("commit that for {source}."),
             Some((source, _)) => format!("commit that together with the end of `suspend: true` on {source}."),
@@ -87,13 +87,13 @@ impl World<'_> {
 
 impl Handover<'_> {
     /// The release that has the object now, if that is neither of the two. `from` gives up its claim on it, and no more.
-    pub fn third_party_owner(&self, world: &World, key: &ObjectKey) -> Option<Identity> {
+    pub fn third_party_owner(&self, world: &World, key: &ObjectKey) -> Option<ReleaseId> {
         let (from, to) = (self.from?, self.objects.get(key)?);
         world.ownership(key).named.filter(|owner| owner != from && Some(owner) != to.as_ref())
     }
 
     /// The existing objects that change hands.
-    pub fn leaving<'w>(&self, world: &World<'w>) -> Vec<(&'w Live, Option<&Identity>)> {
+    pub fn leaving<'w>(&self, world: &World<'w>) -> Vec<(&'w Live, Option<&ReleaseId>)> {
         let own = self.objects.iter().filter(|(key, _)| self.third_party_owner(world, key).is_none());
         own.filter_map(|(key, to)| Some((world.get(key)?, to.as_ref()))).collect()
     }
@@ -112,7 +112,7 @@ impl Handover<'_> {
                 losses.entry((claim.id.clone(), claim.release.clone())).or_default().insert(key.clone());
             }
         }
-        let former = |((id, release), leaving): ((HistoryId, Identity), BTreeSet<ObjectKey>)| {
+        let former = |((id, release), leaving): ((HistoryId, ReleaseId), BTreeSet<ObjectKey>)| {
             let staying = &world.deleted_by_uninstall(&id) - &leaving;
             let is_stale = staying.is_empty() && leaving.iter().all(|key| self.goes_to_tool(world, key));
             let retires = is_stale
@@ -130,7 +130,7 @@ impl Handover<'_> {
     }
 
     /// Whether the new release has the same object under its own name or in its own namespace, as after a rename.
-    pub(super) fn has_successor(&self, key: &ObjectKey, former: &Identity) -> bool {
+    pub(super) fn has_successor(&self, key: &ObjectKey, former: &ReleaseId) -> bool {
         self.deploy.is_some_and(|deploy| {
             let name = key.name().replacen(&*former.name, &deploy.release.name, 1);
             deploy
@@ -141,7 +141,7 @@ impl Handover<'_> {
 
     /// A record that is out of sight or unreadable may list an object too.
     pub fn unread_owners(&self, world: &World) -> Vec<Finding> {
-        let unread = |(live, to): (&Live, Option<&Identity>)| {
+        let unread = |(live, to): (&Live, Option<&ReleaseId>)| {
             let (ownership, view) = (world.ownership(&live.key), &world.view);
             let owner =
                 ownership.named.clone().filter(|it| Some(it) != to && ownership.recorded_by(it).is_none())?;
@@ -172,7 +172,7 @@ impl Handover<'_> {
                 .extend(world.ownership(owner).recorded.iter().map(|it| (it.id.clone(), it.release.clone())));
         }
         for (id, release) in releases {
-            let goes_elsewhere = |to: Option<&Identity>| to != Some(&release);
+            let goes_elsewhere = |to: Option<&ReleaseId>| to != Some(&release);
             let mut deleted = world.deleted_by_uninstall(&id);
             deleted.retain(|key| !self.objects.get(key).is_some_and(|to| goes_elsewhere(to.as_ref())));
             let followers = world.followers(&deleted, true);
@@ -244,7 +244,7 @@ impl Handover<'_> {
         let holds_data = |key: &&ObjectKey| world.data(key).is_possible();
         let rescues: Vec<_> =
             staying.iter().filter(holds_data).map(|key| commands.hand_over(key, None)).collect();
-        let mut line = Fix::merged(&rescues);
+        let mut line = FixCommand::merged(&rescues);
         let source = world.in_git(release);
         line.extend(world.flux(release).filter(|_| source.is_none()).map(|flux| {
             commands.line(&["kubectl", "delete", "helmrelease", flux.key.name()], flux.key.namespace())

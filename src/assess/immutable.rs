@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::assessment::Assessor;
 use crate::{
-    findings::{Code, Cure, Finding, kubectl_name},
+    findings::{Code, Finding, Fix, kubectl_name},
     model::{
         immutable::{Recreate, SIZE, quantity},
         object::{Live, ObjectKey},
@@ -19,7 +19,7 @@ const KEEP_THE_VALUE: &str = "give the chart the live value";
 impl Assessor<'_> {
     pub(super) fn immutable_field(&self, key: &ObjectKey, fields: &[String]) -> Finding {
         let (advice, cure) = match self.way_out(key, fields) {
-            Ok(advice) => (advice, Some(Cure::Recreate(key.clone()))),
+            Ok(advice) => (advice, Some(Fix::Recreate(key.clone()))),
             Err(advice) => (advice, None),
         };
         let why = format!("cannot be changed in place ({}); {advice}", text::listed(fields));

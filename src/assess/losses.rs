@@ -8,7 +8,7 @@ use crate::{
     model::{
         manifest::{ManifestObject, Role},
         names,
-        object::{Identity, Live, ObjectKey},
+        object::{Live, ObjectKey, ReleaseId},
         ownership::{Ownership, Protection, Recorded, removal},
         settings::Rule,
         text,
@@ -80,7 +80,7 @@ pub(super) fn policy_advice<'a>(keys: impl IntoIterator<Item = &'a ObjectKey>) -
 }
 
 /// Another owner that has the object. The guard heeds only records that it can trust, and Helm acts on any.
-fn anothers(ownership: &Ownership, release: &Identity) -> Option<Protection> {
+fn other_owner(ownership: &Ownership, release: &ReleaseId) -> Option<Protection> {
     let deploys = |other: &&Recorded| {
         other.release != release
             && ownership.is_deployed_by(other.release)
@@ -94,7 +94,7 @@ fn anothers(ownership: &Ownership, release: &Identity) -> Option<Protection> {
 
 impl World<'_> {
     /// The finding for an object that `release` lists and would delete, though it is not that release's to delete.
-    pub(super) fn wrongful_deletion(&self, key: &ObjectKey, release: &Identity) -> Option<Finding> {
+    pub(super) fn wrongful_deletion(&self, key: &ObjectKey, release: &ReleaseId) -> Option<Finding> {
         let (facts, ownership) = (self.facts(key)?, self.ownership(key));
         let claim =
             ownership.recorded_by(release).filter(|claim| claim.is_current(key) && !facts.deleting)?;
@@ -112,7 +112,7 @@ impl World<'_> {
         let aside =
             if protection.is_some() && self.guards(key) { "; only the delete guard stops that" } else { "" };
         let has_left = facts.opted_out || facts.left_for_gitops() || ownership.reservation.is_some();
-        let (why, heir) = match anothers(&ownership, release).or(protection) {
+        let (why, heir) = match other_owner(&ownership, release).or(protection) {
             Some(why @ Protection::Holds { .. }) => {
                 let advice = format!("to keep it, first run: {}", self.setup.commands.hand_over(key, None));
                 (format!("{why}{aside}; {advice}"), None)
@@ -154,9 +154,9 @@ impl World<'_> {
     }
 
     /// The finding for an object that is another release's, and has the name of a hook of `release`.
-    pub(super) fn replaced_by_hook(&self, key: &ObjectKey, release: &Identity) -> Option<Finding> {
+    pub(super) fn replaced_by_hook(&self, key: &ObjectKey, release: &ReleaseId) -> Option<Finding> {
         let (facts, ownership) = (self.facts(key)?, self.ownership(key));
-        let why = anothers(&ownership, release).or_else(|| ownership.needed_by_another(release))?;
+        let why = other_owner(&ownership, release).or_else(|| ownership.needed_by_another(release))?;
         let message = format!("{why}, and a hook of release {release} deletes it; rename the hook");
         Some(
             Finding::on(Code::HookReplaces, key, message)

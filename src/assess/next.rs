@@ -6,19 +6,19 @@ use super::Assessment;
 use crate::{
     model::{
         manifest::ManifestObject,
-        object::{Identity, ObjectKey},
+        object::{ObjectKey, ReleaseId},
         text,
     },
     simulate::{
         World,
-        helm::{Action, Cause, Deploy, Forecast, Operation, Stored, StoredRevision},
+        helm::{Action, Cause, Deploy, Forecast, Operation, StoredRelease, StoredRevision},
     },
 };
 
 #[derive(Serialize)]
 pub struct Next {
     /// None stands for any other release.
-    pub release: Option<Identity>,
+    pub release: Option<ReleaseId>,
     pub action: &'static str,
     pub outcome: &'static str,
     pub message: String,
@@ -26,8 +26,8 @@ pub struct Next {
 
 /// What Helm would consult of one release.
 pub struct Revisions {
-    pub release: Identity,
-    pub stored: Option<Stored>,
+    pub release: ReleaseId,
+    pub stored: Option<StoredRelease>,
     /// The one before the newest.
     pub previous: Option<StoredRevision>,
 }
@@ -38,7 +38,7 @@ pub fn of(world: &World, key: &ObjectKey, releases: &[Revisions]) -> Vec<Next> {
     let unseen = ManifestObject::plain(key.clone()).with_api_version(api_version);
     let (install, upgrade) =
         (Operation::Install { replace: false }, Operation::Upgrade { or_install: false });
-    let anyone = Revisions { release: Identity::new("any", "other"), stored: None, previous: None };
+    let anyone = Revisions { release: ReleaseId::new("any", "other"), stored: None, previous: None };
 
     let mut rows = Vec::new();
     for Revisions { release, stored, previous } in releases.iter().chain([&anyone]) {

@@ -7,14 +7,14 @@ use serde::Serialize;
 use super::audit::Scope;
 use crate::{
     findings::Report,
-    model::{cache::History, helm::Status, object::Identity, ownership, policy::ObjectRef},
+    model::{cache::History, helm::Status, object::ReleaseId, ownership, policy::ObjectRef},
     simulate::World,
 };
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Release {
-    pub release: Identity,
+    pub release: ReleaseId,
     pub revision: u32,
     pub status: &'static str,
     pub deployer: &'static str,
@@ -31,7 +31,7 @@ pub struct Release {
 pub struct Object {
     pub object: ObjectRef,
     pub state: &'static str,
-    pub owner: Option<Identity>,
+    pub owner: Option<ReleaseId>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deployed_by: Option<ObjectRef>,
 }
@@ -68,7 +68,7 @@ fn without_record(world: &World, scope: &Scope) -> Vec<Release> {
             named.entry(release).or_default().push(object);
         }
     }
-    let is_in_sight = |release: &Identity| {
+    let is_in_sight = |release: &ReleaseId| {
         world.setup.sees_all_records || scope.namespace.as_deref() == Some(&*release.namespace)
     };
     named.retain(|release, _| {
@@ -76,7 +76,7 @@ fn without_record(world: &World, scope: &Scope) -> Vec<Release> {
             && is_in_sight(release)
             && ownership::is_gone(&world.view, release)
     });
-    let row = |(release, objects): (Identity, Vec<Object>)| Release {
+    let row = |(release, objects): (ReleaseId, Vec<Object>)| Release {
         release,
         revision: 0,
         status: "no-record",

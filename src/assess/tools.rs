@@ -4,7 +4,7 @@ use crate::{
     findings::{Code, Finding},
     model::{
         edit::Edit,
-        object::{Identity, ObjectKey},
+        object::{ObjectKey, ReleaseId},
     },
     simulate::World,
 };
@@ -55,7 +55,7 @@ impl World<'_> {
     }
 
     /// "HelmRelease X, which Kustomization Y deploys", for a release that is changed by commits and not by commands.
-    pub(super) fn in_git(&self, release: &Identity) -> Option<String> {
+    pub(super) fn in_git(&self, release: &ReleaseId) -> Option<String> {
         let helm_release = self.flux(release)?.key;
         Some(format!("{helm_release}, which {} deploys", self.ownership(helm_release).tool()?))
     }

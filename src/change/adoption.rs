@@ -2,7 +2,7 @@
 
 use super::{
     Plan,
-    object::{self, Change, annotation},
+    object::{self, ObjectChange, annotation},
     untouchable,
 };
 use crate::{
@@ -11,7 +11,7 @@ use crate::{
         edit::Edit,
         manifest::Role,
         names,
-        object::{CRD, FormerOwner, Identity, Live, NAMESPACE},
+        object::{CRD, FormerOwner, Live, NAMESPACE, ReleaseId},
         ownership::{Ownership, removal},
         text,
     },
@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// Why `release` may never have the object, whoever has it now.
-pub fn refusal(ownership: &Ownership, live: &Live, release: &Identity) -> Option<Finding> {
+pub fn refusal(ownership: &Ownership, live: &Live, release: &ReleaseId) -> Option<Finding> {
     untouchable(live).or_else(|| {
         let policy = &ownership.reserved_against(release)?.policy;
         let why = format!("is reserved by OwnershipPolicy {policy}; rename it in the chart, or declare a claim for release {release}");
@@ -31,12 +31,12 @@ pub fn refusal(ownership: &Ownership, live: &Live, release: &Identity) -> Option
 }
 
 impl Plan {
-    pub(super) fn adopt(&mut self, world: &World, live: &Live, release: &Identity) {
+    pub(super) fn adopt(&mut self, world: &World, live: &Live, release: &ReleaseId) {
         let (Live { key, facts, .. }, ownership) = (live, world.ownership(&live.key));
         self.involve(world, release);
         let free = DropManagers::by_adoption(&ownership, live, release);
         if free != DropManagers::AllButHelm {
-            return self.changes.push(Change::new(live, Vec::new(), free));
+            return self.changes.push(ObjectChange::new(live, Vec::new(), free));
         }
         let taken = || {
             let why = world.rivalry(key, &ownership.rival(release)?, release);
@@ -60,12 +60,16 @@ impl Plan {
                 claim.release
             ));
         }
-        self.changes.push(Change::new(live, arrival(&ownership, live, release, &mut self.report), free));
+        self.changes.push(ObjectChange::new(
+            live,
+            arrival(&ownership, live, release, &mut self.report),
+            free,
+        ));
     }
 
     /// Says which fields the deploy will overwrite, and which settings of the writers that lose their hold will stay.
     pub(super) fn note_what_stays(&mut self, deploy: &Deploy) {
-        for change @ Change { live, .. } in &self.changes {
+        for change @ ObjectChange { live, .. } in &self.changes {
             let Some(shipped) = deploy.shipped(&live.key).filter(|it| it.role == Role::Template) else {
                 continue;
             };
@@ -98,7 +102,7 @@ impl Plan {
 }
 
 /// The edits that make the object `release`'s, with notes on what the user should know first.
-pub fn arrival(ownership: &Ownership, live: &Live, release: &Identity, report: &mut Report) -> Vec<Edit> {
+pub fn arrival(ownership: &Ownership, live: &Live, release: &ReleaseId, report: &mut Report) -> Vec<Edit> {
     let (Live { key, facts, .. }, mut edits) = (live, object::identity(release));
     if facts.owner().as_ref() == Some(release) {
         return edits;

@@ -8,7 +8,7 @@ use crate::{
     cluster::Api,
     findings::{Code, Finding, counted},
     model::{
-        object::{Identity, ObjectKey},
+        object::{ObjectKey, ReleaseId},
         ownership,
     },
     simulate::World,
@@ -19,7 +19,7 @@ impl Plan {
     pub(super) fn rewrite_api_version(
         &mut self,
         world: &World,
-        release: &Identity,
+        release: &ReleaseId,
         key: &ObjectKey,
         version: Option<&str>,
     ) {
@@ -29,7 +29,7 @@ impl Plan {
     }
 
     /// Plans that revision, unless a handover already has.
-    pub(super) async fn add_rewritten_revision(&mut self, api: &Api, world: &World<'_>, release: &Identity) {
+    pub(super) async fn add_rewritten_revision(&mut self, api: &Api, world: &World<'_>, release: &ReleaseId) {
         let Some(id) = ownership::history_of(&world.view, release) else { return };
         if self.releases.get(&id).is_some_and(|entry| entry.rewritten) {
             return;

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{
     Plan,
     crd_write::CrdWrite,
-    object::{Change, managers_of},
+    object::{ObjectChange, managers_of},
 };
 use crate::{
     model::{
@@ -57,7 +57,7 @@ impl Plan {
 
         self.involve(world, &deploy.release);
         if !self.is_changing(key) {
-            self.changes.push(Change::new(live, Vec::new(), DropManagers::None));
+            self.changes.push(ObjectChange::new(live, Vec::new(), DropManagers::None));
         }
         let change = self.changes.iter_mut().find(|change| change.key() == key)?;
         let object = live.object();

@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 use super::{
     Plan, SIGNATURE, adoption, journal,
     journal_format::ReleaseEntry,
-    object::{Change, annotation},
+    object::{ObjectChange, annotation},
     record::{LOCKED, Record},
     untouchable,
 };
@@ -24,7 +24,7 @@ use crate::{
         edit::Edit,
         helm::{Status, rewrite::NextRevision},
         names,
-        object::{Identity, Live, ManagedBy, ObjectKey},
+        object::{Live, ManagedBy, ObjectKey, ReleaseId},
         ownership::Ownership,
     },
     simulate::{World, helm::DropManagers},
@@ -176,11 +176,11 @@ fn description(handover: &Handover, former: &Former) -> String {
 /// None if there is nothing of Helm's to take off the object.
 fn change(
     live: &Live,
-    to: Option<&Identity>,
+    to: Option<&ReleaseId>,
     opts_out: bool,
     ownership: &Ownership,
     report: &mut Report,
-) -> Option<Change> {
+) -> Option<ObjectChange> {
     let facts = &live.facts;
     if let Some(to) = to {
         let has_moved = facts.owner().as_ref() == Some(to);
@@ -188,7 +188,7 @@ fn change(
         edits.push(Edit::Annotation(names::TRANSFER_TO, None));
         let free = DropManagers::by_handover(ownership, live, to);
         let prepare = Vec::from_iter((!has_moved).then(|| annotation(names::TRANSFER_TO, to)));
-        return Some(Change { prepare, ..Change::new(live, edits, free) });
+        return Some(ObjectChange { prepare, ..ObjectChange::new(live, edits, free) });
     }
     let is_labelled = facts.managed_by == ManagedBy::Helm;
     let has_keys = is_labelled || facts.release_name.is_some() || facts.release_namespace.is_some();
@@ -211,9 +211,9 @@ fn change(
         report.note(format!("{} keeps its mark against pruning, so {tool} never deletes it", live.key));
     }
     // Without the opt-out the webhook would put the keys straight back, unless a tool deploys the object.
-    let change = Change {
+    let change = ObjectChange {
         prepare: Vec::from_iter(opts_out.then(|| annotation(names::IGNORE, true))),
-        ..Change::new(live, edits, DropManagers::Helm)
+        ..ObjectChange::new(live, edits, DropManagers::Helm)
     };
     (has_keys || is_claimed || facts.has_our_manager).then_some(change)
 }

@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 
 use super::{
     journal_format::{Entry, FieldEntry, ObjectEntry, Progress, ReleaseEntry},
-    object::{self, Change},
+    object::{self, ObjectChange},
 };
 use crate::model::{helm::HistoryId, names};
 
@@ -102,8 +102,8 @@ pub fn release_entry(id: &HistoryId, newest: u32) -> ReleaseEntry {
     ReleaseEntry { kind, namespace, name, newest, rewritten: false, deployed: None }
 }
 
-impl From<&Change> for ObjectEntry {
-    fn from(change: &Change) -> Self {
+impl From<&ObjectChange> for ObjectEntry {
+    fn from(change: &ObjectChange) -> Self {
         let (key, object) = (change.key(), change.live.value());
         let field = |(key, new): (&str, &Option<String>)| {
             let interim = change.prepare.iter().filter_map(object::setting).find(|(first, _)| *first == key);

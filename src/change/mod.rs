@@ -23,17 +23,17 @@ mod write;
 use std::collections::{BTreeMap, BTreeSet};
 
 use self::{
-    crd_write::CrdWrite, journal::Saved, journal_format::ReleaseEntry, object::Change, record::RecordWrite,
-    recreate_write::RecreateWrite,
+    crd_write::CrdWrite, journal::Saved, journal_format::ReleaseEntry, object::ObjectChange,
+    record::RecordWrite, recreate_write::RecreateWrite,
 };
 pub use self::{object::Field, write::Written};
 use crate::{
     assess::handover::Handover,
-    findings::{Code, Cure, Finding, Report},
+    findings::{Code, Finding, Fix, Report},
     inspect::reader::Reader,
     model::{
         helm::{HistoryId, rewrite::Versions},
-        object::{Identity, Live, ObjectKey},
+        object::{Live, ObjectKey, ReleaseId},
         ownership,
     },
     simulate::{
@@ -57,7 +57,7 @@ enum Journaled {
 #[derive(Default)]
 pub struct Plan {
     journaled: Journaled,
-    changes: Vec<Change>,
+    changes: Vec<ObjectChange>,
     crds: Vec<CrdWrite>,
     recreations: Vec<RecreateWrite>,
     records: Vec<RecordWrite>,
@@ -106,16 +106,16 @@ impl Plan {
     pub async fn cure(
         &mut self,
         reader: &mut Reader,
-        cures: &[Cure],
-        from: Option<&Identity>,
+        cures: &[Fix],
+        from: Option<&ReleaseId>,
         deploy: Option<&Deploy>,
     ) {
         let mut handover = Handover { from, deploy, ..Handover::default() };
         let mut rewritten = BTreeSet::new();
         for cure in cures {
             match cure {
-                Cure::HandOver(key, to) => _ = handover.objects.insert(key.clone(), to.clone()),
-                Cure::RewriteApiVersion(key, release, version) => {
+                Fix::HandOver(key, to) => _ = handover.objects.insert(key.clone(), to.clone()),
+                Fix::RewriteApiVersion(key, release, version) => {
                     self.rewrite_api_version(&reader.world(), release, key, version.as_deref());
                     rewritten.insert(release);
                 }
@@ -132,13 +132,11 @@ impl Plan {
         }
         for cure in cures {
             match cure {
-                Cure::Adopt(key, release)
-                    if !handover.objects.contains_key(key) && !self.is_changing(key) =>
-                {
+                Fix::Adopt(key, release) if !handover.objects.contains_key(key) && !self.is_changing(key) => {
                     world.get(key).into_iter().for_each(|live| self.adopt(&world, live, release));
                 }
-                Cure::Unlock(release) => self.unlock_stuck(&reader.api, &world, release).await,
-                Cure::ApplyCrd(key) if !self.is_changing(key) => {
+                Fix::Unlock(release) => self.unlock_stuck(&reader.api, &world, release).await,
+                Fix::ApplyCrd(key) if !self.is_changing(key) => {
                     deploy.and_then(|deploy| self.apply_crd(&world, deploy, key));
                 }
                 _ => {}
@@ -147,8 +145,8 @@ impl Plan {
         // These come last, because they alter what has been planned for their object.
         for (cure, deploy) in cures.iter().zip(deploy.into_iter().cycle()) {
             match cure {
-                Cure::Recreate(key) => _ = self.recreate(&world, deploy, key),
-                Cure::RewriteManagedFields(key) => _ = self.rewrite_managed_fields(&world, deploy, key),
+                Fix::Recreate(key) => _ = self.recreate(&world, deploy, key),
+                Fix::RewriteManagedFields(key) => _ = self.rewrite_managed_fields(&world, deploy, key),
                 _ => {}
             }
         }
@@ -162,8 +160,9 @@ impl Plan {
         let unfinished = deploy.keys().into_iter().filter_map(|key| world.get(&key));
         let unfinished: Vec<_> =
             unfinished.filter(|live| live.facts.has_our_manager && !self.is_changing(&live.key)).collect();
-        self.changes
-            .extend(unfinished.into_iter().map(|live| Change::new(live, Vec::new(), DropManagers::None)));
+        self.changes.extend(
+            unfinished.into_iter().map(|live| ObjectChange::new(live, Vec::new(), DropManagers::None)),
+        );
     }
 
     fn is_changing(&self, key: &ObjectKey) -> bool {
@@ -180,7 +179,7 @@ impl Plan {
     }
 
     /// Notes how far a release has got. `undo` refuses once it has gone further.
-    fn involve(&mut self, world: &World, release: &Identity) {
+    fn involve(&mut self, world: &World, release: &ReleaseId) {
         let index = world.view.index;
         let ids = ownership::history_of(&world.view, release)
             .map_or_else(|| HistoryId::usual(release).into(), |id| vec![id]);

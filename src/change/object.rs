@@ -12,7 +12,7 @@ use crate::{
     model::{
         edit::Edit,
         names,
-        object::{Facts, Identity, Live, Manager, ObjectKey},
+        object::{Facts, Live, Manager, ObjectKey, ReleaseId},
         patch, text,
     },
     simulate::helm::DropManagers,
@@ -21,7 +21,7 @@ use crate::{
 /// How often a write may lose to a busy controller.
 const MAX_ATTEMPTS: usize = 8;
 
-pub struct Change {
+pub struct ObjectChange {
     pub live: Live,
     /// A write of its own, first: the webhook looks for a handover or an opt-out on the stored object.
     pub prepare: Vec<Edit>,
@@ -43,7 +43,7 @@ pub fn annotation(key: &'static str, value: impl ToString) -> Edit {
     Edit::Annotation(key, Some(value.to_string()))
 }
 
-pub fn identity(release: &Identity) -> Vec<Edit> {
+pub fn identity(release: &ReleaseId) -> Vec<Edit> {
     Edit::identity(&Facts::default(), release)
 }
 
@@ -90,7 +90,7 @@ fn build(live: &Live, edits: &[Edit], free: DropManagers) -> Patch {
     patch
 }
 
-impl Change {
+impl ObjectChange {
     pub fn new(live: &Live, edits: Vec<Edit>, free: DropManagers) -> Self {
         Self { live: live.clone(), prepare: Vec::new(), edits, free, managers: None }
     }

@@ -6,11 +6,11 @@ use anyhow::{Context, bail};
 
 use super::{Plan, journal::Journal};
 use crate::{
-    findings::{Cure, Finding, Report},
+    findings::{Finding, Fix, Report},
     inspect::reader::Reader,
     model::{
         manifest::{ManifestObject, Role},
-        object::{Identity, ObjectKey},
+        object::{ObjectKey, ReleaseId},
         ownership, text,
     },
     simulate::helm::{Deploy, Program},
@@ -20,7 +20,7 @@ impl Plan {
     /// Gives `release` the objects of `keys` and of its `next` manifest, which `helm` will deploy.
     pub async fn adopting(
         reader: &mut Reader,
-        release: &Identity,
+        release: &ReleaseId,
         mut keys: BTreeSet<ObjectKey>,
         next: Vec<ManifestObject>,
         helm: Program,
@@ -32,7 +32,7 @@ impl Plan {
         reader.load_policies_and_deployers(&[]).await;
         reader.read_records([&*release.namespace]).await?;
         let mut plan = Self::new(format!("adopt {} for {release}", text::listed(&keys)));
-        let cures: Vec<_> = keys.into_iter().map(|key| Cure::Adopt(key, release.clone())).collect();
+        let cures: Vec<_> = keys.into_iter().map(|key| Fix::Adopt(key, release.clone())).collect();
         plan.cure(reader, &cures, None, None).await;
         if next.is_empty() || !plan.has_work() {
             return Ok(plan);
@@ -56,8 +56,8 @@ impl Plan {
     pub async fn leaving(
         reader: &mut Reader,
         mut keys: BTreeSet<ObjectKey>,
-        from: Option<&Identity>,
-        to: Option<&Identity>,
+        from: Option<&ReleaseId>,
+        to: Option<&ReleaseId>,
     ) -> anyhow::Result<Self> {
         reader.load_policies_and_deployers(&[]).await;
         let homes = || from.iter().chain(&to).map(|release| &*release.namespace);
@@ -80,7 +80,7 @@ impl Plan {
         let what = from.map_or_else(|| text::listed(&keys), |from| format!("release {from}"));
         let mut plan =
             Self::new(to.map_or_else(|| format!("disown {what}"), |to| format!("move {what} to {to}")));
-        let cures: Vec<_> = keys.into_iter().map(|key| Cure::HandOver(key, to.cloned())).collect();
+        let cures: Vec<_> = keys.into_iter().map(|key| Fix::HandOver(key, to.cloned())).collect();
         plan.cure(reader, &cures, from, None).await;
         Ok(plan)
     }
@@ -96,7 +96,7 @@ impl Plan {
     }
 
     /// Makes `cures`, and the whole handover that the deploy asks for, whether or not Helm would fail without it.
-    pub async fn fixing(reader: &mut Reader, deploy: &Deploy, mut cures: Vec<Cure>) -> Self {
+    pub async fn fixing(reader: &mut Reader, deploy: &Deploy, mut cures: Vec<Fix>) -> Self {
         let (release, from, world) = (&deploy.release, deploy.take_from.as_ref(), reader.world());
         let command =
             format!("plan --fix for {release}{}", from.map(|it| format!(" from {it}")).unwrap_or_default());
@@ -111,7 +111,7 @@ impl Plan {
         if let Some(from) = from.filter(|_| taken.is_empty()) {
             plan.report.note(format!("release {from} has none of the objects that the new manifest lists, so its uninstall deletes all that it has"));
         }
-        cures.extend(taken.into_iter().map(|key| Cure::HandOver(key.clone(), Some(release.clone()))));
+        cures.extend(taken.into_iter().map(|key| Fix::HandOver(key.clone(), Some(release.clone()))));
         plan.remaining.push("Run the Helm command again, without `titledeed` and its flags.".into());
         plan.cure(reader, &cures, from, Some(deploy)).await;
         if let Some(saved) = interrupted {

@@ -9,7 +9,7 @@ use super::{
     crd_write::CrdWrite,
     journal::{Journal, Saved},
     journal_format::{FieldEntry, ObjectEntry, Progress, ReleaseEntry},
-    object::{self, Change, annotation},
+    object::{self, ObjectChange, annotation},
     record::{Record, RecordWrite},
     recreate_write::RecreateWrite,
     unlock::UNLOCKED,
@@ -102,7 +102,7 @@ fn last(journal: &Journal) -> anyhow::Result<Saved> {
 }
 
 /// The change that puts back what the entry noted. It also notes our own opt-out there, for a second run.
-fn restore(entry: &mut ObjectEntry, live: &Live, report: &mut Report) -> anyhow::Result<Change> {
+fn restore(entry: &mut ObjectEntry, live: &Live, report: &mut Report) -> anyhow::Result<ObjectChange> {
     let object = live.value();
     let now = |key: &str| object::value_of(&object, key);
     if entry.fields.iter().all(|field| field.key != names::IGNORE) {
@@ -135,11 +135,11 @@ fn restore(entry: &mut ObjectEntry, live: &Live, report: &mut Report) -> anyhow:
             None => bail!("the journal names {}, which no command writes", field.key),
         });
     }
-    Ok(Change {
+    Ok(ObjectChange {
         // The webhook would otherwise put the keys back, or refuse the move.
         prepare: vec![annotation(names::IGNORE, true)],
         managers: Some(managers(&entry.managed_fields, object::managers_of(&object))),
-        ..Change::new(live, edits, DropManagers::None)
+        ..ObjectChange::new(live, edits, DropManagers::None)
     })
 }
 

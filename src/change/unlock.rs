@@ -14,7 +14,7 @@ use crate::{
     model::{
         clock,
         helm::Status,
-        object::{Identity, Kind, ObjectKey},
+        object::{Kind, ObjectKey, ReleaseId},
         ownership::{self, removal::STUCK_AFTER},
     },
     simulate::World,
@@ -40,7 +40,7 @@ struct HelmChartSpec {
 }
 
 /// The HelmChart by which k3s deploys the release, if it is set to reinstall after a failure, as by default.
-async fn reinstalling_chart(api: &Api, release: &Identity, report: &mut Report) -> Option<ObjectKey> {
+async fn reinstalling_chart(api: &Api, release: &ReleaseId, report: &mut Report) -> Option<ObjectKey> {
     let fields = format!("metadata.name={}", release.name);
     let charts = api.list(&Query { fields, metadata_only: false, ..Query::metadata(K3S_CHART) }).await;
     let unknown = |error| {
@@ -58,7 +58,7 @@ async fn reinstalling_chart(api: &Api, release: &Identity, report: &mut Report) 
 impl Plan {
     pub async fn unlock(
         reader: &mut Reader,
-        release: &Identity,
+        release: &ReleaseId,
         older_than: Duration,
     ) -> anyhow::Result<Self> {
         reader.read_records_in(&release.namespace).await?;
@@ -72,7 +72,7 @@ impl Plan {
     }
 
     /// As one cure among others.
-    pub(super) async fn unlock_stuck(&mut self, api: &Api, world: &World<'_>, release: &Identity) {
+    pub(super) async fn unlock_stuck(&mut self, api: &Api, world: &World<'_>, release: &ReleaseId) {
         let planned = self.fail_newest(api, world, release, STUCK_AFTER).await;
         self.report.attempt(planned.map_err(|cause| format!("{cause:#}")));
         self.report.note(format!("`undo` will not lock release {release} again"));
@@ -82,7 +82,7 @@ impl Plan {
         &mut self,
         api: &Api,
         world: &World<'_>,
-        release: &Identity,
+        release: &ReleaseId,
         older_than: clock::Millis,
     ) -> anyhow::Result<()> {
         let not_installed = || format!("release {release} is not installed");

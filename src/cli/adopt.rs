@@ -11,7 +11,7 @@ use super::{
     flags::{Accept, HelmVersion},
     rules::Rules,
 };
-use crate::{change::Plan, inspect::rendered, model::object::Identity};
+use crate::{change::Plan, inspect::rendered, model::object::ReleaseId};
 
 #[derive(Args, Debug)]
 pub struct Adopt {
@@ -49,7 +49,7 @@ impl Adopt {
         }
 
         let mut reader = Rules::default().open(&self.cluster_flags.connection()?).await?;
-        let release = Identity::named(&self.release, &reader.namespace)?;
+        let release = ReleaseId::named(&self.release, &reader.namespace)?;
         for name in &names {
             reader.resolve(name).with_context(|| format!("{name} is neither a file nor an object"))?;
         }

@@ -63,7 +63,7 @@ impl Explain {
             || !explanation.claims.is_empty()
             || world.ownership(&key).reservation.is_some();
         ensure!(is_known || !report.unchecked.is_empty(), "{key} does not exist, and no release claims it");
-        let casualties = reader.read_casualties(&key).await.map_err(|cause| format!("{cause:#}"));
+        let casualties = reader.cascading_deletions(&key).await.map_err(|cause| format!("{cause:#}"));
         let casualties = report.attempt(casualties).unwrap_or_default();
         explanation.also_deleted.extend(casualties.iter().map(ObjectRef::of));
         let data_deleted =

@@ -11,7 +11,7 @@ use crate::{
     findings::{Accepted, Report},
     inspect::reader::Reader,
     model::{
-        object::{Identity, Kind},
+        object::{Kind, ReleaseId},
         settings::{Mode, OnTakeover, Rule, Settings},
     },
     simulate::helm::Program,
@@ -144,8 +144,8 @@ impl From<HelmVersion> for Program {
     }
 }
 
-pub fn release(text: &str, default_namespace: &str) -> anyhow::Result<Identity> {
-    Identity::named(text, default_namespace)
+pub fn release(text: &str, default_namespace: &str) -> anyhow::Result<ReleaseId> {
+    ReleaseId::named(text, default_namespace)
 }
 
 fn namespace_or_all(text: &str) -> Result<String, &'static str> {

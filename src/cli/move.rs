@@ -6,7 +6,7 @@ use anyhow::ensure;
 use clap::Args;
 
 use super::{cluster_flags::ClusterFlags, consent::Consent, flags::Accept, rules::Rules};
-use crate::{change::Plan, model::object::Identity};
+use crate::{change::Plan, model::object::ReleaseId};
 
 #[derive(Args, Debug)]
 pub struct Move {
@@ -49,7 +49,7 @@ impl Leaving {
     pub async fn run(self, to: Option<&str>) -> anyhow::Result<ExitCode> {
         let mut reader = Rules::default().open(&self.cluster_flags.connection()?).await?;
         let release =
-            |name: Option<&str>| name.map(|name| Identity::named(name, &reader.namespace)).transpose();
+            |name: Option<&str>| name.map(|name| ReleaseId::named(name, &reader.namespace)).transpose();
         let (from, to) = (release(self.release.as_deref())?, release(to)?);
         ensure!(from.is_none() || from != to, "--release and --to are the same release");
         let named = reader.read_named(&self.objects).await?;

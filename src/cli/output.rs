@@ -11,7 +11,7 @@ use comfy_table::{ColumnConstraint, ContentArrangement, Table, presets};
 use serde::Serialize;
 
 use crate::{
-    findings::{Finding, Fix, Report},
+    findings::{Finding, FixCommand, Report},
     model::text::printable,
 };
 
@@ -99,7 +99,7 @@ impl Page {
             [finding.code.to_string(), format!("{}{location}", finding.message)]
         };
         self.table(["FINDING", "DETAIL"], findings.iter().map(row));
-        self.list("To fix", Fix::merged(findings.iter().filter_map(|finding| finding.fix.as_ref())));
+        self.list("To fix", FixCommand::merged(findings.iter().filter_map(|finding| finding.fix.as_ref())));
     }
 
     pub fn line(&mut self, text: &str) {

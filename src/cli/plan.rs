@@ -21,7 +21,7 @@ use crate::{
         arguments::{Arguments, Flag},
         request,
     },
-    model::{object::Identity, text},
+    model::{object::ReleaseId, text},
     simulate::helm::Action,
 };
 
@@ -105,7 +105,7 @@ impl Plan {
         let invocation = Invocation::start(&arguments)?;
         let mut reader = self.rules.open(&connection).await?;
         let take_from =
-            self.take_from.as_ref().map(|from| Identity::named(from, &reader.namespace)).transpose()?;
+            self.take_from.as_ref().map(|from| ReleaseId::named(from, &reader.namespace)).transpose()?;
         let (deploy, mut assessment) = invocation.assess(&mut reader, take_from).await?;
         if connection.overrides.api_server.is_some() {
             reader

@@ -5,7 +5,7 @@ use std::{process::ExitCode, time::Duration};
 use clap::Args;
 
 use super::{cluster_flags::ClusterFlags, consent::Consent, rules::Rules};
-use crate::{change::Plan, model::object::Identity};
+use crate::{change::Plan, model::object::ReleaseId};
 
 #[derive(Args, Debug)]
 pub struct Unlock {
@@ -27,7 +27,7 @@ pub struct Unlock {
 impl Unlock {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         let mut reader = Rules::default().open(&self.cluster_flags.connection()?).await?;
-        let release = Identity::named(&self.release, &reader.namespace)?;
+        let release = ReleaseId::named(&self.release, &reader.namespace)?;
         let plan = Plan::unlock(&mut reader, &release, self.older_than).await?;
         self.consent.carry_out(plan, &mut reader, ()).await
     }

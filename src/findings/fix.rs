@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt, sync::OnceLock};
 
 use serde::{Serialize, Serializer};
 
-use crate::model::object::{Identity, KUSTOMIZATION, ObjectKey};
+use crate::model::object::{KUSTOMIZATION, ObjectKey, ReleaseId};
 
 pub fn shell(words: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     let words: Vec<_> = words.into_iter().collect();
@@ -30,14 +30,14 @@ fn program() -> &'static [&'static str] {
 
 /// A change that is safe to make without thought. `change::Plan::cure` makes it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Cure {
+pub enum Fix {
     /// Gives the object to the release, and frees the fields on which that release would conflict.
-    Adopt(ObjectKey, Identity),
+    Adopt(ObjectKey, ReleaseId),
     /// Takes the object from the releases that list it, for this release or out of Helm.
-    HandOver(ObjectKey, Option<Identity>),
-    Unlock(Identity),
+    HandOver(ObjectKey, Option<ReleaseId>),
+    Unlock(ReleaseId),
     /// Gives the object this apiVersion in the release's stored manifest. With none, it leaves that manifest.
-    RewriteApiVersion(ObjectKey, Identity, Option<String>),
+    RewriteApiVersion(ObjectKey, ReleaseId, Option<String>),
     /// Writes the CRD as the chart has it in `crds/`.
     ApplyCrd(ObjectKey),
     /// Deletes an object whose immutable fields the chart changes, so that Helm creates it again.
@@ -48,31 +48,31 @@ pub enum Cure {
 
 /// A cure, as a command for one cluster.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Fix {
-    pub cure: Cure,
+pub struct FixCommand {
+    pub cure: Fix,
     commands: Commands,
 }
 
-impl Fix {
+impl FixCommand {
     /// The verb, the object or release, and the flags.
     fn parts(&self) -> (&'static str, String, Vec<String>) {
         let on = |verb, key: &ObjectKey, flags: &[&str]| {
             (verb, kubectl_name(key), self.commands.words(flags, key.namespace()))
         };
         match &self.cure {
-            Cure::Adopt(key, release) => on("adopt", key, &["--release", &release.to_string()]),
-            Cure::HandOver(key, Some(to)) => on("move", key, &["--to", &to.to_string()]),
-            Cure::HandOver(key, None) => on("disown", key, &[]),
-            Cure::Unlock(release) => {
+            Fix::Adopt(key, release) => on("adopt", key, &["--release", &release.to_string()]),
+            Fix::HandOver(key, Some(to)) => on("move", key, &["--to", &to.to_string()]),
+            Fix::HandOver(key, None) => on("disown", key, &[]),
+            Fix::Unlock(release) => {
                 ("unlock", release.name.to_string(), self.commands.words(&[], &release.namespace))
             }
-            Cure::RewriteApiVersion(_, release, _) => (
+            Fix::RewriteApiVersion(_, release, _) => (
                 "audit",
                 "--fix".into(),
                 self.commands.words(&["--release", &release.name], &release.namespace),
             ),
             // These need the chart, so a finding never prints them as a command.
-            Cure::ApplyCrd(_) | Cure::Recreate(_) | Cure::RewriteManagedFields(_) => {
+            Fix::ApplyCrd(_) | Fix::Recreate(_) | Fix::RewriteManagedFields(_) => {
                 ("plan", "--fix".into(), Vec::new())
             }
         }
@@ -82,7 +82,7 @@ impl Fix {
     pub fn merged<'a>(fixes: impl IntoIterator<Item = &'a Self>) -> Vec<String> {
         let mut commands: Vec<(_, Vec<String>, _)> = Vec::new();
         for fix in fixes {
-            let ((verb, subject, flags), takes_many) = (fix.parts(), !matches!(fix.cure, Cure::Unlock(_)));
+            let ((verb, subject, flags), takes_many) = (fix.parts(), !matches!(fix.cure, Fix::Unlock(_)));
             let alike = commands
                 .iter_mut()
                 .find(|it| (it.0, &it.2) == (verb, &flags) && (takes_many || it.1.contains(&subject)));
@@ -105,13 +105,13 @@ impl Fix {
     }
 }
 
-impl fmt::Display for Fix {
+impl fmt::Display for FixCommand {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&Self::merged([self]).concat())
     }
 }
 
-impl Serialize for Fix {
+impl Serialize for FixCommand {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         to.collect_str(self)
     }
@@ -164,12 +164,12 @@ impl Commands {
         lines.collect::<Vec<_>>().join(" && ")
     }
 
-    pub fn fix(&self, cure: Cure) -> Fix {
-        Fix { cure, commands: self.clone() }
+    pub fn fix(&self, cure: Fix) -> FixCommand {
+        FixCommand { cure, commands: self.clone() }
     }
 
-    pub fn hand_over(&self, key: &ObjectKey, to: Option<&Identity>) -> Fix {
-        self.fix(Cure::HandOver(key.clone(), to.cloned()))
+    pub fn hand_over(&self, key: &ObjectKey, to: Option<&ReleaseId>) -> FixCommand {
+        self.fix(Fix::HandOver(key.clone(), to.cloned()))
     }
 
     /// The command that has a Kustomization or an Application apply its objects now.

@@ -9,5 +9,5 @@ mod report;
 pub use accepted::Accepted;
 pub use advice::{Advice, LostObject};
 pub use code::Code;
-pub use fix::{Commands, Cure, Fix, kubectl_name, set_program, shell};
+pub use fix::{Commands, Fix, FixCommand, kubectl_name, set_program, shell};
 pub use report::{Finding, Report, counted, counted_together};

@@ -4,10 +4,10 @@ use std::{collections::BTreeSet, process::ExitCode};
 
 use serde::Serialize;
 
-use super::{Advice, Code, Cure, Fix};
+use super::{Advice, Code, Fix, FixCommand};
 use crate::model::{
     entry::Place,
-    object::{Identity, ObjectKey},
+    object::{ObjectKey, ReleaseId},
     policy::ObjectRef,
 };
 
@@ -18,10 +18,10 @@ pub struct Finding {
     pub object: Option<ObjectRef>,
     /// The release that the live object names.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub owner: Option<Identity>,
+    pub owner: Option<ReleaseId>,
     /// The release whose deploy the finding concerns.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub release: Option<Identity>,
+    pub release: Option<ReleaseId>,
     /// Where in the input.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub location: Option<String>,
@@ -34,10 +34,10 @@ pub struct Finding {
     pub advice: Option<Box<Advice>>,
     /// A shell command.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub fix: Option<Fix>,
+    pub fix: Option<FixCommand>,
     /// A cure that takes the chart, so that no command but `plan --fix` can make it.
     #[serde(skip)]
-    pub cure: Option<Cure>,
+    pub cure: Option<Fix>,
     /// A cure ends it. It has no fix while that is not yet safe.
     #[serde(skip)]
     pub is_curable: bool,
@@ -94,11 +94,11 @@ impl Finding {
         Self { object: Some(ObjectRef::of(key)), ..self }
     }
 
-    pub fn owner(self, owner: Option<Identity>) -> Self {
+    pub fn owner(self, owner: Option<ReleaseId>) -> Self {
         Self { owner, ..self }
     }
 
-    pub fn of_release(self, release: &Identity) -> Self {
+    pub fn of_release(self, release: &ReleaseId) -> Self {
         Self { release: Some(release.clone()), ..self }
     }
 
@@ -106,7 +106,7 @@ impl Finding {
         Self { location: Some(place.to_string()), place: Some(place.clone()), ..self }
     }
 
-    pub fn fix(self, fix: impl Into<Option<Fix>>) -> Self {
+    pub fn fix(self, fix: impl Into<Option<FixCommand>>) -> Self {
         Self { fix: fix.into(), ..self }
     }
 }

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::{
     model::{
-        entry::Entry,
+        entry::Document,
         helm::helmfile::{Declaration, ReleaseId, StateFile},
     },
     system::input::Input,
@@ -21,14 +21,14 @@ struct Nested {
 }
 
 /// Whether a document is Helmfile's rather than a Kubernetes object.
-pub fn is_state(document: &Entry) -> bool {
+pub fn is_state(document: &Document) -> bool {
     let has = |field| document.value.get(field).is_some();
     !has("kind") && ["filepath", "releases", "helmfiles"].into_iter().any(has)
 }
 
 /// The states among the documents. `environment` is the one that they were built for.
 pub fn states(input: &Input, environment: &str) -> anyhow::Result<Vec<StateFile>> {
-    let read = |document: &Entry| {
+    let read = |document: &Document| {
         // `filepath` is relative to the state's own folder, so nested states often share it.
         // For a folder of states it is absolute, and Helmfile's comment has the current folder in front of it.
         let own = document.text("/filepath");
@@ -86,7 +86,7 @@ fn list<'a>(map: &'a Value, field: &str) -> anyhow::Result<&'a [Value]> {
 }
 
 impl StateFile {
-    fn read(document: &Entry, path: &str, environment: &str) -> anyhow::Result<(Self, Vec<Nested>)> {
+    fn read(document: &Document, path: &str, environment: &str) -> anyhow::Result<(Self, Vec<Nested>)> {
         let state = &document.value;
         if text(state, "filepath")?.is_none() {
             bail!(
@@ -114,7 +114,7 @@ impl Declaration {
         release: &Value,
         context: Option<&str>,
         namespace: Option<&str>,
-        state: &Entry,
+        state: &Document,
     ) -> anyhow::Result<Self> {
         let id = ReleaseId {
             context: text(release, "kubeContext")?.or(context).unwrap_or_default().into(),

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{
     capabilities::{served_versions, versions_defined_by},
-    render::{DryRun, Helm, Printed, Refusal, RenderContext},
+    render::{DryRun, Helm, HelmRefusal, Printed, RenderContext},
 };
 use crate::{
     inspect::{
@@ -16,7 +16,7 @@ use crate::{
         manifest::{ManifestObject, Role},
         object::ObjectKey,
     },
-    simulate::helm::{Cause, Deploy, Operation, Stored},
+    simulate::helm::{Cause, Deploy, Operation, StoredRelease},
 };
 
 /// Gives the deploy its next manifest. Returns the refusal of the dry run, if the forecast does not know the reason.
@@ -26,7 +26,7 @@ pub async fn render(
     reader: &mut Reader,
     id: &HistoryId,
     deploy: &mut Deploy,
-) -> anyhow::Result<Option<Refusal>> {
+) -> anyhow::Result<Option<HelmRefusal>> {
     if let Ok(printed) = &dry_run
         && !helm.may_have_crds()
     {
@@ -98,7 +98,7 @@ pub async fn render(
 fn current_record(id: &HistoryId, deploy: &Deploy) -> Option<ObjectKey> {
     let is_upgrade = matches!(deploy.operation, Operation::Upgrade { .. });
     let stored = deploy.stored.as_ref().filter(|it| is_upgrade && it.newest.status != Status::Uninstalled);
-    stored.map(Stored::current).map(|revision| id.record(revision.number))
+    stored.map(StoredRelease::current).map(|revision| id.record(revision.number))
 }
 
 /// The templates and hooks of a second render, which shows the values that the chart draws at random.

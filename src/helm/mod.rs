@@ -35,7 +35,7 @@ use crate::{
     model::{
         helm::{Driver, HistoryId},
         manifest::ManifestObject,
-        object::{Identity, Live, ObjectKey},
+        object::{Live, ObjectKey, ReleaseId},
     },
     simulate::{
         helm::{Deploy, Operation, Program},
@@ -83,11 +83,11 @@ impl<'a> Invocation<'a> {
     pub async fn assess(
         self,
         reader: &mut Reader,
-        take_from: Option<Identity>,
+        take_from: Option<ReleaseId>,
     ) -> anyhow::Result<(Deploy, Assessment)> {
         let Self { arguments, driver, helm, rendering } = self;
         let (verb, name) = request::operation(arguments)?;
-        let release = Identity::named(name, &reader.namespace)?;
+        let release = ReleaseId::named(name, &reader.namespace)?;
         ensure!(
             take_from.is_none() || matches!(verb, Verb::Install | Verb::Upgrade),
             "--take-from goes with install or upgrade"

@@ -67,9 +67,9 @@ pub struct Helm {
 
 /// A run of Helm that failed.
 #[derive(Debug)]
-pub struct Refusal(Output);
+pub struct HelmRefusal(Output);
 
-impl Refusal {
+impl HelmRefusal {
     /// Passes Helm's own message on to standard error. It can quote values, so it goes nowhere else.
     pub fn pass_on(&self) {
         for line in String::from_utf8_lossy(&self.0.stderr).lines() {
@@ -96,7 +96,7 @@ pub struct Printed {
     pub is_helm_4: bool,
 }
 
-pub type DryRun = Result<Printed, Refusal>;
+pub type DryRun = Result<Printed, HelmRefusal>;
 
 pub struct Rendering {
     pub objects: Vec<ManifestObject>,
@@ -148,7 +148,7 @@ impl Helm {
         command: &[String],
         except: &[&str],
         ours: &[&str],
-    ) -> anyhow::Result<Result<Vec<u8>, Refusal>> {
+    ) -> anyhow::Result<Result<Vec<u8>, HelmRefusal>> {
         let flags =
             self.arguments.flags.iter().filter(|flag| !except.contains(&&*flag.name)).map(Flag::closed_word);
         let ours = ours.iter().chain(&["--"]).map(|word| (*word).into());
@@ -160,7 +160,7 @@ impl Helm {
                 .chain(ours)
                 .chain(self.arguments.words.iter().skip(1).cloned()),
         )?;
-        Ok(if output.status.success() { Ok(output.stdout) } else { Err(Refusal(output)) })
+        Ok(if output.status.success() { Ok(output.stdout) } else { Err(HelmRefusal(output)) })
     }
 
     fn verb(&self) -> &[String] {
@@ -209,7 +209,10 @@ impl Helm {
     }
 
     /// The chart with its `crds/`, which no dry run prints and no post-renderer sees.
-    pub async fn with_crds(&self, context: &RenderContext<'_>) -> anyhow::Result<Result<Rendering, Refusal>> {
+    pub async fn with_crds(
+        &self,
+        context: &RenderContext<'_>,
+    ) -> anyhow::Result<Result<Rendering, HelmRefusal>> {
         self.template(context, "--include-crds", &POST_RENDERING, [false, true]).await
     }
 
@@ -221,7 +224,7 @@ impl Helm {
     ) -> anyhow::Result<Rendering> {
         let rendering =
             self.template(context, "--include-crds=false", &[], [online_first, !online_first]).await?;
-        rendering.map_err(Refusal::does_not_render)
+        rendering.map_err(HelmRefusal::does_not_render)
     }
 
     /// What the `crds/` of the chart and all its subcharts define, which needs no render.
@@ -243,7 +246,7 @@ impl Helm {
         crds: &str,
         except: &[&str],
         online: [bool; 2],
-    ) -> anyhow::Result<Result<Rendering, Refusal>> {
+    ) -> anyhow::Result<Result<Rendering, HelmRefusal>> {
         let mut before =
             vec!["template".into(), format!("--kube-version={}", context.api.version().await?), crds.into()];
         before.extend(
@@ -299,7 +302,7 @@ impl Helm {
         &self,
         command: &[String],
         except: &[&str],
-    ) -> anyhow::Result<Result<Vec<u8>, Refusal>> {
+    ) -> anyhow::Result<Result<Vec<u8>, HelmRefusal>> {
         let folder = scratch::private_folder()?;
         let into = format!("--output-dir={}", folder.path().display());
         if let Err(refusal) = self.operate(command, except, &[&ONLINE[..], &[&into]].concat())? {

@@ -8,14 +8,14 @@ use crate::{
     findings::Report,
     model::{
         cache::Topic,
-        entry::Entry,
-        object::{CLUSTER_ISSUER, CRD, HELM_RELEASE, Identity, NAMESPACE},
+        entry::Document,
+        object::{CLUSTER_ISSUER, CRD, HELM_RELEASE, NAMESPACE, ReleaseId},
     },
     simulate::helm::{Deploy, Operation, Program},
 };
 
 impl Reader {
-    pub async fn check(mut self, bundles: &[Bundle], policies: &[Entry], helm: Program) -> Report {
+    pub async fn check(mut self, bundles: &[Bundle], policies: &[Document], helm: Program) -> Report {
         let objects = rendered::place(bundles, Some(&self.api), Some(&self.namespace));
         let releases: BTreeSet<_> = objects.iter().filter_map(|object| object.release.as_ref()).collect();
         self.load_policies_and_deployers(&[]).await;
@@ -63,7 +63,7 @@ impl Reader {
 
     async fn check_uninstall(
         &mut self,
-        release: &Identity,
+        release: &ReleaseId,
         objects: &[Placed<'_>],
         helm: Program,
     ) -> anyhow::Result<Report> {
@@ -87,7 +87,7 @@ impl Reader {
 
     async fn check_release(
         &mut self,
-        release: &Identity,
+        release: &ReleaseId,
         objects: &[Placed<'_>],
         helm: Program,
     ) -> anyhow::Result<Report> {

@@ -15,7 +15,7 @@ use crate::{
 
 impl Reader {
     /// Follows one deployer to the next, as when a Kustomization prunes a HelmRelease.
-    pub async fn read_casualties(&mut self, deleted: &ObjectKey) -> anyhow::Result<BTreeSet<ObjectKey>> {
+    pub async fn cascading_deletions(&mut self, deleted: &ObjectKey) -> anyhow::Result<BTreeSet<ObjectKey>> {
         let (mut lost, mut pending) = (BTreeSet::new(), vec![deleted.clone()]);
         while let Some(key) = pending.pop() {
             let Some(live) = self.world().get(&key) else { continue };

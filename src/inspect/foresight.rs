@@ -15,13 +15,13 @@ use crate::{
     assess::{Assessment, next::Revisions},
     model::{
         cache::Topic,
-        entry::Entry,
+        entry::Document,
         helm::HistoryId,
         manifest::ManifestObject,
-        object::{CLUSTER_ISSUER, Identity, Live, ObjectKey},
+        object::{CLUSTER_ISSUER, Live, ObjectKey, ReleaseId},
         ownership,
     },
-    simulate::helm::{Cause, Deploy, HelmOptions, Operation, Program, Stored},
+    simulate::helm::{Cause, Deploy, HelmOptions, Operation, Program, StoredRelease},
     system::progress::progress,
 };
 
@@ -46,7 +46,11 @@ struct CrdPolicy {
 
 impl Reader {
     /// The revisions that Helm would consult. None if there is no record.
-    pub async fn stored(&self, id: Option<&HistoryId>, bodies: &Bodies) -> anyhow::Result<Option<Stored>> {
+    pub async fn stored(
+        &self,
+        id: Option<&HistoryId>,
+        bodies: &Bodies,
+    ) -> anyhow::Result<Option<StoredRelease>> {
         let Some((id, history)) = id.and_then(|id| Some((id, self.index.releases.get(id)?))) else {
             return Ok(None);
         };
@@ -56,7 +60,7 @@ impl Reader {
     /// `helm upgrade --install` of rendered manifests, by Flux if that deploys the release and else by `helm`.
     pub async fn deploy_of(
         &mut self,
-        release: &Identity,
+        release: &ReleaseId,
         next: Vec<ManifestObject>,
         helm: Program,
     ) -> anyhow::Result<Deploy> {
@@ -153,7 +157,7 @@ impl Reader {
     pub async fn read_around(
         &mut self,
         key: &ObjectKey,
-        policies: &[Entry],
+        policies: &[Document],
     ) -> anyhow::Result<Vec<Revisions>> {
         self.try_objects([key.clone()]).await.into_iter().next().map_or(Ok(()), Err)?;
         self.load_policies_and_deployers(&[Topic::Definitions, Topic::Remembered]).await;

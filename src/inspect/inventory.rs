@@ -16,7 +16,7 @@ use crate::{
     findings::{Report, counted},
     model::{
         cache::Topic,
-        entry::Entry,
+        entry::Document,
         object::{Kind, Live, NAMESPACE, Object, ObjectKey},
         ownership, text,
     },
@@ -44,7 +44,11 @@ impl Reader {
     }
 
     /// Also returns how many objects it looked at.
-    pub async fn audit(&mut self, mut scope: Scope, policies: &[Entry]) -> anyhow::Result<(Report, usize)> {
+    pub async fn audit(
+        &mut self,
+        mut scope: Scope,
+        policies: &[Document],
+    ) -> anyhow::Result<(Report, usize)> {
         self.read_scope(&mut scope).await?;
         if let Some(release) = &scope.release {
             ensure!(!ownership::is_gone(&self.world().view, release), "release {release} is not installed");

@@ -15,7 +15,7 @@ use crate::{
         clock,
         helm::Driver,
         names,
-        object::{APPLICATION, CLUSTER_ISSUER, HELM_RELEASE, Identity, KUSTOMIZATION, Live, ObjectKey},
+        object::{APPLICATION, CLUSTER_ISSUER, HELM_RELEASE, KUSTOMIZATION, Live, ObjectKey, ReleaseId},
         ownership,
         settings::Settings,
         text,
@@ -242,7 +242,7 @@ impl Reader {
         for live in self.live.values().flatten() {
             needed.insert(live.key.namespace().into());
             needed.extend(
-                live.facts.annotated_release().filter(Identity::is_valid).map(|it| it.namespace.to_string()),
+                live.facts.annotated_release().filter(ReleaseId::is_valid).map(|it| it.namespace.to_string()),
             );
         }
         needed.remove("");

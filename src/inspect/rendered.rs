@@ -11,7 +11,7 @@ use crate::{
     cluster::Api,
     model::{
         cache::Index,
-        entry::Entry,
+        entry::Document,
         manifest::{Hook, ManifestObject, Section},
         object::{CRD, Kind, ObjectKey, POLICY},
     },
@@ -84,7 +84,7 @@ fn is_in_crds(path: &str) -> bool {
 }
 
 /// The object as the forecast takes it. `key` is the one under which it would be stored.
-pub fn shipped(key: &ObjectKey, entry: &Entry, role: Role) -> ManifestObject {
+pub fn shipped(key: &ObjectKey, entry: &Document, role: Role) -> ManifestObject {
     let section = match role {
         Role::Ordinary => Section::Templates,
         Role::Hook => Section::Hooks,
@@ -120,7 +120,7 @@ impl<'a> Scopes<'a> {
         Self { api, defined }
     }
 
-    pub fn key(&self, entry: &Entry, default_namespace: &str) -> ObjectKey {
+    pub fn key(&self, entry: &Document, default_namespace: &str) -> ObjectKey {
         entry.key(default_namespace, |kind| {
             let served = self.api.and_then(|api| Some(api.discovery().get(kind)?.namespaced));
             let defined = || self.defined.get(kind).copied();
@@ -140,7 +140,7 @@ pub fn place<'a>(bundles: &'a [Bundle], api: Option<&Api>, namespace: Option<&st
         let is_homeless = namespace.is_none() && bundle.name.is_none();
         for Rendered { entry, role } in &bundle.objects {
             let key = scopes.key(entry, home);
-            let is_adrift =
+            let namespace_unknown =
                 is_homeless && !key.namespace().is_empty() && entry.text("/metadata/namespace").is_empty();
             placed.push(Placed {
                 key,
@@ -148,19 +148,19 @@ pub fn place<'a>(bundles: &'a [Bundle], api: Option<&Api>, namespace: Option<&st
                 role: *role,
                 by: bundle.by.as_ref(),
                 release: bundle.release(home),
-                is_adrift,
+                namespace_unknown,
             });
         }
     }
     placed
 }
 
-pub fn defined_by(crd: &Entry) -> Kind {
+pub fn defined_by(crd: &Document) -> Kind {
     Kind::new(crd.text("/spec/group"), crd.text("/spec/names/kind"))
 }
 
 /// Adds those of `--policy`, in which a fault is an error.
-pub fn put_policies(index: &mut Index, policies: &[Entry]) -> anyhow::Result<()> {
+pub fn put_policies(index: &mut Index, policies: &[Document]) -> anyhow::Result<()> {
     for entry in policies {
         if let Some(fault) = put_policy(index, entry).first() {
             bail!("--policy: {}: {fault}", entry.place);
@@ -170,7 +170,7 @@ pub fn put_policies(index: &mut Index, policies: &[Entry]) -> anyhow::Result<()>
 }
 
 /// The policies in the files of `--policy`.
-pub fn policies(paths: &[PathBuf]) -> anyhow::Result<Vec<Entry>> {
+pub fn policies(paths: &[PathBuf]) -> anyhow::Result<Vec<Document>> {
     let mut all = Vec::new();
     for path in paths {
         let before = all.len();

@@ -2,14 +2,14 @@
 
 use std::fmt;
 
-use crate::model::object::Action;
+use crate::model::object::FluxAction;
 
 /// One change to an object. `None` removes the field.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Edit {
     Label(&'static str, Option<String>),
     Annotation(&'static str, Option<String>),
-    DisableWait(Action, Option<bool>),
+    DisableWait(FluxAction, Option<bool>),
     Data {
         binary: bool,
         key: String,

@@ -38,13 +38,13 @@ pub fn is_unknown(text: &str) -> bool {
 
 /// One document, or one object of a list.
 #[derive(Clone, Debug, Hash)]
-pub struct Entry {
+pub struct Document {
     pub place: Place,
     pub value: Value,
 }
 
-impl Entry {
-    pub fn flatten(mut self, found: &mut Vec<Entry>) -> anyhow::Result<()> {
+impl Document {
+    pub fn flatten(mut self, found: &mut Vec<Document>) -> anyhow::Result<()> {
         let is_list = self.text("/kind").ends_with("List") && self.value.get("items").is_some();
         let item_kind = Value::from(self.text("/kind").trim_end_matches("List"));
         let api_version = Value::from(self.text("/apiVersion"));
@@ -67,7 +67,7 @@ impl Entry {
                     fields.entry("kind").or_insert(item_kind.clone());
                     fields.entry("apiVersion").or_insert(api_version.clone());
                 }
-                Entry { place: self.place.clone(), value }.flatten(found)
+                Document { place: self.place.clone(), value }.flatten(found)
             });
         }
         let name = if self.text("/metadata/generateName").is_empty() {

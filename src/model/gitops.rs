@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{
-    entry::Entry,
+    entry::Document,
     manifest::{Keep, Marks},
     object::{APPLICATION, HELM_RELEASE, KUSTOMIZATION, Kind},
 };
@@ -30,7 +30,7 @@ impl Tool {
     }
 }
 
-impl Entry {
+impl Document {
     pub fn tool(&self) -> Option<Tool> {
         Tool::of(&self.kind())
     }

@@ -20,7 +20,7 @@ const MAX_TIGHT_COMMENTS: usize = 32;
 const RECORD_EVENTS: usize = 100_000;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Document<'a> {
+pub struct DocumentText<'a> {
     /// Position in the stream, from 1. Documents with no content do not count.
     pub number: usize,
     /// The line of the stream on which `text` starts, from 1.
@@ -38,7 +38,7 @@ pub struct Error {
 }
 
 /// Splits before parsing, so that one bad document costs one object.
-pub fn documents(stream: &str) -> impl Iterator<Item = Document<'_>> {
+pub fn documents(stream: &str) -> impl Iterator<Item = DocumentText<'_>> {
     let (mut rest, mut next_line, mut number) = (stream, 1, 0);
     std::iter::from_fn(move || {
         while !rest.is_empty() {
@@ -56,7 +56,7 @@ pub fn documents(stream: &str) -> impl Iterator<Item = Document<'_>> {
             rest = rest.get(length + marker..)?;
             if has_content {
                 number += 1;
-                return Some(Document { number, line, text });
+                return Some(DocumentText { number, line, text });
             }
         }
         None
@@ -94,7 +94,7 @@ fn tight_comment(text: &str, error: &serde_saphyr::Error) -> Option<usize> {
     (rest.starts_with('#') && !before.ends_with(char::is_whitespace)).then_some(start)
 }
 
-impl Document<'_> {
+impl DocumentText<'_> {
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Error> {
         self.parse_file(DuplicateKeyPolicy::LastWins)
     }

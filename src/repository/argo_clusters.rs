@@ -3,19 +3,19 @@
 use std::collections::BTreeMap;
 
 use super::{known::Known, memo::Memo, tree::Tree, values};
-use crate::model::entry::Entry;
+use crate::model::entry::Document;
 
 /// With the value `cluster`, it makes a Secret a cluster of Argo CD's.
 pub const CLUSTER_LABEL: &str = "argocd.argoproj.io/secret-type";
 
-fn is_cluster(object: &Entry) -> bool {
+fn is_cluster(object: &Document) -> bool {
     object.text("/kind") == "Secret"
         && object.at("/metadata/labels").get(CLUSTER_LABEL) == Some(&"cluster".into())
 }
 
 /// Those that the cluster's deployers apply, or else those that someone applies by hand.
-pub fn cluster_secrets(tree: &Tree, known: &Known) -> Vec<Entry> {
-    static WRITTEN: Memo<Vec<Entry>> = Memo::new();
+pub fn cluster_secrets(tree: &Tree, known: &Known) -> Vec<Document> {
+    static WRITTEN: Memo<Vec<Document>> = Memo::new();
     let applied: Vec<_> = known.all("Secret").filter(|secret| is_cluster(secret)).cloned().collect();
     if !applied.is_empty() {
         return applied;

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use super::{
-    change::Change, comparison::Comparison, demand::Demand, deployers::Engine, files::Batch, live::Deployed,
-    touched, unchecked,
+    change::Change, comparison::Comparison, demand::Demand, deployers::Engine, files::Batch,
+    live::LiveCluster, touched, unchecked,
 };
 use crate::{
     assess::{
@@ -14,12 +14,12 @@ use crate::{
     cluster::Api,
     findings::{Accepted, Report},
     inspect::{reader::Reader, rendered},
-    model::{cache::Index, entry::Entry, settings::Settings},
+    model::{cache::Index, entry::Document, settings::Settings},
     simulate::helm::Program,
 };
 
 pub struct Checker {
-    pub policies: Vec<Entry>,
+    pub policies: Vec<Document>,
     pub settings: Settings,
     /// For objects that name none.
     pub namespace: Option<String>,
@@ -79,7 +79,7 @@ impl Checker {
             return Ok(0);
         }
         change.prepare(&self.api_versions);
-        let deployed = api.map(|api| Deployed { api, settings: &self.settings });
+        let deployed = api.map(|api| LiveCluster { api, settings: &self.settings });
         let engine = Engine { policies: &self.policies, cluster: api.map(|api| (api, &self.settings)) };
         // The variable is there to show that building less never changes the result.
         let builds_all = deployed.is_some() || std::env::var_os("TITLEDEED_BUILD_ALL").is_some();

@@ -12,11 +12,11 @@ use super::{
     change::Change,
     demand::Demand,
     deployers::{Engine, deployers, first_id},
-    live::{self, Deployed, is_among},
+    live::{self, LiveCluster, is_among},
     made::Charts,
     memo::digest,
     recipe, redrawn,
-    set::Set,
+    set::ClusterGraph,
     tree::Tree,
     unchecked, values, versions,
 };
@@ -34,8 +34,8 @@ pub struct Comparison {
 
 /// One set, before and after the change.
 struct Pair<'a> {
-    old: &'a mut Set,
-    new: &'a mut Set,
+    old: &'a mut ClusterGraph,
+    new: &'a mut ClusterGraph,
     old_tree: &'a Tree,
     new_tree: &'a Tree,
     /// See [`Repository::written`].
@@ -75,7 +75,7 @@ impl Comparison {
     /// What merging does to each set.
     pub async fn merges(
         &mut self,
-        deployed: Option<&Deployed<'_>>,
+        deployed: Option<&LiveCluster<'_>>,
         engine: &Engine<'_>,
     ) -> anyhow::Result<Vec<(String, Merge)>> {
         let partners = self.pairs();
@@ -84,7 +84,7 @@ impl Comparison {
         let mut merges = Vec::new();
         let mut touched = Vec::new();
         for ((old, partner), is_removal) in self.before.sets.iter_mut().zip(partners).zip(is_removal) {
-            let mut gone = Set::new(old.name.clone(), Default::default(), Default::default());
+            let mut gone = ClusterGraph::new(old.name.clone(), Default::default(), Default::default());
             let new = match partner.and_then(|position| self.after.sets.get_mut(position)) {
                 Some(new) => new,
                 None if is_removal => &mut gone,
@@ -114,12 +114,12 @@ impl Comparison {
 
     /// Whether the objects of a set count as removed if the change has no such set. Where the repository shows whole
     /// clusters, they do only if something that we do not follow may deploy them.
-    fn is_removal(&self, set: &Set, written: &BTreeSet<String>) -> bool {
+    fn is_removal(&self, set: &ClusterGraph, written: &BTreeSet<String>) -> bool {
         let base = &self.before;
         let may_be_deployed = |file: &PathBuf| {
             let mentions = base.tree.context.mentions.get();
             mentions.is_some_and(|mentions| {
-                mentions.manifests_naming(base.tree.relative(file)).next().is_some() && !set.is_anchored
+                mentions.manifests_naming(base.tree.relative(file)).next().is_some() && !set.is_cluster_root
             }) || base
                 .applied()
                 .flat_map(|(_, one)| &one.recipe.may_read)
@@ -128,13 +128,13 @@ impl Comparison {
         // An overlay's own file comes last, after those of its bases.
         let own_file = set.applied.first().and_then(|first| first.recipe.files.last());
         !written.contains(&set.name)
-            && (!base.sets.iter().any(|set| set.is_anchored) || own_file.is_some_and(may_be_deployed))
+            && (!base.sets.iter().any(|set| set.is_cluster_root) || own_file.is_some_and(may_be_deployed))
     }
 
     /// For each set that there was, the position of what it has become: the one of its name, or else the new one
     /// that has most of its objects.
     fn pairs(&self) -> Vec<Option<usize>> {
-        let keys = |set: &Set| -> BTreeSet<_> {
+        let keys = |set: &ClusterGraph| -> BTreeSet<_> {
             set.applied.iter().flat_map(|one| &one.made.objects).map(|it| it.key("", |_| None)).collect()
         };
         let mut named: BTreeMap<_, _> =
@@ -142,7 +142,7 @@ impl Comparison {
         let same: Vec<_> =
             self.before.sets.iter().map(|set| named.remove(&set.name).map(|(at, _)| at)).collect();
         let mut added: BTreeMap<_, _> = named.into_values().map(|(at, set)| (at, keys(set))).collect();
-        let mut most_alike = |set: &Set| {
+        let mut most_alike = |set: &ClusterGraph| {
             let own = keys(set);
             let shared = added.iter().map(|(at, keys)| (keys.intersection(&own).count(), *at));
             shared.max().filter(|(count, _)| *count > 0).map(|(_, at)| at).inspect(|at| _ = added.remove(at))
@@ -185,7 +185,7 @@ impl Pair<'_> {
     /// Also returns the deployers whose charts were rendered for it.
     async fn merge(
         &mut self,
-        deployed: Option<&Deployed<'_>>,
+        deployed: Option<&LiveCluster<'_>>,
         engine: &Engine<'_>,
     ) -> anyhow::Result<(Merge, BTreeSet<DeployerId>)> {
         let mut report = Report::default();
@@ -273,7 +273,7 @@ impl Pair<'_> {
     }
 }
 
-fn render(sets: [&mut Set; 2], wanted: &BTreeSet<DeployerId>, report: &mut Report) {
+fn render(sets: [&mut ClusterGraph; 2], wanted: &BTreeSet<DeployerId>, report: &mut Report) {
     let all = sets.into_iter().flat_map(|set| &mut set.applied);
     let due: Vec<_> = all.filter(|one| is_among(one, wanted)).collect();
     let made = recipe::make_all(&due.iter().map(|one| (&one.recipe, Charts::Pulled)).collect::<Vec<_>>());

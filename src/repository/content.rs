@@ -3,7 +3,7 @@
 use super::memo::digest;
 use crate::{
     helm::helmfile,
-    model::{entry::Entry, yaml},
+    model::{entry::Document, yaml},
     system::input,
 };
 
@@ -20,20 +20,20 @@ pub enum Other {
 pub enum Content {
     /// Some may be encrypted: a kustomization can still patch those, so they are kept until it is built.
     /// With the line of a repeated key, for which kustomize refuses the file.
-    Objects(Vec<Entry>, Option<usize>),
+    Objects(Vec<Document>, Option<usize>),
     Other(Other),
     /// It is meant as a manifest, and cannot be read. With the digest of its bytes.
     Broken(String, u64),
 }
 
 impl Content {
-    pub fn objects(&self) -> &[Entry] {
+    pub fn objects(&self) -> &[Document] {
         if let Self::Objects(objects, _) = self { objects } else { &[] }
     }
 
     /// The same objects, with nothing in their Secrets.
     pub fn without_secret_values(&self) -> Option<Self> {
-        let is_secret = |object: &Entry| object.text("/kind") == "Secret";
+        let is_secret = |object: &Document| object.text("/kind") == "Secret";
         if !self.objects().iter().any(is_secret) {
             return None;
         }
@@ -53,11 +53,11 @@ impl Content {
 }
 
 /// SOPS adds this field to what it encrypts.
-pub fn is_encrypted(document: &Entry) -> bool {
+pub fn is_encrypted(document: &Document) -> bool {
     document.value.get("sops").is_some_and(|sops| sops.is_object())
 }
 
-pub fn is_templated(object: &Entry) -> bool {
+pub fn is_templated(object: &Document) -> bool {
     ["/metadata/name", "/metadata/namespace"].iter().any(|field| object.text(field).contains("{{"))
 }
 

@@ -10,9 +10,9 @@ use super::{
     argo_clusters::CLUSTER_LABEL,
     chart::{self, Chart},
     flux,
-    recipe::Recipe,
+    recipe::BuildInputs,
 };
-use crate::model::{entry::Entry, gitops::Tool};
+use crate::model::{entry::Document, gitops::Tool};
 
 /// Other objects are judged by all objects of these kinds, and not by one of a certain name.
 const READ_BY_KIND: [&str; 3] = ["ArtifactGenerator", "OwnershipPolicy", "ResourceSetInputProvider"];
@@ -28,7 +28,7 @@ pub enum Demand {
 }
 
 impl Demand {
-    pub fn defers(&self, recipe: &Recipe) -> bool {
+    pub fn defers(&self, recipe: &BuildInputs) -> bool {
         let Self::Only { changed_files, recipes } = self else { return false };
         recipe.runs_a_program()
             && !recipe.files.iter().any(|file| changed_files.contains(file))
@@ -38,8 +38,8 @@ impl Demand {
 }
 
 /// Whether the objects may include one that leads to other files, or that others are judged by.
-fn may_lead_further(recipe: &Recipe) -> bool {
-    let leads_further = |object: &Entry| match object.tool() {
+fn may_lead_further(recipe: &BuildInputs) -> bool {
+    let leads_further = |object: &Document| match object.tool() {
         Some(Tool::HelmRelease) => {
             let is_pulled = object.text("/spec/chart/spec/sourceRef/kind") == "HelmRepository"
                 || object.text("/spec/chartRef/kind") == "OCIRepository";

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::set::{Applied, Set};
+use super::set::{ClusterGraph, DeployerNode};
 use crate::{
     assess::commit::Merge,
     cluster::{Api, connection::Connection},
@@ -11,20 +11,20 @@ use crate::{
     model::{
         cache::Topic,
         deployer::Deployer,
-        entry::Entry,
+        entry::Document,
         gitops::Tool,
         manifest::{ManifestObject, Section},
         object::{Kind, POLICY, VOLUME_CLAIM},
         policy::{Policies, PolicySpec},
         settings::Settings,
     },
-    simulate::{Deployed, DeployerId, DeployerRef, Deployers, FilesOnly, Gap, LiveEvidence},
+    simulate::{Deployed, DeployerId, DeployerRef, Deployers, FilesOnly, Incomplete, LiveEvidence},
 };
 
 /// What the engine is told besides the deployers.
 pub struct Engine<'a> {
     /// Those of `--policy`.
-    pub policies: &'a [Entry],
+    pub policies: &'a [Document],
     /// That of `--cluster`.
     pub cluster: Option<(&'a Api, &'a Settings)>,
 }
@@ -75,7 +75,7 @@ impl Engine<'_> {
     }
 }
 
-pub fn tool(applied: &Applied) -> Option<Tool> {
+pub fn tool(applied: &DeployerNode) -> Option<Tool> {
     applied.by.as_ref()?.tool()
 }
 
@@ -84,9 +84,9 @@ pub fn first_id() -> DeployerId {
     (String::new(), Kind::new("", "").key("", ""))
 }
 
-pub fn deployers(set: &Set) -> Deployers {
+pub fn deployers(set: &ClusterGraph) -> Deployers {
     let scopes = Scopes::new(None, []);
-    let is_argo = |one: &Applied| matches!(tool(one), Some(Tool::Application | Tool::ApplicationSet));
+    let is_argo = |one: &DeployerNode| matches!(tool(one), Some(Tool::Application | Tool::ApplicationSet));
     let outside = if set.applied.iter().any(is_argo) { Tool::Application } else { Tool::Kustomization };
     let mut deployers = Deployers::new();
     for one in &set.applied {
@@ -96,7 +96,7 @@ pub fn deployers(set: &Set) -> Deployers {
             .or_insert_with(|| without_objects(one, &set.name, outside));
         let is_untried = tool(one) == Some(Tool::HelmRelease) && !one.is_rendered;
         let gap = if is_untried {
-            Some((Gap::Untried, "its chart was not rendered".into()))
+            Some((Incomplete::Untried, "its chart was not rendered".into()))
         } else {
             one.made.gap.clone()
         };
@@ -114,13 +114,13 @@ pub fn deployers(set: &Set) -> Deployers {
 }
 
 /// `folder` names the first manifests, which are taken to be applied by the tool `outside`.
-fn without_objects(one: &Applied, folder: &str, outside: Tool) -> Deployed {
+fn without_objects(one: &DeployerNode, folder: &str, outside: Tool) -> Deployed {
     let id = one.id().unwrap_or_else(first_id);
     let settings = match &one.by {
         Some(definition) => Deployer::read(&id.1, &definition.value),
         None => Ok(Deployer::Outside(outside)),
     };
-    let gap = settings.clone().err().map(|cause| (Gap::Unbuilt, cause));
+    let gap = settings.clone().err().map(|cause| (Incomplete::Unbuilt, cause));
     let deployer = DeployerRef {
         name: if one.by.is_some() { id.1.to_string() } else { folder.into() },
         settings: settings.unwrap_or(Deployer::Outside(tool(one).unwrap_or(outside))),

@@ -12,7 +12,7 @@ use super::{
     memo::{Memo, digest},
     tree::Tree,
 };
-use crate::model::entry::Entry;
+use crate::model::entry::Document;
 
 /// The YAML files that source-controller leaves out when it is given no rule at all.
 const DEFAULT_RULES: &str = ".github/\n.circleci/\n.travis.yml\n.gitlab-ci.yml\nappveyor.yml\n.drone.yml\n\
@@ -46,7 +46,7 @@ impl Exclusions {
     }
 
     /// The same, with what a GitRepository adds.
-    pub fn of_source(tree: &Tree, source: &Entry) -> Arc<Self> {
+    pub fn of_source(tree: &Tree, source: &Document) -> Arc<Self> {
         static READ: Memo<Arc<Exclusions>> = Memo::new();
         let ignore = source.text("/spec/ignore");
         let recurses = source.at("/spec/recurseSubmodules") == true;

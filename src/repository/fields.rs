@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::memo::digest;
-use crate::model::entry::Entry;
+use crate::model::entry::Document;
 
 struct Fields {
     kind: &'static str,
@@ -118,7 +118,7 @@ const TABLE: [Fields; 11] = [
 ];
 
 /// The unknown fields that the object sets, as `KIND's spec.PATH`, each with the digest of its value.
-pub fn unknown(object: &Entry) -> BTreeMap<String, u64> {
+pub fn unknown(object: &Document) -> BTreeMap<String, u64> {
     let kind = object.text("/kind");
     let mut found = BTreeMap::new();
     if let Some(fields) = TABLE.iter().find(|fields| fields.kind == kind) {
@@ -190,7 +190,7 @@ mod tests {
             ),
         ] {
             let place = Place::new("", 1, 1);
-            let object = Entry { place, value: json!({"kind": kind, "spec": spec}) };
+            let object = Document { place, value: json!({"kind": kind, "spec": spec}) };
             assert_eq!(unknown(&object).into_keys().collect::<Vec<_>>(), expected);
         }
     }

@@ -11,7 +11,7 @@ use crate::{
     helm::helmfile,
     inspect::rendered,
     model::{
-        entry::{Entry, Place},
+        entry::{Document, Place},
         helm::helmfile::StateFile,
     },
     repository,
@@ -86,7 +86,7 @@ pub fn read(
 
 /// People also give a Flux Kustomization, which is an object, the name `kustomization.yaml`.
 fn holds_objects(path: &Path) -> bool {
-    let is_object = |entry: &Entry| !entry.text("/apiVersion").starts_with("kustomize.config.k8s.io/");
+    let is_object = |entry: &Document| !entry.text("/apiVersion").starts_with("kustomize.config.k8s.io/");
     rendered::read(path).and_then(Input::objects).is_ok_and(|objects| objects.iter().any(is_object))
 }
 

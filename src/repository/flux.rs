@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{
     kustomize::Build,
     memo::digest,
-    recipe::Recipe,
+    recipe::BuildInputs,
     source::{SourceRef, Sources},
     stage::Edits,
     tree::{self, Tree},
@@ -15,11 +15,11 @@ use super::{
 use crate::{
     findings::shell,
     model::{
-        entry::Entry,
+        entry::Document,
         gitops::Tool,
         object::{Kind, NAMESPACE},
     },
-    simulate::Gap,
+    simulate::Incomplete,
 };
 
 /// On the Kustomization of a FluxInstance: which revision of which repository the instance gives it.
@@ -31,7 +31,7 @@ const EDITS: [&str; 5] = ["targetNamespace", "namePrefix", "nameSuffix", "patche
 const INSTANCE: Kind = Kind::known("fluxcd.controlplane.io", "FluxInstance");
 
 /// The deployer that an object is, or that the Flux Operator makes of it.
-pub fn deployer(object: &Entry) -> Option<Entry> {
+pub fn deployer(object: &Document) -> Option<Document> {
     object
         .tool()
         .filter(|tool| *tool != Tool::HelmRelease)
@@ -40,7 +40,7 @@ pub fn deployer(object: &Entry) -> Option<Entry> {
 }
 
 /// The Kustomization that the Flux Operator makes of a FluxInstance.
-fn instance(object: &Entry) -> Option<Entry> {
+fn instance(object: &Document) -> Option<Document> {
     let path = object.value.pointer("/spec/sync/path").filter(|_| object.kind() == INSTANCE)?;
     let source = ["kind", "url", "ref"].map(|field| object.text(&format!("/spec/sync/{field}"))).join(" ");
     let namespace = object.text("/metadata/namespace");
@@ -50,14 +50,14 @@ fn instance(object: &Entry) -> Option<Entry> {
         "metadata": {"name": "flux-system", "namespace": namespace, "annotations": {SYNC: source}},
         "spec": {"path": path, "prune": true, "sourceRef": {"name": "flux-system"}},
     });
-    Some(Entry { place: object.place.clone(), value })
+    Some(Document { place: object.place.clone(), value })
 }
 
-pub fn recipe(sources: Sources, kustomization: &Entry) -> Recipe {
+pub fn recipe(sources: Sources, kustomization: &Document) -> BuildInputs {
     let key = kustomization.key("", |_| None);
     let file = &*kustomization.place.file;
     let mut recipe =
-        Recipe { metadata: kustomization.at("/spec/commonMetadata").clone(), ..Recipe::default() };
+        BuildInputs { metadata: kustomization.at("/spec/commonMetadata").clone(), ..BuildInputs::default() };
     if let source @ [_, ..] = kustomization.annotation(SYNC).as_bytes() {
         recipe.opaque.insert("the source that its FluxInstance names".into(), digest(source));
     }
@@ -65,7 +65,7 @@ pub fn recipe(sources: Sources, kustomization: &Entry) -> Recipe {
     let (tree, folder) = match sources.folder(&reference, kustomization.text("/spec/path"), &mut recipe) {
         Ok(found) => found,
         Err(cause) => {
-            recipe.ready.leaves_out(Gap::Elsewhere, &format!("{key} in {file}, since {cause:#}"));
+            recipe.ready.leaves_out(Incomplete::Elsewhere, &format!("{key} in {file}, since {cause:#}"));
             let others = ["sourceRef", "postBuild", "force"].iter();
             recipe.depend_on(
                 EDITS
@@ -105,7 +105,7 @@ pub fn recipe(sources: Sources, kustomization: &Entry) -> Recipe {
 }
 
 /// What Flux writes into the folder's kustomization before it builds.
-fn edits(tree: &Tree, kustomization: &Entry, folder: &Path) -> Edits {
+fn edits(tree: &Tree, kustomization: &Document, folder: &Path) -> Edits {
     let mut edits = Edits::default();
     let spec = |field: &str| kustomization.value.get("spec")?.get(field);
     for field in EDITS {

@@ -6,32 +6,33 @@ use anyhow::{Context, bail, ensure};
 use serde_json::{Value, json};
 
 use super::{
-    chart::{Chart, Defaults, Origin, Remote},
+    chart::{Chart, ChartOrigin, Defaults, Remote},
     glob,
     known::without_hash,
-    recipe::Recipe,
+    recipe::BuildInputs,
     source::{self, SourceRef, Sources},
     tree::{self, Tree},
     values::{self, STAND_IN, Step},
 };
 use crate::{
     model::{
-        entry::Entry,
+        entry::Document,
         object::{Kind, Live},
     },
-    simulate::Gap,
+    simulate::Incomplete,
 };
 
 struct Resolver<'a> {
     sources: Sources<'a>,
-    release: &'a Entry,
-    recipe: Recipe,
+    release: &'a Document,
+    recipe: BuildInputs,
     has_secret: bool,
     lacks_values: bool,
 }
 
-pub fn recipe(sources: Sources, release: &Entry) -> Recipe {
-    let recipe = Recipe { metadata: release.at("/spec/commonMetadata").clone(), ..Recipe::default() };
+pub fn recipe(sources: Sources, release: &Document) -> BuildInputs {
+    let recipe =
+        BuildInputs { metadata: release.at("/spec/commonMetadata").clone(), ..BuildInputs::default() };
     let mut resolver = Resolver { sources, release, recipe, has_secret: false, lacks_values: false };
     let chart = resolver.chart();
     let mut recipe = resolver.recipe;
@@ -41,7 +42,7 @@ pub fn recipe(sources: Sources, release: &Entry) -> Recipe {
             recipe.render(chart);
         }
         Err(cause) => {
-            recipe.ready.lacks(Gap::Unrendered, format!("{cause:#}"));
+            recipe.ready.lacks(Incomplete::Unrendered, format!("{cause:#}"));
             for name in ["chart", "chartRef", "values", "valuesFrom", "postRenderers"] {
                 recipe.depend_on(release.at(&format!("/spec/{name}")));
             }
@@ -73,11 +74,11 @@ impl Resolver<'_> {
         })
     }
 
-    fn new_chart(&self, origin: Origin) -> Chart {
+    fn new_chart(&self, origin: ChartOrigin) -> Chart {
         Chart::new(self.sources.tree, origin, "", "", &self.release.place)
     }
 
-    fn source<'a>(&mut self, sources: Sources<'a>, reference: &SourceRef) -> anyhow::Result<&'a Entry> {
+    fn source<'a>(&mut self, sources: Sources<'a>, reference: &SourceRef) -> anyhow::Result<&'a Document> {
         let source = sources.find(reference, &mut self.recipe)?;
         // If the chart cannot be had, a change of its source still counts as a change.
         self.recipe.depend_on(source::artifact_settings(source));
@@ -107,12 +108,12 @@ impl Resolver<'_> {
         Ok(self.new_chart(origin))
     }
 
-    fn local(&mut self, tree: &Tree, folder: &Path) -> anyhow::Result<Origin> {
-        Origin::folder(tree, folder).inspect_err(|_| self.recipe.depend_on_folder(tree, folder))
+    fn local(&mut self, tree: &Tree, folder: &Path) -> anyhow::Result<ChartOrigin> {
+        ChartOrigin::folder(tree, folder).inspect_err(|_| self.recipe.depend_on_folder(tree, folder))
     }
 
     /// From the spec of a HelmChart, which is at `spec`.
-    fn helm_chart(&mut self, of: &Entry, spec: &str) -> anyhow::Result<Chart> {
+    fn helm_chart(&mut self, of: &Document, spec: &str) -> anyhow::Result<Chart> {
         let field = |name: &str| of.text(&format!("{spec}/{name}"));
         let reference = SourceRef::of(of, &format!("{spec}/sourceRef"));
         let names: Vec<_> =
@@ -123,7 +124,7 @@ impl Resolver<'_> {
             let mut remote = Remote::new(repository.text("/spec/url"), field("chart"), field("version"));
             remote.plain_http = repository.at("/spec/insecure") == true;
             let defaults = if names.is_empty() { Defaults::Own } else { Defaults::Files(names) };
-            return Ok(Chart { defaults, ..self.new_chart(Origin::Remote(remote)) });
+            return Ok(Chart { defaults, ..self.new_chart(ChartOrigin::Remote(remote)) });
         }
         // In a Git repository, the files of values start at its top.
         let own = self.sources.tree;
@@ -190,7 +191,7 @@ impl Resolver<'_> {
     }
 
     /// What an item of `valuesFrom` refers to, or a stand-in for one value. None if it is left out.
-    fn text_of(&mut self, reference: &Entry) -> Option<String> {
+    fn text_of(&mut self, reference: &Document) -> Option<String> {
         let namespace = self.release.text("/metadata/namespace");
         let key = Kind::new("", reference.text("/kind")).key(namespace, reference.text("/name"));
         let holder = self.sources.known.get(self.sources.cluster, key.kind_name(), namespace, key.name());
@@ -242,7 +243,7 @@ fn beats_inline(path: &[Step], earlier: &Value, inline: &Value) -> bool {
 }
 
 /// The chart that an OCIRepository points to.
-fn artifact(repository: &Entry) -> Origin {
+fn artifact(repository: &Document) -> ChartOrigin {
     let [digest, range, tag] =
         ["digest", "semver", "tag"].map(|field| repository.text(&format!("/spec/ref/{field}")));
     let url = repository.text("/spec/url");
@@ -252,5 +253,5 @@ fn artifact(repository: &Entry) -> Origin {
         (digest, _) => Remote::new(&format!("{url}@{digest}"), "", ""),
     };
     remote.plain_http = repository.at("/spec/insecure") == true;
-    Origin::Remote(remote)
+    ChartOrigin::Remote(remote)
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use parking_lot::Mutex;
 
-use crate::model::entry::Entry;
+use crate::model::entry::Document;
 
 const KINDS: [&str; 9] = [
     "ArtifactGenerator",
@@ -24,18 +24,18 @@ pub type Name = (String, String);
 #[derive(Default)]
 pub struct Known {
     /// By kind, name, namespace and cluster.
-    objects: BTreeMap<[String; 4], Entry>,
+    objects: BTreeMap<[String; 4], Document>,
     /// What was looked up. An empty name stands for all of the kind.
     asked: Mutex<BTreeSet<Name>>,
     has_late_answer: bool,
 }
 
 impl Known {
-    pub fn takes(object: &Entry) -> bool {
+    pub fn takes(object: &Document) -> bool {
         KINDS.contains(&object.text("/kind"))
     }
 
-    pub fn add(&mut self, cluster: &str, object: Entry) {
+    pub fn add(&mut self, cluster: &str, object: Document) {
         let key = [
             object.text("/kind"),
             object.text("/metadata/name"),
@@ -59,21 +59,21 @@ impl Known {
     }
 
     /// Clusters can each have a ConfigMap of the same name.
-    pub fn get(&self, cluster: &str, kind: &str, namespace: &str, name: &str) -> Option<&Entry> {
+    pub fn get(&self, cluster: &str, kind: &str, namespace: &str, name: &str) -> Option<&Document> {
         self.asked.lock().insert((kind.into(), name.into()));
         [cluster, ""]
             .into_iter()
             .find_map(|cluster| self.objects.get(&[kind, name, namespace, cluster].map(String::from)))
     }
 
-    pub fn all<'a>(&'a self, kind: &'a str) -> impl Iterator<Item = &'a Entry> {
+    pub fn all<'a>(&'a self, kind: &'a str) -> impl Iterator<Item = &'a Document> {
         self.asked.lock().insert((kind.into(), String::new()));
         let later = self.objects.range([kind, "", "", ""].map(String::from)..);
         later.take_while(move |([own, ..], _)| own == kind).map(|(_, object)| object)
     }
 
     /// In whichever namespace, for a repository that does not say where its objects go.
-    pub fn named(&self, kind: &str, name: &str) -> Option<&Entry> {
+    pub fn named(&self, kind: &str, name: &str) -> Option<&Document> {
         self.asked.lock().insert((kind.into(), name.into()));
         let ([own_kind, own_name, ..], object) =
             self.objects.range([kind, name, "", ""].map(String::from)..).next()?;

@@ -6,7 +6,7 @@ use anyhow::Context;
 use serde_json::Value;
 
 use super::{
-    made::{Charts, Made},
+    made::{BuildOutput, Charts},
     memo::Memo,
     programs::{self, ANY_FOLDER},
     stage::{Edits, Patches, SOURCE, Stage},
@@ -14,8 +14,8 @@ use super::{
 };
 use crate::{
     findings::{Code, Finding, shell},
-    model::entry::Entry,
-    simulate::Gap,
+    model::entry::Document,
+    simulate::Incomplete,
     system::{input, scratch},
 };
 
@@ -38,15 +38,15 @@ impl Build {
         }
     }
 
-    pub fn run(&self, charts: Charts) -> Made {
-        static BUILT: Memo<Made> = Memo::new();
+    pub fn run(&self, charts: Charts) -> BuildOutput {
+        static BUILT: Memo<BuildOutput> = Memo::new();
         let pulls = charts == Charts::Pulled && self.stage.charts().next().is_some();
         BUILT.get((self.stage.digest, &self.name, pulls), || self.make(charts))
     }
 
-    fn make(&self, charts: Charts) -> Made {
-        let (mut made, Self { stage, name, by_hand }) = (Made::default(), self);
-        stage.left_out.iter().for_each(|what| made.leaves_out(Gap::Partial, what));
+    fn make(&self, charts: Charts) -> BuildOutput {
+        let (mut made, Self { stage, name, by_hand }) = (BuildOutput::default(), self);
+        stage.left_out.iter().for_each(|what| made.leaves_out(Incomplete::Partial, what));
         if !stage.faults.is_empty() {
             stage.faults.iter().for_each(|fault| made.fails(format!("cannot build {name}: {fault}")));
             return made;
@@ -67,13 +67,13 @@ impl Build {
             Ok(Err(message)) => match self.listed_twice(&message) {
                 Some(finding) => {
                     made.report.add(finding);
-                    made.leaves_out(Gap::Unbuilt, &format!("{name}, until it lists each object once"));
+                    made.leaves_out(Incomplete::Unbuilt, &format!("{name}, until it lists each object once"));
                 }
                 None if made.gap.is_some() => {
                     // If a chart is missing, that is the cause to give.
-                    let is_remote = made.gap.as_ref().is_some_and(|(gap, _)| *gap == Gap::Partial);
+                    let is_remote = made.gap.as_ref().is_some_and(|(gap, _)| *gap == Incomplete::Partial);
                     made.leaves_out(
-                        if is_remote { Gap::Unbuilt } else { Gap::Partial },
+                        if is_remote { Incomplete::Unbuilt } else { Incomplete::Partial },
                         &format!("{name}, which does not build without what was left out"),
                     );
                 }
@@ -95,9 +95,9 @@ impl Build {
     /// The inner error is kustomize's own message.
     fn kustomize(
         &self,
-        charts: &[Vec<Entry>],
+        charts: &[Vec<Document>],
         patches: Patches,
-    ) -> anyhow::Result<Result<Vec<Entry>, String>> {
+    ) -> anyhow::Result<Result<Vec<Document>, String>> {
         let copy = scratch::private_folder()?;
         let output = programs::kustomize(
             &self
@@ -125,12 +125,12 @@ impl Build {
 
     /// kustomize stops at an object that is listed twice, which to us is a finding.
     fn listed_twice(&self, message: &str) -> Option<Finding> {
-        let alike: Vec<&Entry> = if let Some((_, rest)) = message.rsplit_once("already registered id: ") {
+        let alike: Vec<&Document> = if let Some((_, rest)) = message.rsplit_once("already registered id: ") {
             // KIND.VERSION.GROUP/NAME.NAMESPACE
             let (kind, rest) = rest.split(['\'', '"', ' ', '\n']).next()?.split_once('/')?;
             let (kind, (name, namespace)) =
                 (kind.split('.').next()?, rest.trim_end_matches(':').rsplit_once('.')?);
-            let is_it = |object: &&Entry| {
+            let is_it = |object: &&Document| {
                 (object.text("/kind"), object.text("/metadata/name")) == (kind, name)
                     && [namespace, ""].contains(&object.text("/metadata/namespace"))
             };

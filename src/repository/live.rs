@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{
     deployers::first_id,
-    set::{Applied, Set},
+    set::{ClusterGraph, DeployerNode},
     tree::Tree,
 };
 use crate::{
@@ -13,7 +13,7 @@ use crate::{
     inspect::probe::{self, Bodies},
     model::{
         cache::{Index, Topic},
-        entry::Entry,
+        entry::Document,
         helm::{Driver, HistoryId},
         manifest::Role,
         object::{CONFIG_MAP, ObjectKey, SECRET},
@@ -23,17 +23,17 @@ use crate::{
 };
 
 /// The cluster of `--cluster`.
-pub struct Deployed<'a> {
+pub struct LiveCluster<'a> {
     pub api: &'a Api,
     pub settings: &'a Settings,
 }
 
-pub fn is_among(applied: &Applied, wanted: &BTreeSet<DeployerId>) -> bool {
+pub fn is_among(applied: &DeployerNode, wanted: &BTreeSet<DeployerId>) -> bool {
     wanted.contains(&applied.id().unwrap_or_else(first_id))
 }
 
 /// The Secrets that the base takes values from. No other is read from the cluster, since a chart can print a value.
-pub fn secrets_of(base: &Set) -> BTreeSet<ObjectKey> {
+pub fn secrets_of(base: &ClusterGraph) -> BTreeSet<ObjectKey> {
     let mut secrets = BTreeSet::new();
     for release in base.applied.iter().filter(|one| one.home.is_empty()).filter_map(|one| one.by.as_ref()) {
         for reference in release.items("/spec/valuesFrom").filter(|item| item.text("/kind") == "Secret") {
@@ -43,11 +43,11 @@ pub fn secrets_of(base: &Set) -> BTreeSet<ObjectKey> {
     secrets
 }
 
-impl Deployed<'_> {
+impl LiveCluster<'_> {
     /// Takes the values and sources that the repository does not show from the cluster.
     pub async fn complete(
         &self,
-        set: &mut Set,
+        set: &mut ClusterGraph,
         tree: &Tree,
         wanted: &BTreeSet<DeployerId>,
         secrets: &BTreeSet<ObjectKey>,
@@ -62,7 +62,7 @@ impl Deployed<'_> {
             let Some(by) = one.by.as_ref().filter(|_| !one.recipe.missing.is_empty()) else { continue };
             for key in one.recipe.missing.iter().filter(may_read) {
                 if let Some(live) = probe::get(self.api, key).await? {
-                    set.known.add("", Entry { place: by.place.clone(), value: live.value() });
+                    set.known.add("", Document { place: by.place.clone(), value: live.value() });
                 }
             }
             one.recipe = set.recipe(tree, one);
@@ -74,7 +74,7 @@ impl Deployed<'_> {
     /// Puts what each release's record lists in the place of what its chart rendered.
     pub async fn recall(
         &self,
-        set: &mut Set,
+        set: &mut ClusterGraph,
         deployers: &Deployers,
         wanted: &BTreeSet<DeployerId>,
         report: &mut Report,
@@ -111,7 +111,7 @@ impl Deployed<'_> {
                 .iter()
                 .chain(&stored.newest.objects)
                 .filter(|it| it.role == Role::Template);
-            let entry = |value| Entry { place: by.place.clone(), value };
+            let entry = |value| Document { place: by.place.clone(), value };
             one.made.objects = shipped.filter_map(|it| it.body().cloned().map(entry)).collect();
             one.made.objects.iter_mut().for_each(|object| one.recipe.finish(object));
             one.made.gap = None;

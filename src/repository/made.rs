@@ -1,6 +1,6 @@
 //! What a build gives.
 
-use crate::{findings::Report, model::entry::Entry, simulate::Gap};
+use crate::{findings::Report, model::entry::Document, simulate::Incomplete};
 
 /// Whether charts may be downloaded.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -10,28 +10,28 @@ pub enum Charts {
 }
 
 #[derive(Clone, Default)]
-pub struct Made {
-    pub objects: Vec<Entry>,
+pub struct BuildOutput {
+    pub objects: Vec<Document>,
     /// The hooks of its charts.
-    pub hooks: Vec<Entry>,
+    pub hooks: Vec<Document>,
     pub report: Report,
-    pub gap: Option<(Gap, String)>,
+    pub gap: Option<(Incomplete, String)>,
     /// The name of the chart.
     pub chart: Option<String>,
 }
 
-impl Made {
+impl BuildOutput {
     /// `cause` is a clause that can follow "since".
-    pub fn lacks(&mut self, gap: Gap, cause: impl ToString) {
+    pub fn lacks(&mut self, gap: Incomplete, cause: impl ToString) {
         self.gap = self.gap.take().max(Some((gap, cause.to_string())));
     }
 
     pub fn fails(&mut self, cause: impl ToString) {
         self.report.skip(cause.to_string());
-        self.lacks(Gap::Unbuilt, cause);
+        self.lacks(Incomplete::Unbuilt, cause);
     }
 
-    pub fn leaves_out(&mut self, gap: Gap, what: &str) {
+    pub fn leaves_out(&mut self, gap: Incomplete, what: &str) {
         self.report.note(format!("not rendered: {what}"));
         self.lacks(gap, format!("this was not rendered: {what}"));
     }

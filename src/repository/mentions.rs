@@ -12,7 +12,7 @@ use super::{
     glob,
     tree::{self, Other, Tree},
 };
-use crate::model::{entry::Entry, gitops::Tool};
+use crate::model::{entry::Document, gitops::Tool};
 
 /// A larger file is data, such as a dashboard or a CRD.
 const MAX_BYTES: usize = 256 << 10;
@@ -83,7 +83,7 @@ fn is_understood(tree: &Tree, file: &Path) -> bool {
         return false;
     }
     let content = tree.content(file);
-    let is_known = |object: &Entry| {
+    let is_known = |object: &Document| {
         object.tool().is_some_and(|tool| tool != Tool::HelmRelease)
             || object.text("/apiVersion").starts_with("source.")
             || !object.text("/apiVersion").contains('.')

@@ -66,9 +66,9 @@ pub use self::tree::is_kustomization;
 use self::{
     chart::Chart,
     demand::Demand,
-    recipe::Recipe,
+    recipe::BuildInputs,
     roots::Root,
-    set::{Applied, Set},
+    set::{ClusterGraph, DeployerNode},
     tree::{Content, Other, Tree},
 };
 use crate::model::entry::Place;
@@ -77,12 +77,12 @@ use crate::{
     findings::{Report, counted},
     inspect::rendered,
     model::{
-        entry::Entry,
+        entry::Document,
         gitops::Tool,
         object::{HELM_RELEASE, NAMESPACE},
         text::{listed, listed_up_to},
     },
-    simulate::Gap,
+    simulate::Incomplete,
     system::input::Input,
 };
 
@@ -91,11 +91,11 @@ const MAX_NAMED: usize = 20;
 
 pub struct Repository {
     tree: Tree,
-    sets: Vec<Set>,
+    sets: Vec<ClusterGraph>,
     /// The files that a kustomization or a deployer reads.
     used: BTreeSet<PathBuf>,
     /// With `--base`: the overlays and plain files that nothing in the repository deploys. They are not built.
-    idle: Vec<Recipe>,
+    idle: Vec<BuildInputs>,
     /// What reading it has turned up.
     pub report: Report,
 }
@@ -128,16 +128,16 @@ impl Repository {
         let mut report = Report::default();
         let idle = set_aside(&tree, &sets, &mut others, &mut report);
         others.retain(|root| !root.files.is_empty());
-        sets.extend(Set::of_roots(&tree, other_recipes(&tree, others, folder), demand));
+        sets.extend(ClusterGraph::of_roots(&tree, other_recipes(&tree, others, folder), demand));
         sets.iter().for_each(|set| report.absorb(set.report()));
         Self { tree, sets, used: included.into_iter().chain(followed).collect(), idle, report }
     }
 
-    fn applied(&self) -> impl Iterator<Item = (&Set, &Applied)> + Clone {
+    fn applied(&self) -> impl Iterator<Item = (&ClusterGraph, &DeployerNode)> + Clone {
         self.sets.iter().flat_map(|set| set.applied.iter().map(move |one| (set, one)))
     }
 
-    fn objects(&self) -> impl Iterator<Item = &Entry> {
+    fn objects(&self) -> impl Iterator<Item = &Document> {
         self.applied().flat_map(|(_, one)| &one.made.objects)
     }
 
@@ -164,13 +164,13 @@ impl Repository {
 
     /// The objects that go to each cluster together.
     pub fn clusters(&self) -> anyhow::Result<Vec<Vec<Bundle>>> {
-        let bundle = |(by, documents): (Option<&Entry>, _)| {
+        let bundle = |(by, documents): (Option<&Document>, _)| {
             let objects = rendered::objects(Input { documents, ..Input::default() })?;
             Ok(Bundle { by: by.map(|by| by.key("", |_| None)), objects, ..Bundle::default() })
         };
         self.sets
             .iter()
-            .flat_map(Set::clusters)
+            .flat_map(ClusterGraph::clusters)
             .map(|cluster| cluster.into_iter().map(bundle).collect())
             .collect()
     }
@@ -181,12 +181,14 @@ impl Repository {
         let files = recipes.flat_map(|recipe| &recipe.files);
         let folders = files.clone().filter(|file| is_kustomization(file)).filter_map(|file| file.parent());
         let names = files.map(PathBuf::as_path).chain(folders).map(|path| self.tree.name(path));
-        names.chain(self.objects().chain(self.idle.iter().flat_map(Recipe::written)).map(origin)).collect()
+        names
+            .chain(self.objects().chain(self.idle.iter().flat_map(BuildInputs::written)).map(origin))
+            .collect()
     }
 }
 
 /// Tells an object from others by where it is written, whichever namespace it is then given.
-fn origin(object: &Entry) -> String {
+fn origin(object: &Document) -> String {
     origin_of(&object.place, object.text("/kind"), object.text("/metadata/name"))
 }
 
@@ -205,8 +207,9 @@ pub fn manifest_files(folder: &Path, report: &mut Report) -> anyhow::Result<Vec<
 }
 
 /// A set for each root that no other root leads to.
-fn clusters(tree: &Tree, roots: Vec<Root>, demand: &Demand) -> Vec<Set> {
-    let (mut started, mut followed) = (BTreeMap::<PathBuf, (usize, Root, Set)>::new(), BTreeSet::new());
+fn clusters(tree: &Tree, roots: Vec<Root>, demand: &Demand) -> Vec<ClusterGraph> {
+    let (mut started, mut followed) =
+        (BTreeMap::<PathBuf, (usize, Root, ClusterGraph)>::new(), BTreeSet::new());
     for (order, mut root) in roots::outermost_first(tree, roots).into_iter().enumerate() {
         let Some(first) =
             root.files.first().cloned().filter(|_| !root.files.iter().all(|it| followed.contains(it)))
@@ -229,9 +232,9 @@ fn clusters(tree: &Tree, roots: Vec<Root>, demand: &Demand) -> Vec<Set> {
     let mut started: Vec<_> = started.into_values().collect();
     started.sort_by_key(|(order, ..)| *order);
     // One Argo CD often has a folder for each Application. A name that repeats shows that there are several.
-    let is_loose = |(_, root, set): &(_, Root, Set)| {
-        !root.is_apart
-            && !set.is_anchored
+    let is_loose = |(_, root, set): &(_, Root, ClusterGraph)| {
+        !root.checked_alone
+            && !set.is_cluster_root
             && root.deployers.iter().all(|it| it.tool() == Some(Tool::Application))
     };
     let mut names = BTreeSet::new();
@@ -248,25 +251,31 @@ fn clusters(tree: &Tree, roots: Vec<Root>, demand: &Demand) -> Vec<Set> {
     started.into_iter().map(|(.., set)| set).collect()
 }
 
-fn follow(tree: &Tree, root: &mut Root, demand: &Demand) -> Set {
+fn follow(tree: &Tree, root: &mut Root, demand: &Demand) -> ClusterGraph {
     let place = root.chart.as_ref().map(|chart| chart.place.clone());
     let recipe = root.recipe(tree);
-    let start =
-        |recipe| Set::of_roots(tree, vec![(root.name.clone(), recipe)], demand).pop().unwrap_or_default();
+    let start = |recipe| {
+        ClusterGraph::of_roots(tree, vec![(root.name.clone(), recipe)], demand).pop().unwrap_or_default()
+    };
     let set = start(recipe);
     // A chart that deploys itself shows with which namespace and values it is installed.
     let is_own = |chart: &&Chart| chart.folders().first() == Some(&root.folder);
     let own = set.applied.iter().skip(1).flat_map(|one| one.recipe.charts()).find(is_own).cloned();
     let Some((own, place)) = own.zip(place) else { return set };
-    let mut recipe = Recipe { namespace: own.namespace.clone(), ..Recipe::default() };
+    let mut recipe = BuildInputs { namespace: own.namespace.clone(), ..BuildInputs::default() };
     recipe.render(Chart { place, ..own });
     start(recipe)
 }
 
 /// Where the repository shows a whole cluster, a file that nothing deploys fails nothing. Takes such files out of
 /// `others`, which no deployer leads to, and returns the recipes of those that could have been built.
-fn set_aside(tree: &Tree, clusters: &[Set], others: &mut Vec<Root>, report: &mut Report) -> Vec<Recipe> {
-    if !clusters.iter().any(|set| set.is_anchored) {
+fn set_aside(
+    tree: &Tree,
+    clusters: &[ClusterGraph],
+    others: &mut Vec<Root>,
+    report: &mut Report,
+) -> Vec<BuildInputs> {
+    if !clusters.iter().any(|set| set.is_cluster_root) {
         return Vec::new();
     }
     let applied = clusters.iter().flat_map(|set| &set.applied);
@@ -284,9 +293,9 @@ fn set_aside(tree: &Tree, clusters: &[Set], others: &mut Vec<Root>, report: &mut
     }
     let Some(mentions) = tree.context.mentions.get() else { return Vec::new() };
     // A pipeline may publish any folder as the artifact that a deployer reads.
-    let reads_an_artifact = |one: &Applied| {
+    let reads_an_artifact = |one: &DeployerNode| {
         one.recipe.repositories.is_empty()
-            && one.recipe.ready.gap.as_ref().is_some_and(|(gap, _)| *gap == Gap::Elsewhere)
+            && one.recipe.ready.gap.as_ref().is_some_and(|(gap, _)| *gap == Incomplete::Elsewhere)
     };
     if clusters.iter().flat_map(|set| &set.applied).any(reads_an_artifact) {
         return Vec::new();
@@ -298,22 +307,23 @@ fn set_aside(tree: &Tree, clusters: &[Set], others: &mut Vec<Root>, report: &mut
 
 /// Overlays and plain files that no deployer leads to. Nothing says where plain files go. They count as one
 /// cluster's, unless two folders hold the same object, which shows that the folders are alternatives.
-fn other_recipes(tree: &Tree, mut roots: Vec<Root>, folder: &Path) -> Vec<(String, Recipe)> {
+fn other_recipes(tree: &Tree, mut roots: Vec<Root>, folder: &Path) -> Vec<(String, BuildInputs)> {
     let mut recipes: Vec<_> =
-        roots.iter_mut().map(|root| (root.is_apart, root.name.clone(), root.recipe(tree))).collect();
+        roots.iter_mut().map(|root| (root.checked_alone, root.name.clone(), root.recipe(tree))).collect();
     // Applications in one namespace, or with one chart repository, often each bring a copy of it.
     let is_common =
-        |it: &Entry| it.kind() == NAMESPACE || it.text("/apiVersion").starts_with("source.toolkit.");
+        |it: &Document| it.kind() == NAMESPACE || it.text("/apiVersion").starts_with("source.toolkit.");
     let mut homes = BTreeMap::new();
-    let are_alternatives = recipes.iter().filter(|(is_apart, ..)| !is_apart).any(|(_, name, recipe)| {
-        recipe.ready.objects.iter().any(|object| {
-            let (home, first) = *homes.entry(object.key("", |_| None)).or_insert((name, object));
-            home != name && !(is_common(object) && first.value == object.value)
-        })
-    });
+    let are_alternatives =
+        recipes.iter().filter(|(checked_alone, ..)| !checked_alone).any(|(_, name, recipe)| {
+            recipe.ready.objects.iter().any(|object| {
+                let (home, first) = *homes.entry(object.key("", |_| None)).or_insert((name, object));
+                home != name && !(is_common(object) && first.value == object.value)
+            })
+        });
     if !are_alternatives {
-        let (mut whole, mut common) = (Recipe::default(), BTreeSet::new());
-        for (_, _, mut recipe) in recipes.extract_if(.., |(is_apart, ..)| !*is_apart) {
+        let (mut whole, mut common) = (BuildInputs::default(), BTreeSet::new());
+        for (_, _, mut recipe) in recipes.extract_if(.., |(checked_alone, ..)| !*checked_alone) {
             recipe.ready.objects.retain(|it| !common.contains(&memo::digest(&it.value)));
             common.extend(
                 recipe.ready.objects.iter().filter(|it| is_common(it)).map(|it| memo::digest(&it.value)),
@@ -329,8 +339,8 @@ fn other_recipes(tree: &Tree, mut roots: Vec<Root>, folder: &Path) -> Vec<(Strin
     recipes.into_iter().map(|(_, name, recipe)| (name, recipe)).collect()
 }
 
-fn note_charts(sets: &[Set], report: &mut Report) {
-    let wanted = |object: &Entry| (object.kind() == HELM_RELEASE).then(|| object.clone());
+fn note_charts(sets: &[ClusterGraph], report: &mut Report) {
+    let wanted = |object: &Document| (object.kind() == HELM_RELEASE).then(|| object.clone());
     let releases =
         sets.iter().flat_map(|set| set.applied.iter().flat_map(move |one| set.objects(one, wanted)));
     let names: BTreeSet<_> = releases.map(|release| release.text("/metadata/name").to_owned()).collect();

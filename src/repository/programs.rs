@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use crate::{
     helm::runner,
-    model::entry::Entry,
+    model::entry::Document,
     system::{
         input,
         scratch::{self, Limit},
@@ -66,7 +66,7 @@ pub fn last_words(text: &str) -> String {
 }
 
 /// Does what a HelmRelease's post-renderer does. Only `patch` and `target` are passed on, as neither names a file.
-pub fn patch(objects: Vec<Entry>, patches: &Value, has_secret: bool) -> anyhow::Result<Vec<Entry>> {
+pub fn patch(objects: Vec<Document>, patches: &Value, has_secret: bool) -> anyhow::Result<Vec<Document>> {
     let inline = |item: &Value| json!({"patch": item.get("patch"), "target": item.get("target")});
     let patches: Vec<_> = patches.as_array().into_iter().flatten().map(inline).collect();
     let copy = scratch::private_folder()?;

@@ -15,15 +15,15 @@ use serde_json::{Value, json};
 use super::{
     chart::Chart,
     kustomize::Build,
-    made::{Charts, Made},
+    made::{BuildOutput, Charts},
     memo::digest,
     revisions::Remote,
     stage::{Edits, Stage},
     tree::{Content, Tree},
 };
 use crate::{
-    model::{entry::Entry, object::ObjectKey},
-    simulate::Gap,
+    model::{entry::Document, object::ObjectKey},
+    simulate::Incomplete,
     system::progress::progress,
 };
 
@@ -34,15 +34,15 @@ const MAX_PARALLEL: usize = 8;
 
 /// One source of objects. Of two steps that make the same object, the later wins, as in Argo CD.
 pub enum Step {
-    Objects(Vec<Entry>),
+    Objects(Vec<Document>),
     Build(Build),
     Chart(Box<Chart>),
 }
 
 #[derive(Default)]
-pub struct Recipe {
+pub struct BuildInputs {
     /// What takes no program to make.
-    pub ready: Made,
+    pub ready: BuildOutput,
     pub steps: Vec<Step>,
     /// The namespace of the objects that name none.
     pub namespace: String,
@@ -72,7 +72,7 @@ pub struct Recipe {
     pub opaque: BTreeMap<String, u64>,
 }
 
-impl Recipe {
+impl BuildInputs {
     pub fn depend_on(&mut self, setting: impl Hash) {
         self.settings = digest((self.settings, setting));
     }
@@ -109,7 +109,7 @@ impl Recipe {
     pub fn lacks_submodules(&mut self, tree: &Tree, folder: &Path) {
         for submodule in tree.absent_submodules().filter(|submodule| submodule.starts_with(folder)) {
             let what = format!("the submodule {}, which is not checked out", tree.name(submodule));
-            self.ready.leaves_out(Gap::Partial, &what);
+            self.ready.leaves_out(Incomplete::Partial, &what);
         }
     }
 
@@ -166,7 +166,7 @@ impl Recipe {
     }
 
     /// The objects as they are written, before any program changes them.
-    pub fn written(&self) -> impl Iterator<Item = &Entry> {
+    pub fn written(&self) -> impl Iterator<Item = &Document> {
         let plain = self.steps.iter().flat_map(|step| match step {
             Step::Objects(objects) => objects.as_slice(),
             _ => &[],
@@ -190,11 +190,11 @@ impl Recipe {
         digest((&self.ready.objects, gap, steps, &self.namespace, &self.metadata, self.settings))
     }
 
-    pub fn make(&self, charts: Charts) -> Made {
+    pub fn make(&self, charts: Charts) -> BuildOutput {
         let mut made = self.finished(self.ready.clone());
         for step in &self.steps {
             let own = self.finished(match step {
-                Step::Objects(objects) => Made { objects: objects.clone(), ..Made::default() },
+                Step::Objects(objects) => BuildOutput { objects: objects.clone(), ..BuildOutput::default() },
                 Step::Build(build) => build.run(charts),
                 Step::Chart(chart) => chart.render(charts),
             });
@@ -207,12 +207,12 @@ impl Recipe {
         made
     }
 
-    fn finished(&self, mut made: Made) -> Made {
+    fn finished(&self, mut made: BuildOutput) -> BuildOutput {
         made.objects.iter_mut().chain(&mut made.hooks).for_each(|object| self.finish(object));
         made
     }
 
-    pub fn finish(&self, object: &mut Entry) {
+    pub fn finish(&self, object: &mut Document) {
         if object.text("/metadata/namespace").is_empty() && !self.namespace.is_empty() {
             json_patch::merge(&mut object.value, &json!({"metadata": {"namespace": self.namespace}}));
         }
@@ -223,7 +223,7 @@ impl Recipe {
 }
 
 /// In parallel, and in the order of `recipes`.
-pub fn make_all(recipes: &[(&Recipe, Charts)]) -> Vec<Made> {
+pub fn make_all(recipes: &[(&BuildInputs, Charts)]) -> Vec<BuildOutput> {
     if recipes.iter().filter(|(recipe, _)| recipe.runs_a_program()).count() < 2 {
         return recipes.iter().map(|(recipe, charts)| recipe.make(*charts)).collect();
     }

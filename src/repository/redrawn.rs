@@ -6,15 +6,15 @@ use serde_json::Value;
 
 use super::{
     chart::Chart,
-    set::{Applied, Set},
+    set::{ClusterGraph, DeployerNode},
 };
 use crate::{
     findings::Report,
-    model::{entry::Entry, gitops::Tool, object::ObjectKey},
+    model::{entry::Document, gitops::Tool, object::ObjectKey},
     simulate::redrawn::{redrawn_secrets, replaced_secrets},
 };
 
-pub fn report(old: &Set, new: &Set, report: &mut Report) {
+pub fn report(old: &ClusterGraph, new: &ClusterGraph, report: &mut Report) {
     let earlier: BTreeMap<_, _> = old.applied.iter().map(|one| (one.id(), one)).collect();
     for after in new.applied.iter().filter(|one| !one.made.objects.is_empty() && overwrites_secrets(one)) {
         let Some((by, before)) = after.by.as_ref().zip(earlier.get(&after.id())) else { continue };
@@ -37,8 +37,8 @@ pub fn report(old: &Set, new: &Set, report: &mut Report) {
 }
 
 /// Whether the deployer has a chart, and writes what that renders for a Secret. Argo CD can be told not to.
-fn overwrites_secrets(one: &Applied) -> bool {
-    let leaves_them = |by: &Entry| {
+fn overwrites_secrets(one: &DeployerNode) -> bool {
+    let leaves_them = |by: &Document| {
         by.items("/spec/syncPolicy/syncOptions")
             .any(|option| option.text("") == "RespectIgnoreDifferences=true")
             && by.items("/spec/ignoreDifferences").any(|rule| ["Secret", "*"].contains(&rule.text("/kind")))
@@ -46,7 +46,7 @@ fn overwrites_secrets(one: &Applied) -> bool {
     one.recipe.charts().next().is_some() && !one.by.as_ref().is_some_and(leaves_them)
 }
 
-fn keyed(objects: &[Entry]) -> Vec<(ObjectKey, &Value)> {
+fn keyed(objects: &[Document]) -> Vec<(ObjectKey, &Value)> {
     objects.iter().map(|object| (object.key("default", |_| Some(true)), &object.value)).collect()
 }
 

@@ -9,22 +9,23 @@ use super::{
     glob,
     go_template::{self, Dialect, NO_VALUE},
     known::Known,
-    recipe::{MAX_DEPLOYERS, Recipe},
+    recipe::{BuildInputs, MAX_DEPLOYERS},
     selector::Selector,
     tree::Tree,
     values,
 };
-use crate::{model::entry::Entry, simulate::Gap, system::input};
+use crate::{model::entry::Document, simulate::Incomplete, system::input};
 
 const PROVIDER: &str = "ResourceSetInputProvider";
 
-pub fn recipe(tree: &Tree, set: &Entry, known: &Known) -> Recipe {
-    let mut recipe = Recipe { metadata: set.at("/spec/commonMetadata").clone(), ..Recipe::default() };
+pub fn recipe(tree: &Tree, set: &Document, known: &Known) -> BuildInputs {
+    let mut recipe =
+        BuildInputs { metadata: set.at("/spec/commonMetadata").clone(), ..BuildInputs::default() };
     match inputs(set, known).and_then(|inputs| objects(set, inputs)) {
         Ok(objects) => recipe.ready.objects = objects,
         Err(cause) => {
             let what = format!("{} in {}, since {cause:#}", set.key("", |_| None), set.place.file);
-            recipe.ready.leaves_out(Gap::Unbuilt, &what);
+            recipe.ready.leaves_out(Incomplete::Unbuilt, &what);
             recipe.depend_on(set.at("/spec"));
             for provider in providers(set, known).unwrap_or_default() {
                 recipe.depend_on(provider.at("/spec"));
@@ -56,12 +57,12 @@ fn paths(value: &Value) -> Vec<String> {
 }
 
 /// In the order of their names.
-fn providers<'a>(set: &Entry, known: &'a Known) -> anyhow::Result<Vec<&'a Entry>> {
+fn providers<'a>(set: &Document, known: &'a Known) -> anyhow::Result<Vec<&'a Document>> {
     let mut providers = Vec::new();
     for reference in set.items("/spec/inputsFrom") {
         let name = reference.text("/name");
         let selector = Selector::read(reference.at("/selector"))?;
-        let is_meant = |provider: &&Entry| {
+        let is_meant = |provider: &&Document| {
             provider.text("/metadata/namespace") == set.text("/metadata/namespace")
                 && (name.is_empty() || provider.text("/metadata/name") == name)
                 && selector.matches(provider.at("/metadata/labels"))
@@ -76,7 +77,7 @@ fn providers<'a>(set: &Entry, known: &'a Known) -> anyhow::Result<Vec<&'a Entry>
 }
 
 /// None if the set has no source of inputs, so that its templates are rendered once.
-fn inputs(set: &Entry, known: &Known) -> anyhow::Result<Option<Vec<Value>>> {
+fn inputs(set: &Document, known: &Known) -> anyhow::Result<Option<Vec<Value>>> {
     let mut groups = vec![(set, set.items("/spec/inputs").map(|input| input.value).collect::<Vec<_>>())];
     groups.retain(|(_, inputs)| !inputs.is_empty());
     if groups.is_empty() && set.items("/spec/inputsFrom").next().is_none() {
@@ -108,7 +109,7 @@ fn inputs(set: &Entry, known: &Known) -> anyhow::Result<Option<Vec<Value>>> {
     }
 }
 
-fn permutations(groups: &[(&Entry, Vec<Value>)]) -> anyhow::Result<Vec<Value>> {
+fn permutations(groups: &[(&Document, Vec<Value>)]) -> anyhow::Result<Vec<Value>> {
     let mut product = if groups.is_empty() { Vec::new() } else { vec![json!({})] };
     for (owner, inputs) in groups {
         ensure!(product.len() * inputs.len() <= MAX_DEPLOYERS, "it has more than {MAX_DEPLOYERS} inputs");
@@ -128,7 +129,7 @@ fn permutations(groups: &[(&Entry, Vec<Value>)]) -> anyhow::Result<Vec<Value>> {
     Ok(product)
 }
 
-fn objects(set: &Entry, inputs: Option<Vec<Value>>) -> anyhow::Result<Vec<Entry>> {
+fn objects(set: &Document, inputs: Option<Vec<Value>>) -> anyhow::Result<Vec<Document>> {
     let inputs = inputs.unwrap_or(vec![json!({})]);
     let rows: Vec<_> = inputs.into_iter().map(|input| json!({"inputs": input})).collect();
     let mut documents = Vec::new();
@@ -147,7 +148,7 @@ fn objects(set: &Entry, inputs: Option<Vec<Value>>) -> anyhow::Result<Vec<Entry>
     }
     let mut objects = Vec::new();
     for value in documents.into_iter().filter(|value| !value.is_null()) {
-        Entry { place: set.place.clone(), value }.flatten(&mut objects)?;
+        Document { place: set.place.clone(), value }.flatten(&mut objects)?;
     }
     // The operator leaves such an object out of the set, and so prunes it.
     objects.retain(|object| object.annotation("fluxcd.controlplane.io/reconcile") != "disabled");

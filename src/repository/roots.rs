@@ -8,15 +8,15 @@ use std::{
 
 use super::{
     argo,
-    chart::{self, Chart, Origin},
+    chart::{self, Chart, ChartOrigin},
     flux,
     kustomize::Build,
-    recipe::Recipe,
+    recipe::BuildInputs,
     stage::Edits,
     tree::{self, Tree},
 };
 use crate::model::{
-    entry::{Entry, Place},
+    entry::{Document, Place},
     gitops::Tool,
     object::HELM_RELEASE,
 };
@@ -31,9 +31,9 @@ pub struct Root {
     pub build: Option<Build>,
     pub chart: Option<Chart>,
     /// The Kustomizations, Applications and ApplicationSets in it, as they are written.
-    pub deployers: Vec<Entry>,
+    pub deployers: Vec<Document>,
     /// It is not deployed with the plain files of other folders.
-    pub is_apart: bool,
+    pub checked_alone: bool,
 }
 
 /// The roots, and every file that some kustomization reads.
@@ -60,7 +60,7 @@ pub fn find(tree: &Tree) -> (Vec<Root>, BTreeSet<PathBuf>) {
                 build: Some(build),
                 chart: None,
                 deployers,
-                is_apart: true,
+                checked_alone: true,
             });
         }
     }
@@ -74,7 +74,7 @@ pub fn find(tree: &Tree) -> (Vec<Root>, BTreeSet<PathBuf>) {
     }
     for (folder, files) in plain {
         let mut whole = Root::plain(tree, &folder, &folder, files);
-        whole.is_apart = folder
+        whole.checked_alone = folder
             .ancestors()
             .any(|above| above.starts_with(&tree.root) && tree.kustomization_in(above).is_some());
         // A file that its folder's kustomization leaves out is not deployed with its neighbours.
@@ -83,7 +83,7 @@ pub fn find(tree: &Tree) -> (Vec<Root>, BTreeSet<PathBuf>) {
             || whole.has_patches(tree, &listed)
         {
             roots.extend(whole.files.into_iter().map(|file| Root {
-                is_apart: true,
+                checked_alone: true,
                 ..Root::plain(tree, &folder, &file, vec![file.clone()])
             }));
         } else {
@@ -106,7 +106,8 @@ fn join_subfolders(tree: &Tree, roots: &mut Vec<Root>) {
         .map(|path| tree.root.join(path))
         .collect();
     let is_flux = |root: &Root| {
-        !root.is_apart && root.deployers.iter().any(|deployer| deployer.tool() == Some(Tool::Kustomization))
+        !root.checked_alone
+            && root.deployers.iter().any(|deployer| deployer.tool() == Some(Tool::Kustomization))
     };
     let is_free =
         |root: &Root| is_flux(root) && !root.folder.ancestors().any(|above| targets.contains(above));
@@ -138,12 +139,12 @@ fn join_subfolders(tree: &Tree, roots: &mut Vec<Root>) {
     }
 }
 
-fn kind_and_name(object: &Entry) -> [String; 2] {
+fn kind_and_name(object: &Document) -> [String; 2] {
     ["/kind", "/metadata/name"].map(|field| object.text(field).into())
 }
 
 /// The paths in the repository that a deployer names.
-fn paths(deployer: &Entry) -> Vec<String> {
+fn paths(deployer: &Document) -> Vec<String> {
     let sources = argo::sources(deployer);
     let paths = sources.iter().map(|source| source.text("/path")).chain(deployer.at("/spec/path").as_str());
     paths.filter(|path| !path.is_empty()).map(|path| path.trim_start_matches('/').into()).collect()
@@ -160,7 +161,7 @@ impl Root {
             build: None,
             chart: None,
             deployers,
-            is_apart: false,
+            checked_alone: false,
         }
     }
 
@@ -180,10 +181,10 @@ impl Root {
         if is_subchart || !texts.any(|file| tree.bytes(file).is_some_and(tells)) {
             return None;
         }
-        let origin = Origin::folder(tree, folder).ok()?;
+        let origin = ChartOrigin::folder(tree, folder).ok()?;
         let chart = Chart::new(tree, origin, "release-name", "", &Place::new(tree.name(file), 1, 1));
         let root = Self::plain(tree, folder, folder, vec![file.into()]);
-        chart.renders_deployers().then_some(Self { chart: Some(chart), is_apart: true, ..root })
+        chart.renders_deployers().then_some(Self { chart: Some(chart), checked_alone: true, ..root })
     }
 
     /// Whether deployers may be among its objects.
@@ -192,8 +193,8 @@ impl Root {
         !self.deployers.is_empty() || charts.chain(&self.chart).any(Chart::renders_deployers)
     }
 
-    pub fn recipe(&mut self, tree: &Tree) -> Recipe {
-        let mut recipe = Recipe::default();
+    pub fn recipe(&mut self, tree: &Tree) -> BuildInputs {
+        let mut recipe = BuildInputs::default();
         match (self.build.take(), self.chart.take()) {
             (Some(build), _) => recipe.build(build),
             (_, Some(chart)) => recipe.render(chart),
@@ -213,7 +214,7 @@ impl Root {
 
     /// Whether two of its files are patches for one object. `listed` are the objects of all kustomizations.
     fn has_patches(&self, tree: &Tree, listed: &BTreeSet<[String; 2]>) -> bool {
-        let is_partial = |object: &Entry| match object.text("/apiVersion") {
+        let is_partial = |object: &Document| match object.text("/apiVersion") {
             "apps/v1" => object.at("/spec/selector").is_null(),
             _ => {
                 object.kind() == HELM_RELEASE
@@ -225,7 +226,7 @@ impl Root {
         self.files.iter().any(|file| {
             tree.content(file).objects().iter().any(|object| {
                 *first.entry(object.key("", |_| None)).or_insert(file) != file
-                    && (self.is_apart || is_partial(object) || listed.contains(&kind_and_name(object)))
+                    && (self.checked_alone || is_partial(object) || listed.contains(&kind_and_name(object)))
             })
         })
     }

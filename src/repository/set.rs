@@ -11,9 +11,9 @@ use super::{
     demand::Demand,
     fields, flux, helm_release,
     known::Known,
-    made::{Charts, Made},
+    made::{BuildOutput, Charts},
     memo::digest,
-    recipe::{self, MAX_DEPLOYERS, Recipe},
+    recipe::{self, BuildInputs, MAX_DEPLOYERS},
     resource_set,
     source::Sources,
     tree::{self, Tree},
@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     findings::Report,
-    model::{entry::Entry, gitops::Tool, object::CRD},
+    model::{entry::Document, gitops::Tool, object::CRD},
     simulate::DeployerId,
 };
 
@@ -32,25 +32,25 @@ const MAX_DEPTH: usize = 12;
 
 /// What one deployer applies.
 #[derive(Default)]
-pub struct Applied {
+pub struct DeployerNode {
     /// None for the first manifests, which a person applies.
-    pub by: Option<Entry>,
+    pub by: Option<Document>,
     /// The cluster that has `by`, and the one that gets the objects. Empty for the one in which it all starts.
     pub home: String,
     pub cluster: String,
     /// Names the suspended Kustomization that it is or is under. That applies nothing, so it is checked apart.
     suspension: String,
     depth: usize,
-    pub recipe: Recipe,
+    pub recipe: BuildInputs,
     /// Before variables are substituted.
-    pub made: Made,
+    pub made: BuildOutput,
     /// Its charts have been pulled and rendered, or that has failed.
     pub is_rendered: bool,
     /// The change cannot affect it, so it was not built.
     pub is_deferred: bool,
 }
 
-impl Applied {
+impl DeployerNode {
     pub fn tool(&self) -> Option<Tool> {
         self.by.as_ref()?.tool()
     }
@@ -72,31 +72,35 @@ impl Applied {
 
 /// Objects that are deployed together: a cluster, an overlay or plain files.
 #[derive(Default)]
-pub struct Set {
+pub struct ClusterGraph {
     /// The file or folder of its first manifests.
     pub name: String,
-    pub applied: Vec<Applied>,
+    pub applied: Vec<DeployerNode>,
     /// The files that its deployers read.
     pub sources: BTreeSet<PathBuf>,
     /// It has a deployer that another applies, which shows that it is a cluster's own and in use.
-    pub is_anchored: bool,
+    pub is_cluster_root: bool,
     pub known: Known,
     seen: BTreeSet<(String, Option<DeployerId>, String)>,
     is_cut_short: bool,
 }
 
-impl Set {
-    pub fn new(name: String, recipe: Recipe, made: Made) -> Self {
-        Self { name, applied: vec![Applied { recipe, made, ..Applied::default() }], ..Self::default() }
+impl ClusterGraph {
+    pub fn new(name: String, recipe: BuildInputs, made: BuildOutput) -> Self {
+        Self {
+            name,
+            applied: vec![DeployerNode { recipe, made, ..DeployerNode::default() }],
+            ..Self::default()
+        }
     }
 
     /// Builds each root's first manifests, and follows the deployers among them.
-    pub fn of_roots(tree: &Tree, roots: Vec<(String, Recipe)>, demand: &Demand) -> Vec<Self> {
+    pub fn of_roots(tree: &Tree, roots: Vec<(String, BuildInputs)>, demand: &Demand) -> Vec<Self> {
         let (names, recipes): (Vec<_>, Vec<_>) = roots.into_iter().unzip();
         let mut firsts: Vec<_> =
-            recipes.into_iter().map(|recipe| Applied { recipe, ..Applied::default() }).collect();
+            recipes.into_iter().map(|recipe| DeployerNode { recipe, ..DeployerNode::default() }).collect();
         make(tree, &mut firsts, demand);
-        let start = |(name, first): (String, Applied)| {
+        let start = |(name, first): (String, DeployerNode)| {
             let mut set = Self { name, applied: vec![first], ..Self::default() };
             set.follow_until_settled(tree, demand);
             set
@@ -119,28 +123,28 @@ impl Set {
         }
     }
 
-    pub fn variables(&self, of: &Applied) -> Variables {
+    pub fn variables(&self, of: &DeployerNode) -> Variables {
         of.by.as_ref().map(|by| Variables::of(by, &of.home, &self.known)).unwrap_or_default()
     }
 
     /// The objects of one deployer that are wanted, with variables substituted.
     pub fn objects<'a>(
         &self,
-        of: &'a Applied,
-        wanted: impl Fn(&Entry) -> Option<Entry> + 'a,
-    ) -> impl Iterator<Item = Entry> + 'a {
+        of: &'a DeployerNode,
+        wanted: impl Fn(&Document) -> Option<Document> + 'a,
+    ) -> impl Iterator<Item = Document> + 'a {
         let variables = self.variables(of);
         of.made.objects.iter().filter_map(wanted).map(move |object| variables.apply(object))
     }
 
     /// The hooks of one deployer's charts, with variables substituted.
-    pub fn hooks<'a>(&self, of: &'a Applied) -> impl Iterator<Item = Entry> + 'a {
+    pub fn hooks<'a>(&self, of: &'a DeployerNode) -> impl Iterator<Item = Document> + 'a {
         let variables = self.variables(of);
         of.made.hooks.iter().map(move |hook| variables.apply(hook.clone()))
     }
 
     /// Changes with anything that decides what one deployer applies, or how.
-    pub fn fingerprint(&self, of: &Applied) -> u64 {
+    pub fn fingerprint(&self, of: &DeployerNode) -> u64 {
         let definition = of.by.as_ref().map(|by| &by.value);
         digest((
             &self.name,
@@ -183,11 +187,12 @@ impl Set {
 
     /// A deployer that applies its own file applies its neighbours too, with its variables and patches. So they
     /// are followed as it makes them, and not as they are written.
-    fn leave_to_bootstrap(&mut self, tree: &Tree, level: &mut Vec<Applied>) {
+    fn leave_to_bootstrap(&mut self, tree: &Tree, level: &mut Vec<DeployerNode>) {
         let file =
-            |child: &Applied| child.by.as_ref().map(|by| by.place.file.to_string()).unwrap_or_default();
-        let reads =
-            |child: &Applied| child.recipe.files.iter().map(|path| tree.name(path)).collect::<BTreeSet<_>>();
+            |child: &DeployerNode| child.by.as_ref().map(|by| by.place.file.to_string()).unwrap_or_default();
+        let reads = |child: &DeployerNode| {
+            child.recipe.files.iter().map(|path| tree.name(path)).collect::<BTreeSet<_>>()
+        };
         let bootstrapped: BTreeSet<_> =
             level.iter().filter(|it| reads(it).contains(&file(it))).flat_map(reads).collect();
         for child in
@@ -197,8 +202,8 @@ impl Set {
         }
     }
 
-    pub fn recipe(&self, tree: &Tree, applied: &Applied) -> Recipe {
-        let Some(by) = &applied.by else { return Recipe::default() };
+    pub fn recipe(&self, tree: &Tree, applied: &DeployerNode) -> BuildInputs {
+        let Some(by) = &applied.by else { return BuildInputs::default() };
         let tree = &tree.for_object(&by.place);
         let sources = Sources { tree, known: &self.known, cluster: &applied.home };
         let mut recipe = match by.tool() {
@@ -214,14 +219,14 @@ impl Set {
     }
 
     /// The deployers, not seen before, among the objects of those from `start` on.
-    fn children(&mut self, tree: &Tree, start: usize) -> Vec<Applied> {
+    fn children(&mut self, tree: &Tree, start: usize) -> Vec<DeployerNode> {
         let mut level = Vec::new();
         for parent in self.applied.iter().skip(start) {
             let wanted =
-                |object: &Entry| flux::deployer(object).or_else(|| object.tool().map(|_| object.clone()));
+                |object: &Document| flux::deployer(object).or_else(|| object.tool().map(|_| object.clone()));
             for by in self.objects(parent, wanted).collect::<Vec<_>>() {
                 let (key, tool) = (by.key("", |_| None), by.tool());
-                self.is_anchored |= parent.by.is_some() && tool != Some(Tool::HelmRelease);
+                self.is_cluster_root |= parent.by.is_some() && tool != Some(Tool::HelmRelease);
                 let is_suspended = tool == Some(Tool::Kustomization)
                     && !by.at("/spec/suspend").is_null()
                     && by.at("/spec/suspend") != false;
@@ -232,13 +237,13 @@ impl Set {
                     }
                     _ => parent.cluster.clone(),
                 };
-                let child = Applied {
+                let child = DeployerNode {
                     by: Some(by),
                     home: parent.cluster.clone(),
                     cluster,
                     suspension: if is_suspended { key.to_string() } else { parent.suspension.clone() },
                     depth: parent.depth + 1,
-                    ..Applied::default()
+                    ..DeployerNode::default()
                 };
                 if child.depth > MAX_DEPTH || self.seen.len() >= MAX_DEPLOYERS {
                     self.is_cut_short = true;
@@ -262,12 +267,12 @@ impl Set {
     }
 
     /// The objects of each cluster, by the deployer that applies them.
-    pub fn clusters(&self) -> Vec<Vec<(Option<&Entry>, Vec<Entry>)>> {
+    pub fn clusters(&self) -> Vec<Vec<(Option<&Document>, Vec<Document>)>> {
         let mut clusters = BTreeMap::<_, Vec<_>>::new();
         let mut first_applier = BTreeMap::new();
         for (applier, one) in self.applied.iter().enumerate() {
-            let (cluster, tool) = ((&one.cluster, &one.suspension), one.by.as_ref().and_then(Entry::tool));
-            let counts = |object: &Entry| match tool {
+            let (cluster, tool) = ((&one.cluster, &one.suspension), one.by.as_ref().and_then(Document::tool));
+            let counts = |object: &Document| match tool {
                 _ if tree::is_encrypted(object) => false,
                 // Most charts are not rendered, so the few that are give only their deployers.
                 Some(Tool::HelmRelease) if object.tool().is_none() => false,
@@ -287,7 +292,7 @@ impl Set {
 }
 
 /// Builds those that are needed now. A HelmRelease's chart waits until the engine asks for it.
-fn make(tree: &Tree, level: &mut [Applied], demand: &Demand) {
+fn make(tree: &Tree, level: &mut [DeployerNode], demand: &Demand) {
     let mut due = Vec::new();
     for one in level {
         let renders_deployers = one.recipe.charts().any(Chart::renders_deployers);

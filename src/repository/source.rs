@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail, ensure};
 
 use super::{
-    exclusions::Exclusions, fields, git::Reference, glob, known::Known, memo::digest, recipe::Recipe,
+    exclusions::Exclusions, fields, git::Reference, glob, known::Known, memo::digest, recipe::BuildInputs,
     tree::Tree,
 };
-use crate::model::{entry::Entry, object::Kind};
+use crate::model::{entry::Document, object::Kind};
 
 /// The name of the source that `flux bootstrap` and the Flux Operator make for a cluster's own repository.
 const OWN_SOURCE: &str = "flux-system";
@@ -40,7 +40,7 @@ pub fn open(
     url: &str,
     reference: &Reference,
     is_ours: bool,
-    recipe: &mut Recipe,
+    recipe: &mut BuildInputs,
 ) -> anyhow::Result<Tree> {
     let Some(revisions) = tree.revisions() else {
         ensure!(is_ours, ELSEWHERE);
@@ -82,11 +82,11 @@ pub struct SourceRef<'a> {
 
 impl<'a> SourceRef<'a> {
     /// The one at `pointer`.
-    pub fn of(object: &'a Entry, pointer: &str) -> Self {
+    pub fn of(object: &'a Document, pointer: &str) -> Self {
         Self::read(object, pointer, object.text("/metadata/namespace"))
     }
 
-    fn read(object: &'a Entry, pointer: &str, own_namespace: &'a str) -> Self {
+    fn read(object: &'a Document, pointer: &str, own_namespace: &'a str) -> Self {
         let field =
             |name: &str| Some(object.text(&format!("{pointer}/{name}"))).filter(|text| !text.is_empty());
         Self {
@@ -107,7 +107,7 @@ pub struct Sources<'a> {
 }
 
 impl<'a> Sources<'a> {
-    pub fn find(self, reference: &SourceRef, recipe: &mut Recipe) -> anyhow::Result<&'a Entry> {
+    pub fn find(self, reference: &SourceRef, recipe: &mut BuildInputs) -> anyhow::Result<&'a Document> {
         let SourceRef { kind, namespace, name } = *reference;
         let mut found =
             self.known.get(self.cluster, kind, namespace, name).or_else(|| self.known.named(kind, name));
@@ -128,7 +128,7 @@ impl<'a> Sources<'a> {
         self,
         reference: &SourceRef,
         path: &str,
-        recipe: &mut Recipe,
+        recipe: &mut BuildInputs,
     ) -> anyhow::Result<(Tree, PathBuf)> {
         let path = glob::normal(Path::new(path));
         if reference.kind == "ExternalArtifact" {
@@ -158,7 +158,12 @@ impl<'a> Sources<'a> {
         found
     }
 
-    fn artifact(self, source: Option<&Entry>, is_ours: bool, recipe: &mut Recipe) -> anyhow::Result<Tree> {
+    fn artifact(
+        self,
+        source: Option<&Document>,
+        is_ours: bool,
+        recipe: &mut BuildInputs,
+    ) -> anyhow::Result<Tree> {
         let Some(source) = source else {
             ensure!(is_ours, ELSEWHERE);
             return Ok(self.tree.without(Exclusions::of_files(self.tree)));
@@ -182,9 +187,9 @@ impl<'a> Sources<'a> {
         self,
         reference: &SourceRef,
         path: Option<&Path>,
-        recipe: &mut Recipe,
+        recipe: &mut BuildInputs,
     ) -> anyhow::Result<(Tree, PathBuf)> {
-        let artifact_of = |generator: &'a Entry| {
+        let artifact_of = |generator: &'a Document| {
             Some((
                 generator,
                 generator.items("/spec/artifacts").find(|own| own.text("/name") == reference.name)?,
@@ -218,14 +223,14 @@ impl<'a> Sources<'a> {
 }
 
 /// The fields that decide what a source's artifact holds.
-pub fn artifact_settings(source: &Entry) -> u64 {
+pub fn artifact_settings(source: &Document) -> u64 {
     let names =
         ["url", "ref", "ignore", "layerSelector", "bucketName", "endpoint", "prefix", "sparseCheckout"];
     digest(names.map(|name| source.at(&format!("/spec/{name}"))))
 }
 
 /// In the order of precedence that source-controller gives the fields.
-fn git_reference(source: &Entry) -> Reference {
+fn git_reference(source: &Document) -> Reference {
     let field = |name: &str| {
         Some(source.text(&format!("/spec/ref/{name}")).to_owned()).filter(|text| !text.is_empty())
     };
@@ -238,8 +243,8 @@ fn git_reference(source: &Entry) -> Reference {
 
 /// The alias of the source, and its folder that is copied to `path`. None unless the artifact is laid out as that
 /// source is, so that a build in the source gives the same result.
-fn copied_folder<'a>(copies: &'a [Entry], path: Option<&Path>) -> Option<(&'a str, PathBuf)> {
-    let read = |copy: &'a Entry| {
+fn copied_folder<'a>(copies: &'a [Document], path: Option<&Path>) -> Option<(&'a str, PathBuf)> {
+    let read = |copy: &'a Document| {
         let (alias, from) = copy.text("/from").strip_prefix('@')?.strip_suffix("**")?.split_once('/')?;
         let to = glob::normal(Path::new(copy.text("/to").strip_prefix("@artifact")?));
         let is_plain = !glob::is_pattern(from) && ["", "Overwrite"].contains(&copy.text("/strategy"));

@@ -26,7 +26,7 @@ use super::{
 };
 use crate::{
     findings::Report,
-    model::entry::{Entry, Place},
+    model::entry::{Document, Place},
     system::input,
 };
 
@@ -167,7 +167,7 @@ impl Tree {
     }
 
     /// Calls `visit` with each object of the whole repository, as it is written.
-    pub fn for_each_written(&self, mut visit: impl FnMut(&Entry)) {
+    pub fn for_each_written(&self, mut visit: impl FnMut(&Document)) {
         for file in self.files_under(&self.root).iter().filter(|file| self.passed_over(file).is_none()) {
             self.content(file).objects().iter().for_each(&mut visit);
         }
@@ -389,13 +389,13 @@ pub fn is_plainly_not_deployed(path: &Path) -> bool {
     let steers_a_tool =
         [".sourceignore", ".helmignore", ".argocd"].iter().any(|start| name.starts_with(start));
     // Some repositories keep their manifests in a folder such as `.k8s`.
-    let is_a_tools =
+    let deployed_by_gitops =
         [".git", ".circleci", ".devcontainer", ".forgejo", ".mise", ".renovate", ".task", ".vscode"]
             .iter()
             .any(|start| top.starts_with(start) && top != ".gitops");
     let is_hidden_at_top = top.starts_with('.') && path.iter().count() == 1;
     !steers_a_tool
-        && (is_a_tools
+        && (deployed_by_gitops
             || is_hidden_at_top
             || NAMES.contains(&&*name)
             || ENDINGS.iter().any(|end| name.ends_with(end)))

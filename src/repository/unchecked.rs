@@ -13,20 +13,20 @@ use std::{
 use super::{
     Repository,
     memo::digest,
-    set::{Applied, Set},
+    set::{ClusterGraph, DeployerNode},
     tree::{self, Other, Tree},
 };
 use crate::{
     findings::{Code, Finding, Report},
     model::{entry::Place, text::listed_up_to},
-    simulate::Gap,
+    simulate::Incomplete,
 };
 
 /// How many files or fields a message names before it only counts them.
 const MAX_NAMED: usize = 3;
 
 /// `predicate` continues a sentence that starts with the deployer.
-fn finding(set: &Set, one: &Applied, predicate: String) -> Finding {
+fn finding(set: &ClusterGraph, one: &DeployerNode, predicate: String) -> Finding {
     match &one.by {
         Some(by) => Finding::on(Code::NotChecked, &by.key("", |_| None), predicate).at(&by.place),
         None => Finding::new(Code::NotChecked, format!("{} {predicate}", set.name)),
@@ -34,13 +34,14 @@ fn finding(set: &Set, one: &Applied, predicate: String) -> Finding {
 }
 
 /// Rules 2 and 3, for one set before and after the change.
-pub fn deployers(old: &Set, new: &Set, report: &mut Report) {
+pub fn deployers(old: &ClusterGraph, new: &ClusterGraph, report: &mut Report) {
     let mut later = BTreeMap::<_, Vec<_>>::new();
     new.applied.iter().for_each(|one| later.entry(one.id()).or_default().push(one));
     for before in &old.applied {
         // A deployer that is defined twice is compared with the definition that has its path.
         let candidates = later.get(&before.id()).map_or(&[][..], Vec::as_slice);
-        let is_alike = |after: &&&Applied| after.cluster == before.cluster && after.path() == before.path();
+        let is_alike =
+            |after: &&&DeployerNode| after.cluster == before.cluster && after.path() == before.path();
         let after = candidates.iter().find(is_alike).or(candidates.first()).copied();
         if let Some(predicate) = doubt(old, before, after.map(|after| (new, after))) {
             let (set, subject) = after.map_or((old, before), |after| (new, after));
@@ -49,7 +50,11 @@ pub fn deployers(old: &Set, new: &Set, report: &mut Report) {
     }
 }
 
-fn doubt(old: &Set, before: &Applied, after: Option<(&Set, &Applied)>) -> Option<String> {
+fn doubt(
+    old: &ClusterGraph,
+    before: &DeployerNode,
+    after: Option<(&ClusterGraph, &DeployerNode)>,
+) -> Option<String> {
     let unknown = |fields: &BTreeSet<&String>| listed_up_to(MAX_NAMED, fields);
     let mut fields: BTreeSet<_> = before.recipe.unknown.keys().collect();
     let Some((new, after)) = after else {
@@ -63,7 +68,7 @@ fn doubt(old: &Set, before: &Applied, after: Option<(&Set, &Applied)>) -> Option
         );
     }
     fields.extend(after.recipe.unknown.keys());
-    let inputs = |set: &Set, one: &Applied| digest((one.recipe.digest(), set.variables(one)));
+    let inputs = |set: &ClusterGraph, one: &DeployerNode| digest((one.recipe.digest(), set.variables(one)));
     if !fields.is_empty()
         && (before.recipe.unknown != after.recipe.unknown || inputs(old, before) != inputs(new, after))
     {
@@ -154,8 +159,8 @@ pub fn files(changed: &BTreeSet<PathBuf>, sides: [&Repository; 2], report: &mut 
 }
 
 /// Whether the file is in the digest of a deployer that was not built at all, so that the engine reports it.
-fn is_held_to_rule_3(tree: &Tree, one: &Applied, file: &Path) -> bool {
-    one.recipe.ready.gap.as_ref().is_some_and(|(gap, _)| *gap != Gap::Partial)
+fn is_held_to_rule_3(tree: &Tree, one: &DeployerNode, file: &Path) -> bool {
+    one.recipe.ready.gap.as_ref().is_some_and(|(gap, _)| *gap != Incomplete::Partial)
         && one.recipe.may_read.iter().any(|folder| *folder != tree.root && file.starts_with(folder))
 }
 

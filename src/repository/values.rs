@@ -3,7 +3,7 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
-use crate::model::{entry::Entry, yaml};
+use crate::model::{entry::Document, yaml};
 
 /// Takes the place of a value that only a Secret holds.
 pub const STAND_IN: &str = "secret-value";
@@ -37,7 +37,7 @@ pub fn merge(values: &mut Value, more: &Value) {
 }
 
 /// The text under a key of a ConfigMap or a Secret, unless it is encrypted.
-pub fn text_in(holder: &Entry, key: &str) -> Option<String> {
+pub fn text_in(holder: &Document, key: &str) -> Option<String> {
     let under = |map| holder.at(map).get(key)?.as_str();
     let text = match (holder.text("/kind"), under("/stringData")) {
         ("Secret", None) => {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::known::Known;
-use crate::model::entry::{Entry, is_unknown};
+use crate::model::entry::{Document, is_unknown};
 
 /// The longest name of an object. A longer value cannot decide a finding, and would only cost memory.
 const MAX_VALUE: usize = 253;
@@ -21,7 +21,7 @@ pub struct Variables {
 
 impl Variables {
     /// `cluster` is the one that holds the Flux Kustomization.
-    pub fn of(kustomization: &Entry, cluster: &str, known: &Known) -> Self {
+    pub fn of(kustomization: &Document, cluster: &str, known: &Known) -> Self {
         let Some(post_build) = kustomization.value.pointer("/spec/postBuild") else { return Self::default() };
         let mut variables = Self { values: BTreeMap::new(), is_complete: true };
         for reference in kustomization.items("/spec/postBuild/substituteFrom") {
@@ -58,7 +58,7 @@ impl Variables {
         }
     }
 
-    pub fn apply(&self, mut object: Entry) -> Entry {
+    pub fn apply(&self, mut object: Document) -> Document {
         let applies =
             (self.is_complete || !self.values.is_empty()) && !object.has_flux_mark("substitute", "disabled");
         for (name, value) in object.value.as_object_mut().filter(|_| applies).into_iter().flatten() {

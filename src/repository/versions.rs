@@ -6,19 +6,24 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    chart::Origin,
+    chart::ChartOrigin,
     made::Charts,
     memo::digest,
-    set::{Applied, Set},
+    set::{ClusterGraph, DeployerNode},
     tree::Tree,
 };
 use crate::{
     findings::{Code, Finding, Report},
-    model::{entry::Entry, manifest::Keep, object::ObjectKey, text::first_few},
+    model::{entry::Document, manifest::Keep, object::ObjectKey, text::first_few},
 };
 
 /// Renders the charts that were compared again, as Flux has packaged them. Returns whether any differs.
-pub fn use_packaged_charts(old: &mut Set, new: &mut Set, base: &Tree, report: &mut Report) -> bool {
+pub fn use_packaged_charts(
+    old: &mut ClusterGraph,
+    new: &mut ClusterGraph,
+    base: &Tree,
+    report: &mut Report,
+) -> bool {
     let mut later: BTreeMap<_, _> = new.applied.iter_mut().map(|one| (one.id(), one)).collect();
     let mut differs = false;
     for before in old.applied.iter_mut().filter(|one| one.is_rendered) {
@@ -26,12 +31,12 @@ pub fn use_packaged_charts(old: &mut Set, new: &mut Set, base: &Tree, report: &m
         let Some(folder) = chart.built_by_version.clone() else { continue };
         let written = chart.origin.clone();
         let earlier = base.revisions().and_then(|revisions| revisions.at_last_version_change(base, &folder));
-        let packaged = earlier.and_then(|tree| Origin::folder(&tree, &tree.root.join(&folder)).ok());
+        let packaged = earlier.and_then(|tree| ChartOrigin::folder(&tree, &tree.root.join(&folder)).ok());
         let packaged = packaged.unwrap_or(written.clone());
         differs |= render_with(before, &packaged);
 
         let Some(after) = later.get_mut(&before.id()).filter(|after| after.is_rendered) else { continue };
-        let spec = |one: &Applied| one.by.as_ref().map(|by| digest(by.at("/spec/chart")));
+        let spec = |one: &DeployerNode| one.by.as_ref().map(|by| digest(by.at("/spec/chart")));
         let has_same_spec = spec(before) == spec(after);
         let Some(next) =
             after.recipe.chart_mut().filter(|next| next.built_by_version.as_ref() == Some(&folder))
@@ -52,7 +57,7 @@ pub fn use_packaged_charts(old: &mut Set, new: &mut Set, base: &Tree, report: &m
 }
 
 /// Returns whether that is another chart, and could be rendered.
-fn render_with(one: &mut Applied, origin: &Origin) -> bool {
+fn render_with(one: &mut DeployerNode, origin: &ChartOrigin) -> bool {
     let Some(chart) = one.recipe.chart_mut().filter(|chart| digest(&chart.origin) != digest(origin)) else {
         return false;
     };
@@ -65,15 +70,15 @@ fn render_with(one: &mut Applied, origin: &Origin) -> bool {
     is_rendered
 }
 
-fn is_kept(object: &Entry) -> bool {
+fn is_kept(object: &Document) -> bool {
     Keep::read(&object.value).on_upgrade
 }
 
-fn kept(one: &Applied) -> BTreeSet<ObjectKey> {
+fn kept(one: &DeployerNode) -> BTreeSet<ObjectKey> {
     one.made.objects.iter().filter(|object| is_kept(object)).map(|object| object.key("", |_| None)).collect()
 }
 
-fn tell(release: &Applied, chart: &str, meant_to_keep: &BTreeSet<ObjectKey>, report: &mut Report) {
+fn tell(release: &DeployerNode, chart: &str, meant_to_keep: &BTreeSet<ObjectKey>, report: &mut Report) {
     const CURE: &str = "Raise the chart's version in the same commit, or set `reconcileStrategy: Revision`.";
     let Some(by) = &release.by else { return };
     let key = by.key("", |_| None);

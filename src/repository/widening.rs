@@ -8,9 +8,9 @@ use super::{
     demand::Demand,
     known::{Known, Name, without_hash},
     memo::digest,
-    set::{Applied, Set},
+    set::{ClusterGraph, DeployerNode},
 };
-use crate::model::{entry::Entry, gitops::Tool, object::ObjectKey};
+use crate::model::{entry::Document, gitops::Tool, object::ObjectKey};
 
 /// What the deletion of one of these destroys depends on objects of other names.
 const DELETED_WITH_OTHERS: [&str; 7] = [
@@ -63,7 +63,7 @@ impl Demand {
     }
 }
 
-fn deferred(set: &Set) -> impl Iterator<Item = (&Applied, Sketch)> {
+fn deferred(set: &ClusterGraph) -> impl Iterator<Item = (&DeployerNode, Sketch)> {
     set.applied.iter().filter(|one| one.is_deferred).map(|one| (one, Sketch::of(set, one)))
 }
 
@@ -78,7 +78,7 @@ struct Sketch {
 }
 
 impl Sketch {
-    fn of(set: &Set, one: &Applied) -> Self {
+    fn of(set: &ClusterGraph, one: &DeployerNode) -> Self {
         let recipe = &one.recipe;
         let variables = set.variables(one);
         let may_rename = recipe.stages().any(|stage| stage.may_rename());
@@ -121,7 +121,11 @@ struct Difference {
 
 impl Difference {
     /// None if an object goes whose deletion any other can bear on.
-    fn of(old: &[(&Set, &Applied)], new: &[(&Set, &Applied)], after: &Repository) -> Option<Self> {
+    fn of(
+        old: &[(&ClusterGraph, &DeployerNode)],
+        new: &[(&ClusterGraph, &DeployerNode)],
+        after: &Repository,
+    ) -> Option<Self> {
         let staying: BTreeSet<_> = after.applied().filter_map(|(_, one)| Some(one.id()?.1)).collect();
         let [old, new] = [old, new].map(|side| {
             let mut objects = BTreeMap::new();
@@ -176,7 +180,7 @@ impl Difference {
 }
 
 /// The name of a HelmRelease's release, and the rest of what decides whether another manages it too.
-fn release_of(release: &Entry) -> (String, u64) {
+fn release_of(release: &Document) -> (String, u64) {
     let name = match (release.text("/spec/releaseName"), release.text("/spec/targetNamespace")) {
         ("", "") => release.text("/metadata/name").into(),
         ("", namespace) => format!("{namespace}-{}", release.text("/metadata/name")),
@@ -187,7 +191,7 @@ fn release_of(release: &Entry) -> (String, u64) {
 }
 
 /// A generated ConfigMap gets a new name with each edit, and nothing outside its own build refers to it.
-fn without_generated_hash(object: &Entry) -> ObjectKey {
+fn without_generated_hash(object: &Document) -> ObjectKey {
     let key = object.key("", |_| None);
     match key.kind_name() {
         "ConfigMap" | "Secret" => key.kind().key(key.namespace(), without_hash(key.name())),

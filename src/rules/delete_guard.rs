@@ -22,14 +22,14 @@ static FAIL_CLOSED_KINDS: [Kind; 4] = [CRD, NAMESPACE, Kind::known("", "Persiste
 
 /// A DELETE of one stored object.
 #[derive(Clone, Copy)]
-pub struct Deletion<'a> {
+pub struct DeleteRequest<'a> {
     pub key: &'a ObjectKey,
     pub stored: &'a Facts,
     pub created_at: Option<Millis>,
     pub user: &'a str,
 }
 
-impl Deletion<'_> {
+impl DeleteRequest<'_> {
     fn is_exempt(&self, view: &View) -> bool {
         let stored = self.stored;
         stored.opted_out
@@ -80,15 +80,15 @@ impl Deleter<'_> {
 }
 
 /// The answer until the cache has synced.
-pub fn not_ready_to_delete(view: &View, deletion: &Deletion) -> Decision {
+pub fn not_ready_to_delete(view: &View, deletion: &DeleteRequest) -> Decision {
     if deletion.is_exempt(view) || !(deletion.fails_closed(view) || deletion.key.is(&CLUSTER_ISSUER)) {
         return Decision::default();
     }
     deletion.postponed("titledeed is not ready")
 }
 
-pub fn delete_guard(view: &View, deletion: &Deletion) -> Decision {
-    let Deletion { key, stored, .. } = *deletion;
+pub fn delete_guard(view: &View, deletion: &DeleteRequest) -> Decision {
+    let DeleteRequest { key, stored, .. } = *deletion;
     if deletion.is_exempt(view) || view.index.namespace(key.namespace()).terminating {
         return Decision::default();
     }
@@ -144,7 +144,7 @@ pub fn delete_guard(view: &View, deletion: &Deletion) -> Decision {
 
 /// The releases that list the object or have a hook of its name, those that are removing it first.
 fn deleters<'a>(
-    deletion: &Deletion,
+    deletion: &DeleteRequest,
     ownership: &'a Ownership<'a>,
     hooks: &'a [Recorded<'a>],
 ) -> Vec<Deleter<'a>> {
@@ -166,11 +166,11 @@ fn deleters<'a>(
 /// Has everything read live that the decision rests on, since a watch can lag.
 fn confirm(
     view: &View,
-    deletion: &Deletion,
+    deletion: &DeleteRequest,
     ownership: &Ownership,
     deleters: &[Deleter],
 ) -> Result<(), Unconfirmed> {
-    let Deletion { key, stored, .. } = *deletion;
+    let DeleteRequest { key, stored, .. } = *deletion;
     let is_helms = stored.managed_by == ManagedBy::Helm || !deleters.is_empty();
     let is_precious = deletion.fails_closed(view) || (is_helms && ownership.holds_data());
     // Catching up finds more releases, which a refusal does not need. Helm sends hundreds of deletions at once.
@@ -217,7 +217,12 @@ fn catch_up(view: &View, ownership: &Ownership, stored: &Facts) -> Result<(), Un
 }
 
 /// The message for a release that is removing the object and must not.
-fn refusal(view: &View, deletion: &Deletion, ownership: &Ownership, deleter: &Deleter) -> Option<String> {
+fn refusal(
+    view: &View,
+    deletion: &DeleteRequest,
+    ownership: &Ownership,
+    deleter: &Deleter,
+) -> Option<String> {
     let protection = deleter.protection.as_ref()?;
     let Removal { activity, started_at } = deleter.removal.as_ref()?;
     let is_unannounced = *activity == Activity::UnannouncedHook;

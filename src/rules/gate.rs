@@ -12,7 +12,7 @@ use crate::model::{
     helm::{HistoryId, Listing},
     manifest::ManifestObject,
     names,
-    object::{CLUSTER_ISSUER, CRD, Facts, Identity, NAMESPACE, ObjectKey},
+    object::{CLUSTER_ISSUER, CRD, Facts, NAMESPACE, ObjectKey, ReleaseId},
     ownership::Ownership,
     settings::Rule,
 };
@@ -79,7 +79,7 @@ pub fn gate(
     decision
 }
 
-fn is_candidate(view: &View, key: &ObjectKey, history: &HistoryId, release: &Identity) -> bool {
+fn is_candidate(view: &View, key: &ObjectKey, history: &HistoryId, release: &ReleaseId) -> bool {
     let index = view.index;
     key.is(&CLUSTER_ISSUER)
         || view.policies().declared(key).iter().any(|claim| claim.release != *release)
@@ -96,7 +96,7 @@ fn refuse_hook(
     view: &View,
     key: &ObjectKey,
     live: &Facts,
-    release: &Identity,
+    release: &ReleaseId,
     name: OwnerName,
     decision: &mut Decision,
 ) -> bool {
@@ -119,7 +119,7 @@ fn check_issuer(
     view: &View,
     key: &ObjectKey,
     live: Option<&Facts>,
-    release: &Identity,
+    release: &ReleaseId,
     listed: &ManifestObject,
     decision: &mut Decision,
 ) {

@@ -4,7 +4,7 @@ use super::{Decision, Effect, Write};
 use crate::model::{
     cache::View,
     names,
-    object::{CLUSTER_ISSUER, Facts, Identity, ManagedBy, ObjectKey},
+    object::{CLUSTER_ISSUER, Facts, ManagedBy, ObjectKey, ReleaseId},
     ownership::{Ownership, Recorded, Trust},
     settings::Rule,
     text,
@@ -91,7 +91,7 @@ pub fn claimed(view: &View, write: &Write, decision: &mut Decision) {
         return;
     }
     let ownership = Ownership::of(view, key, old);
-    let is_writer = |release: &Identity| writer.as_ref() == Some(release);
+    let is_writer = |release: &ReleaseId| writer.as_ref() == Some(release);
     let declared = ownership.declared;
     let is_established = writer
         .as_ref()
@@ -103,7 +103,7 @@ pub fn claimed(view: &View, write: &Write, decision: &mut Decision) {
             && !ownership.named.as_ref().is_some_and(is_writer)
             && ownership.reserved_against(claim.release).is_none()
     };
-    let message = |rival: &Identity, how: &str| {
+    let message = |rival: &ReleaseId, how: &str| {
         let way_out = match (old, &writer) {
             (Some(_), Some(writer)) => format!("annotate it {}={writer} first", names::TRANSFER_TO),
             (Some(_), None) => format!("{} first", super::opt_out()),

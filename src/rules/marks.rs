@@ -5,7 +5,7 @@ use crate::model::{
     cache::View,
     edit::Edit,
     names,
-    object::{Identity, PruneMark},
+    object::{PruneMark, ReleaseId},
     ownership::{Ownership, Recorded},
     settings::Rule,
 };
@@ -28,14 +28,14 @@ pub fn end_opt_out(view: &View, write: &Write, decision: &mut Decision) {
 
 /// Keeps a tool from pruning an object for as long as a release needs it. Neither tool settles after a refused
 /// prune, and both do on their own mark. `stamped` is the release for which we add the keys ourselves.
-pub fn against_pruning(view: &View, write: &Write, stamped: Option<&Identity>, decision: &mut Decision) {
+pub fn against_pruning(view: &View, write: &Write, stamped: Option<&ReleaseId>, decision: &mut Decision) {
     if !add_prune_mark(view, write, stamped, decision) {
         review_prune_mark(view, write, decision);
     }
 }
 
 /// Returns whether it added the mark.
-fn add_prune_mark(view: &View, write: &Write, stamped: Option<&Identity>, decision: &mut Decision) -> bool {
+fn add_prune_mark(view: &View, write: &Write, stamped: Option<&ReleaseId>, decision: &mut Decision) -> bool {
     let Write { key, new, old: Some(old), .. } = *write else { return false };
     let Some(release) = stamped.cloned().or(new.owner()) else { return false };
     let is_new_owner = old.owner().as_ref() != Some(&release);

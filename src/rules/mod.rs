@@ -29,7 +29,7 @@ mod tools;
 pub mod wait;
 
 pub use decision::{Decision, Effect, Verdict};
-pub use delete_guard::{Deletion, delete_guard, not_ready_to_delete};
+pub use delete_guard::{DeleteRequest, delete_guard, not_ready_to_delete};
 pub use drift_check::drift_check;
 pub use edit_warning::edit_warning;
 pub use gate::gate;
@@ -38,7 +38,7 @@ pub use release_target::{accepts_loss, deleted_helm_release};
 
 use crate::model::{
     cache::View,
-    object::{CLUSTER_ISSUER, Facts, Identity, Object, ObjectKey},
+    object::{CLUSTER_ISSUER, Facts, Object, ObjectKey, ReleaseId},
     settings::Settings,
 };
 
@@ -100,7 +100,7 @@ pub fn mutate(view: &View, write: &Write) -> Decision {
 }
 
 /// The repairs that admission and backfill share. Returns the release for which the object was stamped.
-fn repair(view: &View, write: &Write, decision: &mut Decision) -> Option<Identity> {
+fn repair(view: &View, write: &Write, decision: &mut Decision) -> Option<ReleaseId> {
     let mut stamped = None;
     if write.may_repair(view) {
         match write.old.and_then(Facts::owner) {

@@ -5,13 +5,13 @@ use crate::model::{
     cache::View,
     edit::Edit,
     names,
-    object::{Identity, ManagedBy},
+    object::{ManagedBy, ReleaseId},
     ownership::Ownership,
     settings::Rule,
 };
 
 /// `owner` is the stored object's identity.
-pub fn preserve(view: &View, write: &Write, owner: &Identity, decision: &mut Decision) {
+pub fn preserve(view: &View, write: &Write, owner: &ReleaseId, decision: &mut Decision) {
     let Write { key, new, old, .. } = *write;
     // A write that names another release is a move. It gets only the keys that it dropped, so that it
     // stays a whole identity which the takeover rule can judge.

@@ -13,7 +13,7 @@ use crate::{
         helm::{Driver, HistoryId},
         manifest::ManifestObject,
         names,
-        object::{Facts, HelmRelease, Identity, ObjectKey},
+        object::{Facts, HelmRelease, ObjectKey, ReleaseId},
         ownership::Ownership,
         policy::Policies,
         settings::Rule,
@@ -220,7 +220,7 @@ impl State for Cluster<'_> {
         Some(self.0.live(volume).ok()??.data)
     }
 
-    fn is_guarded(&self, key: &ObjectKey, release: &Identity) -> bool {
+    fn is_guarded(&self, key: &ObjectKey, release: &ReleaseId) -> bool {
         let Ok(Some(live)) = self.0.live(key) else { return false };
         !live.opted_out
             && self.0.index.guards_deletion(key)

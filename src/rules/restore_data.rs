@@ -11,7 +11,7 @@ use crate::model::{
     edit::Edit,
     helm::manifest::ConfigMapData,
     names,
-    object::{Identity, Object, ObjectKey},
+    object::{Object, ObjectKey, ReleaseId},
     ownership::Ownership,
     settings::Rule,
 };
@@ -21,7 +21,7 @@ const MAX_BYTES: usize = 1 << 20;
 const IMMUTABLE: &str = "its data can no longer be changed";
 
 /// Marks an object that is being stamped for `release`, so that backfill restores its data.
-pub fn postpone(view: &View, write: &Write, release: &Identity, decision: &mut Decision) {
+pub fn postpone(view: &View, write: &Write, release: &ReleaseId, decision: &mut Decision) {
     if source(view, write, release).is_none() || write.new.awaits_data {
         return;
     }
@@ -37,7 +37,7 @@ pub fn postpone(view: &View, write: &Write, release: &Identity, decision: &mut D
 }
 
 /// For backfill alone. The mark stays, or is set, for as long as the record cannot be read.
-pub fn restore(view: &View, write: &Write, release: &Identity, decision: &mut Decision) {
+pub fn restore(view: &View, write: &Write, release: &ReleaseId, decision: &mut Decision) {
     let mut edits = Vec::new();
     if let Some((object, record)) = write.object.zip(source(view, write, release)) {
         match view.shipped_data(record, write.key.clone()).map(|data| data.map(|data| missing(object, data)))
@@ -59,7 +59,7 @@ pub fn restore(view: &View, write: &Write, release: &Identity, decision: &mut De
 }
 
 /// The record to restore from, if a policy asks for that.
-fn source(view: &View, write: &Write, release: &Identity) -> Option<ObjectKey> {
+fn source(view: &View, write: &Write, release: &ReleaseId) -> Option<ObjectKey> {
     let ownership = Ownership::of(view, write.key, write.old);
     ownership.declared.iter().find(|claim| claim.restore_data && claim.release == *release)?;
     // Data may be secret, so it never comes from a record that only the object vouches for.

@@ -5,14 +5,14 @@ use crate::model::{
     cache::View,
     edit::Edit,
     names,
-    object::{CLUSTER_ISSUER, Facts, Identity, ManagedBy, Tool},
+    object::{CLUSTER_ISSUER, Facts, ManagedBy, MarkingTool, ReleaseId},
     ownership::{Basis, Holder, Ownership},
     settings::Rule,
     text,
 };
 
 /// Returns the release, if it stamps.
-pub fn stamp(view: &View, write: &Write, decision: &mut Decision) -> Option<Identity> {
+pub fn stamp(view: &View, write: &Write, decision: &mut Decision) -> Option<ReleaseId> {
     let Write { key, new, old, .. } = *write;
     if new.owner().is_some() || new.deleting || new.left_for_gitops() || key.name().is_empty() {
         return None;
@@ -70,5 +70,5 @@ pub fn stamp(view: &View, write: &Write, decision: &mut Decision) -> Option<Iden
 fn names_another_tool(facts: &Facts) -> bool {
     facts.managed_by == ManagedBy::AnotherTool
         || facts.has_controller
-        || facts.tool.is_some_and(|tool| tool != Tool::KubectlApply)
+        || facts.tool.is_some_and(|tool| tool != MarkingTool::KubectlApply)
 }

@@ -4,7 +4,7 @@ use super::{Decision, Effect};
 use crate::model::{
     cache::View,
     names,
-    object::{CLUSTER_ISSUER, Facts, Identity, ObjectKey},
+    object::{CLUSTER_ISSUER, Facts, ObjectKey, ReleaseId},
     ownership::{Ownership, Trust},
     settings::{OnTakeover, Rule},
 };
@@ -20,7 +20,7 @@ pub fn takeover(
     view: &View,
     key: &ObjectKey,
     stored: &Facts,
-    taker: &Identity,
+    taker: &ReleaseId,
     name: OwnerName,
     decision: &mut Decision,
 ) {

@@ -5,7 +5,7 @@ use crate::model::{
     cache::View,
     edit::Edit,
     names,
-    object::{Action, Actions, HelmRelease, ObjectKey},
+    object::{FluxAction, FluxActions, HelmRelease, ObjectKey},
     ownership::Ownership,
     policy::Wait,
     settings::Rule,
@@ -75,7 +75,7 @@ pub fn wait(view: &View, write: &Write, decision: &mut Decision) {
         WaitSource::Says(Wait::Enabled, source) => {
             let is_writers =
                 |action| new.disable_wait(action) == Some(true) && !new.disabled_by_us.has(action);
-            warn = Action::BOTH.into_iter().any(is_writers);
+            warn = FluxAction::BOTH.into_iter().any(is_writers);
             let aside = if warn { ", overriding disableWait: true" } else { "" };
             (clear(new, |_| true), format!("turn waiting on, as {source} says{aside}"))
         }
@@ -109,10 +109,10 @@ fn note(source: Option<&str>) -> Edit {
 }
 
 fn disable(new: &HelmRelease, source: &str) -> Vec<Edit> {
-    let waiting = Action::BOTH.into_iter().filter(|action| new.disable_wait(*action) != Some(true));
+    let waiting = FluxAction::BOTH.into_iter().filter(|action| new.disable_wait(*action) != Some(true));
     let mut edits: Vec<_> = waiting.map(|action| Edit::DisableWait(action, Some(true))).collect();
     // A true that the writer set is left out of the note, so that it outlives the source.
-    let ours = Actions::which(|action| new.disable_wait(action) != Some(true) || new.noted().has(action));
+    let ours = FluxActions::which(|action| new.disable_wait(action) != Some(true) || new.noted().has(action));
     let wanted = HelmRelease::wait_note(source, ours);
     if wanted.is_some() && wanted != new.wait_disabled_by {
         edits.push(note(wanted.as_deref()));
@@ -122,7 +122,7 @@ fn disable(new: &HelmRelease, source: &str) -> Vec<Edit> {
 
 fn overridden(new: &HelmRelease, edits: &[Edit]) -> Vec<&'static str> {
     let changes = edits.iter().any(|edit| matches!(edit, Edit::DisableWait(..)));
-    let explicit = Action::BOTH.iter().any(|action| new.disable_wait(*action) == Some(false));
+    let explicit = FluxAction::BOTH.iter().any(|action| new.disable_wait(*action) == Some(false));
     [
         (explicit, "disableWait: false"),
         (new.has_health_checks, "healthCheckExprs"),
@@ -133,8 +133,8 @@ fn overridden(new: &HelmRelease, edits: &[Edit]) -> Vec<&'static str> {
     .collect()
 }
 
-fn clear(new: &HelmRelease, may_clear: impl Fn(Action) -> bool) -> Vec<Edit> {
-    (Action::BOTH.into_iter())
+fn clear(new: &HelmRelease, may_clear: impl Fn(FluxAction) -> bool) -> Vec<Edit> {
+    (FluxAction::BOTH.into_iter())
         .filter(|action| new.disable_wait(*action) == Some(true) && may_clear(*action))
         .map(|action| Edit::DisableWait(action, None))
         .chain(new.wait_disabled_by.as_ref().map(|_| note(None)))
@@ -143,7 +143,7 @@ fn clear(new: &HelmRelease, may_clear: impl Fn(Action) -> bool) -> Vec<Edit> {
 
 fn keep_stored(new: &HelmRelease, old: Option<&HelmRelease>) -> Vec<Edit> {
     let Some(old) = old else { return Vec::new() };
-    let omitted = Action::BOTH.into_iter().filter(|action| new.disable_wait(*action).is_none());
+    let omitted = FluxAction::BOTH.into_iter().filter(|action| new.disable_wait(*action).is_none());
     let mut edits: Vec<_> = omitted
         .filter_map(|action| Some(Edit::DisableWait(action, Some(old.disable_wait(action)?))))
         .collect();

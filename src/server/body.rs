@@ -32,7 +32,7 @@ const RETURNED_BYTES: usize = 32 << 20;
 static SPARE: Mutex<Vec<Vec<u8>>> = Mutex::new(Vec::new());
 const MAX_SPARE: usize = 8;
 
-pub type Refusal = (StatusCode, String);
+pub type BodyRefusal = (StatusCode, String);
 
 /// Holds its share of a pool until dropped.
 pub struct Buffered {
@@ -63,11 +63,11 @@ fn buffer(size: usize) -> Vec<u8> {
     }
 }
 
-fn too_large() -> Refusal {
+fn too_large() -> BodyRefusal {
     (StatusCode::PAYLOAD_TOO_LARGE, format!("the body is larger than the limit of {} MiB", MAX_BYTES >> 20))
 }
 
-async fn reserve(size: usize) -> Result<Option<SemaphorePermit<'static>>, Refusal> {
+async fn reserve(size: usize) -> Result<Option<SemaphorePermit<'static>>, BodyRefusal> {
     let pool = match size {
         ..=SMALL_BYTES => return Ok(None),
         _ if size <= MEDIUM_BYTES => &MEDIUM,
@@ -82,7 +82,7 @@ async fn reserve(size: usize) -> Result<Option<SemaphorePermit<'static>>, Refusa
     }
 }
 
-pub async fn read(mut body: Body) -> Result<Buffered, Refusal> {
+pub async fn read(mut body: Body) -> Result<Buffered, BodyRefusal> {
     let declared = usize::try_from(body.size_hint().lower()).map_err(|_| too_large())?;
     let (mut room, mut allowed) = (reserve(declared).await?, declared.max(SMALL_BYTES));
     let mut bytes = buffer(declared);

@@ -11,7 +11,7 @@ use axum::{
 use http::{StatusCode, header};
 use tokio::time::Instant;
 
-use super::body::{self, Refusal};
+use super::body::{self, BodyRefusal};
 use crate::{
     model::text::{clipped, printable},
     server::{
@@ -47,7 +47,7 @@ async fn handle(app: Arc<App>, route: Route, request: Request) -> Response {
     response
 }
 
-async fn review(app: &App, route: Route, start: Instant, request: Request) -> Result<Vec<u8>, Refusal> {
+async fn review(app: &App, route: Route, start: Instant, request: Request) -> Result<Vec<u8>, BodyRefusal> {
     let content_type = request.headers().get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
     if !content_type
         .and_then(|value| value.split(';').next())

@@ -44,14 +44,14 @@ pub struct Deployed {
     /// The name of its chart, if that is known.
     pub chart: Option<String>,
     /// Why `objects` may not be all, with the cause in words that can follow "since".
-    pub gap: Option<(Gap, String)>,
+    pub gap: Option<(Incomplete, String)>,
     /// Of everything that the objects are made from.
     pub digest: u64,
 }
 
 /// From the least that can be missing to the most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Gap {
+pub enum Incomplete {
     /// A remote base or a plugin was left out, and the rest was built.
     Partial,
     /// Its manifests are in another repository.
@@ -87,7 +87,7 @@ impl Deployed {
         &self.deployer.settings
     }
 
-    pub fn has_gap(&self, gap: Gap) -> bool {
+    pub fn has_gap(&self, gap: Incomplete) -> bool {
         self.gap.as_ref().is_some_and(|(own, _)| *own == gap)
     }
 

@@ -23,8 +23,8 @@ pub mod tests;
 pub mod workloads;
 mod world;
 
-pub use deployed::{Deployed, DeployerId, DeployerRef, Deployers, Gap, Transition};
+pub use deployed::{Deployed, DeployerId, DeployerRef, Deployers, Incomplete, Transition};
 pub use gitops::{simulate, simulate_removal};
-pub use outcome::{Deletion, Doubt, Edit, Loss, Origin, Outcome, Refusal, Unknown};
+pub use outcome::{Deletion, DeployerEdit, Doubt, Loss, Origin, Outcome, Refusal, Unknown};
 pub use state::{FilesOnly, LiveEvidence, State, StoredObject};
 pub use world::{LiveObjects, Setup, Webhook, World};

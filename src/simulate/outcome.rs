@@ -25,14 +25,14 @@ pub struct Outcome {
 /// The one edit from which deletions follow, directly or through other deployers.
 #[derive(Debug)]
 pub struct Origin {
-    pub edit: Edit,
+    pub edit: DeployerEdit,
     pub before: Arc<DeployerRef>,
     /// None if the deployer is gone from the files.
     pub after: Option<Arc<DeployerRef>>,
 }
 
 #[derive(Debug, strum::IntoStaticStr)]
-pub enum Edit {
+pub enum DeployerEdit {
     /// It is upgraded, or prunes.
     Update,
     /// An Application gives its objects other names or another namespace, and so prunes the old ones.

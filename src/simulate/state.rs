@@ -6,7 +6,7 @@ use super::{World, cascade::Followers};
 use crate::model::{
     data::Data,
     manifest::{Keep, ManifestObject},
-    object::{Identity, Live, ObjectKey, claim_stem, volume_of},
+    object::{Live, ObjectKey, ReleaseId, claim_stem, volume_of},
     policy::Policies,
 };
 
@@ -55,7 +55,7 @@ pub trait State {
     }
 
     /// Whether the delete guard keeps this release from deleting the object.
-    fn is_guarded(&self, _key: &ObjectKey, _release: &Identity) -> bool {
+    fn is_guarded(&self, _key: &ObjectKey, _release: &ReleaseId) -> bool {
         false
     }
 

@@ -11,7 +11,7 @@ use crate::model::{
     object::Kind,
     policy::Policies,
 };
-use crate::testing::{Marks, entry};
+use crate::testing::{Marking, entry};
 
 pub fn object(api_version: &str, kind: &str, name: &str, spec: Value) -> Value {
     json!({"apiVersion": api_version, "kind": kind, "metadata": {"namespace": "shop", "name": name}, "spec": spec})
@@ -68,7 +68,7 @@ pub fn deployers(layout: Layout) -> Deployers {
         let mut objects = Vec::new();
         entry(value).flatten(&mut objects).unwrap();
         let section = if Hook::is_declared_in(value) { Section::Hooks } else { Section::Templates };
-        let key = |object: &crate::model::entry::Entry| {
+        let key = |object: &crate::model::entry::Document| {
             object.key("", |kind| Some(kind.kind != "PersistentVolume"))
         };
         objects.into_iter().map(move |object| ManifestObject::whole(key(&object), object, section))

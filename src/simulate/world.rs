@@ -5,14 +5,14 @@ use std::{
     sync::Arc,
 };
 
-use super::helm::{HelmOptions, Program, Stored};
+use super::helm::{HelmOptions, Program, StoredRelease};
 use crate::{
     findings::Commands,
     model::{
         cache::View,
         kinds::Discovery,
         manifest::ManifestObject,
-        object::{Action, Facts, HelmRelease, Identity, Live, ManagedBy, ObjectKey},
+        object::{Facts, FluxAction, HelmRelease, Live, ManagedBy, ObjectKey, ReleaseId},
         ownership::{self, Ownership},
         settings::Rule,
     },
@@ -93,7 +93,7 @@ impl<'a> World<'a> {
     }
 
     /// The HelmRelease that deploys the release, if there is one.
-    pub fn flux(&self, release: &Identity) -> Option<Flux<'a>> {
+    pub fn flux(&self, release: &ReleaseId) -> Option<Flux<'a>> {
         if let Some((key, spec)) = ownership::helm_release_of(&self.view, release) {
             return Some(Flux { key, spec: Some(spec) });
         }
@@ -105,7 +105,7 @@ impl<'a> World<'a> {
     }
 
     /// Only Flux stores a release's records in another namespace.
-    pub fn is_under_flux(&self, release: &Identity) -> bool {
+    pub fn is_under_flux(&self, release: &ReleaseId) -> bool {
         self.flux(release).is_some()
             || ownership::history_of(&self.view, release)
                 .is_some_and(|id| id.namespace() != &*release.namespace)
@@ -114,12 +114,12 @@ impl<'a> World<'a> {
     /// Who deploys the release next. With no word on which `helm` that would be, the last revision tells.
     pub fn deployer(
         &self,
-        release: &Identity,
-        stored: Option<&Stored>,
+        release: &ReleaseId,
+        stored: Option<&StoredRelease>,
         helm: Option<Program>,
     ) -> HelmOptions {
         if self.is_under_flux(release) {
-            let action = if stored.is_some() { Action::Upgrade } else { Action::Install };
+            let action = if stored.is_some() { FluxAction::Upgrade } else { FluxAction::Install };
             let spec = self.flux(release).and_then(|flux| flux.spec);
             let take_ownership = spec.is_none_or(|spec| spec.takes_ownership(action));
             return HelmOptions { take_ownership, ..HelmOptions::new(Program::FLUX) };

@@ -7,7 +7,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde_json::Value;
 
 use crate::model::{
-    entry::{Entry, Place},
+    entry::{Document, Place},
     yaml,
 };
 
@@ -22,7 +22,7 @@ const VALUE_BYTES: usize = 64;
 /// The documents of one file that have content.
 #[derive(Default)]
 pub struct Input {
-    pub documents: Vec<Entry>,
+    pub documents: Vec<Document>,
     pub sources: Sources,
     /// The first line with a key that its map has already. Helm and kubectl take the last value, and so do we.
     pub repeated_key: Option<usize>,
@@ -111,7 +111,7 @@ pub fn parse(name: &str, text: &str) -> anyhow::Result<Input> {
             return Err(too_large());
         }
         documents.extend(
-            values.into_iter().filter(|v| !v.is_null()).map(|value| Entry { place: place.clone(), value }),
+            values.into_iter().filter(|v| !v.is_null()).map(|value| Document { place: place.clone(), value }),
         );
     }
     Ok(Input { documents, sources: Sources::find(text), repeated_key })
@@ -173,7 +173,7 @@ fn tidy(text: &str) -> String {
 
 impl Input {
     /// Every Kubernetes object, taken out of any lists. Anything else is an error.
-    pub fn objects(self) -> anyhow::Result<Vec<Entry>> {
+    pub fn objects(self) -> anyhow::Result<Vec<Document>> {
         let mut found = Vec::new();
         self.documents.into_iter().try_for_each(|document| document.flatten(&mut found))?;
         Ok(found)

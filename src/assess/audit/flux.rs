@@ -7,7 +7,7 @@ use crate::{
         cache::View,
         edit::Edit,
         names,
-        object::{Action, DEFINITION, Facts, ObjectKey},
+        object::{DEFINITION, Facts, FluxAction, ObjectKey},
         settings::Rule,
     },
     rules::{self, Effect, wait},
@@ -74,7 +74,7 @@ impl Audit<'_> {
 fn stops_waiting(view: &View, key: &ObjectKey) -> Option<&'static str> {
     let facts = view.index.objects.existing(key)?;
     let release = facts.helm_release.as_ref()?;
-    if Action::BOTH.iter().any(|action| release.disable_wait(*action) == Some(true)) {
+    if FluxAction::BOTH.iter().any(|action| release.disable_wait(*action) == Some(true)) {
         return Some("does not wait");
     }
     let disables = |edit: &Edit| matches!(edit, Edit::DisableWait(_, Some(true)));

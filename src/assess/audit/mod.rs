@@ -17,7 +17,7 @@ use crate::{
         cache::View,
         helm::HistoryId,
         object::{
-            APPLICATION, CLUSTER_ISSUER, HELM_RELEASE, Identity, KUSTOMIZATION, Kind, ObjectKey, POLICY,
+            APPLICATION, CLUSTER_ISSUER, HELM_RELEASE, KUSTOMIZATION, Kind, ObjectKey, POLICY, ReleaseId,
         },
         policy,
     },
@@ -33,7 +33,7 @@ pub struct Scope {
     pub namespace: Option<String>,
     /// With a namespace: the objects outside it that its releases list.
     pub beyond: BTreeSet<ObjectKey>,
-    pub release: Option<Identity>,
+    pub release: Option<ReleaseId>,
     /// The scan's scope: the kinds that the server watches, outside excluded namespaces.
     pub is_scan: bool,
 }

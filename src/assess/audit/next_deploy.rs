@@ -15,18 +15,18 @@ use crate::{
         cache::History,
         helm::{HistoryId, Status},
         manifest::{ManifestObject, Role},
-        object::{CONFIG_MAP, Identity, ObjectKey, VOLUME_CLAIM},
+        object::{CONFIG_MAP, ObjectKey, ReleaseId, VOLUME_CLAIM},
         ownership, text,
     },
     simulate::{
         World,
-        helm::{Deploy, Operation, Stored},
+        helm::{Deploy, Operation, StoredRelease},
     },
 };
 
 /// What there is to read for one release.
 pub struct Due {
-    pub release: Identity,
+    pub release: ReleaseId,
     pub history: History,
     /// ConfigMaps, volume claims, hooks, what a failed deploy lists, and what someone besides Helm has written. The
     /// others are as Helm left them.
@@ -67,7 +67,7 @@ impl Audit<'_> {
 }
 
 /// `world` has the objects that were due.
-pub fn assess(world: &World, release: &Identity, stored: Stored) -> Report {
+pub fn assess(world: &World, release: &ReleaseId, stored: StoredRelease) -> Report {
     let deployer = world.deployer(release, Some(&stored), None);
     let upgrade = Operation::Upgrade { or_install: false };
     let deploy = Deploy {
@@ -104,7 +104,7 @@ pub fn assess(world: &World, release: &Identity, stored: Stored) -> Report {
     report
 }
 
-fn missing_keys(object: &ManifestObject, world: &World, release: &Identity) -> Option<Finding> {
+fn missing_keys(object: &ManifestObject, world: &World, release: &ReleaseId) -> Option<Finding> {
     let live =
         world.get(object.key()).filter(|live| !live.facts.opted_out && live.facts.agrees_with(release))?;
     let body = object.body().filter(|_| object.role == Role::Template && object.key().is(&CONFIG_MAP))?;

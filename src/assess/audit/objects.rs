@@ -2,7 +2,7 @@
 
 use super::Audit;
 use crate::{
-    findings::{Code, Cure, Finding, Report},
+    findings::{Code, Finding, Fix, Report},
     model::{
         names,
         object::{Facts, ObjectKey},
@@ -91,9 +91,9 @@ impl Audit<'_> {
                 && ownership.reserved_against(release).is_none()
                 && self.world.unchecked_owner(ownership.key).is_none()
         };
-        let fix = release.filter(may_adopt).map(|release| {
-            self.world.setup.commands.fix(Cure::Adopt(ownership.key.clone(), release.clone()))
-        });
+        let fix = release
+            .filter(may_adopt)
+            .map(|release| self.world.setup.commands.fix(Fix::Adopt(ownership.key.clone(), release.clone())));
         Some(Finding { release: release.cloned(), ..finding }.fix(fix))
     }
 

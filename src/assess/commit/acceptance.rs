@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::concerns::{Cause, Clusters, Concern, Detail};
+use super::concerns::{CausingDeployer, Clusters, Concern, ConcernDetail};
 use crate::{
     findings::{Accepted, Code, Report},
     model::{
@@ -62,7 +62,7 @@ impl Acceptances {
         let is_named = |key: &ObjectKey, cluster: &Option<String>| {
             self.named.contains(&(code.name(), key.clone(), cluster.clone()))
         };
-        let accepts_for_all = |cause: &Cause| {
+        let accepts_for_all = |cause: &CausingDeployer| {
             let mut sides = cause.before.into_iter().chain(cause.after);
             sides.any(|deployer| is_named(&deployer.id.1, &cause.cluster)) || is_annotated_now(cause, code)
         };
@@ -75,7 +75,7 @@ impl Acceptances {
 
 /// A deployer's annotation counts only in the change that adds it, or that removes the deployer. Otherwise one that
 /// was forgotten would hide every later loss.
-fn is_annotated_now(cause: &Cause, code: Code) -> bool {
+fn is_annotated_now(cause: &CausingDeployer, code: Code) -> bool {
     let had_it = cause.before.is_some_and(|deployer| deployer.accepts(code.name()));
     match cause.after {
         Some(deployer) => deployer.accepts(code.name()) && !had_it,
@@ -87,10 +87,10 @@ fn is_annotated_now(cause: &Cause, code: Code) -> bool {
 fn own_copies<'a>(concern: &Concern<'a>) -> impl Iterator<Item = &'a ManifestObject> {
     let copies = match concern.detail {
         // The object of this finding is the deployer itself.
-        Detail::Loss(_) if concern.code() == Code::ReleaseTarget => [None; 3],
-        Detail::Loss(loss) => [Some(&loss.object), loss.next.as_ref(), loss.owner.as_ref()],
-        Detail::Refusal(refusal) => [Some(&refusal.object), None, None],
-        Detail::Unknown(_) => [None; 3],
+        ConcernDetail::Loss(_) if concern.code() == Code::ReleaseTarget => [None; 3],
+        ConcernDetail::Loss(loss) => [Some(&loss.object), loss.next.as_ref(), loss.owner.as_ref()],
+        ConcernDetail::Refusal(refusal) => [Some(&refusal.object), None, None],
+        ConcernDetail::Unknown(_) => [None; 3],
     };
     copies.into_iter().flatten()
 }

@@ -13,22 +13,22 @@ use crate::{
 };
 
 pub struct Concern<'a> {
-    pub detail: Detail<'a>,
+    pub detail: ConcernDetail<'a>,
     /// None if the repository has only one cluster.
     pub cluster: Option<String>,
     /// The deployers that cause it, from the topmost down.
-    pub deployers: Vec<Cause<'a>>,
+    pub deployers: Vec<CausingDeployer<'a>>,
 }
 
 #[derive(Clone, Copy)]
-pub enum Detail<'a> {
+pub enum ConcernDetail<'a> {
     Loss(&'a Loss),
     Refusal(&'a Refusal),
     Unknown(&'a Unknown),
 }
 
 /// A deployer that has a part in a concern.
-pub struct Cause<'a> {
+pub struct CausingDeployer<'a> {
     pub before: Option<&'a DeployerRef>,
     /// None if the change removes it.
     pub after: Option<&'a DeployerRef>,
@@ -39,26 +39,26 @@ pub struct Cause<'a> {
 impl Concern<'_> {
     pub fn code(&self) -> Code {
         match self.detail {
-            Detail::Refusal(_) => Code::ImmutableField,
-            Detail::Unknown(_) => Code::NotChecked,
-            Detail::Loss(loss) => Code::of_harm(&loss.harm),
+            ConcernDetail::Refusal(_) => Code::ImmutableField,
+            ConcernDetail::Unknown(_) => Code::NotChecked,
+            ConcernDetail::Loss(loss) => Code::of_harm(&loss.harm),
         }
     }
 
     /// What an acceptance names.
     pub fn key(&self) -> &ObjectKey {
         match self.detail {
-            Detail::Loss(loss) => &loss.object.key,
-            Detail::Refusal(refusal) => &refusal.object.key,
-            Detail::Unknown(unknown) => &unknown.deployer.id.1,
+            ConcernDetail::Loss(loss) => &loss.object.key,
+            ConcernDetail::Refusal(refusal) => &refusal.object.key,
+            ConcernDetail::Unknown(unknown) => &unknown.deployer.id.1,
         }
     }
 
     fn origin(&self) -> Option<&Arc<Origin>> {
         match self.detail {
-            Detail::Loss(loss) => Some(&loss.origin),
-            Detail::Unknown(unknown) => Some(&unknown.origin),
-            Detail::Refusal(_) => None,
+            ConcernDetail::Loss(loss) => Some(&loss.origin),
+            ConcernDetail::Unknown(unknown) => Some(&unknown.origin),
+            ConcernDetail::Refusal(_) => None,
         }
     }
 }
@@ -112,7 +112,7 @@ impl Clusters {
 pub fn of<'a>(outcome: &'a Outcome, folder: &str, clusters: &Clusters) -> Vec<Concern<'a>> {
     let cause = |before: Option<&'a DeployerRef>, after: Option<&'a DeployerRef>| {
         let cluster = before.or(after).and_then(|deployer| clusters.name(folder, &deployer.id.0));
-        Cause { before, after, cluster }
+        CausingDeployer { before, after, cluster }
     };
     // That a release is installed anew is no news beside the data that this costs.
     let is_minor = |loss: &Loss| matches!(loss.harm, Harm::Reinstalled | Harm::NotRestored);
@@ -124,7 +124,7 @@ pub fn of<'a>(outcome: &'a Outcome, folder: &str, clusters: &Clusters) -> Vec<Co
         outcome.losses.iter().filter(|loss| !(is_minor(loss) && grave.contains(&Arc::as_ptr(&loss.origin))))
     {
         concerns.push(Concern {
-            detail: Detail::Loss(loss),
+            detail: ConcernDetail::Loss(loss),
             cluster: clusters.name(folder, &loss.cluster),
             deployers: loss
                 .chain
@@ -135,14 +135,14 @@ pub fn of<'a>(outcome: &'a Outcome, folder: &str, clusters: &Clusters) -> Vec<Co
     }
     for refusal in &outcome.refusals {
         concerns.push(Concern {
-            detail: Detail::Refusal(refusal),
+            detail: ConcernDetail::Refusal(refusal),
             cluster: clusters.name(folder, &refusal.deployer.destination),
             deployers: Vec::new(),
         });
     }
     for unknown in &outcome.unknowns {
         concerns.push(Concern {
-            detail: Detail::Unknown(unknown),
+            detail: ConcernDetail::Unknown(unknown),
             cluster: clusters.name(folder, &unknown.deployer.id.0),
             deployers: vec![cause(Some(&unknown.origin.before), unknown.origin.after.as_deref())],
         });
@@ -166,8 +166,9 @@ impl<'a> Group<'a> {
     }
 
     pub fn losses(&self) -> impl Iterator<Item = &'a Loss> + Clone {
-        self.concerns()
-            .filter_map(|concern| if let Detail::Loss(loss) = concern.detail { Some(loss) } else { None })
+        self.concerns().filter_map(|concern| {
+            if let ConcernDetail::Loss(loss) = concern.detail { Some(loss) } else { None }
+        })
     }
 }
 
@@ -177,7 +178,7 @@ pub fn grouped(concerns: Vec<Concern>) -> Vec<Group> {
     for concern in concerns {
         let cause = concern.origin().map(|origin| (origin.before.id.1.clone(), <&str>::from(&origin.edit)));
         // Deletions are told together. Each other concern has particulars of its own.
-        let is_deletion = matches!(concern.detail, Detail::Loss(loss) if matches!(loss.harm, Harm::Deleted(_) | Harm::NotRestored | Harm::Reinstalled));
+        let is_deletion = matches!(concern.detail, ConcernDetail::Loss(loss) if matches!(loss.harm, Harm::Deleted(_) | Harm::NotRestored | Harm::Reinstalled));
         let object = (!is_deletion).then(|| concern.key().clone());
         let identity = (concern.code(), cause, object);
         match groups.get_mut(&identity) {

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, fmt};
 
 use crate::{
     model::{data, gitops::Tool, names, text::first_few},
-    simulate::{DeployerRef, Edit, Loss, Origin, losses::Harm},
+    simulate::{DeployerEdit, DeployerRef, Loss, Origin, losses::Harm},
 };
 
 #[derive(Default)]
@@ -45,28 +45,32 @@ impl Remedy {
     fn of_deletions(origin: &Origin, losses: &[&Loss], them: &str) -> Self {
         let old = &*origin.before;
         match &origin.edit {
-            Edit::Update | Edit::Leave => Self::first(marks(losses, them)),
-            Edit::Redirect(change) => Self {
+            DeployerEdit::Update | DeployerEdit::Leave => Self::first(marks(losses, them)),
+            DeployerEdit::Redirect(change) => Self {
                 instead: Some(format!("keep `{}: {}`", change.field, change.from)),
                 ..Self::first(marks(losses, "the data"))
             },
-            Edit::Retarget(change) if change.field == "chart" => Self::instead(
+            DeployerEdit::Retarget(change) if change.field == "chart" => Self::instead(
                 "set `upgrade.chartNameChangeStrategy: InPlaceUpdate` in the same commit, which needs helm-controller 1.6",
             ),
-            Edit::Retarget(change) => Self::instead(format!("keep {}", pins(old, old, change.field))),
-            Edit::Force => Self::instead(format!(
+            DeployerEdit::Retarget(change) => Self::instead(format!("keep {}", pins(old, old, change.field))),
+            DeployerEdit::Force => Self::instead(format!(
                 "leave {them} as deployed, with no forcing mark, and add the new form under another name"
             )),
-            Edit::Hooks => {
+            DeployerEdit::Hooks => {
                 Self::instead(format!("take the hook annotations off {them}, or give the hook another name"))
             }
-            Edit::Remediation => Self::instead("set `upgrade.remediation.strategy: rollback`"),
-            Edit::Move { from, .. } => Self::first(sparing_edit(from, &old.name)),
-            Edit::Remove { successor: Some(next), .. } if old.settings.tool() == Tool::HelmRelease => Self {
-                then: Some(format!("replace it by one with {}", pins(old, next, "releaseName"))),
-                ..Self::first(format!("sets `suspend: true` in {}", old.name))
-            },
-            Edit::Remove { parent, is_taken_over, lost_release_name, .. } => {
+            DeployerEdit::Remediation => Self::instead("set `upgrade.remediation.strategy: rollback`"),
+            DeployerEdit::Move { from, .. } => Self::first(sparing_edit(from, &old.name)),
+            DeployerEdit::Remove { successor: Some(next), .. }
+                if old.settings.tool() == Tool::HelmRelease =>
+            {
+                Self {
+                    then: Some(format!("replace it by one with {}", pins(old, next, "releaseName"))),
+                    ..Self::first(format!("sets `suspend: true` in {}", old.name))
+                }
+            }
+            DeployerEdit::Remove { parent, is_taken_over, lost_release_name, .. } => {
                 // One edit of the deployer spares all that is under it, where marks would take one for each object.
                 let is_nested = losses.iter().any(|loss| loss.chain.len() > 1);
                 match orphaning_edit(old, parent) {

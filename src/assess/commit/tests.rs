@@ -6,7 +6,7 @@ use super::*;
 use crate::{
     model::{names, policy::Policies},
     simulate::{FilesOnly, tests::*},
-    testing::Marks,
+    testing::Marking,
 };
 
 fn merge(before: Layout, after: Layout) -> Merge {

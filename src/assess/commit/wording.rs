@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{
-    concerns::{Concern, Detail, Group},
+    concerns::{Concern, ConcernDetail, Group},
     remedy::Remedy,
 };
 use crate::{
@@ -22,7 +22,7 @@ use crate::{
         policy::ObjectRef,
         text::{first_few, listed, listed_up_to},
     },
-    simulate::{DeployerRef, Doubt, Edit, Loss, Origin, Outcome, Refusal, Unknown, losses::Harm},
+    simulate::{DeployerEdit, DeployerRef, Doubt, Loss, Origin, Outcome, Refusal, Unknown, losses::Harm},
 };
 
 /// Starts a line of a commit message that accepts findings, as `--accept` does.
@@ -32,7 +32,7 @@ pub const TRAILER: &str = "Titledeed-Accept:";
 const MAX_NAMED: usize = 4;
 
 /// What a finding says before it says how to accept it.
-struct Explanation {
+struct Sentences {
     cause: String,
     effect: String,
     /// With the words that introduce it, such as "To keep it".
@@ -41,10 +41,10 @@ struct Explanation {
 
 pub fn finding(group: &Group) -> Finding {
     let code = group.code();
-    let (Explanation { mut cause, effect, remedy }, subject) = match group.first.detail {
-        Detail::Loss(first) => (of_losses(first, group), subject_of(first)),
-        Detail::Refusal(refusal) => (of_refusal(refusal), Some(&refusal.object)),
-        Detail::Unknown(unknown) => (of_unknown(unknown), unknown.deployer.definition.as_ref()),
+    let (Sentences { mut cause, effect, remedy }, subject) = match group.first.detail {
+        ConcernDetail::Loss(first) => (of_losses(first, group), subject_of(first)),
+        ConcernDetail::Refusal(refusal) => (of_refusal(refusal), Some(&refusal.object)),
+        ConcernDetail::Unknown(unknown) => (of_unknown(unknown), unknown.deployer.definition.as_ref()),
     };
     let clusters: BTreeSet<_> = group.concerns().filter_map(|concern| concern.cluster.as_deref()).collect();
     if !clusters.is_empty() {
@@ -58,8 +58,8 @@ pub fn finding(group: &Group) -> Finding {
         _ => "To accept the loss",
     };
     // The webhook refuses such an edit too, and sees no commit message.
-    let is_annotation =
-        code == Code::DeletesData && group.losses().any(|loss| matches!(loss.origin.edit, Edit::Retarget(_)));
+    let is_annotation = code == Code::DeletesData
+        && group.losses().any(|loss| matches!(loss.origin.edit, DeployerEdit::Retarget(_)));
     let accept = if is_annotation { format!("{}: {code}", names::ACCEPT) } else { trailer(group) };
     let how = if is_annotation {
         format!("annotate the HelmRelease `{accept}` in the same commit")
@@ -103,7 +103,7 @@ fn trailer(group: &Group) -> String {
 }
 
 fn lost_object(concern: &Concern) -> Option<LostObject> {
-    let Detail::Loss(loss) = concern.detail else { return None };
+    let ConcernDetail::Loss(loss) = concern.detail else { return None };
     let deployers = loss.chain.iter().filter_map(|(deployer, _)| deployer.definition.as_ref());
     Some(LostObject {
         object: ObjectRef::of(&loss.object.key),
@@ -114,7 +114,7 @@ fn lost_object(concern: &Concern) -> Option<LostObject> {
     })
 }
 
-fn of_losses(first: &Loss, group: &Group) -> Explanation {
+fn of_losses(first: &Loss, group: &Group) -> Sentences {
     // An object that several clusters lose is named once, and what is sure to hold data comes first.
     let mut seen = HashSet::new();
     let mut losses: Vec<_> = group.losses().filter(|loss| seen.insert(&loss.object.key)).collect();
@@ -141,7 +141,7 @@ fn of_losses(first: &Loss, group: &Group) -> Explanation {
         ),
         harm => {
             let cause = match origin.edit {
-                Edit::Update => format!("{} applies the change", origin.before.name),
+                DeployerEdit::Update => format!("{} applies the change", origin.before.name),
                 _ => cause(origin),
             };
             (cause, format!("{key} {}.", tell_harm(harm)), "To avoid that".into())
@@ -151,7 +151,7 @@ fn of_losses(first: &Loss, group: &Group) -> Explanation {
     let unknown = losses.iter().filter(|loss| loss.harm == Harm::Deleted(Data::Maybe));
     let policy = policy_advice(unknown.map(|loss| &loss.object.key));
     let settle = policy.as_ref().map(|policy| format!(" To settle that, {policy}.")).unwrap_or_default();
-    Explanation { cause: format!("{cause}."), effect: effect + &settle, remedy: Some((purpose, remedy)) }
+    Sentences { cause: format!("{cause}."), effect: effect + &settle, remedy: Some((purpose, remedy)) }
 }
 
 fn deletions(losses: &[&Loss], them: &str) -> String {
@@ -171,7 +171,7 @@ fn deletions(losses: &[&Loss], them: &str) -> String {
     let lost = parts.join(", and ");
     // The cause has named a release's successor already.
     let is_news = |loss: &&&Loss| {
-        !matches!(loss.origin.edit, Edit::Move { .. }) && successor_release(&loss.origin).is_none()
+        !matches!(loss.origin.edit, DeployerEdit::Move { .. }) && successor_release(&loss.origin).is_none()
     };
     match losses.iter().filter(is_news).find_map(|loss| Some((loss, loss.taker.as_ref()?))) {
         Some((loss, taker)) => {
@@ -182,9 +182,9 @@ fn deletions(losses: &[&Loss], them: &str) -> String {
     }
 }
 
-fn of_refusal(refusal: &Refusal) -> Explanation {
+fn of_refusal(refusal: &Refusal) -> Sentences {
     let Refusal { object, fields, deployer } = refusal;
-    Explanation {
+    Sentences {
         cause: format!("{} changes {}, which cannot change.", object.key, listed(fields)),
         effect: format!("The API server refuses that, so the deploy of {} fails.", deployer.name),
         remedy: Some((
@@ -194,7 +194,7 @@ fn of_refusal(refusal: &Refusal) -> Explanation {
     }
 }
 
-fn of_unknown(unknown: &Unknown) -> Explanation {
+fn of_unknown(unknown: &Unknown) -> Sentences {
     let reason = match &unknown.doubt {
         Doubt::Unbuilt(cause) => cause.clone(),
         Doubt::VariableEdit => "a variable of unknown value decides it".into(),
@@ -207,7 +207,7 @@ fn of_unknown(unknown: &Unknown) -> Explanation {
     };
     let is_nested = !Arc::ptr_eq(&unknown.deployer, &unknown.origin.before);
     let through = if is_nested { format!(" through {}", unknown.deployer.name) } else { String::new() };
-    Explanation {
+    Sentences {
         cause: format!("{}.", cause(&unknown.origin)),
         effect: format!("What that deletes{through} is not known, since {reason}."),
         remedy: None,
@@ -216,7 +216,7 @@ fn of_unknown(unknown: &Unknown) -> Explanation {
 
 fn successor_release(origin: &Origin) -> Option<&DeployerRef> {
     match &origin.edit {
-        Edit::Remove { successor, .. } if origin.before.settings.tool() == Tool::HelmRelease => {
+        DeployerEdit::Remove { successor, .. } if origin.before.settings.tool() == Tool::HelmRelease => {
             successor.as_deref()
         }
         _ => None,
@@ -232,7 +232,7 @@ fn cause(origin: &Origin) -> String {
     let uninstall =
         release.map(|release| format!(", so Flux uninstalls release {release}")).unwrap_or_default();
     match &origin.edit {
-        Edit::Update => {
+        DeployerEdit::Update => {
             let verb = if release.is_some() { "is upgraded" } else { "prunes" };
             let condition = match &new.settings {
                 Deployer::Outside(_) => ", if it is applied with pruning",
@@ -241,24 +241,26 @@ fn cause(origin: &Origin) -> String {
             };
             format!("{} {verb}{condition}", new.name)
         }
-        Edit::Redirect(change) => format!("{name} {change}, and prunes"),
-        Edit::Retarget(change) => {
+        DeployerEdit::Redirect(change) => format!("{name} {change}, and prunes"),
+        DeployerEdit::Retarget(change) => {
             let when = if new.settings.is_suspended() { ", which counts once it is resumed" } else { "" };
             format!("{name} {change}{when}{uninstall}")
         }
-        Edit::Force => format!("{name} forces a change, by deleting the object and creating it again"),
-        Edit::Hooks => format!("{name} runs its hooks, each of which deletes the object of its name"),
-        Edit::Remediation => format!(
+        DeployerEdit::Force => {
+            format!("{name} forces a change, by deleting the object and creating it again")
+        }
+        DeployerEdit::Hooks => format!("{name} runs its hooks, each of which deletes the object of its name"),
+        DeployerEdit::Remediation => format!(
             "{name} has `upgrade.remediation.strategy: uninstall`, so Flux uninstalls it if an upgrade fails"
         ),
-        Edit::Leave => format!("{name} goes to another cluster"),
-        Edit::Move { from, to } => {
+        DeployerEdit::Leave => format!("{name} goes to another cluster"),
+        DeployerEdit::Move { from, to } => {
             format!(
                 "{name} passes from {0} to {1}, and {0} can delete it first{uninstall}",
                 from.name, to.name
             )
         }
-        Edit::Remove { .. } => match successor_release(origin) {
+        DeployerEdit::Remove { .. } => match successor_release(origin) {
             Some(next) => format!("{name} is replaced by {}{uninstall}", next.name),
             None if release.is_some() => format!("{name} is removed{uninstall}"),
             None => format!("{name} is removed with all that it deploys"),
@@ -282,8 +284,8 @@ pub fn notes(outcome: &Outcome) -> Vec<String> {
     let orphaned = |(origin, keys): &(Arc<Origin>, Vec<ObjectKey>)| {
         let name = &origin.before.name;
         match origin.edit {
-            Edit::Leave => format!("{}, and what it deployed stays behind", cause(origin)),
-            Edit::Remove { .. } => format!("{name} is removed, and what it deployed stays"),
+            DeployerEdit::Leave => format!("{}, and what it deployed stays behind", cause(origin)),
+            DeployerEdit::Remove { .. } => format!("{name} is removed, and what it deployed stays"),
             _ => format!("{name} no longer lists {}, and does not prune by itself", first_few(keys)),
         }
     };

@@ -6,7 +6,7 @@ use crate::{
     findings::{Code, Finding, Report},
     model::{
         helm::helmfile::{self, Site, StateFile},
-        object::Identity,
+        object::ReleaseId,
     },
     simulate::World,
 };
@@ -79,7 +79,7 @@ pub fn note_uninstalls(bundles: &[Bundle], report: &mut Report) {
 
 /// Adds the data that `installed: false` deletes. Nobody typed an uninstall, so it may not be meant: often the
 /// release is only being replaced by one of the others, whose objects are `coming`.
-pub fn uninstall_losses(assessment: &mut Assessment, world: &World, release: &Identity, coming: &[Placed]) {
+pub fn uninstall_losses(assessment: &mut Assessment, world: &World, release: &ReleaseId, coming: &[Placed]) {
     let deleted = assessment.forecast.steps.iter().filter(|(_, action)| action.destroys());
     for live in deleted.filter_map(|(key, _)| world.get(key)).filter(|live| world.holds_data(&live.key)) {
         let key = &live.key;

@@ -9,7 +9,7 @@ use crate::{
     findings::{Code, Finding, Report},
     model::{
         cache::{Index, Topic, View},
-        entry::{Entry, is_unknown},
+        entry::{Document, is_unknown},
         manifest::Marks,
         names,
         object::{CLUSTER_ISSUER, DEFINITION, Facts, HELM_RELEASE, ManagedBy, ObjectKey, POLICY, Target},
@@ -20,14 +20,14 @@ use crate::{
 };
 
 /// Checks the policies of `--policy`.
-pub fn validate_policies(index: &mut Index, policies: &[Entry], report: &mut Report) {
+pub fn validate_policies(index: &mut Index, policies: &[Document], report: &mut Report) {
     policies.iter().for_each(|entry| add_policy(index, entry, report));
     report.accept_annotated(|key| {
         accepted(policies.iter().find(|it| it.text("/metadata/name") == key.name())?)
     });
 }
 
-fn add_policy(index: &mut Index, entry: &Entry, report: &mut Report) {
+fn add_policy(index: &mut Index, entry: &Document, report: &mut Report) {
     let key = POLICY.key("", entry.text("/metadata/name"));
     let faults = put_policy(index, entry);
     if !faults.is_empty() && is_unknown(&entry.value.get("spec").unwrap_or(&Value::Null).to_string()) {
@@ -86,7 +86,7 @@ fn invalid(object: &Placed, cause: &anyhow::Error) -> Finding {
 }
 
 /// The codes in the object's `titledeed.dev/accept`.
-pub fn accepted(entry: &Entry) -> Option<&str> {
+pub fn accepted(entry: &Document) -> Option<&str> {
     entry.value.pointer("/metadata/annotations")?.get(names::ACCEPT)?.as_str()
 }
 
@@ -107,7 +107,7 @@ pub fn accept_annotated(bundles: &[Bundle], report: &mut Report) {
     });
 }
 
-pub fn check(index: &mut Index, objects: &[Placed], policies: &[Entry], report: &mut Report) {
+pub fn check(index: &mut Index, objects: &[Placed], policies: &[Document], report: &mut Report) {
     let (unknown, objects): (Vec<_>, Vec<_>) = objects
         .iter()
         .partition(|object| is_unknown(object.key.name()) || is_unknown(object.key.namespace()));
@@ -193,7 +193,7 @@ fn listed_twice(objects: &[&Placed], report: &mut Report) {
         objects.iter().filter(|it| it.role == Role::Ordinary && !it.key.name().is_empty() && !is_shared(it))
     {
         let (key, place) = (&object.key, &object.entry.place);
-        let other = match first.entry((key, object.is_adrift.then_some(&place.file))) {
+        let other = match first.entry((key, object.namespace_unknown.then_some(&place.file))) {
             btree_map::Entry::Vacant(slot) => {
                 slot.insert(*object);
                 continue;

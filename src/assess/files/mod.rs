@@ -9,8 +9,8 @@ use anyhow::anyhow;
 use crate::model::{
     cache::{Index, Topic, Update},
     clock,
-    entry::Entry,
-    object::{Facts, Identity, Object, ObjectKey, POLICY},
+    entry::Document,
+    object::{Facts, Object, ObjectKey, POLICY, ReleaseId},
     policy::{self, OwnershipPolicy},
 };
 
@@ -24,7 +24,7 @@ pub enum Role {
 }
 
 pub struct Rendered {
-    pub entry: Entry,
+    pub entry: Document,
     pub role: Role,
 }
 
@@ -42,20 +42,20 @@ pub struct Bundle {
 }
 
 impl Bundle {
-    pub fn release(&self, default_namespace: &str) -> Option<Identity> {
-        Some(Identity::new(self.namespace.as_deref().unwrap_or(default_namespace), self.name.as_ref()?))
+    pub fn release(&self, default_namespace: &str) -> Option<ReleaseId> {
+        Some(ReleaseId::new(self.namespace.as_deref().unwrap_or(default_namespace), self.name.as_ref()?))
     }
 }
 
 /// An object with the key under which it would be stored.
 pub struct Placed<'a> {
     pub key: ObjectKey,
-    pub entry: &'a Entry,
+    pub entry: &'a Document,
     pub role: Role,
     pub by: Option<&'a ObjectKey>,
-    pub release: Option<Identity>,
+    pub release: Option<ReleaseId>,
     /// Nothing says which namespace it goes to, so it can clash only with its own file's objects.
-    pub is_adrift: bool,
+    pub namespace_unknown: bool,
 }
 
 // The parser's own messages would quote the object.
@@ -81,7 +81,7 @@ pub fn put(index: &mut Index, topic: &Topic, key: &ObjectKey, json: &[u8]) -> an
 }
 
 /// Adds a policy in place of any of its name, and returns what is wrong with it.
-pub fn put_policy(index: &mut Index, entry: &Entry) -> Vec<String> {
+pub fn put_policy(index: &mut Index, entry: &Document) -> Vec<String> {
     let policy: OwnershipPolicy = match serde_json::from_value(entry.value.clone()) {
         Ok(policy) => policy,
         Err(cause) => return vec![cause.to_string()],

@@ -13,7 +13,7 @@ use crate::{
     model::{
         cache::{Index, Topic, Update},
         clock,
-        entry::Entry,
+        entry::Document,
         helm::{Driver, Payload},
         names,
         object::{CONFIG_MAP, DEFINITION, Facts, NAMESPACE, Object, ObjectKey, POLICY},
@@ -42,7 +42,7 @@ pub fn load(paths: &[PathBuf], index: &mut Index, metrics: &FeedMetrics) -> anyh
 
 /// Indexes one object as the watches would have.
 pub fn add(
-    entry: &Entry,
+    entry: &Document,
     index: &mut Index,
     snapshot: &mut Snapshot,
     metrics: &FeedMetrics,

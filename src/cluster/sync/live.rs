@@ -263,7 +263,7 @@ async fn history(
     mut history: History,
     deadline: Instant,
 ) -> anyhow::Result<History> {
-    if !crate::model::object::Identity::new(id.namespace(), id.name()).is_valid() {
+    if !crate::model::object::ReleaseId::new(id.namespace(), id.name()).is_valid() {
         return Ok(History::default());
     }
     let heads = heads(api, id.driver(), id.namespace(), &format!("name={}", id.name())).await?;

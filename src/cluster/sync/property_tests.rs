@@ -17,9 +17,9 @@ use crate::{
     model::{
         cache::{Cache, Index, Releases, Stage, Topic},
         helm::{Driver, HistoryId, Status},
-        object::{CONFIG_MAP, Identity},
+        object::{CONFIG_MAP, ReleaseId},
     },
-    testing::{Marks, config_map, entry, record_started, settings},
+    testing::{Marking, config_map, entry, record_started, settings},
 };
 
 const TOPIC: Topic = Topic::Records(Driver::Secret);
@@ -150,7 +150,7 @@ fn answers(releases: &Releases) -> String {
             .collect();
         let heads: Vec<_> =
             history.revisions().iter().map(|it| (it.number, it.status, &it.resource_version)).collect();
-        let named: Vec<_> = releases.named(&Identity::new("ui", id.name())).collect();
+        let named: Vec<_> = releases.named(&ReleaseId::new("ui", id.name())).collect();
         format!("{id:?} {heads:?} {active:?} {named:?}\n")
     });
     let listers = (0..8).map(|bit| {

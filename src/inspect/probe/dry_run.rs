@@ -24,7 +24,8 @@ use crate::{
     simulate::{
         World,
         helm::{
-            Answer, Cause, ClientPatch, Deploy, DropManagers, Forecast, Trials, Write, changed_paths, patch,
+            Cause, ClientPatch, Deploy, DropManagers, DryRunAnswer, Forecast, PlannedWrite, Trials,
+            changed_paths, patch,
         },
     },
 };
@@ -80,8 +81,8 @@ fn changes(live: &Live, written: &[u8]) -> Option<Vec<String>> {
 }
 
 impl Trial<'_> {
-    async fn run(&self, object: &ManifestObject, write: Write) -> Answer {
-        let (key, mut answer) = (object.key(), Answer::default());
+    async fn run(&self, object: &ManifestObject, write: PlannedWrite) -> DryRunAnswer {
+        let (key, mut answer) = (object.key(), DryRunAnswer::default());
         let live = self.world.get(key);
         // An object that fails Helm's check keeps its owner here, or our own webhook would refuse the takeover.
         let is_refused = self.forecast.is_not_owned(key);
@@ -92,7 +93,7 @@ impl Trial<'_> {
         };
         let Some(body) = object.written(owner.as_ref()) else { return answer };
         if let Some(why) = node_ports::taken_in_chart(object, &self.written_before(object, write)) {
-            return Answer { cause: Some(Cause::Rejected(why)), ..answer };
+            return DryRunAnswer { cause: Some(Cause::Rejected(why)), ..answer };
         }
         let (met, mut is_exact) = (live.filter(|_| write.meets_live), true);
         if let Some(live) = met.filter(|_| self.forecast.overwrites && object.role == Role::Template) {
@@ -109,7 +110,7 @@ impl Trial<'_> {
             (Some(live), false) => {
                 let patch = ClientPatch::new(self.deploy, object, live, body.clone());
                 if patch.is_empty {
-                    return Answer { is_conclusive: true, changed: Some(Vec::new()), ..answer };
+                    return DryRunAnswer { is_conclusive: true, changed: Some(Vec::new()), ..answer };
                 }
                 is_exact = patch.is_exact;
                 if patch.garbles {
@@ -124,7 +125,7 @@ impl Trial<'_> {
             // A patch needs no conversion, and shows whether anything else is wrong.
             result = self.send(key, &body, DryRun::Patch).await;
             if result.is_ok() {
-                return Answer { cause: Some(Cause::StaleManagedFields), ..answer };
+                return DryRunAnswer { cause: Some(Cause::StaleManagedFields), ..answer };
             }
         }
         answer.conflicts = result.as_ref().err().map(conflicts).unwrap_or_default();
@@ -140,7 +141,9 @@ impl Trial<'_> {
         }
         answer.is_conclusive = result.is_ok();
         let error = match result {
-            Ok(written) => return Answer { changed: met.and_then(|live| changes(live, &written)), ..answer },
+            Ok(written) => {
+                return DryRunAnswer { changed: met.and_then(|live| changes(live, &written)), ..answer };
+            }
             Err(error) => error,
         };
         if self.meets_outdated_crd(object, &error, &mut answer) {
@@ -160,7 +163,9 @@ impl Trial<'_> {
             match node_ports::holder(self.api, self.forecast, object, &self.written_before(object, write))
                 .await
             {
-                Some(Port::Taken(why)) => return Answer { cause: Some(Cause::Rejected(why)), ..answer },
+                Some(Port::Taken(why)) => {
+                    return DryRunAnswer { cause: Some(Cause::Rejected(why)), ..answer };
+                }
                 Some(Port::Freed) => return answer,
                 None => {}
             }
@@ -176,7 +181,7 @@ impl Trial<'_> {
             return answer;
         }
         if let Some(fields) = met.and_then(|live| self.immutable_fields(live, &body, &error)) {
-            return Answer { cause: Some(Cause::Immutable(fields)), is_conclusive: true, ..answer };
+            return DryRunAnswer { cause: Some(Cause::Immutable(fields)), is_conclusive: true, ..answer };
         }
         // Where our patch lacks directives of Helm's, only an object that is invalid by itself is sure to fail.
         let is_invalid = met.is_some()
@@ -216,7 +221,7 @@ impl Trial<'_> {
     }
 
     /// The templates of its kind that Helm writes ahead of a template.
-    fn written_before(&self, object: &ManifestObject, write: Write) -> Vec<&ManifestObject> {
+    fn written_before(&self, object: &ManifestObject, write: PlannedWrite) -> Vec<&ManifestObject> {
         let earlier = self.deploy.objects().iter().take(write.position);
         let is_alike = |it: &&ManifestObject| {
             it.role == Role::Template && it.key().kind_name() == object.key().kind_name()
@@ -225,7 +230,12 @@ impl Trial<'_> {
     }
 
     /// Whether the refusal says nothing of the object under the chart's CRD. The forecast has judged that.
-    fn meets_outdated_crd(&self, object: &ManifestObject, error: &ApiError, answer: &mut Answer) -> bool {
+    fn meets_outdated_crd(
+        &self,
+        object: &ManifestObject,
+        error: &ApiError,
+        answer: &mut DryRunAnswer,
+    ) -> bool {
         let mut fields = fields(error);
         // Beside another fault, this only says that the CRD's CEL rules were not tried.
         if fields.len() > 1 {
@@ -250,7 +260,7 @@ impl Trial<'_> {
         &self,
         object: &ManifestObject,
         mut body: Value,
-        answer: &mut Answer,
+        answer: &mut DryRunAnswer,
     ) -> Option<Cause> {
         let key = object.key().kind().key(STAND_IN_NAMESPACE, object.key().name());
         json_patch::merge(&mut body, &json!({"metadata": {"namespace": STAND_IN_NAMESPACE}}));
@@ -279,8 +289,8 @@ impl Trial<'_> {
     }
 
     /// What `--force` does, set against the patch that Helm would send without it.
-    async fn overwrite(&self, object: &ManifestObject, live: &Live, body: Value) -> Answer {
-        let (key, mut answer) = (object.key(), Answer::default());
+    async fn overwrite(&self, object: &ManifestObject, live: &Live, body: Value) -> DryRunAnswer {
+        let (key, mut answer) = (object.key(), DryRunAnswer::default());
         let patch = ClientPatch::new(self.deploy, object, live, body.clone());
         let patched = self.api.dry_run(key, &patch.body, DryRun::Patch).await;
         let strict = self.forecast.is_strict(self.deploy, object, true);

@@ -12,14 +12,14 @@ use crate::{
     },
     model::{
         cache::{History, Revision},
-        entry::{Entry, Place},
+        entry::{Document, Place},
         helm::{HistoryId, Payload, Release, Status, manifest, rewrite},
         manifest::{ManifestObject, Section},
         object::ObjectKey,
         ownership,
-        yaml::{self, Document},
+        yaml::{self, DocumentText},
     },
-    simulate::helm::{Stored, StoredRevision},
+    simulate::helm::{StoredRelease, StoredRevision},
 };
 
 /// Which objects to parse whole. That is most of the cost of a manifest.
@@ -49,7 +49,7 @@ pub async fn stored(
     id: &HistoryId,
     history: &History,
     bodies: &Bodies,
-) -> anyhow::Result<Option<Stored>> {
+) -> anyhow::Result<Option<StoredRelease>> {
     let Some(last) = history.newest() else { return Ok(None) };
     let newest = Arc::new(revision(api, id, last, bodies).await?);
     let deployed = match history.revisions().iter().rfind(|revision| revision.status == Status::Deployed) {
@@ -59,7 +59,7 @@ pub async fn stored(
     };
     let last_by_name =
         history.revisions().iter().max_by_key(|it| it.number.to_string()).unwrap_or(last).status;
-    Ok(Some(Stored { newest, deployed, last_by_name }))
+    Ok(Some(StoredRelease { newest, deployed, last_by_name }))
 }
 
 pub async fn revision(
@@ -140,7 +140,7 @@ pub fn unnamed_in(release: &Release) -> Vec<ManifestObject> {
 }
 
 /// Each with whether it is a hook.
-fn documents(release: &Release) -> impl Iterator<Item = (Document<'_>, bool)> {
+fn documents(release: &Release) -> impl Iterator<Item = (DocumentText<'_>, bool)> {
     let templates = yaml::documents(release.manifest()).map(|document| (document, false));
     templates.chain(release.hooks().flat_map(yaml::documents).map(|document| (document, true)))
 }
@@ -163,16 +163,16 @@ fn memory_of(value: &Value) -> usize {
 }
 
 /// The apiVersion of a document in plain block style that is no list.
-fn api_version(document: Document<'_>) -> Option<&str> {
+fn api_version(document: DocumentText<'_>) -> Option<&str> {
     let mut lines = document.text.lines();
     let version = lines.clone().rev().find_map(|line| line.strip_prefix("apiVersion: "))?.trim();
     let is_plain = version.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"./-".contains(&byte));
     (is_plain && !version.is_empty() && !lines.any(|line| line.starts_with("items:"))).then_some(version)
 }
 
-fn entries(document: Document, is_for_server: bool) -> Option<Vec<Entry>> {
+fn entries(document: DocumentText, is_for_server: bool) -> Option<Vec<Document>> {
     let value: Value = if is_for_server { document.parse_recorded() } else { document.parse() }.ok()?;
     let (place, mut entries) = (Place::new("", document.number, document.line), Vec::new());
-    Entry { place, value }.flatten(&mut entries).ok()?;
+    Document { place, value }.flatten(&mut entries).ok()?;
     Some(entries)
 }

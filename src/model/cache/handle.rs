@@ -14,7 +14,7 @@ use std::{
 
 use parking_lot::{Mutex, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
-use super::{Change, Index, Subscription, Topic};
+use super::{Index, IndexChange, Subscription, Topic};
 
 /// Long enough for the reviews that hold the lock to finish.
 const WRITER_PATIENCE: Duration = Duration::from_micros(200);
@@ -93,13 +93,13 @@ impl Cache {
         result
     }
 
-    fn publish(&self, changes: &[Change]) {
+    fn publish(&self, changes: &[IndexChange]) {
         if !changes.is_empty() {
             self.subscriptions.lock().iter().for_each(|subscription| subscription.add(changes));
         }
     }
 
-    /// Its first change is [`Change::Everything`].
+    /// Its first change is [`IndexChange::Everything`].
     pub fn subscribe(&self) -> Arc<Subscription> {
         let subscription = Arc::new(Subscription::new());
         self.subscriptions.lock().push(subscription.clone());
@@ -133,7 +133,7 @@ impl Cache {
         feed.fault = fault;
         if is_news {
             self.synced.fetch_or(feeds.values().all(|feed| !feed.is_awaited()), Ordering::Release);
-            self.publish(&[Change::Health]);
+            self.publish(&[IndexChange::Health]);
         }
         is_news
     }

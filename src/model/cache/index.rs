@@ -6,14 +6,14 @@ use std::{
 };
 
 use super::{
-    Active, Change, Contents, Definition, History, NamespaceFacts, Objects, Placement, Releases, Topic,
-    Update,
+    Active, ApplicationDefinition, Contents, History, IndexChange, NamespaceFacts, Objects, Placement,
+    Releases, Topic, Update,
     remembered::{Remembered, RememberedClaims, Uninstall},
 };
 use crate::model::{
     clock::{self, Millis},
     helm::{HistoryId, Listing, RecordError, RecordHead, Status},
-    object::{CONFIG_MAP, DEFINITION, HELM_RELEASE, Identity, NAMESPACE, ObjectKey, POLICY},
+    object::{CONFIG_MAP, DEFINITION, HELM_RELEASE, NAMESPACE, ObjectKey, POLICY, ReleaseId},
     policy::{OwnershipPolicy, Policies},
     settings::{Mode, Rule, Settings},
 };
@@ -31,13 +31,13 @@ pub struct Index {
     /// Read through [`super::View::policies`], which prefers a live read.
     pub(super) merged: Policies,
     pub policies: BTreeMap<String, OwnershipPolicy>,
-    pub definitions: BTreeMap<String, Definition>,
+    pub definitions: BTreeMap<String, ApplicationDefinition>,
     /// Where a command was not allowed to list records. A release there may well exist.
     pub unread_namespaces: BTreeSet<String>,
     /// Only those of which something is true.
     namespaces: BTreeMap<String, NamespaceFacts>,
     /// Collected only while a cache with subscribers is changing the index.
-    pub(super) changes: Option<Vec<Change>>,
+    pub(super) changes: Option<Vec<IndexChange>>,
 }
 
 impl Index {
@@ -114,7 +114,7 @@ impl Index {
                 });
                 let key = self.releases.shared(key);
                 if self.objects.put(key.clone(), *facts, selected, version) {
-                    self.note([Change::Object(key)]);
+                    self.note([IndexChange::Object(key)]);
                 }
             }
             Update::Record(head, contents) => self.put_record(head, contents, now),
@@ -141,7 +141,7 @@ impl Index {
             Topic::Remembered => self.set_remembered(key, None),
             Topic::Objects(_) => {
                 self.objects.remove(key, self.releases.is_listed(key));
-                self.note([Change::Object(key.clone())]);
+                self.note([IndexChange::Object(key.clone())]);
             }
         }
     }
@@ -172,7 +172,7 @@ impl Index {
     }
 
     /// How much the place of history `id` says for its claim on `key`.
-    pub fn placement(&self, id: &HistoryId, release: &Identity, key: &ObjectKey) -> Placement {
+    pub fn placement(&self, id: &HistoryId, release: &ReleaseId, key: &ObjectKey) -> Placement {
         let of = |id: &HistoryId| match id.namespace() {
             storage if storage == key.namespace() || self.settings.trusts(storage) => {
                 Placement::Authoritative
@@ -194,7 +194,7 @@ impl Index {
         now.saturating_sub(uninstall.at) >= clock::millis(self.settings.remember)
     }
 
-    fn note(&mut self, changes: impl IntoIterator<Item = Change>) {
+    fn note(&mut self, changes: impl IntoIterator<Item = IndexChange>) {
         if let Some(noted) = &mut self.changes {
             noted.extend(changes);
         }
@@ -208,24 +208,24 @@ impl Index {
             old.inspect(|spec| self.merged.remove(name, spec));
             new.inspect(|spec| self.merged.add(name, spec));
             for spec in [old, new].into_iter().flatten() {
-                self.note(spec.keys().map(Change::Object));
-                self.note((!spec.wait_rules.is_empty()).then_some(Change::WaitSources));
+                self.note(spec.keys().map(IndexChange::Object));
+                self.note((!spec.wait_rules.is_empty()).then_some(IndexChange::WaitSources));
             }
         }
         self.policies.extend(policy.map(|policy| (name.into(), policy)));
-        self.note([Change::Policies]);
+        self.note([IndexChange::Policies]);
     }
 
-    fn set_definition(&mut self, name: &str, definition: Option<Definition>) {
+    fn set_definition(&mut self, name: &str, definition: Option<ApplicationDefinition>) {
         if self.definitions.remove(name) != definition {
-            self.note([Change::WaitSources]);
+            self.note([IndexChange::WaitSources]);
         }
         self.definitions.extend(definition.map(|definition| (name.into(), definition)));
     }
 
     fn set_namespace(&mut self, name: &str, facts: NamespaceFacts) {
         if self.namespaces.remove(name).unwrap_or_default() != facts {
-            self.note([Change::Namespace(name.into())]);
+            self.note([IndexChange::Namespace(name.into())]);
         }
         if facts != NamespaceFacts::default() {
             self.namespaces.insert(name.into(), facts);
@@ -235,7 +235,7 @@ impl Index {
     fn set_remembered(&mut self, key: &ObjectKey, uninstalls: Option<Vec<Uninstall>>) {
         if let Some(namespace) = key.name().strip_prefix(REMEMBERED_PREFIX) {
             self.remembered.set_stored(namespace, uninstalls);
-            self.note([Change::Remembered(namespace.into())]);
+            self.note([IndexChange::Remembered(namespace.into())]);
         }
     }
 
@@ -263,7 +263,9 @@ impl Index {
 
     fn edit_history(&mut self, id: &HistoryId, change: impl FnOnce(&mut History)) {
         let edited = self.releases.edit(id, change);
-        self.note(edited.before.iter().chain(&edited.after).map(|it| Change::Release(it.release.clone())));
+        self.note(
+            edited.before.iter().chain(&edited.after).map(|it| IndexChange::Release(it.release.clone())),
+        );
         let unlisted = edited.ended().flat_map(|listing| &listing.objects);
         for listed in unlisted.filter(|listed| !edited.after.iter().any(|it| it.find(&listed.key).is_some()))
         {
@@ -273,7 +275,7 @@ impl Index {
                     self.objects.remove(&key, false);
                 }
             }
-            self.note([Change::Object(listed.key.clone())]);
+            self.note([IndexChange::Object(listed.key.clone())]);
         }
     }
 
@@ -306,7 +308,7 @@ impl Index {
         }
         let listing = listing.clone();
         for (namespace, objects) in by_namespace {
-            self.note([Change::Remembered(namespace.clone())]);
+            self.note([IndexChange::Remembered(namespace.clone())]);
             self.remembered.add(&namespace, Uninstall { release: listing.release.clone(), at: now, objects });
         }
     }
@@ -326,7 +328,7 @@ mod tests {
         };
         let listed = ManifestObject::plain(CONFIG_MAP.key("ui", &"a".repeat(1 << 20)));
         let add = |index: &mut Index, head: RecordHead| {
-            let listing = Listing::new(Identity::new("ui", "web"), vec![listed.clone(); 20]);
+            let listing = Listing::new(ReleaseId::new("ui", "web"), vec![listed.clone(); 20]);
             let admitted = index.admit(&head, listing);
             let error = admitted.as_ref().err().copied();
             index.put(head.history.record(head.number), Update::Record(head, admitted.into()), 0);

@@ -6,13 +6,13 @@ use std::{
     sync::Arc,
 };
 
-use crate::model::object::{Facts, Identity, Inventory, Kind, ObjectKey, TOOLS, Target};
+use crate::model::object::{Facts, Inventory, Kind, ObjectKey, ReleaseId, TOOLS, Target};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Seen {
     pub facts: Arc<Facts>,
     /// The release that it named before the one that it names now.
-    pub former: Option<Box<Identity>>,
+    pub former: Option<Box<ReleaseId>>,
     /// False once deleted. It is kept while a release lists it, as evidence of who owned it.
     pub exists: bool,
     /// Matches `--object-selector`.

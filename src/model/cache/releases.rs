@@ -13,7 +13,7 @@ use super::{
 use crate::model::{
     helm::{Driver, HistoryId, Listing},
     manifest::ManifestObject,
-    object::{Identity, ObjectKey},
+    object::{ObjectKey, ReleaseId},
 };
 
 #[derive(Debug, Default)]
@@ -23,7 +23,7 @@ pub struct Releases {
     by_id: BTreeMap<HistoryId, Slot>,
     by_object: Hints,
     by_hook: Hints,
-    by_identity: BTreeSet<(Identity, Slot)>,
+    by_identity: BTreeSet<(ReleaseId, Slot)>,
     /// The weight of the listings stored in each namespace.
     weights: BTreeMap<String, usize>,
 }
@@ -109,7 +109,7 @@ impl Releases {
     }
 
     /// The histories of `release`, in order.
-    pub fn named(&self, release: &Identity) -> impl Iterator<Item = &HistoryId> + use<'_> {
+    pub fn named(&self, release: &ReleaseId) -> impl Iterator<Item = &HistoryId> + use<'_> {
         let slots = self.by_identity.range((release.clone(), 0)..=(release.clone(), Slot::MAX));
         slots.filter_map(|(_, slot)| Some(&self.at(*slot)?.0)).collect::<BTreeSet<_>>().into_iter()
     }
@@ -205,7 +205,7 @@ mod tests {
             let head =
                 RecordHead { history, number: 1, status: Status::Deployed, resource_version, created_at: 0 };
             let listing =
-                Listing::new(Identity::new(id.namespace(), "web"), vec![ManifestObject::plain(key(id))]);
+                Listing::new(ReleaseId::new(id.namespace(), "web"), vec![ManifestObject::plain(key(id))]);
             releases.edit(id, |history| history.put(head, Ok(listing).into()));
         }
         let (gone, kept) = ids.split_at(1000);

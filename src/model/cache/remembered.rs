@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{
     clock::Millis,
-    object::{Identity, ObjectKey},
+    object::{ObjectKey, ReleaseId},
 };
 
 /// At about 330 bytes for the longest name, a full namespace stays well inside one ConfigMap.
@@ -24,7 +24,7 @@ const SAME_MOMENT: Millis = 2000;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Uninstall {
-    pub release: Identity,
+    pub release: ReleaseId,
     #[serde(rename = "uninstalledAtMillis")]
     pub at: Millis,
     pub objects: Vec<Remembered>,
@@ -82,7 +82,7 @@ pub fn encode(releases: &[Uninstall]) -> serde_json::Result<String> {
 
 /// Keeps the latest uninstall of each release, newest first, up to the cap.
 pub fn merge(all: Vec<Uninstall>, more: &[Uninstall]) -> Vec<Uninstall> {
-    let mut latest = BTreeMap::<Identity, Uninstall>::new();
+    let mut latest = BTreeMap::<ReleaseId, Uninstall>::new();
     for uninstall in all.into_iter().chain(more.iter().cloned()) {
         if !latest.get(&uninstall.release).is_some_and(|known| known.supersedes(&uninstall)) {
             latest.insert(uninstall.release.clone(), uninstall);
@@ -103,7 +103,7 @@ pub fn merge(all: Vec<Uninstall>, more: &[Uninstall]) -> Vec<Uninstall> {
 pub struct RememberedClaims {
     /// By the namespace of the objects.
     namespaces: BTreeMap<String, InNamespace>,
-    by_release: BTreeSet<(Identity, String)>,
+    by_release: BTreeSet<(ReleaseId, String)>,
 }
 
 #[derive(Debug, Default)]
@@ -133,7 +133,7 @@ impl InNamespace {
     }
 
     fn reindex(&mut self) {
-        let mut latest = BTreeMap::<&Identity, (usize, &Uninstall)>::new();
+        let mut latest = BTreeMap::<&ReleaseId, (usize, &Uninstall)>::new();
         for (position, uninstall) in self.all().enumerate() {
             if latest.get(&uninstall.release).is_none_or(|(_, known)| known.at <= uninstall.at) {
                 latest.insert(&uninstall.release, (position, uninstall));
@@ -175,7 +175,7 @@ impl RememberedClaims {
     }
 
     /// Drops the unsaved uninstalls of the releases in `over`, and those that would add nothing to the store.
-    pub fn settle(&mut self, namespace: &str, over: &BTreeSet<Identity>) {
+    pub fn settle(&mut self, namespace: &str, over: &BTreeSet<ReleaseId>) {
         self.edit(namespace, |claims| {
             claims.unsaved.retain(|one| !over.contains(&one.release));
             let stored = claims.stored.as_deref().unwrap_or_default();
@@ -195,7 +195,7 @@ impl RememberedClaims {
     }
 
     /// Where `release` is remembered.
-    pub fn namespaces_of(&self, release: &Identity) -> impl Iterator<Item = &str> {
+    pub fn namespaces_of(&self, release: &ReleaseId) -> impl Iterator<Item = &str> {
         let from_release = self.by_release.range((release.clone(), String::new())..);
         from_release.take_while(move |(other, _)| other == release).map(|(_, namespace)| namespace.as_str())
     }
@@ -239,7 +239,7 @@ mod tests {
             name: format!("c{n}"),
             keep: false,
         };
-        Uninstall { release: Identity::new("ui", name), at, objects: (0..objects).map(object).collect() }
+        Uninstall { release: ReleaseId::new("ui", name), at, objects: (0..objects).map(object).collect() }
     }
 
     #[test]

@@ -73,7 +73,7 @@ impl fmt::Display for Topic {
 
 /// A Cozystack ApplicationDefinition.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Definition {
+pub struct ApplicationDefinition {
     pub application_kind: String,
     /// The annotation as written; empty if absent.
     pub disable_wait: String,
@@ -89,7 +89,7 @@ pub struct NamespaceFacts {
 pub enum Update {
     Record(RecordHead, Contents),
     Policy(Box<OwnershipPolicy>),
-    Definition(Definition),
+    Definition(ApplicationDefinition),
     Namespace(NamespaceFacts),
     Remembered(Vec<Uninstall>),
     Object { facts: Box<Facts>, selected: bool, version: u64 },
@@ -109,7 +109,7 @@ impl Update {
         Ok(match topic {
             Topic::Records(_) => Self::Record(RecordHead::read(key, meta)?, Contents::Unread),
             Topic::Policies => Self::Policy(Box::new(read_policy(json)?)),
-            Topic::Definitions => Self::Definition(Definition::read(object)?),
+            Topic::Definitions => Self::Definition(ApplicationDefinition::read(object)?),
             Topic::Namespaces => Self::Namespace(NamespaceFacts {
                 excluded: meta.label(names::IGNORE) == Some("true") || !settings.selects_namespace(meta),
                 paused: annotations.and_then(|a| a.paused.as_deref()) == Some("true"),
@@ -140,7 +140,7 @@ pub fn read_remembered(object: &Object) -> Result<Vec<Uninstall>, remembered::Fo
     remembered::decode(&serde_json::from_str::<String>(json)?)
 }
 
-impl Definition {
+impl ApplicationDefinition {
     pub fn read(object: &Object) -> serde_json::Result<Self> {
         #[derive(Default, Deserialize)]
         #[serde(default)]

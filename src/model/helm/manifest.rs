@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::model::{
     manifest::{ManifestObject, Section},
     object::{CONFIG_MAP, Kind, ObjectKey},
-    yaml::{self, Document},
+    yaml::{self, DocumentText},
 };
 
 /// `D` is how much of a body to build.
@@ -69,7 +69,7 @@ impl<D> Node<D> {
 
 /// Adds the objects of one document to `found`.
 pub fn list(
-    document: Document,
+    document: DocumentText,
     namespace: &str,
     hook: bool,
     found: &mut Vec<ManifestObject>,
@@ -87,7 +87,7 @@ pub fn list(
     Ok(())
 }
 
-fn parse_whole(document: Document) -> Result<Node<serde::de::IgnoredAny>, yaml::Error> {
+fn parse_whole(document: DocumentText) -> Result<Node<serde::de::IgnoredAny>, yaml::Error> {
     Ok(document.parse_recorded::<Option<_>>()?.unwrap_or_default())
 }
 
@@ -109,7 +109,7 @@ fn collect<D>(
 
 /// Parses only the three top-level blocks that name an object, since bodies are most of a manifest.
 /// Gives up on anything but a plain block mapping, which leaves the decision to the full parser.
-fn parse_heading(document: Document) -> Option<Node<serde::de::IgnoredAny>> {
+fn parse_heading(document: DocumentText) -> Option<Node<serde::de::IgnoredAny>> {
     let (mut heading, mut wanted, mut copying) =
         (String::with_capacity(1024), vec!["apiVersion", "kind", "metadata"], false);
     for line in yaml::lines(document.text) {
@@ -131,7 +131,7 @@ fn parse_heading(document: Document) -> Option<Node<serde::de::IgnoredAny>> {
     if !wanted.is_empty() {
         return None;
     }
-    Document { text: &heading, ..document }.parse_recorded().ok()
+    DocumentText { text: &heading, ..document }.parse_recorded().ok()
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -17,7 +17,7 @@ use crate::model::{
     clock::Millis,
     manifest::ManifestObject,
     names::RECORD_PREFIX,
-    object::{CONFIG_MAP, FormerOwner, Identity, Kind, Metadata, Object, ObjectKey, SECRET, Text},
+    object::{CONFIG_MAP, FormerOwner, Kind, Metadata, Object, ObjectKey, ReleaseId, SECRET, Text},
     yaml,
 };
 
@@ -82,7 +82,7 @@ impl HistoryId {
     }
 
     /// Where the Helm command would store `release`.
-    pub fn usual(release: &Identity) -> [Self; 2] {
+    pub fn usual(release: &ReleaseId) -> [Self; 2] {
         Driver::BOTH.map(|driver| Self::new(driver, &release.namespace, &release.name))
     }
 
@@ -151,7 +151,7 @@ pub struct Payload(Bytes);
 /// What is kept of a record: names, no content.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Listing {
-    pub release: Identity,
+    pub release: ReleaseId,
     /// Ordered by key.
     pub objects: Box<[ManifestObject]>,
     pub times: Times,
@@ -163,7 +163,7 @@ pub struct Listing {
 
 impl Listing {
     /// `objects` may come in any order.
-    pub fn new(release: Identity, mut objects: Vec<ManifestObject>) -> Self {
+    pub fn new(release: ReleaseId, mut objects: Vec<ManifestObject>) -> Self {
         objects.sort_by(|a, b| a.key.cmp(&b.key));
         ObjectKey::pack(objects.iter_mut().map(|listed| &mut listed.key));
         Self {
@@ -253,7 +253,7 @@ impl Payload {
 
     pub fn listing(&self, history: &HistoryId, deadline: Option<Instant>) -> Result<Listing, RecordError> {
         let record = self.unpack()?;
-        let release = Identity::new(&record.namespace, &record.name);
+        let release = ReleaseId::new(&record.namespace, &record.name);
         if record.name != history.name() || !release.is_valid() {
             return Err(RecordError::Identity);
         }

@@ -7,7 +7,7 @@ use serde_json::{Value, json, value::RawValue};
 use super::{Status, manifest};
 use crate::model::{
     object::{Kind, ObjectKey, Skimmer},
-    yaml::{self, Document},
+    yaml::{self, DocumentText},
 };
 
 /// Says nothing of the content, which may be secret.
@@ -197,11 +197,11 @@ fn edited<'f>(
 }
 
 /// The document with only its `apiVersion` line changed, so that its comments stay. None unless that gives `wanted`.
-fn with_version(document: Document, version: &str, wanted: &Value) -> Option<String> {
+fn with_version(document: DocumentText, version: &str, wanted: &Value) -> Option<String> {
     let own = format!("apiVersion: {version}\n");
     let lines = yaml::lines(document.text.strip_prefix('\n').unwrap_or(document.text));
     let text: String = lines.map(|line| if line.starts_with("apiVersion:") { &own } else { line }).collect();
-    (Document { text: &text, ..document }.parse::<Value>().ok()? == *wanted).then_some(text)
+    (DocumentText { text: &text, ..document }.parse::<Value>().ok()? == *wanted).then_some(text)
 }
 
 fn edit_items<'f>(list: &mut Value, namespace: &str, fate: &dyn Fn(&ObjectKey) -> Fate<'f>) {

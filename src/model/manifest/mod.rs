@@ -18,8 +18,8 @@ use serde_json::Value;
 
 use crate::model::{
     data::Data,
-    entry::{Entry, Place},
-    object::{Actions, CRD, HELM_RELEASE, Kind, ObjectKey},
+    entry::{Document, Place},
+    object::{CRD, FluxActions, HELM_RELEASE, Kind, ObjectKey},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,7 +31,7 @@ pub struct ManifestObject {
     /// Before policies are heeded: see [`Policies::data`](crate::model::policy::Policies::data).
     pub data: Data,
     /// Of a HelmRelease: the actions for which the manifest sets `disableWait: true`.
-    pub disables_wait: Actions,
+    pub disables_wait: FluxActions,
     /// None in the webhook's index, which keeps no content.
     pub detail: Option<Arc<Detail>>,
 }
@@ -68,8 +68,8 @@ impl ManifestObject {
         };
         let keep = Keep { on_uninstall: Keep::read(document).on_uninstall, ..Keep::read(object) };
         let disables_wait = match object.get("spec") {
-            Some(spec) if key.is(&HELM_RELEASE) => Actions::not_waiting_in(spec),
-            _ => Actions::default(),
+            Some(spec) if key.is(&HELM_RELEASE) => FluxActions::not_waiting_in(spec),
+            _ => FluxActions::default(),
         };
         Self { role, keep, data: Data::of(&key, object), disables_wait, detail: None, key }
     }
@@ -80,8 +80,8 @@ impl ManifestObject {
     }
 
     /// Reads an object, and keeps its body and place.
-    pub fn whole(key: ObjectKey, entry: Entry, section: Section) -> Self {
-        let Entry { place, value } = entry;
+    pub fn whole(key: ObjectKey, entry: Document, section: Section) -> Self {
+        let Document { place, value } = entry;
         Self::read(key, &value, place.list.as_deref(), section).with_body(value).at(Some(place))
     }
 

@@ -6,7 +6,7 @@ use super::{ManifestObject, Role};
 use crate::model::{
     immutable::with_string_data_encoded,
     names,
-    object::{Identity, SECRET},
+    object::{ReleaseId, SECRET},
 };
 
 impl ManifestObject {
@@ -17,11 +17,11 @@ impl ManifestObject {
     }
 
     /// What Helm sends. A template gets the three ownership keys of `release`.
-    pub fn written(&self, release: Option<&Identity>) -> Option<Value> {
+    pub fn written(&self, release: Option<&ReleaseId>) -> Option<Value> {
         let mut body = self.body()?.clone();
         let namespace = Some(self.key().namespace()).filter(|name| !name.is_empty());
         json_patch::merge(&mut body, &json!({"metadata": {"namespace": namespace}}));
-        if let Some(Identity { name, namespace }) = release.filter(|_| self.role == Role::Template) {
+        if let Some(ReleaseId { name, namespace }) = release.filter(|_| self.role == Role::Template) {
             let annotations = json!({names::RELEASE_NAME: name, names::RELEASE_NAMESPACE: namespace});
             let metadata = json!({"labels": {names::MANAGED_BY: "Helm"}, "annotations": annotations});
             json_patch::merge(&mut body, &json!({"metadata": metadata}));

@@ -6,8 +6,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    CONFIG_MAP, CRD, FormerOwner, HELM_RELEASE, HelmRelease, Identity, Inventory, Kind, Metadata, Object,
-    ObjectKey, PruneMark, SECRET, Text, Tracking, VOLUME_CLAIM, key::VOLUME,
+    CONFIG_MAP, CRD, FormerOwner, HELM_RELEASE, HelmRelease, Inventory, Kind, Metadata, Object, ObjectKey,
+    PruneMark, ReleaseId, SECRET, Text, Tracking, VOLUME_CLAIM, key::VOLUME,
 };
 use crate::model::{
     data::Data,
@@ -26,7 +26,7 @@ pub enum ManagedBy {
 
 /// A tool other than Helm that has left its marks on an object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::IntoStaticStr)]
-pub enum Tool {
+pub enum MarkingTool {
     #[strum(serialize = "Argo CD")]
     ArgoCd,
     #[strum(serialize = "a Flux Kustomization")]
@@ -36,7 +36,7 @@ pub enum Tool {
     KubectlApply,
 }
 
-impl Tool {
+impl MarkingTool {
     pub fn name(self) -> &'static str {
         self.into()
     }
@@ -55,7 +55,7 @@ pub struct Facts {
     pub has_finalizer: bool,
     /// The volume that a volume claim names. Absent where only its metadata was read.
     pub volume: Option<ObjectKey>,
-    pub transfer_to: Option<Identity>,
+    pub transfer_to: Option<ReleaseId>,
     /// It has `titledeed.dev/ignore: true`, or it was disowned and has had no owner since.
     pub opted_out: bool,
     /// It has the opt-out that `disown` sets, whether or not that still counts.
@@ -64,7 +64,7 @@ pub struct Facts {
     /// One of the Secrets or ConfigMaps in which Helm stores releases.
     pub is_storage: bool,
     pub has_chart_label: bool,
-    pub tool: Option<Tool>,
+    pub tool: Option<MarkingTool>,
     pub tracking: Tracking,
     /// The marks against pruning that we added.
     pub prune_mark: Option<Box<PruneMark>>,
@@ -101,10 +101,16 @@ impl Facts {
         let text = |value: &Option<Text>| value.as_deref().filter(|text| !text.is_empty()).map(Arc::from);
         let has_label = |key| meta.label(key).is_some();
         let marks = [
-            (Tool::ArgoCd, annotations.argo_tracking.is_some() || has_label("argocd.argoproj.io/instance")),
-            (Tool::FluxKustomization, has_label("kustomize.toolkit.fluxcd.io/name")),
-            (Tool::Fleet, annotations.fleet_tracking.is_some() || has_label("objectset.rio.cattle.io/hash")),
-            (Tool::KubectlApply, annotations.last_applied.is_some()),
+            (
+                MarkingTool::ArgoCd,
+                annotations.argo_tracking.is_some() || has_label("argocd.argoproj.io/instance"),
+            ),
+            (MarkingTool::FluxKustomization, has_label("kustomize.toolkit.fluxcd.io/name")),
+            (
+                MarkingTool::Fleet,
+                annotations.fleet_tracking.is_some() || has_label("objectset.rio.cattle.io/hash"),
+            ),
+            (MarkingTool::KubectlApply, annotations.last_applied.is_some()),
         ];
         let references = meta.owner_references.as_deref().unwrap_or_default();
         let origin = meta
@@ -178,30 +184,30 @@ impl Facts {
     }
 
     /// The release that both annotations name, whatever the label says.
-    pub fn annotated_release(&self) -> Option<Identity> {
-        Some(Identity { name: self.release_name.clone()?, namespace: self.release_namespace.clone()? })
+    pub fn annotated_release(&self) -> Option<ReleaseId> {
+        Some(ReleaseId { name: self.release_name.clone()?, namespace: self.release_namespace.clone()? })
     }
 
     /// The release for which all three keys are in place.
-    pub fn owner(&self) -> Option<Identity> {
+    pub fn owner(&self) -> Option<ReleaseId> {
         self.annotated_release().filter(|_| self.managed_by == ManagedBy::Helm)
     }
 
     /// Whether the release annotations that are present all fit `release`.
-    pub fn agrees_with(&self, release: &Identity) -> bool {
+    pub fn agrees_with(&self, release: &ReleaseId) -> bool {
         self.release_name.as_ref().is_none_or(|name| *name == release.name)
             && self.release_namespace.as_ref().is_none_or(|namespace| *namespace == release.namespace)
     }
 
     /// The release that an update from `old` names, where an annotation that it drops keeps its old value.
-    pub fn release_after(&self, old: &Self) -> Option<Identity> {
+    pub fn release_after(&self, old: &Self) -> Option<ReleaseId> {
         let name = self.release_name.as_ref().or(old.release_name.as_ref())?;
         let namespace = self.release_namespace.as_ref().or(old.release_namespace.as_ref())?;
-        Some(Identity { name: name.clone(), namespace: namespace.clone() })
+        Some(ReleaseId { name: name.clone(), namespace: namespace.clone() })
     }
 
     /// What Helm's write gives an object of `release`.
-    pub fn stamped(self, release: &Identity) -> Self {
+    pub fn stamped(self, release: &ReleaseId) -> Self {
         let (release_name, release_namespace) = (Some(release.name.clone()), Some(release.namespace.clone()));
         Self { managed_by: ManagedBy::Helm, release_name, release_namespace, ..self }
     }
@@ -211,7 +217,7 @@ impl Facts {
             == (other.managed_by, &other.release_name, &other.release_namespace)
     }
 
-    pub fn hands_over_to(&self, release: &Identity) -> bool {
+    pub fn hands_over_to(&self, release: &ReleaseId) -> bool {
         self.transfer_to.as_ref() == Some(release) || self.annotated_release().as_ref() == Some(release)
     }
 
@@ -228,7 +234,7 @@ impl Facts {
     /// A GitOps tool has put its own name in the label, which is how an object leaves Helm for it.
     pub fn left_for_gitops(&self) -> bool {
         self.managed_by == ManagedBy::AnotherTool
-            && matches!(self.tool, Some(Tool::ArgoCd | Tool::FluxKustomization))
+            && matches!(self.tool, Some(MarkingTool::ArgoCd | MarkingTool::FluxKustomization))
     }
 
     pub fn comes_from_helm(&self) -> bool {
@@ -246,7 +252,7 @@ impl Facts {
 
 impl Edit {
     /// The edits that give an object all three keys of `release`.
-    pub fn identity(facts: &Facts, release: &Identity) -> Vec<Self> {
+    pub fn identity(facts: &Facts, release: &ReleaseId) -> Vec<Self> {
         let mut edits = Vec::new();
         if facts.managed_by != ManagedBy::Helm {
             edits.push(Self::Label(names::MANAGED_BY, Some("Helm".into())));

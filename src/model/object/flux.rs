@@ -8,18 +8,18 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use super::{
-    FieldPath, Identity, Manager, Object, ObjectKey,
+    FieldPath, Manager, Object, ObjectKey, ReleaseId,
     wire::{Map, optional_map},
 };
 use crate::model::clock::Millis;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Action {
+pub enum FluxAction {
     Install,
     Upgrade,
 }
 
-impl Action {
+impl FluxAction {
     pub const BOTH: [Self; 2] = [Self::Install, Self::Upgrade];
 
     pub fn field(self) -> &'static str {
@@ -37,14 +37,14 @@ impl Action {
 
 /// A set of actions.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Actions {
+pub struct FluxActions {
     install: bool,
     upgrade: bool,
 }
 
-impl Actions {
-    pub fn which(holds: impl Fn(Action) -> bool) -> Self {
-        Self { install: holds(Action::Install), upgrade: holds(Action::Upgrade) }
+impl FluxActions {
+    pub fn which(holds: impl Fn(FluxAction) -> bool) -> Self {
+        Self { install: holds(FluxAction::Install), upgrade: holds(FluxAction::Upgrade) }
     }
 
     /// Those for which the `spec` of a HelmRelease sets `disableWait: true`.
@@ -54,10 +54,10 @@ impl Actions {
         })
     }
 
-    pub fn has(self, action: Action) -> bool {
+    pub fn has(self, action: FluxAction) -> bool {
         match action {
-            Action::Install => self.install,
-            Action::Upgrade => self.upgrade,
+            FluxAction::Install => self.install,
+            FluxAction::Upgrade => self.upgrade,
         }
     }
 }
@@ -70,7 +70,7 @@ pub struct HelmRelease {
     /// The value of our note: the source, and after a semicolon the action, if we set only one `disableWait`.
     pub wait_disabled_by: Option<String>,
     /// The noted actions whose `disableWait` no other writer has set since, as far as the object shows.
-    pub disabled_by_us: Actions,
+    pub disabled_by_us: FluxActions,
     pub has_health_checks: bool,
     pub has_wait_strategy: bool,
     pub suspended: bool,
@@ -111,7 +111,7 @@ pub struct ChartName {
 /// What Flux has installed, by its status. It uninstalls that once the spec asks for something else.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Installed {
-    pub release: Identity,
+    pub release: ReleaseId,
     pub storage_namespace: String,
     /// The chart's own name. It is empty if that is not known.
     pub chart: String,
@@ -168,7 +168,7 @@ impl Installed {
         let latest =
             history.into_iter().max_by_key(|it| it.version).filter(|_| !storage_namespace.is_empty())?;
         Some(Self {
-            release: Identity::new(&latest.namespace, &latest.name),
+            release: ReleaseId::new(&latest.namespace, &latest.name),
             storage_namespace,
             chart: latest.chart_name,
         })
@@ -277,7 +277,7 @@ impl HelmRelease {
                 .as_ref()
                 .and_then(|a| a.wait_disabled_by.as_deref())
                 .map(Into::into),
-            disabled_by_us: Actions::default(),
+            disabled_by_us: FluxActions::default(),
             has_health_checks: spec.health_check_exprs.is_some_and(|checks| !checks.is_empty()),
             has_wait_strategy: spec.wait_strategy.is_some(),
             orphans_on_uninstall: spec
@@ -293,19 +293,20 @@ impl HelmRelease {
             },
         };
         if release.wait_disabled_by.is_some() {
-            let by_kubectl = meta.last_applied().get("spec").map(Actions::not_waiting_in).unwrap_or_default();
+            let by_kubectl =
+                meta.last_applied().get("spec").map(FluxActions::not_waiting_in).unwrap_or_default();
             let is_held =
-                |action: Action| meta.managers().iter().any(|it| !it.is_ours() && action.is_held_by(it));
+                |action: FluxAction| meta.managers().iter().any(|it| !it.is_ours() && action.is_held_by(it));
             let noted = release.noted();
             release.disabled_by_us =
-                Actions::which(|it| noted.has(it) && !by_kubectl.has(it) && !is_held(it));
+                FluxActions::which(|it| noted.has(it) && !by_kubectl.has(it) && !is_held(it));
         }
         Ok(release)
     }
 
     /// The note that says that `source` had us set `disableWait` for `actions`.
-    pub fn wait_note(source: &str, actions: Actions) -> Option<String> {
-        match Action::BOTH.into_iter().filter(|action| actions.has(*action)).collect::<Vec<_>>()[..] {
+    pub fn wait_note(source: &str, actions: FluxActions) -> Option<String> {
+        match FluxAction::BOTH.into_iter().filter(|action| actions.has(*action)).collect::<Vec<_>>()[..] {
             [] => None,
             [only] => Some(format!("{source};{}", only.field())),
             _ => Some(source.into()),
@@ -313,14 +314,15 @@ impl HelmRelease {
     }
 
     /// The actions that our note covers.
-    pub fn noted(&self) -> Actions {
-        let covers =
-            |note: &str, action: Action| note.split_once(';').is_none_or(|(_, only)| only == action.field());
-        Actions::which(|action| self.wait_disabled_by.as_deref().is_some_and(|note| covers(note, action)))
+    pub fn noted(&self) -> FluxActions {
+        let covers = |note: &str, action: FluxAction| {
+            note.split_once(';').is_none_or(|(_, only)| only == action.field())
+        };
+        FluxActions::which(|action| self.wait_disabled_by.as_deref().is_some_and(|note| covers(note, action)))
     }
 
-    pub fn release(&self) -> Identity {
-        Identity::new(&self.release_namespace, &self.target.release_name)
+    pub fn release(&self) -> ReleaseId {
+        ReleaseId::new(&self.release_namespace, &self.target.release_name)
     }
 
     /// What the spec asks Flux to install.
@@ -343,23 +345,23 @@ impl HelmRelease {
         installed.change_to(&self.wanted(), self.renames_chart_in_place()).map(|change| change.field)
     }
 
-    fn block(&self, action: Action) -> Option<Block> {
+    fn block(&self, action: FluxAction) -> Option<Block> {
         match action {
-            Action::Install => self.install,
-            Action::Upgrade => self.upgrade,
+            FluxAction::Install => self.install,
+            FluxAction::Upgrade => self.upgrade,
         }
     }
 
     /// Flux takes ownership unless it is told not to.
-    pub fn takes_ownership(&self, action: Action) -> bool {
+    pub fn takes_ownership(&self, action: FluxAction) -> bool {
         self.block(action).is_none_or(|block| block.disable_take_ownership != Some(true))
     }
 
-    pub fn has_block(&self, action: Action) -> bool {
+    pub fn has_block(&self, action: FluxAction) -> bool {
         self.block(action).is_some()
     }
 
-    pub fn disable_wait(&self, action: Action) -> Option<bool> {
+    pub fn disable_wait(&self, action: FluxAction) -> Option<bool> {
         self.block(action)?.disable_wait
     }
 }

@@ -4,7 +4,7 @@
 
 use std::{fmt, sync::Arc};
 
-use super::Identity;
+use super::ReleaseId;
 
 /// Enough for a move that is made one annotation at a time, twice over.
 const MAX_ENTRIES: usize = 4;
@@ -12,7 +12,7 @@ const MAX_ENTRIES: usize = 4;
 /// Written `NAMESPACE/NAME`, with `@STORAGE` added if Flux keeps the records in another namespace.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct FormerOwner {
-    pub release: Identity,
+    pub release: ReleaseId,
     pub storage: Arc<str>,
 }
 
@@ -21,9 +21,9 @@ impl FormerOwner {
     pub fn parse_all(text: &str) -> Box<[Self]> {
         let entry = |entry: &str| {
             let (release, storage) = entry.split_once('@').map_or((entry, None), |(it, at)| (it, Some(at)));
-            let release: Identity = release.parse().ok()?;
+            let release: ReleaseId = release.parse().ok()?;
             let storage = storage.map_or(release.namespace.clone(), |storage| storage.trim().into());
-            Identity::new(&storage, &release.name).is_valid().then_some(Self { release, storage })
+            ReleaseId::new(&storage, &release.name).is_valid().then_some(Self { release, storage })
         };
         text.split(',').filter_map(entry).take(MAX_ENTRIES).collect()
     }

@@ -6,12 +6,12 @@ use serde::{Deserialize, Serialize};
 
 /// A release, as Helm's two annotations name it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Identity {
+pub struct ReleaseId {
     pub namespace: Arc<str>,
     pub name: Arc<str>,
 }
 
-impl Identity {
+impl ReleaseId {
     pub fn new(namespace: &str, name: &str) -> Self {
         Self { namespace: namespace.into(), name: name.into() }
     }
@@ -38,7 +38,7 @@ impl Identity {
     }
 }
 
-impl FromStr for Identity {
+impl FromStr for ReleaseId {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -47,7 +47,7 @@ impl FromStr for Identity {
     }
 }
 
-impl fmt::Display for Identity {
+impl fmt::Display for ReleaseId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         // Annotations can hold any amount of text.
         write!(f, "{:.63}/{:.63}", self.namespace, self.name)

@@ -15,11 +15,11 @@ mod text;
 mod tracking;
 pub mod wire;
 
-pub use facts::{Facts, ManagedBy, Tool, volume_of};
+pub use facts::{Facts, ManagedBy, MarkingTool, volume_of};
 pub use fields::{FieldPath, is_person};
-pub use flux::{Action, Actions, FieldChange, HelmRelease, Installed, Target};
+pub use flux::{FieldChange, FluxAction, FluxActions, HelmRelease, Installed, Target};
 pub use former_owner::FormerOwner;
-pub use identity::{Identity, namespace_name};
+pub use identity::{ReleaseId, namespace_name};
 pub use inventory::Inventory;
 pub use key::{
     APPLICATION, CLUSTER_ISSUER, CONFIG_MAP, CRD, DEFINITION, HELM_RELEASE, KUSTOMIZATION, NAMESPACE, POLICY,
@@ -30,5 +30,5 @@ pub use live::{Live, STATEFUL_SET, claim_stem, claim_stems};
 pub use prune_mark::PruneMark;
 pub use skim::Skimmer;
 pub use text::Text;
-pub use tracking::{Times, Tracking};
+pub use tracking::{Tracking, TrackingTimes};
 pub use wire::{Manager, Metadata, Object};

@@ -82,7 +82,7 @@ fn is_set_by_another(meta: &Metadata, key: &str, written: &Written) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing::{Marks, config_map, facts};
+    use crate::testing::{Marking, config_map, facts};
 
     #[test]
     fn format_1_opens_whole_and_a_note_can_remove_no_other_annotation() {

@@ -26,11 +26,11 @@ pub struct Tracking {
     pub sync_options: Option<Arc<str>>,
     compare_options: Option<Arc<str>>,
     /// Kept only for an object that also names a release, so that all others can share their facts.
-    pub times: Option<Times>,
+    pub times: Option<TrackingTimes>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Times {
+pub struct TrackingTimes {
     pub created: Millis,
     /// When one of the two tools last changed the object.
     pub applied: Millis,
@@ -64,7 +64,7 @@ impl Tracking {
             flux_prune: annotations.and_then(|it| it.flux_prune.as_deref()).map(Into::into),
             compare_options: annotations.and_then(|it| it.compare_options.as_deref()).map(Into::into),
             times: (annotations.filter(|it| it.release_name.is_some()))
-                .and_then(|_| Some(Times { applied: applied()?, created: meta.created_at()? })),
+                .and_then(|_| Some(TrackingTimes { applied: applied()?, created: meta.created_at()? })),
         }
     }
 

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use super::{Ownership, Protection, deletion::Owner};
 use crate::model::{
     data::Data,
-    object::{Identity, Kind, NAMESPACE, ObjectKey},
+    object::{Kind, NAMESPACE, ObjectKey, ReleaseId},
 };
 
 /// Each kind may cost a read, and a forged record can invent any number of them.
@@ -19,7 +19,7 @@ type Contents = BTreeMap<Kind, Option<(ObjectKey, Owner)>>;
 
 impl Ownership<'_> {
     /// An object inside this one that an owner other than `release` deploys.
-    pub(super) fn holds_for_another(&self, release: &Identity) -> Option<Protection> {
+    pub(super) fn holds_for_another(&self, release: &ReleaseId) -> Option<Protection> {
         let defined = self.stored?.defines.as_deref();
         let namespace = match defined {
             Some(_) => "",
@@ -43,7 +43,7 @@ impl Ownership<'_> {
     }
 
     /// What owners other than `release` list in `namespace`, or of the kind that a CRD has `defined`.
-    fn listed_inside(&self, namespace: &str, defined: Option<&Kind>, release: &Identity) -> Contents {
+    fn listed_inside(&self, namespace: &str, defined: Option<&Kind>, release: &ReleaseId) -> Contents {
         let view = self.view;
         let first = defined.map_or_else(|| Kind::new("", "").first_key(), Kind::first_key);
         let is_defined = |key: &ObjectKey| defined.is_none_or(|kind| key.is(kind));

@@ -7,7 +7,7 @@ use crate::model::{
     cache::{Placement, Stage},
     clock::Millis,
     data::Data,
-    object::{CLUSTER_ISSUER, Identity, ObjectKey, VOLUME_CLAIM},
+    object::{CLUSTER_ISSUER, ObjectKey, ReleaseId, VOLUME_CLAIM},
 };
 
 /// Helm's clock and the API server's may differ by this much.
@@ -16,13 +16,13 @@ pub(super) const CLOCK_MARGIN: Millis = 10_000;
 /// Displays as the rest of a sentence that starts with the object.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Protection {
-    OwnedBy(Identity),
+    OwnedBy(ReleaseId),
     /// An issuer whose name a policy reserves.
     Reserved,
     /// The release never deployed the object, and only found it there.
     ThereFirst,
     /// This other release lists it: in its deployed revision or, for data, in any that still counts.
-    DeployedBy(Identity),
+    DeployedBy(ReleaseId),
     /// The same release is also stored in this namespace, as after a restore of its records into another.
     StoredElsewhere(String),
     /// This Kustomization or Application lists it.
@@ -36,7 +36,7 @@ pub enum Protection {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Owner {
-    Release(Identity),
+    Release(ReleaseId),
     Tool(ObjectKey),
 }
 
@@ -69,7 +69,7 @@ impl<'a> Ownership<'a> {
     /// Why the delete guard keeps `release` from deleting the object, which was created at `created_at`.
     ///
     /// For a CRD or Namespace that nothing else protects, this looks through every release.
-    pub fn protection_from(&self, release: &Identity, created_at: Option<Millis>) -> Option<Protection> {
+    pub fn protection_from(&self, release: &ReleaseId, created_at: Option<Millis>) -> Option<Protection> {
         self.denies_deletion_to(self.recorded_by(release)?, created_at)
     }
 
@@ -122,7 +122,7 @@ impl<'a> Ownership<'a> {
     }
 
     /// Whether deleting the object would destroy something that an owner other than `release` deploys.
-    pub fn needed_by_another(&self, release: &Identity) -> Option<Protection> {
+    pub fn needed_by_another(&self, release: &ReleaseId) -> Option<Protection> {
         match self.other_deployer(release, self.holds_data()) {
             Some(Owner::Release(other)) => Some(Protection::DeployedBy(other)),
             Some(Owner::Tool(tool)) => Some(Protection::DeployedByTool(tool)),
@@ -131,7 +131,7 @@ impl<'a> Ownership<'a> {
     }
 
     /// Where data is at stake, a failed or pending revision counts too: an install that timed out runs all the same.
-    pub(super) fn other_deployer(&self, release: &Identity, is_data_at_stake: bool) -> Option<Owner> {
+    pub(super) fn other_deployer(&self, release: &ReleaseId, is_data_at_stake: bool) -> Option<Owner> {
         let other = self.recorded.iter().find(|other| {
             other.release != release
                 && (other.is_deployed() || is_data_at_stake)
@@ -162,7 +162,7 @@ impl<'a> Ownership<'a> {
     }
 
     /// Whether `other` is a record that may keep `release` from deleting the object.
-    fn may_hold_against(&self, other: &Recorded, release: &Identity) -> bool {
+    fn may_hold_against(&self, other: &Recorded, release: &ReleaseId) -> bool {
         if other.history.is_uninstalling() || self.reserved_against(other.release).is_some() {
             return false;
         }

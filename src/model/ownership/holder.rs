@@ -6,7 +6,7 @@ use super::{Ownership, Recorded, is_gone};
 use crate::model::{
     cache::{Placement, View, remembered::Uninstall},
     helm::Status,
-    object::{CONFIG_MAP, Identity},
+    object::{CONFIG_MAP, ReleaseId},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
@@ -28,10 +28,10 @@ impl Basis {
 pub enum Holder<'a> {
     Nobody,
     /// Claimed only by a record that may not speak for it.
-    Untrusted(&'a Identity),
-    Tie(BTreeSet<&'a Identity>),
+    Untrusted(&'a ReleaseId),
+    Tie(BTreeSet<&'a ReleaseId>),
     Release {
-        release: &'a Identity,
+        release: &'a ReleaseId,
         basis: Basis,
         /// Its manifest gives the object `helm.sh/resource-policy: keep`.
         keep: bool,
@@ -42,13 +42,13 @@ pub enum Holder<'a> {
 
 /// Another release that stands in the way of an adoption.
 pub enum Rival<'a> {
-    Owner(&'a Identity),
-    Declared { release: &'a Identity, policy: &'a str },
-    Lists(&'a Identity),
+    Owner(&'a ReleaseId),
+    Declared { release: &'a ReleaseId, policy: &'a str },
+    Lists(&'a ReleaseId),
 }
 
 impl<'a> Rival<'a> {
-    pub fn release(&self) -> &'a Identity {
+    pub fn release(&self) -> &'a ReleaseId {
         match *self {
             Self::Owner(release) | Self::Declared { release, .. } | Self::Lists(release) => release,
         }
@@ -95,7 +95,7 @@ impl<'a> Ownership<'a> {
     }
 
     /// The release that owned the object most lately before an uninstall, and whether it had `keep`.
-    pub fn remembered(&self) -> Option<(&'a Identity, bool)> {
+    pub fn remembered(&self) -> Option<(&'a ReleaseId, bool)> {
         let (view, namespace) = (self.view, self.key.namespace());
         (view.index.remembered.listing(self.key))
             .map(|(uninstall, object)| (uninstall, object.keep))
@@ -107,7 +107,7 @@ impl<'a> Ownership<'a> {
 
     /// Who else has a better right to the existing object than `release`. Only a command can ask: it has read
     /// every record, and so knows that an owner with none is gone.
-    pub fn rival(&self, release: &Identity) -> Option<Rival<'_>> {
+    pub fn rival(&self, release: &ReleaseId) -> Option<Rival<'_>> {
         if self.stored?.owner().as_ref() == Some(release) {
             return None;
         }

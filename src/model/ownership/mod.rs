@@ -20,7 +20,7 @@ use super::{
     cache::{Active, History, Need, Placement, Stage, Unconfirmed, View},
     helm::{HistoryId, Listing},
     manifest::ManifestObject,
-    object::{Facts, Identity, ObjectKey},
+    object::{Facts, ObjectKey, ReleaseId},
     policy::{Declared, Reservation},
 };
 
@@ -36,7 +36,7 @@ pub enum Trust {
 /// A release whose stored manifest lists the object. Helm acts on that whether or not we trust it.
 #[derive(Clone, Debug)]
 pub struct Recorded<'a> {
-    pub release: &'a Identity,
+    pub release: &'a ReleaseId,
     pub id: &'a HistoryId,
     pub history: &'a History,
     /// The oldest active revision that lists the object.
@@ -76,7 +76,7 @@ pub struct Ownership<'a> {
     pub key: &'a ObjectKey,
     stored: Option<&'a Facts>,
     /// The release that the object names or, if it does not exist, named when it was last seen.
-    pub named: Option<Identity>,
+    pub named: Option<ReleaseId>,
     pub reservation: Option<&'a Reservation>,
     pub declared: &'a [Declared],
     /// The most trusted come first.
@@ -125,22 +125,22 @@ impl<'a> Ownership<'a> {
         claims
     }
 
-    pub fn is_declared_for(&self, release: &Identity) -> bool {
+    pub fn is_declared_for(&self, release: &ReleaseId) -> bool {
         self.declared.iter().any(|claim| claim.release == *release)
     }
 
     /// The reservation, if the name is reserved and `release` has no declared claim on it.
-    pub fn reserved_against(&self, release: &Identity) -> Option<&'a Reservation> {
+    pub fn reserved_against(&self, release: &ReleaseId) -> Option<&'a Reservation> {
         self.reservation.filter(|_| !self.is_declared_for(release))
     }
 
     /// The most trusted of the records of `release` that list the object.
-    pub fn recorded_by(&self, release: &Identity) -> Option<&Recorded<'a>> {
+    pub fn recorded_by(&self, release: &ReleaseId) -> Option<&Recorded<'a>> {
         self.recorded.iter().find(|claim| claim.release == release)
     }
 
     /// Whether a deployed revision of `release` lists the object, in a record that counts once the object names it.
-    pub fn is_deployed_by(&self, release: &Identity) -> bool {
+    pub fn is_deployed_by(&self, release: &ReleaseId) -> bool {
         let counts = |claim: &Recorded| claim.is_deployed() && claim.placement > Placement::Shadowed;
         self.recorded.iter().any(|claim| claim.release == release && counts(claim))
     }
@@ -157,7 +157,7 @@ impl<'a> Ownership<'a> {
     pub fn confirm<'c>(
         &self,
         claims: impl IntoIterator<Item = &'c Recorded<'c>>,
-        releases: impl IntoIterator<Item = &'c Identity>,
+        releases: impl IntoIterator<Item = &'c ReleaseId>,
     ) -> Result<(), Unconfirmed> {
         let index = self.view.index;
         let mut ids: BTreeSet<_> = claims.into_iter().map(|claim| claim.id.clone()).collect();

@@ -4,12 +4,12 @@ use crate::model::{
     cache::{Contents, History, Revision, View},
     clock::Millis,
     helm::{HistoryId, Status},
-    object::{HelmRelease, Identity, ObjectKey, Target},
+    object::{HelmRelease, ObjectKey, ReleaseId, Target},
     text,
 };
 
 /// Where the release is stored, unless it has been uninstalled or never was installed.
-pub fn history_of(view: &View, release: &Identity) -> Option<HistoryId> {
+pub fn history_of(view: &View, release: &ReleaseId) -> Option<HistoryId> {
     let is_its = |id: &HistoryId| {
         view.history(id).is_some_and(|history| {
             // Under Flux, a record here can be that of a release of the same name elsewhere.
@@ -24,7 +24,7 @@ pub fn history_of(view: &View, release: &Identity) -> Option<HistoryId> {
 }
 
 /// Whether the release is known to have no record. One that is unreadable might be its.
-pub fn is_gone(view: &View, release: &Identity) -> bool {
+pub fn is_gone(view: &View, release: &ReleaseId) -> bool {
     let mut namesakes = view.index.releases.iter().filter(|(id, _)| id.name() == &*release.name);
     history_of(view, release).is_none()
         && !view.index.unread_namespaces.contains(&*release.namespace)
@@ -32,7 +32,7 @@ pub fn is_gone(view: &View, release: &Identity) -> bool {
 }
 
 /// The HelmRelease that deploys the release. One that is not suspended comes first.
-pub fn helm_release_of<'a>(view: &View<'a>, release: &Identity) -> Option<(&'a ObjectKey, &'a HelmRelease)> {
+pub fn helm_release_of<'a>(view: &View<'a>, release: &ReleaseId) -> Option<(&'a ObjectKey, &'a HelmRelease)> {
     let objects = &view.index.objects;
     let storage = history_of(view, release).map_or(release.namespace.to_string(), |id| id.namespace().into());
     let target = Target { cluster: None, storage_namespace: storage, release_name: release.name.to_string() };

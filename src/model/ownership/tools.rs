@@ -5,7 +5,9 @@ use super::{Ownership, Recorded, deletion::CLOCK_MARGIN, helm_release_of};
 use crate::model::{
     cache::{Need, Unconfirmed},
     edit::Edit,
-    object::{APPLICATION, CRD, Facts, Identity, Inventory, KUSTOMIZATION, ObjectKey, PruneMark, Times},
+    object::{
+        APPLICATION, CRD, Facts, Inventory, KUSTOMIZATION, ObjectKey, PruneMark, ReleaseId, TrackingTimes,
+    },
 };
 
 /// Applications of one name in several namespaces, of which only one can be meant.
@@ -66,7 +68,7 @@ impl<'a> Ownership<'a> {
     }
 
     /// The same, with the note that lets us remove those annotations once `release` no longer needs them.
-    pub fn prune_mark(&self, facts: &Facts, release: &Identity) -> Option<(&'a ObjectKey, Vec<Edit>)> {
+    pub fn prune_mark(&self, facts: &Facts, release: &ReleaseId) -> Option<(&'a ObjectKey, Vec<Edit>)> {
         let (tool, mut edits) = self.against_pruning(facts)?;
         let awaits_release = self.recorded_by(release).is_none();
         edits.push(PruneMark::note(facts.prune_mark.as_deref(), &facts.tracking, &edits, awaits_release));
@@ -95,7 +97,7 @@ impl<'a> Ownership<'a> {
         })?;
         let times = claim.history.active().last()?.listing.times;
         // The release is stale only if it made the object, and has deployed nothing since the tool changed it.
-        let is_overtaken = |Times { created, applied }| {
+        let is_overtaken = |TrackingTimes { created, applied }| {
             times.first_deployed.is_some_and(|first| created + CLOCK_MARGIN > first)
                 && times.last_deployed.is_some_and(|last| last < applied)
         };

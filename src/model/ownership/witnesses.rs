@@ -3,7 +3,7 @@
 use super::Ownership;
 use crate::model::{
     helm::HistoryId,
-    object::{FormerOwner, Identity},
+    object::{FormerOwner, ReleaseId},
 };
 
 impl Ownership<'_> {
@@ -15,7 +15,7 @@ impl Ownership<'_> {
     pub fn heeds(&self, history: &HistoryId) -> bool {
         let (settings, storage) = (self.view.settings, history.namespace());
         // Flux may store a release in a trusted namespace and deploy it to a tenant's.
-        let is_home_of = |release: &Identity| {
+        let is_home_of = |release: &ReleaseId| {
             *release.namespace == *storage
                 && !self.view.index.releases.named(release).any(|id| settings.trusts(id.namespace()))
         };
@@ -43,7 +43,7 @@ impl Ownership<'_> {
 
     /// What `titledeed.dev/former-owners` must hold once the object names `next`, newest first. A release that has
     /// dropped the object stays, since a rollback would list it again. One that is gone does not.
-    pub fn former_owners_after(&self, next: Option<&Identity>) -> Vec<FormerOwner> {
+    pub fn former_owners_after(&self, next: Option<&ReleaseId>) -> Vec<FormerOwner> {
         let mut formers = self.former_owners_with(next.is_some() && next != self.named.as_ref());
         if next != self.named.as_ref() {
             formers.retain(|former| Some(&former.release) != next);

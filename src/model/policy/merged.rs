@@ -11,11 +11,11 @@ use super::{
     wait_rules::{MergedWaitRule, WaitRules},
 };
 use crate::model::data::Data;
-use crate::model::object::{CLUSTER_ISSUER, CONFIG_MAP, HELM_RELEASE, Identity, Kind, ObjectKey};
+use crate::model::object::{CLUSTER_ISSUER, CONFIG_MAP, HELM_RELEASE, Kind, ObjectKey, ReleaseId};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Declared {
-    pub release: Identity,
+    pub release: ReleaseId,
     pub restore_data: bool,
     pub policy: String,
 }

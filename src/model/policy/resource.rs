@@ -5,7 +5,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::model::object::{CLUSTER_ISSUER, Identity, ObjectKey};
+use crate::model::object::{CLUSTER_ISSUER, ObjectKey, ReleaseId};
 
 /// Declares which Helm release owns an object, which ClusterIssuer names are reserved, and which Flux
 /// HelmReleases wait. All policies in the cluster are merged.
@@ -172,8 +172,8 @@ impl ObjectRef {
 }
 
 impl ReleaseRef {
-    pub fn identity(&self) -> Identity {
-        Identity::new(&self.namespace, &self.name)
+    pub fn identity(&self) -> ReleaseId {
+        ReleaseId::new(&self.namespace, &self.name)
     }
 }
 

@@ -13,13 +13,13 @@ use serde_json::{Map, Value, json};
 
 use super::syntax::Syntax;
 use crate::{
-    model::entry::Entry,
+    model::entry::Document,
     repository::{
         argo_clusters::cluster_secrets,
         git::Reference,
         glob,
         known::Known,
-        recipe::{MAX_DEPLOYERS, Recipe},
+        recipe::{BuildInputs, MAX_DEPLOYERS},
         selector::Selector,
         source,
         tree::Tree,
@@ -51,17 +51,17 @@ pub struct Generators<'a> {
     tree: &'a Tree,
     known: &'a Known,
     syntax: Syntax,
-    recipe: &'a mut Recipe,
+    recipe: &'a mut BuildInputs,
     /// A `clusters` generator has only the row of Argo CD's own cluster, and may well have more.
     pub lacks_clusters: bool,
 }
 
 impl<'a> Generators<'a> {
-    pub(super) fn new(tree: &'a Tree, known: &'a Known, syntax: Syntax, recipe: &'a mut Recipe) -> Self {
+    pub(super) fn new(tree: &'a Tree, known: &'a Known, syntax: Syntax, recipe: &'a mut BuildInputs) -> Self {
         Self { tree, known, syntax, recipe, lacks_clusters: false }
     }
 
-    pub fn all(&mut self, set: &Entry) -> anyhow::Result<Vec<Row>> {
+    pub fn all(&mut self, set: &Document) -> anyhow::Result<Vec<Row>> {
         let mut rows = Vec::new();
         for generator in set.items("/spec/generators") {
             let template = settings_of(&generator)?.1.at("/template").clone();
@@ -74,7 +74,7 @@ impl<'a> Generators<'a> {
     }
 
     /// `outer` is the row of a matrix's first generator, if this is its second.
-    fn generate(&mut self, generator: &Entry, outer: &Value) -> anyhow::Result<Vec<Value>> {
+    fn generate(&mut self, generator: &Document, outer: &Value) -> anyhow::Result<Vec<Value>> {
         let (kind, settings) = settings_of(generator)?;
         let mut rows = match kind {
             "list" => self.list(&settings)?,
@@ -92,7 +92,7 @@ impl<'a> Generators<'a> {
         if self.syntax == Syntax::Plain { flat(&row) } else { row }
     }
 
-    fn list(&self, settings: &Entry) -> anyhow::Result<Vec<Value>> {
+    fn list(&self, settings: &Document) -> anyhow::Result<Vec<Value>> {
         let more =
             values::first_document(settings.text("/elementsYaml")).context("its elementsYaml is not YAML")?;
         ensure!(more.is_array() || more.is_null(), "its elementsYaml is not a list");
@@ -100,7 +100,7 @@ impl<'a> Generators<'a> {
         Ok(elements.map(|element| self.shaped(element.clone())).collect())
     }
 
-    fn matrix(&mut self, settings: &Entry) -> anyhow::Result<Vec<Value>> {
+    fn matrix(&mut self, settings: &Document) -> anyhow::Result<Vec<Value>> {
         let children: Vec<_> = settings.items("/generators").collect();
         let [first, second] = children.as_slice() else { bail!("a matrix needs exactly two generators") };
         let outer_rows = self.generate(first, &json!({}))?;
@@ -113,7 +113,7 @@ impl<'a> Generators<'a> {
         let mut product = Vec::new();
         for (outer, mut value) in outer_rows.iter().zip(self.syntax.fill(&template, &outer_rows)?) {
             json_patch::merge(&mut value, &later);
-            for mut row in self.generate(&Entry { place: second.place.clone(), value }, outer)? {
+            for mut row in self.generate(&Document { place: second.place.clone(), value }, outer)? {
                 values::merge(&mut row, outer);
                 product.push(row);
             }
@@ -123,7 +123,7 @@ impl<'a> Generators<'a> {
     }
 
     /// Only the first generator makes rows. The others override those that have the same keys.
-    fn merge(&mut self, settings: &Entry, outer: &Value) -> anyhow::Result<Vec<Value>> {
+    fn merge(&mut self, settings: &Document, outer: &Value) -> anyhow::Result<Vec<Value>> {
         let names: Vec<_> = settings.items("/mergeKeys").collect();
         let key = |row: &Value| -> Vec<_> {
             names.iter().map(|name| row.get(name.text("")).map(Value::to_string)).collect()
@@ -149,7 +149,7 @@ impl<'a> Generators<'a> {
     fn with_values(
         &self,
         mut rows: Vec<Value>,
-        settings: &Entry,
+        settings: &Document,
         outer: &Value,
     ) -> anyhow::Result<Vec<Value>> {
         if !settings.at("/values").is_object() {
@@ -163,7 +163,7 @@ impl<'a> Generators<'a> {
         Ok(rows)
     }
 
-    fn clusters(&mut self, settings: &Entry, outer: &Value) -> anyhow::Result<Vec<Value>> {
+    fn clusters(&mut self, settings: &Document, outer: &Value) -> anyhow::Result<Vec<Value>> {
         let selector = Selector::read(settings.at("/selector"))?;
         let secrets = cluster_secrets(self.tree, self.known);
         if secrets.is_empty() {
@@ -194,7 +194,7 @@ impl<'a> Generators<'a> {
         Ok(if settings.at("/flatList") == true { vec![json!({"clusters": rows})] } else { rows })
     }
 
-    fn git(&mut self, settings: &Entry, outer: &Value) -> anyhow::Result<Vec<Value>> {
+    fn git(&mut self, settings: &Document, outer: &Value) -> anyhow::Result<Vec<Value>> {
         let is_of_files = settings.at("/directories").is_null();
         let patterns: Vec<_> = settings.items(if is_of_files { "/files" } else { "/directories" }).collect();
         let url = settings.text("/repoURL");
@@ -261,7 +261,7 @@ impl<'a> Generators<'a> {
 }
 
 /// The kind of a generator, and its settings.
-fn settings_of(generator: &Entry) -> anyhow::Result<(&'static str, Entry)> {
+fn settings_of(generator: &Document) -> anyhow::Result<(&'static str, Document)> {
     let mut fields =
         generator.value.as_object().into_iter().flatten().filter(|(name, _)| *name != "selector");
     let (Some((kind, settings)), None) = (fields.next(), fields.next()) else {
@@ -277,7 +277,7 @@ fn settings_of(generator: &Entry) -> anyhow::Result<(&'static str, Entry)> {
             "its {kind} generator has the unknown `{name}`"
         );
     }
-    Ok((kind, Entry { place: generator.place.clone(), value: settings.clone() }))
+    Ok((kind, Document { place: generator.place.clone(), value: settings.clone() }))
 }
 
 /// The files or folders that match, from the top of the repository.

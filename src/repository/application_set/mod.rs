@@ -14,13 +14,13 @@ use self::{
     generators::{Generators, Row},
     syntax::Syntax,
 };
-use super::{argo, known::Known, recipe::Recipe, tree::Tree, values};
-use crate::model::entry::Entry;
+use super::{argo, known::Known, recipe::BuildInputs, tree::Tree, values};
+use crate::model::entry::Document;
 
 const FINALIZER: &str = "resources-finalizer.argocd.argoproj.io";
 
-pub fn recipe(tree: &Tree, set: &Entry, known: &Known) -> Recipe {
-    let mut recipe = Recipe::default();
+pub fn recipe(tree: &Tree, set: &Document, known: &Known) -> BuildInputs {
+    let mut recipe = BuildInputs::default();
     let mut generators = Generators::new(tree, known, Syntax::of(set), &mut recipe);
     let applications = generators.all(set).and_then(|rows| applications(set, &rows));
     let lacks_clusters = generators.lacks_clusters;
@@ -49,7 +49,7 @@ pub fn recipe(tree: &Tree, set: &Entry, known: &Known) -> Recipe {
 }
 
 /// The set's spec, less what cannot decide a loss.
-fn deciding_fields(set: &Entry) -> Value {
+fn deciding_fields(set: &Document) -> Value {
     let mut spec = set.at("/spec").clone();
     let policy = json!({"retry": null, "automated": {"selfHeal": null}});
     let harmless = json!({"info": null, "ignoreDifferences": null, "syncPolicy": policy});
@@ -58,15 +58,15 @@ fn deciding_fields(set: &Entry) -> Value {
 }
 
 /// The folders of this repository that the set's Applications may read, whatever their parameters are.
-fn reach(tree: &Tree, set: &Entry) -> Vec<PathBuf> {
-    let template = Entry { place: set.place.clone(), value: set.at("/spec/template").clone() };
+fn reach(tree: &Tree, set: &Document) -> Vec<PathBuf> {
+    let template = Document { place: set.place.clone(), value: set.at("/spec/template").clone() };
     let mut folders = Vec::new();
     generators::collect_git_folders(set.at("/spec/generators"), &mut folders);
     let of_sources = argo::sources(&template).into_iter().flat_map(|source| argo::reach(tree, &source));
     folders.iter().map(|folder| tree.root.join(folder)).chain(of_sources).collect()
 }
 
-fn applications(set: &Entry, rows: &[Row]) -> anyhow::Result<Vec<Entry>> {
+fn applications(set: &Document, rows: &[Row]) -> anyhow::Result<Vec<Document>> {
     let syntax = Syntax::of(set);
     let mut applications = Vec::new();
     for rows in rows.chunk_by(|one, next| one.template == next.template) {
@@ -103,8 +103,8 @@ fn lay_over(template: &mut Value, own: &Value) {
     }
 }
 
-fn application(set: &Entry, value: Value, patch: Option<&str>) -> anyhow::Result<Entry> {
-    let mut application = Entry { place: set.place.clone(), value };
+fn application(set: &Document, value: Value, patch: Option<&str>) -> anyhow::Result<Document> {
+    let mut application = Document { place: set.place.clone(), value };
     let mut finalizers: Vec<_> = application.items("/metadata/finalizers").map(|item| item.value).collect();
     if finalizers.is_empty() && set.at("/spec/syncPolicy/preserveResourcesOnDeletion") != true {
         finalizers.push(FINALIZER.into());

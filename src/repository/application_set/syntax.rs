@@ -4,7 +4,7 @@ use anyhow::ensure;
 use serde_json::Value;
 
 use crate::{
-    model::entry::Entry,
+    model::entry::Document,
     repository::go_template::{self, Dialect, NO_VALUE},
 };
 
@@ -19,7 +19,7 @@ pub enum Syntax {
 }
 
 impl Syntax {
-    pub fn of(set: &Entry) -> Self {
+    pub fn of(set: &Document) -> Self {
         if set.at("/spec/goTemplate") != true {
             return Self::Plain;
         }

@@ -6,12 +6,12 @@ use anyhow::{Context, ensure};
 use serde_json::Value;
 
 use crate::{
-    model::entry::Entry,
+    model::entry::Document,
     repository::{
-        chart::{Chart, Origin},
+        chart::{Chart, ChartOrigin},
         glob,
         memo::digest,
-        recipe::Recipe,
+        recipe::BuildInputs,
         tree::Tree,
         values,
     },
@@ -19,20 +19,20 @@ use crate::{
 
 struct Reader<'a> {
     tree: &'a Tree,
-    application: &'a Entry,
-    source: &'a Entry,
+    application: &'a Document,
+    source: &'a Document,
     /// The chart's repository and folder, unless Helm pulls it.
     home: Option<(&'a Tree, &'a Path)>,
-    recipe: &'a mut Recipe,
+    recipe: &'a mut BuildInputs,
 }
 
 pub fn add_chart(
     tree: &Tree,
-    application: &Entry,
-    source: &Entry,
-    origin: Origin,
+    application: &Document,
+    source: &Document,
+    origin: ChartOrigin,
     home: Option<(&Tree, &Path)>,
-    recipe: &mut Recipe,
+    recipe: &mut BuildInputs,
 ) -> anyhow::Result<()> {
     let or = |field, usual| {
         Some(source.text(field)).filter(|text| !text.is_empty()).unwrap_or(application.text(usual))

@@ -9,22 +9,22 @@ use serde_json::{Value, json};
 
 use super::{
     argo_clusters,
-    chart::{Origin, Remote},
+    chart::{ChartOrigin, Remote},
     fields,
     git::{FileKind, Reference},
     glob,
     known::Known,
     kustomize::Build,
     memo::digest,
-    recipe::{Recipe, Step},
+    recipe::{BuildInputs, Step},
     source,
     stage::Edits,
     tree::{self, Other, Tree},
     values,
 };
 use crate::{
-    model::{entry::Entry, gitops::Tool},
-    simulate::Gap,
+    model::{entry::Document, gitops::Tool},
+    simulate::Incomplete,
 };
 
 /// A file with this text in it is no part of a folder of plain manifests.
@@ -32,7 +32,7 @@ const SKIP_MARKER: &[u8] = b"+argocd:skip-file-rendering";
 
 /// The cluster that an Application deploys to, unless that is the one that Argo CD runs in. A cluster is called by
 /// its server wherever the repository tells it.
-pub fn destination(tree: &Tree, known: &Known, application: &Entry) -> Option<String> {
+pub fn destination(tree: &Tree, known: &Known, application: &Document) -> Option<String> {
     if application.tool() != Some(Tool::Application) {
         return None;
     }
@@ -46,29 +46,29 @@ pub fn destination(tree: &Tree, known: &Known, application: &Entry) -> Option<St
 }
 
 /// A hydrator's source comes before `sources`, and `sources` before `source`.
-pub fn sources(application: &Entry) -> Vec<Entry> {
+pub fn sources(application: &Document) -> Vec<Document> {
     let only = |pointer| {
         let value = application.at(pointer);
-        value.is_object().then(|| vec![Entry { place: application.place.clone(), value: value.clone() }])
+        value.is_object().then(|| vec![Document { place: application.place.clone(), value: value.clone() }])
     };
     let several =
         Some(application.items("/spec/sources").collect::<Vec<_>>()).filter(|list| !list.is_empty());
     only("/spec/sourceHydrator/drySource").or(several).or(only("/spec/source")).unwrap_or_default()
 }
 
-pub fn recipe(tree: &Tree, application: &Entry) -> Recipe {
+pub fn recipe(tree: &Tree, application: &Document) -> BuildInputs {
     let namespace = application.text("/spec/destination/namespace").into();
-    let mut recipe = Recipe { namespace, ..Recipe::default() };
+    let mut recipe = BuildInputs { namespace, ..BuildInputs::default() };
     let sources = sources(application);
     // A source with only a `ref` lends its files to the others.
-    let only_lends = |source: &Entry| {
+    let only_lends = |source: &Document| {
         !source.text("/ref").is_empty() && source.text("/path").is_empty() && source.text("/chart").is_empty()
     };
     for source in sources.iter().filter(|source| !only_lends(source)) {
         if let Err(cause) = add_source(tree, application, source, &mut recipe) {
             let what =
                 format!("{} in {}, since {cause:#}", application.key("", |_| None), application.place.file);
-            recipe.ready.leaves_out(Gap::Elsewhere, &what);
+            recipe.ready.leaves_out(Incomplete::Elsewhere, &what);
             recipe.depend_on(sources.iter().map(|source| &source.value).collect::<Vec<_>>());
             for folder in reach(tree, source) {
                 recipe.depend_on_folder(tree, &folder);
@@ -79,7 +79,7 @@ pub fn recipe(tree: &Tree, application: &Entry) -> Recipe {
 }
 
 /// The files and folders of this repository that a source may read. It may be a template.
-pub fn reach(tree: &Tree, source: &Entry) -> Vec<PathBuf> {
+pub fn reach(tree: &Tree, source: &Document) -> Vec<PathBuf> {
     let url = source.text("/repoURL");
     let path = source.text("/path");
     let start = glob::fixed_start(path);
@@ -99,19 +99,24 @@ pub fn reach(tree: &Tree, source: &Entry) -> Vec<PathBuf> {
 }
 
 /// The files of a Git source. `path` is what is read there, which tells whether that is this repository.
-fn open(tree: &Tree, source: &Entry, path: &str, recipe: &mut Recipe) -> anyhow::Result<Tree> {
+fn open(tree: &Tree, source: &Document, path: &str, recipe: &mut BuildInputs) -> anyhow::Result<Tree> {
     let url = source.text("/repoURL");
     let is_ours = source::is_ours(tree, url, &glob::fixed_start(path));
     source::open(tree, url, &Reference::guess(source.text("/targetRevision")), is_ours, recipe)
 }
 
-fn add_source(tree: &Tree, application: &Entry, source: &Entry, recipe: &mut Recipe) -> anyhow::Result<()> {
+fn add_source(
+    tree: &Tree,
+    application: &Document,
+    source: &Document,
+    recipe: &mut BuildInputs,
+) -> anyhow::Result<()> {
     let url = source.text("/repoURL");
     if !source.text("/chart").is_empty() || url.starts_with("oci://") {
         // Argo CD writes a Helm registry with no scheme, and with one the URL is the chart's own.
         let name = if url.starts_with("oci://") { "" } else { source.text("/chart") };
         let url = if url.contains("://") { url.into() } else { format!("oci://{url}") };
-        let origin = Origin::Remote(Remote::new(&url, name, source.text("/targetRevision")));
+        let origin = ChartOrigin::Remote(Remote::new(&url, name, source.text("/targetRevision")));
         return helm::add_chart(tree, application, source, origin, None, recipe);
     }
     let path = source.text("/path");
@@ -122,9 +127,10 @@ fn add_source(tree: &Tree, application: &Entry, source: &Entry, recipe: &mut Rec
 
     // Most plugins wrap kustomize or Helm, so the folder still tells most of what is deployed.
     if !source.at("/plugin").is_null() {
-        recipe
-            .ready
-            .leaves_out(Gap::Partial, &format!("the plugin of an Application in {}", application.place.file));
+        recipe.ready.leaves_out(
+            Incomplete::Partial,
+            &format!("the plugin of an Application in {}", application.place.file),
+        );
         let inputs = digest((source.at("/plugin"), own.digest_under(&folder)));
         recipe.opaque.insert(format!("what its plugin makes of {}", own.name(&folder)), inputs);
         recipe.may_read.push(folder.clone());
@@ -134,7 +140,7 @@ fn add_source(tree: &Tree, application: &Entry, source: &Entry, recipe: &mut Rec
     if own.kustomization_in(&folder).is_some() && (is_set("/kustomize") || is_left_open) {
         recipe.build(Build::new(&own, &folder, &edits(&own, source, &folder)));
     } else if own.is_chart(&folder) && (is_set("/helm") || is_left_open) {
-        let origin = Origin::folder(&own, &folder)?;
+        let origin = ChartOrigin::folder(&own, &folder)?;
         helm::add_chart(tree, application, source, origin, Some((&own, &folder)), recipe)?;
     } else {
         add_manifests(&own, source, &folder, recipe)?;
@@ -155,10 +161,10 @@ fn is_empty(settings: &Value) -> bool {
 fn with_overrides(
     tree: &Tree,
     folder: &Path,
-    application: &Entry,
-    source: &Entry,
-    recipe: &mut Recipe,
-) -> anyhow::Result<Entry> {
+    application: &Document,
+    source: &Document,
+    recipe: &mut BuildInputs,
+) -> anyhow::Result<Document> {
     let name = application.text("/metadata/name");
     // Outside Argo CD's own namespace, an Application's name starts with its namespace.
     let qualified = format!("{}_{name}", application.text("/metadata/namespace"));
@@ -171,14 +177,14 @@ fn with_overrides(
         if patch.is_object() {
             json_patch::merge(&mut source.value, &patch);
             let value = json!({"kind": "Application", "spec": {"source": patch}});
-            recipe.unknown.extend(fields::unknown(&Entry { place: source.place.clone(), value }));
+            recipe.unknown.extend(fields::unknown(&Document { place: source.place.clone(), value }));
         }
     }
     Ok(source)
 }
 
 /// What Argo CD writes into the folder's kustomization before it builds.
-fn edits(tree: &Tree, source: &Entry, folder: &Path) -> Edits {
+fn edits(tree: &Tree, source: &Document, folder: &Path) -> Edits {
     let setting = |name: &str| source.at(&format!("/kustomize/{name}"));
     let mut edits = Edits::default();
     for name in
@@ -213,7 +219,12 @@ fn edits(tree: &Tree, source: &Entry, folder: &Path) -> Edits {
     edits
 }
 
-fn add_manifests(tree: &Tree, source: &Entry, folder: &Path, recipe: &mut Recipe) -> anyhow::Result<()> {
+fn add_manifests(
+    tree: &Tree,
+    source: &Document,
+    folder: &Path,
+    recipe: &mut BuildInputs,
+) -> anyhow::Result<()> {
     let pattern =
         |pointer| Some(source.text(pointer)).filter(|text| !text.is_empty()).map(glob::across_folders);
     let include = pattern("/directory/include").transpose()?;
@@ -228,7 +239,7 @@ fn add_manifests(tree: &Tree, source: &Entry, folder: &Path, recipe: &mut Recipe
     for (file, kind) in tree.entries_under(folder).filter(|(file, _)| is_taken(file)) {
         if file.extension().is_some_and(|extension| extension == "jsonnet") {
             let what = format!("the Jsonnet in {}", tree.name(folder));
-            recipe.ready.leaves_out(Gap::Partial, &what);
+            recipe.ready.leaves_out(Incomplete::Partial, &what);
             // It can import from anywhere.
             recipe.opaque.insert(what, digest((source.at("/directory"), tree.digest_under(folder))));
             recipe.may_read.push(tree.root.clone());

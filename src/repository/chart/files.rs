@@ -11,7 +11,7 @@ use anyhow::{Context, anyhow, ensure};
 
 use super::remote::Remote;
 use crate::{
-    model::entry::Entry,
+    model::entry::Document,
     repository::{
         git::{FileKind, Listing},
         memo::{Memo, digest},
@@ -181,7 +181,7 @@ impl Files {
         Ok(())
     }
 
-    fn document(&self, path: &Path) -> Option<Entry> {
+    fn document(&self, path: &Path) -> Option<Document> {
         let (_, content) = self.files.iter().find(|(own, _)| own == path)?;
         input::from_reader("", &**content).ok()?.documents.into_iter().next()
     }

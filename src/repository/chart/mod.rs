@@ -21,7 +21,7 @@ pub use self::{files::has_deployer, remote::Remote};
 use super::{
     git::Listing,
     glob, go_template,
-    made::{Charts, Made},
+    made::{BuildOutput, Charts},
     memo::Memo,
     programs::{self, error_of, helm},
     tree::Tree,
@@ -30,12 +30,12 @@ use super::{
 use crate::{
     inspect::rendered::{self, Rendered, Role},
     model::{
-        entry::{Entry, Place},
+        entry::{Document, Place},
         gitops::Tool,
         manifest::Hook,
         object::Kind,
     },
-    simulate::Gap,
+    simulate::Incomplete,
     system::{
         input,
         scratch::{self, Limit},
@@ -43,7 +43,7 @@ use crate::{
 };
 
 #[derive(Clone, Hash)]
-pub enum Origin {
+pub enum ChartOrigin {
     Folder(Arc<Files>),
     Remote(Remote),
 }
@@ -59,7 +59,7 @@ pub enum Defaults {
 
 #[derive(Clone)]
 pub struct Chart {
-    pub origin: Origin,
+    pub origin: ChartOrigin,
     pub release: String,
     pub namespace: String,
     pub defaults: Defaults,
@@ -108,7 +108,7 @@ impl Hash for Chart {
     }
 }
 
-impl Origin {
+impl ChartOrigin {
     pub fn folder(tree: &Tree, folder: &Path) -> anyhow::Result<Self> {
         Files::of_folder(tree, folder).map(Self::Folder)
     }
@@ -140,7 +140,7 @@ pub fn holds_deployer(values: &Value) -> bool {
 pub const APPS_CHART: &str = "argocd-apps";
 
 impl Chart {
-    pub fn new(tree: &Tree, origin: Origin, release: &str, namespace: &str, place: &Place) -> Self {
+    pub fn new(tree: &Tree, origin: ChartOrigin, release: &str, namespace: &str, place: &Place) -> Self {
         Self {
             origin,
             release: release.into(),
@@ -163,30 +163,30 @@ impl Chart {
     /// The folders and files of the repository that it comes from.
     pub fn folders(&self) -> &[PathBuf] {
         match &self.origin {
-            Origin::Folder(files) => &files.sources,
-            Origin::Remote(_) => &[],
+            ChartOrigin::Folder(files) => &files.sources,
+            ChartOrigin::Remote(_) => &[],
         }
     }
 
     /// Such a chart is rendered whether or not it has changed, since its deployers may read what has.
     pub fn renders_deployers(&self) -> bool {
         let is_known_to = match &self.origin {
-            Origin::Folder(files) => {
+            ChartOrigin::Folder(files) => {
                 files.renders_deployers || files.missing.iter().any(|(_, remote)| remote.is_named(APPS_CHART))
             }
-            Origin::Remote(remote) => remote.is_named(APPS_CHART),
+            ChartOrigin::Remote(remote) => remote.is_named(APPS_CHART),
         };
         is_known_to || holds_deployer(&self.values)
     }
 
     /// Whether it can be rendered with no download.
     pub fn is_local(&self) -> bool {
-        matches!(&self.origin, Origin::Folder(files) if files.missing.is_empty())
+        matches!(&self.origin, ChartOrigin::Folder(files) if files.missing.is_empty())
     }
 
-    pub fn render(&self, charts: Charts) -> Made {
-        static RENDERED: Memo<Made> = Memo::new();
-        let mut made = Made::default();
+    pub fn render(&self, charts: Charts) -> BuildOutput {
+        static RENDERED: Memo<BuildOutput> = Memo::new();
+        let mut made = BuildOutput::default();
         if charts == Charts::Pulled || self.is_local() {
             made = RENDERED.get(self, || self.make());
         }
@@ -196,7 +196,7 @@ impl Chart {
         // Until a change depends on the chart, its failure is no more than a note.
         if charts == Charts::Local && (made.gap.take().is_some() || !self.is_local()) {
             made.leaves_out(
-                Gap::Untried,
+                Incomplete::Untried,
                 &format!("the chart of release {} in {}", self.release, self.place.file),
             );
         }
@@ -204,23 +204,23 @@ impl Chart {
     }
 
     /// The objects of a second run of Helm, which differ from the first's where the chart draws random values.
-    pub fn render_again(&self) -> Vec<Entry> {
+    pub fn render_again(&self) -> Vec<Document> {
         self.make().objects
     }
 
     /// Whether a template may call `lookup`. A packaged subchart is not searched.
     pub fn may_look_up(&self) -> bool {
         match &self.origin {
-            Origin::Folder(files) => files.may_look_up(),
-            Origin::Remote(remote) => remote.pull().map_or(true, |files| files.may_look_up()),
+            ChartOrigin::Folder(files) => files.may_look_up(),
+            ChartOrigin::Remote(remote) => remote.pull().map_or(true, |files| files.may_look_up()),
         }
     }
 
-    fn make(&self) -> Made {
-        let mut made = Made::default();
+    fn make(&self) -> BuildOutput {
+        let mut made = BuildOutput::default();
         let files = match &self.origin {
-            Origin::Folder(files) => Ok(files.clone()),
-            Origin::Remote(remote) => {
+            ChartOrigin::Folder(files) => Ok(files.clone()),
+            ChartOrigin::Remote(remote) => {
                 made.chart = Some(remote.name.clone()).filter(|name| !name.is_empty());
                 remote.pull()
             }
@@ -230,9 +230,9 @@ impl Chart {
             self.post_render(self.template(&files)?)
         });
         match rendered {
-            Ok((objects, hooks)) => Made { objects, hooks, ..made },
+            Ok((objects, hooks)) => BuildOutput { objects, hooks, ..made },
             Err(cause) => {
-                made.lacks(Gap::Unrendered, format!("{cause:#}"));
+                made.lacks(Incomplete::Unrendered, format!("{cause:#}"));
                 made
             }
         }
@@ -296,7 +296,7 @@ impl Chart {
     }
 
     /// The objects, and the hooks.
-    fn post_render(&self, rendered: Vec<Rendered>) -> anyhow::Result<(Vec<Entry>, Vec<Entry>)> {
+    fn post_render(&self, rendered: Vec<Rendered>) -> anyhow::Result<(Vec<Document>, Vec<Document>)> {
         let (hooks, objects): (Vec<_>, Vec<_>) =
             rendered.into_iter().partition(|object| object.role == Role::Hook);
         let hooks: Vec<_> = hooks.into_iter().map(|hook| hook.entry).collect();

@@ -13,12 +13,12 @@ use serde_json::{Value, json};
 use super::{Edits, Fields, Stage, Staged};
 use crate::{
     model::{
-        entry::{Entry, Place},
+        entry::{Document, Place},
         yaml,
     },
     repository::{
         address::{in_git, remote},
-        chart::{Chart, Origin, Remote},
+        chart::{Chart, ChartOrigin, Remote},
         memo::digest,
         tree::{Content, Other, Tree},
         values,
@@ -142,7 +142,8 @@ impl Copier<'_> {
         // kustomize refuses a kustomization that is empty, as one may be once its remote base is left out.
         let mut fields = Fields::from_iter([("resources".into(), json!([]))]);
         let place = Place::new(self.current(), 1, 1);
-        let charts = Entry { place: place.clone(), value: written.remove("helmcharts").unwrap_or_default() };
+        let charts =
+            Document { place: place.clone(), value: written.remove("helmcharts").unwrap_or_default() };
         let home = written
             .get("helmglobals")
             .and_then(|it| it.get("chartHome")?.as_str())
@@ -165,11 +166,11 @@ impl Copier<'_> {
     }
 
     /// None if its files are not in the repository.
-    fn chart(&mut self, item: &Entry, home: &str) -> Option<Chart> {
+    fn chart(&mut self, item: &Document, home: &str) -> Option<Chart> {
         let name = item.text("/name");
         let origin = match item.text("/repo") {
-            "" => Origin::folder(&self.tree, &self.local(&format!("{home}/{name}"))?).ok()?,
-            repository => Origin::Remote(Remote::new(repository, name, item.text("/version"))),
+            "" => ChartOrigin::folder(&self.tree, &self.local(&format!("{home}/{name}"))?).ok()?,
+            repository => ChartOrigin::Remote(Remote::new(repository, name, item.text("/version"))),
         };
         let release =
             Some(item.text("/releaseName")).filter(|name| !name.is_empty()).unwrap_or("release-name");

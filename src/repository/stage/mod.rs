@@ -22,7 +22,7 @@ use super::{
     tree::{Content, Tree},
 };
 use crate::{
-    model::entry::{Entry, Place},
+    model::entry::{Document, Place},
     system::input,
 };
 
@@ -179,7 +179,7 @@ impl Stage {
     }
 
     /// The objects as they are written, before kustomize changes them.
-    pub fn objects(&self) -> impl Iterator<Item = &Entry> {
+    pub fn objects(&self) -> impl Iterator<Item = &Document> {
         self.items
             .iter()
             .flat_map(|(_, item)| if let Staged::Objects(it) = item { it.objects() } else { &[] })
@@ -192,7 +192,7 @@ impl Stage {
     }
 
     /// The object that a value of `SOURCE` stands for.
-    pub fn object(&self, source: &str) -> Option<&Entry> {
+    pub fn object(&self, source: &str) -> Option<&Document> {
         let (item, object) = source.split_once('/')?;
         match self.items.get(item.parse::<usize>().ok()?)? {
             (_, Staged::Objects(content)) => content.objects().get(object.parse::<usize>().ok()?),
@@ -201,9 +201,9 @@ impl Stage {
     }
 
     /// Where a built object comes from. A generated one comes from its kustomization.
-    pub fn place(&self, source: &str, built: &Entry) -> Option<&Place> {
+    pub fn place(&self, source: &str, built: &Document) -> Option<&Place> {
         // A file with a repeated key is copied as it is, so its objects have no mark.
-        let is_alike = |object: &&Entry| {
+        let is_alike = |object: &&Document| {
             object.text("/kind") == built.text("/kind")
                 && built.text("/metadata/name").contains(object.text("/metadata/name"))
         };
@@ -221,7 +221,12 @@ impl Stage {
     }
 
     /// Returns the folder to build. `charts` are the objects of each of its charts.
-    pub fn write(&self, scratch: &Path, charts: &[Vec<Entry>], patches: Patches) -> std::io::Result<PathBuf> {
+    pub fn write(
+        &self,
+        scratch: &Path,
+        charts: &[Vec<Document>],
+        patches: Patches,
+    ) -> std::io::Result<PathBuf> {
         let (mut folder, mut charts) = (PathBuf::new(), charts.iter());
         for (number, (path, item)) in self.items.iter().enumerate() {
             folder = scratch.join(number.to_string());
@@ -242,7 +247,7 @@ impl Stage {
                 // kustomize refuses some repeated keys and takes others.
                 Staged::Objects(content) if content.repeated_key().is_some() => _ = fs::copy(path, file)?,
                 Staged::Objects(content) => {
-                    let document = |(position, object): (usize, &Entry)| {
+                    let document = |(position, object): (usize, &Document)| {
                         let mut value = object.value.clone();
                         mark(value.get_mut("metadata"), &format!("{number}/{position}"));
                         format!("---\n{value}\n")

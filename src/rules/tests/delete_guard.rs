@@ -9,7 +9,7 @@ use crate::{
         cache::{Answer, Fresh, Unconfirmed, View},
         names::*,
     },
-    rules::{self, Deletion, Effect},
+    rules::{self, DeleteRequest, Effect},
     server::admission::Route,
     testing::*,
 };
@@ -250,7 +250,7 @@ fn data_is_not_deleted_unchecked() {
         (config_map("ui", "a").owned_by("ui/web"), "someone", false),
     ] {
         let (key, stored) = (key(&object), facts(&object));
-        let deletion = Deletion { key: &key, stored: &stored, created_at: None, user };
+        let deletion = DeleteRequest { key: &key, stored: &stored, created_at: None, user };
         // This view has read nothing live.
         for decision in [
             rules::delete_guard(&View::of_cache(&index), &deletion),
@@ -267,7 +267,7 @@ fn when_the_live_read_fails_the_cache_decides_only_if_its_watch_is_up() {
     let owned = config_map("ui", "a").owned_by("ui/new");
     let app = app(&[], &[record("ui", "ui/old", 1, "uninstalling", &[&owned])]);
     let (index, key, stored) = (app.cache.read(), key(&owned), facts(&owned));
-    let deletion = Deletion { key: &key, stored: &stored, created_at: None, user: "someone" };
+    let deletion = DeleteRequest { key: &key, stored: &stored, created_at: None, user: "someone" };
     for (is_watched, effect, words) in
         [(true, Effect::Deny, "decided from the cache"), (false, Effect::Unchecked, "is deleted although")]
     {

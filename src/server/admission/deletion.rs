@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     model::object::Facts,
-    rules::{self, Decision, Deletion},
+    rules::{self, Decision, DeleteRequest},
     server::app::App,
 };
 
@@ -26,8 +26,12 @@ pub async fn decide(
     };
     let key = &request.key(object);
     let stored = &Facts::read(key, object)?;
-    let deletion =
-        Deletion { key, stored, created_at: object.metadata.created_at(), user: &request.user_info.username };
+    let deletion = DeleteRequest {
+        key,
+        stored,
+        created_at: object.metadata.created_at(),
+        user: &request.user_info.username,
+    };
 
     let synced = app.cache.is_synced();
     let decision = if synced {

@@ -120,7 +120,7 @@ impl Manager {
         Ok((self.wanted.lifetime / 20).min(Duration::from_secs(30)))
     }
 
-    async fn current(&self, in_use: &str, now: i64) -> anyhow::Result<secret::Stored> {
+    async fn current(&self, in_use: &str, now: i64) -> anyhow::Result<secret::StoredCertificate> {
         let json = self.api.get(&self.secret).await?;
         let found = json
             .as_deref()

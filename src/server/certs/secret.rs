@@ -36,7 +36,7 @@ impl Wanted {
 }
 
 /// What a Secret holds: `tls.crt`, `tls.key`, and in `ca.crt` their CA followed by earlier ones.
-pub struct Stored {
+pub struct StoredCertificate {
     pub pair: Pair,
     pub bundle: String,
 }
@@ -57,11 +57,11 @@ fn unexpired(bundle: &str, now: i64) -> impl Iterator<Item = &str> {
     })
 }
 
-pub fn read(secret: &Secret) -> anyhow::Result<Stored> {
+pub fn read(secret: &Secret) -> anyhow::Result<StoredCertificate> {
     let pair = Pair::parse(field(secret, "tls.crt"), field(secret, "tls.key"))?;
     let bundle = String::from_utf8_lossy(field(secret, "ca.crt")).into_owned();
     anyhow::ensure!(unexpired(&bundle, 0).next().is_some(), "ca.crt has no certificate");
-    Ok(Stored { pair, bundle })
+    Ok(StoredCertificate { pair, bundle })
 }
 
 /// The Secret as it should be now, if that differs. `in_use` is a bundle that replicas may still be

@@ -16,7 +16,7 @@ use crate::{
     inspect::auditor::Auditor,
     model::{
         cache::{Cache, Topic, View},
-        object::{Identity, ObjectKey},
+        object::{ObjectKey, ReleaseId},
         ownership,
         settings::Mode,
         text::{self, printable},
@@ -47,7 +47,7 @@ struct Located {
 }
 
 /// The release under which a finding is counted.
-fn release_of(finding: &Finding) -> Option<&Identity> {
+fn release_of(finding: &Finding) -> Option<&ReleaseId> {
     finding.release.as_ref().or(finding.owner.as_ref())
 }
 

@@ -91,17 +91,17 @@ fn count(findings: &[Finding]) -> BTreeMap<Labels, i64> {
 mod tests {
     use super::*;
     use crate::findings::Code;
-    use crate::model::object::Identity;
+    use crate::model::object::ReleaseId;
 
     #[test]
     fn invented_names_neither_flood_the_series_nor_crowd_out_a_failing_release() {
         let orphan = |number| {
             Finding::new(Code::Orphaned, String::new())
-                .owner(Some(Identity::new("ui", &format!("r{number}"))))
+                .owner(Some(ReleaseId::new("ui", &format!("r{number}"))))
         };
         let mut findings: Vec<_> = (0..2000).map(orphan).collect();
         findings
-            .push(Finding::new(Code::FieldConflict, String::new()).of_release(&Identity::new("ui", "web")));
+            .push(Finding::new(Code::FieldConflict, String::new()).of_release(&ReleaseId::new("ui", "web")));
 
         let counts = count(&findings);
 

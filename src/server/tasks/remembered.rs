@@ -14,7 +14,7 @@ use crate::{
     cluster::{Api, ApiError},
     model::{
         cache::{
-            Cache, Change, Index, Topic, View, read_remembered,
+            Cache, Index, IndexChange, Topic, View, read_remembered,
             remembered::{self, FormatError, Uninstall},
         },
         clock::{self, Millis},
@@ -39,11 +39,13 @@ pub async fn run(cache: Arc<Cache>, api: Api) {
         for_each(&cache, &changes, |view, change| {
             let remembered = &view.index.remembered;
             match change {
-                Change::Everything => touched.extend(remembered.namespaces().into_iter().map(String::from)),
-                Change::Release(release) => {
+                IndexChange::Everything => {
+                    touched.extend(remembered.namespaces().into_iter().map(String::from))
+                }
+                IndexChange::Release(release) => {
                     touched.extend(remembered.namespaces_of(release).map(String::from))
                 }
-                Change::Remembered(namespace) => touched.extend([namespace.clone()]),
+                IndexChange::Remembered(namespace) => touched.extend([namespace.clone()]),
                 _ => {}
             }
         })

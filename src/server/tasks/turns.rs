@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use tokio::time::Instant;
 
 use crate::model::{
-    cache::{Cache, Change, Subscription, Topic, View},
+    cache::{Cache, IndexChange, Subscription, Topic, View},
     helm::Driver,
 };
 
@@ -33,13 +33,13 @@ impl Turns {
     }
 
     /// Returns when something has changed, or with no change once it is `due`.
-    pub async fn next(&mut self, due: Option<Instant>) -> BTreeSet<Change> {
+    pub async fn next(&mut self, due: Option<Instant>) -> BTreeSet<IndexChange> {
         tokio::time::sleep(self.pause).await;
         let until = due.map_or(self.resync_at, |due| due.min(self.resync_at));
         let mut changes = self.changes.next(until.saturating_duration_since(Instant::now())).await;
         if Instant::now() >= self.resync_at {
             self.resync_at = Instant::now() + RESYNC_INTERVAL;
-            changes.insert(Change::Everything);
+            changes.insert(IndexChange::Everything);
         }
         changes
     }

@@ -12,7 +12,7 @@ use crate::{
         manifest::ManifestObject,
         object::{Kind, ObjectKey, STATEFUL_SET},
     },
-    simulate::{Deletion, Deployed, Doubt, Edit, Loss, StoredObject, losses::Harm, workloads},
+    simulate::{Deletion, Deployed, DeployerEdit, Doubt, Loss, StoredObject, losses::Harm, workloads},
 };
 
 /// k3s uninstalls a release when this is deleted.
@@ -96,7 +96,7 @@ impl<'a> Simulation<'a> {
             && *cluster == old.deployer.destination
             && old.settings().deletes(DeletionTrigger::Dropped)
         {
-            self.delete(&Trail::start(Edit::Update, old, None), DeletionTrigger::Dropped, vec![own]);
+            self.delete(&Trail::start(DeployerEdit::Update, old, None), DeletionTrigger::Dropped, vec![own]);
         }
     }
 
@@ -181,11 +181,11 @@ impl<'a> Simulation<'a> {
             self.want(successor.deployed);
         }
         // Under a deployer that is deleted whole, everything has that one cause.
-        let is_own_edit = matches!(parent.origin.edit, Edit::Update);
+        let is_own_edit = matches!(parent.origin.edit, DeployerEdit::Update);
         let trail = match taker {
             _ if !is_own_edit => parent.down_to(old, stays),
             Some(taker) => Trail::start(
-                Edit::Move { from: parent.old.deployer.clone(), to: taker.deployer.clone() },
+                DeployerEdit::Move { from: parent.old.deployer.clone(), to: taker.deployer.clone() },
                 old,
                 stays,
             ),
@@ -209,13 +209,13 @@ impl<'a> Simulation<'a> {
         }
     }
 
-    fn removal(&self, parent: &Trail, old: &Deployed, successor: Option<Successor>) -> Edit {
+    fn removal(&self, parent: &Trail, old: &Deployed, successor: Option<Successor>) -> DeployerEdit {
         let is_listed = |key| self.after.object(&old.deployer.destination, key).is_some();
         let release_name =
             |deployed: &Deployed| Some(deployed.settings().as_application()?.release_name.clone());
         let loses_release_name =
             old.chart.is_some() && successor.is_some_and(|it| release_name(it.deployed) != release_name(old));
-        Edit::Remove {
+        DeployerEdit::Remove {
             parent: parent.old.deployer.clone(),
             is_taken_over: successor.is_some() || old.objects.keys().any(is_listed),
             successor: successor.map(|successor| successor.deployed.deployer.clone()),

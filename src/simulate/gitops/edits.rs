@@ -7,7 +7,7 @@ use crate::{
         entry::is_unknown,
         object::{FieldChange, Installed},
     },
-    simulate::{Deployed, Doubt, Edit, Gap, losses::Harm},
+    simulate::{Deployed, DeployerEdit, Doubt, Incomplete, losses::Harm},
 };
 
 impl<'a> Simulation<'a> {
@@ -17,12 +17,12 @@ impl<'a> Simulation<'a> {
             self.want(new);
         }
         if old.deployer.destination != new.deployer.destination {
-            self.outcome.orphans.push((Trail::start(Edit::Leave, old, Some(new)).origin, Vec::new()));
+            self.outcome.orphans.push((Trail::start(DeployerEdit::Leave, old, Some(new)).origin, Vec::new()));
             return;
         }
         let Some(change) = retargeting(old, new) else { return self.update(old, new) };
         let is_certain = !is_unknown(&change.from) && !is_unknown(&change.to);
-        let trail = Trail::start(Edit::Retarget(change), old, Some(new));
+        let trail = Trail::start(DeployerEdit::Retarget(change), old, Some(new));
         if is_certain {
             self.delete_all(&trail, true);
         } else {
@@ -32,7 +32,11 @@ impl<'a> Simulation<'a> {
 
     /// `new` takes over from `old`, and deletes what it no longer lists.
     pub(super) fn update(&mut self, old: &'a Deployed, new: &'a Deployed) {
-        let trail = Trail::start(redirection(old, new).map_or(Edit::Update, Edit::Redirect), old, Some(new));
+        let trail = Trail::start(
+            redirection(old, new).map_or(DeployerEdit::Update, DeployerEdit::Redirect),
+            old,
+            Some(new),
+        );
         let prunes_unmarked =
             |side: &Deployed| side.settings().as_application().map(|it| it.prunes_unmarked_objects());
         if (prunes_unmarked(old), prunes_unmarked(new)) == (Some(false), Some(true)) {
@@ -45,7 +49,8 @@ impl<'a> Simulation<'a> {
         match old.gap.iter().chain(&new.gap).max() {
             None => {}
             // The parts that were built can be compared, unless what is dropped may have moved into another part.
-            Some((Gap::Partial, _)) if old.gap == new.gap || new.gap.is_none() || dropped.is_empty() => {}
+            Some((Incomplete::Partial, _))
+                if old.gap == new.gap || new.gap.is_none() || dropped.is_empty() => {}
             Some(_) if old.digest == new.digest => return,
             Some((_, cause)) => return self.doubt(&trail, Doubt::Unbuilt(cause.clone())),
         }
@@ -74,7 +79,7 @@ impl<'a> Simulation<'a> {
             return;
         }
         self.want(new);
-        let trail = Trail::start(Edit::Remediation, old, Some(new));
+        let trail = Trail::start(DeployerEdit::Remediation, old, Some(new));
         // The uninstall goes by the manifest of the revision that has failed.
         let existing =
             new.objects.values().filter(|it| old.gap.is_some() || old.objects.contains_key(&it.key));

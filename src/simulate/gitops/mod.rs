@@ -19,7 +19,8 @@ use std::{
 use successors::Successors;
 
 use super::{
-    Deployed, DeployerId, DeployerRef, Doubt, Edit, Gap, Loss, Origin, Outcome, State, Transition, Unknown,
+    Deployed, DeployerEdit, DeployerId, DeployerRef, Doubt, Incomplete, Loss, Origin, Outcome, State,
+    Transition, Unknown,
     losses::{Harm, Judge},
 };
 use crate::model::{deployer::Deployer, gitops::Tool, manifest::ManifestObject, object::ObjectKey};
@@ -134,7 +135,7 @@ struct Trail<'a> {
 }
 
 impl<'a> Trail<'a> {
-    fn start(edit: Edit, old: &'a Deployed, new: Option<&'a Deployed>) -> Self {
+    fn start(edit: DeployerEdit, old: &'a Deployed, new: Option<&'a Deployed>) -> Self {
         let origin =
             Origin { edit, before: old.deployer.clone(), after: new.map(|new| new.deployer.clone()) };
         Self { origin: Arc::new(origin), above: Vec::new(), old, new }
@@ -170,7 +171,7 @@ impl<'a> Trail<'a> {
 impl<'a> Simulation<'a> {
     /// Asks the caller to render the deployer's chart, if it has not tried to.
     fn want(&mut self, deployed: &Deployed) {
-        if deployed.has_gap(Gap::Untried) {
+        if deployed.has_gap(Incomplete::Untried) {
             self.outcome.wanted.insert(deployed.deployer.id.clone());
         }
     }

@@ -11,7 +11,7 @@ use crate::{
         immutable,
         manifest::ManifestObject,
     },
-    simulate::{Deployed, Doubt, Edit, Refusal, StoredObject, losses::Harm},
+    simulate::{Deployed, DeployerEdit, Doubt, Refusal, StoredObject, losses::Harm},
 };
 
 impl<'a> Simulation<'a> {
@@ -26,9 +26,9 @@ impl<'a> Simulation<'a> {
         }
         let replaced: Vec<_> =
             new.deleting_hooks().into_iter().filter_map(|hook| old.lasting(&hook.key)).collect();
-        self.recreate(&Trail::start(Edit::Hooks, old, Some(new)), &replaced);
+        self.recreate(&Trail::start(DeployerEdit::Hooks, old, Some(new)), &replaced);
 
-        let forcing = Trail::start(Edit::Force, old, Some(new));
+        let forcing = Trail::start(DeployerEdit::Force, old, Some(new));
         let mut forced = Vec::new();
         for next in new.objects.values() {
             let Some(deployed) = old.objects.get(&next.key) else { continue };

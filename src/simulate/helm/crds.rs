@@ -28,11 +28,11 @@ pub struct Redefinition {
     /// Helm itself writes it.
     pub is_written: bool,
     /// What the cluster's CRD lacks for each of the chart's objects, if Helm does not write it.
-    pub needs: BTreeMap<ObjectKey, Need>,
+    pub needs: BTreeMap<ObjectKey, CrdNeed>,
 }
 
 #[derive(Debug)]
-pub enum Need {
+pub enum CrdNeed {
     /// The cluster does not serve the object's apiVersion.
     Version(String),
     Refused(BTreeSet<String>),
@@ -50,7 +50,7 @@ impl Redefinition {
     }
 
     pub fn stops_helm(&self) -> bool {
-        self.needs.values().any(|need| !matches!(need, Need::Dropped(_)))
+        self.needs.values().any(|need| !matches!(need, CrdNeed::Dropped(_)))
     }
 }
 
@@ -149,16 +149,18 @@ impl Forecast {
         object: &ManifestObject,
         [old, new]: [Definition; 2],
         outdated: &Outdated,
-    ) -> Option<Need> {
+    ) -> Option<CrdNeed> {
         if !old.serves(object.api_version()) || !new.serves(object.api_version()) {
-            return new.serves(object.api_version()).then(|| Need::Version(object.api_version().to_owned()));
+            return new
+                .serves(object.api_version())
+                .then(|| CrdNeed::Version(object.api_version().to_owned()));
         }
         let [before, after] = [old, new].map(|crd| self.verdict(world, deploy, object, crd));
         let (refused, dropped) = (&before.0 - &after.0, &before.1 - &after.1);
         match outdated.get(object.key()) {
-            _ if !refused.is_empty() => Some(Need::Refused(refused)),
-            Some(fields) => Some(Need::Refused(fields.clone())),
-            None => (!dropped.is_empty()).then_some(Need::Dropped(dropped)),
+            _ if !refused.is_empty() => Some(CrdNeed::Refused(refused)),
+            Some(fields) => Some(CrdNeed::Refused(fields.clone())),
+            None => (!dropped.is_empty()).then_some(CrdNeed::Dropped(dropped)),
         }
     }
 

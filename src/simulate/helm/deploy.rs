@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{DropManagers, HelmOptions, Stored, StoredRevision};
+use super::{DropManagers, HelmOptions, StoredRelease, StoredRevision};
 use crate::{
     model::{
         helm::Status,
         manifest::{ManifestObject, Role},
-        object::{Identity, Kind, Live, NAMESPACE, ObjectKey},
+        object::{Kind, Live, NAMESPACE, ObjectKey, ReleaseId},
     },
     simulate::World,
 };
@@ -32,11 +32,11 @@ pub enum Operation {
 
 #[derive(Clone)]
 pub struct Deploy {
-    pub release: Identity,
+    pub release: ReleaseId,
     pub operation: Operation,
     pub deployer: HelmOptions,
     /// None if the release has no record.
-    pub stored: Option<Stored>,
+    pub stored: Option<StoredRelease>,
     /// The next manifest with its hooks and `crds/`. An uninstall has none.
     pub next: Vec<ManifestObject>,
     /// Its objects with only a `generateName`.
@@ -44,7 +44,7 @@ pub struct Deploy {
     /// `next` is only the stored manifest again, and not what a chart has rendered.
     pub repeats_stored: bool,
     /// The release from which a handover is meant.
-    pub take_from: Option<Identity>,
+    pub take_from: Option<ReleaseId>,
     /// Every existing template is adopted first, and not only those on which Helm would fail.
     pub adopts_all: bool,
     /// Namespaces and kinds that something else will have made by then.
@@ -54,10 +54,10 @@ pub struct Deploy {
 
 impl Deploy {
     pub fn new(
-        release: &Identity,
+        release: &ReleaseId,
         operation: Operation,
         deployer: HelmOptions,
-        stored: Option<Stored>,
+        stored: Option<StoredRelease>,
     ) -> Self {
         let (next, unnamed, coming_namespaces, coming_kinds) = Default::default();
         Self {

@@ -3,7 +3,7 @@
 
 use crate::model::{
     names,
-    object::{FieldPath, Identity, Live, Manager, is_person},
+    object::{FieldPath, Live, Manager, ReleaseId, is_person},
     ownership::Ownership,
 };
 
@@ -41,7 +41,7 @@ impl Live {
 
 impl DropManagers {
     /// What `adopt` frees when it gives the object to `release`.
-    pub fn by_adoption(ownership: &Ownership, live: &Live, release: &Identity) -> Self {
+    pub fn by_adoption(ownership: &Ownership, live: &Live, release: &ReleaseId) -> Self {
         let is_own = live.facts.owner().as_ref() == Some(release) && !live.is_unwritten_by_helm();
         match ownership.recorded_by(release).filter(|claim| is_own && claim.is_deployed()) {
             // It is the release's already. A controller's hold on its fields is between Helm and that controller.
@@ -51,7 +51,7 @@ impl DropManagers {
     }
 
     /// What a handover to `release` frees.
-    pub fn by_handover(ownership: &Ownership, live: &Live, release: &Identity) -> Self {
+    pub fn by_handover(ownership: &Ownership, live: &Live, release: &ReleaseId) -> Self {
         let is_named = live.facts.owner().as_ref() == Some(release);
         if is_named && ownership.is_deployed_by(release) { Self::None } else { Self::AllButHelm }
     }

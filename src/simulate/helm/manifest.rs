@@ -16,14 +16,14 @@ pub struct StoredRevision {
 
 /// The revisions that Helm consults for its next operation.
 #[derive(Clone, Debug)]
-pub struct Stored {
+pub struct StoredRelease {
     pub newest: Arc<StoredRevision>,
     pub deployed: Option<Arc<StoredRevision>>,
     /// The status of the record whose name sorts last, as that of revision 9 does after that of 10.
     pub last_by_name: Status,
 }
 
-impl Stored {
+impl StoredRelease {
     /// What an upgrade compares with. A rollback and an uninstall take the newest, even if it failed.
     pub fn current(&self) -> &StoredRevision {
         self.deployed.as_ref().unwrap_or(&self.newest)

@@ -27,13 +27,13 @@ use std::collections::{BTreeMap, BTreeSet};
 pub use changes::{changed_paths, lost_paths};
 pub use client_patch::ClientPatch;
 pub use conflicts::{overwritten_fields, unset_fields};
-pub use crds::{Need, Outdated, Redefinition, UNCONVERTIBLE, names_lost_version};
+pub use crds::{CrdNeed, Outdated, Redefinition, UNCONVERTIBLE, names_lost_version};
 pub use deploy::{Deploy, Operation};
 pub use deployer::{HelmOptions, Program};
 pub use managers::DropManagers;
-pub use manifest::{Stored, StoredRevision};
+pub use manifest::{StoredRelease, StoredRevision};
 pub use recreate::{Obstacle, Recreation};
-pub use trials::{Answer, CrdTrial, RecreationTrial, Trials};
+pub use trials::{CrdTrial, DryRunAnswer, RecreationTrial, Trials};
 
 use super::cascade::Followers;
 use crate::model::object::{Kind, ObjectKey};
@@ -118,7 +118,7 @@ pub struct Failure {
 
 /// One object that Helm sends to the API server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Write {
+pub struct PlannedWrite {
     /// In [`Deploy::objects`].
     pub position: usize,
     /// False if the object that was read is gone by then, or there was none.
@@ -132,7 +132,7 @@ pub struct Forecast {
     /// What happens to each object if the operation succeeds.
     pub steps: BTreeMap<ObjectKey, Action>,
     pub failures: Vec<Failure>,
-    pub writes: BTreeSet<Write>,
+    pub writes: BTreeSet<PlannedWrite>,
     /// The deletions among `steps` that Helm sends itself. Kubernetes follows with the others.
     pub own_deletions: BTreeMap<ObjectKey, Action>,
     pub followers: Followers,

@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Action, Cause, Deploy, Failure, Forecast, Operation, Outdated, Write, conflicts};
+use super::{Action, Cause, Deploy, Failure, Forecast, Operation, Outdated, PlannedWrite, conflicts};
 use crate::{
     model::{
         crd::Definition,
@@ -128,7 +128,7 @@ impl<'a> Run<'a> {
 
     fn write(&mut self, position: usize, over: Presence) {
         let meets_live = matches!(over, Presence::Live(_));
-        self.forecast.writes.insert(Write { position, meets_live, is_early: self.is_early });
+        self.forecast.writes.insert(PlannedWrite { position, meets_live, is_early: self.is_early });
     }
 
     /// The CRD from `crds/` that the kind has by the time that Helm reads the manifests, if that is another than now.

@@ -11,7 +11,7 @@ use crate::{
         helm::Status,
         kinds::Resource,
         manifest::{Hook, ManifestObject, Section},
-        object::{Identity, Live},
+        object::{Live, ReleaseId},
     },
     simulate::{LiveObjects, Setup, World},
     testing::*,
@@ -36,7 +36,7 @@ fn play(
     let deploy = Deploy {
         next: next.iter().copied().map(shipped).collect(),
         ..Deploy::new(
-            &Identity::new("ui", "web"),
+            &ReleaseId::new("ui", "web"),
             operation,
             HelmOptions::new(program),
             scene.map(|it| it.stored),
@@ -108,8 +108,8 @@ fn a_hook_deletes_what_has_its_name_unless_its_policy_says_otherwise() {
 
 /// Release ui/web and the objects that exist.
 struct Scene {
-    release: Identity,
-    stored: Stored,
+    release: ReleaseId,
+    stored: StoredRelease,
     live: LiveObjects,
 }
 
@@ -119,8 +119,8 @@ impl Scene {
         let newest = revision(status, listed);
         let deployed = (status == Status::Deployed).then(|| newest.clone());
         Self {
-            release: Identity::new("ui", "web"),
-            stored: Stored { newest, deployed, last_by_name: status },
+            release: ReleaseId::new("ui", "web"),
+            stored: StoredRelease { newest, deployed, last_by_name: status },
             live: live.iter().map(|object| (key(object), Some(as_live(object)))).collect(),
         }
     }

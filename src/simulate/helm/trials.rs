@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Cause, Conflict, Deploy, Forecast, Outdated, Write};
+use super::{Cause, Conflict, Deploy, Forecast, Outdated, PlannedWrite};
 use crate::{
     findings::Report,
     model::{object::ObjectKey, workload::LabelChanges},
@@ -10,7 +10,7 @@ use crate::{
 
 #[derive(Default)]
 pub struct Trials {
-    pub answers: Vec<(Write, Answer)>,
+    pub answers: Vec<(PlannedWrite, DryRunAnswer)>,
     /// Why Helm's own writes fail: the namespace, the record and deletions.
     pub own_failures: Vec<Cause>,
     /// How much goes with each deleted object that holds data, such as "2 objects".
@@ -52,7 +52,7 @@ pub struct RecreationTrial {
 
 /// What the API server made of one write.
 #[derive(Default)]
-pub struct Answer {
+pub struct DryRunAnswer {
     pub conflicts: Vec<Conflict>,
     pub cause: Option<Cause>,
     /// The fields at which the cluster's CRD refused it, for rules that the chart's CRD changes.

@@ -10,7 +10,7 @@ use clap::ValueEnum;
 
 use crate::{
     cli::output::{self, Page},
-    findings::{Finding, Fix, Report},
+    findings::{Finding, FixCommand, Report},
 };
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -52,6 +52,6 @@ fn position(finding: &Finding) -> Option<(PathBuf, usize)> {
 fn text(finding: &Finding) -> String {
     let is_pointed_to = position(finding).is_some() && finding.object.is_some();
     let location = finding.location.iter().filter(|_| !is_pointed_to).map(|at| format!(" ({at})"));
-    let fix = Fix::merged(&finding.fix).into_iter().map(|command| format!(". To fix: {command}"));
+    let fix = FixCommand::merged(&finding.fix).into_iter().map(|command| format!(". To fix: {command}"));
     [finding.message.clone()].into_iter().chain(location).chain(fix).collect()
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::{
     model::{
-        cache::{Cache, Change, Index, Seen, Topic, View},
+        cache::{Cache, Index, IndexChange, Seen, Topic, View},
         edit::Edit,
         object::{Facts, HELM_RELEASE, ObjectKey},
         ownership::{Basis, Holder, Ownership},
@@ -38,14 +38,14 @@ fn may_need_work(view: &View, key: &ObjectKey, seen: &Seen) -> bool {
 }
 
 /// The objects whose ownership `change` may have changed, where it names a bounded set of them.
-fn objects_touched_by(change: &Change, index: &Index) -> Vec<ObjectKey> {
+fn objects_touched_by(change: &IndexChange, index: &Index) -> Vec<ObjectKey> {
     match change {
-        Change::Object(key) => vec![key.clone()],
-        Change::Remembered(namespace) => {
+        IndexChange::Object(key) => vec![key.clone()],
+        IndexChange::Remembered(namespace) => {
             index.remembered.of(namespace).flat_map(|uninstall| uninstall.keys(namespace)).collect()
         }
         // One history of a release changes how far its others are trusted, and ends remembered claims.
-        Change::Release(release) => {
+        IndexChange::Release(release) => {
             let histories = index.releases.named(release).filter_map(|id| index.releases.get(id));
             let listed = histories.flat_map(|history| history.active()).flat_map(|it| &it.listing.objects);
             let remembered = index.remembered.namespaces_of(release).flat_map(|namespace| {
@@ -59,7 +59,7 @@ fn objects_touched_by(change: &Change, index: &Index) -> Vec<ObjectKey> {
 }
 
 /// The existing objects that `changes` touch, and that are not plainly in order.
-pub async fn candidates(cache: &Cache, changes: &BTreeSet<Change>) -> BTreeSet<ObjectKey> {
+pub async fn candidates(cache: &Cache, changes: &BTreeSet<IndexChange>) -> BTreeSet<ObjectKey> {
     let mut found = BTreeSet::new();
     for_each(cache, changes, |view, change| {
         for listed in
@@ -76,16 +76,19 @@ pub async fn candidates(cache: &Cache, changes: &BTreeSet<Change>) -> BTreeSet<O
 
     // The remaining changes are rare, and name no objects.
     let namespaces: BTreeSet<_> = (changes.iter())
-        .filter_map(|change| if let Change::Namespace(name) = change { Some(name.as_str()) } else { None })
+        .filter_map(
+            |change| if let IndexChange::Namespace(name) = change { Some(name.as_str()) } else { None },
+        )
         .collect();
     let (own_namespace, kinds) = {
         let settings = &cache.read().settings;
         (settings.own_namespace.clone(), settings.guarded_kinds())
     };
     // Our own namespace carries the annotation that pauses all repairs.
-    let is_everything = changes.contains(&Change::Everything) || namespaces.contains(&*own_namespace);
+    let is_everything = changes.contains(&IndexChange::Everything) || namespaces.contains(&*own_namespace);
     for kind in kinds {
-        let is_whole_kind = is_everything || (kind == HELM_RELEASE && changes.contains(&Change::WaitSources));
+        let is_whole_kind =
+            is_everything || (kind == HELM_RELEASE && changes.contains(&IndexChange::WaitSources));
         if !is_whole_kind && namespaces.is_empty() {
             continue;
         }
@@ -136,14 +139,14 @@ mod tests {
     use super::*;
     use crate::{
         cluster::sync::files,
-        testing::{Marks, app, claim, config_map, entry, helm_release, policy, record},
+        testing::{Marking, app, claim, config_map, entry, helm_release, policy, record},
     };
 
     /// The names that backfill looks at once `change` reaches a cache of `objects`.
     async fn looked_at(objects: &[Value], change: &Value) -> Vec<String> {
         let app = app(&[], objects);
         let subscription = app.cache.subscribe();
-        assert_eq!(subscription.next(Duration::ZERO).await, [Change::Everything].into());
+        assert_eq!(subscription.next(Duration::ZERO).await, [IndexChange::Everything].into());
         let snapshot = &mut files::Snapshot::default();
         app.cache
             .update(|index| files::add(&entry(change), index, snapshot, &app.metrics.feeds))

@@ -15,7 +15,7 @@ use super::turns::{Turns, for_each};
 use crate::{
     cluster::{Api, ApiError, writer},
     model::{
-        cache::{Answer, Change, Fresh, Need, Unconfirmed, View},
+        cache::{Answer, Fresh, IndexChange, Need, Unconfirmed, View},
         edit::Edit,
         object::{Facts, Object, ObjectKey},
         ownership::Ownership,
@@ -108,10 +108,10 @@ impl Backfill {
         self.attempts.get(key).map_or_else(Instant::now, |attempts| attempts.not_before)
     }
 
-    async fn affected_by(&mut self, changes: &BTreeSet<Change>) -> BTreeSet<ObjectKey> {
+    async fn affected_by(&mut self, changes: &BTreeSet<IndexChange>) -> BTreeSet<ObjectKey> {
         let mut keys = due::candidates(&self.app.cache, changes).await;
-        let is_everything = changes.contains(&Change::Everything);
-        if is_everything || changes.contains(&Change::Health) {
+        let is_everything = changes.contains(&IndexChange::Everything);
+        if is_everything || changes.contains(&IndexChange::Health) {
             keys.append(&mut self.held);
         }
         // What was said of an object is forgotten once it is no longer true, so that it can be said again.
@@ -119,7 +119,7 @@ impl Backfill {
             keys.extend(self.reported.keys().cloned());
         }
         for change in changes {
-            if let Change::Object(key) = change
+            if let IndexChange::Object(key) = change
                 && self.reported.contains_key(key)
             {
                 keys.insert(key.clone());
