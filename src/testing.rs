@@ -141,12 +141,14 @@ impl Marking for Value {
 
 /// A standalone server's state: `objects` as if from `--objects`, under the given rule flags.
 pub fn app(flags: &[&str], objects: &[Value]) -> App {
-    let (mut index, mut snapshot, metrics) =
-        (Index::new(settings(flags)), Snapshot::default(), Metrics::new().unwrap());
+    let mut index = Index::new(settings(flags));
+    let mut snapshot = Snapshot::default();
+    let metrics = Metrics::new().unwrap();
     for object in objects {
         files::add(&entry(object), &mut index, &mut snapshot, &metrics.feeds).unwrap();
     }
-    let (cache, source) = (Cache::new(index, &[]).into(), Source::Files(snapshot.into()));
+    let cache = Cache::new(index, &[]).into();
+    let source = Source::Files(snapshot.into());
     App { cache, metrics: metrics.into(), source, events: Events::new().0 }
 }
 
@@ -187,7 +189,8 @@ pub fn review_within(
 
 /// The object as it would be stored, and the response.
 pub fn mutated(app: &App, new: &Value, old: Option<&Value>) -> (Value, Value) {
-    let (mut stored, response) = (new.clone(), review(app, Route::Mutate, Some(new), old));
+    let mut stored = new.clone();
+    let response = review(app, Route::Mutate, Some(new), old);
     if let Some(patch) = response["patch"].as_str() {
         let patch: json_patch::Patch = serde_json::from_slice(&STANDARD.decode(patch).unwrap()).unwrap();
         json_patch::patch(&mut stored, &patch).unwrap();
@@ -197,7 +200,8 @@ pub fn mutated(app: &App, new: &Value, old: Option<&Value>) -> (Value, Value) {
 
 /// The entry of a policy that gives `object` to `release` (NAMESPACE/NAME).
 pub fn claim(object: &Value, release: &str) -> Value {
-    let (key, (namespace, name)) = (key(object), release.split_once('/').unwrap());
+    let key = key(object);
+    let (namespace, name) = release.split_once('/').unwrap();
     let object = json!({"group": key.group(), "kind": key.kind_name(), "namespace": key.namespace(), "name": key.name()});
     json!({"object": object, "release": {"name": name, "namespace": namespace}})
 }

@@ -63,8 +63,8 @@ impl Assessment {
 
     /// `trials` are the dry runs of the writes in `forecast`.
     pub fn after(world: &World, deploy: &Deploy, mut forecast: Forecast, mut trials: Trials) -> Self {
-        let (contents, crd_trials) =
-            (std::mem::take(&mut trials.contents), &std::mem::take(&mut trials.crds));
+        let contents = std::mem::take(&mut trials.contents);
+        let crd_trials = &std::mem::take(&mut trials.crds);
         let recreations = &std::mem::take(&mut trials.recreations);
         let answered = trials.answers.iter_mut().filter_map(|(write, answer)| {
             Some((deploy.objects().get(write.position)?.key().clone(), answer.changed.take()?))

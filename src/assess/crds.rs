@@ -74,7 +74,8 @@ impl Assessor<'_> {
     }
 
     fn crd_obstacle(&self, key: &ObjectKey) -> Option<String> {
-        let (ownership, release) = (self.world.ownership(key), &self.deploy.release);
+        let ownership = self.world.ownership(key);
+        let release = &self.deploy.release;
         let facts = self.world.facts(key);
         if !self.deploy.deployer.installs_crds {
             return Some("--skip-crds, or Flux's `crds: Skip`, leaves it to you to apply the chart's".into());

@@ -59,7 +59,8 @@ impl World<'_> {
     }
 
     pub fn explain(&self, key: &ObjectKey, releases: &[Revisions], report: &mut Report) -> Explanation {
-        let (view, ownership) = (&self.view, self.ownership(key));
+        let view = &self.view;
+        let ownership = self.ownership(key);
         let namesakes = view
             .index
             .releases

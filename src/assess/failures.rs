@@ -32,7 +32,8 @@ impl World<'_> {
         status: Status,
         started_at: Millis,
     ) -> Finding {
-        let (age, commands) = (self.view.now.saturating_sub(started_at).max(0), &self.setup.commands);
+        let age = self.view.now.saturating_sub(started_at).max(0);
+        let commands = &self.setup.commands;
         let seconds = age.unsigned_abs() / 1000;
         let since = humantime::format_duration(Duration::from_secs(if seconds < 60 {
             seconds
@@ -123,7 +124,8 @@ impl Assessor<'_> {
 
     /// Why Helm would not begin.
     fn refusal(&self, cause: &Cause) -> Finding {
-        let (release, operation) = (&self.deploy.release, self.deploy.operation);
+        let release = &self.deploy.release;
+        let operation = self.deploy.operation;
         let (code, why) = match (cause, self.deploy.stored.as_ref().map(|stored| &stored.newest)) {
             (Cause::Rejected(why), _) => (Code::Rejected, why.clone()),
             (Cause::NamespaceMissing | Cause::NamespaceEnding, _) => {
@@ -185,7 +187,8 @@ impl Assessor<'_> {
 
     /// For an object that the stored manifest has at an apiVersion that is gone.
     fn gone_version(&self, key: &ObjectKey, api_version: &str, successor: &Option<String>) -> Finding {
-        let (world, release) = (self.world, &self.deploy.release);
+        let world = self.world;
+        let release = &self.deploy.release;
         let when = if world.setup.discovery.serves(&key.kind(), api_version) {
             "the chart's CRD no longer serves"
         } else {
@@ -255,7 +258,8 @@ impl Assessor<'_> {
 
     /// Helm's "invalid ownership metadata".
     fn not_owned(&self, key: &ObjectKey) -> Finding {
-        let (Self { world, deploy, .. }, release) = (self, &self.deploy.release);
+        let Self { world, deploy, .. } = self;
+        let release = &self.deploy.release;
         let Some(live @ Live { facts, .. }) = world.get(key) else {
             return self.finding(Code::TwiceInChart, key, "is in both crds/ and templates/; keep one");
         };
@@ -294,8 +298,10 @@ impl Assessor<'_> {
     }
 
     fn conflict(&self, key: &ObjectKey, conflicts: &[Conflict]) -> Option<Finding> {
-        let (Self { world, deploy, forecast, .. }, release) = (self, &self.deploy.release);
-        let (live, ownership) = (world.get(key)?, world.ownership(key));
+        let Self { world, deploy, forecast, .. } = self;
+        let release = &self.deploy.release;
+        let live = world.get(key)?;
+        let ownership = world.ownership(key);
         let object = live.object();
         let scales = |name: &&str| {
             object.metadata.managers().iter().any(|it| &*it.manager == *name && &*it.subresource == "scale")
@@ -305,7 +311,8 @@ impl Assessor<'_> {
         };
         let controllers: Vec<_> =
             conflicts.iter().filter(|it| !is_person(&it.manager)).map(|it| &*it.manager).collect();
-        let (is_deployed, is_refused) = (ownership.is_deployed_by(release), forecast.is_not_owned(key));
+        let is_deployed = ownership.is_deployed_by(release);
+        let is_refused = forecast.is_not_owned(key);
         let is_adoption = !is_deployed && !live.facts.has_controller && !controllers.iter().any(scales);
         let is_taken = forecast.steps.get(key) == Some(&Action::Take) && !is_deployed && !is_refused;
         let adopt = Some(Fix::Adopt(key.clone(), release.clone()));

@@ -39,7 +39,8 @@ impl World<'_> {
 impl Assessor<'_> {
     /// What the release gate would refuse, beyond what stops Helm anyway.
     pub(super) fn gate(&self, report: &mut Report) -> Vec<Finding> {
-        let (Self { world, deploy, forecast, .. }, mut refusals) = (self, Vec::new());
+        let Self { world, deploy, forecast, .. } = self;
+        let mut refusals = Vec::new();
         let is_gated = matches!(deploy.operation, Operation::Install { .. } | Operation::Upgrade { .. });
         // One at a time, as the gate's verdicts do not carry their object.
         for object in deploy.next.iter().filter(|it| is_gated && it.role != Role::Crd) {

@@ -88,7 +88,8 @@ impl World<'_> {
 impl Handover<'_> {
     /// The release that has the object now, if that is neither of the two. `from` gives up its claim on it, and no more.
     pub fn third_party_owner(&self, world: &World, key: &ObjectKey) -> Option<ReleaseId> {
-        let (from, to) = (self.from?, self.objects.get(key)?);
+        let from = self.from?;
+        let to = self.objects.get(key)?;
         world.ownership(key).named.filter(|owner| owner != from && Some(owner) != to.as_ref())
     }
 
@@ -142,7 +143,8 @@ impl Handover<'_> {
     /// A record that is out of sight or unreadable may list an object too.
     pub fn unread_owners(&self, world: &World) -> Vec<Finding> {
         let unread = |(live, to): (&Live, Option<&ReleaseId>)| {
-            let (ownership, view) = (world.ownership(&live.key), &world.view);
+            let ownership = world.ownership(&live.key);
+            let view = &world.view;
             let owner =
                 ownership.named.clone().filter(|it| Some(it) != to && ownership.recorded_by(it).is_none())?;
             let Some(id) = ownership::history_of(view, &owner) else {
@@ -162,7 +164,8 @@ impl Handover<'_> {
 
     /// What would still take the objects along: a Namespace, a CRD or an owner that stays behind, or a hook.
     pub fn left_behind(&self, world: &World, formers: &[Former]) -> Vec<Finding> {
-        let (leaving, mut found) = (self.leaving(world), Vec::new());
+        let leaving = self.leaving(world);
+        let mut found = Vec::new();
         let mut releases: BTreeMap<_, _> =
             formers.iter().map(|it| (it.id.clone(), it.release.clone())).collect();
         // No release lists what a controller makes, so its release is that of its owner.
@@ -205,7 +208,8 @@ impl Handover<'_> {
 
     /// Notes what the former release can still do, and returns its next step.
     pub fn next_step(&self, world: &World, former: &Former, report: &mut Report) -> String {
-        let (Former { release, id, staying, .. }, commands) = (former, &world.setup.commands);
+        let Former { release, id, staying, .. } = former;
+        let commands = &world.setup.commands;
         if let Some(newest) = world.view.history(id).and_then(|history| history.newest()) {
             report.note(format!(
                 "rolling release {release} back to revision {} or earlier lists the objects again",

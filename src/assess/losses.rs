@@ -95,7 +95,8 @@ fn other_owner(ownership: &Ownership, release: &ReleaseId) -> Option<Protection>
 impl World<'_> {
     /// The finding for an object that `release` lists and would delete, though it is not that release's to delete.
     pub(super) fn wrongful_deletion(&self, key: &ObjectKey, release: &ReleaseId) -> Option<Finding> {
-        let (facts, ownership) = (self.facts(key)?, self.ownership(key));
+        let facts = self.facts(key)?;
+        let ownership = self.ownership(key);
         let claim =
             ownership.recorded_by(release).filter(|claim| claim.is_current(key) && !facts.deleting)?;
         let when = match (
@@ -155,7 +156,8 @@ impl World<'_> {
 
     /// The finding for an object that is another release's, and has the name of a hook of `release`.
     pub(super) fn replaced_by_hook(&self, key: &ObjectKey, release: &ReleaseId) -> Option<Finding> {
-        let (facts, ownership) = (self.facts(key)?, self.ownership(key));
+        let facts = self.facts(key)?;
+        let ownership = self.ownership(key);
         let why = other_owner(&ownership, release).or_else(|| ownership.needed_by_another(release))?;
         let message = format!("{why}, and a hook of release {release} deletes it; rename the hook");
         Some(
@@ -168,7 +170,8 @@ impl World<'_> {
 
 impl Assessor<'_> {
     pub(super) fn losses(&self, report: &mut Report) {
-        let (Self { world, deploy, forecast, .. }, release) = (self, &self.deploy.release);
+        let Self { world, deploy, forecast, .. } = self;
+        let release = &self.deploy.release;
         for (key, action) in &forecast.steps {
             let Some(live) = world.get(key) else { continue };
             report.notes.extend(world.unchecked_owner(key).filter(|_| action.destroys()));
@@ -197,7 +200,9 @@ impl Assessor<'_> {
 
     /// None if the operation asks for it, or nothing is lost.
     fn deletion(&self, live: &Live, action: Action) -> Option<Finding> {
-        let (Self { world, deploy, forecast, .. }, key, release) = (self, &live.key, &self.deploy.release);
+        let Self { world, deploy, forecast, .. } = self;
+        let key = &live.key;
+        let release = &self.deploy.release;
         let leaders = forecast.followers.get(key);
         let is_helms = forecast.own_deletions.contains_key(key) || forecast.guarded.contains(key);
         let wrong = match action {

@@ -36,8 +36,8 @@ pub fn of(world: &World, key: &ObjectKey, releases: &[Revisions]) -> Vec<Next> {
     // The object as a chart that we have not seen would ship it.
     let api_version = world.setup.discovery.get(&key.kind()).map(|it| it.version.clone()).unwrap_or_default();
     let unseen = ManifestObject::plain(key.clone()).with_api_version(api_version);
-    let (install, upgrade) =
-        (Operation::Install { replace: false }, Operation::Upgrade { or_install: false });
+    let install = Operation::Install { replace: false };
+    let upgrade = Operation::Upgrade { or_install: false };
     let anyone = Revisions { release: ReleaseId::new("any", "other"), stored: None, previous: None };
 
     let mut rows = Vec::new();
@@ -95,7 +95,8 @@ fn succeeding(
     forecast: &Forecast,
     key: &ObjectKey,
 ) -> (&'static str, String) {
-    let (facts, is_uninstall) = (world.get(key).map(|live| &live.facts), deploy.is_uninstall());
+    let facts = world.get(key).map(|live| &live.facts);
+    let is_uninstall = deploy.is_uninstall();
     if let Some(leaders) = forecast.followers.get(key).filter(|_| !forecast.own_deletions.contains_key(key)) {
         return ("deletes", format!("along with {}", text::listed(leaders)));
     }

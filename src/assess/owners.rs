@@ -92,7 +92,8 @@ fn without_record(world: &World, scope: &Scope) -> Vec<Release> {
 /// Unless `saw_all`, an object that was not seen may still exist.
 fn describe(world: &World, history: &History, saw_all: bool) -> Option<Release> {
     let newest = history.active().last().filter(|newest| newest.revision.status != Status::Uninstalled)?;
-    let (release, discovery) = (&newest.listing.release, &world.setup.discovery);
+    let release = &newest.listing.release;
+    let discovery = &world.setup.discovery;
     let listed =
         history.deployed().unwrap_or(newest).listing.objects.iter().filter(|listed| !listed.is_hook());
     let object = |key| {

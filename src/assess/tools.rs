@@ -12,7 +12,8 @@ use crate::{
 impl World<'_> {
     /// The two ways to end a contest between a release that is in use and a tool. Only a person can choose.
     pub(super) fn choices(&self, key: &ObjectKey, tool: &ObjectKey) -> String {
-        let (commands, ownership) = (&self.setup.commands, self.ownership(key));
+        let commands = &self.setup.commands;
+        let ownership = self.ownership(key);
         let edits =
             self.facts(key).and_then(|facts| ownership.against_pruning(facts)).map(|(_, edits)| edits);
         let marks = edits.iter().flatten().filter_map(Edit::assignment);

@@ -32,7 +32,8 @@ pub fn refusal(ownership: &Ownership, live: &Live, release: &ReleaseId) -> Optio
 
 impl Plan {
     pub(super) fn adopt(&mut self, world: &World, live: &Live, release: &ReleaseId) {
-        let (Live { key, facts, .. }, ownership) = (live, world.ownership(&live.key));
+        let Live { key, facts, .. } = live;
+        let ownership = world.ownership(&live.key);
         self.involve(world, release);
         let free = DropManagers::by_adoption(&ownership, live, release);
         if free != DropManagers::AllButHelm {
@@ -73,7 +74,8 @@ impl Plan {
             let Some(shipped) = deploy.shipped(&live.key).filter(|it| it.role == Role::Template) else {
                 continue;
             };
-            let (key, object) = (&live.key, live.object());
+            let key = &live.key;
+            let object = live.object();
             let stays = helm::unset_fields(
                 shipped,
                 object.metadata.managers().iter().filter(|it| change.free.drops(it)),
@@ -103,7 +105,8 @@ impl Plan {
 
 /// The edits that make the object `release`'s, with notes on what the user should know first.
 pub fn arrival(ownership: &Ownership, live: &Live, release: &ReleaseId, report: &mut Report) -> Vec<Edit> {
-    let (Live { key, facts, .. }, mut edits) = (live, object::identity(release));
+    let Live { key, facts, .. } = live;
+    let mut edits = object::identity(release);
     if facts.owner().as_ref() == Some(release) {
         return edits;
     }

@@ -36,7 +36,8 @@ impl Plan {
         }
         let count = counted(self.versions.get(&id).map_or(0, |all| all.len()), "object");
         let description = format!("{SIGNATURE}: replaced an API version that is gone, for {count}");
-        let (leaving, staying) = (BTreeSet::new(), BTreeSet::new());
+        let leaving = BTreeSet::new();
+        let staying = BTreeSet::new();
         let former = Former { release: release.clone(), id, leaving, staying, retires: false };
         if let Err(cause) = self.rewrite(api, world, &former, &description).await {
             let why = format!("the records of release {release} cannot be rewritten: {cause:#}");

@@ -20,13 +20,15 @@ use crate::{
 
 impl Plan {
     pub(super) fn apply_crd(&mut self, world: &World, deploy: &Deploy, key: &ObjectKey) -> Option<()> {
-        let (crd, live) = (deploy.shipped(key)?, world.get(key));
-        let (body, previous) = (crd.written(None)?, live.map(Live::value));
+        let crd = deploy.shipped(key)?;
+        let live = world.get(key);
+        let body = crd.written(None)?;
+        let previous = live.map(Live::value);
         let new = previous.as_ref().map_or(body.clone(), |previous| Definition(&body).over(previous));
         // An install by Helm 4 applies it again, and must then meet no conflict.
         let is_applied = deploy.current().is_none() && deploy.deployer.program.updates_crds;
-        let (free, object) =
-            (if is_applied { DropManagers::AllButHelm } else { DropManagers::None }, live.map(Live::object));
+        let free = if is_applied { DropManagers::AllButHelm } else { DropManagers::None };
+        let object = live.map(Live::object);
         let entries =
             object.iter().flat_map(|it| it.metadata.managers()).zip(previous.iter().flat_map(managers_of));
         let managers = entries.filter(|(it, _)| !free.drops(it)).map(|(_, entry)| entry).collect();

@@ -83,8 +83,8 @@ impl CrdWrite {
         let Some(live) = probe::get(api, &key).await? else {
             return if entry.previous.is_some() { refuse("has been deleted since") } else { Ok(None) };
         };
-        let (now, kind) =
-            (live.value(), live.facts.defines.as_deref().context("the CRD names no kind")?.clone());
+        let now = live.value();
+        let kind = live.facts.defines.as_deref().context("the CRD names no kind")?.clone();
         let is_known =
             digest(&now) == entry.digest || entry.previous.iter().any(|it| digest(it) == digest(&now));
         if !is_known && !is_resumed {
@@ -92,7 +92,9 @@ impl CrdWrite {
         }
         let newest = newest_object(api, &kind, &now).await?;
         let Some(earlier) = &entry.previous else {
-            let (previous, managers, digest) = (Some(now), Vec::new(), String::new());
+            let previous = Some(now);
+            let managers = Vec::new();
+            let digest = String::new();
             return match newest {
                 None if live.facts.owner().is_some() => refuse("has got an owner since"),
                 None => {
@@ -110,7 +112,8 @@ impl CrdWrite {
             return refuse(&format!("may have objects stored at {} since", text::listed(added)));
         }
         // An owner, or a certificate for its webhook, that it has got since stays.
-        let (mut new, managers) = (Definition(earlier).over(&now), managers_of(earlier));
+        let mut new = Definition(earlier).over(&now);
+        let managers = managers_of(earlier);
         json_patch::merge(&mut new, &json!({"status": earlier.get("status")}));
         Ok(Some(Self {
             key,

@@ -32,8 +32,9 @@ use crate::{
 
 impl Plan {
     pub(super) async fn hand_over(&mut self, api: &Api, world: &World<'_>, handover: &Handover<'_>) {
-        let (formers, leaving, commands) =
-            (handover.formers(world), handover.leaving(world), &world.setup.commands);
+        let formers = handover.formers(world);
+        let leaving = handover.leaving(world);
+        let commands = &world.setup.commands;
         for former in &formers {
             if let Err(cause) = self.rewrite(api, world, former, &description(handover, former)).await {
                 let why = format!("the records of release {} cannot be rewritten: {cause:#}", former.release);
@@ -48,7 +49,9 @@ impl Plan {
             self.report.note(format!("{key} is left alone: it belongs to release {owner}"));
         }
 
-        let (mut policies, mut undeployed, mut disowned) = (BTreeSet::new(), BTreeSet::new(), Vec::new());
+        let mut policies = BTreeSet::new();
+        let mut undeployed = BTreeSet::new();
+        let mut disowned = Vec::new();
         for (live, to) in leaving.iter().copied() {
             let ownership = world.ownership(&live.key);
             if let Some(refusal) =
@@ -131,7 +134,8 @@ impl Plan {
         };
         self.releases.insert(id.clone(), entry);
 
-        let (mut writes, now) = (Vec::new(), Timestamp::now().to_string());
+        let mut writes = Vec::new();
+        let now = Timestamp::now().to_string();
         let leaves = |listed: &ObjectKey| former.leaving.contains(&world.setup.discovery.resolve(listed));
         if let Some(deployed) = deployed {
             writes.push(read(deployed.number).await?.mark(Status::Superseded, None)?);

@@ -98,13 +98,16 @@ impl Journal {
 }
 
 pub fn release_entry(id: &HistoryId, newest: u32) -> ReleaseEntry {
-    let (kind, namespace, name) = (id.driver().kind().to_string(), id.namespace().into(), id.name().into());
+    let kind = id.driver().kind().to_string();
+    let namespace = id.namespace().into();
+    let name = id.name().into();
     ReleaseEntry { kind, namespace, name, newest, rewritten: false, deployed: None }
 }
 
 impl From<&ObjectChange> for ObjectEntry {
     fn from(change: &ObjectChange) -> Self {
-        let (key, object) = (change.key(), change.live.value());
+        let key = change.key();
+        let object = change.live.value();
         let field = |(key, new): (&str, &Option<String>)| {
             let interim = change.prepare.iter().filter_map(object::setting).find(|(first, _)| *first == key);
             let interim = interim.and_then(|(_, value)| value.clone());

@@ -130,7 +130,8 @@ pub struct ReleaseEntry {
 
 impl Entry {
     pub fn new(server: &str, command: &str, reversible: bool) -> Self {
-        let (server, command) = (server.into(), command.into());
+        let server = server.into();
+        let command = command.into();
         Self {
             format: FORMAT,
             server,

@@ -109,7 +109,8 @@ impl ObjectChange {
     pub fn fields(&self) -> Vec<Field> {
         let mut fields: Vec<_> =
             pending(&self.live, self.lasting()).into_iter().map(|(_, field)| field).collect();
-        let (object, field) = (self.live.object(), Edit::FreeFields.to_string());
+        let object = self.live.object();
+        let field = Edit::FreeFields.to_string();
         let names = |names: Vec<&str>| (!names.is_empty()).then(|| text::listed(names));
         let held = |by: &dyn Fn(&Manager) -> bool| {
             names(object.metadata.managers().iter().filter(|it| by(it)).map(|it| &*it.manager).collect())

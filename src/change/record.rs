@@ -48,8 +48,8 @@ impl Record {
         let Some(json) = api.get(&key).await? else { return Ok(None) };
         let read = || {
             let object = Object::parse(&json).ok().context("its metadata cannot be read")?;
-            let (head, release) =
-                (RecordHead::read(&key, &object.metadata)?, Payload::of(id.driver(), &object)?.json()?);
+            let head = RecordHead::read(&key, &object.metadata)?;
+            let release = Payload::of(id.driver(), &object)?.json()?;
             anyhow::Ok(Self { head, release, object: serde_json::from_slice(&json)? })
         };
         read().map(Some).with_context(|| key.to_string())
@@ -60,7 +60,8 @@ impl Record {
     }
 
     fn holding(&self, release: &[u8], labels: Value) -> anyhow::Result<Value> {
-        let (mut object, data) = (self.object.clone(), Payload::encode(self.head.history.driver(), release)?);
+        let mut object = self.object.clone();
+        let data = Payload::encode(self.head.history.driver(), release)?;
         json_patch::merge(&mut object, &json!({"metadata": {"labels": labels}, "data": {"release": data}}));
         Ok(object)
     }
@@ -75,7 +76,8 @@ impl Record {
 
     /// A copy of this revision, without the objects that leave.
     pub fn copy(&self, next: &NextRevision, status: Status) -> anyhow::Result<RecordWrite> {
-        let (number, release) = (next.number, rewrite::next_revision(&self.release, next)?);
+        let number = next.number;
+        let release = rewrite::next_revision(&self.release, next)?;
         let body = |status: Status| {
             let labels = json!({"status": status.label(), "version": number.to_string(), "createdAt": Timestamp::now().as_second().to_string()});
             let mut body = self.holding(&rewrite::with_status(&release, status, None)?, labels)?;
@@ -139,8 +141,8 @@ impl RecordWrite {
     }
 
     async fn send(&self, api: &Api, is_dry_run: bool) -> Result<(), ApiError> {
-        let (method, mut body) =
-            (if self.new.is_some() { Method::PUT } else { Method::DELETE }, self.body.clone());
+        let method = if self.new.is_some() { Method::PUT } else { Method::DELETE };
+        let mut body = self.body.clone();
         // A DELETE that has a body takes its options from there alone.
         if is_dry_run && self.new.is_none() {
             json_patch::merge(&mut body, &json!({"dryRun": ["All"]}));

@@ -97,7 +97,9 @@ impl Plan {
 
     /// Makes `cures`, and the whole handover that the deploy asks for, whether or not Helm would fail without it.
     pub async fn fixing(reader: &mut Reader, deploy: &Deploy, mut cures: Vec<Fix>) -> Self {
-        let (release, from, world) = (&deploy.release, deploy.take_from.as_ref(), reader.world());
+        let release = &deploy.release;
+        let from = deploy.take_from.as_ref();
+        let world = reader.world();
         let command =
             format!("plan --fix for {release}{}", from.map(|it| format!(" from {it}")).unwrap_or_default());
         let interrupted =

@@ -59,7 +59,8 @@ impl Plan {
         let mut report = Report::default();
         report.note(format!("this reverses {id}: {}", crate::model::text::clipped(&entry.command, 200)));
 
-        let (mut changes, mut records) = (Vec::new(), Vec::new());
+        let mut changes = Vec::new();
+        let mut records = Vec::new();
         for release in &entry.releases {
             records.extend(restore_records(api, release, &mut report).await?);
         }
@@ -168,8 +169,8 @@ async fn restore_records(
     let kind = Kind::new("", &entry.kind);
     let driver =
         Driver::of(&kind.key("", "")).context("the journal names a kind in which Helm stores nothing")?;
-    let (id, labels) =
-        (HistoryId::new(driver, &entry.namespace, &entry.name), format!("owner=helm,name={}", entry.name));
+    let id = HistoryId::new(driver, &entry.namespace, &entry.name);
+    let labels = format!("owner=helm,name={}", entry.name);
     let records = api
         .list(&Query { namespace: entry.namespace.clone(), labels, ..Query::metadata(kind.clone()) })
         .await?;

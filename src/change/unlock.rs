@@ -89,7 +89,8 @@ impl Plan {
         let id = ownership::history_of(&world.view, release).with_context(not_installed)?;
         let newest =
             world.view.history(&id).and_then(|history| history.newest()).with_context(not_installed)?;
-        let (number, status) = (newest.number, newest.status.label());
+        let number = newest.number;
+        let status = newest.status.label();
         let age = world.view.now.saturating_sub(ownership::busy_since(newest)).max(0);
         if !newest.status.is_busy() {
             self.report

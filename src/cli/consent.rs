@@ -55,7 +55,8 @@ impl Consent {
             counted_together(&[(written.changes.len(), "object"), (written.records.len(), "release record")]);
 
         // The previous values are out before the first write, in case this process does not last.
-        let (shown, was_clean) = (table(&written, &plan.report), plan.report.is_clean());
+        let shown = table(&written, &plan.report);
+        let was_clean = plan.report.is_clean();
         let asks = was_clean && plan.has_work() && !self.dry_run && !self.yes;
         match self.output.output {
             Format::Table if !shown.text().is_empty() => output::print(&format!("{}\n", shown.text()))?,
@@ -108,8 +109,8 @@ impl Consent {
 }
 
 fn table(written: &Written, report: &Report) -> Page {
-    let (mut page, value) =
-        (Page::default(), |value: &Option<String>| value.clone().unwrap_or_else(|| "<none>".into()));
+    let mut page = Page::default();
+    let value = |value: &Option<String>| value.clone().unwrap_or_else(|| "<none>".into());
     let rows = written.changes.iter().chain(&written.records).flat_map(|item| {
         item.fields.iter().enumerate().map(|(position, field)| {
             let object = if position == 0 { item.object.key().to_string() } else { String::new() };

@@ -57,7 +57,8 @@ impl Explain {
         let mut reader = self.rules.open(&self.cluster_flags.connection()?).await?;
         let key = reader.resolve(&self.object)?;
         let releases = reader.read_around(&key, &policies).await?;
-        let (mut report, world) = (reader.take_report(), reader.world());
+        let mut report = reader.take_report();
+        let world = reader.world();
         let mut explanation = world.explain(&key, &releases, &mut report);
         let is_known = explanation.exists
             || !explanation.claims.is_empty()
@@ -69,8 +70,8 @@ impl Explain {
         let data_deleted =
             casualties.into_iter().filter(|key| reader.world().data(key).is_certain()).collect();
         report.absorb(reader.take_report());
-        let (code, explained) =
-            (report.exit_code(), Explained { explanation, data_deleted, remarks: report.into() });
+        let code = report.exit_code();
+        let explained = Explained { explanation, data_deleted, remarks: report.into() };
         self.output.show(&explained, || explained.page())?;
         Ok(code)
     }
@@ -79,7 +80,8 @@ impl Explain {
 impl Explained {
     fn page(&self) -> Page {
         let it = &self.explanation;
-        let (mut page, key) = (Page::default(), it.object.key());
+        let mut page = Page::default();
+        let key = it.object.key();
         page.line(&match (it.deployed_by.as_ref().map(ObjectRef::key), &it.owner) {
             (Some(tool), Some(owner)) => {
                 format!("{key} is deployed by {tool}, and has the keys of release {owner}.")

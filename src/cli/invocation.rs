@@ -52,7 +52,8 @@ impl Cli {
 
 /// The words that fit the last of `words`, a line each.
 pub fn complete(words: &[String]) -> String {
-    let (mut cli, partial) = (Cli::command(), words.last().map_or("", String::as_str));
+    let mut cli = Cli::command();
+    let partial = words.last().map_or("", String::as_str);
     cli.build();
     let mut choices: Vec<String> = match words {
         [] | [_] => {

@@ -50,7 +50,8 @@ impl List {
         if let Some(name) = scope.namespace.filter(|_| releases.is_empty()) {
             report.note(format!("only namespace {name} was listed; -A lists all"));
         }
-        let (code, listed) = (report.exit_code(), Listed { releases, remarks: report.into() });
+        let code = report.exit_code();
+        let listed = Listed { releases, remarks: report.into() };
         self.output.show(&listed, || listed.page())?;
         Ok(code)
     }

@@ -50,7 +50,8 @@ impl Leaving {
         let mut reader = Rules::default().open(&self.cluster_flags.connection()?).await?;
         let release =
             |name: Option<&str>| name.map(|name| ReleaseId::named(name, &reader.namespace)).transpose();
-        let (from, to) = (release(self.release.as_deref())?, release(to)?);
+        let from = release(self.release.as_deref())?;
+        let to = release(to)?;
         ensure!(from.is_none() || from != to, "--release and --to are the same release");
         let named = reader.read_named(&self.objects).await?;
         let mut plan = Plan::leaving(&mut reader, named, from.as_ref(), to.as_ref()).await?;

@@ -45,7 +45,8 @@ fn the_reference_matches_the_flags() {
     let mut shared_rows = Vec::new();
     for command in cli.get_subcommands_mut().filter(|command| !command.is_hide_set()) {
         let usage = command.render_usage().to_string().replace("Usage: ", "");
-        let (name, about) = (command.get_name(), command.get_about().unwrap());
+        let name = command.get_name();
+        let about = command.get_about().unwrap();
         page += &format!("\n## {name}\n\n{about}.\n\n```\n{usage}\n```\n\n{HEADER}");
         let (shared, own): (Vec<_>, Vec<_>) = arguments(command).partition(is_shared);
         page.extend(own.into_iter().map(row));

@@ -41,7 +41,8 @@ impl FromArgMatches for Rules {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let mut given = Vec::new();
         for flag in rule_flags().get_arguments() {
-            let (id, long) = (flag.get_id().as_str(), flag.get_long().unwrap_or_default());
+            let id = flag.get_id().as_str();
+            let long = flag.get_long().unwrap_or_default();
             let values =
                 matches.get_raw(id).filter(|_| matches.value_source(id) != Some(ValueSource::DefaultValue));
             given.extend(values.into_iter().flatten().map(|value| format!("--{long}={}", value.display())));

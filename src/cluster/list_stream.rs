@@ -63,10 +63,12 @@ mod tests {
     #[test]
     fn a_list_splits_the_same_wherever_it_is_cut() {
         let objects = [r#"{"a":"\"items\":[}"}"#, r#"{"items":[{"b":"é"}]}"#];
-        let (head, tail) = (r#"{"kind":"List","items":["#, r#"],"metadata":{"continue":"x"}}"#);
+        let head = r#"{"kind":"List","items":["#;
+        let tail = r#"],"metadata":{"continue":"x"}}"#;
         let list = format!("{head}{}\n{tail}", objects.join("\n,"));
         for size in 1..=list.len() {
-            let (mut items, mut found) = (ListStream::default(), Vec::new());
+            let mut items = ListStream::default();
+            let mut found = Vec::new();
             for chunk in list.as_bytes().chunks(size) {
                 items.push(chunk);
                 found.extend(items.take());

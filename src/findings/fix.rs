@@ -82,7 +82,8 @@ impl FixCommand {
     pub fn merged<'a>(fixes: impl IntoIterator<Item = &'a Self>) -> Vec<String> {
         let mut commands: Vec<(_, Vec<String>, _)> = Vec::new();
         for fix in fixes {
-            let ((verb, subject, flags), takes_many) = (fix.parts(), !matches!(fix.cure, Fix::Unlock(_)));
+            let (verb, subject, flags) = fix.parts();
+            let takes_many = !matches!(fix.cure, Fix::Unlock(_));
             let alike = commands
                 .iter_mut()
                 .find(|it| (it.0, &it.2) == (verb, &flags) && (takes_many || it.1.contains(&subject)));

@@ -56,7 +56,8 @@ pub struct Arguments {
 impl Arguments {
     /// `ours` are those of our flags that take a value. An error names the flag, and never a value.
     pub fn parse(line: &[String], ours: &[&str]) -> Result<Self, String> {
-        let (mut parsed, mut rest) = (Self::default(), line.iter());
+        let mut parsed = Self::default();
+        let mut rest = line.iter();
         while let Some(word) = rest.next() {
             if word == "--" {
                 parsed.words.extend(rest.by_ref().cloned());

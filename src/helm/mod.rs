@@ -103,13 +103,15 @@ impl<'a> Invocation<'a> {
             Verb::Rollback(_) => Operation::Rollback { server_side: false },
             Verb::Uninstall => Operation::Uninstall { ignore_missing: arguments.has("ignore-not-found") },
         };
-        let (deployer, stored) =
-            (request::deployer(arguments, Program::HELM_4), reader.stored(Some(&id), &Bodies::All).await?);
+        let deployer = request::deployer(arguments, Program::HELM_4);
+        let stored = reader.stored(Some(&id), &Bodies::All).await?;
         let mut deploy = Deploy { take_from, ..Deploy::new(&release, operation, deployer, stored) };
         deploy.coming_namespaces.extend(deployer.creates_namespace.then(|| release.namespace.to_string()));
         reader.read_objects(deploy.keys()).await;
 
-        let (bar, mut record_bytes, mut refusal) = (progress("Rendering", 1), None, None);
+        let bar = progress("Rendering", 1);
+        let mut record_bytes = None;
+        let mut refusal = None;
         let FirstRun { dry_run, program } = rendering.await??;
         deploy.deployer.program = program.unwrap_or(Program::HELM_4);
         match (dry_run, verb) {

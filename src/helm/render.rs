@@ -117,7 +117,8 @@ pub struct RenderContext<'a> {
 impl Helm {
     pub fn new(mut arguments: Arguments) -> anyhow::Result<Self> {
         arguments.remove(&WITHHELD);
-        let (folder, mut input) = (scratch::private_folder()?, Vec::new());
+        let folder = scratch::private_folder()?;
+        let mut input = Vec::new();
         for (position, flag) in arguments.flags.iter_mut().enumerate() {
             let Some(value) = flag.value.as_mut().filter(|_| ["values", "set-file"].contains(&&*flag.name))
             else {
@@ -174,7 +175,8 @@ impl Helm {
             version.trim().trim_start_matches('v').split(['.', '+', '-']).map(|it| it.parse().unwrap_or(0));
         let [major, minor, patch] = [(); 3].map(|()| numbers.next().unwrap_or(0));
         Program::helm((major, minor, patch)).with_context(|| {
-            let (binary, version) = (runner::program().display().to_string(), text::clipped(version.trim(), 60));
+            let binary = runner::program().display().to_string();
+let version = text::clipped(version.trim(), 60);
             format!("this needs Helm 3.17 or later, or Helm 4, and `{binary} version --short` says {version:?}; name another in HELM_BIN")
         })
     }

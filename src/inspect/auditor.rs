@@ -49,7 +49,8 @@ impl Auditor {
     }
 
     fn look<T>(&self, cache: &Cache, at: impl FnOnce(&Audit) -> T) -> T {
-        let (index, live) = (cache.read(), LiveObjects::new());
+        let index = cache.read();
+        let live = LiveObjects::new();
         let world = World { view: View::of_snapshot(&index), live: &live, setup: &self.setup };
         at(&Audit { world, scope: &self.scope, specs: &self.specs })
     }
@@ -70,7 +71,8 @@ impl Auditor {
     }
 
     async fn objects(&mut self, cache: &Cache, report: &mut Report) {
-        let (mut cursor, mut whole) = (None, BTreeSet::new());
+        let mut cursor = None;
+        let mut whole = BTreeSet::new();
         loop {
             let chunk: Vec<_> = self.look(cache, |Audit { world: World { view, .. }, scope, .. }| {
                 let chunk = view.index.objects.after(cursor.as_ref()).take(CHUNK);
@@ -103,7 +105,8 @@ impl Auditor {
             .resources()
             .for_each(|resource| (&resource.kind, &resource.versions).hash(&mut served));
         let jobs: Vec<_> = ids.into_iter().map(|id| (self.verdicts.remove(&id), id)).collect();
-        let (this, served) = (&*self, served.finish());
+        let this = &*self;
+        let served = served.finish();
         let judge =
             |(before, id)| async move { Some((this.verdict(cache, &id, before, served).await?, id)) }.boxed();
         let at_once = if self.scope.is_scan { 1 } else { 4 };
@@ -121,7 +124,8 @@ impl Auditor {
         served: u64,
     ) -> Option<Verdict> {
         let due = self.look(cache, |audit| audit.due(id))?;
-        let (release, grounds) = (&due.release, [due.fingerprint, served]);
+        let release = &due.release;
+        let grounds = [due.fingerprint, served];
         // The age of an operation under way changes by itself.
         if !due.history.newest()?.status.is_busy()
             && before.as_ref().is_some_and(|(known, _)| *known == grounds)
@@ -155,7 +159,8 @@ impl Auditor {
         let Some(stored) = probe::stored(&self.api, id, &due.history, &bodies).await? else {
             return Ok(Report::default());
         };
-        let (mut live, mut bytes) = (LiveObjects::new(), 0);
+        let mut live = LiveObjects::new();
+        let mut bytes = 0;
         for key in &due.keys {
             let json = self.api.get(key).await?;
             bytes += json.as_ref().map_or(0, |json| json.len());

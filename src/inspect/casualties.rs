@@ -16,7 +16,8 @@ use crate::{
 impl Reader {
     /// Follows one deployer to the next, as when a Kustomization prunes a HelmRelease.
     pub async fn cascading_deletions(&mut self, deleted: &ObjectKey) -> anyhow::Result<BTreeSet<ObjectKey>> {
-        let (mut lost, mut pending) = (BTreeSet::new(), vec![deleted.clone()]);
+        let mut lost = BTreeSet::new();
+        let mut pending = vec![deleted.clone()];
         while let Some(key) = pending.pop() {
             let Some(live) = self.world().get(&key) else { continue };
             let Some(deployer) =

@@ -65,8 +65,8 @@ impl Reader {
         helm: Program,
     ) -> anyhow::Result<Deploy> {
         let id = ownership::history_of(&self.world().view, release);
-        let (stored, upgrade) =
-            (self.stored(id.as_ref(), &Bodies::All).await?, Operation::Upgrade { or_install: true });
+        let stored = self.stored(id.as_ref(), &Bodies::All).await?;
+        let upgrade = Operation::Upgrade { or_install: true };
         let mut deploy = Deploy { next, ..Deploy::new(release, upgrade, HelmOptions::new(helm), stored) };
         self.read_touched(&deploy).await;
         self.read_records([&*release.namespace]).await?;
@@ -147,7 +147,8 @@ impl Reader {
         self.read_followers(&Vec::from_iter(deleted.into_iter().chain(sets).chain(recreated).chain(left)))
             .await;
 
-        let (world, _bar) = (self.world(), progress("Trying each object as a dry run", 1));
+        let world = self.world();
+        let _bar = progress("Trying each object as a dry run", 1);
         let forecast = deploy.forecast(&world);
         let trials = probe::try_out(&self.api, &world, deploy, &forecast, own_writes).await;
         Ok(Assessment::after(&world, deploy, forecast, trials))
@@ -172,8 +173,8 @@ impl Reader {
             holders.into_iter().chain([key.clone()]).filter(|it| it.namespace().is_empty()).collect();
         self.read_followers(&guarded).await;
 
-        let (bodies, mut all) =
-            (Bodies::Of { keys: Arc::new([key.clone()].into()), max_bytes: None }, Vec::new());
+        let bodies = Bodies::Of { keys: Arc::new([key.clone()].into()), max_bytes: None };
+        let mut all = Vec::new();
         for release in self.world().releases_around(key) {
             let read = async {
                 let id = ownership::history_of(&self.world().view, &release);

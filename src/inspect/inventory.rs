@@ -61,7 +61,8 @@ impl Reader {
             ));
         }
         let inventory = self.read_kinds(&scope, |_| true).await;
-        let (mut report, _bar) = (self.take_report(), progress("Comparing releases with their objects", 1));
+        let mut report = self.take_report();
+        let _bar = progress("Comparing releases with their objects", 1);
         let mut auditor = Auditor::new(self.api.clone(), self.setup.clone(), scope);
         auditor.specs = inventory.specs;
         report.absorb(self.lend_index(async |cache| auditor.run(cache).await).await);
@@ -83,7 +84,9 @@ impl Reader {
     }
 
     async fn read_kinds(&mut self, scope: &Scope, needs: impl Fn(&Kind) -> bool) -> Inventory {
-        let (api, discovery, mut inventory) = (self.api.clone(), self.api.discovery(), Inventory::default());
+        let api = self.api.clone();
+        let discovery = self.api.discovery();
+        let mut inventory = Inventory::default();
         discovery
             .stale_groups()
             .for_each(|group| self.report.skip(format!("API group {group} does not answer discovery")));
@@ -92,8 +95,8 @@ impl Reader {
             .filter(|it| ["list", "patch"].iter().all(|verb| it.verbs.iter().any(|has| has == verb)))
             .filter(|it| it.plural != "events" && (it.namespaced || scope.namespace.is_none()))
             .collect();
-        let (bar, shared) =
-            (progress("Listing each kind", resources.len()), RefCell::new((&mut *self, &mut inventory)));
+        let bar = progress("Listing each kind", resources.len());
+        let shared = RefCell::new((&mut *self, &mut inventory));
         let list = async |resource: &Resource| {
             let is_whole = WHOLE.contains(&resource.kind);
             let query = Query {
@@ -137,7 +140,8 @@ impl Reader {
         else {
             return;
         };
-        let (Live { key, json, facts }, is_whole) = (&live, WHOLE.contains(kind));
+        let Live { key, json, facts } = &live;
+        let is_whole = WHOLE.contains(kind);
         let matters = is_whole
             || facts.annotated_release().is_some()
             || facts.opted_out

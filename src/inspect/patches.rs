@@ -50,13 +50,14 @@ impl Reader {
 async fn plan(api: &Api, cache: &Cache, report: &mut Report) -> Vec<Planned> {
     let due = {
         let index = cache.read();
-        let (view, selected) =
-            (View::of_snapshot(&index), index.objects.after(None).filter(|(_, seen)| seen.selected));
+        let view = View::of_snapshot(&index);
+        let selected = index.objects.after(None).filter(|(_, seen)| seen.selected);
         let due =
             selected.filter(|(key, seen)| enforcing(&view, key, &seen.facts, None).edits().next().is_some());
         due.map(|(key, _)| key.clone()).collect()
     };
-    let (source, mut plan) = (Source::cluster(api.clone()), Vec::new());
+    let source = Source::cluster(api.clone());
+    let mut plan = Vec::new();
     for (_, read) in probe::get_all(api, due).collect::<Vec<_>>().await {
         let Some(live) = report.attempt(read).flatten() else { continue };
         let deadline = tokio::time::Instant::now() + std::time::Duration::from_secs(60);

@@ -100,7 +100,8 @@ impl Reader {
     pub fn resolve(&self, argument: &str) -> anyhow::Result<ObjectKey> {
         let parts = argument.split_once('/').filter(|(_, name)| !name.is_empty() && !name.contains('/'));
         let (kind, name) = parts.with_context(|| format!("{argument} is not KIND/NAME"))?;
-        let (discovery, wanted) = (self.api.discovery(), kind.to_lowercase());
+        let discovery = self.api.discovery();
+        let wanted = kind.to_lowercase();
         let (word, group) =
             wanted.split_once('.').map_or((&*wanted, None), |(word, group)| (word, Some(group)));
         let fitting: Vec<_> = (discovery.resources())
@@ -137,7 +138,8 @@ impl Reader {
         &mut self,
         keys: impl IntoIterator<Item = ObjectKey>,
     ) -> Vec<anyhow::Error> {
-        let (api, mut faults) = (self.api.clone(), Vec::new());
+        let api = self.api.clone();
+        let mut faults = Vec::new();
         let mut keys: BTreeSet<_> =
             keys.into_iter().filter(|key| !key.name().is_empty() && !self.live.contains_key(key)).collect();
         for (group, _) in self.setup.discovery.stale_groups().filter_map(|stale| stale.rsplit_once('/')) {
@@ -213,7 +215,8 @@ impl Reader {
             let loaded = self.load(Topic::Objects(kind)).await;
             self.tolerate(loaded).is_some()
         };
-        let (helm_releases, kustomizations) = (knows(HELM_RELEASE).await, knows(KUSTOMIZATION).await);
+        let helm_releases = knows(HELM_RELEASE).await;
+        let kustomizations = knows(KUSTOMIZATION).await;
         knows(APPLICATION).await;
         (self.setup.knows_flux, self.setup.knows_kustomizations) = (helm_releases, kustomizations);
     }

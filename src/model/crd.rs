@@ -123,7 +123,8 @@ impl<'a> Definition<'a> {
     /// The cluster's CRD with this one's spec, labels and annotations. Its other labels and annotations stay, and so
     /// does its conversion, into which a controller may have put a certificate, unless this one asks for another.
     pub fn over(self, live: &Value) -> Value {
-        let (mut crd, mut spec) = (live.clone(), at(self.0, "/spec").clone());
+        let mut crd = live.clone();
+        let mut spec = at(self.0, "/spec").clone();
         if at(&spec, "/conversion").is_null() || self.converter() == Definition(live).converter() {
             json_patch::merge(&mut spec, &json!({"conversion": at(live, "/spec/conversion")}));
         }
@@ -154,7 +155,8 @@ fn alike<'v>(a: &'v Value, b: &'v Value) -> bool {
     };
     match (a, b) {
         (Value::Object(a), Value::Object(b)) => {
-            let (a, b) = (said(a), said(b));
+            let a = said(a);
+            let b = said(b);
             a.keys().eq(b.keys()) && a.values().zip(b.values()).all(|(a, b)| alike(a, b))
         }
         (Value::Array(a), Value::Array(b)) => a.len() == b.len() && a.iter().zip(b).all(|(a, b)| alike(a, b)),
@@ -198,7 +200,8 @@ impl Misfits {
             _ if !has_type || !is_listed => _ = self.invalid.insert(path.into()),
             Value::Object(fields) if schema.is_object() => self.check_map(path, schema, fields, keeps),
             Value::Array(all) => {
-                let (path, schema) = (format!("{path}[]"), at(schema, "/items"));
+                let path = format!("{path}[]");
+                let schema = at(schema, "/items");
                 all.iter().for_each(|item| self.check(&path, schema, item, keeps));
             }
             _ => {}
@@ -285,7 +288,8 @@ mod tests {
         let old = with(json!({"maximum": 1.0, "description": "old"}));
         assert!(Definition(&old).is_like(Definition(&with(json!({"maximum": 1, "nullable": false})))));
         for new in [json!({"maximum": 2}), json!({"maximum": 1, "minimum": 0}), json!({})].map(with) {
-            let (old, new) = (Definition(&old), Definition(&new));
+            let old = Definition(&old);
+            let new = Definition(&new);
             assert!(!old.is_like(new) && !old.rules_alike(new, "v1", "spec.a[3]"));
             assert!(old.rules_alike(new, "v1", "spec.b") && old.rules_alike(new, "v1", "spec"));
         }

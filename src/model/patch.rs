@@ -77,7 +77,8 @@ impl Builder {
 
 /// An edit that removes a field must come from `facts`, which show that it is there.
 pub fn build<'e>(object: &Object, facts: &Facts, edits: impl IntoIterator<Item = &'e Edit>) -> Patch {
-    let (mut patch, meta) = (Builder::default(), &object.metadata);
+    let mut patch = Builder::default();
+    let meta = &object.metadata;
     let text = |value: &Option<String>| value.as_deref().map(Value::from);
     let mut freeing = None;
     for edit in edits {

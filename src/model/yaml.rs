@@ -39,10 +39,15 @@ pub struct Error {
 
 /// Splits before parsing, so that one bad document costs one object.
 pub fn documents(stream: &str) -> impl Iterator<Item = DocumentText<'_>> {
-    let (mut rest, mut next_line, mut number) = (stream, 1, 0);
+    let mut rest = stream;
+    let mut next_line = 1;
+    let mut number = 0;
     std::iter::from_fn(move || {
         while !rest.is_empty() {
-            let (line, mut length, mut has_content, mut marker) = (next_line, 0, false, 0);
+            let line = next_line;
+            let mut length = 0;
+            let mut has_content = false;
+            let mut marker = 0;
             for text in lines(rest) {
                 if is_marker(text) && (length > 0 || line == next_line) {
                     marker = 3;
@@ -146,7 +151,8 @@ impl DocumentText<'_> {
             alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: events },
             budget: budget,
         };
-        let (mut text, mut passes) = (Cow::Borrowed(self.text), 0..MAX_TIGHT_COMMENTS);
+        let mut text = Cow::Borrowed(self.text);
+        let mut passes = 0..MAX_TIGHT_COMMENTS;
         let parsed = loop {
             let parsed = serde_saphyr::from_str_with_options(&text, options.clone());
             match parsed.as_ref().err().and_then(|error| tight_comment(&text, error)).zip(passes.next()) {

@@ -110,7 +110,9 @@ pub fn classify(name: &str, bytes: &[u8]) -> Content {
         }
         Err(_) => return Content::Other(Other::NoObject),
     };
-    let (mut objects, mut fault, mut reason) = (Vec::new(), None, Other::NoObject);
+    let mut objects = Vec::new();
+    let mut fault = None;
+    let mut reason = Other::NoObject;
     let mut is_meant_as_manifest = false;
     for document in documents {
         if helmfile::is_state(&document) {

@@ -49,7 +49,8 @@ pub fn read(
     api_versions: &[String],
     report: &mut Report,
 ) -> anyhow::Result<Batch> {
-    let (mut batch, mut files) = (Batch::default(), Vec::new());
+    let mut batch = Batch::default();
+    let mut files = Vec::new();
     for path in paths {
         if path.is_dir() && own.name.is_some() {
             files.extend(repository::manifest_files(path, report)?);

@@ -57,7 +57,8 @@ impl Resolver<'_> {
         // Both are read before either may fail, so that the recipe depends on all that they read.
         let values = self.values();
         let chart = self.chart_without_values();
-        let (values, chart) = (values?, chart?);
+        let values = values?;
+        let chart = chart?;
         let spec = Live::new(release.key("default", |_| None), release.json().into())?.facts.helm_release;
         let spec = spec.context("it is no HelmRelease")?;
         let renderers = release.items("/spec/postRenderers");
@@ -229,7 +230,8 @@ impl Resolver<'_> {
 /// always does. In helm-controller it does only by way of a map that the two share, which is one that the inline
 /// values have and the `earlier` ones lack.
 fn beats_inline(path: &[Step], earlier: &Value, inline: &Value) -> bool {
-    let (mut earlier, mut inline) = (earlier, inline);
+    let mut earlier = earlier;
+    let mut inline = inline;
     for step in path.split_last().map_or(&[][..], |(_, parents)| parents) {
         let Step::Key(key) = step else { return false };
         match (inline.get(key), earlier.get(key)) {

@@ -62,7 +62,8 @@ impl Helmfile<'_> {
     }
 
     pub fn read(&self) -> anyhow::Result<Batch> {
-        let (states, mut batch) = (locate(self.build()?), Batch::default());
+        let states = locate(self.build()?);
+        let mut batch = Batch::default();
         match self.template(&states) {
             Ok(by_context) => batch.clusters.extend(by_context),
             Err(cause) => batch.unrendered = Some(format!("{cause:#}")),

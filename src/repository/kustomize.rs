@@ -29,7 +29,8 @@ pub struct Build {
 
 impl Build {
     pub fn new(tree: &Tree, folder: &Path, edits: &Edits) -> Self {
-        let (stage, name) = (Stage::new(tree, folder, edits), tree.name(folder));
+        let stage = Stage::new(tree, folder, edits);
+        let name = tree.name(folder);
         let helm = stage.charts().next().map(|_| "--enable-helm");
         Self {
             by_hand: shell(["kubectl", "kustomize", ANY_FOLDER].into_iter().chain(helm).chain([&*name])),
@@ -45,7 +46,8 @@ impl Build {
     }
 
     fn make(&self, charts: Charts) -> BuildOutput {
-        let (mut made, Self { stage, name, by_hand }) = (BuildOutput::default(), self);
+        let mut made = BuildOutput::default();
+        let Self { stage, name, by_hand } = self;
         stage.left_out.iter().for_each(|what| made.leaves_out(Incomplete::Partial, what));
         if !stage.faults.is_empty() {
             stage.faults.iter().for_each(|fault| made.fails(format!("cannot build {name}: {fault}")));
@@ -128,8 +130,8 @@ impl Build {
         let alike: Vec<&Document> = if let Some((_, rest)) = message.rsplit_once("already registered id: ") {
             // KIND.VERSION.GROUP/NAME.NAMESPACE
             let (kind, rest) = rest.split(['\'', '"', ' ', '\n']).next()?.split_once('/')?;
-            let (kind, (name, namespace)) =
-                (kind.split('.').next()?, rest.trim_end_matches(':').rsplit_once('.')?);
+            let kind = kind.split('.').next()?;
+            let (name, namespace) = rest.trim_end_matches(':').rsplit_once('.')?;
             let is_it = |object: &&Document| {
                 (object.text("/kind"), object.text("/metadata/name")) == (kind, name)
                     && [namespace, ""].contains(&object.text("/metadata/namespace"))
@@ -141,7 +143,8 @@ impl Build {
             let marked = objects.split(SOURCE).skip(1);
             marked.filter_map(|rest| self.stage.object(rest.split('"').nth(2)?)).collect()
         };
-        let (first, last) = (alike.first()?, alike.last()?);
+        let first = alike.first()?;
+        let last = alike.last()?;
         let predicate = if std::ptr::eq(*first, *last) {
             format!("is included twice in {}", self.name)
         } else {

@@ -322,7 +322,8 @@ fn other_recipes(tree: &Tree, mut roots: Vec<Root>, folder: &Path) -> Vec<(Strin
             })
         });
     if !are_alternatives {
-        let (mut whole, mut common) = (BuildInputs::default(), BTreeSet::new());
+        let mut whole = BuildInputs::default();
+        let mut common = BTreeSet::new();
         for (_, _, mut recipe) in recipes.extract_if(.., |(checked_alone, ..)| !*checked_alone) {
             recipe.ready.objects.retain(|it| !common.contains(&memo::digest(&it.value)));
             common.extend(

@@ -39,7 +39,9 @@ pub struct Root {
 /// The roots, and every file that some kustomization reads.
 pub fn find(tree: &Tree) -> (Vec<Root>, BTreeSet<PathBuf>) {
     let folder_of = |file: &Path| file.parent().unwrap_or(file).to_owned();
-    let (mut roots, mut included, mut listed) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
+    let mut roots = Vec::new();
+    let mut included = BTreeSet::new();
+    let mut listed = BTreeSet::new();
     let files = tree.files();
     for file in files.iter().filter(|file| tree::is_kustomization(file) && !tree.is_in_chart(file)) {
         let folder = folder_of(file);
@@ -51,8 +53,8 @@ pub fn find(tree: &Tree) -> (Vec<Root>, BTreeSet<PathBuf>) {
             |path: &&PathBuf| *path != file && !(stage.has_circle && tree::is_kustomization(path));
         included.extend(stage.sources().filter(is_hidden).cloned());
         if !stage.is_component() {
-            let (deployers, name) =
-                (stage.objects().filter_map(flux::deployer).collect(), build.name.clone());
+            let deployers = stage.objects().filter_map(flux::deployer).collect();
+            let name = build.name.clone();
             roots.push(Root {
                 folder,
                 files: vec![file.clone()],

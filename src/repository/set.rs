@@ -225,7 +225,8 @@ impl ClusterGraph {
             let wanted =
                 |object: &Document| flux::deployer(object).or_else(|| object.tool().map(|_| object.clone()));
             for by in self.objects(parent, wanted).collect::<Vec<_>>() {
-                let (key, tool) = (by.key("", |_| None), by.tool());
+                let key = by.key("", |_| None);
+                let tool = by.tool();
                 self.is_cluster_root |= parent.by.is_some() && tool != Some(Tool::HelmRelease);
                 let is_suspended = tool == Some(Tool::Kustomization)
                     && !by.at("/spec/suspend").is_null()
@@ -271,7 +272,8 @@ impl ClusterGraph {
         let mut clusters = BTreeMap::<_, Vec<_>>::new();
         let mut first_applier = BTreeMap::new();
         for (applier, one) in self.applied.iter().enumerate() {
-            let (cluster, tool) = ((&one.cluster, &one.suspension), one.by.as_ref().and_then(Document::tool));
+            let cluster = (&one.cluster, &one.suspension);
+            let tool = one.by.as_ref().and_then(Document::tool);
             let counts = |object: &Document| match tool {
                 _ if tree::is_encrypted(object) => false,
                 // Most charts are not rendered, so the few that are give only their deployers.

@@ -1,11 +1,10 @@
-//! The rules: pure functions from a write and a [`View`] to a [`Decision`]. Admission, backfill and
-//! the commands all call these.
+//! The rules: pure functions from a write and a [`View`] to a [`Decision`]. Admission, backfill and the commands all
+//! call these. Each rule has a file of its own, and a section in docs/rules.md.
 //!
-//! - [`mutate`] and [`backfill`] repair: `preserve`, `stamp`, `wait`, `restore_data`, and our own `marks` and
-//!   `former_owners`.
-//! - [`validate`] warns or refuses: `takeover`, `issuer`, `tools`, `duplicate` and `release_target`.
-//! - [`gate()`] judges a whole manifest before Helm applies it.
-//! - [`delete_guard()`] judges a deletion, with `flux_guard` for the data that Flux deletes unasked.
+//! - [`mutate`] runs the repairs: `preserve`, `stamp`, `restore_data`, `wait`, and titledeed's own `marks`.
+//! - [`validate`] runs the refusals of a write: `takeover`, `issuer`, `duplicate` and `release_target`.
+//! - [`gate()`] judges a whole manifest, when Helm creates its record.
+//! - [`delete_guard()`] judges a deletion, with `tools` and `flux_guard` for those of Flux and Argo CD.
 
 mod decision;
 mod delete_guard;

@@ -69,7 +69,8 @@ fn source(view: &View, write: &Write, release: &ReleaseId) -> Option<ObjectKey> 
 
 /// The edits that add what `object` lacks, or why the API server would refuse them.
 fn missing(object: &Object, shipped: &ConfigMapData) -> Result<Vec<Edit>, &'static str> {
-    let (text, binary) = (object.data_entries(), object.binary_entries());
+    let text = object.data_entries();
+    let binary = object.binary_entries();
     // JSON is never shorter than the value that it spells, so this errs on the safe side.
     let mut size: usize = text.values().chain(binary.values()).map(|value| value.get().len()).sum();
     let mut edits = Vec::new();

@@ -43,7 +43,8 @@ impl Write<'_> {
 /// A declared claim wins over a tool, so a tool that takes such an object is refused as a release would be.
 pub fn takeover(view: &View, write: &Write, decision: &mut Decision) {
     let Some((tool, old)) = write.arriving_tool().zip(write.old) else { return };
-    let (key, ownership) = (write.key, Ownership::of(view, write.key, Some(old)));
+    let key = write.key;
+    let ownership = Ownership::of(view, write.key, Some(old));
     let Some(owner) = old.owner().filter(|owner| ownership.is_declared_for(owner) && !old.opted_out) else {
         return;
     };

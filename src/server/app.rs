@@ -45,10 +45,12 @@ impl App {
         }
         // The caller chooses these texts, and the log's queue is bounded only in lines.
         let logged = |text: &str| printable(&text::clipped(text, 1000)).into_owned();
-        let (kind, object, user) =
-            (self.kind_label(occasion.key), logged(&occasion.key.to_string()), logged(occasion.user));
+        let kind = self.kind_label(occasion.key);
+        let object = logged(&occasion.key.to_string());
+        let user = logged(occasion.user);
         for verdict in &decision.verdicts {
-            let (rule, outcome) = (verdict.rule.name(), verdict.outcome());
+            let rule = verdict.rule.name();
+            let outcome = verdict.outcome();
             self.metrics.decisions.with_label_values(&[rule, kind, outcome]).inc();
             tracing::info!(
                 object,

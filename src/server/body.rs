@@ -84,7 +84,8 @@ async fn reserve(size: usize) -> Result<Option<SemaphorePermit<'static>>, BodyRe
 
 pub async fn read(mut body: Body) -> Result<Buffered, BodyRefusal> {
     let declared = usize::try_from(body.size_hint().lower()).map_err(|_| too_large())?;
-    let (mut room, mut allowed) = (reserve(declared).await?, declared.max(SMALL_BYTES));
+    let mut room = reserve(declared).await?;
+    let mut allowed = declared.max(SMALL_BYTES);
     let mut bytes = buffer(declared);
     let reading = async {
         while let Some(frame) = body.frame().await {

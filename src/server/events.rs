@@ -51,7 +51,8 @@ impl Event {
         reason: &'static str,
         message: &str,
     ) -> Self {
-        let (api_version, uid) = (subject.api_version.into(), subject.uid.into());
+        let api_version = subject.api_version.into();
+        let uid = subject.uid.into();
         let message = clipped(&printable(message), 1000).into_owned();
         Self { key: key.clone(), api_version, uid, kind, reason, message, at: Timestamp::now() }
     }
@@ -64,7 +65,8 @@ impl Event {
         {
             self.uid = (*object.metadata.uid).into();
         }
-        let (key, at) = (&self.key, format!("{:.0}", self.at));
+        let key = &self.key;
+        let at = format!("{:.0}", self.at);
         let event = json!({
             "apiVersion": "v1",
             "kind": "Event",

@@ -48,7 +48,8 @@ pub fn acceptor(certificate: Arc<dyn ResolvesServerCert>) -> Result<TlsAcceptor,
 
 /// Returns once `shutdown.closing` has fired and every connection has ended.
 pub async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, router: Router, shutdown: Shutdown) {
-    let (connections, slots) = (TaskTracker::new(), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
+    let connections = TaskTracker::new();
+    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     let accept = || async { (slots.clone().acquire_owned().await, listener.accept().await) };
     while let Some((slot, accepted)) = shutdown.closing.run_until_cancelled(accept()).await {
         let stream = match accepted {
@@ -60,7 +61,9 @@ pub async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, router: Rout
             }
         };
         let _ = stream.set_nodelay(true);
-        let (tls, router, shutdown) = (tls.clone(), router.clone(), shutdown.clone());
+        let tls = tls.clone();
+        let router = router.clone();
+        let shutdown = shutdown.clone();
         connections.spawn(async move {
             let _slot = slot;
             let Some(tls) = tls else { return connection(stream, router, shutdown).await };
@@ -82,7 +85,8 @@ async fn connection(
     shutdown: Shutdown,
 ) {
     let last_request = Arc::new(Mutex::new(None));
-    let (noted, leaving) = (last_request.clone(), shutdown.leaving.clone());
+    let noted = last_request.clone();
+    let leaving = shutdown.leaving.clone();
     let service = hyper::service::service_fn(move |request: Request<Incoming>| {
         *noted.lock() = Some(Instant::now());
         // Telling the client to close is free of the race that closing an idle connection has.

@@ -167,7 +167,8 @@ impl Metrics {
 
 /// Takes the lock for a few releases at a time, so that the feeds can go on.
 fn untrusted_claims(cache: &Cache) -> usize {
-    let (mut count, mut cursor) = (0, None);
+    let mut count = 0;
+    let mut cursor = None;
     loop {
         let index = cache.read();
         let view = View::of_cache(&index);

@@ -1,4 +1,10 @@
-//! The running webhook: its listeners, admission, certificates, background tasks, the scan and metrics.
+//! The webhook's process.
+//!
+//! - `process` starts everything, and `app` is the state that all parts share.
+//! - `listener`, `webhook` and `body` take a review over HTTPS, and `admission` has the rules answer it.
+//! - `certs` keeps the serving certificate, and `admin`, `readiness` and `metrics` serve the plain HTTP port.
+//! - `tasks` repair existing objects, store remembered claims and write each policy's status. `scan` audits releases.
+//! - `events` and `logging` tell people what was done.
 
 pub mod admin;
 pub mod admission;

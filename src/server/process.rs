@@ -70,8 +70,8 @@ impl Process {
         let bind = async |flag, address| {
             TcpListener::bind(address).await.with_context(|| format!("cannot bind {flag} {address}"))
         };
-        let (https, http) =
-            (bind("--listen", self.listen).await?, bind("--admin-listen", self.admin_listen).await?);
+        let https = bind("--listen", self.listen).await?;
+        let http = bind("--admin-listen", self.admin_listen).await?;
         let standalone = matches!(app.source, Source::Files(_));
         tracing::info!(webhook = %https.local_addr()?, admin = %http.local_addr()?, standalone, "listening");
         let shutdown = listener::Shutdown::default();
@@ -161,7 +161,8 @@ impl Process {
         metrics: Arc<Metrics>,
         background: &mut JoinSet<()>,
     ) -> anyhow::Result<Arc<App>> {
-        let (mut index, (events, sender)) = (Index::new(settings), Events::new());
+        let mut index = Index::new(settings);
+        let (events, sender) = Events::new();
         let Some(api) = api else {
             let source = Source::Files(Arc::new(files::load(&self.objects, &mut index, &metrics.feeds)?));
             return Ok(Arc::new(App { cache: Arc::new(Cache::new(index, &[])), metrics, source, events }));
@@ -194,7 +195,8 @@ impl Process {
 #[cfg(unix)]
 fn signal() -> std::io::Result<impl Future<Output = ()>> {
     use tokio::signal::unix::{SignalKind, signal};
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     Ok(async move {
         tokio::select! {
             _ = terminate.recv() => {}

@@ -34,7 +34,8 @@ pub fn awaited(app: &App, certificate: &Certificate) -> Vec<String> {
 /// Says it in an Event on the pod. The kubelet's own Event for a failed probe gives only the status code.
 pub async fn announce(app: Arc<App>, certificate: Arc<Certificate>, name: String, uid: String) {
     let pod = POD.key(&app.cache.read().settings.own_namespace, &name);
-    let (mut said, mut said_at) = (String::new(), Instant::now());
+    let mut said = String::new();
+    let mut said_at = Instant::now();
     loop {
         tokio::time::sleep(LOOK_INTERVAL).await;
         let message = awaited(&app, &certificate).join("; ");

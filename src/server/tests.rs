@@ -15,7 +15,8 @@ use crate::{
 async fn a_review_is_answered_while_a_sweep_holds_the_cache_and_a_feed_waits_for_it() {
     let object = config_map("ui", "settings");
     let app = Arc::new(app(&[], &[record("ui", "ui/web", 1, "deployed", &[&object])]));
-    let ((locked, is_locked), (end, ended)) = (std::sync::mpsc::channel(), std::sync::mpsc::channel::<()>());
+    let (locked, is_locked) = std::sync::mpsc::channel();
+    let (end, ended) = std::sync::mpsc::channel::<()>();
     let cache = app.cache.clone();
     let sweep = std::thread::spawn(move || {
         let _index = cache.read();

@@ -176,7 +176,9 @@ fn an_uninstall_does_not_look_for_keep_inside_a_list() {
 
 #[test]
 fn an_object_that_stays_can_lose_its_data() {
-    let (flux, helm, argo) = (kustomization("db"), release("db"), application("db"));
+    let flux = kustomization("db");
+    let helm = release("db");
+    let argo = application("db");
     let forcing = with(&flux, json!({"force": true}));
     let data = claim("data");
     let fast = with(&data, json!({"storageClassName": "fast"}));
@@ -289,7 +291,8 @@ fn what_counts_as_data() {
 
 #[test]
 fn a_secret_is_missed_unless_something_makes_it_again() {
-    let (flux, other) = (kustomization("secrets"), kustomization("web"));
+    let flux = kustomization("secrets");
+    let other = kustomization("web");
     let secret = object("v1", "Secret", "password", Value::Null);
     let pod = |reference: Value| {
         object("v1", "Pod", "web", json!({"containers": [{"envFrom": [{"secretRef": reference}]}]}))
@@ -340,8 +343,10 @@ fn an_edit_of_the_deployer_alone_can_delete() {
 
 #[test]
 fn all_that_a_renamed_parent_deletes_has_one_origin() {
-    let (a, b) = (kustomization("a"), release("b"));
-    let (first, second) = (claim("first"), claim("second"));
+    let a = kustomization("a");
+    let b = release("b");
+    let first = claim("first");
+    let second = claim("second");
     let under = |parent: &Value| deployers(&[(parent, &[&a, &b]), (&a, &[&first]), (&b, &[&second])]);
     let after = under(&kustomization("new"));
     let losses = |parent: &Value| {
@@ -359,8 +364,10 @@ fn all_that_a_renamed_parent_deletes_has_one_origin() {
 
 #[test]
 fn a_root_that_applies_its_own_file_prunes_itself() {
-    let (root, renamed, apps, data) =
-        (kustomization("root"), kustomization("renamed"), kustomization("apps"), claim("data"));
+    let root = kustomization("root");
+    let renamed = kustomization("renamed");
+    let apps = kustomization("apps");
+    let data = claim("data");
     let after: Layout = &[(&renamed, &[&renamed, &apps]), (&apps, &[&data])];
     let from =
         |root: &Value, after: Layout| play(&[(root, &[root, &apps]), (&apps, &[&data])], after).concat();

@@ -65,8 +65,8 @@ pub fn text(name: &str, reader: impl Read) -> anyhow::Result<String> {
 
 /// Up to one byte more than the limit. A byte order mark tells of UTF-16, as Windows PowerShell writes it.
 pub fn decoded(reader: impl Read) -> std::io::Result<Vec<u8>> {
-    let (mut bytes, decoder) =
-        (Vec::new(), DecodeReaderBytesBuilder::new().utf8_passthru(true).build(reader));
+    let mut bytes = Vec::new();
+    let decoder = DecodeReaderBytesBuilder::new().utf8_passthru(true).build(reader);
     decoder.take(MAX_BYTES + 1).read_to_end(&mut bytes).map(|_| bytes)
 }
 

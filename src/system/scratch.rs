@@ -43,7 +43,8 @@ pub fn private_folder() -> io::Result<PrivateFolder> {
 }
 
 pub fn private_folder_in(parent: &Path) -> io::Result<PrivateFolder> {
-    let (mut in_use, mut builder) = (in_use(), tempfile::Builder::new());
+    let mut in_use = in_use();
+    let mut builder = tempfile::Builder::new();
     #[cfg(unix)]
     {
         builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));

@@ -37,12 +37,15 @@ pub struct Due {
 
 impl Audit<'_> {
     pub fn due(&self, id: &HistoryId) -> Option<Due> {
-        let (world, view) = (&self.world, &self.world.view);
+        let world = &self.world;
+        let view = &self.world.view;
         let history =
             view.history(id).filter(|history| ownership::damaged_records(id, history).is_empty())?;
         let newest =
             history.active().last().filter(|newest| newest.revision.status != Status::Uninstalled)?;
-        let (release, mut keys, mut hash) = (&newest.listing.release, BTreeSet::new(), DefaultHasher::new());
+        let release = &newest.listing.release;
+        let mut keys = BTreeSet::new();
+        let mut hash = DefaultHasher::new();
         for listed in history.active().flat_map(|active| &active.listing.objects) {
             let key = world.setup.discovery.resolve(&listed.key);
             let Some(seen) =
@@ -109,7 +112,8 @@ fn missing_keys(object: &ManifestObject, world: &World, release: &ReleaseId) -> 
         world.get(object.key()).filter(|live| !live.facts.opted_out && live.facts.agrees_with(release))?;
     let body = object.body().filter(|_| object.role == Role::Template && object.key().is(&CONFIG_MAP))?;
     let stored = live.object();
-    let (text, binary) = (stored.data_entries(), stored.binary_entries());
+    let text = stored.data_entries();
+    let binary = stored.binary_entries();
     let shipped = ["data", "binaryData"]
         .into_iter()
         .filter_map(|field| body.get(field).and_then(Value::as_object))

@@ -50,7 +50,8 @@ impl Audit<'_> {
             ownership.listed_by().into_iter().filter(|claim| claim.is_current(ownership.key)),
         ));
         let claims = claims.filter(|claims| claims.len() > 1)?;
-        let (key, releases) = (ownership.key, text::listed(claims.iter().map(|claim| claim.release)));
+        let key = ownership.key;
+        let releases = text::listed(claims.iter().map(|claim| claim.release));
         // A release that drops an object deletes it.
         let first =
             if self.world.facts(key).is_some() { "give it to one with `move`, and then " } else { "" };

@@ -12,7 +12,8 @@ use crate::{
 
 impl Audit<'_> {
     pub fn records(&self, id: &HistoryId, report: &mut Report) {
-        let (world, view) = (&self.world, &self.world.view);
+        let world = &self.world;
+        let view = &self.world.view;
         let Some(history) = view.history(id) else { return };
         for (record, fault) in damaged_records(id, history) {
             report.add(Finding {

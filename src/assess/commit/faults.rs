@@ -12,7 +12,8 @@ pub fn new_faults(before: &Report, now: Report) -> Report {
     let identity = |it: &Finding| (it.code, it.key(), it.place.as_ref().map(|place| place.file.clone()));
     let mut known = BTreeMap::<_, usize>::new();
     before.findings.iter().for_each(|finding| *known.entry(identity(finding)).or_default() += 1);
-    let (mut report, mut older) = (Report::default(), BTreeSet::new());
+    let mut report = Report::default();
+    let mut older = BTreeSet::new();
     for finding in now.findings {
         match known.get_mut(&identity(&finding)).filter(|count| **count > 0) {
             Some(count) => {

@@ -33,7 +33,9 @@ fn lost(report: &Report) -> String {
 
 #[test]
 fn an_acceptance_reaches_only_what_it_names() {
-    let (shop, cache, orders) = (kustomization("shop"), claim("cache"), claim("orders"));
+    let shop = kustomization("shop");
+    let cache = claim("cache");
+    let orders = claim("orders");
     let both = || merge(&[(&shop, &[&cache, &orders])], &[(&shop, &[])]);
     for (accepted, in_one_cluster, in_two) in [
         ("", "cache orders", "cache@staging orders@staging cache@prod orders@prod"),
@@ -78,7 +80,9 @@ fn an_acceptance_reaches_only_what_it_names() {
 
 #[test]
 fn the_printed_trailer_accepts_its_finding_and_no_later_loss() {
-    let (shop, cache, orders) = (kustomization("shop"), claim("cache"), claim("orders"));
+    let shop = kustomization("shop");
+    let cache = claim("cache");
+    let orders = claim("orders");
     let dropping = |left: &[&Value]| merge(&[(&shop, &[&cache, &orders])], &[(&shop, left)]);
     let clusters = |staging, prod| {
         vec![("./clusters/staging one", dropping(staging)), ("clusters/prod", dropping(prod))]
@@ -94,7 +98,8 @@ fn the_printed_trailer_accepts_its_finding_and_no_later_loss() {
 
 #[test]
 fn a_deployers_annotation_counts_only_in_the_change_that_adds_it_or_removes_the_deployer() {
-    let (db, data) = (release("db"), claim("data"));
+    let db = release("db");
+    let data = claim("data");
     let accepting = db.annotate(names::ACCEPT, "deletes-data");
     let marked = data.annotate(names::ACCEPT, "orphaned, deletes-data");
     let cases: [(Layout, Layout, &str); 5] = [
@@ -111,7 +116,8 @@ fn a_deployers_annotation_counts_only_in_the_change_that_adds_it_or_removes_the_
 
 #[test]
 fn what_is_not_checked_is_accepted_only_by_its_own_word() {
-    let (db, data) = (release("db"), claim("data"));
+    let db = release("db");
+    let data = claim("data");
     let vague = with(&db, json!({"releaseName": "${NAME}"}));
     let unchecked = |accepted| {
         report(vec![("prod", merge(&[(&db, &[&data])], &[(&vague, &[&data])]))], accepted).unchecked
@@ -127,9 +133,12 @@ fn what_is_not_checked_is_accepted_only_by_its_own_word() {
 
 #[test]
 fn each_message_reads_whole() {
-    let (shop, store, db, team) =
-        (kustomization("shop"), kustomization("store"), release("db"), kustomization("team"));
-    let (data, cache) = (claim("data"), claim("cache"));
+    let shop = kustomization("shop");
+    let store = kustomization("store");
+    let db = release("db");
+    let team = kustomization("team");
+    let data = claim("data");
+    let cache = claim("cache");
     let thing = object("example.com/v1", "Thing", "thing", json!({}));
     let topic = object("kafka.strimzi.io/v1", "KafkaTopic", "orders", json!({}));
     let fast = with(&data, json!({"storageClassName": "fast"}));

@@ -44,7 +44,8 @@ fn note_unknown(key: &ObjectKey, report: &mut Report) {
 
 /// The object as JSON, changed so that no variable of unknown value can cause a finding.
 fn without_unknowns(object: &Placed, report: &mut Report) -> Value {
-    let (key, entry) = (&object.key, object.entry);
+    let key = &object.key;
+    let entry = object.entry;
     let mut value = entry.value.clone();
     for field in unreadable_fields(object).iter().filter(|field| field.value.as_str().is_some_and(is_unknown))
     {
@@ -121,7 +122,8 @@ pub fn check(index: &mut Index, objects: &[Placed], policies: &[Document], repor
     // All go in before any is judged, so that suspending the old HelmRelease in the same change counts.
     let mut readable = Vec::new();
     for object in objects {
-        let (key, json) = (&object.key, without_unknowns(object, report).to_string().into_bytes());
+        let key = &object.key;
+        let json = without_unknowns(object, report).to_string().into_bytes();
         let topic = [Topic::Objects(HELM_RELEASE), Topic::Definitions]
             .into_iter()
             .find(|topic| key.is(&topic.kind()));
@@ -192,7 +194,8 @@ fn listed_twice(objects: &[&Placed], report: &mut Report) {
     for object in
         objects.iter().filter(|it| it.role == Role::Ordinary && !it.key.name().is_empty() && !is_shared(it))
     {
-        let (key, place) = (&object.key, &object.entry.place);
+        let key = &object.key;
+        let place = &object.entry.place;
         let other = match first.entry((key, object.namespace_unknown.then_some(&place.file))) {
             btree_map::Entry::Vacant(slot) => {
                 slot.insert(*object);

@@ -91,7 +91,8 @@ impl Check {
         };
         let mut report = Report::default();
         checker.validate_policies(&mut report);
-        let (mut objects, mut declarations) = (checker.policies.len(), 0);
+        let mut objects = checker.policies.len();
+        let mut declarations = 0;
         let batches = match &self.base {
             Some(revision) => {
                 objects += self.compare(&checker, revision, &mut report).await?;

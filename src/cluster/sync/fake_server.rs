@@ -164,7 +164,8 @@ fn answer(state: &watch::Sender<Store>, request: &Request<Incoming>) -> Response
 }
 
 fn events(state: watch::Receiver<Store>, from: usize) -> Response<Body> {
-    let (expiries, timeouts) = (state.borrow().expiries, state.borrow().timeouts);
+    let expiries = state.borrow().expiries;
+    let timeouts = state.borrow().timeouts;
     let lines = futures::stream::unfold((state, from), move |(mut receiver, position)| async move {
         let has_news = |state: &Store| {
             (state.expiries, state.timeouts) != (expiries, timeouts)

@@ -38,7 +38,9 @@ pub async fn follow_all(api: Api, cache: Arc<Cache>, metrics: FeedMetrics, topic
     }
     let mut tasks = tokio::task::JoinSet::new();
     for topic in topics {
-        let (api, cache, metrics) = (api.clone(), cache.clone(), metrics.clone());
+        let api = api.clone();
+        let cache = cache.clone();
+        let metrics = metrics.clone();
         tasks.spawn(async move { Feed::new(&api, &cache, &metrics, topic).follow().await });
     }
     tasks.spawn(async move {
@@ -69,8 +71,9 @@ impl<'a> Feed<'a> {
     /// Lists, then watches, for ever.
     pub async fn follow(self) {
         let intake = &self.intake;
-        let (mut known, mut position, mut delays) =
-            (None::<Arc<Resource>>, None::<String>, self.backoff.build());
+        let mut known = None::<Arc<Resource>>;
+        let mut position = None::<String>;
+        let mut delays = self.backoff.build();
         loop {
             // Discovery can lack a CRD while an API server starts. Only a 404 on the kind's own path
             // shows that it is gone, and emptying a topic by mistake would undo wait settings.

@@ -49,7 +49,8 @@ pub fn add(
 ) -> anyhow::Result<()> {
     let json = entry.json();
     let object = Object::parse(&json)?;
-    let (key, meta) = (entry.key("default", |_| None), &object.metadata);
+    let key = entry.key("default", |_| None);
+    let meta = &object.metadata;
     let facts = Facts::read(&key, &object)?;
     let mut topics = Vec::from_iter(
         ((index.settings.watches(&key) || key.kind().is_read_whole()) && !facts.is_storage)

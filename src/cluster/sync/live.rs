@@ -47,7 +47,8 @@ impl Source {
         deadline: Instant,
         rule: impl Fn(&View) -> T,
     ) -> T {
-        let (mut rounds, asked) = (0, Instant::now());
+        let mut rounds = 0;
+        let asked = Instant::now();
         loop {
             let (result, needs) = {
                 let index = cache.read();

@@ -42,7 +42,8 @@ impl Record {
         let objects: Vec<_> = listed.map(|bit| config_map("ui", &format!("c{bit}"))).collect();
         // The payload of a revision that was uninstalled says so for good.
         let status = if self.was_uninstalled { "uninstalled" } else { self.status.label() };
-        let (release, objects) = (format!("ui/{release}"), Vec::from_iter(&objects));
+        let release = format!("ui/{release}");
+        let objects = Vec::from_iter(&objects);
         record_started("2026-01-01T00:00:00Z", "ui", &release, number, status, &objects)
             .label("status", self.status.label())
     }
@@ -178,8 +179,8 @@ fn expected(server: &FakeServer, metrics: &FeedMetrics) -> String {
 }
 
 async fn follow(steps: Vec<(usize, Operation, Weather)>) -> Result<(), TestCaseError> {
-    let (server, metrics) =
-        (FakeServer::start().await, Arc::new(FeedMetrics::new(&Default::default()).unwrap()));
+    let server = FakeServer::start().await;
+    let metrics = Arc::new(FeedMetrics::new(&Default::default()).unwrap());
     let cache = Arc::new(Cache::new(Index::new(settings(&[])), &[TOPIC]));
     let shared = (server.api.clone(), cache.clone(), metrics.clone());
     let _feed = AbortOnDropHandle::new(tokio::spawn(async move {
@@ -202,7 +203,8 @@ async fn follow(steps: Vec<(usize, Operation, Weather)>) -> Result<(), TestCaseE
 
     for (release, operation, weather) in steps {
         prop_assert!(holds(&|| cache.follows(&TOPIC) && server.state.receiver_count() > 0).await);
-        let (writes, lists_before) = (releases[release].run(&operation), lists());
+        let writes = releases[release].run(&operation);
+        let lists_before = lists();
         server.state.send_modify(|state| {
             match weather {
                 Weather::RacingRelist => state.racing.extend(writes),

@@ -52,7 +52,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn those_who_ask_during_a_read_all_share_the_next_one() {
-        let (reads, count) = (SharedReads::default(), Cell::new(0));
+        let reads = SharedReads::default();
+        let count = Cell::new(0);
         let ask = async |after| {
             tokio::time::sleep(Duration::from_millis(after)).await;
             let read = async {

@@ -28,7 +28,8 @@ struct SchemaInfo {
 
 /// The kinds among `keys` that must get no dry run. The report says which objects that leaves untried.
 pub async fn ignoring_dry_runs(api: &Api, keys: &[&ObjectKey], report: &mut Report) -> BTreeSet<Kind> {
-    let (discovery, mut untried) = (api.discovery(), BTreeSet::new());
+    let discovery = api.discovery();
+    let mut untried = BTreeSet::new();
     // A group with no dot in its name is one of Kubernetes' oldest.
     let kinds: BTreeSet<_> =
         keys.iter().filter(|key| key.group().contains('.')).map(|key| key.kind()).collect();

@@ -11,7 +11,8 @@ use crate::{
 };
 
 pub async fn of(api: &Api, live: &Live) -> Option<String> {
-    let (key, discovery) = (&live.key, api.discovery());
+    let key = &live.key;
+    let discovery = api.discovery();
     if key.is(&VOLUME_CLAIM) {
         return Some(format!(
             "a volume of {}",
@@ -41,7 +42,8 @@ pub async fn of(api: &Api, live: &Live) -> Option<String> {
 
 async fn count(api: &Api, resource: &Resource, namespace: &str) -> Result<usize, ApiError> {
     let query = Query { namespace: namespace.into(), ..Query::metadata(resource.kind.clone()) };
-    let (mut pages, mut count) = (Pages::new(api, &query, resource), 0);
+    let mut pages = Pages::new(api, &query, resource);
+    let mut count = 0;
     while let Some(page) = pages.next().await? {
         count += page.len();
     }

@@ -107,11 +107,13 @@ pub async fn compare(
     [old, new]: [Definition<'_>; 2],
     deploy: Option<&Deploy>,
 ) -> Result<CrdTrial, ApiError> {
-    let (mut trial, mut losses) = (CrdTrial::default(), Vec::new());
+    let mut trial = CrdTrial::default();
+    let mut losses = Vec::new();
     let gains_version = new.served().any(|version| !old.serves(version));
     let needs_converter = old.converter() != new.converter() || (gains_version && new.converter().is_some());
     let visit = |live: Live| {
-        let (key, object) = (&live.key, live.value());
+        let key = &live.key;
+        let object = live.value();
         let is_own = deploy.is_some_and(|deploy| live.facts.owner().as_ref() == Some(&deploy.release));
         let has_other_owner = !is_own && (live.facts.owner().is_some() || live.facts.tool.is_some());
         if let Some(version) =

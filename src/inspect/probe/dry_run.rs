@@ -55,8 +55,8 @@ pub async fn dry_run(api: &Api, world: &World<'_>, deploy: &Deploy, forecast: &F
         *namespaces.entry(object.key().name()).or_default() |= write.is_early;
     }
     let alongside = Alongside::new(writes.iter().map(|(object, _)| *object));
-    let (trial, mut report) =
-        (Trial { api, world, deploy, forecast, namespaces, alongside }, Report::default());
+    let trial = Trial { api, world, deploy, forecast, namespaces, alongside };
+    let mut report = Report::default();
     let untried =
         ignoring_dry_runs(api, &Vec::from_iter(writes.iter().map(|(it, _)| it.key())), &mut report).await;
     writes.retain(|(object, _)| !untried.contains(&object.key().kind()));
@@ -82,7 +82,8 @@ fn changes(live: &Live, written: &[u8]) -> Option<Vec<String>> {
 
 impl Trial<'_> {
     async fn run(&self, object: &ManifestObject, write: PlannedWrite) -> DryRunAnswer {
-        let (key, mut answer) = (object.key(), DryRunAnswer::default());
+        let key = object.key();
+        let mut answer = DryRunAnswer::default();
         let live = self.world.get(key);
         // An object that fails Helm's check keeps its owner here, or our own webhook would refuse the takeover.
         let is_refused = self.forecast.is_not_owned(key);
@@ -95,7 +96,8 @@ impl Trial<'_> {
         if let Some(why) = node_ports::taken_in_chart(object, &self.written_before(object, write)) {
             return DryRunAnswer { cause: Some(Cause::Rejected(why)), ..answer };
         }
-        let (met, mut is_exact) = (live.filter(|_| write.meets_live), true);
+        let met = live.filter(|_| write.meets_live);
+        let mut is_exact = true;
         if let Some(live) = met.filter(|_| self.forecast.overwrites && object.role == Role::Template) {
             return self.overwrite(object, live, body).await;
         }
@@ -290,7 +292,8 @@ impl Trial<'_> {
 
     /// What `--force` does, set against the patch that Helm would send without it.
     async fn overwrite(&self, object: &ManifestObject, live: &Live, body: Value) -> DryRunAnswer {
-        let (key, mut answer) = (object.key(), DryRunAnswer::default());
+        let key = object.key();
+        let mut answer = DryRunAnswer::default();
         let patch = ClientPatch::new(self.deploy, object, live, body.clone());
         let patched = self.api.dry_run(key, &patch.body, DryRun::Patch).await;
         let strict = self.forecast.is_strict(self.deploy, object, true);

@@ -80,7 +80,8 @@ pub async fn holder(
     object: &ManifestObject,
     earlier: &[&ManifestObject],
 ) -> Option<Port> {
-    let (key, wanted) = (object.key(), node_ports(services(&[object]).next()?.1));
+    let key = object.key();
+    let wanted = node_ports(services(&[object]).next()?.1);
     let query = Query { metadata_only: false, ..Query::metadata(SERVICE) };
     let all = match api.list(&query).await {
         Ok(all) => all,

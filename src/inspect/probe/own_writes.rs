@@ -145,7 +145,8 @@ impl OwnWrites {
 
     /// It holds no values, and lists nothing for titledeed's own gate to judge, which the forecast asks apart.
     fn empty_record(&self, number: u32, status: &str, mut labels: Value) -> Value {
-        let (id, key) = (&self.history, self.history.record(number));
+        let id = &self.history;
+        let key = self.history.record(number);
         let release = json!({"name": id.name(), "namespace": id.namespace(), "version": number, "info": {"status": status}});
         let own =
             json!({"name": id.name(), "owner": "helm", "status": status, "version": number.to_string()});
@@ -191,7 +192,8 @@ impl OwnWrites {
         let doomed = forecast.own_deletions.iter().filter(|(_, action)| minds || **action == Action::Replace);
         let purged = deploy.stored.as_ref().filter(|_| is_uninstall && !deploy.deployer.keeps_history);
         let record = purged.map(|stored| self.history.record(stored.newest.number));
-        let (mut rights, mut refused) = (BTreeMap::new(), Vec::new());
+        let mut rights = BTreeMap::new();
+        let mut refused = Vec::new();
         for key in doomed.map(|(key, _)| key).chain(&record) {
             let all = key.kind().key(key.namespace(), "");
             if !rights.contains_key(&all) {

@@ -14,7 +14,8 @@ const RACES: usize = 3;
 
 /// Returns what would be stored.
 pub async fn dry_run(api: &Api, live: &Live, mut body: Value, strict: bool) -> Result<Bytes, ApiError> {
-    let (mut seen, mut races) = (live.json.clone(), 0);
+    let mut seen = live.json.clone();
+    let mut races = 0;
     loop {
         let version = parse(&seen).pointer("/metadata/resourceVersion").cloned();
         json_patch::merge(&mut body, &json!({"metadata": {"resourceVersion": version}}));

@@ -68,7 +68,9 @@ pub async fn revision(
     revision: &Revision,
     bodies: &Bodies,
 ) -> anyhow::Result<StoredRevision> {
-    let (record, discovery, bodies) = (id.record(revision.number), api.discovery(), bodies.clone());
+    let record = id.record(revision.number);
+    let discovery = api.discovery();
+    let bodies = bodies.clone();
     let read = decode::run(payload(api, &record).await?, move |payload| {
         let release = payload.unpack()?;
         Ok((release.server_side, objects_in(&release, &discovery, &bodies)))
@@ -172,7 +174,8 @@ fn api_version(document: DocumentText<'_>) -> Option<&str> {
 
 fn entries(document: DocumentText, is_for_server: bool) -> Option<Vec<Document>> {
     let value: Value = if is_for_server { document.parse_recorded() } else { document.parse() }.ok()?;
-    let (place, mut entries) = (Place::new("", document.number, document.line), Vec::new());
+    let place = Place::new("", document.number, document.line);
+    let mut entries = Vec::new();
     Document { place, value }.flatten(&mut entries).ok()?;
     Some(entries)
 }

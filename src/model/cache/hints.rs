@@ -33,8 +33,8 @@ pub struct Hints {
 impl Hints {
     /// The list that `key` belongs in, and its hint there.
     fn place(&self, key: &ObjectKey, slot: Slot) -> (u64, Hint) {
-        let (name, namespace) =
-            (self.hasher.hash_one(key.without_namespace()), self.hasher.hash_one(key.namespace()));
+        let name = self.hasher.hash_one(key.without_namespace());
+        let namespace = self.hasher.hash_one(key.namespace());
         let hash = ((name >> 32) as u32 & !NAMESPACE_BITS) | (namespace as u32 & NAMESPACE_BITS);
         (name % LISTS, Hint { hash, slot })
     }

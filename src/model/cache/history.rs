@@ -188,7 +188,8 @@ impl History {
 
     /// The last deployed revision, then each newer pending or failed one.
     pub fn active(&self) -> impl Iterator<Item = Active<'_>> {
-        let (deployed, life) = (self.last_deployed(), self.installed_at());
+        let deployed = self.last_deployed();
+        let life = self.installed_at();
         self.revisions.iter().enumerate().skip(deployed.unwrap_or(life)).filter_map(
             move |(index, revision)| {
                 let is_only_witness = || {

@@ -201,7 +201,8 @@ mod tests {
             (0..2000).map(|n| HistoryId::new(Driver::Secret, &format!("team-{n}"), "web")).collect();
         let key = |id: &HistoryId| CONFIG_MAP.key(id.namespace(), "settings");
         for id in &ids {
-            let (history, resource_version) = (id.clone(), "".into());
+            let history = id.clone();
+            let resource_version = "".into();
             let head =
                 RecordHead { history, number: 1, status: Status::Deployed, resource_version, created_at: 0 };
             let listing =

@@ -44,8 +44,9 @@ impl<D> Node<D> {
 
     /// None for an object with no fixed name, which nobody can claim.
     fn key(&self, default_namespace: &str) -> Option<ObjectKey> {
-        let (api_version, kind, meta) =
-            (self.api_version.as_ref()?, self.kind.as_ref()?, self.metadata.as_ref()?);
+        let api_version = self.api_version.as_ref()?;
+        let kind = self.kind.as_ref()?;
+        let meta = self.metadata.as_ref()?;
         let name = meta.name.as_deref().filter(|name| !name.is_empty())?;
         let namespace = meta.namespace.as_deref().filter(|ns| !ns.is_empty()).unwrap_or(default_namespace);
         let plausible = [api_version, kind, name, namespace].iter().all(|part| part.len() <= 320);
@@ -110,8 +111,9 @@ fn collect<D>(
 /// Parses only the three top-level blocks that name an object, since bodies are most of a manifest.
 /// Gives up on anything but a plain block mapping, which leaves the decision to the full parser.
 fn parse_heading(document: DocumentText) -> Option<Node<serde::de::IgnoredAny>> {
-    let (mut heading, mut wanted, mut copying) =
-        (String::with_capacity(1024), vec!["apiVersion", "kind", "metadata"], false);
+    let mut heading = String::with_capacity(1024);
+    let mut wanted = vec!["apiVersion", "kind", "metadata"];
+    let mut copying = false;
     for line in yaml::lines(document.text) {
         if !line.starts_with([' ', '\t', '\r', '\n', '#', '-']) {
             let (key, _) =
@@ -279,7 +281,9 @@ mod tests {
     #[test]
     fn the_short_cuts_agree_with_the_full_parser() {
         let listed = |top| collect(top, "home", Section::Templates, |_| None);
-        let (documents, mut runner, mut compared) = (document(), TestRunner::deterministic(), 0);
+        let documents = document();
+        let mut runner = TestRunner::deterministic();
+        let mut compared = 0;
         for _ in 0..5000 {
             let text = documents.new_tree(&mut runner).unwrap().current();
             for document in yaml::documents(&text) {

@@ -260,7 +260,8 @@ impl Payload {
         let hooks = record.hooks_to_come().flat_map(yaml::documents);
         let documents =
             yaml::documents(record.manifest()).map(|doc| (doc, false)).chain(hooks.map(|doc| (doc, true)));
-        let (mut objects, mut unreadable) = (Vec::new(), Vec::new());
+        let mut objects = Vec::new();
+        let mut unreadable = Vec::new();
         for (position, (document, hook)) in documents.enumerate() {
             if deadline.is_some_and(|deadline| Instant::now() > deadline) {
                 return Err(RecordError::OutOfTime);

@@ -79,7 +79,8 @@ impl Hook {
 impl Release {
     /// Fails with the position of the fault.
     pub fn read(mut json: Vec<u8>) -> Result<Self, usize> {
-        let (mut release, mut position) = (Self::default(), 0);
+        let mut release = Self::default();
+        let mut position = 0;
         let skimmed = Skimmer::whole(&json, |json| {
             let result = json.members(|json, key| release.read_member(json, key));
             position = json.position();
@@ -159,7 +160,8 @@ fn place(json: &mut Skimmer) -> serde_json::Result<Range<usize>> {
 
 /// Rewrites a JSON string's content in place, piece by piece, and returns its new length.
 fn unescape(text: &mut [u8]) -> Option<usize> {
-    let (mut read, mut written) = (0, 0);
+    let mut read = 0;
+    let mut written = 0;
     while read < text.len() {
         // A piece that ends inside an escape or a character does not parse, and a slightly longer one does.
         let (piece, end) = (PIECE_BYTES..PIECE_BYTES + LONGEST_ESCAPE).find_map(|length| {

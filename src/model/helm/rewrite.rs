@@ -103,8 +103,8 @@ pub fn next_revision(json: &[u8], next: &NextRevision) -> Result<Vec<u8>, Unread
     let mut release = Members::read(json)?;
     let text =
         |field| serde_json::from_slice::<Option<String>>(release.get(field)).map_err(|_| Unreadable(field));
-    let (manifest, namespace) =
-        (text("manifest")?.unwrap_or_default(), text("namespace")?.unwrap_or_default());
+    let manifest = text("manifest")?.unwrap_or_default();
+    let namespace = text("namespace")?.unwrap_or_default();
     let version_of = |listed: &ObjectKey| {
         let key = regrouped(listed);
         match next.versions.and_then(|all| all.get(&key).or(all.get(&key.cluster_scoped()))) {
@@ -167,7 +167,8 @@ fn edited<'f>(
     namespace: &str,
     fate: &dyn Fn(&ObjectKey) -> Fate<'f>,
 ) -> Result<String, Unreadable> {
-    let (mut kept, mut copied) = (String::new(), 0);
+    let mut kept = String::new();
+    let mut copied = 0;
     for document in yaml::documents(manifest) {
         let mut listed = Vec::new();
         manifest::list(document, namespace, false, &mut listed).map_err(|_| Unreadable("manifest"))?;
@@ -207,7 +208,8 @@ fn with_version(document: DocumentText, version: &str, wanted: &Value) -> Option
 fn edit_items<'f>(list: &mut Value, namespace: &str, fate: &dyn Fn(&ObjectKey) -> Fate<'f>) {
     // The items of a typed list need not repeat its kind.
     let own = |field| list.get(field).and_then(Value::as_str).unwrap_or_default().to_owned();
-    let (version, kind) = (own("apiVersion"), own("kind"));
+    let version = own("apiVersion");
+    let kind = own("kind");
     let Some(items) = list.get_mut("items").and_then(Value::as_array_mut) else { return };
     items.retain_mut(|item| {
         edit_items(item, namespace, fate);

@@ -208,7 +208,8 @@ impl Facts {
 
     /// What Helm's write gives an object of `release`.
     pub fn stamped(self, release: &ReleaseId) -> Self {
-        let (release_name, release_namespace) = (Some(release.name.clone()), Some(release.namespace.clone()));
+        let release_name = Some(release.name.clone());
+        let release_namespace = Some(release.namespace.clone());
         Self { managed_by: ManagedBy::Helm, release_name, release_namespace, ..self }
     }
 

@@ -253,7 +253,8 @@ struct Reference {
 impl HelmRelease {
     pub(super) fn read(key: &ObjectKey, object: &Object, spec: &[u8]) -> serde_json::Result<Self> {
         let Map::<Spec>(spec) = serde_json::from_slice(spec)?;
-        let (meta, chart) = (&object.metadata, spec.chart_name());
+        let meta = &object.metadata;
+        let chart = spec.chart_name();
         let set = |value: Option<String>| value.filter(|text| !text.is_empty());
         let target_namespace = set(spec.target_namespace);
         let name = set(spec.release_name).unwrap_or_else(|| match &target_namespace {

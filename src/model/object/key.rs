@@ -101,12 +101,14 @@ impl ObjectKey {
     pub fn pack<'a>(keys: impl IntoIterator<Item = &'a mut Self>) {
         let mut keys = keys.into_iter().peekable();
         while let Some(first) = keys.next() {
-            let (mut text, mut group) = (first.0.to_string(), vec![first]);
+            let mut text = first.0.to_string();
+            let mut group = vec![first];
             while let Some(key) = keys.next_if(|key| text.len() + key.size() <= PACK_BYTES) {
                 text.push_str(&key.0);
                 group.push(key);
             }
-            let (text, mut start) = (ArcStr::from(text), 0);
+            let text = ArcStr::from(text);
+            let mut start = 0;
             for key in group {
                 key.0 = text.substr(start..start + key.size());
                 start += key.size();

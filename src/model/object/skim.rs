@@ -60,7 +60,8 @@ impl<'a> Skimmer<'a> {
     /// Returns the value as it is written.
     pub fn skip(&mut self) -> Result<&'a [u8]> {
         self.peek();
-        let (rest, start) = (self.rest(), self.position);
+        let rest = self.rest();
+        let start = self.position;
         self.skip_within(MAX_DEPTH)?;
         Ok(rest.get(..self.position - start).unwrap_or_default())
     }

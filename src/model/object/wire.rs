@@ -214,7 +214,8 @@ impl<'a> Object<'a> {
     }
 
     pub fn read(json: &mut Skimmer<'a>) -> serde_json::Result<Self> {
-        let (mut object, mut metadata) = (Self::default(), None);
+        let mut object = Self::default();
+        let mut metadata = None;
         json.members(|json, key| {
             match key {
                 b"apiVersion" => object.api_version = json.parse()?,

@@ -174,7 +174,8 @@ impl<'a> Ownership<'a> {
     }
 
     fn was_there_first(&self, claim: &Recorded, created_at: Millis) -> bool {
-        let (revision, times) = (claim.active.revision, claim.active.listing.times);
+        let revision = claim.active.revision;
+        let times = claim.active.listing.times;
         let is_before = |time: Option<Millis>, margin| time.is_some_and(|time| created_at + margin <= time);
         let predates_release = is_before(times.first_deployed, CLOCK_MARGIN);
         let is_anothers_issuer = self.key.is(&CLUSTER_ISSUER)

@@ -96,7 +96,8 @@ impl<'a> Ownership<'a> {
 
     /// The release that owned the object most lately before an uninstall, and whether it had `keep`.
     pub fn remembered(&self) -> Option<(&'a ReleaseId, bool)> {
-        let (view, namespace) = (self.view, self.key.namespace());
+        let view = self.view;
+        let namespace = self.key.namespace();
         (view.index.remembered.listing(self.key))
             .map(|(uninstall, object)| (uninstall, object.keep))
             .filter(|(uninstall, _)| !view.index.expired(uninstall, view.now))
@@ -128,7 +129,8 @@ impl<'a> Ownership<'a> {
 
 /// Whether the release has been deployed again since, which makes its records the better witness.
 pub fn is_reinstalled(view: &View, uninstall: &Uninstall, namespace: &str) -> bool {
-    let (release, any_object) = (&uninstall.release, CONFIG_MAP.key(namespace, ""));
+    let release = &uninstall.release;
+    let any_object = CONFIG_MAP.key(namespace, "");
     view.index.releases.named(release).any(|id| {
         let deployed = view.history(id).filter(|history| history.deployed().is_some());
         view.index.placement(id, release, &any_object) > Placement::Elsewhere

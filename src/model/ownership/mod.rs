@@ -89,7 +89,8 @@ impl<'a> Ownership<'a> {
         let last_seen = || view.index.objects.get(key).map(|seen| &*seen.facts);
         let named = stored.or_else(last_seen).and_then(Facts::annotated_release);
         let policies = view.policies();
-        let (reservation, declared) = (policies.reservation(key), policies.declared(key));
+        let reservation = policies.reservation(key);
+        let declared = policies.declared(key);
         let mut ownership = Self { view, key, stored, named, reservation, declared, recorded: Vec::new() };
         ownership.recorded = ownership.claims(view.index.releases.listing(key), Listing::find);
         ownership
@@ -105,7 +106,8 @@ impl<'a> Ownership<'a> {
         cached: impl Iterator<Item = &'a HistoryId>,
         find: fn(&'a Listing, &ObjectKey) -> Option<&'a ManifestObject>,
     ) -> Vec<Recorded<'a>> {
-        let (view, key) = (self.view, self.key);
+        let view = self.view;
+        let key = self.key;
         let claim = |id: &'a HistoryId| {
             let history = view.history(id)?;
             let (active, listed) =

@@ -13,7 +13,8 @@ impl Ownership<'_> {
     /// stored in a place that is trusted, or beside the records of a release that has written the object:
     /// whoever can write there could forge that release's own.
     pub fn heeds(&self, history: &HistoryId) -> bool {
-        let (settings, storage) = (self.view.settings, history.namespace());
+        let settings = self.view.settings;
+        let storage = history.namespace();
         // Flux may store a release in a trusted namespace and deploy it to a tenant's.
         let is_home_of = |release: &ReleaseId| {
             *release.namespace == *storage

@@ -54,7 +54,9 @@ proptest! {
                 specs.insert(policy, spec);
             }
         }
-        let (mut claims, mut issuers, mut rules) = (Vec::new(), Vec::new(), Vec::new());
+        let mut claims = Vec::new();
+let mut issuers = Vec::new();
+let mut rules = Vec::new();
         for (policy, spec) in &specs {
             let claimed = spec.claims.iter().filter(|claim| claim.object.name == name);
             claims.extend(claimed.map(|claim| (policy, claim.release.identity())));

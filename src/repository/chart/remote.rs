@@ -34,7 +34,8 @@ impl Remote {
 
     /// The words of `helm pull`, with `url` in the place of its own.
     fn words(&self, url: &str) -> Vec<String> {
-        let (is_oci, mut words) = (url.starts_with("oci://"), Vec::new());
+        let is_oci = url.starts_with("oci://");
+        let mut words = Vec::new();
         words.extend(["--version", &self.version].into_iter().filter(|_| !self.version.is_empty()));
         words.extend(["--repo", url].into_iter().filter(|_| !is_oci && !url.is_empty()));
         words.extend(self.plain_http.then_some("--plain-http"));

@@ -227,7 +227,8 @@ impl Stage {
         charts: &[Vec<Document>],
         patches: Patches,
     ) -> std::io::Result<PathBuf> {
-        let (mut folder, mut charts) = (PathBuf::new(), charts.iter());
+        let mut folder = PathBuf::new();
+        let mut charts = charts.iter();
         for (number, (path, item)) in self.items.iter().enumerate() {
             folder = scratch.join(number.to_string());
             fs::create_dir(&folder)?;

@@ -34,7 +34,8 @@ const DENY: &[&str] = &["--on-takeover", "deny"];
 #[test]
 fn takeover() {
     let bare = config_map("ui", "a");
-    let (old, new) = (bare.owned_by("ui/a"), bare.owned_by("ui/b"));
+    let old = bare.owned_by("ui/a");
+    let new = bare.owned_by("ui/b");
     let lists = |storage, status| vec![record(storage, "ui/a", 1, status, &[&bare])];
     for (case, flags, cache, old, expected) in [
         ("default", &[][..], lists("ui", "deployed"), &old, "warn: takeover"),
@@ -67,7 +68,8 @@ fn takeover() {
 #[test]
 fn a_claimed_issuer_name() {
     let bare = issuer("ca");
-    let (as_a, as_b) = (bare.owned_by("a/a"), bare.owned_by("b/b"));
+    let as_a = bare.owned_by("a/a");
+    let as_b = bare.owned_by("b/b");
     let lists = |storage, release, status| record(storage, release, 1, status, &[&bare]);
     let trusted = |release, status| lists("flux-system", release, status);
     let denied = "deny: claimed-issuer";
@@ -112,8 +114,10 @@ fn the_gate_lets_rollbacks_and_record_updates_through() {
 fn a_record_that_cannot_be_confirmed_refuses_nothing() {
     let bare = config_map("ui", "a");
     let app = app(DENY, &[record("ui", "ui/a", 1, "deployed", &[&bare])]);
-    let (index, key) = (app.cache.read(), key(&bare));
-    let (old, new) = (facts(&bare.owned_by("ui/a")), facts(&bare.owned_by("ui/b")));
+    let index = app.cache.read();
+    let key = key(&bare);
+    let old = facts(&bare.owned_by("ui/a"));
+    let new = facts(&bare.owned_by("ui/b"));
     let write = Write { old: Some(&old), ..Write::create(&key, &new) };
     let nothing = Fresh::new();
     let view = View::new(&index, &nothing, 0);

@@ -17,9 +17,11 @@ use crate::{
 #[test]
 fn a_former_owner_may_not_delete() {
     let bare = config_map("ui", "a");
-    let (owned, kept) = (bare.owned_by("ui/new"), bare.annotate(RESOURCE_POLICY, "keep"));
+    let owned = bare.owned_by("ui/new");
+    let kept = bare.annotate(RESOURCE_POLICY, "keep");
     let old = |revision, status, objects: &[&Value]| record("ui", "ui/old", revision, status, objects);
-    let (leaving, listing) = (old(1, "uninstalling", &[&bare]), old(1, "deployed", &[&bare]));
+    let leaving = old(1, "uninstalling", &[&bare]);
+    let listing = old(1, "deployed", &[&bare]);
     let dropping = vec![listing.clone(), old(2, "pending-upgrade", &[])];
     let began = |seconds| record_started(&ago(seconds), "ui", "ui/old", 1, "uninstalling", &[&bare]);
     let far = record("far", "far/old", 1, "uninstalling", &[&bare]);
@@ -70,7 +72,8 @@ fn a_former_owner_may_not_delete() {
 
 #[test]
 fn a_release_that_was_never_deployed_may_not_delete_what_was_there_first() {
-    let (bare, ca) = (config_map("ui", "a"), issuer("ca"));
+    let bare = config_map("ui", "a");
+    let ca = issuer("ca");
     let role = json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": "a"}});
     let after = |before, storage: &str| {
         [before, "uninstalling"]
@@ -202,7 +205,8 @@ fn a_hook_may_not_delete_what_another_release_deploys() {
         record["data"]["release"] = STANDARD.encode(STANDARD.encode(body.to_string())).into();
         record
     };
-    let (stored, owner) = (map.owned_by("ui/web"), record("ui", "ui/web", 1, "deployed", &[&map]));
+    let stored = map.owned_by("ui/web");
+    let owner = record("ui", "ui/web", 1, "deployed", &[&map]);
     for (case, hook, reason) in [
         ("running", with_hook("ui", "pending-install"), "release ui/job is running a hook of that name"),
         ("at rest", with_hook("ui", "deployed"), ""),
@@ -249,7 +253,8 @@ fn data_is_not_deleted_unchecked() {
         (controlled, "someone", false),
         (config_map("ui", "a").owned_by("ui/web"), "someone", false),
     ] {
-        let (key, stored) = (key(&object), facts(&object));
+        let key = key(&object);
+        let stored = facts(&object);
         let deletion = DeleteRequest { key: &key, stored: &stored, created_at: None, user };
         // This view has read nothing live.
         for decision in [
@@ -266,7 +271,9 @@ fn data_is_not_deleted_unchecked() {
 fn when_the_live_read_fails_the_cache_decides_only_if_its_watch_is_up() {
     let owned = config_map("ui", "a").owned_by("ui/new");
     let app = app(&[], &[record("ui", "ui/old", 1, "uninstalling", &[&owned])]);
-    let (index, key, stored) = (app.cache.read(), key(&owned), facts(&owned));
+    let index = app.cache.read();
+    let key = key(&owned);
+    let stored = facts(&owned);
     let deletion = DeleteRequest { key: &key, stored: &stored, created_at: None, user: "someone" };
     for (is_watched, effect, words) in
         [(true, Effect::Deny, "decided from the cache"), (false, Effect::Unchecked, "is deleted although")]
@@ -292,7 +299,8 @@ fn a_former_owner_is_noted_for_as_long_as_it_has_records() {
     let taken = bare.owned_by("ui/new");
     let noted = taken.annotate(FORMER_OWNERS, "far/old");
     let stored = |storage, release, status| vec![record(storage, release, 1, status, &[&bare])];
-    let (near, far) = (stored("ui", "ui/old", "deployed"), stored("far", "far/old", "deployed"));
+    let near = stored("ui", "ui/old", "deployed");
+    let far = stored("far", "far/old", "deployed");
     let own = bare.owned_by("ui/old");
     let tools = own.label("argocd.argoproj.io/instance", "web");
     for (case, cache, old, new, expected) in [
@@ -355,7 +363,8 @@ fn for_data_any_record_that_is_removing_it_counts_and_only_delays_a_person() {
 
 #[test]
 fn for_data_a_failed_revision_and_the_original_of_a_restored_record_count() {
-    let (data, map) = (claim_in("ui"), config_map("ui", "a"));
+    let data = claim_in("ui");
+    let map = config_map("ui", "a");
     let stored = |storage, release, status| record(storage, release, 1, status, &[&data, &map]);
     let leaving =
         |storage| [stored(storage, "ui/web", "deployed"), stored(storage, "ui/web", "uninstalling")];

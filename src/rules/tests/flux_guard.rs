@@ -22,7 +22,8 @@ fn db(status: &str, patch: Value) -> Value {
 
 #[test]
 fn an_uninstall_keeps_data_while_its_helm_release_stays() {
-    let (data, map) = (volume_claim(), config_map("ui", "a"));
+    let data = volume_claim();
+    let map = config_map("ui", "a");
     let from_flux = |object: &Value| object.owned_by("ui/db").label("helm.toolkit.fluxcd.io/name", "db");
     let alive = db("deployed", json!({}));
     let stranger = helm_release("far", "db", json!({"storageNamespace": "ui"}));

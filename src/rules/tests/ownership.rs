@@ -151,7 +151,8 @@ fn a_common_kind_is_repaired_unless_a_controller_owns_the_object() {
     let bare = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"namespace": "ui", "name": "a"}});
     let mut controlled = bare.clone();
     controlled["metadata"]["ownerReferences"] = json!([{"controller": true}]);
-    let (cache, stored) = ([record("ui", "ui/web", 1, "deployed", &[&bare])], bare.owned_by("ui/web"));
+    let cache = [record("ui", "ui/web", 1, "deployed", &[&bare])];
+    let stored = bare.owned_by("ui/web");
     for old in [None, Some(&stored)] {
         let after = |flags, object| owner(&mutated(&app(flags, &cache), object, old).0);
         assert_eq!(after(&["--common-kinds=Secret"], &bare), "ui/web");
@@ -194,13 +195,16 @@ fn restored_data_never_makes_the_write_invalid_or_crosses_namespaces() {
         app(&[], &[policy(json!({"claims": [declared]})), record, shipped.owned_by("far/web")])
     };
     let keys = |object: Value| object["data"].as_object().unwrap().keys().cloned().collect::<Vec<_>>();
-    let (small, full) = (with_data(json!({"b": ""})), with_data(json!({"b": "x".repeat((1 << 20) - 500)})));
+    let small = with_data(json!({"b": ""}));
+    let full = with_data(json!({"b": "x".repeat((1 << 20) - 500)}));
     // What admission and then backfill make of a new object, and all that they say.
     let restored = |storage, object: &Value| {
         let app = cache(storage);
         let (mut stored, response) = mutated(&app, object, None);
         assert_eq!(stored["data"], object["data"], "admission writes no data");
-        let (json, key, facts) = (stored.to_string(), key(&stored), facts(&stored));
+        let json = stored.to_string();
+        let key = key(&stored);
+        let facts = facts(&stored);
         let object = Object::parse(json.as_bytes()).unwrap();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
         let deadline = tokio::time::Instant::now() + std::time::Duration::from_secs(60);

@@ -45,7 +45,8 @@ pub fn progressing(types: &[&str]) -> Value {
 fn an_uninstall_spares_what_has_a_tools_mark_and_is_in_its_list() {
     let bare = config_map("ui", "a");
     let own = bare.owned_by("ui/old");
-    let (flux, labelled) = (by_flux(&own), own.label("app.kubernetes.io/instance", "web"));
+    let flux = by_flux(&own);
+    let labelled = own.label("app.kubernetes.io/instance", "web");
     let tracked = |id| own.annotate(TRACKING_ID, id);
     let argo = tracked("web:/ConfigMap:ui/a");
     let unlisted =
@@ -99,7 +100,8 @@ fn a_prune_is_refused_unless_the_release_is_stale() {
     let working = kustomization(json!({"status": {"conditions": progressing(&["Reconciling"])}}));
     let deleted = kustomization(json!({"metadata": {"deletionTimestamp": ago(1)}}));
     let under_flux = |suspend| helm_release("ui", "web", json!({"suspend": suspend}));
-    let (taken, stale) = (object(2000, 2000), object(1000, 10));
+    let taken = object(2000, 2000);
+    let stale = object(1000, 10);
     for (case, cache, object, expected) in [
         ("taken from Flux", vec![working.clone()], &taken, REFUSED),
         ("and written by Flux since", vec![working.clone()], &object(2000, 10), REFUSED),
@@ -128,8 +130,8 @@ fn a_prune_is_refused_unless_the_release_is_stale() {
 #[test]
 fn a_record_puts_no_keys_on_what_a_tool_lists() {
     let bare = config_map("ui", "a");
-    let (labelled, listing) =
-        (bare.label("app.kubernetes.io/instance", "web"), record("ui", "ui/old", 1, "deployed", &[&bare]));
+    let labelled = bare.label("app.kubernetes.io/instance", "web");
+    let listing = record("ui", "ui/old", 1, "deployed", &[&bare]);
     let declared = policy(json!({"claims": [claim(&bare, "ui/old")]}));
     for (cache, has_keys) in [
         (vec![listing.clone()], true),
@@ -229,7 +231,8 @@ fn our_mark_against_pruning_ends_with_the_release_and_no_other_mark_does() {
 #[test]
 fn the_opt_out_of_disown_ends_with_a_new_owner_and_a_users_does_not() {
     let bare = config_map("ui", "a");
-    let (disowned, ignored) = (bare.annotate(IGNORE, DISOWNED), bare.annotate(IGNORE, "true"));
+    let disowned = bare.annotate(IGNORE, DISOWNED);
+    let ignored = bare.annotate(IGNORE, "true");
     let app = app(&[], &[kustomization(json!({})), policy(json!({"claims": [claim(&bare, "ui/old")]}))]);
     for (case, old, new, expected) in [
         ("an edit", &disowned, disowned.label("a", "b"), Some(DISOWNED)),
@@ -255,7 +258,8 @@ fn only_a_tool_that_exists_gets_past_the_recorded_claim_on_an_issuer_and_it_is_w
     let by_argo = |object: &Value| written_by("argocd-controller", TRACKING_ID, object);
     let labelled = own.label("app.kubernetes.io/instance", "web");
     let tools = [kustomization(json!({})), application(json!({}))];
-    let (denied, warned) = ("deny: claimed-issuer", "warn: takeover");
+    let denied = "deny: claimed-issuer";
+    let warned = "warn: takeover";
     for (case, tools, new, old, expected) in [
         ("no such Kustomization", &[][..], by_flux(&bare), None, denied),
         ("a Kustomization", &tools, by_flux(&bare), None, warned),

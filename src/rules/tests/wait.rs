@@ -21,7 +21,9 @@ fn rule(wait: &str, namespaces: &[&str]) -> Value {
 
 #[test]
 fn the_wait_table() {
-    let (unset, on, off) = (&release(None), &release(Some(false)), &release(Some(true)));
+    let unset = &release(None);
+    let on = &release(Some(false));
+    let off = &release(Some(true));
     let ours = &off.annotate(WAIT_DISABLED_BY, "ApplicationDefinition/vm");
     let by_policy = &off.annotate(WAIT_DISABLED_BY, "OwnershipPolicy/p");
     let half = |object: &Value, upgrade| {
@@ -29,8 +31,8 @@ fn the_wait_table() {
         object["spec"]["upgrade"] = upgrade;
         object
     };
-    let (install_off, upgrade_ours) =
-        (&half(off, json!({})), &off.annotate(WAIT_DISABLED_BY, "ApplicationDefinition/vm;upgrade"));
+    let install_off = &half(off, json!({}));
+    let upgrade_ours = &off.annotate(WAIT_DISABLED_BY, "ApplicationDefinition/vm;upgrade");
     let says = |value| vec![definition("vm", value)];
     for (sources, old, new, stored, warning) in [
         (says("true"), None, unset, ours, ""),

@@ -38,7 +38,8 @@ pub async fn respond(app: &App, route: Route, body: &[u8], deadline: Instant) ->
 }
 
 fn unreadable(app: &App, route: Route, request: &Request) -> Decision {
-    let (key, operation) = (&request.key(&Object::default()), &*request.operation);
+    let key = &request.key(&Object::default());
+    let operation = &*request.operation;
     let is_judged = route == Route::Validate && matches!(operation, "CREATE" | "UPDATE");
     let decision = if is_judged {
         rules::unreadable(key).with_mode(&app.cache.read(), None)
@@ -60,7 +61,8 @@ async fn drift_check(app: &App, request: &Request<'_>, deadline: Instant) -> Opt
         return None;
     }
     let key = &request.key(object);
-    let (new, old) = (Facts::read(key, object).ok()?, Facts::read(key, stored).ok()?);
+    let new = Facts::read(key, object).ok()?;
+    let old = Facts::read(key, stored).ok()?;
     let write = Write { old: Some(&old), ..Write::create(key, &new) };
     let decision = run(app, deadline, |view| rules::drift_check(view, &write)).await;
     report(app, request, key, object, &decision);
@@ -116,7 +118,8 @@ async fn decide(
         let old = old_object.filter(|_| route == Route::Mutate && &*request.sub_resource == "scale");
         return Ok((old.map(|old| scale(app, request, [old, object])).unwrap_or_default(), Patch::default()));
     }
-    let (key, user) = (&request.key(object), &*request.user_info.username);
+    let key = &request.key(object);
+    let user = &*request.user_info.username;
     let facts = Facts::read(key, object)?;
     let old = old_object.map(|old| Facts::read(key, old)).transpose()?;
     let write = Write {
@@ -128,7 +131,8 @@ async fn decide(
         hides_other_namespaces: true,
     };
 
-    let (synced, guarded) = (app.cache.is_synced(), app.cache.read().settings.guards(key));
+    let synced = app.cache.is_synced();
+    let guarded = app.cache.read().settings.guards(key);
     let mut decision = match (route, operation) {
         (Route::Validate, "CREATE") if synced && facts.is_storage => gate(app, key, object, deadline).await,
         (Route::Mutate, _) if synced => run(app, deadline, |view| rules::mutate(view, &write)).await,

@@ -28,6 +28,7 @@ pub(super) async fn run(app: &App, deadline: Instant, rule: impl Fn(&View) -> De
 
 pub(super) fn report(app: &App, request: &Request, key: &ObjectKey, object: &Object, decision: &Decision) {
     let subject = Subject { api_version: &object.api_version, uid: &object.metadata.uid };
-    let (operation, user) = (&*request.operation, &*request.user_info.username);
+    let operation = &*request.operation;
+    let user = &*request.user_info.username;
     app.report(&Occasion { key, subject, operation, user, dry_run: request.dry_run == Some(true) }, decision);
 }

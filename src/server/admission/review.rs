@@ -64,7 +64,9 @@ pub struct Options<'a> {
 }
 
 pub fn parse(body: &[u8]) -> Result<Request<'_>, NotAReview> {
-    let (mut api_version, mut kind, mut request) = (Text::default(), Text::default(), Request::default());
+    let mut api_version = Text::default();
+    let mut kind = Text::default();
+    let mut request = Request::default();
     Skimmer::whole(body, |json| {
         json.members(|json, key| match key {
             b"apiVersion" => json.parse().map(|text| api_version = text),

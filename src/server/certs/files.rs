@@ -55,7 +55,8 @@ impl Files {
     }
 
     fn load(&self) -> anyhow::Result<Pair> {
-        let (certificate, key) = (self.certificate.display(), self.key.display());
+        let certificate = self.certificate.display();
+        let key = self.key.display();
         let chain =
             fs::read(&self.certificate).with_context(|| format!("cannot read --tls-cert {certificate}"))?;
         let private = fs::read(&self.key).with_context(|| format!("cannot read --tls-key {key}"))?;

@@ -36,7 +36,8 @@ pub fn issue(names: Vec<String>, lifetime: Duration) -> anyhow::Result<Issued> {
     leaf.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
     leaf.use_authority_key_identifier_extension = true;
 
-    let (ca_key, key) = (KeyPair::generate()?, KeyPair::generate()?);
+    let ca_key = KeyPair::generate()?;
+    let key = KeyPair::generate()?;
     Ok(Issued {
         ca: ca.self_signed(&ca_key)?.pem(),
         certificate: leaf.signed_by(&key, &Issuer::new(ca, ca_key))?.pem(),

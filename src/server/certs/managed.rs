@@ -57,8 +57,8 @@ impl Manager {
     }
 
     async fn keep(&self, changed: &Notify) {
-        let (mut published, mut last_fault) =
-            (Published { bundle: String::new(), since: Instant::now() }, String::new());
+        let mut published = Published { bundle: String::new(), since: Instant::now() };
+        let mut last_fault = String::new();
         loop {
             let pause = match self.reconcile(&mut published).await {
                 Ok(pause) => {
@@ -143,8 +143,8 @@ impl Manager {
 
     /// Returns whether a webhook lacked the bundle.
     async fn inject(&self, key: &ObjectKey, json: &[u8], bundle: &str) -> anyhow::Result<bool> {
-        let (configuration, wanted) =
-            (serde_json::from_slice::<Value>(json)?, Value::from(STANDARD.encode(bundle)));
+        let configuration = serde_json::from_slice::<Value>(json)?;
+        let wanted = Value::from(STANDARD.encode(bundle));
         let webhooks =
             configuration.get("webhooks").and_then(Value::as_array).into_iter().flatten().enumerate();
         let operations: Vec<_> = webhooks
@@ -162,7 +162,8 @@ impl Manager {
 
     /// Only speeds up the loop, which also runs on a timer and reports every other fault.
     async fn notify_of_changes(&self, key: ObjectKey, changed: &Notify) {
-        let (query, mut was_forbidden) = (Query::one(&key), false);
+        let query = Query::one(&key);
+        let mut was_forbidden = false;
         loop {
             let watching = async {
                 let (resource, _) = self.api.resource("watch", &query.kind)?;

@@ -141,7 +141,8 @@ mod tests {
         assert!(renewed(&first, &wanted(300), "", now + 210).unwrap().is_some());
 
         let second = renewed(&first, &wanted(3000), "", now).unwrap().unwrap();
-        let (old, both) = (read(&first).unwrap().bundle, read(&second).unwrap().bundle);
+        let old = read(&first).unwrap().bundle;
+        let both = read(&second).unwrap().bundle;
         assert!(both.ends_with(&old) && both != old);
         let pruned = renewed(&second, &wanted(3000), "", now + 310).unwrap().unwrap();
         assert_eq!(read(&pruned).unwrap().bundle + &old, both);

@@ -86,7 +86,8 @@ impl Scan {
 
     /// Parsing a big manifest takes long enough to hold up a review, so a scan has a thread of its own.
     async fn off_the_workers(mut self) -> Option<Self> {
-        let (stop, runtime) = (CancellationToken::new(), tokio::runtime::Handle::current());
+        let stop = CancellationToken::new();
+        let runtime = tokio::runtime::Handle::current();
         // The process cannot end while that thread runs.
         let _stop_with_this_task = stop.clone().drop_guard();
         let scan = async move {
@@ -215,7 +216,8 @@ mod tests {
             (&[Topic::Policies], 1000, 600),
             (&[Topic::Namespaces], 1, 600),
         ] {
-            let (cache, start) = (app(&[], &[]).cache.clone(), Instant::now());
+            let cache = app(&[], &[]).cache.clone();
+            let start = Instant::now();
             for topic in [Topic::Policies, Topic::Namespaces] {
                 cache.report(&topic, Some("down".into()));
             }

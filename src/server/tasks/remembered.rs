@@ -33,7 +33,8 @@ pub async fn run(cache: Arc<Cache>, api: Api) {
     let mut turns = Turns::start(&cache, Duration::from_millis(100)).await;
     // When to look at a namespace again though nothing has changed: for a retry, or as a claim gets old.
     let mut alarms = BTreeMap::<String, Instant>::new();
-    let (mut touched, mut last_fault) = (BTreeSet::new(), String::new());
+    let mut touched = BTreeSet::new();
+    let mut last_fault = String::new();
     loop {
         let changes = turns.next(alarms.values().min().copied()).await;
         for_each(&cache, &changes, |view, change| {
@@ -115,7 +116,8 @@ async fn reconcile(cache: &Cache, api: &Api, namespace: &str) -> anyhow::Result<
 
 /// How long until a claim in the namespace expires or leaves its time of grace.
 fn next_ageing(index: &Index, namespace: &str) -> Option<Duration> {
-    let (now, lifetime) = (clock::now(), clock::millis(index.settings.remember));
+    let now = clock::now();
+    let lifetime = clock::millis(index.settings.remember);
     let stored = index.remembered.stored(namespace).unwrap_or_default();
     let uninstalls = stored.iter().chain(index.remembered.unsaved(namespace));
     let moments = uninstalls.flat_map(|one| [GRACE, lifetime].map(|age| one.at.saturating_add(age)));

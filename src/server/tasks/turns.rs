@@ -49,7 +49,8 @@ impl Turns {
 pub async fn in_slices(cache: &Cache, mut step: impl FnMut(&View) -> Option<()>) {
     loop {
         {
-            let (index, start) = (cache.read(), std::time::Instant::now());
+            let index = cache.read();
+            let start = std::time::Instant::now();
             let view = View::of_cache(&index);
             while start.elapsed() < SLICE {
                 if step(&view).is_none() {

@@ -54,7 +54,8 @@ struct Marker {
 
 impl ClientPatch {
     pub fn new(deploy: &Deploy, object: &ManifestObject, live: &Live, mut body: Value) -> Self {
-        let (key, stored) = (object.key(), live.value());
+        let key = object.key();
+        let stored = live.value();
         let earlier = match deploy.current_templates().find(|it| it.key() == key) {
             Some(listed) => listed.written(None),
             // Helm 4 compares with the live object here, so it removes all that the target revision lacks.
@@ -132,7 +133,8 @@ impl Marker {
     fn map(&mut self, earlier: &Value, stored: &Value, new: &mut Value) {
         let Some(new) = new.as_object_mut() else { return };
         for (name, value) in new.iter_mut() {
-            let (earlier, stored) = (field(earlier, name), field(stored, name));
+            let earlier = field(earlier, name);
+            let stored = field(stored, name);
             let is_union = !self.lists.is_empty() && UNIONS.contains(&name.as_str());
             match self.lists.iter().find(|(list, _)| list == name) {
                 Some((_, id)) if value.is_array() => self.list(id, is_union, earlier, stored, value),
@@ -166,7 +168,8 @@ impl Marker {
         }
         let Some(new) = new.as_array_mut() else { return };
         for item in new.iter_mut() {
-            let (earlier, stored) = (item_like(earlier, item, id), item_like(stored, item, id));
+            let earlier = item_like(earlier, item, id);
+            let stored = item_like(stored, item, id);
             if is_union { self.union(earlier, stored, item) } else { self.map(earlier, stored, item) }
         }
         let is_gone = |old: &&Value| !new.iter().any(|item| item.get(id) == old.get(id));

@@ -156,7 +156,8 @@ impl Forecast {
                 .then(|| CrdNeed::Version(object.api_version().to_owned()));
         }
         let [before, after] = [old, new].map(|crd| self.verdict(world, deploy, object, crd));
-        let (refused, dropped) = (&before.0 - &after.0, &before.1 - &after.1);
+        let refused = &before.0 - &after.0;
+        let dropped = &before.1 - &after.1;
         match outdated.get(object.key()) {
             _ if !refused.is_empty() => Some(CrdNeed::Refused(refused)),
             Some(fields) => Some(CrdNeed::Refused(fields.clone())),
@@ -172,7 +173,8 @@ impl Forecast {
         object: &ManifestObject,
         crd: Definition,
     ) -> (BTreeSet<String>, BTreeSet<String>) {
-        let (live, version) = (world.get(object.key()), object.api_version());
+        let live = world.get(object.key());
+        let version = object.api_version();
         let mut found = crd.misfits(version, object.body().unwrap_or(&Value::Null));
         // An update may leave a field as invalid as it was, or rely on another writer's value for a required one.
         if let Some(mut stored) = live.map(Live::value).filter(|_| !found.invalid.is_empty()) {
@@ -201,7 +203,8 @@ impl Forecast {
         let (Some(old), Some(new)) = (world.get(crd.key()).map(Live::value), crd.body()) else {
             return false;
         };
-        let (old, new) = (Definition(&old), Definition(new));
+        let old = Definition(&old);
+        let new = Definition(new);
         if fields.is_empty() {
             let [(before, _), (after, _)] = [old, new].map(|crd| self.verdict(world, deploy, object, crd));
             return !before.is_subset(&after);

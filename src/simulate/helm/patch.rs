@@ -10,7 +10,8 @@ use crate::model::object::{Live, Manager};
 /// them before that: `free` ends other writers' hold, and with `takes_own` Helm takes over what it wrote on the
 /// client. This is `body` with the removals, or None if neither happens or nothing goes outside of metadata.
 pub fn with_removals(live: &Live, body: &Value, free: DropManagers, takes_own: bool) -> Option<Value> {
-    let (object, stored) = (live.object(), live.value());
+    let object = live.object();
+    let stored = live.value();
     let managers = object.metadata.managers();
     let entries = managers.iter().zip(stored.pointer("/metadata/managedFields")?.as_array()?);
     let is_taken = |it: &Manager| {

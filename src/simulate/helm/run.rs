@@ -85,7 +85,9 @@ fn refusal(deploy: &Deploy) -> Option<Cause> {
 
 impl<'a> Run<'a> {
     fn start(world: &'a World<'a>, deploy: &'a Deploy) -> Self {
-        let (operation, stored, deployer) = (deploy.operation, deploy.stored.as_ref(), deploy.deployer);
+        let operation = deploy.operation;
+        let stored = deploy.stored.as_ref();
+        let deployer = deploy.deployer;
         let current = deploy.current();
         let applies = match operation {
             Operation::Install { .. } | Operation::Uninstall { .. } => true,
@@ -286,7 +288,8 @@ impl<'a> Run<'a> {
         if !self.deploy.deployer.runs_hooks {
             return;
         }
-        let (objects, event) = (self.deploy.objects(), format!("{when}-{}", self.forecast.event));
+        let objects = self.deploy.objects();
+        let event = format!("{when}-{}", self.forecast.event);
         let comes_first = |object: &&ManifestObject| match object.role {
             Role::Template => !self.is_early,
             Role::Hook(_) => true,
@@ -339,7 +342,8 @@ impl<'a> Run<'a> {
         let checks = !matches!(operation, Operation::Rollback { .. });
         let objects = self.deploy.next.iter().enumerate();
         for (position, object) in objects.filter(|(_, object)| object.role == Role::Template) {
-            let (key, is_listed) = (object.key(), listed.contains(object.key()));
+            let key = object.key();
+            let is_listed = listed.contains(object.key());
             let Some(state) = self.presence(key) else { continue };
             let action = match state {
                 Presence::Absent => Action::Create,
@@ -387,7 +391,8 @@ impl<'a> Run<'a> {
     }
 
     fn delete_the_rest(&mut self) {
-        let (Deploy { release, deployer, operation, .. }, world) = (self.deploy, self.world);
+        let Deploy { release, deployer, operation, .. } = self.deploy;
+        let world = self.world;
         let by_version =
             deployer.program.deletes_on_new_version && matches!(operation, Operation::Upgrade { .. });
         let name =

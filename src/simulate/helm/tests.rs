@@ -52,7 +52,8 @@ fn summary(forecast: &Forecast) -> String {
 
 #[test]
 fn only_a_helm_that_checks_spares_anothers_object_on_uninstall() {
-    let (object, uninstall) = (config_map("ui", "a"), Operation::Uninstall { ignore_missing: false });
+    let object = config_map("ui", "a");
+    let uninstall = Operation::Uninstall { ignore_missing: false };
     let after = |program, owner| {
         play(uninstall, program, Some((Status::Deployed, &object)), &[], &object.owned_by(owner))
     };
@@ -63,7 +64,8 @@ fn only_a_helm_that_checks_spares_anothers_object_on_uninstall() {
 
 #[test]
 fn flux_takes_forces_and_unlocks_what_stops_helm() {
-    let (mut chart, mut live) = (config_map("ui", "a"), config_map("ui", "a"));
+    let mut chart = config_map("ui", "a");
+    let mut live = config_map("ui", "a");
     (chart["data"], live["data"]) = (json!({"key": "chart"}), json!({"key": "edited"}));
     live["metadata"]["managedFields"] =
         json!([{"manager": "kubectl", "fieldsV1": {"f:data": {"f:key": {}}}}]);
@@ -80,7 +82,8 @@ fn flux_takes_forces_and_unlocks_what_stops_helm() {
 
 #[test]
 fn a_stored_kind_that_is_not_served_stops_even_an_upgrade_that_replaces_it() {
-    let (object, mut old) = (config_map("ui", "a"), config_map("ui", "a"));
+    let object = config_map("ui", "a");
+    let mut old = config_map("ui", "a");
     old["apiVersion"] = "v0".into();
     let after = play(
         UPGRADE,
@@ -138,7 +141,8 @@ impl Scene {
 
     /// The cluster serves each of its kinds at v1 and v2.
     fn forecast(&self, deploy: &Deploy) -> Forecast {
-        let (index, mut setup) = (Index::new(settings(&[])), Setup::default());
+        let index = Index::new(settings(&[]));
+        let mut setup = Setup::default();
         for kind in deploy.keys().iter().chain(self.live.keys()).map(ObjectKey::kind) {
             let resource = Resource {
                 plural: format!("{}s", kind.kind.to_lowercase()),
@@ -167,9 +171,10 @@ fn as_live(object: &Value) -> Live {
 #[test]
 fn a_kept_history_stops_or_redirects_the_next_operation() {
     use Status::{Deployed, Superseded, Uninstalled};
-    let (object, helm) = (config_map("ui", "a"), HelmOptions::new(Program::HELM_3));
-    let (upgrade, uninstall) =
-        (Operation::Upgrade { or_install: false }, Operation::Uninstall { ignore_missing: true });
+    let object = config_map("ui", "a");
+    let helm = HelmOptions::new(Program::HELM_3);
+    let upgrade = Operation::Upgrade { or_install: false };
+    let uninstall = Operation::Uninstall { ignore_missing: true };
     for (operation, deployer, newest, last_by_name, has_older_deployed, expected) in [
         (uninstall, helm, Uninstalled, Uninstalled, false, ""),
         (
@@ -247,9 +252,12 @@ fn a_patch_on_the_client_removes_what_helm_compares_with_and_the_chart_lacks() {
         object["data"] = json!({name: "set"});
         object
     };
-    let (deployed, failed, live, chart) = (with("deployed"), with("failed"), with("live"), with("chart"));
-    let (rollback, hook) =
-        (Operation::Rollback { server_side: false }, failed.annotate("helm.sh/hook", "test"));
+    let deployed = with("deployed");
+    let failed = with("failed");
+    let live = with("live");
+    let chart = with("chart");
+    let rollback = Operation::Rollback { server_side: false };
+    let hook = failed.annotate("helm.sh/hook", "test");
     for (operation, newest, expected) in [
         (UPGRADE, &failed, json!({"chart": "set", "deployed": null})),
         (rollback, &failed, json!({"chart": "set", "failed": null})),
@@ -286,7 +294,8 @@ fn an_apply_removes_the_fields_that_helm_alone_holds_once_others_are_freed() {
 
 #[test]
 fn helm_4_refuses_to_force_conflicts_on_the_client_once_it_uses_the_flag() {
-    let (object, install) = (config_map("ui", "a").owned_by("ui/web"), Operation::Install { replace: true });
+    let object = config_map("ui", "a").owned_by("ui/web");
+    let install = Operation::Install { replace: true };
     for (operation, program, server_side, live, fails) in [
         (UPGRADE, Program::HELM_4, Some(false), &[][..], true),
         (UPGRADE, Program::HELM_4, None, &[], false),
@@ -313,7 +322,8 @@ fn service(ports: &[u16]) -> Value {
 
 #[test]
 fn a_patch_on_the_client_removes_only_the_ports_that_the_last_revision_had() {
-    let (chart, live) = (service(&[81]), service(&[80]));
+    let chart = service(&[81]);
+    let live = service(&[80]);
     for (listed, expected, is_exact) in [
         (&[80][..], json!([{"port": 81}, {"port": 80, "$patch": "delete"}]), true),
         (&[81], json!([{"port": 81}]), true),
@@ -345,7 +355,8 @@ fn a_first_apply_removes_a_list_item_unless_another_writer_holds_the_item_itself
 
 #[test]
 fn each_version_of_helm_4_has_its_own_faults() {
-    let (object, mut newer) = (config_map("ui", "a"), config_map("ui", "a"));
+    let object = config_map("ui", "a");
+    let mut newer = config_map("ui", "a");
     newer["apiVersion"] = "v2".into();
     for (version, new_api_version, rollback) in [
         ((4, 0, 4), "Delete", "Adopt, AlreadyExists"),

@@ -16,7 +16,8 @@ impl Forecast {
                 Role::Template if updates => "anything but a first install",
                 _ => continue,
             };
-            let (kind, prefix) = (object.key().kind_name(), object.key().name());
+            let kind = object.key().kind_name();
+            let prefix = object.key().name();
             self.fail_whole(Cause::Rejected(format!(
                 "has a {kind} with only the generateName {prefix}, and {obstacle} needs a name; give it one"
             )));

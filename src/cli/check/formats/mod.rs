@@ -44,7 +44,8 @@ impl Format {
 fn position(finding: &Finding) -> Option<(PathBuf, usize)> {
     let place = finding.place.as_ref()?;
     let path = Some(Path::new(&*place.file)).filter(|path| path.is_file())?;
-    let (path, current) = (path.canonicalize().ok()?, Path::new(".").canonicalize().ok()?);
+    let path = path.canonicalize().ok()?;
+    let current = Path::new(".").canonicalize().ok()?;
     Some((path.strip_prefix(current).unwrap_or(&path).into(), place.line))
 }
 

@@ -133,9 +133,11 @@ impl Backfill {
 
     /// Reports what is only to be said, and returns the objects to write.
     async fn judge(&mut self, keys: BTreeSet<ObjectKey>) -> Vec<ObjectKey> {
-        let (app, mut to_write) = (self.app.clone(), Vec::new());
+        let app = self.app.clone();
+        let mut to_write = Vec::new();
         for_each(&app.cache, keys, |view, key| {
-            let (index, said) = (view.index, self.reported.remove(&key));
+            let index = view.index;
+            let said = self.reported.remove(&key);
             self.held.remove(&key);
             let Some(seen) = index.objects.get(&key).filter(|seen| seen.exists && seen.selected) else {
                 return;
@@ -167,7 +169,8 @@ impl Backfill {
 
     /// Runs a rule with its live reads. Policies are listed at most once a second, not once for each object.
     async fn decide<T>(&mut self, rule: impl Fn(&View) -> T) -> T {
-        let (start, mut fresh) = (Instant::now(), Fresh::new());
+        let start = Instant::now();
+        let mut fresh = Fresh::new();
         let is_confirmed = self.policies_confirmed_at.is_some_and(|at| at.elapsed() < CONFIRMATION_LIFE);
         if is_confirmed {
             fresh.insert(Need::Policies, Arc::new(Answer::PoliciesAsCached));
