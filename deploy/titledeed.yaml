@@ -1202,7 +1202,7 @@ webhooks:
       matchExpressions:
         - key: kubernetes.io/metadata.name
           operator: NotIn
-          values: ["kube-system","titledeed"]
+          values: ["titledeed"]
         - {key: titledeed.dev/ignore, operator: NotIn, values: ["true"]}
     objectSelector:
       matchExpressions:
@@ -1298,7 +1298,7 @@ webhooks:
       matchExpressions:
         - key: kubernetes.io/metadata.name
           operator: NotIn
-          values: ["kube-system","titledeed"]
+          values: ["titledeed"]
         - {key: titledeed.dev/ignore, operator: NotIn, values: ["true"]}
     objectSelector:
       matchExpressions:

@@ -81,7 +81,7 @@ fn an_edit_that_would_uninstall_data_is_refused_until_that_is_accepted() {
     for place in [chart("./apps/test", "GitRepository"), chart("./apps/other", "GitRepository"), by_reference]
     {
         let warning = "Unless that chart is named test too, Flux will uninstall release git/db, which deletes PersistentVolumeClaim";
-        cluster.patch(&from_git, json!({"spec": place})).warns(warning);
+        cluster.dry_run().patch(&from_git, json!({"spec": place})).warns(warning);
     }
     let twin = merged(helm_release("git", "twin"), json!({"spec": {"releaseName": "db"}}));
     cluster.create(&twin).fails_with(403, "first commit suspend: true on the old one");

@@ -64,7 +64,7 @@ groups:
       - alert: TitledeedDeployWillLose
         expr: |
           max by (release_namespace, release, code) (
-            titledeed_findings{code=~"being-deleted|copied-record|crd-drops-fields|deletes-data|deletes-in-use|deletes-shipped|former-owner-deletes|hook-replaces|left-behind|release-target|stale-crd|strands-data|strips-namespace"}
+            titledeed_findings{code=~"being-deleted|copied-record|crd-drops-fields|deletes-data|deletes-in-use|deletes-shipped|former-owner-deletes|hook-replaces|left-behind|mark-not-applied|not-checked|redraws-secret|release-target|stale-crd|strands-data|strips-namespace"}
           ) > 0
         for: 30m
         labels: {severity: warning}

@@ -71,7 +71,7 @@ request.?name.orValue('') != '' && oldObject != null &&
 !(request.kind.group == 'titledeed.dev' && oldObject.metadata.?labels[?'app.kubernetes.io/name'].orValue('') == 'titledeed')
 {{- end }}
 
-{{/* Takes the root. A deletion of data, or of an object that has changed hands, as in `Deletion::fails_closed`. */}}
+{{/* Takes the root. A deletion of data, or of an object that has changed hands, as in `DeleteRequest::fails_closed`. */}}
 {{- define "cel.failsClosed" -}}
 ({{ include "cel.isOneOf" (include "titledeed.data" . | fromJsonArray) }} ||
 ({{ include "cel.formerOwners" "oldObject" }} != '' &&

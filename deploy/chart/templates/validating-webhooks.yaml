@@ -60,6 +60,7 @@
 {{- $allDeletions := include "titledeed.rulesForAll" (list $ $deletions) | trim | nindent 4 }}
 {{- $isGuarded := printf "%s &&\n!%s" (include "cel.isGuardedDeletion" .) (include "cel.isOneOf" (list $issuers)) }}
 {{- $failsClosed := include "cel.failsClosed" . }}
+{{- $withKubeSystem := include "titledeed.namespaceSelector" (list $ (without .Values.excludeNamespaces "kube-system")) | nindent 2 }}
 {{- $isStrict := eq $policy.deleteGuard "Fail" }}
 {{- /* Helm sends hundreds of deletions at once, and they queue. */}}
 {{- $patient := min 30 (mul .Values.timeoutSeconds 3) }}
@@ -84,7 +85,7 @@
 
 # Every other object with Helm's label, and those in kube-system, where nothing may fail closed.
 - {{ include "titledeed.client" (list $ (ternary "other-delete-guard" "delete-guard" $isStrict) "/validate" "Ignore" $patient) | indent 2 | trim }}
-  {{- include "titledeed.namespaceSelector" (list $ (without .Values.excludeNamespaces "kube-system")) | nindent 2 }}
+  {{- $withKubeSystem }}
   {{- include "titledeed.objectSelector" (list "In" dict) | nindent 2 }}
   rules: {{- $allDeletions }}
   matchConditions:
@@ -95,7 +96,8 @@
         !({{ if $isStrict }}{{ include "cel.isOneOf" $named }} || {{ end }}{{ $failsClosed | indent 8 | trim }}))
 
 # A failed install may list an object that it never got to label, and its uninstall deletes that as well.
-- {{ include "titledeed.webhook" (list $ "unlabelled-delete-guard" "/validate" "Ignore") | indent 2 | trim }}
+- {{ include "titledeed.client" (list $ "unlabelled-delete-guard" "/validate" "Ignore") | indent 2 | trim }}
+  {{- $withKubeSystem }}
   {{- include "titledeed.objectSelector" (list "NotIn" dict) | nindent 2 }}
   rules: {{- $namedDeletions }}
   matchConditions:
@@ -105,7 +107,8 @@
 {{- if .Values.everyKind }}
 
 # A Kustomization may prune a database's custom resource before the HelmRelease that takes it is installed.
-- {{ include "titledeed.webhook" (list $ "prune-guard" "/validate" "Ignore") | indent 2 | trim }}
+- {{ include "titledeed.client" (list $ "prune-guard" "/validate" "Ignore") | indent 2 | trim }}
+  {{- $withKubeSystem }}
   {{- $byFlux := dict "matchExpressions" (list (dict "key" "kustomize.toolkit.fluxcd.io/name" "operator" "Exists")) }}
   {{- include "titledeed.objectSelector" (list "NotIn" $byFlux) | nindent 2 }}
   rules: {{- $allDeletions }}

@@ -85,7 +85,7 @@ fn the_rest(object: &Value) -> Value {
     }
     let mut rest = object.clone();
     let no_wait = json!({"disableWait": null});
-    let annotations = json!({RELEASE_NAME: null, RELEASE_NAMESPACE: null, RESOURCE_POLICY: null, RESTORE_DATA: null, WAIT_DISABLED_BY: null});
+    let annotations = json!({FORMER_OWNERS: null, RELEASE_NAME: null, RELEASE_NAMESPACE: null, RESOURCE_POLICY: null, RESTORE_DATA: null, WAIT_DISABLED_BY: null});
     let own = json!({
         "metadata": {"labels": {MANAGED_BY: null}, "annotations": annotations, "managedFields": null},
         "spec": {"install": no_wait, "upgrade": no_wait},
