@@ -157,10 +157,16 @@ fn every_command_knows_the_installed_webhook() {
     at.sh("helm uninstall old").ok();
     assert!(at.survives(&volume_claim("ui")));
 
-    // Only a trusted record speaks for an object in another namespace. One that did not would need a note on it.
+    // An object that changes hands gets the note, which makes its deletion fail closed.
     at.deploy("old", &[cluster_role("reader")]);
-    says(&at.sh("titledeed move clusterrole/reader --to new --dry-run"), 0, &["meta.helm.sh/release-name"]);
-    assert!(!at.sh("titledeed move clusterrole/reader --to new --dry-run").ok().contains("former-owners"));
+    let moved = at.sh("titledeed move clusterrole/reader --to new --dry-run");
+    says(&moved, 0, &["meta.helm.sh/release-name", "titledeed.dev/former-owners"]);
+
+    // Only a trusted record speaks for an object in another namespace that does not name its release.
+    at.delete(&cluster_role("reader")).ok();
+    assert_eq!(at.report("titledeed explain clusterrole/reader", 0)["claims"][0]["trusted"], true);
+    let untrusting = at.report("titledeed explain clusterrole/reader --trusted-namespaces flux-system", 0);
+    assert_eq!(untrusting["claims"][0]["trusted"], false);
 
     at.sh("kubectl patch deployment titledeed -n titledeed --type json -p '[{\"op\":\"add\",\"path\":\"/spec/template/spec/containers/0/args/-\",\"value\":\"--on-takeover=later\"}]'").ok();
     for line in ["list", "adopt pvc/db --release new", "move pvc/db --to new"] {
