@@ -2,10 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{cluster::Api, model::crd::Definition};
+use crate::{
+    cluster::Api,
+    model::{crd::Definition, object::Kind},
+};
 
 pub fn served_versions(api: &Api) -> BTreeSet<String> {
     let mut all = BTreeSet::new();
@@ -19,21 +21,8 @@ pub fn served_versions(api: &Api) -> BTreeSet<String> {
 
 /// Empty for an object that is no CRD.
 pub fn versions_defined_by(crd: &Value) -> Vec<String> {
-    #[derive(Deserialize)]
-    struct Crd {
-        spec: Spec,
-    }
-    #[derive(Deserialize)]
-    struct Spec {
-        group: String,
-        names: Names,
-    }
-    #[derive(Deserialize)]
-    struct Names {
-        kind: String,
-    }
-    let Ok(Crd { spec }) = Crd::deserialize(crd) else { return Vec::new() };
-    Definition(crd).served().flat_map(|version| entries(&spec.group, version, &spec.names.kind)).collect()
+    let Some(kind) = Kind::defined_by(crd) else { return Vec::new() };
+    Definition(crd).served().flat_map(|version| entries(&kind.group, version, &kind.kind)).collect()
 }
 
 fn entries(group: &str, version: &str, kind: &str) -> [String; 2] {

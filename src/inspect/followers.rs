@@ -15,9 +15,7 @@ impl Reader {
             return;
         }
         // An owner is in its claim's namespace, unless it has none. Of those, only a custom resource owns claims.
-        let may_own_claims = |key: &&ObjectKey| {
-            !key.namespace().is_empty() || (key.group().contains('.') && !key.group().ends_with(".k8s.io"))
-        };
+        let may_own_claims = |key: &&ObjectKey| !key.namespace().is_empty() || !key.is_built_in();
         let namespaces: BTreeSet<_> =
             deleted.iter().filter(may_own_claims).map(ObjectKey::namespace).collect();
         for namespace in namespaces {

@@ -5,7 +5,10 @@
 
 use std::collections::BTreeSet;
 
-use super::{Decision, Effect, opt_out};
+use super::{
+    Decision, Effect, opt_out,
+    release_target::{DELETES_DATA, accepts_loss},
+};
 use crate::model::{
     cache::{Need, Stage, View},
     names,
@@ -14,13 +17,12 @@ use crate::model::{
     settings::Rule,
 };
 
-const DELETES_DATA: &str = "deletes-data";
 const MAX_LIVE_READS: usize = 16;
 
 /// Keeps data from the uninstall of `claim`'s release, if its HelmRelease is alive, active and accepts no loss.
 pub fn unasked_uninstall(view: &View, ownership: &Ownership, stored: &Facts, claim: &Recorded) -> Decision {
     let mut decision = Decision::default();
-    if stored.accepts(DELETES_DATA) {
+    if accepts_loss(stored) {
         return decision;
     }
     let storage = claim.id.namespace();
@@ -48,7 +50,7 @@ pub fn unasked_uninstall(view: &View, ownership: &Ownership, stored: &Facts, cla
             active.push((key, facts, spec));
         }
     }
-    let is_asked_for = |facts: &Facts| facts.deleting || facts.opted_out || facts.accepts(DELETES_DATA);
+    let is_asked_for = |facts: &Facts| facts.deleting || facts.opted_out || accepts_loss(facts);
     let Some((helm_release, _, spec)) = active.first() else { return decision };
     // The retry of a failed first install deletes only what that install has made.
     let was_deployed =

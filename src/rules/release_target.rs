@@ -24,7 +24,7 @@ use crate::{
 
 const MAX_LIVE_READS: usize = 32;
 const MAX_NAMED: usize = 3;
-const DELETES_DATA: &str = "deletes-data";
+pub(super) const DELETES_DATA: &str = "deletes-data";
 
 pub fn accepts_loss(facts: &Facts) -> bool {
     facts.accepts(DELETES_DATA)
@@ -149,7 +149,7 @@ impl Lost {
         }
         for loss in outcome.losses {
             match loss.harm {
-                _ if view.latest(&loss.object.key).is_some_and(|live| live.accepts(DELETES_DATA)) => {}
+                _ if view.latest(&loss.object.key).is_some_and(accepts_loss) => {}
                 Harm::Deleted(Data::Yes) => lost.data.push(loss.object.key),
                 Harm::Deleted(Data::Maybe) => lost.unknown.push(loss.object.key),
                 _ => {}

@@ -88,7 +88,7 @@ impl Remedy {
 
     /// As sentences, in the order in which to do them.
     pub fn steps(&self) -> Vec<String> {
-        let Some(first) = self.first.as_ref().filter(|_| self.instead.is_none()) else {
+        let (None, Some(first)) = (&self.instead, &self.first) else {
             return vec![format!("In this change, {self}.")];
         };
         let then =

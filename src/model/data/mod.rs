@@ -31,7 +31,7 @@ impl Data {
         match table::row(key) {
             Some(row) if row.deletes(object) => Self::Yes,
             Some(_) => Self::No,
-            None if table::is_built_in(key) => Self::No,
+            None if key.is_built_in() => Self::No,
             None => Self::Maybe,
         }
     }

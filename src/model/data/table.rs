@@ -78,11 +78,6 @@ pub fn row(key: &ObjectKey) -> Option<&'static Row> {
         .find(|row| row.kinds.is_empty() || row.kinds.iter().any(|listed| listed == kind))
 }
 
-/// The group of a custom resource must have a dot, and Kubernetes reserves `k8s.io`.
-pub fn is_built_in(key: &ObjectKey) -> bool {
-    !key.group().contains('.') || key.group().ends_with(".k8s.io")
-}
-
 impl Row {
     pub fn has_conditions(&self) -> bool {
         !(self.only_if.is_empty() && self.unless.is_empty())

@@ -132,7 +132,6 @@ impl ManifestObject {
         if !self.key.is(&CRD) {
             return None;
         }
-        let crd = self.body()?;
-        Some(Kind::new(crd.pointer("/spec/group")?.as_str()?, crd.pointer("/spec/names/kind")?.as_str()?))
+        Kind::defined_by(self.body()?)
     }
 }

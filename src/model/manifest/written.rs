@@ -21,7 +21,9 @@ impl ManifestObject {
         let mut body = self.body()?.clone();
         let namespace = Some(self.key().namespace()).filter(|name| !name.is_empty());
         json_patch::merge(&mut body, &json!({"metadata": {"namespace": namespace}}));
-        if let Some(ReleaseId { name, namespace }) = release.filter(|_| self.role == Role::Template) {
+        if let Some(ReleaseId { name, namespace }) = release
+            && self.role == Role::Template
+        {
             let annotations = json!({names::RELEASE_NAME: name, names::RELEASE_NAMESPACE: namespace});
             let metadata = json!({"labels": {names::MANAGED_BY: "Helm"}, "annotations": annotations});
             json_patch::merge(&mut body, &json!({"metadata": metadata}));

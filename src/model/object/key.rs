@@ -41,6 +41,11 @@ impl Kind {
         Self::new(api_version.split_once('/').map_or("", |(group, _)| group), kind)
     }
 
+    /// The kind that a CRD defines.
+    pub fn defined_by(crd: &serde_json::Value) -> Option<Self> {
+        Some(Self::new(crd.pointer("/spec/group")?.as_str()?, crd.pointer("/spec/names/kind")?.as_str()?))
+    }
+
     pub fn key(&self, namespace: &str, name: &str) -> ObjectKey {
         ObjectKey::new(&self.group, &self.kind, namespace, name)
     }
@@ -172,6 +177,11 @@ impl ObjectKey {
     /// Whether a rule that asks for this one object needs more than its metadata.
     pub fn is_read_whole_live(&self) -> bool {
         self.kind().is_read_whole() || self.is(&VOLUME) || self.is(&VOLUME_CLAIM)
+    }
+
+    /// The group of a custom resource must have a dot, and Kubernetes reserves `k8s.io`.
+    pub fn is_built_in(&self) -> bool {
+        !self.group().contains('.') || self.group().ends_with(".k8s.io")
     }
 
     /// Whether it is a role or a binding.

@@ -36,8 +36,12 @@ impl Remote {
     fn words(&self, url: &str) -> Vec<String> {
         let is_oci = url.starts_with("oci://");
         let mut words = Vec::new();
-        words.extend(["--version", &self.version].into_iter().filter(|_| !self.version.is_empty()));
-        words.extend(["--repo", url].into_iter().filter(|_| !is_oci && !url.is_empty()));
+        if !self.version.is_empty() {
+            words.extend(["--version", &self.version]);
+        }
+        if !is_oci && !url.is_empty() {
+            words.extend(["--repo", url]);
+        }
         words.extend(self.plain_http.then_some("--plain-http"));
         words.into_iter().chain(["--", if is_oci { url } else { &self.name }]).map(String::from).collect()
     }
