@@ -34,9 +34,6 @@ impl Engine<'_> {
         let from_files =
             Merge::of(&FilesOnly(&self.with_policies(Policies::default(), [before, after])), before, after);
         let Some((api, settings)) = self.cluster else { return from_files };
-        if !from_files.has_effects() {
-            return from_files;
-        }
         let mut reader = Reader::new(api.clone(), "default".into(), &Connection::default(), settings.clone());
         let policies = reader.load(Topic::Policies).await;
         reader.tolerate(policies);

@@ -202,3 +202,18 @@ fn an_object_that_becomes_a_test_hook_counts_as_dropped() {
         }
     }
 }
+
+#[test]
+fn a_policy_that_only_the_cluster_has_counts_where_the_files_show_no_loss() {
+    let cluster = cluster();
+    let _titledeed = cluster.titledeed(json!({}));
+    let hook =
+        marked(&object("v1", "ServiceAccount", "shop", "db"), "helm.sh/hook", "pre-install,pre-upgrade");
+    let release = Release::deploy(&cluster, "shop", &[config_map("shop", "old"), hook.clone()]);
+    let kinds = json!({"dataKinds": [{"kind": "ServiceAccount", "holdsData": true}]});
+    cluster.create(&with_spec(object("titledeed.dev/v1", "OwnershipPolicy", "", "kinds"), kinds)).ok();
+
+    release.write(&[config_map("shop", "old"), config_map("shop", "new"), hook], json!({}));
+    assert_eq!(codes(&release.check_base("")), "");
+    says(&release.check_base("--cluster"), 1, &["deletes-data", "That deletes ServiceAccount shop/db"]);
+}
