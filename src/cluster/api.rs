@@ -154,30 +154,88 @@ impl Api {
     }
 
     pub async fn create(&self, key: &ObjectKey, object: &Value) -> Result<Bytes, ApiError> {
+        self.create_with(key, object, &PostParams::default()).await
+    }
+
+    pub async fn create_with(
+        &self,
+        key: &ObjectKey,
+        object: &Value,
+        params: &PostParams,
+    ) -> Result<Bytes, ApiError> {
         let (resource, action) = self.resource("create", &key.kind())?;
-        let built =
-            resource.collection(key.namespace()).create(&PostParams::default(), object.to_string().into());
+        let built = resource.collection(key.namespace()).create(params, object.to_string().into());
         self.fetch(Request::new(&action, built)?).await
     }
 
     /// Fails with a conflict unless the object still has the resourceVersion in `object`.
     pub async fn replace(&self, key: &ObjectKey, object: &Value) -> Result<Bytes, ApiError> {
+        self.replace_with(key, object, &PostParams::default()).await
+    }
+
+    pub async fn replace_with(
+        &self,
+        key: &ObjectKey,
+        object: &Value,
+        params: &PostParams,
+    ) -> Result<Bytes, ApiError> {
         let (resource, action) = self.resource("update", &key.kind())?;
-        let body = object.to_string().into();
-        let built = resource.collection_of(key)?.replace(key.name(), &PostParams::default(), body);
+        let built = resource.collection_of(key)?.replace(key.name(), params, object.to_string().into());
         self.fetch(Request::new(&action, built)?).await
     }
 
     /// Fails with a conflict unless the object still has this resourceVersion.
     pub async fn delete(&self, key: &ObjectKey, resource_version: &str) -> Result<Bytes, ApiError> {
-        let (resource, action) = self.resource("delete", &key.kind())?;
         let unchanged = Preconditions { resource_version: Some(resource_version.into()), uid: None };
-        let params = DeleteParams::default().preconditions(unchanged);
-        let built = resource.collection_of(key)?.delete(key.name(), &params);
+        self.delete_with(key, &DeleteParams::default().preconditions(unchanged)).await
+    }
+
+    pub async fn delete_with(&self, key: &ObjectKey, params: &DeleteParams) -> Result<Bytes, ApiError> {
+        let (resource, action) = self.resource("delete", &key.kind())?;
+        let built = resource.collection_of(key)?.delete(key.name(), params);
+        self.fetch(Request::new(&action, built)?).await
+    }
+
+    /// Applies a JSON Patch as our own field manager.
+    pub async fn json_patch(&self, key: &ObjectKey, patch: &json_patch::Patch) -> Result<Bytes, ApiError> {
+        self.json_patch_with(key, patch, &own_patch_params()).await
+    }
+
+    pub async fn json_patch_with(
+        &self,
+        key: &ObjectKey,
+        patch: &json_patch::Patch,
+        params: &PatchParams,
+    ) -> Result<Bytes, ApiError> {
+        let (resource, action) = self.resource("patch", &key.kind())?;
+        // kube has JSON Patch only behind a feature, and it differs from a merge patch only in its content type.
+        let built = resource.collection_of(key)?.patch(key.name(), params, &Patch::Merge(patch));
+        self.fetch(Request::new(&action, built)?.content_type(JSON_PATCH)).await
+    }
+
+    /// Applies a JSON Patch to the `status` subresource, as our own field manager.
+    pub async fn patch_status(&self, key: &ObjectKey, patch: &json_patch::Patch) -> Result<Bytes, ApiError> {
+        let (resource, action) = self.resource("patch", &key.kind())?;
+        let collection = resource.collection_of(key)?;
+        let built =
+            collection.patch_subresource("status", key.name(), &own_patch_params(), &Patch::Merge(patch));
+        self.fetch(Request::new(&action, built)?.content_type(JSON_PATCH)).await
+    }
+
+    #[allow(dead_code)]
+    pub async fn merge_patch_with(
+        &self,
+        key: &ObjectKey,
+        patch: &Value,
+        params: &PatchParams,
+    ) -> Result<Bytes, ApiError> {
+        let (resource, action) = self.resource("patch", &key.kind())?;
+        let built = resource.collection_of(key)?.patch(key.name(), params, &Patch::Merge(patch));
         self.fetch(Request::new(&action, built)?).await
     }
 
     /// Applies a JSON Patch as our own field manager. `subresource` is empty, or like `/status`.
+    #[allow(dead_code)]
     pub async fn patch(
         &self,
         key: &ObjectKey,
@@ -198,6 +256,7 @@ impl Api {
 
     /// A write that the methods above cannot express. `suffix` is added to the URL of the object, or for a POST to
     /// that of its collection. It is a subresource, a query, or both.
+    #[allow(dead_code)]
     pub async fn send(
         &self,
         method: Method,
@@ -227,6 +286,17 @@ impl Api {
             .body(body.to_string().into());
         self.fetch(Request::new(&action, built.map_err(kube::core::request::Error::BuildRequest))?).await
     }
+}
+
+/// The parameters of a create or a replace by our own field manager.
+#[allow(dead_code)]
+pub fn own_post_params() -> PostParams {
+    PostParams { field_manager: Some(names::FIELD_MANAGER.into()), ..Default::default() }
+}
+
+/// The parameters of a patch by our own field manager.
+pub fn own_patch_params() -> PatchParams {
+    PatchParams { field_manager: Some(names::FIELD_MANAGER.into()), ..Default::default() }
 }
 
 /// kube runs a credential plugin three times to make a client, and a plugin may ask for a password each time. So the

@@ -22,7 +22,8 @@ pub mod sync;
 pub mod watch;
 pub mod writer;
 
-pub use api::Api;
+#[allow(unused_imports)]
+pub use api::{Api, own_patch_params, own_post_params};
 pub use apply::DryRun;
 pub use error::ApiError;
 pub use query::Query;

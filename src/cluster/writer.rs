@@ -24,7 +24,7 @@ const GIVE_BACK_RETRIES: usize = 7;
 pub async fn write(api: &Api, key: &ObjectKey, read: &Object<'_>, patch: Patch) -> Result<(), ApiError> {
     let mut stored = None;
     if !patch.0.is_empty() {
-        stored = Some(api.patch(key, "", &patch::conditional(read, patch)).await?);
+        stored = Some(api.json_patch(key, &patch::conditional(read, patch)).await?);
     }
     // Only the first try can use the answer to the patch. The later ones read the object again.
     let result = (|| remove_our_manager(api, key, stored.take()))
@@ -44,7 +44,7 @@ async fn remove_our_manager(api: &Api, key: &ObjectKey, stored: Option<Bytes>) -
     let Ok(object) = Object::parse(&json) else { return Ok(()) };
     let patch = patch::give_back_fields(&object);
     if !patch.0.is_empty() {
-        api.patch(key, "", &patch::conditional(&object, patch)).await?;
+        api.json_patch(key, &patch::conditional(&object, patch)).await?;
     }
     Ok(())
 }

@@ -110,7 +110,7 @@ impl StatusWriter {
         ]);
         let patch =
             serde_json::from_value(operations).map_err(|error| ApiError::new("build a status", 0, error))?;
-        self.api.patch(&POLICY.key("", name), "/status", &patch).await?;
+        self.api.patch_status(&POLICY.key("", name), &patch).await?;
         Ok(())
     }
 
