@@ -46,7 +46,21 @@ fn each_layer_uses_only_those_below_it() {
         ("cluster", &["model", "system"]),
         ("inspect", &["model", "findings", "system", "simulate", "rules", "assess", "cluster"]),
         ("helm", &["model", "findings", "system", "simulate", "assess", "cluster", "inspect"]),
-        ("repository", &["model", "findings", "system", "simulate", "assess", "cluster", "inspect", "helm"]),
+        ("repository", &["model", "findings", "system", "simulate", "helm"]),
+        (
+            "check",
+            &[
+                "model",
+                "findings",
+                "system",
+                "simulate",
+                "assess",
+                "cluster",
+                "inspect",
+                "helm",
+                "repository",
+            ],
+        ),
         ("change", &["model", "findings", "system", "simulate", "assess", "cluster", "inspect", "helm"]),
         ("server", &["model", "findings", "system", "simulate", "rules", "assess", "cluster", "inspect"]),
     ];

@@ -2,6 +2,7 @@
 
 mod assess;
 mod change;
+mod check;
 mod cli;
 mod cluster;
 mod findings;

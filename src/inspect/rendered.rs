@@ -3,7 +3,6 @@
 use std::{collections::BTreeMap, path::PathBuf};
 
 use anyhow::{Context, bail, ensure};
-use serde_json::Value;
 
 pub use crate::assess::files::{Rendered, Role, put, put_policy};
 use crate::{
@@ -12,10 +11,13 @@ use crate::{
     model::{
         cache::Index,
         entry::Document,
-        manifest::{Hook, ManifestObject, Section},
+        manifest::{ManifestObject, Section},
         object::{CRD, Kind, ObjectKey, POLICY},
     },
-    system::input::{self, Input},
+    system::{
+        input::{self, Input},
+        manifests,
+    },
 };
 
 /// The cluster-scoped kinds that charts commonly ship, for when there is no cluster to ask.
@@ -46,41 +48,13 @@ const CLUSTER_SCOPED: [(&str, &[&str]); 13] = [
 ];
 
 pub fn objects(input: Input) -> anyhow::Result<Vec<Rendered>> {
-    let mut found = Vec::new();
-    for document in input.documents {
-        let source = input.sources.of(&document.place).unwrap_or_default();
-        let in_crds = is_in_crds(source);
-        let is_hook = Hook::is_declared_in(&document.value);
-        let mut entries = Vec::new();
-        document.flatten(&mut entries)?;
-        for mut entry in entries {
-            // A template often leaves a field such as `namespace:` empty.
-            if let Some(metadata) = entry.value.get_mut("metadata").and_then(Value::as_object_mut) {
-                metadata.retain(|_, value| !value.is_null());
-            }
-            // `crds/` may hold any kind, and Helm ignores a hook annotation there.
-            let role = match (in_crds, is_hook) {
-                (true, _) => Role::Crd,
-                (_, true) => Role::Hook,
-                _ => Role::Ordinary,
-            };
-            found.push(Rendered { entry, role });
-        }
-    }
-    Ok(found)
-}
-
-/// Whether a `# Source:` path, `CHART/[charts/SUBCHART/...]FOLDER/FILE`, is in a `crds` folder.
-/// A chart may itself be named `crds`.
-fn is_in_crds(path: &str) -> bool {
-    let mut folders = path.split('/').skip(1);
-    while let Some(folder) = folders.next() {
-        if folder != "charts" {
-            return folder == "crds";
-        }
-        folders.next();
-    }
-    false
+    let role = |section| match section {
+        Section::Templates => Role::Ordinary,
+        Section::Hooks => Role::Hook,
+        Section::Crds => Role::Crd,
+    };
+    let objects = manifests::objects(input)?.into_iter();
+    Ok(objects.map(|(entry, section)| Rendered { entry, role: role(section) }).collect())
 }
 
 /// The object as the forecast takes it. `key` is the one under which it would be stored.

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{git::Reference, glob};
+use super::{git::GitReference, glob};
 
 /// The host and path of a remote reference. The user and the query are cut off, as they can hold a token.
 pub fn remote(reference: &str) -> Option<&str> {
@@ -15,11 +15,11 @@ pub fn remote(reference: &str) -> Option<&str> {
 }
 
 /// The Git revision and the path in it that a remote base names. None for a plain download.
-pub fn in_git(reference: &str) -> Option<((String, Reference), PathBuf)> {
+pub fn in_git(reference: &str) -> Option<((String, GitReference), PathBuf)> {
     let (location, query) = reference.split_once('?').unwrap_or((reference, ""));
     let location = location.trim_start_matches("git::");
     let found = |url: String, revision: &str, path: &str| {
-        Some(((url, Reference::guess(revision)), glob::normal(Path::new(path))))
+        Some(((url, GitReference::guess(revision)), glob::normal(Path::new(path))))
     };
     if let Some(rest) = location.strip_prefix("https://raw.githubusercontent.com/") {
         let rest = rest.replacen("/refs/tags/", "/", 1).replacen("/refs/heads/", "/", 1);

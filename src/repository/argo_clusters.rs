@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{known::Known, memo::Memo, tree::Tree, values};
+use super::{memo::Memo, referenced::ReferencedObjects, tree::Tree, values};
 use crate::model::entry::Document;
 
 /// With the value `cluster`, it makes a Secret a cluster of Argo CD's.
@@ -14,9 +14,9 @@ fn is_cluster(object: &Document) -> bool {
 }
 
 /// Those that the cluster's deployers apply, or else those that someone applies by hand.
-pub fn cluster_secrets(tree: &Tree, known: &Known) -> Vec<Document> {
+pub fn cluster_secrets(tree: &Tree, referenced: &ReferencedObjects) -> Vec<Document> {
     static WRITTEN: Memo<Vec<Document>> = Memo::new();
-    let applied: Vec<_> = known.all("Secret").filter(|secret| is_cluster(secret)).cloned().collect();
+    let applied: Vec<_> = referenced.all("Secret").filter(|secret| is_cluster(secret)).cloned().collect();
     if !applied.is_empty() {
         return applied;
     }
@@ -32,8 +32,8 @@ pub fn cluster_secrets(tree: &Tree, known: &Known) -> Vec<Document> {
 }
 
 /// The server of the cluster that Argo CD knows by this name, if the repository tells.
-pub fn server_of(tree: &Tree, known: &Known, name: &str) -> Option<String> {
-    let secrets = cluster_secrets(tree, known);
+pub fn server_of(tree: &Tree, referenced: &ReferencedObjects, name: &str) -> Option<String> {
+    let secrets = cluster_secrets(tree, referenced);
     let secret = secrets.iter().find(|secret| values::text_in(secret, "name").as_deref() == Some(name))?;
     values::text_in(secret, "server")
 }

@@ -3,21 +3,21 @@
 use std::{
     collections::BTreeSet,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, OnceLock},
 };
 
 use anyhow::Context as _;
 use memchr::memmem;
 
 use super::{
-    capabilities,
+    Repository, capabilities,
     demand::Demand,
-    git::{Base, FileKind, Listing},
+    git::{Base, FileKind, FileListing},
     mentions::Mentions,
-    revisions::Revisions,
+    revisions::OtherRevisions,
     tree::{self, Context, Tree},
 };
-use crate::findings::{Accepted, Report};
+use crate::findings::Report;
 
 pub struct Change {
     pub before: Tree,
@@ -27,6 +27,7 @@ pub struct Change {
     /// The files, links and submodules that differ, from the top of the repository.
     pub files: BTreeSet<PathBuf>,
     base: Base,
+    mentions: OnceLock<Arc<Mentions>>,
 }
 
 impl Change {
@@ -34,7 +35,7 @@ impl Change {
         let (inner, top) = tree::locate(folder)?;
         let top = top
             .with_context(|| format!("--base needs a Git repository, and {} is in none", inner.display()))?;
-        let mut listing = Listing::of_checkout(&top)?;
+        let mut listing = FileListing::of_checkout(&top)?;
         let base = Base::check_out(&top, &listing, revision, report)?;
         let root = base.merged.as_ref().map_or(&top, |merged| &merged.root);
         if let Some(merged) = &base.merged {
@@ -43,16 +44,17 @@ impl Change {
         listing.forget_ignored_by(root, &base.files.listing, &base.files.root);
 
         let sides = [(&*base.files.root, &base.files.listing), (root, &listing)];
-        let revisions = Some(Revisions::new(&top, revision, &base.commit, sides));
-        let context = Arc::new(Context { revisions, ..Context::default() });
+        let context =
+            Arc::new(Context::with_revisions(OtherRevisions::new(&top, revision, &base.commit, sides)));
         let before = Tree::new(&base.files.root, base.files.listing.clone(), &top, &inner, context.clone());
         let after = Tree::new(root, listing, &top, &inner, context);
-        Ok(Self { files: differing(&before, &after), before, after, folder: folder.into(), base })
+        let files = differing(&before, &after);
+        Ok(Self { before, after, folder: folder.into(), files, base, mentions: OnceLock::new() })
     }
 
-    /// What the commits' messages accept.
-    pub fn accepted(&self) -> &[Accepted] {
-        &self.base.accepted
+    /// The comma-separated items of the lines that start with `key` in the messages of the change's commits.
+    pub fn trailers(&self, key: &str, report: &mut Report) -> anyhow::Result<Vec<String>> {
+        self.base.trailers(&self.after.checkout, key, report)
     }
 
     fn sides(&self) -> [&Tree; 2] {
@@ -99,25 +101,37 @@ impl Change {
         })
     }
 
-    /// Works out what both sides are read with.
-    pub fn prepare(&self, api_versions: &[String]) {
-        let context = &self.after.context;
-        context.api_versions.get_or_init(|| capabilities::api_versions(&self.sides(), api_versions));
-        context.mentions.get_or_init(|| {
+    /// Sets the API versions that the charts of both sides see. `given` are those that the user adds.
+    pub fn set_api_versions(&self, given: &[String]) {
+        self.after.context.api_versions.get_or_init(|| capabilities::api_versions(&self.sides(), given));
+    }
+
+    /// The paths that the files of either side name.
+    pub fn mentions(&self) -> &Arc<Mentions> {
+        self.mentions.get_or_init(|| {
             let mut mentions = Mentions::default();
-            self.after.listing.files.keys().for_each(|file| mentions.add(&self.after, file));
-            let earlier = self.files.iter().map(|path| self.before.root.join(path));
-            earlier
-                .filter(|file| self.before.has_file(file))
-                .for_each(|file| mentions.add(&self.before, &file));
-            mentions
-        });
+            for file in self.after.listing.files.keys() {
+                mentions.add(&self.after, file);
+            }
+            for file in self.files.iter().map(|path| self.before.root.join(path)) {
+                if self.before.has_file(&file) {
+                    mentions.add(&self.before, &file);
+                }
+            }
+            Arc::new(mentions)
+        })
+    }
+
+    /// Builds what `demand` asks for of the base and of the change.
+    pub fn build(&self, demand: &Demand) -> [Repository; 2] {
+        self.sides()
+            .map(|tree| Repository::of(tree.clone(), &self.folder, demand, Some(self.mentions().clone())))
     }
 
     pub fn least_demand(&self) -> Demand {
         let changed_files =
             self.sides().into_iter().flat_map(|tree| self.files.iter().map(|path| tree.root.join(path)));
-        Demand::Only { changed_files: changed_files.collect(), recipes: BTreeSet::new() }
+        Demand::Only { changed_files: changed_files.collect(), builds: BTreeSet::new() }
     }
 }
 

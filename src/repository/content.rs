@@ -9,7 +9,7 @@ use crate::{
 
 /// Why a file is no manifest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Other {
+pub enum NotManifest {
     Template,
     Encrypted,
     Helmfile,
@@ -21,7 +21,7 @@ pub enum Content {
     /// Some may be encrypted: a kustomization can still patch those, so they are kept until it is built.
     /// With the line of a repeated key, for which kustomize refuses the file.
     Objects(Vec<Document>, Option<usize>),
-    Other(Other),
+    Other(NotManifest),
     /// It is meant as a manifest, and cannot be read. With the digest of its bytes.
     Broken(String, u64),
 }
@@ -93,14 +93,15 @@ pub fn classify(name: &str, bytes: &[u8]) -> Content {
     let starts_a_line = |word: &str| bytes.starts_with(word.as_bytes()) || has(&format!("\n{word}"));
     if !(has("kind") && (has("apiVersion") || starts_a_line("metadata:")) || has("k\0i\0n\0d")) {
         let is_state = starts_a_line("releases:") || starts_a_line("helmfiles:");
-        return Content::Other(if is_state { Other::Helmfile } else { Other::NoObject });
+        return Content::Other(if is_state { NotManifest::Helmfile } else { NotManifest::NoObject });
     }
     let broken = |cause: anyhow::Error| Content::Broken(format!("{cause:#}"), digest(bytes));
     let text = &match input::text_of(name, bytes) {
         Ok(text) => text,
         Err(cause) => return broken(cause),
     };
-    let unreadable = |cause| if has_actions(text) { Content::Other(Other::Template) } else { broken(cause) };
+    let unreadable =
+        |cause| if has_actions(text) { Content::Other(NotManifest::Template) } else { broken(cause) };
     let (documents, repeated_key) = match input::parse(name, text) {
         Ok(input) => (input.documents, input.repeated_key),
         Err(cause)
@@ -108,19 +109,19 @@ pub fn classify(name: &str, bytes: &[u8]) -> Content {
         {
             return unreadable(cause);
         }
-        Err(_) => return Content::Other(Other::NoObject),
+        Err(_) => return Content::Other(NotManifest::NoObject),
     };
     let mut objects = Vec::new();
     let mut fault = None;
-    let mut reason = Other::NoObject;
+    let mut reason = NotManifest::NoObject;
     let mut is_meant_as_manifest = false;
     for document in documents {
         if helmfile::is_state(&document) {
-            reason = Other::Helmfile;
+            reason = NotManifest::Helmfile;
         } else if document.text("/kind").starts_with("ENC[")
             || document.text("/metadata/name").starts_with("ENC[")
         {
-            reason = Other::Encrypted;
+            reason = NotManifest::Encrypted;
         } else if !document.text("/apiVersion").starts_with("kustomize.config.k8s.io/") {
             // Talos, kubeadm and kind also use `apiVersion` and `kind`, but no `metadata`.
             is_meant_as_manifest |=

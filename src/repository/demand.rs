@@ -8,9 +8,9 @@ use std::{collections::BTreeSet, path::PathBuf};
 
 use super::{
     argo_clusters::CLUSTER_LABEL,
+    build_inputs::BuildInputs,
     chart::{self, Chart},
     flux,
-    recipe::BuildInputs,
 };
 use crate::model::{entry::Document, gitops::Tool};
 
@@ -23,22 +23,22 @@ pub enum Demand {
         /// In the base and in the change.
         changed_files: BTreeSet<PathBuf>,
         /// By their digests.
-        recipes: BTreeSet<u64>,
+        builds: BTreeSet<u64>,
     },
 }
 
 impl Demand {
-    pub fn defers(&self, recipe: &BuildInputs) -> bool {
-        let Self::Only { changed_files, recipes } = self else { return false };
-        recipe.runs_a_program()
-            && !recipe.files.iter().any(|file| changed_files.contains(file))
-            && !may_lead_further(recipe)
-            && !recipes.contains(&recipe.digest())
+    pub fn defers(&self, inputs: &BuildInputs) -> bool {
+        let Self::Only { changed_files, builds } = self else { return false };
+        inputs.runs_a_program()
+            && !inputs.files.iter().any(|file| changed_files.contains(file))
+            && !may_lead_further(inputs)
+            && !builds.contains(&inputs.digest())
     }
 }
 
 /// Whether the objects may include one that leads to other files, or that others are judged by.
-fn may_lead_further(recipe: &BuildInputs) -> bool {
+fn may_lead_further(inputs: &BuildInputs) -> bool {
     let leads_further = |object: &Document| match object.tool() {
         Some(Tool::HelmRelease) => {
             let is_pulled = object.text("/spec/chart/spec/sourceRef/kind") == "HelmRepository"
@@ -63,7 +63,7 @@ fn may_lead_further(recipe: &BuildInputs) -> bool {
         "Bucket",
         CLUSTER_LABEL,
     ];
-    recipe.written().any(leads_further)
-        || recipe.charts().any(Chart::renders_deployers)
-        || recipe.stages().any(|stage| signs.iter().any(|sign| stage.edits.contains(sign)))
+    inputs.written().any(leads_further)
+        || inputs.charts().any(Chart::renders_deployers)
+        || inputs.stages().any(|stage| signs.iter().any(|sign| stage.edits.contains(sign)))
 }

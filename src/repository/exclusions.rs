@@ -1,6 +1,7 @@
 //! The files that a Flux source keeps out of its artifact. Argo CD has no such rules.
 
 use std::{
+    fs,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -8,11 +9,10 @@ use std::{
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use super::{
-    git::FileKind,
+    git::{FileKind, FileListing},
     memo::{Memo, digest},
-    tree::Tree,
 };
-use crate::model::entry::Document;
+use crate::{model::entry::Document, system::input};
 
 /// The YAML files that source-controller leaves out when it is given no rule at all.
 const DEFAULT_RULES: &str = ".github/\n.circleci/\n.travis.yml\n.gitlab-ci.yml\nappveyor.yml\n.drone.yml\n\
@@ -30,36 +30,34 @@ pub struct Exclusions {
 }
 
 impl Exclusions {
-    /// What the `.sourceignore` files say.
-    pub fn of_files(tree: &Tree) -> Arc<Self> {
+    /// What the `.sourceignore` files of the revision in `root` leave out.
+    pub fn of_files(root: &Path, listing: &FileListing) -> Arc<Self> {
         static READ: Memo<Arc<Exclusions>> = Memo::new();
-        READ.get(&tree.root, || {
+        READ.get(root, || {
             // A link could lead anywhere, and Flux leaves links out.
-            let listed = tree.listing.files.iter();
+            let files = listing.files.iter();
             let files =
-                listed.filter(|(file, kind)| file.ends_with(".sourceignore") && **kind == FileKind::Regular);
-            let mut rules: Vec<_> =
-                files.filter_map(|(file, _)| Some(rules(file.parent()?, &tree.text(file).ok()?))).collect();
+                files.filter(|(file, kind)| file.ends_with(".sourceignore") && **kind == FileKind::Regular);
+            let mut rules: Vec<_> = files.filter_map(|(file, _)| rules_in(file)).collect();
             rules.sort_by_key(|rules| std::cmp::Reverse(rules.path().components().count()));
             Arc::new(Self { rules, folders: Vec::new(), only: Vec::new(), digest: 0 })
         })
     }
 
-    /// The same, with what a GitRepository adds.
-    pub fn of_source(tree: &Tree, source: &Document) -> Arc<Self> {
+    /// What the `.sourceignore` files and the fields of a Flux source leave out together.
+    pub fn of_source(root: &Path, listing: &FileListing, source: &Document) -> Arc<Self> {
         static READ: Memo<Arc<Exclusions>> = Memo::new();
         let ignore = source.text("/spec/ignore");
         let recurses = source.at("/spec/recurseSubmodules") == true;
         let only: Vec<_> =
-            source.items("/spec/sparseCheckout").map(|folder| tree.root.join(folder.text(""))).collect();
-        let digest = digest((&tree.root, ignore, recurses, &only));
+            source.items("/spec/sparseCheckout").map(|folder| root.join(folder.text(""))).collect();
+        let digest = digest((root, ignore, recurses, &only));
         READ.get(digest, || {
-            let of_files = Self::of_files(tree);
+            let of_files = Self::of_files(root, listing);
             let has_no_rule = ignore.is_empty() && of_files.rules.is_empty();
-            let own = rules(&tree.root, if has_no_rule { DEFAULT_RULES } else { ignore });
+            let own = rules(root, if has_no_rule { DEFAULT_RULES } else { ignore });
             let rules = [own].into_iter().chain(of_files.rules.iter().cloned()).collect();
-            let folders =
-                if recurses { Vec::new() } else { tree.listing.submodules.keys().cloned().collect() };
+            let folders = if recurses { Vec::new() } else { listing.submodules.keys().cloned().collect() };
             Arc::new(Self { rules, folders, only, digest })
         })
     }
@@ -73,6 +71,11 @@ impl Exclusions {
         let mut verdicts = above.map(|rules| rules.matched_path_or_any_parents(file, false));
         verdicts.find(|verdict| !verdict.is_none()).is_some_and(|verdict| verdict.is_ignore())
     }
+}
+
+fn rules_in(file: &Path) -> Option<Gitignore> {
+    let text = input::text("", fs::File::open(file).ok()?).ok()?;
+    Some(rules(file.parent()?, &text))
 }
 
 /// A line that is no pattern is passed over, as Flux does.

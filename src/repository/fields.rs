@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::memo::digest;
 use crate::model::entry::Document;
 
-struct Fields {
+struct KindFields {
     kind: &'static str,
     /// Read by the builds here, or by the rules of what each tool deletes.
     modelled: &'static str,
@@ -23,7 +23,7 @@ const TIMING: [&str; 5] = ["interval", "retries", "retry", "retryInterval", "tim
 
 /// Those of `ARGO_SOURCE` are under each of these.
 const ARGO_SOURCES: [&str; 3] = ["source.", "sources.", "sourceHydrator.drySource."];
-const ARGO_SOURCE: Fields = Fields {
+const ARGO_SOURCE: KindFields = KindFields {
     kind: "",
     modelled: "repoURL path targetRevision chart ref plugin directory.recurse directory.include directory.exclude \
                directory.jsonnet helm.valueFiles helm.parameters helm.releaseName helm.values helm.valuesObject \
@@ -37,8 +37,8 @@ const ARGO_SOURCE: Fields = Fields {
                kustomize.commonAnnotationsEnvsubst",
 };
 
-const TABLE: [Fields; 11] = [
-    Fields {
+const TABLE: [KindFields; 11] = [
+    KindFields {
         kind: "Kustomization",
         modelled: "path sourceRef prune deletionPolicy suspend force targetNamespace namePrefix nameSuffix patches \
                    components ignoreMissingComponents commonMetadata kubeConfig postBuild.substitute \
@@ -46,7 +46,7 @@ const TABLE: [Fields; 11] = [
         harmless: "interval retryInterval timeout wait dependsOn healthChecks healthCheckExprs decryption images \
                    serviceAccountName buildMetadata ignore validation",
     },
-    Fields {
+    KindFields {
         kind: "HelmRelease",
         modelled: "chart.spec.chart chart.spec.version chart.spec.sourceRef chart.spec.reconcileStrategy \
                    chart.spec.valuesFiles chart.spec.ignoreMissingValuesFiles chartRef kubeConfig suspend \
@@ -62,7 +62,7 @@ const TABLE: [Fields; 11] = [
                    upgrade.force upgrade.cleanupOnFail upgrade.crds upgrade.serverSideApply uninstall.timeout \
                    uninstall.keepHistory uninstall.disableWait",
     },
-    Fields {
+    KindFields {
         kind: "Application",
         modelled: "destination syncPolicy.automated.prune syncPolicy.automated.selfHeal \
                    syncPolicy.automated.allowEmpty syncPolicy.automated.enabled syncPolicy.syncOptions",
@@ -70,47 +70,47 @@ const TABLE: [Fields; 11] = [
                    syncPolicy.managedNamespaceMetadata sourceHydrator.syncSource sourceHydrator.hydrateTo",
     },
     // A generator reports its own unknown settings, and the template's fields are checked in each Application.
-    Fields {
+    KindFields {
         kind: "ApplicationSet",
         modelled: "generators template templatePatch goTemplate goTemplateOptions \
                    syncPolicy.preserveResourcesOnDeletion syncPolicy.applicationsSync",
         harmless: "strategy preservedFields ignoreApplicationDifferences applyNestedSelectors",
     },
-    Fields {
+    KindFields {
         kind: "ResourceSet",
         modelled: "inputs inputsFrom inputStrategy.name resources resourcesTemplate steps.resources \
                    steps.resourcesTemplate commonMetadata",
         harmless: "dependsOn serviceAccountName wait steps.name steps.timeout",
     },
-    Fields {
+    KindFields {
         kind: "GitRepository",
         modelled: "url ref.branch ref.tag ref.semver ref.name ref.commit ignore recurseSubmodules sparseCheckout",
         harmless: "secretRef provider serviceAccountName interval timeout verify proxySecretRef suspend \
                    gitImplementation",
     },
-    Fields {
+    KindFields {
         kind: "OCIRepository",
         modelled: "url ref.tag ref.semver ref.digest ignore insecure",
         harmless: "layerSelector provider secretRef verify serviceAccountName certSecretRef proxySecretRef interval \
                    timeout suspend",
     },
-    Fields {
+    KindFields {
         kind: "Bucket",
         modelled: "bucketName endpoint prefix ignore",
         harmless: "provider sts insecure region secretRef serviceAccountName certSecretRef proxySecretRef interval \
                    timeout suspend",
     },
-    Fields {
+    KindFields {
         kind: "HelmRepository",
         modelled: "url insecure type",
         harmless: "secretRef certSecretRef passCredentials interval timeout suspend accessFrom provider",
     },
-    Fields {
+    KindFields {
         kind: "HelmChart",
         modelled: "chart version sourceRef reconcileStrategy valuesFiles ignoreMissingValuesFiles",
         harmless: "interval suspend verify",
     },
-    Fields {
+    KindFields {
         kind: "ArtifactGenerator",
         modelled: "sources artifacts.name artifacts.copy",
         harmless: "artifacts.revision artifacts.originRevision commonMetadata",
@@ -127,7 +127,7 @@ pub fn unknown(object: &Document) -> BTreeMap<String, u64> {
     found.into_iter().map(|(path, value)| (format!("`spec.{path}` of the {kind}"), value)).collect()
 }
 
-fn collect(fields: &Fields, path: &str, value: &Value, found: &mut BTreeMap<String, u64>) {
+fn collect(fields: &KindFields, path: &str, value: &Value, found: &mut BTreeMap<String, u64>) {
     let in_source = ARGO_SOURCES.iter().find_map(|start| path.strip_prefix(start));
     let (own, name) = match in_source {
         Some(name) if fields.kind == "Application" => (&ARGO_SOURCE, name),

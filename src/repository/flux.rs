@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 use super::{
+    build_inputs::BuildInputs,
     kustomize::Build,
     memo::digest,
-    recipe::BuildInputs,
-    source::{SourceRef, Sources},
+    source::{SourceKey, SourceResolver},
     stage::Edits,
     tree::{self, Tree},
 };
@@ -53,34 +53,34 @@ fn instance(object: &Document) -> Option<Document> {
     Some(Document { place: object.place.clone(), value })
 }
 
-pub fn recipe(sources: Sources, kustomization: &Document) -> BuildInputs {
+pub fn build_inputs(sources: SourceResolver, kustomization: &Document) -> BuildInputs {
     let key = kustomization.key("", |_| None);
     let file = &*kustomization.place.file;
-    let mut recipe =
+    let mut inputs =
         BuildInputs { metadata: kustomization.at("/spec/commonMetadata").clone(), ..BuildInputs::default() };
     if let source @ [_, ..] = kustomization.annotation(SYNC).as_bytes() {
-        recipe.opaque.insert("the source that its FluxInstance names".into(), digest(source));
+        inputs.opaque.insert("the source that its FluxInstance names".into(), digest(source));
     }
-    let reference = SourceRef::of(kustomization, "/spec/sourceRef");
-    let (tree, folder) = match sources.folder(&reference, kustomization.text("/spec/path"), &mut recipe) {
+    let reference = SourceKey::of(kustomization, "/spec/sourceRef");
+    let (tree, folder) = match sources.folder(&reference, kustomization.text("/spec/path"), &mut inputs) {
         Ok(found) => found,
         Err(cause) => {
-            recipe.ready.leaves_out(Incomplete::Elsewhere, &format!("{key} in {file}, since {cause:#}"));
+            inputs.ready.leaves_out(Incomplete::Elsewhere, &format!("{key} in {file}, since {cause:#}"));
             let others = ["sourceRef", "postBuild", "force"].iter();
-            recipe.depend_on(
+            inputs.depend_on(
                 EDITS
                     .iter()
                     .chain(others)
                     .map(|name| kustomization.at(&format!("/spec/{name}")))
                     .collect::<Vec<_>>(),
             );
-            return recipe;
+            return inputs;
         }
     };
     let tree = &tree;
     let edits = edits(tree, kustomization, &folder);
     if tree.kustomization_in(&folder).is_none() {
-        recipe.lacks_submodules(tree, &folder);
+        inputs.lacks_submodules(tree, &folder);
     }
     // Plain files with at most a `targetNamespace` need no kustomize.
     let is_plain = tree.kustomization_in(&folder).is_none()
@@ -91,17 +91,17 @@ pub fn recipe(sources: Sources, kustomization: &Document) -> BuildInputs {
         let mut words = vec!["flux", "build", "kustomization", "--dry-run", "--path", &path];
         words.extend(["--kustomization-file", file, "--", key.name()]);
         let by_hand = shell(words);
-        recipe.build(Build { by_hand, ..Build::new(tree, &folder, &edits) });
-        return recipe;
+        inputs.build(Build { by_hand, ..Build::new(tree, &folder, &edits) });
+        return inputs;
     }
-    recipe.read(tree, edits.resources);
+    inputs.read(tree, edits.resources);
     if let Some(namespace) = edits.fields.get("namespace") {
-        for object in &mut recipe.ready.objects {
+        for object in &mut inputs.ready.objects {
             let field = if object.kind() == NAMESPACE { "name" } else { "namespace" };
             json_patch::merge(&mut object.value, &json!({"metadata": {field: namespace}}));
         }
     }
-    recipe
+    inputs
 }
 
 /// What Flux writes into the folder's kustomization before it builds.
@@ -126,9 +126,8 @@ fn edits(tree: &Tree, kustomization: &Document, folder: &Path) -> Edits {
             match folders.filter(|above| tree.kustomization_in(above).is_some()).last() {
                 Some(outermost) => Some(outermost.to_owned()),
                 None if file.extension().is_some_and(|it| it == "json") => None,
-                None => {
-                    matches!(tree.passed_over(&file), None | Some(tree::Other::Encrypted)).then_some(file)
-                }
+                None => matches!(tree.passed_over(&file), None | Some(tree::NotManifest::Encrypted))
+                    .then_some(file),
             }
         };
         edits.resources = tree.files_under(folder).into_iter().filter_map(resource).collect();

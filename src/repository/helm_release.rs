@@ -6,13 +6,13 @@ use anyhow::{Context, bail, ensure};
 use serde_json::{Value, json};
 
 use super::{
-    chart::{Chart, ChartOrigin, Defaults, Remote},
+    build_inputs::BuildInputs,
+    chart::{Chart, ChartOrigin, Defaults, RemoteChart},
     glob,
-    known::without_hash,
-    recipe::BuildInputs,
-    source::{self, SourceRef, Sources},
+    referenced::without_hash,
+    source::{self, SourceKey, SourceResolver},
     tree::{self, Tree},
-    values::{self, STAND_IN, Step},
+    values::{self, PathStep, STAND_IN},
 };
 use crate::{
     model::{
@@ -23,32 +23,32 @@ use crate::{
 };
 
 struct Resolver<'a> {
-    sources: Sources<'a>,
+    sources: SourceResolver<'a>,
     release: &'a Document,
-    recipe: BuildInputs,
+    inputs: BuildInputs,
     has_secret: bool,
     lacks_values: bool,
 }
 
-pub fn recipe(sources: Sources, release: &Document) -> BuildInputs {
-    let recipe =
+pub fn build_inputs(sources: SourceResolver, release: &Document) -> BuildInputs {
+    let inputs =
         BuildInputs { metadata: release.at("/spec/commonMetadata").clone(), ..BuildInputs::default() };
-    let mut resolver = Resolver { sources, release, recipe, has_secret: false, lacks_values: false };
+    let mut resolver = Resolver { sources, release, inputs, has_secret: false, lacks_values: false };
     let chart = resolver.chart();
-    let mut recipe = resolver.recipe;
+    let mut inputs = resolver.inputs;
     match chart {
         Ok(chart) => {
-            recipe.namespace.clone_from(&chart.namespace);
-            recipe.render(chart);
+            inputs.namespace.clone_from(&chart.namespace);
+            inputs.render(chart);
         }
         Err(cause) => {
-            recipe.ready.lacks(Incomplete::Unrendered, format!("{cause:#}"));
+            inputs.ready.lacks(Incomplete::Unrendered, format!("{cause:#}"));
             for name in ["chart", "chartRef", "values", "valuesFrom", "postRenderers"] {
-                recipe.depend_on(release.at(&format!("/spec/{name}")));
+                inputs.depend_on(release.at(&format!("/spec/{name}")));
             }
         }
     }
-    recipe
+    inputs
 }
 
 impl Resolver<'_> {
@@ -79,10 +79,14 @@ impl Resolver<'_> {
         Chart::new(self.sources.tree, origin, "", "", &self.release.place)
     }
 
-    fn source<'a>(&mut self, sources: Sources<'a>, reference: &SourceRef) -> anyhow::Result<&'a Document> {
-        let source = sources.find(reference, &mut self.recipe)?;
+    fn source<'a>(
+        &mut self,
+        sources: SourceResolver<'a>,
+        reference: &SourceKey,
+    ) -> anyhow::Result<&'a Document> {
+        let source = sources.find(reference, &mut self.inputs)?;
         // If the chart cannot be had, a change of its source still counts as a change.
-        self.recipe.depend_on(source::artifact_settings(source));
+        self.inputs.depend_on(source::artifact_settings(source));
         Ok(source)
     }
 
@@ -90,18 +94,18 @@ impl Resolver<'_> {
         if self.release.at("/spec/chartRef").is_null() {
             return self.helm_chart(self.release, "/spec/chart/spec");
         }
-        let reference = SourceRef::of(self.release, "/spec/chartRef");
+        let reference = SourceKey::of(self.release, "/spec/chartRef");
         let origin = match reference.kind {
             "HelmChart" => {
                 let chart = self.source(self.sources, &reference)?;
-                self.recipe.depend_on(
+                self.inputs.depend_on(
                     ["chart", "version", "valuesFiles"].map(|name| chart.at(&format!("/spec/{name}"))),
                 );
                 return self.helm_chart(chart, "/spec");
             }
             "OCIRepository" => artifact(self.source(self.sources, &reference)?),
             "ExternalArtifact" => {
-                let (tree, folder) = self.sources.generated(&reference, None, &mut self.recipe)?;
+                let (tree, folder) = self.sources.generated(&reference, None, &mut self.inputs)?;
                 self.local(&tree, &folder)?
             }
             other => bail!("its chart comes from a {other}"),
@@ -110,19 +114,19 @@ impl Resolver<'_> {
     }
 
     fn local(&mut self, tree: &Tree, folder: &Path) -> anyhow::Result<ChartOrigin> {
-        ChartOrigin::folder(tree, folder).inspect_err(|_| self.recipe.depend_on_folder(tree, folder))
+        ChartOrigin::folder(tree, folder).inspect_err(|_| self.inputs.depend_on_folder(tree, folder))
     }
 
     /// From the spec of a HelmChart, which is at `spec`.
     fn helm_chart(&mut self, of: &Document, spec: &str) -> anyhow::Result<Chart> {
         let field = |name: &str| of.text(&format!("{spec}/{name}"));
-        let reference = SourceRef::of(of, &format!("{spec}/sourceRef"));
+        let reference = SourceKey::of(of, &format!("{spec}/sourceRef"));
         let names: Vec<_> =
             of.items(&format!("{spec}/valuesFiles")).map(|file| file.text("").to_owned()).collect();
         let may_be_missing = of.at(&format!("{spec}/ignoreMissingValuesFiles")) == true;
         if reference.kind == "HelmRepository" {
             let repository = self.source(self.sources, &reference)?;
-            let mut remote = Remote::new(repository.text("/spec/url"), field("chart"), field("version"));
+            let mut remote = RemoteChart::new(repository.text("/spec/url"), field("chart"), field("version"));
             remote.plain_http = repository.at("/spec/insecure") == true;
             let defaults = if names.is_empty() { Defaults::Own } else { Defaults::Files(names) };
             return Ok(Chart { defaults, ..self.new_chart(ChartOrigin::Remote(remote)) });
@@ -130,7 +134,7 @@ impl Resolver<'_> {
         // In a Git repository, the files of values start at its top.
         let own = self.sources.tree;
         let paths: Vec<_> = names.iter().map(|name| glob::normal(Path::new(name))).collect();
-        let (tree, folder) = self.sources.folder(&reference, field("chart"), &mut self.recipe)?;
+        let (tree, folder) = self.sources.folder(&reference, field("chart"), &mut self.inputs)?;
         let mut chart = self.local(&tree, &folder).map(|origin| self.new_chart(origin))?;
         let mut defaults = Value::Null;
         let mut fault = None;
@@ -140,8 +144,8 @@ impl Resolver<'_> {
                 continue;
             };
             let text = tree.text(&file)?;
-            self.recipe.depend_on(&text);
-            self.recipe.inputs.push(file);
+            self.inputs.depend_on(&text);
+            self.inputs.other_paths.push(file);
             match values::first_document(&text) {
                 Some(more) if defaults.is_null() => {
                     defaults = more.as_object().cloned().unwrap_or_default().into()
@@ -151,7 +155,7 @@ impl Resolver<'_> {
             }
         }
         if let Some(fault) = fault {
-            self.recipe.depend_on(&chart.origin);
+            self.inputs.depend_on(&chart.origin);
             bail!(fault);
         }
         if !defaults.is_null() {
@@ -195,32 +199,33 @@ impl Resolver<'_> {
     fn text_of(&mut self, reference: &Document) -> Option<String> {
         let namespace = self.release.text("/metadata/namespace");
         let key = Kind::new("", reference.text("/kind")).key(namespace, reference.text("/name"));
-        let holder = self.sources.known.get(self.sources.cluster, key.kind_name(), namespace, key.name());
+        let holder =
+            self.sources.referenced.get(self.sources.cluster, key.kind_name(), namespace, key.name());
         let name =
             Some(reference.text("/valuesKey")).filter(|name| !name.is_empty()).unwrap_or("values.yaml");
         let text = holder
             .filter(|holder| !tree::is_encrypted(holder))
             .and_then(|holder| values::text_in(holder, name));
-        self.recipe.depend_on((&key, &text));
+        self.inputs.depend_on((&key, &text));
         if text.is_some() {
             self.has_secret |= key.kind_name() == "Secret";
             return text;
         }
-        self.recipe.missing.push(key.clone());
+        self.inputs.missing.push(key.clone());
         if holder.is_none() && reference.at("/optional") == true {
             return None;
         }
         // So that a change of encrypted values is at least mentioned.
-        self.recipe.depend_on(holder.map(|holder| holder.at("/sops/mac")));
+        self.inputs.depend_on(holder.map(|holder| holder.at("/sops/mac")));
         if !reference.text("/targetPath").is_empty() {
             return Some(STAND_IN.into());
         }
         let release = self.release.key("", |_| None);
         let note = format!("left out: the values of {release} in {key}, which the repository does not show");
-        self.recipe.ready.report.note(note);
+        self.inputs.ready.report.note(note);
         // A generator's hash in the name changes with the content, as when a password is rotated.
         let stem = Kind::new("", key.kind_name()).key(namespace, without_hash(key.name()));
-        self.recipe.opaque.insert(format!("the values in {stem}"), 0);
+        self.inputs.opaque.insert(format!("the values in {stem}"), 0);
         self.lacks_values = true;
         None
     }
@@ -229,11 +234,11 @@ impl Resolver<'_> {
 /// Whether a value with a `targetPath` wins over the inline value at that path. Flux's documentation says that it
 /// always does. In helm-controller it does only by way of a map that the two share, which is one that the inline
 /// values have and the `earlier` ones lack.
-fn beats_inline(path: &[Step], earlier: &Value, inline: &Value) -> bool {
+fn beats_inline(path: &[PathStep], earlier: &Value, inline: &Value) -> bool {
     let mut earlier = earlier;
     let mut inline = inline;
     for step in path.split_last().map_or(&[][..], |(_, parents)| parents) {
-        let Step::Key(key) = step else { return false };
+        let PathStep::Key(key) = step else { return false };
         match (inline.get(key), earlier.get(key)) {
             (Some(own @ Value::Object(_)), Some(other @ Value::Object(_))) => {
                 (inline, earlier) = (own, other)
@@ -250,9 +255,9 @@ fn artifact(repository: &Document) -> ChartOrigin {
         ["digest", "semver", "tag"].map(|field| repository.text(&format!("/spec/ref/{field}")));
     let url = repository.text("/spec/url");
     let mut remote = match (digest, range) {
-        ("", "") => Remote::new(url, "", tag),
-        ("", range) => Remote::new(url, "", range),
-        (digest, _) => Remote::new(&format!("{url}@{digest}"), "", ""),
+        ("", "") => RemoteChart::new(url, "", tag),
+        ("", range) => RemoteChart::new(url, "", range),
+        (digest, _) => RemoteChart::new(&format!("{url}@{digest}"), "", ""),
     };
     remote.plain_http = repository.at("/spec/insecure") == true;
     ChartOrigin::Remote(remote)

@@ -6,7 +6,7 @@ use anyhow::Context;
 use serde_json::Value;
 
 use super::{
-    made::{BuildOutput, Charts},
+    build_output::{BuildOutput, ChartAccess},
     memo::Memo,
     programs::{self, ANY_FOLDER},
     stage::{Edits, Patches, SOURCE, Stage},
@@ -39,59 +39,60 @@ impl Build {
         }
     }
 
-    pub fn run(&self, charts: Charts) -> BuildOutput {
+    pub fn run(&self, charts: ChartAccess) -> BuildOutput {
         static BUILT: Memo<BuildOutput> = Memo::new();
-        let pulls = charts == Charts::Pulled && self.stage.charts().next().is_some();
+        let pulls = charts == ChartAccess::Pulled && self.stage.charts().next().is_some();
         BUILT.get((self.stage.digest, &self.name, pulls), || self.make(charts))
     }
 
-    fn make(&self, charts: Charts) -> BuildOutput {
-        let mut made = BuildOutput::default();
+    fn make(&self, charts: ChartAccess) -> BuildOutput {
+        let mut output = BuildOutput::default();
         let Self { stage, name, by_hand } = self;
-        stage.left_out.iter().for_each(|what| made.leaves_out(Incomplete::Partial, what));
+        stage.left_out.iter().for_each(|what| output.leaves_out(Incomplete::Partial, what));
         if !stage.faults.is_empty() {
-            stage.faults.iter().for_each(|fault| made.fails(format!("cannot build {name}: {fault}")));
-            return made;
+            stage.faults.iter().for_each(|fault| output.fails(format!("cannot build {name}: {fault}")));
+            return output;
         }
         let mut rendered = Vec::new();
         for chart in stage.charts() {
             let mut own = chart.render(charts);
             rendered.push(std::mem::take(&mut own.objects));
-            made.absorb(own);
+            output.absorb(own);
         }
         let built = match self.kustomize(&rendered, Patches::AsWritten) {
             // A patch for an object that was left out finds nothing to patch.
-            Ok(Err(_)) if made.gap.is_some() => self.kustomize(&rendered, Patches::Optional),
+            Ok(Err(_)) if output.gap.is_some() => self.kustomize(&rendered, Patches::Optional),
             built => built,
         };
         match built {
-            Ok(Ok(objects)) => made.objects = objects,
+            Ok(Ok(objects)) => output.objects = objects,
             Ok(Err(message)) => match self.listed_twice(&message) {
                 Some(finding) => {
-                    made.report.add(finding);
-                    made.leaves_out(Incomplete::Unbuilt, &format!("{name}, until it lists each object once"));
+                    output.report.add(finding);
+                    output
+                        .leaves_out(Incomplete::Unbuilt, &format!("{name}, until it lists each object once"));
                 }
-                None if made.gap.is_some() => {
+                None if output.gap.is_some() => {
                     // If a chart is missing, that is the cause to give.
-                    let is_remote = made.gap.as_ref().is_some_and(|(gap, _)| *gap == Incomplete::Partial);
-                    made.leaves_out(
+                    let is_remote = output.gap.as_ref().is_some_and(|(gap, _)| *gap == Incomplete::Partial);
+                    output.leaves_out(
                         if is_remote { Incomplete::Unbuilt } else { Incomplete::Partial },
                         &format!("{name}, which does not build without what was left out"),
                     );
                 }
                 None if stage.has_secret() => {
-                    made.fails(format!("kustomize cannot build {name}; to see why, run: {by_hand}"));
+                    output.fails(format!("kustomize cannot build {name}; to see why, run: {by_hand}"));
                 }
                 None => {
                     let message = programs::last_words(&message);
-                    made.fails(format!(
+                    output.fails(format!(
                         "kustomize cannot build {name}: {message}; to see more, run: {by_hand}"
                     ));
                 }
             },
-            Err(cause) => made.fails(format!("{cause:#}")),
+            Err(cause) => output.fails(format!("{cause:#}")),
         }
-        made
+        output
     }
 
     /// The inner error is kustomize's own message.

@@ -16,6 +16,12 @@ pub fn digest(of: impl Hash) -> u64 {
 
 pub struct Memo<T>(Mutex<BTreeMap<u64, Arc<OnceLock<T>>>>);
 
+impl<T: Clone> Default for Memo<T> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
 impl<T: Clone> Memo<T> {
     pub const fn new() -> Self {
         Self(Mutex::new(BTreeMap::new()))

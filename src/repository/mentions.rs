@@ -10,7 +10,7 @@ use std::{
 
 use super::{
     glob,
-    tree::{self, Other, Tree},
+    tree::{self, NotManifest, Tree},
 };
 use crate::model::{entry::Document, gitops::Tool};
 
@@ -73,7 +73,7 @@ fn can_deploy(tree: &Tree, file: &Path) -> bool {
     let is_helmfile = tree.relative(file).to_string_lossy().contains("helmfile");
     let is_of_a_chart = file.ancestors().any(|folder| tree.is_chart(folder));
     let is_manifest =
-        tree::is_data(file) && (is_of_a_chart || tree.passed_over(file) != Some(Other::NoObject));
+        tree::is_data(file) && (is_of_a_chart || tree.passed_over(file) != Some(NotManifest::NoObject));
     (is_helmfile || is_manifest) && !tree::is_plainly_not_deployed(tree.relative(file))
 }
 

@@ -3,99 +3,88 @@
 //! Only objects that are deployed together can clash. A base and its patches never are, and nor are two clusters'
 //! overlays. So the folder is not read file by file:
 //!
-//! 1. `tree` is one revision's files, from `git`. `revisions` has those that sources pin or fetch.
-//! 2. `roots` finds where deployments start, and `set` follows the deployers from there.
-//! 3. `flux`, `helm_release`, `argo`, `application_set` and `resource_set` each give a deployer's `recipe`, which
-//!    `kustomize` and `chart` build.
-//! 4. `change` does that for two revisions, building only what `demand` asks for, and hands `deployers` to the
-//!    engine. `unchecked` reports what of the change was not understood.
+//! 1. `tree` is one revision's files, from `git`. `revisions` has the revisions that sources pin or fetch.
+//! 2. `roots` finds where deployments start, and `graph` follows the deployers from there.
+//! 3. `flux`, `helm_release`, `argo`, `application_set` and `resource_set` each give a deployer's `build_inputs`,
+//!    from which `kustomize` and `chart` make its `build_output`.
+//! 4. `change` does that for two revisions, and builds only the deployers that `demand` asks for.
 
 mod address;
 mod application_set;
 mod argo;
 mod argo_clusters;
+pub mod build_inputs;
+pub mod build_output;
 mod capabilities;
-mod change;
-mod chart;
-pub mod checker;
-mod comparison;
+pub mod change;
+pub mod chart;
 mod content;
-mod demand;
-mod deployers;
+pub mod demand;
 mod exclusions;
 mod fields;
-pub mod files;
 mod flux;
 mod git;
 mod glob;
 mod go_template;
+pub mod graph;
 mod helm_release;
-pub mod helmfile_command;
-mod known;
 mod kustomize;
-mod live;
-mod made;
-mod memo;
+pub mod memo;
 mod mentions;
 mod programs;
-mod recipe;
-mod redrawn;
+mod referenced;
 mod resource_set;
 mod revisions;
 mod roots;
 mod selector;
-mod set;
 mod source;
 mod stage;
-mod touched;
-mod tree;
-mod unchecked;
-mod values;
+pub mod tree;
+pub mod values;
 mod variables;
-mod versions;
 mod widening;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use anyhow::ensure;
 
 pub use self::tree::is_kustomization;
 use self::{
+    build_inputs::BuildInputs,
     chart::Chart,
     demand::Demand,
-    recipe::BuildInputs,
+    graph::{ClusterGraph, DeployerNode},
+    mentions::Mentions,
     roots::Root,
-    set::{ClusterGraph, DeployerNode},
-    tree::{Content, Other, Tree},
+    tree::{Content, NotManifest, Tree},
 };
-use crate::model::entry::Place;
 use crate::{
-    assess::files::Bundle,
     findings::{Report, counted},
-    inspect::rendered,
     model::{
-        entry::Document,
+        entry::{Document, Place},
         gitops::Tool,
         object::{HELM_RELEASE, NAMESPACE},
         text::{listed, listed_up_to},
     },
     simulate::Incomplete,
-    system::input::Input,
 };
 
 /// How many HelmReleases a note names before it only counts them.
 const MAX_NAMED: usize = 20;
 
 pub struct Repository {
-    tree: Tree,
-    sets: Vec<ClusterGraph>,
+    pub tree: Tree,
+    pub graphs: Vec<ClusterGraph>,
     /// The files that a kustomization or a deployer reads.
     used: BTreeSet<PathBuf>,
     /// With `--base`: the overlays and plain files that nothing in the repository deploys. They are not built.
-    idle: Vec<BuildInputs>,
+    pub idle: Vec<BuildInputs>,
+    /// With `--base`: the paths that the repository's files name.
+    pub mentions: Option<Arc<Mentions>>,
     /// What reading it has turned up.
     pub report: Report,
 }
@@ -106,79 +95,67 @@ impl Repository {
         let mut report = Report::default();
         let tree = Tree::open(folder, &mut report)?;
         tree.context.api_versions.get_or_init(|| capabilities::api_versions(&[&tree], api_versions));
-        let mut repository = Self::of(tree, folder, &Demand::Everything);
+        let mut repository = Self::of(tree, folder, &Demand::Everything, None);
         repository.report.absorb(report);
-        let Self { tree, sets, used, report, .. } = &mut repository;
-        note_charts(sets, report);
+        let Self { tree, graphs, used, report, .. } = &mut repository;
+        note_charts(graphs, report);
         // A patch or a generator's input is no manifest either, but it was used.
         let is_unused =
             |file: &PathBuf| !used.contains(file) && (!is_kustomization(file) || tree.is_in_chart(file));
-        let counts = |file: &&PathBuf| is_unused(file) || tree.passed_over(file) == Some(Other::Encrypted);
+        let counts =
+            |file: &&PathBuf| is_unused(file) || tree.passed_over(file) == Some(NotManifest::Encrypted);
         note_passed_over(tree, folder, tree.files().iter().filter(counts), report);
         repository.ensure_manifests(folder).map(|()| repository)
     }
 
-    fn of(tree: Tree, folder: &Path, demand: &Demand) -> Self {
+    fn of(tree: Tree, folder: &Path, demand: &Demand, mentions: Option<Arc<Mentions>>) -> Self {
         let (roots, included) = roots::find(&tree);
         let (with_deployers, mut others): (Vec<_>, Vec<_>) =
             roots.into_iter().partition(Root::starts_a_cluster);
-        let mut sets = clusters(&tree, with_deployers, demand);
-        let followed: BTreeSet<_> = sets.iter().flat_map(|set| &set.sources).cloned().collect();
+        let mut graphs = clusters(&tree, with_deployers, demand);
+        let followed: BTreeSet<_> = graphs.iter().flat_map(|graph| &graph.sources).cloned().collect();
         others.iter_mut().for_each(|root| root.files.retain(|file| !followed.contains(file)));
         let mut report = Report::default();
-        let idle = set_aside(&tree, &sets, &mut others, &mut report);
+        let idle = set_aside(&tree, mentions.as_deref(), &graphs, &mut others, &mut report);
         others.retain(|root| !root.files.is_empty());
-        sets.extend(ClusterGraph::of_roots(&tree, other_recipes(&tree, others, folder), demand));
-        sets.iter().for_each(|set| report.absorb(set.report()));
-        Self { tree, sets, used: included.into_iter().chain(followed).collect(), idle, report }
+        graphs.extend(ClusterGraph::of_roots(&tree, undeployed_roots(&tree, others, folder), demand));
+        graphs.iter().for_each(|graph| report.absorb(graph.report()));
+        Self { tree, graphs, used: included.into_iter().chain(followed).collect(), idle, mentions, report }
     }
 
-    fn applied(&self) -> impl Iterator<Item = (&ClusterGraph, &DeployerNode)> + Clone {
-        self.sets.iter().flat_map(|set| set.applied.iter().map(move |one| (set, one)))
+    pub fn nodes(&self) -> impl Iterator<Item = (&ClusterGraph, &DeployerNode)> + Clone {
+        self.graphs.iter().flat_map(|graph| graph.nodes.iter().map(move |node| (graph, node)))
     }
 
     fn objects(&self) -> impl Iterator<Item = &Document> {
-        self.applied().flat_map(|(_, one)| &one.made.objects)
+        self.nodes().flat_map(|(_, node)| &node.output.objects)
     }
 
-    fn is_empty(&self) -> bool {
-        self.objects().all(tree::is_encrypted) && !self.applied().any(|(_, one)| one.is_deferred)
+    pub fn is_empty(&self) -> bool {
+        self.objects().all(tree::is_encrypted) && !self.nodes().any(|(_, node)| node.is_deferred)
     }
 
     /// The files and folders that some recipe reads, from the top of the repository.
-    fn paths_read(&self) -> BTreeSet<&Path> {
-        let recipes = self.applied().map(|(_, one)| &one.recipe);
-        let inputs = recipes.clone().flat_map(|recipe| &recipe.inputs);
+    pub fn paths_read(&self) -> BTreeSet<&Path> {
+        let builds = self.nodes().map(|(_, node)| &node.inputs);
+        let other_paths = builds.clone().flat_map(|inputs| &inputs.other_paths);
         // A folder among the files stands for the kustomization that Flux makes up for it.
-        let files = recipes.chain(&self.idle).flat_map(|recipe| &recipe.files).chain(&self.used);
+        let files = builds.chain(&self.idle).flat_map(|inputs| &inputs.files).chain(&self.used);
         files
             .filter(|file| self.tree.has_file(file))
-            .chain(inputs)
+            .chain(other_paths)
             .map(|path| self.tree.relative(path))
             .collect()
     }
 
-    fn ensure_manifests(&self, folder: &Path) -> anyhow::Result<()> {
+    pub fn ensure_manifests(&self, folder: &Path) -> anyhow::Result<()> {
         ensure_result(!self.is_empty() || !self.report.is_clean(), folder, &self.report)
     }
 
-    /// The objects that go to each cluster together.
-    pub fn clusters(&self) -> anyhow::Result<Vec<Vec<Bundle>>> {
-        let bundle = |(by, documents): (Option<&Document>, _)| {
-            let objects = rendered::objects(Input { documents, ..Input::default() })?;
-            Ok(Bundle { by: by.map(|by| by.key("", |_| None)), objects, ..Bundle::default() })
-        };
-        self.sets
-            .iter()
-            .flat_map(ClusterGraph::clusters)
-            .map(|cluster| cluster.into_iter().map(bundle).collect())
-            .collect()
-    }
-
     /// The files that it reads, and the [`origin`] of each object.
-    fn written(&self) -> BTreeSet<String> {
-        let recipes = self.applied().map(|(_, one)| &one.recipe).chain(&self.idle);
-        let files = recipes.flat_map(|recipe| &recipe.files);
+    pub fn written(&self) -> BTreeSet<String> {
+        let builds = self.nodes().map(|(_, node)| &node.inputs).chain(&self.idle);
+        let files = builds.flat_map(|inputs| &inputs.files);
         let folders = files.clone().filter(|file| is_kustomization(file)).filter_map(|file| file.parent());
         let names = files.map(PathBuf::as_path).chain(folders).map(|path| self.tree.name(path));
         names
@@ -192,7 +169,7 @@ fn origin(object: &Document) -> String {
     origin_of(&object.place, object.text("/kind"), object.text("/metadata/name"))
 }
 
-fn origin_of(place: &Place, kind: &str, name: &str) -> String {
+pub fn origin_of(place: &Place, kind: &str, name: &str) -> String {
     [&place.file, kind, name].join("\n")
 }
 
@@ -216,25 +193,25 @@ fn clusters(tree: &Tree, roots: Vec<Root>, demand: &Demand) -> Vec<ClusterGraph>
         else {
             continue;
         };
-        let set = follow(tree, &mut root, demand);
+        let graph = follow(tree, &mut root, demand);
         // The order is a guess: a path that a patch or a variable sets shows only once it is built.
-        for file in &set.sources {
+        for file in &graph.sources {
             if started
                 .get(file)
-                .is_some_and(|(_, earlier, _)| earlier.files.iter().all(|it| set.sources.contains(it)))
+                .is_some_and(|(_, earlier, _)| earlier.files.iter().all(|it| graph.sources.contains(it)))
             {
                 started.remove(file);
             }
         }
-        followed.extend(set.sources.iter().cloned());
-        started.insert(first, (order, root, set));
+        followed.extend(graph.sources.iter().cloned());
+        started.insert(first, (order, root, graph));
     }
     let mut started: Vec<_> = started.into_values().collect();
     started.sort_by_key(|(order, ..)| *order);
     // One Argo CD often has a folder for each Application. A name that repeats shows that there are several.
-    let is_loose = |(_, root, set): &(_, Root, ClusterGraph)| {
+    let is_loose = |(_, root, graph): &(_, Root, ClusterGraph)| {
         !root.checked_alone
-            && !set.is_cluster_root
+            && !graph.is_cluster_root
             && root.deployers.iter().all(|it| it.tool() == Some(Tool::Application))
     };
     let mut names = BTreeSet::new();
@@ -245,41 +222,42 @@ fn clusters(tree: &Tree, roots: Vec<Root>, demand: &Demand) -> Vec<ClusterGraph>
             name: "the list of Applications".into(),
             ..Root::plain(tree, &tree.root, &tree.root, files)
         };
-        let set = follow(tree, &mut root, demand);
-        started.push((0, root, set));
+        let graph = follow(tree, &mut root, demand);
+        started.push((0, root, graph));
     }
-    started.into_iter().map(|(.., set)| set).collect()
+    started.into_iter().map(|(.., graph)| graph).collect()
 }
 
 fn follow(tree: &Tree, root: &mut Root, demand: &Demand) -> ClusterGraph {
     let place = root.chart.as_ref().map(|chart| chart.place.clone());
-    let recipe = root.recipe(tree);
-    let start = |recipe| {
-        ClusterGraph::of_roots(tree, vec![(root.name.clone(), recipe)], demand).pop().unwrap_or_default()
+    let inputs = root.build_inputs(tree);
+    let start = |inputs| {
+        ClusterGraph::of_roots(tree, vec![(root.name.clone(), inputs)], demand).pop().unwrap_or_default()
     };
-    let set = start(recipe);
+    let graph = start(inputs);
     // A chart that deploys itself shows with which namespace and values it is installed.
     let is_own = |chart: &&Chart| chart.folders().first() == Some(&root.folder);
-    let own = set.applied.iter().skip(1).flat_map(|one| one.recipe.charts()).find(is_own).cloned();
-    let Some((own, place)) = own.zip(place) else { return set };
-    let mut recipe = BuildInputs { namespace: own.namespace.clone(), ..BuildInputs::default() };
-    recipe.render(Chart { place, ..own });
-    start(recipe)
+    let own = graph.nodes.iter().skip(1).flat_map(|node| node.inputs.charts()).find(is_own).cloned();
+    let Some((own, place)) = own.zip(place) else { return graph };
+    let mut inputs = BuildInputs { namespace: own.namespace.clone(), ..BuildInputs::default() };
+    inputs.render(Chart { place, ..own });
+    start(inputs)
 }
 
 /// Where the repository shows a whole cluster, a file that nothing deploys fails nothing. Takes such files out of
 /// `others`, which no deployer leads to, and returns the recipes of those that could have been built.
 fn set_aside(
     tree: &Tree,
+    mentions: Option<&Mentions>,
     clusters: &[ClusterGraph],
     others: &mut Vec<Root>,
     report: &mut Report,
 ) -> Vec<BuildInputs> {
-    if !clusters.iter().any(|set| set.is_cluster_root) {
+    if !clusters.iter().any(|graph| graph.is_cluster_root) {
         return Vec::new();
     }
-    let applied = clusters.iter().flat_map(|set| &set.applied);
-    let reach: Vec<_> = applied.flat_map(|one| &one.recipe.may_read).collect();
+    let nodes = clusters.iter().flat_map(|graph| &graph.nodes);
+    let reach: Vec<_> = nodes.flat_map(|node| &node.inputs.may_read).collect();
     let is_within_reach = |file: &PathBuf| reach.iter().any(|folder| file.starts_with(folder));
     for root in others.iter_mut().filter(|root| root.build.is_none()) {
         let is_stray =
@@ -291,32 +269,34 @@ fn set_aside(
             ));
         }
     }
-    let Some(mentions) = tree.context.mentions.get() else { return Vec::new() };
+    let Some(mentions) = mentions else { return Vec::new() };
     // A pipeline may publish any folder as the artifact that a deployer reads.
-    let reads_an_artifact = |one: &DeployerNode| {
-        one.recipe.repositories.is_empty()
-            && one.recipe.ready.gap.as_ref().is_some_and(|(gap, _)| *gap == Incomplete::Elsewhere)
+    let reads_an_artifact = |node: &DeployerNode| {
+        node.inputs.repositories.is_empty()
+            && node.inputs.ready.gap.as_ref().is_some_and(|(gap, _)| *gap == Incomplete::Elsewhere)
     };
-    if clusters.iter().flat_map(|set| &set.applied).any(reads_an_artifact) {
+    if clusters.iter().flat_map(|graph| &graph.nodes).any(reads_an_artifact) {
         return Vec::new();
     }
     let may_be_deployed = |file: &PathBuf| is_within_reach(file) || mentions.any_names(tree.relative(file));
     let is_idle = |root: &mut Root| !root.files.is_empty() && !root.files.iter().any(may_be_deployed);
-    others.extract_if(.., is_idle).map(|mut root| root.recipe(tree)).collect()
+    others.extract_if(.., is_idle).map(|mut root| root.build_inputs(tree)).collect()
 }
 
 /// Overlays and plain files that no deployer leads to. Nothing says where plain files go. They count as one
 /// cluster's, unless two folders hold the same object, which shows that the folders are alternatives.
-fn other_recipes(tree: &Tree, mut roots: Vec<Root>, folder: &Path) -> Vec<(String, BuildInputs)> {
-    let mut recipes: Vec<_> =
-        roots.iter_mut().map(|root| (root.checked_alone, root.name.clone(), root.recipe(tree))).collect();
+fn undeployed_roots(tree: &Tree, mut roots: Vec<Root>, folder: &Path) -> Vec<(String, BuildInputs)> {
+    let mut builds: Vec<_> = roots
+        .iter_mut()
+        .map(|root| (root.checked_alone, root.name.clone(), root.build_inputs(tree)))
+        .collect();
     // Applications in one namespace, or with one chart repository, often each bring a copy of it.
     let is_common =
         |it: &Document| it.kind() == NAMESPACE || it.text("/apiVersion").starts_with("source.toolkit.");
     let mut homes = BTreeMap::new();
     let are_alternatives =
-        recipes.iter().filter(|(checked_alone, ..)| !checked_alone).any(|(_, name, recipe)| {
-            recipe.ready.objects.iter().any(|object| {
+        builds.iter().filter(|(checked_alone, ..)| !checked_alone).any(|(_, name, inputs)| {
+            inputs.ready.objects.iter().any(|object| {
                 let (home, first) = *homes.entry(object.key("", |_| None)).or_insert((name, object));
                 home != name && !(is_common(object) && first.value == object.value)
             })
@@ -324,26 +304,26 @@ fn other_recipes(tree: &Tree, mut roots: Vec<Root>, folder: &Path) -> Vec<(Strin
     if !are_alternatives {
         let mut whole = BuildInputs::default();
         let mut common = BTreeSet::new();
-        for (_, _, mut recipe) in recipes.extract_if(.., |(checked_alone, ..)| !*checked_alone) {
-            recipe.ready.objects.retain(|it| !common.contains(&memo::digest(&it.value)));
+        for (_, _, mut inputs) in builds.extract_if(.., |(checked_alone, ..)| !*checked_alone) {
+            inputs.ready.objects.retain(|it| !common.contains(&memo::digest(&it.value)));
             common.extend(
-                recipe.ready.objects.iter().filter(|it| is_common(it)).map(|it| memo::digest(&it.value)),
+                inputs.ready.objects.iter().filter(|it| is_common(it)).map(|it| memo::digest(&it.value)),
             );
-            whole.ready.absorb(recipe.ready);
-            whole.files.extend(recipe.files);
-            whole.depend_on(recipe.settings);
+            whole.ready.absorb(inputs.ready);
+            whole.files.extend(inputs.files);
+            whole.depend_on(inputs.settings);
         }
-        recipes.extend(
+        builds.extend(
             (!whole.files.is_empty()).then(|| (false, format!("the folder {}", folder.display()), whole)),
         );
     }
-    recipes.into_iter().map(|(_, name, recipe)| (name, recipe)).collect()
+    builds.into_iter().map(|(_, name, inputs)| (name, inputs)).collect()
 }
 
-fn note_charts(sets: &[ClusterGraph], report: &mut Report) {
+fn note_charts(graphs: &[ClusterGraph], report: &mut Report) {
     let wanted = |object: &Document| (object.kind() == HELM_RELEASE).then(|| object.clone());
     let releases =
-        sets.iter().flat_map(|set| set.applied.iter().flat_map(move |one| set.objects(one, wanted)));
+        graphs.iter().flat_map(|graph| graph.nodes.iter().flat_map(move |node| graph.objects(node, wanted)));
     let names: BTreeSet<_> = releases.map(|release| release.text("/metadata/name").to_owned()).collect();
     if !names.is_empty() {
         report.note(format!(
@@ -364,10 +344,10 @@ fn note_passed_over<'a>(
         .filter_map(|file| tree.passed_over(file))
         .for_each(|reason| *counts.entry(reason).or_default() += 1);
     let reasons = counts.iter().map(|(reason, count)| match reason {
-        Other::Template => counted(*count, "template"),
-        Other::Encrypted => format!("{count} encrypted"),
-        Other::Helmfile => format!("{} (check with --helmfile)", counted(*count, "Helmfile state")),
-        Other::NoObject => format!("{count} with no Kubernetes object"),
+        NotManifest::Template => counted(*count, "template"),
+        NotManifest::Encrypted => format!("{count} encrypted"),
+        NotManifest::Helmfile => format!("{} (check with --helmfile)", counted(*count, "Helmfile state")),
+        NotManifest::NoObject => format!("{count} with no Kubernetes object"),
     });
     if !counts.is_empty() {
         let total = counted(counts.values().sum(), "file");

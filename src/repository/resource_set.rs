@@ -6,10 +6,10 @@ use anyhow::{Context, bail, ensure};
 use serde_json::{Value, json};
 
 use super::{
+    build_inputs::{BuildInputs, MAX_DEPLOYERS},
     glob,
     go_template::{self, Dialect, NO_VALUE},
-    known::Known,
-    recipe::{BuildInputs, MAX_DEPLOYERS},
+    referenced::ReferencedObjects,
     selector::Selector,
     tree::Tree,
     values,
@@ -18,24 +18,24 @@ use crate::{model::entry::Document, simulate::Incomplete, system::input};
 
 const PROVIDER: &str = "ResourceSetInputProvider";
 
-pub fn recipe(tree: &Tree, set: &Document, known: &Known) -> BuildInputs {
-    let mut recipe =
+pub fn build_inputs(tree: &Tree, set: &Document, referenced: &ReferencedObjects) -> BuildInputs {
+    let mut build_inputs =
         BuildInputs { metadata: set.at("/spec/commonMetadata").clone(), ..BuildInputs::default() };
-    match inputs(set, known).and_then(|inputs| objects(set, inputs)) {
-        Ok(objects) => recipe.ready.objects = objects,
+    match inputs(set, referenced).and_then(|inputs| objects(set, inputs)) {
+        Ok(objects) => build_inputs.ready.objects = objects,
         Err(cause) => {
             let what = format!("{} in {}, since {cause:#}", set.key("", |_| None), set.place.file);
-            recipe.ready.leaves_out(Incomplete::Unbuilt, &what);
-            recipe.depend_on(set.at("/spec"));
-            for provider in providers(set, known).unwrap_or_default() {
-                recipe.depend_on(provider.at("/spec"));
+            build_inputs.ready.leaves_out(Incomplete::Unbuilt, &what);
+            build_inputs.depend_on(set.at("/spec"));
+            for provider in providers(set, referenced).unwrap_or_default() {
+                build_inputs.depend_on(provider.at("/spec"));
             }
             for path in paths(set.at("/spec")) {
-                recipe.depend_on_folder(tree, &tree.root.join(glob::fixed_start(&path)));
+                build_inputs.depend_on_folder(tree, &tree.root.join(glob::fixed_start(&path)));
             }
         }
     }
-    recipe
+    build_inputs
 }
 
 /// What the templates give as a `path` or a `chart`, which may be a folder of this repository.
@@ -57,7 +57,7 @@ fn paths(value: &Value) -> Vec<String> {
 }
 
 /// In the order of their names.
-fn providers<'a>(set: &Document, known: &'a Known) -> anyhow::Result<Vec<&'a Document>> {
+fn providers<'a>(set: &Document, referenced: &'a ReferencedObjects) -> anyhow::Result<Vec<&'a Document>> {
     let mut providers = Vec::new();
     for reference in set.items("/spec/inputsFrom") {
         let name = reference.text("/name");
@@ -67,7 +67,7 @@ fn providers<'a>(set: &Document, known: &'a Known) -> anyhow::Result<Vec<&'a Doc
                 && (name.is_empty() || provider.text("/metadata/name") == name)
                 && selector.matches(provider.at("/metadata/labels"))
         };
-        let found: Vec<_> = known.all(PROVIDER).filter(is_meant).collect();
+        let found: Vec<_> = referenced.all(PROVIDER).filter(is_meant).collect();
         ensure!(name.is_empty() || !found.is_empty(), "its {PROVIDER} {name} is not in the repository");
         providers.extend(found);
     }
@@ -77,13 +77,13 @@ fn providers<'a>(set: &Document, known: &'a Known) -> anyhow::Result<Vec<&'a Doc
 }
 
 /// None if the set has no source of inputs, so that its templates are rendered once.
-fn inputs(set: &Document, known: &Known) -> anyhow::Result<Option<Vec<Value>>> {
+fn inputs(set: &Document, referenced: &ReferencedObjects) -> anyhow::Result<Option<Vec<Value>>> {
     let mut groups = vec![(set, set.items("/spec/inputs").map(|input| input.value).collect::<Vec<_>>())];
     groups.retain(|(_, inputs)| !inputs.is_empty());
     if groups.is_empty() && set.items("/spec/inputsFrom").next().is_none() {
         return Ok(None);
     }
-    for provider in providers(set, known)? {
+    for provider in providers(set, referenced)? {
         let kind = provider.text("/spec/type");
         ensure!(kind == "Static", "the repository does not decide the inputs of its {kind} provider");
         let defaults = provider.at("/spec/defaultValues").as_object().cloned().unwrap_or_default();

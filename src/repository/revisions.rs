@@ -3,7 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
-    sync::OnceLock,
+    sync::{Arc, OnceLock},
 };
 
 use anyhow::anyhow;
@@ -11,32 +11,39 @@ use parking_lot::Mutex;
 
 use super::{
     address,
-    git::{self, Listing, Reference, Snapshot},
+    git::{self, CommitFiles, FileListing, GitReference},
     memo::Memo,
-    tree::Tree,
 };
 
 /// A Git repository's URL, and a revision of it.
-pub type Remote = (String, Reference);
+pub type RemoteRevision = (String, GitReference);
 
-pub struct Revisions {
+/// The files of a pinned or fetched revision.
+#[derive(Clone)]
+pub struct OtherRevision {
+    pub files: Arc<CommitFiles>,
+    /// Messages name its files as if they were in this folder: the checkout, or another repository's address.
+    pub shown_as: PathBuf,
+}
+
+pub struct OtherRevisions {
     checkout: PathBuf,
     /// As the user gave it, and as a commit.
     base: String,
     base_commit: String,
     /// The files of the base and of the change, from the top of the repository.
-    paths: Listing,
+    paths: FileListing,
     own_branches: OnceLock<BTreeSet<String>>,
     commits: Memo<Option<String>>,
-    trees: Memo<Result<Tree, String>>,
+    opened: Memo<Result<OtherRevision, String>>,
     /// Nothing is fetched until the result depends on it.
-    allowed: Mutex<BTreeSet<Remote>>,
+    allowed: Mutex<BTreeSet<RemoteRevision>>,
     /// The folders that hold revisions of this repository.
     own_roots: Mutex<Vec<PathBuf>>,
 }
 
-impl Revisions {
-    pub fn new(checkout: &Path, base: &str, base_commit: &str, sides: [(&Path, &Listing); 2]) -> Self {
+impl OtherRevisions {
+    pub fn new(checkout: &Path, base: &str, base_commit: &str, sides: [(&Path, &FileListing); 2]) -> Self {
         let mut files = BTreeMap::new();
         for (root, listing) in sides {
             let relative = |file: &PathBuf| file.strip_prefix(root).unwrap_or(file).to_owned();
@@ -46,10 +53,10 @@ impl Revisions {
             checkout: checkout.into(),
             base: base.into(),
             base_commit: base_commit.into(),
-            paths: Listing { files, ..Listing::default() },
+            paths: FileListing { files, ..FileListing::default() },
             own_branches: OnceLock::new(),
             commits: Memo::new(),
-            trees: Memo::new(),
+            opened: Memo::new(),
             allowed: Mutex::default(),
             own_roots: Mutex::default(),
         }
@@ -61,27 +68,27 @@ impl Revisions {
     }
 
     /// Whether merging the change moves this reference.
-    pub fn is_merged_into(&self, reference: &Reference) -> bool {
-        let Reference::Branch(name) = reference else { return false };
+    pub fn is_merged_into(&self, reference: &GitReference) -> bool {
+        let GitReference::Branch(name) = reference else { return false };
         ["HEAD", "main", "master"].contains(&&**name)
             || self.own_branches.get_or_init(|| git::branches_for(&self.checkout, &self.base)).contains(name)
     }
 
     /// Another revision of this repository. None if the clone lacks it.
-    pub fn pinned(&self, side: &Tree, reference: &Reference) -> Option<anyhow::Result<Tree>> {
+    pub fn pinned(&self, reference: &GitReference) -> Option<anyhow::Result<OtherRevision>> {
         let commit = self.commits.get(reference, || reference.commit_in(&self.checkout))?;
-        Some(self.open(side, &commit, None, || Snapshot::of(&self.checkout, &commit)))
+        Some(self.open(&commit, None, || CommitFiles::of(&self.checkout, &commit)))
     }
 
     /// None until [`Self::allow`] has been called for it.
-    pub fn fetched(&self, side: &Tree, remote: &Remote, is_ours: bool) -> Option<anyhow::Result<Tree>> {
+    pub fn fetched(&self, remote: &RemoteRevision, is_ours: bool) -> Option<anyhow::Result<OtherRevision>> {
         if !self.allowed.lock().contains(remote) {
             return None;
         }
         let (url, reference) = remote;
         let address = address::remote(url).unwrap_or("its repository");
         let name = (!is_ours).then_some(address);
-        Some(self.open(side, &format!("{url}\n{reference:?}"), name, || git::fetch(url, address, reference)))
+        Some(self.open(&format!("{url}\n{reference:?}"), name, || git::fetch(url, address, reference)))
     }
 
     /// How many may be fetched. It only grows.
@@ -90,32 +97,30 @@ impl Revisions {
     }
 
     /// Returns whether that is news.
-    pub fn allow(&self, remote: &Remote) -> bool {
+    pub fn allow(&self, remote: &RemoteRevision) -> bool {
         self.allowed.lock().insert(remote.clone())
     }
 
-    /// The revision in which a chart of the base got its version, if the chart was edited afterwards.
-    pub fn at_last_version_change(&self, side: &Tree, chart: &Path) -> Option<Tree> {
-        let commit = git::last_version_change(&self.checkout, &self.base_commit, chart)?;
-        self.pinned(side, &Reference::Commit(commit))?.ok()
+    /// The commit in which a chart of the base got its version, if the chart was edited afterwards.
+    pub fn last_version_change(&self, chart: &Path) -> Option<GitReference> {
+        git::last_version_change(&self.checkout, &self.base_commit, chart).map(GitReference::Commit)
     }
 
-    /// `address` names the files of another repository. Those of this one are named as in the checkout.
+    /// `address` is that of another repository, and None for this one.
     fn open(
         &self,
-        side: &Tree,
         key: &str,
         address: Option<&str>,
-        write: impl FnOnce() -> anyhow::Result<Snapshot>,
-    ) -> anyhow::Result<Tree> {
-        let tree = self.trees.get(key, || {
-            let snapshot = write().map_err(|cause| format!("{cause:#}"))?;
+        write: impl FnOnce() -> anyhow::Result<CommitFiles>,
+    ) -> anyhow::Result<OtherRevision> {
+        let opened = self.opened.get(key, || {
+            let files = Arc::new(write().map_err(|cause| format!("{cause:#}"))?);
             if address.is_none() {
-                self.own_roots.lock().push(snapshot.root.clone());
+                self.own_roots.lock().push(files.root.clone());
             }
-            Ok(side.beside(snapshot, address.map_or(&self.checkout, Path::new)))
+            Ok(OtherRevision { files, shown_as: address.map_or(self.checkout.clone(), PathBuf::from) })
         });
-        tree.map_err(|cause| anyhow!(cause))
+        opened.map_err(|cause| anyhow!(cause))
     }
 
     /// The path from the top of the repository, for a file of another revision of this one.

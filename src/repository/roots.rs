@@ -8,10 +8,10 @@ use std::{
 
 use super::{
     argo,
+    build_inputs::BuildInputs,
     chart::{self, Chart, ChartOrigin},
     flux,
     kustomize::Build,
-    recipe::BuildInputs,
     stage::Edits,
     tree::{self, Tree},
 };
@@ -195,14 +195,14 @@ impl Root {
         !self.deployers.is_empty() || charts.chain(&self.chart).any(Chart::renders_deployers)
     }
 
-    pub fn recipe(&mut self, tree: &Tree) -> BuildInputs {
-        let mut recipe = BuildInputs::default();
+    pub fn build_inputs(&mut self, tree: &Tree) -> BuildInputs {
+        let mut inputs = BuildInputs::default();
         match (self.build.take(), self.chart.take()) {
-            (Some(build), _) => recipe.build(build),
-            (_, Some(chart)) => recipe.render(chart),
-            _ => recipe.read(tree, self.files.clone()),
+            (Some(build), _) => inputs.build(build),
+            (_, Some(chart)) => inputs.render(chart),
+            _ => inputs.read(tree, self.files.clone()),
         }
-        recipe
+        inputs
     }
 
     /// As in `clusters/staging.yaml` and `clusters/production.yaml`: one Kustomization, with two paths.

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail, ensure};
 
 use super::{
-    exclusions::Exclusions, fields, git::Reference, glob, known::Known, memo::digest, recipe::BuildInputs,
+    build_inputs::BuildInputs, fields, git::GitReference, glob, memo::digest, referenced::ReferencedObjects,
     tree::Tree,
 };
 use crate::model::{entry::Document, object::Kind};
@@ -38,49 +38,49 @@ fn project(url: &str) -> Vec<String> {
 pub fn open(
     tree: &Tree,
     url: &str,
-    reference: &Reference,
+    reference: &GitReference,
     is_ours: bool,
-    recipe: &mut BuildInputs,
+    inputs: &mut BuildInputs,
 ) -> anyhow::Result<Tree> {
     let Some(revisions) = tree.revisions() else {
         ensure!(is_ours, ELSEWHERE);
         ensure!(
-            matches!(reference, Reference::Branch(_)),
+            matches!(reference, GitReference::Branch(_)),
             "it is pinned to {reference}, which only --base reads"
         );
         return Ok(tree.clone());
     };
-    recipe.repositories.push(url.into());
+    inputs.repositories.push(url.into());
     if is_ours {
         // That the URL means this repository is a guess, so another URL may mean another repository.
         if !url.is_empty() && !is_a_remote(tree, url) {
             let address = super::address::remote(url).unwrap_or_default();
             let name = project(address).into_iter().rev().collect::<Vec<_>>().join("/");
-            recipe.opaque.insert(format!("the repository {name}"), 0);
+            inputs.opaque.insert(format!("the repository {name}"), 0);
         }
         if revisions.is_merged_into(reference) {
             return Ok(tree.clone());
         }
-        if let Some(pinned) = revisions.pinned(tree, reference) {
+        if let Some(pinned) = tree.pinned(reference) {
             return pinned;
         }
     }
     let remote = (url.to_owned(), reference.clone());
-    let fetched = revisions.fetched(tree, &remote, is_ours).unwrap_or_else(|| {
-        recipe.unfetched.push(remote.clone());
+    let fetched = tree.fetched(&remote, is_ours).unwrap_or_else(|| {
+        inputs.unfetched.push(remote.clone());
         bail!("it reads a Git revision that this clone lacks, and only a repository that the base uses is fetched")
     });
-    fetched.inspect_err(|_| recipe.depend_on(&remote))
+    fetched.inspect_err(|_| inputs.depend_on(&remote))
 }
 
 /// A reference from one Flux object to a source.
-pub struct SourceRef<'a> {
+pub struct SourceKey<'a> {
     pub kind: &'a str,
     namespace: &'a str,
     name: &'a str,
 }
 
-impl<'a> SourceRef<'a> {
+impl<'a> SourceKey<'a> {
     /// The one at `pointer`.
     pub fn of(object: &'a Document, pointer: &str) -> Self {
         Self::read(object, pointer, object.text("/metadata/namespace"))
@@ -99,26 +99,28 @@ impl<'a> SourceRef<'a> {
 
 /// Follows the references of one Flux deployer.
 #[derive(Clone, Copy)]
-pub struct Sources<'a> {
+pub struct SourceResolver<'a> {
     pub tree: &'a Tree,
-    pub known: &'a Known,
+    pub referenced: &'a ReferencedObjects,
     /// The cluster that has the deployer.
     pub cluster: &'a str,
 }
 
-impl<'a> Sources<'a> {
-    pub fn find(self, reference: &SourceRef, recipe: &mut BuildInputs) -> anyhow::Result<&'a Document> {
-        let SourceRef { kind, namespace, name } = *reference;
-        let mut found =
-            self.known.get(self.cluster, kind, namespace, name).or_else(|| self.known.named(kind, name));
+impl<'a> SourceResolver<'a> {
+    pub fn find(self, reference: &SourceKey, inputs: &mut BuildInputs) -> anyhow::Result<&'a Document> {
+        let SourceKey { kind, namespace, name } = *reference;
+        let mut found = self
+            .referenced
+            .get(self.cluster, kind, namespace, name)
+            .or_else(|| self.referenced.named(kind, name));
         // Each cluster has its own source of that name.
         if found.is_none() && name != OWN_SOURCE {
             found = self.tree.written_sources().named(kind, name);
         }
         let key = Kind::new("source.toolkit.fluxcd.io", kind).key(namespace, name);
         match found {
-            Some(source) => recipe.unknown.extend(fields::unknown(source)),
-            None => recipe.missing.push(key.clone()),
+            Some(source) => inputs.unknown.extend(fields::unknown(source)),
+            None => inputs.missing.push(key.clone()),
         }
         found.with_context(|| format!("{key} is not in the repository"))
     }
@@ -126,17 +128,17 @@ impl<'a> Sources<'a> {
     /// The files of a source's artifact, and the folder that `path` names among them.
     pub fn folder(
         self,
-        reference: &SourceRef,
+        reference: &SourceKey,
         path: &str,
-        recipe: &mut BuildInputs,
+        inputs: &mut BuildInputs,
     ) -> anyhow::Result<(Tree, PathBuf)> {
         let path = glob::normal(Path::new(path));
         if reference.kind == "ExternalArtifact" {
-            return self.generated(reference, Some(&path), recipe);
+            return self.generated(reference, Some(&path), inputs);
         }
-        let source = self.find(reference, recipe).ok();
+        let source = self.find(reference, inputs).ok();
         let url = source.map_or("", |source| source.text("/spec/url"));
-        let own_url = self.known.named("GitRepository", OWN_SOURCE).map(|own| own.text("/spec/url"));
+        let own_url = self.referenced.named("GitRepository", OWN_SOURCE).map(|own| own.text("/spec/url"));
         let is_ours = match own_url {
             _ if reference.name == OWN_SOURCE => true,
             Some(own_url) if source.is_some() && reference.kind == "GitRepository" => {
@@ -144,15 +146,15 @@ impl<'a> Sources<'a> {
             }
             _ => is_ours(self.tree, url, &path),
         };
-        let found = self.artifact(source, is_ours, recipe).and_then(|tree| {
+        let found = self.artifact(source, is_ours, inputs).and_then(|tree| {
             let folder = tree.resolve(&tree.root.join(&path)).filter(|folder| folder.is_dir());
             let folder = folder.with_context(|| format!("its path ./{} does not exist", path.display()))?;
             Ok((tree, folder))
         });
         if found.is_err() {
-            recipe.depend_on((&path, source.map(artifact_settings)));
+            inputs.depend_on((&path, source.map(artifact_settings)));
             if is_ours {
-                recipe.depend_on_folder(self.tree, &self.tree.root.join(&path));
+                inputs.depend_on_folder(self.tree, &self.tree.root.join(&path));
             }
         }
         found
@@ -162,32 +164,32 @@ impl<'a> Sources<'a> {
         self,
         source: Option<&Document>,
         is_ours: bool,
-        recipe: &mut BuildInputs,
+        inputs: &mut BuildInputs,
     ) -> anyhow::Result<Tree> {
         let Some(source) = source else {
             ensure!(is_ours, ELSEWHERE);
-            return Ok(self.tree.without(Exclusions::of_files(self.tree)));
+            return Ok(self.tree.without_ignored());
         };
         let tree = if source.text("/kind") == "GitRepository" {
             // Without --base, what is checked is what is written, whichever revision is deployed.
-            let reference = self.tree.revisions().map_or(Reference::guess(""), |_| git_reference(source));
-            open(self.tree, source.text("/spec/url"), &reference, is_ours, recipe)?
+            let reference = self.tree.revisions().map_or(GitReference::guess(""), |_| git_reference(source));
+            open(self.tree, source.text("/spec/url"), &reference, is_ours, inputs)?
         } else {
             // A pipeline is taken to publish the checkout there.
             ensure!(is_ours, ELSEWHERE);
             let what = format!("the artifact of {}", source.key("", |_| None));
-            recipe.opaque.insert(what, artifact_settings(source));
+            inputs.opaque.insert(what, artifact_settings(source));
             self.tree.clone()
         };
-        Ok(tree.without(Exclusions::of_source(&tree, source)))
+        Ok(tree.as_artifact_of(source))
     }
 
     /// The folder that an ArtifactGenerator copies to `path` in an artifact. With no path, the chart that it copies.
     pub fn generated(
         self,
-        reference: &SourceRef,
+        reference: &SourceKey,
         path: Option<&Path>,
-        recipe: &mut BuildInputs,
+        inputs: &mut BuildInputs,
     ) -> anyhow::Result<(Tree, PathBuf)> {
         let artifact_of = |generator: &'a Document| {
             Some((
@@ -195,30 +197,31 @@ impl<'a> Sources<'a> {
                 generator.items("/spec/artifacts").find(|own| own.text("/name") == reference.name)?,
             ))
         };
-        let mut candidates: Vec<_> = self.known.all("ArtifactGenerator").filter_map(artifact_of).collect();
+        let mut candidates: Vec<_> =
+            self.referenced.all("ArtifactGenerator").filter_map(artifact_of).collect();
         candidates.sort_by_key(|(generator, _)| generator.text("/metadata/namespace") != reference.namespace);
         let Some((generator, artifact)) = candidates.first() else {
-            recipe.depend_on(reference.name);
-            recipe.may_read.push(self.tree.root.clone());
+            inputs.depend_on(reference.name);
+            inputs.may_read.push(self.tree.root.clone());
             bail!("no ArtifactGenerator in the repository makes ExternalArtifact {}", reference.name)
         };
-        recipe.unknown.extend(fields::unknown(generator));
+        inputs.unknown.extend(fields::unknown(generator));
         let copies: Vec<_> = artifact.items("/copy").collect();
         let Some((alias, folder)) = copied_folder(&copies, path) else {
-            recipe.depend_on((generator.at("/spec/sources"), &artifact.value));
+            inputs.depend_on((generator.at("/spec/sources"), &artifact.value));
             for (_, from) in copies.iter().filter_map(|copy| copy.text("/from").split_once('/')) {
-                recipe.depend_on_folder(self.tree, &self.tree.root.join(glob::fixed_start(from)));
+                inputs.depend_on_folder(self.tree, &self.tree.root.join(glob::fixed_start(from)));
             }
             bail!("its ArtifactGenerator does more than copy folders")
         };
         let exclusions: Vec<_> =
             copies.iter().map(|copy| copy.at("/exclude")).filter(|list| !list.is_null()).collect();
-        recipe.opaque.insert("what its ArtifactGenerator excludes".into(), digest(exclusions));
+        inputs.opaque.insert("what its ArtifactGenerator excludes".into(), digest(exclusions));
         let source = generator.items("/spec/sources").find(|source| source.text("/alias") == alias);
         let source = source.context("its ArtifactGenerator copies from a source that it does not list")?;
-        let source = SourceRef::read(&source, "", generator.text("/metadata/namespace"));
+        let source = SourceKey::read(&source, "", generator.text("/metadata/namespace"));
         ensure!(source.kind != "ExternalArtifact", "its ArtifactGenerator copies from another's artifact");
-        self.folder(&source, &folder.to_string_lossy(), recipe)
+        self.folder(&source, &folder.to_string_lossy(), inputs)
     }
 }
 
@@ -230,15 +233,15 @@ pub fn artifact_settings(source: &Document) -> u64 {
 }
 
 /// In the order of precedence that source-controller gives the fields.
-fn git_reference(source: &Document) -> Reference {
+fn git_reference(source: &Document) -> GitReference {
     let field = |name: &str| {
         Some(source.text(&format!("/spec/ref/{name}")).to_owned()).filter(|text| !text.is_empty())
     };
-    (field("commit").map(Reference::Commit))
-        .or(field("name").map(|name| Reference::guess(&name)))
-        .or(field("semver").map(Reference::Range))
-        .or(field("tag").map(Reference::Tag))
-        .unwrap_or(Reference::Branch(field("branch").unwrap_or("HEAD".into())))
+    (field("commit").map(GitReference::Commit))
+        .or(field("name").map(|name| GitReference::guess(&name)))
+        .or(field("semver").map(GitReference::Range))
+        .or(field("tag").map(GitReference::Tag))
+        .unwrap_or(GitReference::Branch(field("branch").unwrap_or("HEAD".into())))
 }
 
 /// The alias of the source, and its folder that is copied to `path`. None unless the artifact is laid out as that

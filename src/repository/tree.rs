@@ -14,15 +14,14 @@ use std::{
 
 use anyhow::Context as _;
 
-pub use super::content::{Content, Other, is_encrypted};
+pub use super::content::{Content, NotManifest, is_encrypted};
 use super::{
     content::{classify, is_templated},
     exclusions::Exclusions,
-    git::{self, FileKind, Listing, Snapshot},
-    known::Known,
+    git::{self, FileKind, FileListing, GitReference},
     memo::{Memo, digest},
-    mentions::Mentions,
-    revisions::Revisions,
+    referenced::ReferencedObjects,
+    revisions::{OtherRevision, OtherRevisions, RemoteRevision},
 };
 use crate::{
     findings::Report,
@@ -36,45 +35,49 @@ const KUSTOMIZATIONS: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "K
 /// A revision as one reader sees it. All paths in and out are absolute, with symbolic links resolved.
 #[derive(Clone)]
 pub struct Tree {
-    revision: Arc<Revision>,
+    revision: Arc<RevisionFiles>,
     /// What a Flux source keeps out of its artifact.
     exclusions: Option<Arc<Exclusions>>,
     /// The file whose references are being followed.
     referrer: Option<PathBuf>,
 }
 
-pub struct Revision {
+pub struct RevisionFiles {
     /// The top of the Git repository, or else the folder to check. Nothing outside it is read.
     pub root: PathBuf,
     /// The folder to check.
     pub folder: PathBuf,
-    pub listing: Listing,
+    pub listing: FileListing,
     /// The checkout. It differs from `root` for another revision, whose files are named as if they were there.
     pub checkout: PathBuf,
     current: PathBuf,
     contents: Memo<Arc<Content>>,
     is_uncommitted: Memo<bool>,
     remotes: OnceLock<Vec<String>>,
-    written_sources: OnceLock<Known>,
+    written_sources: OnceLock<ReferencedObjects>,
     digests: Memo<u64>,
     pub context: Arc<Context>,
-    /// Keeps the files of a pinned or fetched revision.
-    _snapshot: Option<Snapshot>,
 }
 
 /// What the base and the change have in common.
 #[derive(Default)]
 pub struct Context {
     /// None without `--base`, which reads only the checkout.
-    pub revisions: Option<Revisions>,
+    pub revisions: Option<OtherRevisions>,
     /// What a chart finds in `.Capabilities.APIVersions`, beside Kubernetes' own.
     pub api_versions: OnceLock<Arc<[String]>>,
-    /// Set only with `--base`.
-    pub mentions: OnceLock<Mentions>,
+    /// The pinned and fetched revisions that have been opened, by the folder that holds their files.
+    others: Memo<Tree>,
 }
 
-impl Revision {
-    fn new(root: &Path, listing: Listing, checkout: &Path, folder: &Path, context: Arc<Context>) -> Self {
+impl Context {
+    pub fn with_revisions(revisions: OtherRevisions) -> Self {
+        Self { revisions: Some(revisions), ..Self::default() }
+    }
+}
+
+impl RevisionFiles {
+    fn new(root: &Path, listing: FileListing, checkout: &Path, folder: &Path, context: Arc<Context>) -> Self {
         Self {
             root: root.into(),
             folder: root.join(folder.strip_prefix(checkout).unwrap_or(Path::new(""))).components().collect(),
@@ -87,15 +90,14 @@ impl Revision {
             written_sources: OnceLock::new(),
             digests: Memo::new(),
             context,
-            _snapshot: None,
         }
     }
 }
 
 impl Deref for Tree {
-    type Target = Revision;
+    type Target = RevisionFiles;
 
-    fn deref(&self) -> &Revision {
+    fn deref(&self) -> &RevisionFiles {
         &self.revision
     }
 }
@@ -111,37 +113,62 @@ impl Tree {
     pub fn open(folder: &Path, report: &mut Report) -> anyhow::Result<Self> {
         let (folder, top) = locate(folder)?;
         if let Some(top) = top {
-            let listing = Listing::of_checkout(&top).or_else(|cause| {
+            let listing = FileListing::of_checkout(&top).or_else(|cause| {
                 report.note(format!("every file that .gitignore allows was read, since {cause}"));
-                Listing::of_folder(&top)
+                FileListing::of_folder(&top)
             })?;
             // An ignored folder, such as that of rendered manifests, is read if it is asked for by name.
             if folder == top || listing.under(&folder).next().is_some() {
                 return Ok(Self::new(&top, listing, &top, &folder, Arc::default()));
             }
         }
-        Ok(Self::new(&folder, Listing::of_folder(&folder)?, &folder, &folder, Arc::default()))
+        Ok(Self::new(&folder, FileListing::of_folder(&folder)?, &folder, &folder, Arc::default()))
     }
 
     /// The files of `listing`, which are in `root`. `folder` is the part of `checkout` to check.
-    pub fn new(root: &Path, listing: Listing, checkout: &Path, folder: &Path, context: Arc<Context>) -> Self {
-        let revision = Revision::new(root, listing, checkout, folder, context);
+    pub fn new(
+        root: &Path,
+        listing: FileListing,
+        checkout: &Path,
+        folder: &Path,
+        context: Arc<Context>,
+    ) -> Self {
+        let revision = RevisionFiles::new(root, listing, checkout, folder, context);
         Self { revision: Arc::new(revision), exclusions: None, referrer: None }
     }
 
-    /// Another revision, whose files are named as if they were in `checkout`.
-    pub fn beside(&self, snapshot: Snapshot, checkout: &Path) -> Self {
-        // The context that keeps this revision must not be kept by it, or the files would never be removed.
-        let context =
-            Arc::new(Context { api_versions: self.context.api_versions.clone(), ..Context::default() });
-        let revision = Revision::new(&snapshot.root, snapshot.listing.clone(), checkout, checkout, context);
-        let revision = Revision { _snapshot: Some(snapshot), ..revision };
-        Self { revision: Arc::new(revision), exclusions: None, referrer: None }
+    /// Another revision of this repository. None if the clone lacks it.
+    pub fn pinned(&self, reference: &GitReference) -> Option<anyhow::Result<Self>> {
+        Some(self.revisions()?.pinned(reference)?.map(|other| self.open_other(&other)))
     }
 
-    /// The same revision, less what is excluded.
-    pub fn without(&self, exclusions: Arc<Exclusions>) -> Self {
-        Self { exclusions: Some(exclusions), ..self.clone() }
+    /// A revision that Git downloads. None until [`OtherRevisions::allow`] has been called for it.
+    pub fn fetched(&self, remote: &RemoteRevision, is_ours: bool) -> Option<anyhow::Result<Self>> {
+        Some(self.revisions()?.fetched(remote, is_ours)?.map(|other| self.open_other(&other)))
+    }
+
+    /// The revision in which a chart of the base got its version, if the chart was edited afterwards.
+    pub fn at_last_version_change(&self, chart: &Path) -> Option<Self> {
+        self.pinned(&self.revisions()?.last_version_change(chart)?)?.ok()
+    }
+
+    fn open_other(&self, other: &OtherRevision) -> Self {
+        let OtherRevision { files, shown_as } = other;
+        self.context.others.get(&files.root, || {
+            // Sharing our context would make a cycle of references, and the files would never be removed.
+            let context = Context { api_versions: self.context.api_versions.clone(), ..Context::default() };
+            Self::new(&files.root, files.listing.clone(), shown_as, shown_as, Arc::new(context))
+        })
+    }
+
+    /// The same revision, less what `.sourceignore` files keep out of a Flux artifact.
+    pub fn without_ignored(&self) -> Self {
+        Self { exclusions: Some(Exclusions::of_files(&self.root, &self.listing)), ..self.clone() }
+    }
+
+    /// The same revision, as it is in the artifact of a Flux source.
+    pub fn as_artifact_of(&self, source: &Document) -> Self {
+        Self { exclusions: Some(Exclusions::of_source(&self.root, &self.listing, source)), ..self.clone() }
     }
 
     /// For following the references that are written in `file`.
@@ -162,7 +189,7 @@ impl Tree {
         digest((&self.root, self.exclusions.as_ref().map(|exclusions| exclusions.digest), referrer))
     }
 
-    pub fn revisions(&self) -> Option<&Revisions> {
+    pub fn revisions(&self) -> Option<&OtherRevisions> {
         self.context.revisions.as_ref()
     }
 
@@ -174,9 +201,9 @@ impl Tree {
     }
 
     /// The Flux sources as they are written, for a deployer whose own cluster does not show its source.
-    pub fn written_sources(&self) -> &Known {
+    pub fn written_sources(&self) -> &ReferencedObjects {
         self.written_sources.get_or_init(|| {
-            let mut known = Known::default();
+            let mut known = ReferencedObjects::default();
             self.for_each_written(|object| {
                 // A patch has no URL.
                 let is_whole =
@@ -235,7 +262,7 @@ impl Tree {
 
     /// The YAML and JSON files of the folder to check, less those of `.sourceignore`.
     pub fn files(&self) -> Vec<PathBuf> {
-        self.without(Exclusions::of_files(self)).files_under(&self.folder)
+        self.without_ignored().files_under(&self.folder)
     }
 
     pub fn has_file(&self, path: &Path) -> bool {
@@ -334,14 +361,14 @@ impl Tree {
     }
 
     /// Why a file that no kustomization lists is no manifest, if it is none.
-    pub fn passed_over(&self, path: &Path) -> Option<Other> {
+    pub fn passed_over(&self, path: &Path) -> Option<NotManifest> {
         if self.is_in_chart(path) {
-            return Some(Other::Template);
+            return Some(NotManifest::Template);
         }
         match &*self.content(path) {
             Content::Other(reason) => Some(*reason),
-            Content::Objects(objects, _) if objects.iter().all(is_encrypted) => Some(Other::Encrypted),
-            Content::Objects(objects, _) if objects.iter().any(is_templated) => Some(Other::Template),
+            Content::Objects(objects, _) if objects.iter().all(is_encrypted) => Some(NotManifest::Encrypted),
+            Content::Objects(objects, _) if objects.iter().any(is_templated) => Some(NotManifest::Template),
             Content::Objects(..) | Content::Broken(..) => None,
         }
     }

@@ -72,7 +72,7 @@ pub fn stand_in_for_encrypted(values: &mut Value) -> Vec<String> {
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Step {
+pub enum PathStep {
     Key(String),
     Index(usize),
 }
@@ -94,14 +94,15 @@ fn split_escaped(text: &str, separator: char) -> Vec<String> {
 }
 
 /// A path as `helm --set` takes it, such as `disks[0].size`.
-pub fn path(text: &str) -> Option<Vec<Step>> {
+pub fn path(text: &str) -> Option<Vec<PathStep>> {
     let mut steps = Vec::new();
     for part in split_escaped(text, '.') {
         let mut pieces = part.split('[');
-        steps.push(Step::Key(pieces.next()?.into()));
+        steps.push(PathStep::Key(pieces.next()?.into()));
         for index in pieces {
-            steps
-                .push(Step::Index(index.strip_suffix(']')?.parse().ok().filter(|index| *index < MAX_INDEX)?));
+            steps.push(PathStep::Index(
+                index.strip_suffix(']')?.parse().ok().filter(|index| *index < MAX_INDEX)?,
+            ));
         }
     }
     (steps.len() <= 30).then_some(steps)
@@ -127,18 +128,20 @@ pub fn typed(text: &str) -> Value {
     }
 }
 
-pub fn set(values: &mut Value, path: &[Step], value: Value) {
+pub fn set(values: &mut Value, path: &[PathStep], value: Value) {
     let Some((step, rest)) = path.split_first() else { return *values = value };
     match (step, &mut *values) {
-        (Step::Key(key), Value::Object(fields)) => set(fields.entry(key).or_insert(Value::Null), rest, value),
-        (Step::Index(index), Value::Array(items)) => {
+        (PathStep::Key(key), Value::Object(fields)) => {
+            set(fields.entry(key).or_insert(Value::Null), rest, value)
+        }
+        (PathStep::Index(index), Value::Array(items)) => {
             items.resize(items.len().max(index + 1), Value::Null);
             if let Some(item) = items.get_mut(*index) {
                 set(item, rest, value);
             }
         }
         (step, _) => {
-            *values = if matches!(step, Step::Key(_)) { json!({}) } else { json!([]) };
+            *values = if matches!(step, PathStep::Key(_)) { json!({}) } else { json!([]) };
             set(values, path, value);
         }
     }

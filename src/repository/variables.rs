@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::known::Known;
+use super::referenced::ReferencedObjects;
 use crate::model::entry::{Document, is_unknown};
 
 /// The longest name of an object. A longer value cannot decide a finding, and would only cost memory.
@@ -21,13 +21,13 @@ pub struct Variables {
 
 impl Variables {
     /// `cluster` is the one that holds the Flux Kustomization.
-    pub fn of(kustomization: &Document, cluster: &str, known: &Known) -> Self {
+    pub fn of(kustomization: &Document, cluster: &str, referenced: &ReferencedObjects) -> Self {
         let Some(post_build) = kustomization.value.pointer("/spec/postBuild") else { return Self::default() };
         let mut variables = Self { values: BTreeMap::new(), is_complete: true };
         for reference in kustomization.items("/spec/postBuild/substituteFrom") {
             let namespace = kustomization.text("/metadata/namespace");
             let Some(source) =
-                known.get(cluster, reference.text("/kind"), namespace, reference.text("/name"))
+                referenced.get(cluster, reference.text("/kind"), namespace, reference.text("/name"))
             else {
                 variables.is_complete = false;
                 continue;

@@ -6,9 +6,9 @@ use super::{
     Repository,
     chart::Chart,
     demand::Demand,
-    known::{Known, Name, without_hash},
+    graph::{ClusterGraph, DeployerNode},
     memo::digest,
-    set::{ClusterGraph, DeployerNode},
+    referenced::{Name, ReferencedObjects, without_hash},
 };
 use crate::model::{entry::Document, gitops::Tool, object::ObjectKey};
 
@@ -26,49 +26,49 @@ const DELETED_WITH_OTHERS: [&str; 7] = [
 impl Demand {
     /// Adds what the two sides, as far as they are built, show to be needed. Returns whether there was any.
     pub fn widen(&mut self, sides: [&Repository; 2]) -> bool {
-        let Self::Only { recipes, .. } = self else { return false };
+        let Self::Only { builds, .. } = self else { return false };
         let [old, new] = sides.map(|side| -> BTreeMap<_, _> {
-            side.applied().map(|(set, one)| (set.fingerprint(one), (set, one))).collect()
+            side.nodes().map(|(graph, node)| (graph.fingerprint(node), (graph, node))).collect()
         });
         let [gone, added] = [(&old, &new), (&new, &old)].map(|(own, other)| -> Vec<_> {
             own.iter()
                 .filter(|(fingerprint, _)| !other.contains_key(fingerprint))
-                .map(|(_, one)| *one)
+                .map(|(_, node)| *node)
                 .collect()
         });
-        let count = recipes.len();
-        let differing = gone.iter().chain(&added).filter(|(_, one)| one.is_deferred);
-        recipes.extend(differing.map(|(_, one)| one.recipe.digest()));
-        for set in sides.iter().flat_map(|side| &side.sets) {
-            let asked = set.known.asked();
+        let count = builds.len();
+        let differing = gone.iter().chain(&added).filter(|(_, node)| node.is_deferred);
+        builds.extend(differing.map(|(_, node)| node.inputs.digest()));
+        for graph in sides.iter().flat_map(|side| &side.graphs) {
+            let asked = graph.referenced.asked();
             let providers =
-                deferred(set).filter(|(_, sketch)| asked.iter().any(|name| sketch.may_list(name)));
-            recipes.extend(providers.map(|(one, _)| one.recipe.digest()));
+                deferred(graph).filter(|(_, sketch)| asked.iter().any(|name| sketch.may_list(name)));
+            builds.extend(providers.map(|(node, _)| node.inputs.digest()));
         }
         // Until both sides of a deployer are built, its objects would seem to come or go.
-        if recipes.len() > count {
+        if builds.len() > count {
             return true;
         }
         let Some(difference) = Difference::of(&gone, &added, sides[1]) else {
-            let was_deferred = old.values().chain(new.values()).any(|(_, one)| one.is_deferred);
+            let was_deferred = old.values().chain(new.values()).any(|(_, node)| node.is_deferred);
             *self = Self::Everything;
             return was_deferred;
         };
-        for (one, sketch) in sides.iter().flat_map(|side| &side.sets).flat_map(deferred) {
+        for (node, sketch) in sides.iter().flat_map(|side| &side.graphs).flat_map(deferred) {
             if difference.concerns(&sketch) {
-                recipes.insert(one.recipe.digest());
+                builds.insert(node.inputs.digest());
             }
         }
-        recipes.len() > count
+        builds.len() > count
     }
 }
 
-fn deferred(set: &ClusterGraph) -> impl Iterator<Item = (&DeployerNode, Sketch)> {
-    set.applied.iter().filter(|one| one.is_deferred).map(|one| (one, Sketch::of(set, one)))
+fn deferred(graph: &ClusterGraph) -> impl Iterator<Item = (&DeployerNode, PossibleObjects)> {
+    graph.nodes.iter().filter(|node| node.is_deferred).map(|node| (node, PossibleObjects::of(graph, node)))
 }
 
 /// What can be told of a deployer's objects without a build. It errs towards "may".
-struct Sketch {
+struct PossibleObjects {
     /// As they are written. A prefix, a suffix or a hash may be added. An empty name may become any.
     names: Vec<Name>,
     /// A chart may list anything.
@@ -77,26 +77,26 @@ struct Sketch {
     releases: String,
 }
 
-impl Sketch {
-    fn of(set: &ClusterGraph, one: &DeployerNode) -> Self {
-        let recipe = &one.recipe;
-        let variables = set.variables(one);
-        let may_rename = recipe.stages().any(|stage| stage.may_rename());
-        let written = recipe.written().map(|object| (object.text("/kind"), object.text("/metadata/name")));
-        let generated = recipe.stages().flat_map(|stage| stage.generated());
+impl PossibleObjects {
+    fn of(graph: &ClusterGraph, node: &DeployerNode) -> Self {
+        let inputs = &node.inputs;
+        let variables = graph.variables(node);
+        let may_rename = inputs.stages().any(|stage| stage.may_rename());
+        let written = inputs.written().map(|object| (object.text("/kind"), object.text("/metadata/name")));
+        let generated = inputs.stages().flat_map(|stage| stage.generated());
         let name = |(kind, name): (&str, &str)| {
             // kustomize gives a Namespace the name of the kustomization's namespace.
             let is_open = may_rename || kind == "Namespace";
             (kind.into(), if is_open { String::new() } else { variables.substitute(name) })
         };
-        let releases = recipe.written().filter(|object| object.tool() == Some(Tool::HelmRelease));
+        let releases = inputs.written().filter(|object| object.tool() == Some(Tool::HelmRelease));
         let mut releases: String = releases.map(|release| release.value.to_string()).collect();
         if !releases.is_empty() {
-            releases.extend(recipe.stages().map(|stage| stage.edits.as_str()));
+            releases.extend(inputs.stages().map(|stage| stage.edits.as_str()));
         }
         Self {
             names: written.map(name).chain(generated.map(|(kind, own)| name((kind, own)))).collect(),
-            has_chart: recipe.charts().any(Chart::is_local),
+            has_chart: inputs.charts().any(Chart::is_local),
             releases: variables.substitute(&releases),
         }
     }
@@ -126,12 +126,12 @@ impl Difference {
         new: &[(&ClusterGraph, &DeployerNode)],
         after: &Repository,
     ) -> Option<Self> {
-        let staying: BTreeSet<_> = after.applied().filter_map(|(_, one)| Some(one.id()?.1)).collect();
+        let staying: BTreeSet<_> = after.nodes().filter_map(|(_, node)| Some(node.id()?.1)).collect();
         let [old, new] = [old, new].map(|side| {
             let mut objects = BTreeMap::new();
-            for (set, one) in side {
-                let place = digest((&set.name, one.id(), &one.cluster));
-                let own = set.objects(one, |object| Some(object.clone()));
+            for (graph, node) in side {
+                let place = digest((&graph.name, node.id(), &node.cluster));
+                let own = graph.objects(node, |object| Some(object.clone()));
                 objects.extend(own.map(|object| ((place, without_generated_hash(&object)), object)));
             }
             objects
@@ -145,7 +145,7 @@ impl Difference {
             if is_moved || DELETED_WITH_OTHERS.contains(&name.0.as_str()) {
                 return None;
             }
-            if Known::takes(object) {
+            if ReferencedObjects::takes(object) {
                 difference.referred_to.push(name.1.clone());
             }
             difference.came_or_went.push(name);
@@ -156,7 +156,7 @@ impl Difference {
                 continue;
             }
             let name = (object.text("/kind").to_owned(), object.text("/metadata/name").to_owned());
-            if Known::takes(object) {
+            if ReferencedObjects::takes(object) {
                 difference.referred_to.push(key.1.name().into());
             }
             if object.tool() == Some(Tool::HelmRelease) && before.map(release_of) != Some(release_of(object))
@@ -171,7 +171,7 @@ impl Difference {
         Some(difference)
     }
 
-    fn concerns(&self, sketch: &Sketch) -> bool {
+    fn concerns(&self, sketch: &PossibleObjects) -> bool {
         self.came_or_went.iter().any(|name| sketch.may_list(name))
             // Two Kustomizations may share an object for as long as they make the same of it.
             || self.edited.iter().any(|name| sketch.has_written(name))

@@ -7,6 +7,7 @@
 
 pub mod cache;
 pub mod input;
+pub mod manifests;
 mod processes;
 pub mod progress;
 pub mod scratch;

@@ -14,15 +14,15 @@ use super::{
 };
 use crate::{
     assess::files::Bundle,
+    check::{
+        batch::{self, Batch},
+        checker::Checker,
+        helmfile_command::Helmfile,
+    },
     cluster::connection::Connection,
     findings::{Report, counted, counted_together},
     inspect::rendered,
     model::text::printable,
-    repository::{
-        checker::Checker,
-        files::{self, Batch},
-        helmfile_command::Helmfile,
-    },
 };
 
 #[derive(Args, Debug)]
@@ -146,7 +146,7 @@ impl Check {
             namespace: given.and_then(|release| Some(release.split_once('/')?.0.into())),
             ..Bundle::default()
         };
-        let batch = files::read(&self.files, own, &self.api_versions, report)?;
+        let batch = batch::read(&self.files, own, &self.api_versions, report)?;
         ensure!(!self.cluster || !batch.clusters.is_empty(), NEEDS_RELEASE);
         Ok(vec![batch])
     }

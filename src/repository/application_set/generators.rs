@@ -16,10 +16,10 @@ use crate::{
     model::entry::Document,
     repository::{
         argo_clusters::cluster_secrets,
-        git::Reference,
+        build_inputs::{BuildInputs, MAX_DEPLOYERS},
+        git::GitReference,
         glob,
-        known::Known,
-        recipe::{BuildInputs, MAX_DEPLOYERS},
+        referenced::ReferencedObjects,
         selector::Selector,
         source,
         tree::Tree,
@@ -41,7 +41,7 @@ const SETTINGS: [(&str, &[&str]); 5] = [
     ("merge", &["generators", "mergeKeys"]),
 ];
 
-pub struct Row {
+pub struct ParameterRow {
     pub parameters: Value,
     /// That of the generator, which is laid over the set's.
     pub template: Value,
@@ -49,25 +49,32 @@ pub struct Row {
 
 pub struct Generators<'a> {
     tree: &'a Tree,
-    known: &'a Known,
+    referenced: &'a ReferencedObjects,
     syntax: Syntax,
-    recipe: &'a mut BuildInputs,
+    inputs: &'a mut BuildInputs,
     /// A `clusters` generator has only the row of Argo CD's own cluster, and may well have more.
     pub lacks_clusters: bool,
 }
 
 impl<'a> Generators<'a> {
-    pub(super) fn new(tree: &'a Tree, known: &'a Known, syntax: Syntax, recipe: &'a mut BuildInputs) -> Self {
-        Self { tree, known, syntax, recipe, lacks_clusters: false }
+    pub(super) fn new(
+        tree: &'a Tree,
+        referenced: &'a ReferencedObjects,
+        syntax: Syntax,
+        inputs: &'a mut BuildInputs,
+    ) -> Self {
+        Self { tree, referenced, syntax, inputs, lacks_clusters: false }
     }
 
-    pub fn all(&mut self, set: &Document) -> anyhow::Result<Vec<Row>> {
+    pub fn all(&mut self, set: &Document) -> anyhow::Result<Vec<ParameterRow>> {
         let mut rows = Vec::new();
         for generator in set.items("/spec/generators") {
             let template = settings_of(&generator)?.1.at("/template").clone();
             let generated = self.generate(&generator, &json!({}))?;
             rows.extend(
-                generated.into_iter().map(|parameters| Row { parameters, template: template.clone() }),
+                generated
+                    .into_iter()
+                    .map(|parameters| ParameterRow { parameters, template: template.clone() }),
             );
         }
         Ok(rows)
@@ -165,7 +172,7 @@ impl<'a> Generators<'a> {
 
     fn clusters(&mut self, settings: &Document, outer: &Value) -> anyhow::Result<Vec<Value>> {
         let selector = Selector::read(settings.at("/selector"))?;
-        let secrets = cluster_secrets(self.tree, self.known);
+        let secrets = cluster_secrets(self.tree, self.referenced);
         if secrets.is_empty() {
             ensure!(
                 selector.is_empty(),
@@ -202,8 +209,8 @@ impl<'a> Generators<'a> {
             || patterns
                 .iter()
                 .any(|item| source::is_ours(self.tree, url, &glob::fixed_start(item.text("/path"))));
-        let reference = Reference::guess(settings.text("/revision"));
-        let tree = source::open(self.tree, url, &reference, is_ours, self.recipe)?;
+        let reference = GitReference::guess(settings.text("/revision"));
+        let tree = source::open(self.tree, url, &reference, is_ours, self.inputs)?;
 
         let mut included = BTreeSet::new();
         let mut excluded = BTreeSet::new();
@@ -222,7 +229,7 @@ impl<'a> Generators<'a> {
             let Some(file) = tree.resolve(&tree.root.join(path)) else { continue };
             let content = values::first_document(&tree.text(&file)?);
             let content = content.with_context(|| format!("{} is not YAML", tree.name(&file)))?;
-            self.recipe.inputs.push(file);
+            self.inputs.other_paths.push(file);
             for item in content.as_array().map_or(std::slice::from_ref(&content), Vec::as_slice) {
                 let mut row = self.shaped(item.as_object().cloned().unwrap_or_default().into());
                 values::merge(&mut row, &own);

@@ -11,41 +11,41 @@ use anyhow::{Context, ensure};
 use serde_json::{Value, json};
 
 use self::{
-    generators::{Generators, Row},
+    generators::{Generators, ParameterRow},
     syntax::Syntax,
 };
-use super::{argo, known::Known, recipe::BuildInputs, tree::Tree, values};
+use super::{argo, build_inputs::BuildInputs, referenced::ReferencedObjects, tree::Tree, values};
 use crate::model::entry::Document;
 
 const FINALIZER: &str = "resources-finalizer.argocd.argoproj.io";
 
-pub fn recipe(tree: &Tree, set: &Document, known: &Known) -> BuildInputs {
-    let mut recipe = BuildInputs::default();
-    let mut generators = Generators::new(tree, known, Syntax::of(set), &mut recipe);
+pub fn build_inputs(tree: &Tree, set: &Document, referenced: &ReferencedObjects) -> BuildInputs {
+    let mut inputs = BuildInputs::default();
+    let mut generators = Generators::new(tree, referenced, Syntax::of(set), &mut inputs);
     let applications = generators.all(set).and_then(|rows| applications(set, &rows));
     let lacks_clusters = generators.lacks_clusters;
     match applications {
         Ok(applications) => {
-            recipe.ready.objects = applications;
+            inputs.ready.objects = applications;
             if lacks_clusters {
                 let key = set.key("", |_| None);
                 let note = format!(
                     "{key} was expanded for Argo CD's own cluster only, as Git has no other's Secret"
                 );
-                recipe.ready.report.note(note);
-                recipe.may_read = reach(tree, set);
+                inputs.ready.report.note(note);
+                inputs.may_read = reach(tree, set);
             }
         }
         Err(cause) => {
             let key = set.key("", |_| None);
-            recipe.ready.fails(format!("{key} in {} cannot be expanded: {cause:#}", set.place.file));
-            recipe.depend_on(deciding_fields(set));
+            inputs.ready.fails(format!("{key} in {} cannot be expanded: {cause:#}", set.place.file));
+            inputs.depend_on(deciding_fields(set));
             for folder in reach(tree, set) {
-                recipe.depend_on_folder(tree, &folder);
+                inputs.depend_on_folder(tree, &folder);
             }
         }
     }
-    recipe
+    inputs
 }
 
 /// The set's spec, less what cannot decide a loss.
@@ -66,7 +66,7 @@ fn reach(tree: &Tree, set: &Document) -> Vec<PathBuf> {
     folders.iter().map(|folder| tree.root.join(folder)).chain(of_sources).collect()
 }
 
-fn applications(set: &Document, rows: &[Row]) -> anyhow::Result<Vec<Document>> {
+fn applications(set: &Document, rows: &[ParameterRow]) -> anyhow::Result<Vec<Document>> {
     let syntax = Syntax::of(set);
     let mut applications = Vec::new();
     for rows in rows.chunk_by(|one, next| one.template == next.template) {

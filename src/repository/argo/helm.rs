@@ -8,22 +8,22 @@ use serde_json::Value;
 use crate::{
     model::entry::Document,
     repository::{
+        build_inputs::BuildInputs,
         chart::{Chart, ChartOrigin},
         glob,
         memo::digest,
-        recipe::BuildInputs,
         tree::Tree,
         values,
     },
 };
 
-struct Reader<'a> {
+struct ValuesReader<'a> {
     tree: &'a Tree,
     application: &'a Document,
     source: &'a Document,
     /// The chart's repository and folder, unless Helm pulls it.
     home: Option<(&'a Tree, &'a Path)>,
-    recipe: &'a mut BuildInputs,
+    inputs: &'a mut BuildInputs,
 }
 
 pub fn add_chart(
@@ -32,7 +32,7 @@ pub fn add_chart(
     source: &Document,
     origin: ChartOrigin,
     home: Option<(&Tree, &Path)>,
-    recipe: &mut BuildInputs,
+    inputs: &mut BuildInputs,
 ) -> anyhow::Result<()> {
     let or = |field, usual| {
         Some(source.text(field)).filter(|text| !text.is_empty()).unwrap_or(application.text(usual))
@@ -48,7 +48,7 @@ pub fn add_chart(
     if !kube_version.is_empty() {
         chart.flags.push(format!("--kube-version={kube_version}"));
     }
-    let mut reader = Reader { tree, application, source, home, recipe };
+    let mut reader = ValuesReader { tree, application, source, home, inputs };
     reader.add_value_files(&mut chart)?;
     let inline = match source.at("/helm/valuesObject") {
         Value::Null => {
@@ -58,11 +58,11 @@ pub fn add_chart(
     };
     values::merge(&mut chart.values, &inline);
     reader.add_parameters(&mut chart)?;
-    recipe.render(chart);
+    inputs.render(chart);
     Ok(())
 }
 
-impl Reader<'_> {
+impl ValuesReader<'_> {
     fn add_value_files(&mut self, chart: &mut Chart) -> anyhow::Result<()> {
         let mut listed = Vec::new();
         for item in self.source.items("/helm/valueFiles") {
@@ -98,12 +98,12 @@ impl Reader<'_> {
                 values::all_documents(&tree.text(file)?).with_context(|| format!("{name} is not YAML"))?;
             if more.as_object_mut().is_some_and(|fields| fields.remove("sops").is_some()) {
                 let switches = values::stand_in_for_encrypted(&mut more);
-                self.recipe
+                self.inputs
                     .opaque
                     .insert(format!("the encrypted booleans and numbers of {name}"), digest(switches));
             }
             values::merge(&mut chart.values, &more);
-            self.recipe.inputs.push(file.clone());
+            self.inputs.other_paths.push(file.clone());
         }
         Ok(())
     }
@@ -126,7 +126,7 @@ impl Reader<'_> {
                 .context("a fileParameter's name is no path of a value")?;
             let content = tree.bytes(file).unwrap_or_default();
             values::set(&mut chart.values, &path, String::from_utf8_lossy(&content).into());
-            self.recipe.inputs.push(file.clone());
+            self.inputs.other_paths.push(file.clone());
         }
         Ok(())
     }
@@ -142,7 +142,7 @@ impl Reader<'_> {
                 let path = self.with_variables(path);
                 // A file that may be missing cannot tell whose repository this is, but its top folder can.
                 let top = path.trim_start_matches(['.', '/']).split('/').next().unwrap_or_default();
-                (super::open(self.tree, &lender, top, self.recipe)?, PathBuf::from(path))
+                (super::open(self.tree, &lender, top, self.inputs)?, PathBuf::from(path))
             }
             (None, Some((tree, folder))) => {
                 (tree.clone(), tree.relative(folder).join(self.with_variables(name)))

@@ -9,17 +9,17 @@ use serde_json::{Value, json};
 
 use super::{
     argo_clusters,
-    chart::{ChartOrigin, Remote},
+    build_inputs::{BuildInputs, BuildStep},
+    chart::{ChartOrigin, RemoteChart},
     fields,
-    git::{FileKind, Reference},
+    git::{FileKind, GitReference},
     glob,
-    known::Known,
     kustomize::Build,
     memo::digest,
-    recipe::{BuildInputs, Step},
+    referenced::ReferencedObjects,
     source,
     stage::Edits,
-    tree::{self, Other, Tree},
+    tree::{self, NotManifest, Tree},
     values,
 };
 use crate::{
@@ -32,14 +32,14 @@ const SKIP_MARKER: &[u8] = b"+argocd:skip-file-rendering";
 
 /// The cluster that an Application deploys to, unless that is the one that Argo CD runs in. A cluster is called by
 /// its server wherever the repository tells it.
-pub fn destination(tree: &Tree, known: &Known, application: &Document) -> Option<String> {
+pub fn destination(tree: &Tree, referenced: &ReferencedObjects, application: &Document) -> Option<String> {
     if application.tool() != Some(Tool::Application) {
         return None;
     }
     let cluster =
         match (application.text("/spec/destination/server"), application.text("/spec/destination/name")) {
             ("", "" | "in-cluster") => return None,
-            ("", name) => argo_clusters::server_of(tree, known, name).unwrap_or(name.into()),
+            ("", name) => argo_clusters::server_of(tree, referenced, name).unwrap_or(name.into()),
             (server, _) => server.into(),
         };
     (!cluster.starts_with("https://kubernetes.default.svc")).then(|| cluster.trim_end_matches('/').into())
@@ -56,26 +56,26 @@ pub fn sources(application: &Document) -> Vec<Document> {
     only("/spec/sourceHydrator/drySource").or(several).or(only("/spec/source")).unwrap_or_default()
 }
 
-pub fn recipe(tree: &Tree, application: &Document) -> BuildInputs {
+pub fn build_inputs(tree: &Tree, application: &Document) -> BuildInputs {
     let namespace = application.text("/spec/destination/namespace").into();
-    let mut recipe = BuildInputs { namespace, ..BuildInputs::default() };
+    let mut inputs = BuildInputs { namespace, ..BuildInputs::default() };
     let sources = sources(application);
     // A source with only a `ref` lends its files to the others.
     let only_lends = |source: &Document| {
         !source.text("/ref").is_empty() && source.text("/path").is_empty() && source.text("/chart").is_empty()
     };
     for source in sources.iter().filter(|source| !only_lends(source)) {
-        if let Err(cause) = add_source(tree, application, source, &mut recipe) {
+        if let Err(cause) = add_source(tree, application, source, &mut inputs) {
             let what =
                 format!("{} in {}, since {cause:#}", application.key("", |_| None), application.place.file);
-            recipe.ready.leaves_out(Incomplete::Elsewhere, &what);
-            recipe.depend_on(sources.iter().map(|source| &source.value).collect::<Vec<_>>());
+            inputs.ready.leaves_out(Incomplete::Elsewhere, &what);
+            inputs.depend_on(sources.iter().map(|source| &source.value).collect::<Vec<_>>());
             for folder in reach(tree, source) {
-                recipe.depend_on_folder(tree, &folder);
+                inputs.depend_on_folder(tree, &folder);
             }
         }
     }
-    recipe
+    inputs
 }
 
 /// The files and folders of this repository that a source may read. It may be a template.
@@ -99,51 +99,51 @@ pub fn reach(tree: &Tree, source: &Document) -> Vec<PathBuf> {
 }
 
 /// The files of a Git source. `path` is what is read there, which tells whether that is this repository.
-fn open(tree: &Tree, source: &Document, path: &str, recipe: &mut BuildInputs) -> anyhow::Result<Tree> {
+fn open(tree: &Tree, source: &Document, path: &str, inputs: &mut BuildInputs) -> anyhow::Result<Tree> {
     let url = source.text("/repoURL");
     let is_ours = source::is_ours(tree, url, &glob::fixed_start(path));
-    source::open(tree, url, &Reference::guess(source.text("/targetRevision")), is_ours, recipe)
+    source::open(tree, url, &GitReference::guess(source.text("/targetRevision")), is_ours, inputs)
 }
 
 fn add_source(
     tree: &Tree,
     application: &Document,
     source: &Document,
-    recipe: &mut BuildInputs,
+    inputs: &mut BuildInputs,
 ) -> anyhow::Result<()> {
     let url = source.text("/repoURL");
     if !source.text("/chart").is_empty() || url.starts_with("oci://") {
         // Argo CD writes a Helm registry with no scheme, and with one the URL is the chart's own.
         let name = if url.starts_with("oci://") { "" } else { source.text("/chart") };
         let url = if url.contains("://") { url.into() } else { format!("oci://{url}") };
-        let origin = ChartOrigin::Remote(Remote::new(&url, name, source.text("/targetRevision")));
-        return helm::add_chart(tree, application, source, origin, None, recipe);
+        let origin = ChartOrigin::Remote(RemoteChart::new(&url, name, source.text("/targetRevision")));
+        return helm::add_chart(tree, application, source, origin, None, inputs);
     }
     let path = source.text("/path");
-    let own = open(tree, source, path, recipe)?;
+    let own = open(tree, source, path, inputs)?;
     let folder = own.resolve(&own.root.join(glob::normal(Path::new(path)))).filter(|folder| folder.is_dir());
     let folder = folder.with_context(|| format!("its path {path} does not exist"))?;
-    let source = &with_overrides(&own, &folder, application, source, recipe)?;
+    let source = &with_overrides(&own, &folder, application, source, inputs)?;
 
     // Most plugins wrap kustomize or Helm, so the folder still tells most of what is deployed.
     if !source.at("/plugin").is_null() {
-        recipe.ready.leaves_out(
+        inputs.ready.leaves_out(
             Incomplete::Partial,
             &format!("the plugin of an Application in {}", application.place.file),
         );
-        let inputs = digest((source.at("/plugin"), own.digest_under(&folder)));
-        recipe.opaque.insert(format!("what its plugin makes of {}", own.name(&folder)), inputs);
-        recipe.may_read.push(folder.clone());
+        let plugin = digest((source.at("/plugin"), own.digest_under(&folder)));
+        inputs.opaque.insert(format!("what its plugin makes of {}", own.name(&folder)), plugin);
+        inputs.may_read.push(folder.clone());
     }
     let is_set = |pointer| !is_empty(source.at(pointer));
     let is_left_open = !is_set("/directory") && !is_set("/helm") && !is_set("/kustomize");
     if own.kustomization_in(&folder).is_some() && (is_set("/kustomize") || is_left_open) {
-        recipe.build(Build::new(&own, &folder, &edits(&own, source, &folder)));
+        inputs.build(Build::new(&own, &folder, &edits(&own, source, &folder)));
     } else if own.is_chart(&folder) && (is_set("/helm") || is_left_open) {
         let origin = ChartOrigin::folder(&own, &folder)?;
-        helm::add_chart(tree, application, source, origin, Some((&own, &folder)), recipe)?;
+        helm::add_chart(tree, application, source, origin, Some((&own, &folder)), inputs)?;
     } else {
-        add_manifests(&own, source, &folder, recipe)?;
+        add_manifests(&own, source, &folder, inputs)?;
     }
     Ok(())
 }
@@ -163,7 +163,7 @@ fn with_overrides(
     folder: &Path,
     application: &Document,
     source: &Document,
-    recipe: &mut BuildInputs,
+    inputs: &mut BuildInputs,
 ) -> anyhow::Result<Document> {
     let name = application.text("/metadata/name");
     // Outside Argo CD's own namespace, an Application's name starts with its namespace.
@@ -173,11 +173,11 @@ fn with_overrides(
         let Some(file) = tree.resolve(&folder.join(format!(".argocd-source{suffix}.yaml"))) else { continue };
         let patch = values::first_document(&tree.text(&file)?);
         let patch = patch.with_context(|| format!("{} is not YAML", tree.name(&file)))?;
-        recipe.inputs.push(file);
+        inputs.other_paths.push(file);
         if patch.is_object() {
             json_patch::merge(&mut source.value, &patch);
             let value = json!({"kind": "Application", "spec": {"source": patch}});
-            recipe.unknown.extend(fields::unknown(&Document { place: source.place.clone(), value }));
+            inputs.unknown.extend(fields::unknown(&Document { place: source.place.clone(), value }));
         }
     }
     Ok(source)
@@ -223,7 +223,7 @@ fn add_manifests(
     tree: &Tree,
     source: &Document,
     folder: &Path,
-    recipe: &mut BuildInputs,
+    inputs: &mut BuildInputs,
 ) -> anyhow::Result<()> {
     let pattern =
         |pointer| Some(source.text(pointer)).filter(|text| !text.is_empty()).map(glob::across_folders);
@@ -239,10 +239,10 @@ fn add_manifests(
     for (file, kind) in tree.entries_under(folder).filter(|(file, _)| is_taken(file)) {
         if file.extension().is_some_and(|extension| extension == "jsonnet") {
             let what = format!("the Jsonnet in {}", tree.name(folder));
-            recipe.ready.leaves_out(Incomplete::Partial, &what);
+            inputs.ready.leaves_out(Incomplete::Partial, &what);
             // It can import from anywhere.
-            recipe.opaque.insert(what, digest((source.at("/directory"), tree.digest_under(folder))));
-            recipe.may_read.push(tree.root.clone());
+            inputs.opaque.insert(what, digest((source.at("/directory"), tree.digest_under(folder))));
+            inputs.may_read.push(tree.root.clone());
         }
         let real = match kind {
             _ if !tree::is_data(file) => None,
@@ -250,17 +250,17 @@ fn add_manifests(
             FileKind::Regular => Some(file.clone()),
         };
         let Some(real) = real else { continue };
-        recipe.inputs.push(file.clone());
+        inputs.other_paths.push(file.clone());
         if tree.bytes(&real).is_some_and(|bytes| memchr::memmem::find(&bytes, SKIP_MARKER).is_some()) {
             // The file is accounted for, and is no root of its own.
-            recipe.files.push(real);
-        } else if matches!(tree.passed_over(&real), None | Some(Other::Encrypted)) {
+            inputs.files.push(real);
+        } else if matches!(tree.passed_over(&real), None | Some(NotManifest::Encrypted)) {
             files.push(real);
         }
     }
-    recipe.lacks_submodules(tree, folder);
-    recipe.read(tree, files);
-    let objects = std::mem::take(&mut recipe.ready.objects);
-    recipe.steps.push(Step::Objects(objects));
+    inputs.lacks_submodules(tree, folder);
+    inputs.read(tree, files);
+    let objects = std::mem::take(&mut inputs.ready.objects);
+    inputs.steps.push(BuildStep::Objects(objects));
     Ok(())
 }

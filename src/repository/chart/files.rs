@@ -9,11 +9,11 @@ use std::{
 
 use anyhow::{Context, anyhow, ensure};
 
-use super::remote::Remote;
+use super::remote::RemoteChart;
 use crate::{
     model::entry::Document,
     repository::{
-        git::{FileKind, Listing},
+        git::{FileKind, FileListing},
         memo::{Memo, digest},
         tree::Tree,
     },
@@ -27,10 +27,10 @@ const MAX_ENTRIES: usize = 20_000;
 
 /// A chart's files, by their paths in it.
 #[derive(Default)]
-pub struct Files {
+pub struct ChartFiles {
     pub files: Vec<(PathBuf, Vec<u8>)>,
     /// The dependencies that it does not bring along, each with the folder to put it in.
-    pub missing: Vec<(PathBuf, Remote)>,
+    pub missing: Vec<(PathBuf, RemoteChart)>,
     /// The folders of the repository that it comes from, and the targets of its links.
     pub sources: Vec<PathBuf>,
     pub renders_deployers: bool,
@@ -40,7 +40,7 @@ pub struct Files {
     bytes: u64,
 }
 
-impl Hash for Files {
+impl Hash for ChartFiles {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.digest.hash(state);
     }
@@ -65,9 +65,9 @@ pub fn has_deployer(template: &[u8]) -> bool {
     (text.contains("argoproj.io/") || text.contains("fluxcd.")) && text.lines().any(is_kind)
 }
 
-impl Files {
+impl ChartFiles {
     pub fn of_folder(tree: &Tree, folder: &Path) -> anyhow::Result<Arc<Self>> {
-        static READ: Memo<Result<Arc<Files>, String>> = Memo::new();
+        static READ: Memo<Result<Arc<ChartFiles>, String>> = Memo::new();
         let read = || {
             let mut chart = Self::default();
             chart.add_chart(tree, folder, Path::new(""), 0)?;
@@ -82,7 +82,7 @@ impl Files {
     }
 
     pub fn of_download(folder: &Path) -> anyhow::Result<Self> {
-        let tree = Tree::new(folder, Listing::of_download(folder)?, folder, folder, Arc::default());
+        let tree = Tree::new(folder, FileListing::of_download(folder)?, folder, folder, Arc::default());
         let mut chart = Self::default();
         chart.add(&tree, folder, Path::new(""), 0)?;
         Ok(chart)
@@ -174,7 +174,7 @@ impl Files {
                 let lock = locked.get(number).filter(|lock| is_range && lock.text("/name") == name);
                 self.missing.push((
                     home,
-                    Remote::new(repository, name, lock.map_or(version, |it| it.text("/version"))),
+                    RemoteChart::new(repository, name, lock.map_or(version, |it| it.text("/version"))),
                 ));
             }
         }
@@ -196,14 +196,14 @@ impl Files {
     }
 }
 
-impl Remote {
-    pub fn pull(&self) -> anyhow::Result<Arc<Files>> {
-        static PULLED: Memo<Result<Arc<Files>, String>> = Memo::new();
+impl RemoteChart {
+    pub fn pull(&self) -> anyhow::Result<Arc<ChartFiles>> {
+        static PULLED: Memo<Result<Arc<ChartFiles>, String>> = Memo::new();
         let pull = || {
             let download = self.get()?;
             let mut folders = fs::read_dir(&download.path)?.flatten().map(|entry| entry.path());
             let chart = folders.find(|path| path.join("Chart.yaml").is_file());
-            Files::of_download(&chart.context("what Helm pulled is no chart")?).map(Arc::new)
+            ChartFiles::of_download(&chart.context("what Helm pulled is no chart")?).map(Arc::new)
         };
         PULLED.get(self, || pull().map_err(|cause| format!("{cause:#}"))).map_err(|cause| anyhow!(cause))
     }

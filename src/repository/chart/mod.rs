@@ -16,36 +16,35 @@ use std::{
 use anyhow::{Context, anyhow, ensure};
 use serde_json::{Value, json};
 
-use self::files::Files;
-pub use self::{files::has_deployer, remote::Remote};
+use self::files::ChartFiles;
+pub use self::{files::has_deployer, remote::RemoteChart};
 use super::{
-    git::Listing,
+    build_output::{BuildOutput, ChartAccess},
+    git::FileListing,
     glob, go_template,
-    made::{BuildOutput, Charts},
     memo::Memo,
     programs::{self, error_of, helm},
     tree::Tree,
     values,
 };
 use crate::{
-    inspect::rendered::{self, Rendered, Role},
     model::{
         entry::{Document, Place},
         gitops::Tool,
-        manifest::Hook,
+        manifest::{Hook, Section},
         object::Kind,
     },
     simulate::Incomplete,
     system::{
-        input,
+        input, manifests,
         scratch::{self, Limit},
     },
 };
 
 #[derive(Clone, Hash)]
 pub enum ChartOrigin {
-    Folder(Arc<Files>),
-    Remote(Remote),
+    Folder(Arc<ChartFiles>),
+    Remote(RemoteChart),
 }
 
 /// What takes the place of the chart's values.yaml. Flux's `valuesFiles` replace it, and are not laid over it.
@@ -110,7 +109,7 @@ impl Hash for Chart {
 
 impl ChartOrigin {
     pub fn folder(tree: &Tree, folder: &Path) -> anyhow::Result<Self> {
-        Files::of_folder(tree, folder).map(Self::Folder)
+        ChartFiles::of_folder(tree, folder).map(Self::Folder)
     }
 
     /// That of a chart in the repository.
@@ -184,23 +183,23 @@ impl Chart {
         matches!(&self.origin, ChartOrigin::Folder(files) if files.missing.is_empty())
     }
 
-    pub fn render(&self, charts: Charts) -> BuildOutput {
+    pub fn render(&self, charts: ChartAccess) -> BuildOutput {
         static RENDERED: Memo<BuildOutput> = Memo::new();
-        let mut made = BuildOutput::default();
-        if charts == Charts::Pulled || self.is_local() {
-            made = RENDERED.get(self, || self.make());
+        let mut output = BuildOutput::default();
+        if charts == ChartAccess::Pulled || self.is_local() {
+            output = RENDERED.get(self, || self.make());
         }
-        for object in made.objects.iter_mut().chain(&mut made.hooks) {
+        for object in output.objects.iter_mut().chain(&mut output.hooks) {
             object.place = Place { list: object.place.list.take(), ..self.place.clone() };
         }
         // Until a change depends on the chart, its failure is no more than a note.
-        if charts == Charts::Local && (made.gap.take().is_some() || !self.is_local()) {
-            made.leaves_out(
+        if charts == ChartAccess::Local && (output.gap.take().is_some() || !self.is_local()) {
+            output.leaves_out(
                 Incomplete::Untried,
                 &format!("the chart of release {} in {}", self.release, self.place.file),
             );
         }
-        made
+        output
     }
 
     /// The objects of a second run of Helm, which differ from the first's where the chart draws random values.
@@ -217,28 +216,28 @@ impl Chart {
     }
 
     fn make(&self) -> BuildOutput {
-        let mut made = BuildOutput::default();
+        let mut output = BuildOutput::default();
         let files = match &self.origin {
             ChartOrigin::Folder(files) => Ok(files.clone()),
             ChartOrigin::Remote(remote) => {
-                made.chart = Some(remote.name.clone()).filter(|name| !name.is_empty());
+                output.chart = Some(remote.name.clone()).filter(|name| !name.is_empty());
                 remote.pull()
             }
         };
         let rendered = files.and_then(|files| {
-            made.chart = files.metadata("/name");
+            output.chart = files.metadata("/name");
             self.post_render(self.template(&files)?)
         });
         match rendered {
-            Ok((objects, hooks)) => BuildOutput { objects, hooks, ..made },
+            Ok((objects, hooks)) => BuildOutput { objects, hooks, ..output },
             Err(cause) => {
-                made.lacks(Incomplete::Unrendered, format!("{cause:#}"));
-                made
+                output.lacks(Incomplete::Unrendered, format!("{cause:#}"));
+                output
             }
         }
     }
 
-    fn template(&self, files: &Files) -> anyhow::Result<Vec<Rendered>> {
+    fn template(&self, files: &ChartFiles) -> anyhow::Result<Vec<(Document, Section)>> {
         let copy = scratch::private_folder()?;
         let folder = copy.path();
         files.write(folder)?;
@@ -256,7 +255,7 @@ impl Chart {
             );
             return Err(anyhow!("`helm template` fails on its chart: {}", error_of(&output, folder)));
         }
-        let objects = input::from_reader("", &*output.stdout).and_then(rendered::objects);
+        let objects = input::from_reader("", &*output.stdout).and_then(manifests::objects);
         objects.ok().context("its chart renders something that is no Kubernetes object")
     }
 
@@ -296,11 +295,14 @@ impl Chart {
     }
 
     /// The objects, and the hooks.
-    fn post_render(&self, rendered: Vec<Rendered>) -> anyhow::Result<(Vec<Document>, Vec<Document>)> {
+    fn post_render(
+        &self,
+        rendered: Vec<(Document, Section)>,
+    ) -> anyhow::Result<(Vec<Document>, Vec<Document>)> {
         let (hooks, objects): (Vec<_>, Vec<_>) =
-            rendered.into_iter().partition(|object| object.role == Role::Hook);
-        let hooks: Vec<_> = hooks.into_iter().map(|hook| hook.entry).collect();
-        let objects: Vec<_> = objects.into_iter().map(|object| object.entry).collect();
+            rendered.into_iter().partition(|(_, section)| *section == Section::Hooks);
+        let hooks: Vec<_> = hooks.into_iter().map(|(hook, _)| hook).collect();
+        let objects: Vec<_> = objects.into_iter().map(|(object, _)| object).collect();
         let patch = |objects| {
             self.patches.iter().try_fold(objects, |all, own| programs::patch(all, own, self.has_secret))
         };
@@ -318,7 +320,7 @@ impl Chart {
 
 /// Rewrites the templates in the copy so that `required` gives a stand-in.
 fn drop_requirements(folder: &Path) -> anyhow::Result<()> {
-    let listing = Listing::of_download(folder)?;
+    let listing = FileListing::of_download(folder)?;
     for file in listing.files.keys().filter(|file| file.iter().any(|part| part == "templates")) {
         if let Some(lenient) =
             fs::read_to_string(file).ok().and_then(|text| go_template::without_required(&text))

@@ -12,7 +12,7 @@ use crate::{
 };
 
 #[derive(Clone, Hash)]
-pub struct Remote {
+pub struct RemoteChart {
     /// Of the repository, or with `oci://` of the chart itself.
     url: String,
     pub name: String,
@@ -20,7 +20,7 @@ pub struct Remote {
     pub plain_http: bool,
 }
 
-impl Remote {
+impl RemoteChart {
     /// `name` is empty if the URL is the chart's own.
     pub fn new(repository: &str, name: &str, version: &str) -> Self {
         let is_in_registry = repository.starts_with("oci://") && !name.is_empty();

@@ -4,26 +4,22 @@ use std::{fs, path::Path};
 
 use anyhow::{Context, ensure};
 
-use super::{FileKind, Listing, Snapshot, commit_of, git, printed, run};
-use crate::{
-    assess::commit::TRAILER,
-    findings::{Accepted, Report},
-    system::scratch,
-};
+use super::{CommitFiles, FileKind, FileListing, commit_of, git, printed, run};
+use crate::{findings::Report, system::scratch};
 
 pub struct Base {
     pub commit: String,
-    pub files: Snapshot,
+    pub files: CommitFiles,
     /// The result of merging, if the base has moved on. Otherwise that is the checkout itself.
-    pub merged: Option<Snapshot>,
-    /// What the messages of the change's commits accept.
-    pub accepted: Vec<Accepted>,
+    pub merged: Option<CommitFiles>,
+    /// The newest commit of the revision that the user named.
+    tip: String,
 }
 
 impl Base {
     pub fn check_out(
         repository: &Path,
-        checkout: &Listing,
+        checkout: &FileListing,
         revision: &str,
         report: &mut Report,
     ) -> anyhow::Result<Self> {
@@ -56,13 +52,39 @@ impl Base {
                 }
             }
         }
-        let files = Snapshot::of(repository, &commit)?;
-        Ok(Self { commit, files, merged, accepted: accepted(repository, &tip, report)? })
+        let files = CommitFiles::of(repository, &commit)?;
+        Ok(Self { commit, files, merged, tip })
+    }
+
+    /// The comma-separated items of the lines that start with `key` in the messages of the change's commits.
+    pub fn trailers(&self, repository: &Path, key: &str, report: &mut Report) -> anyhow::Result<Vec<String>> {
+        let grep = format!("--grep={key}");
+        let words = ["log", "--no-show-signature", "-z", "--format=%H %ct %B", "--regexp-ignore-case", &grep];
+        let log = printed(git(repository).args(words).args(["HEAD", &format!("^{}", self.tip), "--"]))?;
+        if log.is_empty() {
+            return Ok(Vec::new());
+        }
+        let edges = edges(repository, &self.tip)?;
+        let mut items = Vec::new();
+        for entry in log.split_terminator('\0') {
+            let mut parts = entry.splitn(3, ' ');
+            let commit = Commit::read(&mut parts);
+            if edges.iter().all(|edge| commit.is_later_than(edge, repository)) {
+                items.extend(trailer_items(parts.next().unwrap_or_default(), key).map(String::from));
+            } else {
+                report.note(format!(
+                    "the `{key}` of commit {:.10} accepts nothing, since this shallow clone cannot show that \
+                     the base lacks that commit; fetch the base's history",
+                    commit.hash
+                ));
+            }
+        }
+        Ok(items)
     }
 }
 
 /// Merges the checkout, with its uncommitted edits, into `tip`. Git's new objects go to a folder of ours.
-fn merge(repository: &Path, checkout: &Listing, tip: &str) -> anyhow::Result<Snapshot> {
+fn merge(repository: &Path, checkout: &FileListing, tip: &str) -> anyhow::Result<CommitFiles> {
     let own = scratch::private_folder()?;
     let own_objects = own.path().join("objects");
     let own_index = own.path().join("index");
@@ -85,7 +107,7 @@ fn merge(repository: &Path, checkout: &Listing, tip: &str) -> anyhow::Result<Sna
     ensure!(output.status.code() != Some(1), "the two conflict");
     ensure!(output.status.success(), "merging them takes Git 2.38");
 
-    let mut result = Snapshot::empty()?;
+    let mut result = CommitFiles::empty()?;
     let root = result.root.clone();
     result.write(&start, repository, String::from_utf8_lossy(&output.stdout).trim(), &root)?;
     for file in &checkout.untracked {
@@ -102,39 +124,9 @@ fn merge(repository: &Path, checkout: &Listing, tip: &str) -> anyhow::Result<Sna
     Ok(result)
 }
 
-fn accepted(repository: &Path, tip: &str, report: &mut Report) -> anyhow::Result<Vec<Accepted>> {
-    let grep = format!("--grep={TRAILER}");
-    let words = ["log", "--no-show-signature", "-z", "--format=%H %ct %B", "--regexp-ignore-case", &grep];
-    let log = printed(git(repository).args(words).args(["HEAD", &format!("^{tip}"), "--"]))?;
-    if log.is_empty() {
-        return Ok(Vec::new());
-    }
-    let edges = edges(repository, tip)?;
-    let mut accepted = Vec::new();
-    for entry in log.split_terminator('\0') {
-        let mut parts = entry.splitn(3, ' ');
-        let commit = Commit::read(&mut parts);
-        if !edges.iter().all(|edge| commit.is_later_than(edge, repository)) {
-            report.note(format!(
-                "the `{TRAILER}` of commit {:.10} accepts nothing, since this shallow clone cannot show that \
-                 the base lacks that commit; fetch the base's history",
-                commit.hash
-            ));
-            continue;
-        }
-        for item in trailers(parts.next().unwrap_or_default()) {
-            match item.parse() {
-                Ok(item) => accepted.push(item),
-                Err(cause) => report.note(format!("a commit's `{TRAILER}{item}` accepts nothing: {cause}")),
-            }
-        }
-    }
-    Ok(accepted)
-}
-
-fn trailers(message: &str) -> impl Iterator<Item = &str> {
-    let lines = message.lines().filter_map(|line| line.trim_start().split_at_checked(TRAILER.len()));
-    lines.filter(|(key, _)| key.eq_ignore_ascii_case(TRAILER)).flat_map(|(_, items)| items.split(','))
+fn trailer_items<'a>(message: &'a str, key: &'a str) -> impl Iterator<Item = &'a str> {
+    let lines = message.lines().filter_map(|line| line.trim_start().split_at_checked(key.len()));
+    lines.filter(|(start, _)| start.eq_ignore_ascii_case(key)).flat_map(|(_, items)| items.split(','))
 }
 
 struct Commit {

@@ -10,18 +10,18 @@ use anyhow::Context;
 
 use super::{
     commit_of, git,
-    listing::{Listing, Submodule},
+    listing::{FileListing, Submodule},
     printed,
 };
 use crate::system::scratch::{self, PrivateFolder};
 
-pub struct Snapshot {
+pub struct CommitFiles {
     folder: PrivateFolder,
     pub root: PathBuf,
-    pub listing: Listing,
+    pub listing: FileListing,
 }
 
-impl Snapshot {
+impl CommitFiles {
     /// Submodules that are at hand come along.
     pub fn of(repository: &Path, commit: &str) -> anyhow::Result<Self> {
         let mut snapshot = Self::empty()?;
@@ -33,7 +33,7 @@ impl Snapshot {
         let folder = scratch::private_folder()?;
         let root = folder.path().canonicalize()?.join("files");
         fs::create_dir(&root)?;
-        Ok(Self { folder, root, listing: Listing::default() })
+        Ok(Self { folder, root, listing: FileListing::default() })
     }
 
     /// `start` makes a Git command for `repository`.

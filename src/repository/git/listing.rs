@@ -27,14 +27,14 @@ pub struct Submodule {
 
 /// All paths are absolute.
 #[derive(Clone, Default)]
-pub struct Listing {
+pub struct FileListing {
     pub files: BTreeMap<PathBuf, FileKind>,
     /// Those of `files` that Git neither tracks nor ignores.
     pub untracked: BTreeSet<PathBuf>,
     pub submodules: BTreeMap<PathBuf, Submodule>,
 }
 
-impl Listing {
+impl FileListing {
     /// What Git tracks, whatever `.gitignore` says, and the new files that it does not ignore.
     pub fn of_checkout(root: &Path) -> anyhow::Result<Self> {
         let mut listing = Self::default();

@@ -20,9 +20,9 @@ use anyhow::{Context, ensure};
 
 pub use self::{
     base::Base,
-    copy::Snapshot,
-    listing::{FileKind, Listing},
-    reference::{Reference, branches_for, fetch, last_version_change},
+    copy::CommitFiles,
+    listing::{FileKind, FileListing},
+    reference::{GitReference, branches_for, fetch, last_version_change},
 };
 use crate::system::scratch;
 

@@ -5,14 +5,14 @@ use std::{collections::BTreeSet, fmt, path::Path, process::Command};
 use anyhow::{Context, ensure};
 use semver::{Version, VersionReq};
 
-use super::{Snapshot, commit_of, git, printed};
+use super::{CommitFiles, commit_of, git, printed};
 use crate::system::{
     cache,
     scratch::{self, Limit},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Reference {
+pub enum GitReference {
     /// `HEAD` is the default branch.
     Branch(String),
     Tag(String),
@@ -21,14 +21,14 @@ pub enum Reference {
     Range(String),
 }
 
-impl fmt::Display for Reference {
+impl fmt::Display for GitReference {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (Self::Branch(name) | Self::Tag(name) | Self::Commit(name) | Self::Range(name)) = self;
         f.write_str(name)
     }
 }
 
-impl Reference {
+impl GitReference {
     /// For a name that may be any of them, as Argo CD's `targetRevision` is. Git finds a tag under a branch's
     /// name too, so a wrong guess only decides what is cached.
     pub fn guess(name: &str) -> Self {
@@ -136,7 +136,7 @@ pub fn last_version_change(repository: &Path, base: &str, chart: &Path) -> Optio
 }
 
 /// Downloads one commit with the user's credentials. `address` is the URL as it may be shown.
-pub fn fetch(url: &str, address: &str, reference: &Reference) -> anyhow::Result<Snapshot> {
+pub fn fetch(url: &str, address: &str, reference: &GitReference) -> anyhow::Result<CommitFiles> {
     let is_like_scp = !url.contains("://") && url.split_once(':').is_some_and(|(host, _)| host.contains('@'));
     let has_scheme = ["https://", "http://", "ssh://"].iter().any(|scheme| url.starts_with(scheme));
     ensure!(has_scheme || (is_like_scp && !url.starts_with('-')), "{address} is no HTTPS or SSH URL");
@@ -148,7 +148,7 @@ pub fn fetch(url: &str, address: &str, reference: &Reference) -> anyhow::Result<
         anyhow::Ok(String::from_utf8_lossy(&output.stdout).into_owned())
     };
     let name = match reference {
-        Reference::Range(range) => {
+        GitReference::Range(range) => {
             let outside = scratch::private_folder()?;
             let listed = download(git(outside.path()).args(["ls-remote", "--tags", "--refs", "--", url]))?;
             let tags = listed.lines().filter_map(|line| Some(line.split_once("refs/tags/")?.1));
@@ -160,13 +160,13 @@ pub fn fetch(url: &str, address: &str, reference: &Reference) -> anyhow::Result<
     };
     ensure!(is_plain(&name), failure());
     let key = format!("git\n{url}\n{name}");
-    let is_fixed = !matches!(reference, Reference::Branch(_));
+    let is_fixed = !matches!(reference, GitReference::Branch(_));
     let clone = cache::get(is_fixed.then_some(&key), |folder| {
         printed(git(folder).args(["init", "--quiet", "--template="]))?;
         let words = ["fetch", "--quiet", "--depth=1", "--no-tags", "--no-write-fetch-head", "--", url];
         download(git(folder).args(words).arg(format!("{name}:refs/fetched"))).map(drop)
     })?;
-    Snapshot::of(&clone.path, "refs/fetched")
+    CommitFiles::of(&clone.path, "refs/fetched")
 }
 
 #[cfg(test)]

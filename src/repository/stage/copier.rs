@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, bail, ensure};
 use serde_json::{Value, json};
 
-use super::{Edits, Fields, Stage, Staged};
+use super::{Edits, JsonMap, Stage, Staged};
 use crate::{
     model::{
         entry::{Document, Place},
@@ -18,9 +18,9 @@ use crate::{
     },
     repository::{
         address::{in_git, remote},
-        chart::{Chart, ChartOrigin, Remote},
+        chart::{Chart, ChartOrigin, RemoteChart},
         memo::digest,
-        tree::{Content, Other, Tree},
+        tree::{Content, NotManifest, Tree},
         values,
     },
     system::input,
@@ -127,7 +127,7 @@ impl Copier<'_> {
             Some(file) => self.read(file),
             None => {
                 let resources: Vec<_> = edits.resources.iter().map(|path| path.to_string_lossy()).collect();
-                Ok(Fields::from_iter([("resources".into(), json!(resources))]))
+                Ok(JsonMap::from_iter([("resources".into(), json!(resources))]))
             }
         };
         let mut written = self.attempt(written).unwrap_or_default();
@@ -140,7 +140,7 @@ impl Copier<'_> {
         }
         self.open.push(folder.into());
         // kustomize refuses a kustomization that is empty, as one may be once its remote base is left out.
-        let mut fields = Fields::from_iter([("resources".into(), json!([]))]);
+        let mut fields = JsonMap::from_iter([("resources".into(), json!([]))]);
         let place = Place::new(self.current(), 1, 1);
         let charts =
             Document { place: place.clone(), value: written.remove("helmcharts").unwrap_or_default() };
@@ -170,7 +170,7 @@ impl Copier<'_> {
         let name = item.text("/name");
         let origin = match item.text("/repo") {
             "" => ChartOrigin::folder(&self.tree, &self.local(&format!("{home}/{name}"))?).ok()?,
-            repository => ChartOrigin::Remote(Remote::new(repository, name, item.text("/version"))),
+            repository => ChartOrigin::Remote(RemoteChart::new(repository, name, item.text("/version"))),
         };
         let release =
             Some(item.text("/releaseName")).filter(|name| !name.is_empty()).unwrap_or("release-name");
@@ -179,10 +179,10 @@ impl Copier<'_> {
         chart
             .flags
             .extend(item.items("/apiVersions").map(|version| format!("--api-versions={}", version.text(""))));
-        self.stage.inputs.extend(chart.folders().iter().cloned());
+        self.stage.other_paths.extend(chart.folders().iter().cloned());
         let mut read = |name: &str| {
             let file = self.local(name)?;
-            self.stage.inputs.push(file.clone());
+            self.stage.other_paths.push(file.clone());
             values::all_documents(&self.tree.text(&file).ok()?)
         };
         if !item.text("/valuesFile").is_empty() {
@@ -203,7 +203,7 @@ impl Copier<'_> {
         Some(chart)
     }
 
-    fn read(&self, file: &Path) -> anyhow::Result<Fields> {
+    fn read(&self, file: &Path) -> anyhow::Result<JsonMap> {
         let name = self.tree.name(file);
         let real = self
             .tree
@@ -214,7 +214,7 @@ impl Copier<'_> {
         documents
             .into_iter()
             .next()
-            .map_or(Ok(Fields::new()), |document| lowercase(document.value))
+            .map_or(Ok(JsonMap::new()), |document| lowercase(document.value))
             .context(name)
     }
 
@@ -298,7 +298,7 @@ impl Copier<'_> {
             return None;
         }
         self.stage.remote_bases.push(remote.clone());
-        let tree = self.home.revisions()?.fetched(self.home, &remote, false)?.ok()?;
+        let tree = self.home.fetched(&remote, false)?.ok()?;
         let path = tree.resolve(&tree.root.join(path))?;
         Some((tree, path))
     }
@@ -325,10 +325,10 @@ impl Copier<'_> {
             let content = self.tree.content(&path);
             match &*content {
                 Content::Broken(cause, _) => self.stage.faults.push(cause.clone()),
-                Content::Other(Other::Template) => {
+                Content::Other(NotManifest::Template) => {
                     self.stage.faults.push(format!("{name} is not a valid manifest"))
                 }
-                Content::Other(Other::NoObject)
+                Content::Other(NotManifest::NoObject)
                     if yaml::documents(&self.tree.text(&path)?)
                         .any(|it| !it.text.contains("kustomize.config.k8s.io/")) =>
                 {
@@ -384,7 +384,7 @@ impl Copier<'_> {
         if item.is_string() {
             return self.file_or_text(item);
         }
-        let mut fields = Fields::new();
+        let mut fields = JsonMap::new();
         for (name, value) in lowercase(item)?.into_iter().filter(|(_, value)| !value.is_null()) {
             let copied = match name.as_str() {
                 "path" | "targetfilepath" => self.file(value)?,
@@ -441,7 +441,7 @@ fn copy_of(file: &Path) -> Staged {
 }
 
 /// kustomize ignores the case of field names, also beyond ASCII, so `Path` names a file as `path` does.
-fn lowercase(value: Value) -> anyhow::Result<Fields> {
+fn lowercase(value: Value) -> anyhow::Result<JsonMap> {
     let Value::Object(fields) = value else { bail!("expected a map") };
     ensure!(fields.keys().all(|name| name.is_ascii()), "a field's name is not ASCII");
     Ok(fields.into_iter().map(|(name, value)| (name.to_ascii_lowercase(), value)).collect())

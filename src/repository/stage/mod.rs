@@ -18,7 +18,7 @@ use serde_json::{Map, Value, json};
 use super::{
     chart::Chart,
     memo::{Memo, digest},
-    revisions::{Remote, Revisions},
+    revisions::{OtherRevisions, RemoteRevision},
     tree::{Content, Tree},
 };
 use crate::{
@@ -29,7 +29,7 @@ use crate::{
 /// Its value is `ITEM/OBJECT`: the number of a file in the copy, and of an object in that file.
 pub const SOURCE: &str = "titledeed.dev/source";
 
-type Fields = Map<String, Value>;
+type JsonMap = Map<String, Value>;
 
 #[derive(Hash)]
 enum Staged {
@@ -41,7 +41,7 @@ enum Staged {
     Text(String),
     /// Stands in for a generator's input that is kept out of Git, such as a `.env` file.
     Empty,
-    Kustomization(Fields, Place),
+    Kustomization(JsonMap, Place),
 }
 
 /// What to write for one build. The kustomization to build is the last item.
@@ -57,9 +57,9 @@ pub struct Stage {
     /// Of everything that the build depends on.
     pub digest: u64,
     /// The revisions of other repositories that it includes, whether or not they were fetched.
-    pub remote_bases: Vec<Remote>,
+    pub remote_bases: Vec<RemoteRevision>,
     /// The charts and files of values that it reads.
-    pub inputs: Vec<PathBuf>,
+    pub other_paths: Vec<PathBuf>,
     /// The text of its kustomizations, patches and plugins, which is all that can change an object.
     pub edits: String,
     /// The digest of each remote reference and plugin that was left out, by its phrase in `left_out`.
@@ -72,7 +72,7 @@ pub struct Stage {
 #[derive(Default, Hash)]
 pub struct Edits {
     /// Fields to set. A list is appended to the one that is there.
-    pub fields: Fields,
+    pub fields: JsonMap,
     /// The resources to list if the folder has no kustomization of its own, in the order of their paths.
     pub resources: Vec<PathBuf>,
 }
@@ -87,7 +87,7 @@ pub enum Patches {
 impl Stage {
     pub fn new(tree: &Tree, folder: &Path, edits: &Edits) -> Arc<Self> {
         static STAGED: Memo<Arc<Stage>> = Memo::new();
-        STAGED.get((tree.identity(), tree.revisions().map(Revisions::allowed), folder, edits), || {
+        STAGED.get((tree.identity(), tree.revisions().map(OtherRevisions::allowed), folder, edits), || {
             let stage = copier::copy(tree, folder, edits);
             let items: Vec<_> = stage.items.iter().map(|(_, item)| item).collect();
             let digest = digest((items, &stage.left_out, &stage.faults, &stage.unseen));
@@ -95,7 +95,7 @@ impl Stage {
         })
     }
 
-    fn kustomizations(&self) -> impl Iterator<Item = &Fields> {
+    fn kustomizations(&self) -> impl Iterator<Item = &JsonMap> {
         self.items.iter().filter_map(|(_, item)| match item {
             Staged::Kustomization(fields, _) => Some(fields),
             _ => None,
@@ -124,8 +124,9 @@ impl Stage {
 
     /// What was left out, each with a digest that changes if other objects may come of it.
     pub fn opaque(&self) -> impl Iterator<Item = (String, u64)> {
-        let naming =
-            |fields: &Fields| ["namespace", "nameprefix", "namesuffix"].map(|name| fields.get(name).cloned());
+        let naming = |fields: &JsonMap| {
+            ["namespace", "nameprefix", "namesuffix"].map(|name| fields.get(name).cloned())
+        };
         let mut names: Vec<_> = self.kustomizations().map(naming).collect();
         names.retain(|fields| fields.iter().any(Option::is_some));
         let is_drastic = !self.unseen.is_empty() && (self.may_rename() || self.edits.contains("delete"));
@@ -187,7 +188,7 @@ impl Stage {
 
     /// A Component is a part for other kustomizations, and cannot be built alone.
     pub fn is_component(&self) -> bool {
-        let kind = |fields: &Fields| fields.get("kind").is_some_and(|kind| kind == "Component");
+        let kind = |fields: &JsonMap| fields.get("kind").is_some_and(|kind| kind == "Component");
         matches!(self.items.last(), Some((_, Staged::Kustomization(fields, _))) if kind(fields))
     }
 
@@ -274,7 +275,7 @@ impl Stage {
 }
 
 /// Gives each patch its own object as its `target`, since a target that matches nothing is no error.
-fn aim_patches(fields: &mut Fields, folder: &Path) {
+fn aim_patches(fields: &mut JsonMap, folder: &Path) {
     let mut take =
         |name| serde_json::from_value::<Vec<Value>>(fields.remove(name).into()).unwrap_or_default();
     let older = take("patchesstrategicmerge").into_iter();

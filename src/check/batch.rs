@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
 
-use super::Repository;
 use crate::{
     assess::files::Bundle,
     findings::Report,
@@ -14,7 +13,7 @@ use crate::{
         entry::{Document, Place},
         helm::helmfile::StateFile,
     },
-    repository,
+    repository::{self, Repository, graph::ClusterGraph},
     system::input::{self, Input},
 };
 
@@ -31,10 +30,17 @@ pub struct Batch {
 
 impl Batch {
     pub fn of(repository: &Repository) -> anyhow::Result<Self> {
-        Ok(Self {
-            clusters: repository.clusters()?.into_iter().map(|it| (String::new(), it)).collect(),
-            ..Self::default()
-        })
+        let mut batch = Self::default();
+        for cluster in repository.graphs.iter().flat_map(ClusterGraph::clusters) {
+            let mut bundles = Vec::new();
+            for (deployer, documents) in cluster {
+                let objects = rendered::objects(Input { documents, ..Input::default() })?;
+                let deployer = deployer.map(|deployer| deployer.key("", |_| None));
+                bundles.push(Bundle { by: deployer, objects, ..Bundle::default() });
+            }
+            batch.clusters.push((String::new(), bundles));
+        }
+        Ok(batch)
     }
 
     pub fn objects(&self) -> usize {

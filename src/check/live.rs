@@ -2,11 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{
-    deployers::first_id,
-    set::{ClusterGraph, DeployerNode},
-    tree::Tree,
-};
+use super::deployers::first_id;
 use crate::{
     cluster::{Api, sync},
     findings::Report,
@@ -19,6 +15,10 @@ use crate::{
         object::{CONFIG_MAP, ObjectKey, SECRET},
         settings::Settings,
     },
+    repository::{
+        graph::{ClusterGraph, DeployerNode},
+        tree::Tree,
+    },
     simulate::{DeployerId, Deployers},
 };
 
@@ -28,14 +28,16 @@ pub struct LiveCluster<'a> {
     pub settings: &'a Settings,
 }
 
-pub fn is_among(applied: &DeployerNode, wanted: &BTreeSet<DeployerId>) -> bool {
-    wanted.contains(&applied.id().unwrap_or_else(first_id))
+pub fn is_among(node: &DeployerNode, wanted: &BTreeSet<DeployerId>) -> bool {
+    wanted.contains(&node.id().unwrap_or_else(first_id))
 }
 
 /// The Secrets that the base takes values from. No other is read from the cluster, since a chart can print a value.
 pub fn secrets_of(base: &ClusterGraph) -> BTreeSet<ObjectKey> {
     let mut secrets = BTreeSet::new();
-    for release in base.applied.iter().filter(|one| one.home.is_empty()).filter_map(|one| one.by.as_ref()) {
+    for release in
+        base.nodes.iter().filter(|node| node.home.is_empty()).filter_map(|node| node.definition.as_ref())
+    {
         for reference in release.items("/spec/valuesFrom").filter(|item| item.text("/kind") == "Secret") {
             secrets.insert(SECRET.key(release.text("/metadata/namespace"), reference.text("/name")));
         }
@@ -47,7 +49,7 @@ impl LiveCluster<'_> {
     /// Takes the values and sources that the repository does not show from the cluster.
     pub async fn complete(
         &self,
-        set: &mut ClusterGraph,
+        graph: &mut ClusterGraph,
         tree: &Tree,
         wanted: &BTreeSet<DeployerId>,
         secrets: &BTreeSet<ObjectKey>,
@@ -57,31 +59,38 @@ impl LiveCluster<'_> {
                 || key.is(&CONFIG_MAP)
                 || key.kind().to_string().ends_with(".source.toolkit.fluxcd.io")
         };
-        let mut applied = std::mem::take(&mut set.applied);
-        for one in applied.iter_mut().filter(|one| is_among(one, wanted) && one.home.is_empty()) {
-            let Some(by) = one.by.as_ref().filter(|_| !one.recipe.missing.is_empty()) else { continue };
-            for key in one.recipe.missing.iter().filter(may_read) {
+        let mut nodes = std::mem::take(&mut graph.nodes);
+        for node in nodes.iter_mut().filter(|node| is_among(node, wanted) && node.home.is_empty()) {
+            let Some(definition) = node.definition.as_ref().filter(|_| !node.inputs.missing.is_empty())
+            else {
+                continue;
+            };
+            for key in node.inputs.missing.iter().filter(may_read) {
                 if let Some(live) = probe::get(self.api, key).await? {
-                    set.known.add("", Document { place: by.place.clone(), value: live.value() });
+                    graph
+                        .referenced
+                        .add("", Document { place: definition.place.clone(), value: live.value() });
                 }
             }
-            one.recipe = set.recipe(tree, one);
+            node.inputs = graph.build_inputs(tree, node);
         }
-        set.applied = applied;
+        graph.nodes = nodes;
         Ok(())
     }
 
     /// Puts what each release's record lists in the place of what its chart rendered.
     pub async fn recall(
         &self,
-        set: &mut ClusterGraph,
+        graph: &mut ClusterGraph,
         deployers: &Deployers,
         wanted: &BTreeSet<DeployerId>,
         report: &mut Report,
     ) -> anyhow::Result<()> {
-        for one in set.applied.iter_mut().filter(|one| is_among(one, wanted) && one.cluster.is_empty()) {
-            let Some((by, release)) =
-                one.by.as_ref().zip(one.id().and_then(|id| deployers.get(&id)?.settings().as_release()))
+        for node in graph.nodes.iter_mut().filter(|node| is_among(node, wanted) && node.cluster.is_empty()) {
+            let Some((definition, release)) = node
+                .definition
+                .as_ref()
+                .zip(node.id().and_then(|id| deployers.get(&id)?.settings().as_release()))
             else {
                 continue;
             };
@@ -111,12 +120,12 @@ impl LiveCluster<'_> {
                 .iter()
                 .chain(&stored.newest.objects)
                 .filter(|it| it.role == Role::Template);
-            let entry = |value| Document { place: by.place.clone(), value };
-            one.made.objects = shipped.filter_map(|it| it.body().cloned().map(entry)).collect();
-            one.made.objects.iter_mut().for_each(|object| one.recipe.finish(object));
-            one.made.gap = None;
+            let entry = |value| Document { place: definition.place.clone(), value };
+            node.output.objects = shipped.filter_map(|it| it.body().cloned().map(entry)).collect();
+            node.output.objects.iter_mut().for_each(|object| node.inputs.finish(object));
+            node.output.gap = None;
             // The chart may be the same on both sides, and yet not what is deployed.
-            one.recipe.depend_on("stored");
+            node.inputs.depend_on("stored");
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, ffi::OsStr, fs, path::Path, process::Command};
 
 use anyhow::{Context, ensure};
 
-use super::files::{Batch, locate};
+use super::batch::{Batch, locate};
 use crate::{
     assess::files::Bundle,
     cluster::connection::Connection,

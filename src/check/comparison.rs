@@ -8,22 +8,19 @@ use std::{
 use anyhow::ensure;
 
 use super::{
-    Repository,
-    change::Change,
-    demand::Demand,
-    deployers::{Engine, deployers, first_id},
+    deployers::{deployers, first_id},
+    engine::Engine,
     live::{self, LiveCluster, is_among},
-    made::Charts,
-    memo::digest,
-    recipe, redrawn,
-    set::ClusterGraph,
-    tree::Tree,
-    unchecked, values, versions,
+    packaged_charts, redrawn, unchecked,
 };
 use crate::{
     assess::commit::Merge,
     findings::{Code, Report},
     model::text::first_few,
+    repository::{
+        Repository, build_inputs, build_output::ChartAccess, change::Change, demand::Demand,
+        graph::ClusterGraph, memo::digest, tree::Tree, values,
+    },
     simulate::{DeployerId, Deployers},
 };
 
@@ -33,7 +30,7 @@ pub struct Comparison {
 }
 
 /// One set, before and after the change.
-struct Pair<'a> {
+struct GraphPair<'a> {
     old: &'a mut ClusterGraph,
     new: &'a mut ClusterGraph,
     old_tree: &'a Tree,
@@ -46,8 +43,7 @@ impl Comparison {
     /// Builds both sides until nothing more turns out to be needed. Programs never run twice for the same input.
     pub fn build(change: &Change, demand: &mut Demand) -> anyhow::Result<Self> {
         loop {
-            let before = Repository::of(change.before.clone(), &change.folder, demand);
-            let after = Repository::of(change.after.clone(), &change.folder, demand);
+            let [before, after] = change.build(demand);
             if allow_fetches(&before, &after) || demand.widen([&before, &after]) {
                 continue;
             }
@@ -62,7 +58,7 @@ impl Comparison {
     /// Returns whether there was any.
     pub fn widen(&self, demand: &mut Demand, merges: &[(String, Merge)]) -> bool {
         let sides = [&self.before, &self.after];
-        if !sides.iter().any(|side| side.applied().any(|(_, one)| one.is_deferred)) {
+        if !sides.iter().any(|side| side.nodes().any(|(_, node)| node.is_deferred)) {
             return false;
         }
         if merges.iter().any(|(_, merge)| has_loss(merge)) {
@@ -80,12 +76,13 @@ impl Comparison {
     ) -> anyhow::Result<Vec<(String, Merge)>> {
         let partners = self.pairs();
         let written = self.after.written();
-        let is_removal: Vec<_> = self.before.sets.iter().map(|set| self.is_removal(set, &written)).collect();
+        let is_removal: Vec<_> =
+            self.before.graphs.iter().map(|graph| self.is_removal(graph, &written)).collect();
         let mut merges = Vec::new();
         let mut touched = Vec::new();
-        for ((old, partner), is_removal) in self.before.sets.iter_mut().zip(partners).zip(is_removal) {
+        for ((old, partner), is_removal) in self.before.graphs.iter_mut().zip(partners).zip(is_removal) {
             let mut gone = ClusterGraph::new(old.name.clone(), Default::default(), Default::default());
-            let new = match partner.and_then(|position| self.after.sets.get_mut(position)) {
+            let new = match partner.and_then(|position| self.after.graphs.get_mut(position)) {
                 Some(new) => new,
                 None if is_removal => &mut gone,
                 None => {
@@ -98,8 +95,13 @@ impl Comparison {
                     continue;
                 }
             };
-            let mut pair =
-                Pair { old, new, old_tree: &self.before.tree, new_tree: &self.after.tree, written: &written };
+            let mut pair = GraphPair {
+                old,
+                new,
+                old_tree: &self.before.tree,
+                new_tree: &self.after.tree,
+                written: &written,
+            };
             let (merge, rendered) = pair.merge(deployed, engine).await?;
             touched.extend((!rendered.is_empty() || merge.has_effects()).then(|| pair.new.name.clone()));
             merges.push((pair.new.name.clone(), merge));
@@ -114,40 +116,41 @@ impl Comparison {
 
     /// Whether the objects of a set count as removed if the change has no such set. Where the repository shows whole
     /// clusters, they do only if something that we do not follow may deploy them.
-    fn is_removal(&self, set: &ClusterGraph, written: &BTreeSet<String>) -> bool {
+    fn is_removal(&self, graph: &ClusterGraph, written: &BTreeSet<String>) -> bool {
         let base = &self.before;
         let may_be_deployed = |file: &PathBuf| {
-            let mentions = base.tree.context.mentions.get();
+            let mentions = base.mentions.as_deref();
             mentions.is_some_and(|mentions| {
-                mentions.manifests_naming(base.tree.relative(file)).next().is_some() && !set.is_cluster_root
+                mentions.manifests_naming(base.tree.relative(file)).next().is_some() && !graph.is_cluster_root
             }) || base
-                .applied()
-                .flat_map(|(_, one)| &one.recipe.may_read)
+                .nodes()
+                .flat_map(|(_, node)| &node.inputs.may_read)
                 .any(|folder| file.starts_with(folder))
         };
         // An overlay's own file comes last, after those of its bases.
-        let own_file = set.applied.first().and_then(|first| first.recipe.files.last());
-        !written.contains(&set.name)
-            && (!base.sets.iter().any(|set| set.is_cluster_root) || own_file.is_some_and(may_be_deployed))
+        let own_file = graph.nodes.first().and_then(|first| first.inputs.files.last());
+        !written.contains(&graph.name)
+            && (!base.graphs.iter().any(|graph| graph.is_cluster_root)
+                || own_file.is_some_and(may_be_deployed))
     }
 
     /// For each set that there was, the position of what it has become: the one of its name, or else the new one
     /// that has most of its objects.
     fn pairs(&self) -> Vec<Option<usize>> {
-        let keys = |set: &ClusterGraph| -> BTreeSet<_> {
-            set.applied.iter().flat_map(|one| &one.made.objects).map(|it| it.key("", |_| None)).collect()
+        let keys = |graph: &ClusterGraph| -> BTreeSet<_> {
+            graph.nodes.iter().flat_map(|node| &node.output.objects).map(|it| it.key("", |_| None)).collect()
         };
         let mut named: BTreeMap<_, _> =
-            self.after.sets.iter().enumerate().map(|(at, set)| (&set.name, (at, set))).collect();
+            self.after.graphs.iter().enumerate().map(|(at, graph)| (&graph.name, (at, graph))).collect();
         let same: Vec<_> =
-            self.before.sets.iter().map(|set| named.remove(&set.name).map(|(at, _)| at)).collect();
-        let mut added: BTreeMap<_, _> = named.into_values().map(|(at, set)| (at, keys(set))).collect();
-        let mut most_alike = |set: &ClusterGraph| {
-            let own = keys(set);
+            self.before.graphs.iter().map(|graph| named.remove(&graph.name).map(|(at, _)| at)).collect();
+        let mut added: BTreeMap<_, _> = named.into_values().map(|(at, graph)| (at, keys(graph))).collect();
+        let mut most_alike = |graph: &ClusterGraph| {
+            let own = keys(graph);
             let shared = added.iter().map(|(at, keys)| (keys.intersection(&own).count(), *at));
             shared.max().filter(|(count, _)| *count > 0).map(|(_, at)| at).inspect(|at| _ = added.remove(at))
         };
-        self.before.sets.iter().zip(same).map(|(set, same)| same.or_else(|| most_alike(set))).collect()
+        self.before.graphs.iter().zip(same).map(|(graph, same)| same.or_else(|| most_alike(graph))).collect()
     }
 }
 
@@ -165,15 +168,15 @@ fn allow_fetches(before: &Repository, after: &Repository) -> bool {
     let Some(revisions) = after.tree.revisions() else { return false };
     let [old, new] = [before, after].map(|side| {
         let mut needs = BTreeSet::new();
-        for (set, one) in side.applied() {
-            needs.extend(one.recipe.unfetched.iter().map(|remote| (set.fingerprint(one), remote)));
+        for (graph, node) in side.nodes() {
+            needs.extend(node.inputs.unfetched.iter().map(|remote| (graph.fingerprint(node), remote)));
             // A remote base matters only if it, or what is done to its objects, changes.
-            let bases = one.recipe.stages().flat_map(|stage| &stage.remote_bases);
-            needs.extend(bases.map(|remote| (digest((one.id(), &one.recipe.opaque)), remote)));
+            let bases = node.inputs.stages().flat_map(|stage| &stage.remote_bases);
+            needs.extend(bases.map(|remote| (digest((node.id(), &node.inputs.opaque)), remote)));
         }
         needs
     });
-    let trusted: BTreeSet<_> = before.applied().flat_map(|(_, one)| &one.recipe.repositories).collect();
+    let trusted: BTreeSet<_> = before.nodes().flat_map(|(_, node)| &node.inputs.repositories).collect();
     let mut is_news = false;
     for (_, remote) in old.symmetric_difference(&new).filter(|(_, (url, _))| trusted.contains(url)) {
         is_news |= revisions.allow(remote);
@@ -181,7 +184,7 @@ fn allow_fetches(before: &Repository, after: &Repository) -> bool {
     is_news
 }
 
-impl Pair<'_> {
+impl GraphPair<'_> {
     /// Also returns the deployers whose charts were rendered for it.
     async fn merge(
         &mut self,
@@ -213,7 +216,9 @@ impl Pair<'_> {
         };
         redrawn::report(self.old, self.new, &mut report);
         let may_be_stale = deployed.is_none() && !has_loss(&merge);
-        if may_be_stale && versions::use_packaged_charts(self.old, self.new, self.old_tree, &mut report) {
+        if may_be_stale
+            && packaged_charts::use_packaged_charts(self.old, self.new, self.old_tree, &mut report)
+        {
             let (_, as_packaged) = self.ask(engine).await;
             if has_loss(&as_packaged) {
                 report.note(
@@ -238,17 +243,21 @@ impl Pair<'_> {
     /// kustomization lists, or an overlay that a deployer applies.
     fn forget_relisted(&self, before: &mut Deployers, after: &Deployers) {
         let Some(first) = before.get_mut(&first_id()) else { return };
-        let Some(recipe) = self.old.applied.first().map(|first| &first.recipe) else { return };
-        let top = recipe.files.last().map(|file| self.old_tree.relative(file));
+        let Some(inputs) = self.old.nodes.first().map(|first| &first.inputs) else { return };
+        let top = inputs.files.last().map(|file| self.old_tree.relative(file));
         let is_followed = top.is_some_and(|file| self.new.sources.contains(&self.new_tree.root.join(file)));
         let listed: BTreeSet<_> = after.values().flat_map(|deployer| deployer.objects.keys()).collect();
-        let is_plain = !recipe.runs_a_program();
+        let is_plain = !inputs.runs_a_program();
         first.objects.retain(|key, object| {
             let stays = after.get(&first_id()).is_some_and(|new| new.objects.contains_key(key));
             let is_relisted = || {
                 if is_plain {
                     object.place().is_some_and(|place| {
-                        self.written.contains(&super::origin_of(place, key.kind_name(), key.name()))
+                        self.written.contains(&crate::repository::origin_of(
+                            place,
+                            key.kind_name(),
+                            key.name(),
+                        ))
                     })
                 } else {
                     is_followed && listed.contains(key)
@@ -260,11 +269,14 @@ impl Pair<'_> {
 
     /// With `upgrade.preserveValues`, Helm lays the new values over those of the last release.
     fn preserve_values(&mut self, wanted: &BTreeSet<DeployerId>) {
-        let earlier: BTreeMap<_, _> = self.old.applied.iter().map(|one| (one.id(), one)).collect();
-        for one in self.new.applied.iter_mut().filter(|one| is_among(one, wanted)) {
-            let preserves = one.by.as_ref().is_some_and(|by| by.at("/spec/upgrade/preserveValues") == true);
-            let last = earlier.get(&one.id()).and_then(|old| old.recipe.charts().next());
-            if preserves && let Some((chart, last)) = one.recipe.chart_mut().zip(last) {
+        let earlier: BTreeMap<_, _> = self.old.nodes.iter().map(|node| (node.id(), node)).collect();
+        for node in self.new.nodes.iter_mut().filter(|node| is_among(node, wanted)) {
+            let preserves = node
+                .definition
+                .as_ref()
+                .is_some_and(|definition| definition.at("/spec/upgrade/preserveValues") == true);
+            let last = earlier.get(&node.id()).and_then(|old| old.inputs.charts().next());
+            if preserves && let Some((chart, last)) = node.inputs.chart_mut().zip(last) {
                 let own = std::mem::replace(&mut chart.values, last.values.clone());
                 values::merge(&mut chart.values, &own);
                 chart.has_secret |= last.has_secret;
@@ -273,13 +285,15 @@ impl Pair<'_> {
     }
 }
 
-fn render(sets: [&mut ClusterGraph; 2], wanted: &BTreeSet<DeployerId>, report: &mut Report) {
-    let all = sets.into_iter().flat_map(|set| &mut set.applied);
-    let due: Vec<_> = all.filter(|one| is_among(one, wanted)).collect();
-    let made = recipe::make_all(&due.iter().map(|one| (&one.recipe, Charts::Pulled)).collect::<Vec<_>>());
-    for (one, made) in due.into_iter().zip(made) {
-        report.notes.extend(made.report.notes.iter().cloned());
-        one.made = made;
-        one.is_rendered = true;
+fn render(graphs: [&mut ClusterGraph; 2], wanted: &BTreeSet<DeployerId>, report: &mut Report) {
+    let all = graphs.into_iter().flat_map(|graph| &mut graph.nodes);
+    let due: Vec<_> = all.filter(|node| is_among(node, wanted)).collect();
+    let output = build_inputs::make_all(
+        &due.iter().map(|node| (&node.inputs, ChartAccess::Pulled)).collect::<Vec<_>>(),
+    );
+    for (node, output) in due.into_iter().zip(output) {
+        report.notes.extend(output.report.notes.iter().cloned());
+        node.output = output;
+        node.is_rendered = true;
     }
 }

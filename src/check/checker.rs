@@ -3,18 +3,18 @@
 use std::path::Path;
 
 use super::{
-    change::Change, comparison::Comparison, demand::Demand, deployers::Engine, files::Batch,
-    live::LiveCluster, touched, unchecked,
+    batch::Batch, changed_lines, comparison::Comparison, engine::Engine, live::LiveCluster, unchecked,
 };
 use crate::{
     assess::{
-        commit,
+        commit::{self, TRAILER},
         files::{helmfile, manifests},
     },
     cluster::Api,
     findings::{Accepted, Report},
     inspect::{reader::Reader, rendered},
     model::{cache::Index, entry::Document, settings::Settings},
+    repository::{change::Change, demand::Demand},
     simulate::helm::Program,
 };
 
@@ -74,11 +74,12 @@ impl Checker {
         report: &mut Report,
     ) -> anyhow::Result<usize> {
         let change = Change::open(folder, revision, report)?;
+        let accepted = [&accepted_by_commits(&change, report)?, accepted].concat();
         if change.deploys_nothing() {
             report.note("the change touches no file that could be deployed");
             return Ok(0);
         }
-        change.prepare(&self.api_versions);
+        change.set_api_versions(&self.api_versions);
         let deployed = api.map(|api| LiveCluster { api, settings: &self.settings });
         let engine = Engine { policies: &self.policies, cluster: api.map(|api| (api, &self.settings)) };
         // The variable is there to show that building less never changes the result.
@@ -98,11 +99,23 @@ impl Checker {
             new.absorb(comparison.after.report.clone());
             let mut faults = commit::new_faults(&old, new);
             unchecked::files(&change.files, [&comparison.before, &comparison.after], &mut faults);
-            report.absorb(commit::conclude(merges, faults, &[change.accepted(), accepted].concat()));
-            touched::place_findings(&change, report);
+            report.absorb(commit::conclude(merges, faults, &accepted));
+            changed_lines::place_findings(&change, report);
             return Ok(after.objects());
         }
     }
+}
+
+/// What the messages of the change's commits accept.
+fn accepted_by_commits(change: &Change, report: &mut Report) -> anyhow::Result<Vec<Accepted>> {
+    let mut accepted = Vec::new();
+    for item in change.trailers(TRAILER, report)? {
+        match item.parse() {
+            Ok(item) => accepted.push(item),
+            Err(cause) => report.note(format!("a commit's `{TRAILER}{item}` accepts nothing: {cause}")),
+        }
+    }
+    Ok(accepted)
 }
 
 fn check_states(batch: &Batch) -> Report {

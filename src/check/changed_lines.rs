@@ -4,10 +4,10 @@ use std::{path::Path, time::Duration};
 
 use similar::{DiffOp, TextDiff};
 
-use super::change::Change;
 use crate::{
     findings::{Finding, Report},
     model::entry::Place,
+    repository::change::Change,
 };
 
 /// After this long the diff of one file is less exact, and still right.

@@ -5,16 +5,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{
-    chart::ChartOrigin,
-    made::Charts,
-    memo::digest,
-    set::{ClusterGraph, DeployerNode},
-    tree::Tree,
-};
 use crate::{
     findings::{Code, Finding, Report},
     model::{entry::Document, manifest::Keep, object::ObjectKey, text::first_few},
+    repository::{
+        build_output::ChartAccess,
+        chart::ChartOrigin,
+        graph::{ClusterGraph, DeployerNode},
+        memo::digest,
+        tree::Tree,
+    },
 };
 
 /// Renders the charts that were compared again, as Flux has packaged them. Returns whether any differs.
@@ -24,22 +24,24 @@ pub fn use_packaged_charts(
     base: &Tree,
     report: &mut Report,
 ) -> bool {
-    let mut later: BTreeMap<_, _> = new.applied.iter_mut().map(|one| (one.id(), one)).collect();
+    let mut later: BTreeMap<_, _> = new.nodes.iter_mut().map(|node| (node.id(), node)).collect();
     let mut differs = false;
-    for before in old.applied.iter_mut().filter(|one| one.is_rendered) {
-        let Some(chart) = before.recipe.chart_mut() else { continue };
+    for before in old.nodes.iter_mut().filter(|node| node.is_rendered) {
+        let Some(chart) = before.inputs.chart_mut() else { continue };
         let Some(folder) = chart.built_by_version.clone() else { continue };
         let written = chart.origin.clone();
-        let earlier = base.revisions().and_then(|revisions| revisions.at_last_version_change(base, &folder));
+        let earlier = base.at_last_version_change(&folder);
         let packaged = earlier.and_then(|tree| ChartOrigin::folder(&tree, &tree.root.join(&folder)).ok());
         let packaged = packaged.unwrap_or(written.clone());
         differs |= render_with(before, &packaged);
 
         let Some(after) = later.get_mut(&before.id()).filter(|after| after.is_rendered) else { continue };
-        let spec = |one: &DeployerNode| one.by.as_ref().map(|by| digest(by.at("/spec/chart")));
+        let spec = |node: &DeployerNode| {
+            node.definition.as_ref().map(|definition| digest(definition.at("/spec/chart")))
+        };
         let has_same_spec = spec(before) == spec(after);
         let Some(next) =
-            after.recipe.chart_mut().filter(|next| next.built_by_version.as_ref() == Some(&folder))
+            after.inputs.chart_mut().filter(|next| next.built_by_version.as_ref() == Some(&folder))
         else {
             continue;
         };
@@ -57,15 +59,15 @@ pub fn use_packaged_charts(
 }
 
 /// Returns whether that is another chart, and could be rendered.
-fn render_with(one: &mut DeployerNode, origin: &ChartOrigin) -> bool {
-    let Some(chart) = one.recipe.chart_mut().filter(|chart| digest(&chart.origin) != digest(origin)) else {
+fn render_with(node: &mut DeployerNode, origin: &ChartOrigin) -> bool {
+    let Some(chart) = node.inputs.chart_mut().filter(|chart| digest(&chart.origin) != digest(origin)) else {
         return false;
     };
     chart.origin = origin.clone();
-    let made = one.recipe.make(Charts::Pulled);
-    let is_rendered = made.gap.is_none();
+    let output = node.inputs.make(ChartAccess::Pulled);
+    let is_rendered = output.gap.is_none();
     if is_rendered {
-        one.made = made;
+        node.output = output;
     }
     is_rendered
 }
@@ -74,16 +76,25 @@ fn is_kept(object: &Document) -> bool {
     Keep::read(&object.value).on_upgrade
 }
 
-fn kept(one: &DeployerNode) -> BTreeSet<ObjectKey> {
-    one.made.objects.iter().filter(|object| is_kept(object)).map(|object| object.key("", |_| None)).collect()
+fn kept(node: &DeployerNode) -> BTreeSet<ObjectKey> {
+    node.output
+        .objects
+        .iter()
+        .filter(|object| is_kept(object))
+        .map(|object| object.key("", |_| None))
+        .collect()
 }
 
 fn tell(release: &DeployerNode, chart: &str, meant_to_keep: &BTreeSet<ObjectKey>, report: &mut Report) {
     const CURE: &str = "Raise the chart's version in the same commit, or set `reconcileStrategy: Revision`.";
-    let Some(by) = &release.by else { return };
-    let key = by.key("", |_| None);
-    let deployed =
-        release.made.objects.iter().filter(|object| !is_kept(object)).map(|object| object.key("", |_| None));
+    let Some(definition) = &release.definition else { return };
+    let key = definition.key("", |_| None);
+    let deployed = release
+        .output
+        .objects
+        .iter()
+        .filter(|object| !is_kept(object))
+        .map(|object| object.key("", |_| None));
     let unmarked: Vec<_> = deployed.filter(|key| meant_to_keep.contains(key)).collect();
     if unmarked.is_empty() {
         return report.note(format!(
@@ -94,5 +105,5 @@ fn tell(release: &DeployerNode, chart: &str, meant_to_keep: &BTreeSet<ObjectKey>
         "will not mark {} to be kept, since Flux deploys an edit of {chart} only with a new version. {CURE}",
         first_few(unmarked)
     );
-    report.add(Finding::on(Code::MarkNotApplied, &key, predicate).at(&by.place));
+    report.add(Finding::on(Code::MarkNotApplied, &key, predicate).at(&definition.place));
 }

@@ -10,15 +10,15 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{
-    Repository,
-    memo::digest,
-    set::{ClusterGraph, DeployerNode},
-    tree::{self, Other, Tree},
-};
 use crate::{
     findings::{Code, Finding, Report},
     model::{entry::Place, text::listed_up_to},
+    repository::{
+        Repository,
+        graph::{ClusterGraph, DeployerNode},
+        memo::digest,
+        tree::{self, NotManifest, Tree},
+    },
     simulate::Incomplete,
 };
 
@@ -26,26 +26,28 @@ use crate::{
 const MAX_NAMED: usize = 3;
 
 /// `predicate` continues a sentence that starts with the deployer.
-fn finding(set: &ClusterGraph, one: &DeployerNode, predicate: String) -> Finding {
-    match &one.by {
-        Some(by) => Finding::on(Code::NotChecked, &by.key("", |_| None), predicate).at(&by.place),
-        None => Finding::new(Code::NotChecked, format!("{} {predicate}", set.name)),
+fn finding(graph: &ClusterGraph, node: &DeployerNode, predicate: String) -> Finding {
+    match &node.definition {
+        Some(definition) => {
+            Finding::on(Code::NotChecked, &definition.key("", |_| None), predicate).at(&definition.place)
+        }
+        None => Finding::new(Code::NotChecked, format!("{} {predicate}", graph.name)),
     }
 }
 
 /// Rules 2 and 3, for one set before and after the change.
 pub fn deployers(old: &ClusterGraph, new: &ClusterGraph, report: &mut Report) {
     let mut later = BTreeMap::<_, Vec<_>>::new();
-    new.applied.iter().for_each(|one| later.entry(one.id()).or_default().push(one));
-    for before in &old.applied {
+    new.nodes.iter().for_each(|node| later.entry(node.id()).or_default().push(node));
+    for before in &old.nodes {
         // A deployer that is defined twice is compared with the definition that has its path.
         let candidates = later.get(&before.id()).map_or(&[][..], Vec::as_slice);
         let is_alike =
             |after: &&&DeployerNode| after.cluster == before.cluster && after.path() == before.path();
         let after = candidates.iter().find(is_alike).or(candidates.first()).copied();
         if let Some(predicate) = doubt(old, before, after.map(|after| (new, after))) {
-            let (set, subject) = after.map_or((old, before), |after| (new, after));
-            report.add(finding(set, subject, predicate));
+            let (graph, subject) = after.map_or((old, before), |after| (new, after));
+            report.add(finding(graph, subject, predicate));
         }
     }
 }
@@ -56,7 +58,7 @@ fn doubt(
     after: Option<(&ClusterGraph, &DeployerNode)>,
 ) -> Option<String> {
     let unknown = |fields: &BTreeSet<&String>| listed_up_to(MAX_NAMED, fields);
-    let mut fields: BTreeSet<_> = before.recipe.unknown.keys().collect();
+    let mut fields: BTreeSet<_> = before.inputs.unknown.keys().collect();
     let Some((new, after)) = after else {
         return (!fields.is_empty())
             .then(|| format!("is removed, and titledeed does not know {}.", unknown(&fields)));
@@ -67,16 +69,18 @@ fn doubt(
                 .into(),
         );
     }
-    fields.extend(after.recipe.unknown.keys());
-    let inputs = |set: &ClusterGraph, one: &DeployerNode| digest((one.recipe.digest(), set.variables(one)));
+    fields.extend(after.inputs.unknown.keys());
+    let built_from =
+        |graph: &ClusterGraph, node: &DeployerNode| digest((node.inputs.digest(), graph.variables(node)));
     if !fields.is_empty()
-        && (before.recipe.unknown != after.recipe.unknown || inputs(old, before) != inputs(new, after))
+        && (before.inputs.unknown != after.inputs.unknown
+            || built_from(old, before) != built_from(new, after))
     {
         return Some(format!("changes, and titledeed does not know what {} does.", unknown(&fields)));
     }
-    let opaque = before.recipe.opaque.iter();
+    let opaque = before.inputs.opaque.iter();
     let changed: BTreeSet<_> = opaque
-        .filter(|(what, digest)| after.recipe.opaque.get(*what) != Some(digest))
+        .filter(|(what, digest)| after.inputs.opaque.get(*what) != Some(digest))
         .map(|(what, _)| what)
         .collect();
     (!changed.is_empty()).then(|| {
@@ -88,12 +92,12 @@ fn doubt(
 pub fn files(changed: &BTreeSet<PathBuf>, sides: [&Repository; 2], report: &mut Report) {
     let [before, after] = sides;
     let read = sides.map(Repository::paths_read);
-    let has_deployers = sides.iter().any(|side| side.applied().any(|(_, one)| one.by.is_some()));
+    let has_deployers = sides.iter().any(|side| side.nodes().any(|(_, node)| node.definition.is_some()));
     let doubters = sides
-        .map(|side| side.applied().filter(|(_, one)| !one.recipe.may_read.is_empty()).collect::<Vec<_>>());
+        .map(|side| side.nodes().filter(|(_, node)| !node.inputs.may_read.is_empty()).collect::<Vec<_>>());
     let folder = after.tree.relative(&after.tree.folder);
     let idle: BTreeSet<_> =
-        after.idle.iter().flat_map(|recipe| &recipe.files).map(|file| after.tree.relative(file)).collect();
+        after.idle.iter().flat_map(|inputs| &inputs.files).map(|file| after.tree.relative(file)).collect();
     // Another cluster's manifest, or one that nothing deploys, deploys nothing here.
     let counts = |file: &Path| {
         !idle.contains(file) && (file.starts_with(folder) || read.iter().any(|read| read.contains(file)))
@@ -115,15 +119,15 @@ pub fn files(changed: &BTreeSet<PathBuf>, sides: [&Repository; 2], report: &mut 
             let file = side.tree.root.join(path);
             doubters
                 .iter()
-                .find(|(_, one)| one.recipe.may_read.iter().any(|folder| file.starts_with(folder)))
-                .map(|(set, one)| (*set, *one, is_held_to_rule_3(&side.tree, one, &file)))
+                .find(|(_, node)| node.inputs.may_read.iter().any(|folder| file.starts_with(folder)))
+                .map(|(graph, node)| (*graph, *node, is_held_to_rule_3(&side.tree, node, &file)))
         });
-        let mentions = after.tree.context.mentions.get();
+        let mentions = after.mentions.as_deref();
         let naming = mentions.and_then(|mentions| mentions.manifests_naming(path).find(|file| counts(file)));
         match (reader, naming) {
             (Some((.., true)), _) => {}
-            (Some((set, one, _)), _) => {
-                _ = by_deployer.entry(one.id()).or_insert(((set, one), BTreeSet::new())).1.insert(name)
+            (Some((graph, node, _)), _) => {
+                _ = by_deployer.entry(node.id()).or_insert(((graph, node), BTreeSet::new())).1.insert(name)
             }
             (None, Some(naming)) => {
                 let cause = format!(
@@ -139,11 +143,11 @@ pub fn files(changed: &BTreeSet<PathBuf>, sides: [&Repository; 2], report: &mut 
             _ => {}
         }
     }
-    for ((set, one), names) in by_deployer.into_values() {
+    for ((graph, node), names) in by_deployer.into_values() {
         let names = listed_up_to(MAX_NAMED, names);
         report.add(finding(
-            set,
-            one,
+            graph,
+            node,
             format!("could not be built in full, and may read {names}, which changes."),
         ));
     }
@@ -159,9 +163,9 @@ pub fn files(changed: &BTreeSet<PathBuf>, sides: [&Repository; 2], report: &mut 
 }
 
 /// Whether the file is in the digest of a deployer that was not built at all, so that the engine reports it.
-fn is_held_to_rule_3(tree: &Tree, one: &DeployerNode, file: &Path) -> bool {
-    one.recipe.ready.gap.as_ref().is_some_and(|(gap, _)| *gap != Incomplete::Partial)
-        && one.recipe.may_read.iter().any(|folder| *folder != tree.root && file.starts_with(folder))
+fn is_held_to_rule_3(tree: &Tree, node: &DeployerNode, file: &Path) -> bool {
+    node.inputs.ready.gap.as_ref().is_some_and(|(gap, _)| *gap != Incomplete::Partial)
+        && node.inputs.may_read.iter().any(|folder| *folder != tree.root && file.starts_with(folder))
 }
 
 fn is_absent_submodule(path: &Path, sides: [&Repository; 2]) -> bool {
@@ -194,8 +198,10 @@ fn deployable(path: &Path, before: &Tree, after: &Tree) -> Option<Deployable> {
             return Some(Deployable::Values);
         }
         match tree.resolve(&file).filter(|_| tree::is_data(path)).map(|real| tree.passed_over(&real))? {
-            Some(Other::Helmfile) => before.has_file(&before.root.join(path)).then_some(Deployable::Helmfile),
-            Some(Other::Encrypted) => None,
+            Some(NotManifest::Helmfile) => {
+                before.has_file(&before.root.join(path)).then_some(Deployable::Helmfile)
+            }
+            Some(NotManifest::Encrypted) => None,
             _ => Some(Deployable::Values),
         }
     };
@@ -209,14 +215,14 @@ fn note_undeployed(changed: &BTreeSet<PathBuf>, sides: [&Repository; 2], report:
             sides.iter().flat_map(|side| paths(side).into_iter().map(|path| side.tree.relative(path)));
         relative.filter(|path| changed.contains(*path)).map(|path| sides[1].tree.name(path)).collect()
     };
-    let idle = among(&|side| side.idle.iter().flat_map(|recipe| &recipe.files).collect());
+    let idle = among(&|side| side.idle.iter().flat_map(|inputs| &inputs.files).collect());
     if !idle.is_empty() {
         report.note(format!(
             "not compared, as nothing in the repository deploys it: {}",
             listed_up_to(MAX_NAMED, idle)
         ));
     }
-    let pinned = among(&|side| side.applied().flat_map(|(_, one)| &one.recipe.pinned).collect());
+    let pinned = among(&|side| side.nodes().flat_map(|(_, node)| &node.inputs.pinned).collect());
     if !pinned.is_empty() {
         let names = listed_up_to(MAX_NAMED, pinned);
         report.note(format!(

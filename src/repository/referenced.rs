@@ -22,7 +22,7 @@ const KINDS: [&str; 9] = [
 pub type Name = (String, String);
 
 #[derive(Default)]
-pub struct Known {
+pub struct ReferencedObjects {
     /// By kind, name, namespace and cluster.
     objects: BTreeMap<[String; 4], Document>,
     /// What was looked up. An empty name stands for all of the kind.
@@ -30,7 +30,7 @@ pub struct Known {
     has_late_answer: bool,
 }
 
-impl Known {
+impl ReferencedObjects {
     pub fn takes(object: &Document) -> bool {
         KINDS.contains(&object.text("/kind"))
     }

@@ -4,7 +4,7 @@ use crate::{findings::Report, model::entry::Document, simulate::Incomplete};
 
 /// Whether charts may be downloaded.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Charts {
+pub enum ChartAccess {
     Local,
     Pulled,
 }

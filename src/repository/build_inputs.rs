@@ -13,11 +13,11 @@ use rayon::prelude::*;
 use serde_json::{Value, json};
 
 use super::{
+    build_output::{BuildOutput, ChartAccess},
     chart::Chart,
     kustomize::Build,
-    made::{BuildOutput, Charts},
     memo::digest,
-    revisions::Remote,
+    revisions::RemoteRevision,
     stage::{Edits, Stage},
     tree::{Content, Tree},
 };
@@ -33,7 +33,7 @@ pub const MAX_DEPLOYERS: usize = 10_000;
 const MAX_PARALLEL: usize = 8;
 
 /// One source of objects. Of two steps that make the same object, the later wins, as in Argo CD.
-pub enum Step {
+pub enum BuildStep {
     Objects(Vec<Document>),
     Build(Build),
     Chart(Box<Chart>),
@@ -43,7 +43,7 @@ pub enum Step {
 pub struct BuildInputs {
     /// What takes no program to make.
     pub ready: BuildOutput,
-    pub steps: Vec<Step>,
+    pub steps: Vec<BuildStep>,
     /// The namespace of the objects that name none.
     pub namespace: String,
     /// Labels and annotations for every object.
@@ -54,7 +54,7 @@ pub struct BuildInputs {
     /// The manifests and kustomizations that it reads.
     pub files: Vec<PathBuf>,
     /// The other files and folders that it reads, such as charts and their values.
-    pub inputs: Vec<PathBuf>,
+    pub other_paths: Vec<PathBuf>,
     /// The checkout's counterparts of what it reads from another revision.
     pub pinned: Vec<PathBuf>,
     /// The folders that a part which could not be built may read.
@@ -64,7 +64,7 @@ pub struct BuildInputs {
     pub missing: Vec<ObjectKey>,
     /// The URLs of the Git repositories that it names, and the revisions that it lacks until they are fetched.
     pub repositories: Vec<String>,
-    pub unfetched: Vec<Remote>,
+    pub unfetched: Vec<RemoteRevision>,
 
     /// The fields of the deployer and its sources that we do not know, with the digests of their values.
     pub unknown: BTreeMap<String, u64>,
@@ -97,8 +97,8 @@ impl BuildInputs {
                     self.depend_on(bytes);
                 }
                 content => {
-                    let applied = content.objects().iter().filter(|object| !object.is_local_config());
-                    self.ready.objects.extend(applied.cloned());
+                    let nodes = content.objects().iter().filter(|object| !object.is_local_config());
+                    self.ready.objects.extend(nodes.cloned());
                 }
             }
         }
@@ -115,24 +115,24 @@ impl BuildInputs {
 
     pub fn build(&mut self, build: Build) {
         self.files.extend(build.stage.sources().cloned());
-        self.inputs.extend(build.stage.inputs.iter().cloned());
+        self.other_paths.extend(build.stage.other_paths.iter().cloned());
         self.opaque.extend(build.stage.opaque());
         self.repositories.extend(build.stage.remote_bases.iter().map(|(url, _)| url.clone()));
-        self.steps.push(Step::Build(build));
+        self.steps.push(BuildStep::Build(build));
     }
 
     pub fn render(&mut self, chart: Chart) {
         // A chart that a deployer reads is no root.
         self.files.extend(chart.folders().iter().map(|folder| folder.join("Chart.yaml")));
-        self.inputs.extend(chart.folders().iter().cloned());
-        self.steps.push(Step::Chart(chart.into()));
+        self.other_paths.extend(chart.folders().iter().cloned());
+        self.steps.push(BuildStep::Chart(chart.into()));
     }
 
     /// Replaces the paths that it has read in another revision by their counterparts in `tree`, and forgets those of
     /// other repositories.
     pub fn keep_to(&mut self, tree: &Tree) {
         let Some(revisions) = tree.revisions() else { return };
-        for paths in [&mut self.files, &mut self.inputs, &mut self.may_read] {
+        for paths in [&mut self.files, &mut self.other_paths, &mut self.may_read] {
             let foreign: Vec<_> = paths.extract_if(.., |path| !path.starts_with(&tree.root)).collect();
             for own in foreign.iter().filter_map(|path| revisions.own_path(path)) {
                 paths.push(tree.root.join(own));
@@ -143,7 +143,7 @@ impl BuildInputs {
 
     pub fn stages(&self) -> impl Iterator<Item = &Stage> {
         self.steps.iter().filter_map(|step| match step {
-            Step::Build(build) => Some(&*build.stage),
+            BuildStep::Build(build) => Some(&*build.stage),
             _ => None,
         })
     }
@@ -151,7 +151,7 @@ impl BuildInputs {
     /// Those of its kustomizations too.
     pub fn charts(&self) -> impl Iterator<Item = &Chart> {
         let own = self.steps.iter().filter_map(|step| match step {
-            Step::Chart(chart) => Some(&**chart),
+            BuildStep::Chart(chart) => Some(&**chart),
             _ => None,
         });
         own.chain(self.stages().flat_map(Stage::charts))
@@ -160,7 +160,7 @@ impl BuildInputs {
     /// The chart of a HelmRelease.
     pub fn chart_mut(&mut self) -> Option<&mut Chart> {
         match self.steps.first_mut() {
-            Some(Step::Chart(chart)) => Some(chart),
+            Some(BuildStep::Chart(chart)) => Some(chart),
             _ => None,
         }
     }
@@ -168,21 +168,21 @@ impl BuildInputs {
     /// The objects as they are written, before any program changes them.
     pub fn written(&self) -> impl Iterator<Item = &Document> {
         let plain = self.steps.iter().flat_map(|step| match step {
-            Step::Objects(objects) => objects.as_slice(),
+            BuildStep::Objects(objects) => objects.as_slice(),
             _ => &[],
         });
         self.ready.objects.iter().chain(plain).chain(self.stages().flat_map(Stage::objects))
     }
 
     pub fn runs_a_program(&self) -> bool {
-        self.steps.iter().any(|step| !matches!(step, Step::Objects(_)))
+        self.steps.iter().any(|step| !matches!(step, BuildStep::Objects(_)))
     }
 
     pub fn digest(&self) -> u64 {
-        let of_step = |step: &Step| match step {
-            Step::Objects(objects) => digest(objects),
-            Step::Build(build) => build.stage.digest,
-            Step::Chart(chart) => digest(chart),
+        let of_step = |step: &BuildStep| match step {
+            BuildStep::Objects(objects) => digest(objects),
+            BuildStep::Build(build) => build.stage.digest,
+            BuildStep::Chart(chart) => digest(chart),
         };
         let steps: Vec<_> = self.steps.iter().map(of_step).collect();
         // A gap's words name the deployer's file, and moving that changes nothing.
@@ -190,26 +190,28 @@ impl BuildInputs {
         digest((&self.ready.objects, gap, steps, &self.namespace, &self.metadata, self.settings))
     }
 
-    pub fn make(&self, charts: Charts) -> BuildOutput {
-        let mut made = self.finished(self.ready.clone());
+    pub fn make(&self, charts: ChartAccess) -> BuildOutput {
+        let mut output = self.finished(self.ready.clone());
         for step in &self.steps {
             let own = self.finished(match step {
-                Step::Objects(objects) => BuildOutput { objects: objects.clone(), ..BuildOutput::default() },
-                Step::Build(build) => build.run(charts),
-                Step::Chart(chart) => chart.render(charts),
+                BuildStep::Objects(objects) => {
+                    BuildOutput { objects: objects.clone(), ..BuildOutput::default() }
+                }
+                BuildStep::Build(build) => build.run(charts),
+                BuildStep::Chart(chart) => chart.render(charts),
             });
-            if !made.objects.is_empty() {
+            if !output.objects.is_empty() {
                 let keys: BTreeSet<_> = own.objects.iter().map(|object| object.key("", |_| None)).collect();
-                made.objects.retain(|object| !keys.contains(&object.key("", |_| None)));
+                output.objects.retain(|object| !keys.contains(&object.key("", |_| None)));
             }
-            made.absorb(own);
+            output.absorb(own);
         }
-        made
+        output
     }
 
-    fn finished(&self, mut made: BuildOutput) -> BuildOutput {
-        made.objects.iter_mut().chain(&mut made.hooks).for_each(|object| self.finish(object));
-        made
+    fn finished(&self, mut output: BuildOutput) -> BuildOutput {
+        output.objects.iter_mut().chain(&mut output.hooks).for_each(|object| self.finish(object));
+        output
     }
 
     pub fn finish(&self, object: &mut Document) {
@@ -222,14 +224,14 @@ impl BuildInputs {
     }
 }
 
-/// In parallel, and in the order of `recipes`.
-pub fn make_all(recipes: &[(&BuildInputs, Charts)]) -> Vec<BuildOutput> {
-    if recipes.iter().filter(|(recipe, _)| recipe.runs_a_program()).count() < 2 {
-        return recipes.iter().map(|(recipe, charts)| recipe.make(*charts)).collect();
+/// In parallel, and in the order of `builds`.
+pub fn make_all(builds: &[(&BuildInputs, ChartAccess)]) -> Vec<BuildOutput> {
+    if builds.iter().filter(|(inputs, _)| inputs.runs_a_program()).count() < 2 {
+        return builds.iter().map(|(inputs, charts)| inputs.make(*charts)).collect();
     }
     let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_PARALLEL);
     // This fails once the pool exists.
     let _ = rayon::ThreadPoolBuilder::new().num_threads(threads).build_global();
-    let bar = progress("Rendering", recipes.len());
-    recipes.par_iter().map(|(recipe, charts)| recipe.make(*charts)).inspect(|_| bar.inc(1)).collect()
+    let bar = progress("Rendering", builds.len());
+    builds.par_iter().map(|(inputs, charts)| inputs.make(*charts)).inspect(|_| bar.inc(1)).collect()
 }

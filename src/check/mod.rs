@@ -1,0 +1,19 @@
+//! What `titledeed check` does between its flags and its report: it loads, simulates and assesses.
+//!
+//! - `batch` and `helmfile_command` load files, folders and Helmfile states, and `checker` assesses them.
+//! - With `--base`, `comparison` builds both revisions and hands their `deployers` to the `engine`. `live` adds what
+//!   only a cluster shows.
+//! - `packaged_charts`, `redrawn` and `unchecked` find what the engine cannot see.
+//! - `changed_lines` puts each finding on a line of the diff.
+
+pub mod batch;
+mod changed_lines;
+pub mod checker;
+mod comparison;
+mod deployers;
+mod engine;
+pub mod helmfile_command;
+mod live;
+mod packaged_charts;
+mod redrawn;
+mod unchecked;
