@@ -1,4 +1,4 @@
-//! The client. kube builds and sends each request, and the answer's body is left as bytes.
+//! The API server's client. kube builds and sends each request, and the body of the response is left as bytes.
 
 use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
@@ -17,7 +17,7 @@ use tower::{BoxError, Layer, ServiceExt};
 
 use super::{
     ApiError, Discovery, Resource,
-    request::{JSON, JSON_PATCH, Request},
+    request::{ApiRequest, JSON, JSON_PATCH},
 };
 use crate::model::{
     names,
@@ -27,9 +27,9 @@ use crate::model::{
 const TIMEOUT: Duration = Duration::from_secs(60);
 const USER_AGENT: HeaderValue = HeaderValue::from_static(concat!("titledeed/", env!("CARGO_PKG_VERSION")));
 
-/// How often a patient client repeats a request that was answered with 429. kubectl has the same limit.
+/// How often `retrying_when_busy` repeats a request that was answered with 429. kubectl has the same limit.
 const BUSY_RETRIES: usize = 10;
-/// The longest Retry-After that is heeded, so that one request waits for 100 seconds at most.
+/// A longer Retry-After is cut to this, so that one request waits for 100 seconds at most.
 const LONGEST_WAIT_SECONDS: u64 = 10;
 
 #[derive(Clone)]
@@ -60,9 +60,9 @@ impl Api {
         Ok(Self { client, server, busy_retries: 0, dry_run_manager: "helm", discovery: Arc::default() })
     }
 
-    /// A client that waits and tries again when the API server answers 429, as kubectl does. A review has no
-    /// time for that.
-    pub fn patient(self) -> Self {
+    /// A client that waits and tries again when the API server answers 429, as kubectl does. An admission review has no
+    /// time for that, so it is not the default.
+    pub fn retrying_when_busy(self) -> Self {
         Self { busy_retries: BUSY_RETRIES, ..self }
     }
 
@@ -95,7 +95,7 @@ impl Api {
         }
     }
 
-    async fn attempt(&self, request: &Request) -> Result<Response<Body>, FailedAttempt> {
+    async fn attempt(&self, request: &ApiRequest) -> Result<Response<Body>, FailedAttempt> {
         let action = &request.action;
         let response = within_timeout(action, self.client.send(request.to_http()))
             .await
@@ -108,8 +108,8 @@ impl Api {
         Err(FailedAttempt { error: ApiError::refusal(action, 429, &body), retry_after: Some(wait) })
     }
 
-    /// Returns once the headers are in, with any status but 429.
-    pub(super) async fn exchange(&self, request: &Request) -> Result<Response<Body>, ApiError> {
+    /// Returns the response once its headers have arrived. Any status but 429 counts as success.
+    pub(super) async fn send_with_retries(&self, request: &ApiRequest) -> Result<Response<Body>, ApiError> {
         // The API server sends 429 before it acts, so a write can be repeated too.
         (|| self.attempt(request))
             .retry(ConstantBuilder::new().with_max_times(self.busy_retries))
@@ -118,9 +118,9 @@ impl Api {
             .map_err(|failed| failed.error)
     }
 
-    /// Returns once the headers are in. A status other than success or 304 is an error.
-    pub(super) async fn open(&self, request: &Request) -> Result<Response<Body>, ApiError> {
-        let response = self.exchange(request).await?;
+    /// Returns the response once its headers have arrived. A status other than 2xx or 304 is an error.
+    pub(super) async fn open(&self, request: &ApiRequest) -> Result<Response<Body>, ApiError> {
+        let response = self.send_with_retries(request).await?;
         let status = response.status();
         if status.is_success() || status == StatusCode::NOT_MODIFIED {
             return Ok(response);
@@ -130,7 +130,7 @@ impl Api {
     }
 
     /// The whole body of a successful answer.
-    pub(super) async fn fetch(&self, request: Request) -> Result<Bytes, ApiError> {
+    pub(super) async fn fetch(&self, request: ApiRequest) -> Result<Bytes, ApiError> {
         let response = self.open(&request).await?;
         read_body(&request.action, response).await
     }
@@ -140,11 +140,12 @@ impl Api {
         self.get_as(key, false).await
     }
 
+    /// Like [`Self::get`], but can ask for the metadata alone.
     pub async fn get_as(&self, key: &ObjectKey, metadata_only: bool) -> Result<Option<Bytes>, ApiError> {
         let read = async {
             let (resource, action) = self.resource("get", &key.kind())?;
             let built = resource.collection_of(key)?.get(key.name(), &GetParams::default());
-            self.fetch(Request::new(&action, built)?.accept_object(metadata_only)).await
+            self.fetch(ApiRequest::new(&action, built)?.accept_object(metadata_only)).await
         };
         match read.await {
             Ok(object) => Ok(Some(object)),
@@ -165,7 +166,7 @@ impl Api {
     ) -> Result<Bytes, ApiError> {
         let (resource, action) = self.resource("create", &key.kind())?;
         let built = resource.collection(key.namespace()).create(params, object.to_string().into());
-        self.fetch(Request::new(&action, built)?).await
+        self.fetch(ApiRequest::new(&action, built)?).await
     }
 
     /// Fails with a conflict unless the object still has the resourceVersion in `object`.
@@ -181,7 +182,7 @@ impl Api {
     ) -> Result<Bytes, ApiError> {
         let (resource, action) = self.resource("update", &key.kind())?;
         let built = resource.collection_of(key)?.replace(key.name(), params, object.to_string().into());
-        self.fetch(Request::new(&action, built)?).await
+        self.fetch(ApiRequest::new(&action, built)?).await
     }
 
     /// Fails with a conflict unless the object still has this resourceVersion.
@@ -193,7 +194,7 @@ impl Api {
     pub async fn delete_with(&self, key: &ObjectKey, params: &DeleteParams) -> Result<Bytes, ApiError> {
         let (resource, action) = self.resource("delete", &key.kind())?;
         let built = resource.collection_of(key)?.delete(key.name(), params);
-        self.fetch(Request::new(&action, built)?).await
+        self.fetch(ApiRequest::new(&action, built)?).await
     }
 
     /// Applies a JSON Patch as our own field manager.
@@ -210,7 +211,7 @@ impl Api {
         let (resource, action) = self.resource("patch", &key.kind())?;
         // kube has JSON Patch only behind a feature, and it differs from a merge patch only in its content type.
         let built = resource.collection_of(key)?.patch(key.name(), params, &Patch::Merge(patch));
-        self.fetch(Request::new(&action, built)?.content_type(JSON_PATCH)).await
+        self.fetch(ApiRequest::new(&action, built)?.content_type(JSON_PATCH)).await
     }
 
     /// Applies a JSON Patch to the `status` subresource, as our own field manager.
@@ -219,7 +220,7 @@ impl Api {
         let collection = resource.collection_of(key)?;
         let built =
             collection.patch_subresource("status", key.name(), &own_patch_params(), &Patch::Merge(patch));
-        self.fetch(Request::new(&action, built)?.content_type(JSON_PATCH)).await
+        self.fetch(ApiRequest::new(&action, built)?.content_type(JSON_PATCH)).await
     }
 
     #[allow(dead_code)]
@@ -231,7 +232,7 @@ impl Api {
     ) -> Result<Bytes, ApiError> {
         let (resource, action) = self.resource("patch", &key.kind())?;
         let built = resource.collection_of(key)?.patch(key.name(), params, &Patch::Merge(patch));
-        self.fetch(Request::new(&action, built)?).await
+        self.fetch(ApiRequest::new(&action, built)?).await
     }
 
     /// Applies a JSON Patch as our own field manager. `subresource` is empty, or like `/status`.
@@ -251,7 +252,7 @@ impl Api {
             Some(subresource) => collection.patch_subresource(subresource, key.name(), &params, &body),
             None => collection.patch(key.name(), &params, &body),
         };
-        self.fetch(Request::new(&action, built)?.content_type(JSON_PATCH)).await
+        self.fetch(ApiRequest::new(&action, built)?.content_type(JSON_PATCH)).await
     }
 
     /// A write that the methods above cannot express. `suffix` is added to the URL of the object, or for a POST to
@@ -276,7 +277,7 @@ impl Api {
             resource.collection(key.namespace()).url_path
         } else {
             let get = resource.collection_of(key)?.get(key.name(), &GetParams::default());
-            Request::new(&action, get)?.path().into()
+            ApiRequest::new(&action, get)?.path().into()
         };
         let built = http::Request::builder()
             .method(method)
@@ -284,7 +285,7 @@ impl Api {
             .header(header::CONTENT_TYPE, content_type)
             .header(header::ACCEPT, JSON)
             .body(body.to_string().into());
-        self.fetch(Request::new(&action, built.map_err(kube::core::request::Error::BuildRequest))?).await
+        self.fetch(ApiRequest::new(&action, built.map_err(kube::core::request::Error::BuildRequest))?).await
     }
 }
 
@@ -319,7 +320,7 @@ fn authenticated_client(mut config: kube::Config) -> Result<kube::Client, ApiErr
     Ok(kube::Client::new(token_layer.layer(send.map_err(BoxError::from)), ""))
 }
 
-/// Drops every source of an Authorization header. A client certificate stays, as it does in Helm.
+/// Drops every source of an Authorization header. A client certificate is kept, as Helm keeps it.
 pub(super) fn forget_tokens(user: &mut AuthInfo) {
     user.token = None;
     user.token_file = None;
@@ -339,6 +340,7 @@ pub(super) async fn read_body(action: &str, response: Response<Body>) -> Result<
     Ok(body.to_bytes())
 }
 
+/// Limits one step of a request, such as sending it or reading its body, to [`TIMEOUT`].
 pub(super) async fn within_timeout<T>(
     action: &str,
     step: impl Future<Output = kube::Result<T>>,
@@ -377,6 +379,6 @@ mod tests {
         });
         let api = Api::new(kube::Config::new(url.parse().unwrap())).unwrap();
         assert_eq!(api.server(), url);
-        assert_eq!(api.fetch(Request::get("get", "/api").unwrap()).await.unwrap_err().code, 429);
+        assert_eq!(api.fetch(ApiRequest::get("get", "/api").unwrap()).await.unwrap_err().code, 429);
     }
 }

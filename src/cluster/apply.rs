@@ -7,14 +7,15 @@ use serde_json::{Value, json};
 
 use super::{
     Api, ApiError,
-    request::{Request, is_addressable},
+    request::{ApiRequest, is_addressable},
     resources::escape,
 };
 use crate::model::object::ObjectKey;
 
 const ACCESS_REVIEWS: &str = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
 
-/// How Helm writes an object. A `strict` write is refused for a field that the kind lacks, as an apply always is.
+/// The ways in which Helm writes an object. With `strict`, the API server refuses an unknown field, as it always does
+/// for a server-side apply.
 #[derive(Clone, Copy)]
 pub enum DryRun {
     Create {
@@ -23,9 +24,9 @@ pub enum DryRun {
     Apply {
         force: bool,
     },
-    /// On the client: a strategic merge patch, or a plain one for a custom resource.
+    /// Helm's client-side update: a strategic merge patch, or a JSON merge patch for a custom resource.
     Patch,
-    /// With `--force`. The object must carry its resourceVersion.
+    /// The PUT that `--force` sends. The object must carry its resourceVersion.
     Overwrite {
         strict: bool,
     },
@@ -61,21 +62,21 @@ struct ServerVersion {
 
 impl Api {
     /// Tries the write as Helm's field manager, at the object's own apiVersion. Returns what would be stored.
-    pub async fn dry_run(&self, key: &ObjectKey, object: &Value, how: DryRun) -> Result<Bytes, ApiError> {
-        let (resource, action) = self.resource(how.verb(), &key.kind())?;
+    pub async fn dry_run(&self, key: &ObjectKey, object: &Value, write: DryRun) -> Result<Bytes, ApiError> {
+        let (resource, action) = self.resource(write.verb(), &key.kind())?;
         let api_version = object.get("apiVersion").and_then(Value::as_str).unwrap_or_default();
         let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
         let collection = resource.collection_at(group, version, key.namespace());
         let name = key.name();
-        if !is_addressable(name) && !matches!(how, DryRun::Create { .. }) {
-            // A 404 would read as "something else has to be created first".
+        if !is_addressable(name) && !matches!(write, DryRun::Create { .. }) {
+            // Callers take a 404 to mean that something else, such as the namespace, has to be created first.
             return Err(ApiError::invalid_name(&action));
         }
 
         let manager = self.dry_run_manager;
         let post_params = PostParams { dry_run: true, field_manager: Some(manager.into()) };
         let patch_params = PatchParams::apply(manager).dry_run();
-        let built = match how {
+        let built = match write {
             DryRun::Create { .. } => collection.create(&post_params, object.to_string().into()),
             DryRun::Overwrite { .. } => collection.replace(name, &post_params, object.to_string().into()),
             DryRun::Apply { force } => {
@@ -83,15 +84,15 @@ impl Api {
             }
             DryRun::Patch => collection.patch(name, &patch_params, &Patch::Strategic(object)),
         };
-        let mut request = Request::new(&action, built)?;
-        if matches!(how, DryRun::Create { strict: true } | DryRun::Overwrite { strict: true }) {
+        let mut request = ApiRequest::new(&action, built)?;
+        if matches!(write, DryRun::Create { strict: true } | DryRun::Overwrite { strict: true }) {
             request = request.with_parameter("fieldValidation=Strict")?;
         }
         match self.fetch(request).await {
-            // A custom resource takes no strategic merge patch.
-            Err(error) if error.code == 415 && matches!(how, DryRun::Patch) => {
+            // Custom resources do not support strategic merge patches.
+            Err(error) if error.code == 415 && matches!(write, DryRun::Patch) => {
                 let built = collection.patch(name, &patch_params, &Patch::Merge(object));
-                self.fetch(Request::new(&action, built)?).await
+                self.fetch(ApiRequest::new(&action, built)?).await
             }
             result => result,
         }
@@ -110,7 +111,7 @@ impl Api {
         let review = json!({"spec": {"resourceAttributes": attributes}});
         let reviews = kube::core::Request::new(ACCESS_REVIEWS);
         let built = reviews.create(&PostParams::default(), review.to_string().into());
-        let body = self.fetch(Request::new(&action, built)?).await?;
+        let body = self.fetch(ApiRequest::new(&action, built)?).await?;
         let answer: AccessReview = serde_json::from_slice(&body).unwrap_or_default();
         Ok(answer.status.allowed)
     }
@@ -118,12 +119,12 @@ impl Api {
     /// The OpenAPI document of one version of a group.
     pub async fn schema(&self, group: &str, version: &str) -> Result<Bytes, ApiError> {
         let path = format!("/openapi/v3/apis/{}/{}", escape(group), escape(version));
-        self.fetch(Request::get("read a schema", &path)?).await
+        self.fetch(ApiRequest::get("read a schema", &path)?).await
     }
 
     /// The API server's version, such as `v1.34.3`.
     pub async fn version(&self) -> Result<String, ApiError> {
-        let body = self.fetch(Request::get("read the API server's version", "/version")?).await?;
+        let body = self.fetch(ApiRequest::get("read the API server's version", "/version")?).await?;
         let version: ServerVersion = serde_json::from_slice(&body).unwrap_or_default();
         Ok(version.git_version)
     }

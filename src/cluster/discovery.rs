@@ -5,17 +5,18 @@ use std::sync::Arc;
 use http::{StatusCode, header};
 use kube::core::discovery::v2::ACCEPT_AGGREGATED_DISCOVERY_V2;
 
-use super::{Api, ApiError, Discovery, api::read_body, request::Request};
+use super::{Api, ApiError, Discovery, api::read_body, request::ApiRequest};
 use crate::model::object::SECRET;
 
 const ACTION: &str = "discover the API server's resources";
 
-fn discovery_request(path: &str) -> Result<Request, ApiError> {
-    Ok(Request::get(ACTION, path)?.accept(ACCEPT_AGGREGATED_DISCOVERY_V2))
+fn discovery_request(path: &str) -> Result<ApiRequest, ApiError> {
+    Ok(ApiRequest::get(ACTION, path)?.accept(ACCEPT_AGGREGATED_DISCOVERY_V2))
 }
 
 impl Api {
-    /// Costs one empty answer when nothing has changed, and needs no permission on CRDs.
+    /// Refreshes the list of served kinds. This needs no permission on CRDs, and costs one empty response if nothing
+    /// has changed.
     pub async fn discover(&self) -> Result<(), ApiError> {
         if self.discovery_is_current().await? {
             return Ok(());
@@ -48,7 +49,7 @@ impl Api {
 
     /// Until its start-up hooks have run, the API server may leave CRDs out, which would read as "no policies".
     async fn ensure_started(&self) -> Result<(), ApiError> {
-        let response = self.exchange(&Request::get(ACTION, "/readyz")?.accept("*/*")).await?;
+        let response = self.send_with_retries(&ApiRequest::get(ACTION, "/readyz")?.accept("*/*")).await?;
         let checks = read_body(ACTION, response).await?;
         if String::from_utf8_lossy(&checks).contains("[-]poststarthook/") {
             return Err(ApiError::new(ACTION, 503, "it is still starting"));

@@ -1,4 +1,4 @@
-//! Why a request failed, in words that quote no value.
+//! Why a request failed. The text of an error never quotes a field's value, which may be a Secret's.
 
 use std::fmt;
 
@@ -30,25 +30,25 @@ pub struct ApiError {
 /// Why the API server refused, where the HTTP status does not tell.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum RefusalReason {
-    NoRightToWrite,
+    NoWritePermission,
     NamespaceMissing,
     NamespaceTerminating,
     OverQuota,
 }
 
-/// What the API server sends with a refusal. Only this file matches its wording, which for some reasons is all
-/// that it gives.
+/// The Status object that the API server sends with a refusal. Some reasons show only in its message, and no other file
+/// depends on that wording.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Status {
+struct StatusBody {
     code: Option<u16>,
     message: String,
-    details: Details,
+    details: StatusDetails,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Details {
+struct StatusDetails {
     kind: String,
     causes: Vec<StatusCause>,
 }
@@ -61,22 +61,22 @@ struct StatusCause {
     field: String,
 }
 
-impl Status {
+impl StatusBody {
     fn reason(&self, code: u16) -> Option<RefusalReason> {
         let is_terminating = self.details.causes.iter().any(|cause| cause.reason == "NamespaceTerminating");
-        let lacks_right = ["patch", "create", "update"]
+        let lacks_permission = ["patch", "create", "update"]
             .iter()
             .any(|verb| self.message.contains(&format!("cannot {verb} resource")));
         match code {
             404 if self.details.kind == "namespaces" => Some(RefusalReason::NamespaceMissing),
             403 if is_terminating => Some(RefusalReason::NamespaceTerminating),
-            403 if lacks_right => Some(RefusalReason::NoRightToWrite),
+            403 if lacks_permission => Some(RefusalReason::NoWritePermission),
             403 if self.message.contains(ApiError::OVER_QUOTA) => Some(RefusalReason::OverQuota),
             _ => None,
         }
     }
 
-    /// The webhook or policy that the message names. What the denier said is left out, as it can quote values.
+    /// The webhook or policy that the message names. The reason for the denial is left out, as it can quote values.
     fn denier(&self) -> Option<String> {
         let quoted_after = |prefix: &str, quote: char| {
             let (_, rest) = self.message.split_once(&format!("{prefix} {quote}"))?;
@@ -107,9 +107,10 @@ impl ApiError {
         }
     }
 
+    /// The request got no response.
     pub(super) fn transport(action: &str, error: impl Into<anyhow::Error>) -> Self {
         let error = error.into();
-        // These two would quote what the plugin printed, which can be a credential.
+        // kube's messages for the first two errors would quote the plugin's output, which can be a credential.
         let cause = match error.chain().find_map(|cause| cause.downcast_ref()) {
             Some(AuthError::AuthExecRun { cmd, out }) => {
                 format!("the credential plugin {cmd} failed ({})", out.status)
@@ -123,7 +124,7 @@ impl ApiError {
 
     /// Reads the Status object that came with an HTTP error.
     pub(super) fn refusal(action: &str, http_code: u16, body: &[u8]) -> Self {
-        let status: Status = serde_json::from_slice(body).unwrap_or_default();
+        let status: StatusBody = serde_json::from_slice(body).unwrap_or_default();
         let code = status.code.unwrap_or(http_code);
         let denier = status.denier();
         let cause = if code == 422 {
@@ -157,15 +158,15 @@ impl ApiError {
         self.code == 409
     }
 
-    /// Whether a patch may have failed only because the object changed first. The API server applies
-    /// a patch before it compares versions, so one that no longer fits gives 422, not 409.
+    /// Whether a patch may have failed only because the object changed first. The API server applies a patch before it
+    /// compares versions, so a patch that no longer fits the object gives 422, not 409.
     pub fn is_stale(&self) -> bool {
         self.is_conflict() || self.code == 422
     }
 
-    /// Whether the user lacks the right to the write, as opposed to its being forbidden to anyone.
+    /// Whether RBAC denied the write to this user. Other 403s, such as a quota's, would stop any user.
     pub fn lacks_permission(&self) -> bool {
-        self.reason == Some(RefusalReason::NoRightToWrite)
+        self.reason == Some(RefusalReason::NoWritePermission)
     }
 
     pub fn lacks_namespace(&self) -> bool {
@@ -181,11 +182,11 @@ impl ApiError {
     }
 }
 
-/// One cause of a refused write, less its message, which can quote the value.
+/// One cause of a refused write. Its message is left out, as it can quote the field's value.
 #[derive(Clone, Debug)]
 pub struct FieldFault {
     pub field: String,
-    /// The field manager that holds it, in a conflict.
+    /// In a conflict, the field manager that holds the field.
     pub manager: Option<String>,
     pub immutable: bool,
 }

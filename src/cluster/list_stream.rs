@@ -4,10 +4,11 @@ use bytes::{Buf, Bytes, BytesMut};
 
 use crate::model::object::Skimmer;
 
-/// This cannot occur inside a string, where the quotes would be escaped.
+/// These bytes cannot occur inside a JSON string, where the quotes would be escaped.
 const ITEMS_OPENING: &[u8] = br#""items":["#;
 const BATCH_BYTES: usize = 256 << 10;
 
+/// One page of a list. Call `push` with each chunk of the body, `take` for the objects so far, and `rest` at the end.
 #[derive(Default)]
 pub struct ListStream {
     pending: BytesMut,
@@ -35,21 +36,22 @@ impl ListStream {
         }
         let mut objects = Vec::new();
         if self.head.is_some() {
-            objects.extend(std::iter::from_fn(|| self.take_one()));
+            objects.extend(std::iter::from_fn(|| self.take_object()));
         }
         self.unfinished_bytes = self.pending.len();
         objects
     }
 
-    /// None at the end of the items, or at an unfinished one. Malformed JSON stays, and makes `rest` invalid.
-    fn take_one(&mut self) -> Option<Bytes> {
+    /// Returns None at the end of the items, or at an unfinished item. Malformed JSON stays pending, so that the result
+    /// of `rest` fails to parse.
+    fn take_object(&mut self) -> Option<Bytes> {
         let separators = self.pending.iter().take_while(|byte| **byte == b',' || byte.is_ascii_whitespace());
         self.pending.advance(separators.count());
         let length = Skimmer::new(&self.pending).skip().ok()?.len();
         Some(self.pending.split_to(length).freeze())
     }
 
-    /// The list without the objects that were taken. If the JSON was not compact, none were.
+    /// The list without the objects that were taken. If the JSON was not compact, no objects were taken.
     pub fn rest(self) -> Bytes {
         [self.head.unwrap_or_default(), self.pending].concat().into()
     }

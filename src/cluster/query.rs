@@ -4,6 +4,7 @@ use kube::core::params::{ListParams, WatchParams};
 
 use crate::model::object::{Kind, ObjectKey};
 
+/// The kind, namespace and selectors of a list or a watch.
 #[derive(Clone, Debug)]
 pub struct Query {
     pub kind: Kind,

@@ -11,7 +11,7 @@ use super::ApiError;
 
 pub const JSON: &str = "application/json";
 pub const JSON_PATCH: &str = "application/json-patch+json";
-// Unlike kube's, these fall back on whole objects, which is all that some aggregated API servers can send.
+// Unlike kube's Accept headers, these also allow whole objects. Some aggregated API servers can send nothing else.
 const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 const METADATA_LIST: &str =
     "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
@@ -21,21 +21,21 @@ pub fn is_addressable(name: &str) -> bool {
     kube::core::Request::new("/any").get(name, &GetParams::default()).is_ok()
 }
 
-/// It can be sent more than once.
-pub struct Request {
-    /// What an error says that we could not do, such as `list secrets`.
+/// A request that can be sent more than once.
+pub struct ApiRequest {
+    /// The action that an error names, such as `list secrets`.
     pub action: String,
     http: http::Request<Bytes>,
 }
 
-impl Request {
+impl ApiRequest {
     pub fn new(action: &str, built: Result<http::Request<Vec<u8>>, Error>) -> Result<Self, ApiError> {
         let mut http = built.map_err(|error| ApiError::transport(action, error))?.map(Bytes::from);
         http.headers_mut().entry(header::ACCEPT).or_insert(HeaderValue::from_static(JSON));
         Self { action: action.into(), http }.with_parameter("")
     }
 
-    /// A GET of a path that is no resource, such as `/version`.
+    /// A GET of a path that is not a resource, such as `/version`.
     pub fn get(action: &str, path: &str) -> Result<Self, ApiError> {
         Self::new(action, http::Request::get(path).body(Vec::new()).map_err(Error::BuildRequest))
     }
@@ -66,7 +66,7 @@ impl Request {
         self.header(header::ACCEPT, HeaderValue::from_static(media_types))
     }
 
-    /// For a get or a watch.
+    /// Sets the Accept header of a get or a watch.
     pub fn accept_object(self, metadata_only: bool) -> Self {
         self.accept(if metadata_only { METADATA } else { JSON })
     }
@@ -94,13 +94,13 @@ mod tests {
         kube::core::Request::new("/api/v1/secrets")
     }
 
-    fn url(request: Result<Request, ApiError>) -> String {
+    fn url(request: Result<ApiRequest, ApiError>) -> String {
         request.unwrap().http.uri().to_string()
     }
 
     #[test]
     fn an_added_parameter_joins_those_of_kube() {
-        let list = |params: ListParams| Request::new("list", secrets().list(&params));
+        let list = |params: ListParams| ApiRequest::new("list", secrets().list(&params));
         assert_eq!(url(list(ListParams::default())), "/api/v1/secrets");
         let selected = list(ListParams::default().labels("a=b&c").limit(5)).unwrap();
         assert_eq!(
@@ -111,7 +111,7 @@ mod tests {
 
     #[test]
     fn a_name_from_a_manifest_addresses_one_object_or_none() {
-        let get = |name| Request::new("get", secrets().get(name, &GetParams::default()));
+        let get = |name| ApiRequest::new("get", secrets().get(name, &GetParams::default()));
         assert_eq!(url(get("a?watch=true#é")), "/api/v1/secrets/a%3Fwatch=true%23%C3%A9");
         for name in ["", ".", "..", "a/status", "%2e%2e"] {
             assert!(!is_addressable(name), "{name}");

@@ -11,8 +11,8 @@ use super::{ApiError, request::is_addressable};
 pub use crate::model::kinds::{Discovery, Resource};
 use crate::model::object::{Kind, ObjectKey};
 
-/// Namespaces and API versions come from other people's manifests, so none may add to a URL's path or query.
-/// kube escapes only the name of an object.
+/// Escapes one segment of a URL. Namespaces and API versions come from other people's manifests, so they must not be
+/// able to extend the path or the query. kube escapes only the name of an object.
 pub(super) fn escape(text: &str) -> impl fmt::Display {
     const UNSAFE: &percent_encoding::AsciiSet = &percent_encoding::NON_ALPHANUMERIC.remove(b'-').remove(b'.');
     percent_encoding::utf8_percent_encode(text, UNSAFE)
@@ -25,7 +25,7 @@ impl Resource {
         self.collection_at(&self.kind.group, &self.version, namespace)
     }
 
-    /// The collection that an object is in. No object has a name that a URL cannot hold, so that is a 404.
+    /// The collection that an object is in. A name that cannot stand in a URL gives a 404, since no object has it.
     pub(super) fn collection_of(&self, key: &ObjectKey) -> Result<Request, ApiError> {
         if !is_addressable(key.name()) || matches!(key.namespace(), "." | "..") {
             return Err(ApiError::new(&format!("address {self}"), 404, "no object can have that name"));
@@ -55,7 +55,7 @@ impl Discovery {
         }
     }
 
-    /// Versions come in order of preference, so the first that serves a kind describes it.
+    /// Versions come in order of preference, so the first version that serves a kind describes that kind.
     fn add_version(&mut self, group: &str, served: APIVersionDiscovery) {
         let version = served.version.clone().unwrap_or_default();
         if served.freshness.as_deref() == Some("Stale") {

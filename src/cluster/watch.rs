@@ -13,23 +13,25 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt};
 
-use super::{Api, ApiError, Query, Resource, api::within_timeout, list_stream::ListStream, request::Request};
+use super::{
+    Api, ApiError, Query, Resource, api::within_timeout, list_stream::ListStream, request::ApiRequest,
+};
 
 /// The server ends each watch after this long, so a longer silence is a dead connection.
 const WATCH_SECONDS: u32 = 120;
 const LONGEST_SILENCE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 10);
 
-/// The API server builds a page in memory, several times over, and its `limit` counts only objects. So a list
-/// of whole objects starts with a small page, and sizes each further one by the largest object of the last.
+/// The API server builds a page in memory, several times over, and its `limit` counts objects, not bytes. So a list of
+/// whole objects starts with a small page, and sizes each later page by the largest object on the page before.
 const PAGE_BYTES: usize = 8 << 20;
 const FIRST_PAGE_OBJECTS: usize = 8;
-/// Bounds the page on which small objects give way to large ones.
+/// Limits the size of a page where a run of small objects is followed by large ones.
 const MAX_PAGE_OBJECTS: usize = 100;
 
-/// The fields of a list's or an object's metadata that say where to go on.
+/// The metadata that says where to continue a list or resume a watch.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Position {
+struct ResumePoint {
     resource_version: String,
     #[serde(rename = "continue")]
     continue_token: String,
@@ -37,7 +39,7 @@ struct Position {
 
 #[derive(Deserialize)]
 struct ListPage<'a> {
-    metadata: Position,
+    metadata: ResumePoint,
     #[serde(borrow)]
     items: Option<Vec<&'a RawValue>>,
 }
@@ -53,10 +55,10 @@ struct WatchLine<'a> {
 
 #[derive(Deserialize)]
 struct WatchedObject {
-    metadata: Position,
+    metadata: ResumePoint,
 }
 
-pub enum Event {
+pub enum WatchEvent {
     Applied(Bytes),
     Deleted(Bytes),
 }
@@ -76,11 +78,11 @@ pub struct Pages<'a> {
     resource: &'a Resource,
     /// The token of the next page, which is empty for the first. None once the last page has been asked for.
     continue_token: Option<String>,
-    /// The page that has been read in part.
-    arriving: Option<(Body, ListStream)>,
+    /// The page whose body has been read in part.
+    current_page: Option<(Body, ListStream)>,
     /// How many objects to ask for next.
     limit: usize,
-    /// The size of the largest object on the page that is arriving.
+    /// The size of the largest object on the current page.
     largest_on_page: usize,
     objects_seen: usize,
     bytes_seen: usize,
@@ -97,7 +99,7 @@ impl<'a> Pages<'a> {
             query,
             resource,
             continue_token: Some(String::new()),
-            arriving: None,
+            current_page: None,
             limit,
             largest_on_page: 0,
             objects_seen: 0,
@@ -112,10 +114,10 @@ impl<'a> Pages<'a> {
         Self { freshness: Freshness::Cached, ..self }
     }
 
-    /// After this list has ended, a list of other objects of the kind, as they were at the same moment.
-    pub fn then(&self, query: &'a Query) -> Self {
+    /// Once this list has ended, starts another list of the same kind at the same resourceVersion.
+    pub fn at_same_version(&self, query: &'a Query) -> Self {
         let next = Self::new(self.api, query, self.resource);
-        // To answer with their metadata, the API server may still have to load the objects whole.
+        // Even for a list of metadata, the API server may have to load the whole objects.
         let mean_bytes = self.bytes_seen / self.objects_seen.max(1);
         let limit = next.limit.min(objects_per_page(mean_bytes));
         Self { limit, freshness: Freshness::AtVersion(self.resource_version.clone()), ..next }
@@ -124,8 +126,8 @@ impl<'a> Pages<'a> {
     /// The JSON of the next few objects, or None at the end of the list.
     pub async fn next(&mut self) -> Result<Option<Vec<Bytes>>, ApiError> {
         let action = format!("list {}", self.resource);
-        let (mut body, mut stream) = match self.arriving.take() {
-            Some(arriving) => arriving,
+        let (mut body, mut stream) = match self.current_page.take() {
+            Some(page) => page,
             None => {
                 let Some(token) = self.continue_token.take() else { return Ok(None) };
                 (self.request_page(&action, &token).await?, ListStream::default())
@@ -137,14 +139,14 @@ impl<'a> Pages<'a> {
             if has_batch {
                 let objects = stream.take();
                 self.adjust_limit(&objects);
-                self.arriving = Some((body, stream));
+                self.current_page = Some((body, stream));
                 return Ok(Some(objects));
             }
         }
 
         let mut objects = stream.take();
         let rest = stream.rest();
-        let page: ListPage = serde_json::from_slice(&rest).map_err(|_| unreadable(&action))?;
+        let page: ListPage = serde_json::from_slice(&rest).map_err(|_| unexpected_json(&action))?;
         if !page.metadata.continue_token.is_empty() {
             self.continue_token = Some(page.metadata.continue_token);
         }
@@ -170,7 +172,7 @@ impl<'a> Pages<'a> {
     async fn request_page(&mut self, action: &str, token: &str) -> Result<Body, ApiError> {
         self.largest_on_page = 0;
         let mut params = self.query.list_params().limit(u32::try_from(self.limit).unwrap_or(u32::MAX));
-        // A token carries its own version.
+        // A continue token carries its own resourceVersion.
         let is_first_page = token.is_empty();
         if !is_first_page {
             params = params.continue_token(token);
@@ -178,7 +180,7 @@ impl<'a> Pages<'a> {
             params = params.at(version).matching(VersionMatch::Exact);
         }
         let built = self.resource.collection(&self.query.namespace).list(&params);
-        let mut request = Request::new(action, built)?.accept_list(self.query.metadata_only);
+        let mut request = ApiRequest::new(action, built)?.accept_list(self.query.metadata_only);
         if is_first_page && matches!(self.freshness, Freshness::Cached) {
             // kube sends this version only without a limit, but an API server with no cache needs the limit.
             request = request.with_parameter("resourceVersion=0")?;
@@ -191,13 +193,13 @@ fn objects_per_page(bytes_each: usize) -> usize {
     (PAGE_BYTES / bytes_each.max(1)).max(1)
 }
 
-/// The parser's own message could quote the body.
-fn unreadable(action: &str) -> ApiError {
+/// The parser's own message is left out, because it could quote the body.
+fn unexpected_json(action: &str) -> ApiError {
     ApiError::new(action, 0, "the answer is not the JSON expected")
 }
 
 impl Api {
-    /// All the objects at once, so it suits only small sets. A kind that is not served has no objects.
+    /// Returns all the objects at once, so it suits only small sets. A kind that is not served has no objects.
     pub async fn list(&self, query: &Query) -> Result<Vec<Bytes>, ApiError> {
         let read_all = async {
             let (resource, _) = self.resource("list", &query.kind)?;
@@ -224,35 +226,37 @@ impl Api {
         let action = format!("watch {resource}");
         let params = query.watch_params().timeout(WATCH_SECONDS);
         let built = resource.collection(&query.namespace).watch(&params, resource_version);
-        let request = Request::new(&action, built)?.accept_object(query.metadata_only);
+        let request = ApiRequest::new(&action, built)?.accept_object(query.metadata_only);
         let chunks = self.open(&request).await?.into_body().into_data_stream();
         let lines = Box::pin(tokio_util::io::StreamReader::new(chunks.map_err(std::io::Error::other)));
         Ok(Watch { lines, action, resource_version: resource_version.into() })
     }
 }
 
+/// An open watch.
 pub struct Watch {
     lines: std::pin::Pin<Box<dyn AsyncBufRead + Send>>,
     action: String,
-    /// Where to resume.
+    /// The version from which the next watch can resume.
     pub resource_version: String,
 }
 
 impl Watch {
     /// None when the server ends the stream. An expired watch is an error with code 410.
-    pub async fn next(&mut self) -> Result<Option<Event>, ApiError> {
+    pub async fn next(&mut self) -> Result<Option<WatchEvent>, ApiError> {
         while let Some(json) = self.read_line().await? {
             let action = &self.action;
-            let line: WatchLine = serde_json::from_slice(&json).map_err(|_| unreadable(action))?;
+            let line: WatchLine = serde_json::from_slice(&json).map_err(|_| unexpected_json(action))?;
             let object = json.slice_ref(line.object.get().as_bytes());
             if line.event_type == "ERROR" {
                 return Err(ApiError::refusal(action, 500, &object));
             }
-            let watched: WatchedObject = serde_json::from_slice(&object).map_err(|_| unreadable(action))?;
+            let watched: WatchedObject =
+                serde_json::from_slice(&object).map_err(|_| unexpected_json(action))?;
             self.resource_version = watched.metadata.resource_version;
             match line.event_type {
-                "ADDED" | "MODIFIED" => return Ok(Some(Event::Applied(object))),
-                "DELETED" => return Ok(Some(Event::Deleted(object))),
+                "ADDED" | "MODIFIED" => return Ok(Some(WatchEvent::Applied(object))),
+                "DELETED" => return Ok(Some(WatchEvent::Deleted(object))),
                 // A bookmark only moves the resource version on.
                 _ => {}
             }

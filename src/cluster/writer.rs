@@ -1,7 +1,7 @@
 //! Writes to other people's objects without staying the manager of any field.
 //!
-//! The API server records whoever changes a field, and a later Helm 4 upgrade, rollback or takeover
-//! would conflict with that record. No single write avoids it, so a second one removes our entry.
+//! The API server records the manager of each changed field in managedFields, and a later Helm 4 upgrade, rollback or
+//! takeover would conflict with our entry. No single write avoids the entry, so a second write removes it.
 
 use std::time::Duration;
 
@@ -16,19 +16,19 @@ use crate::model::{
 };
 
 /// How often the second write is repeated when another writer gets in first.
-const GIVE_BACK_RETRIES: usize = 7;
+const CLEANUP_RETRIES: usize = 7;
 
-/// Applies `patch` if the object is still as it was `read`, and otherwise fails with a conflict.
+/// Applies `patch` if the object has not changed since `original` was read, and otherwise fails with a conflict.
 ///
-/// An empty patch only finishes an earlier write that was cut short.
-pub async fn write(api: &Api, key: &ObjectKey, read: &Object<'_>, patch: Patch) -> Result<(), ApiError> {
+/// An empty patch only removes the entry that an interrupted write left behind.
+pub async fn write(api: &Api, key: &ObjectKey, original: &Object<'_>, patch: Patch) -> Result<(), ApiError> {
     let mut stored = None;
     if !patch.0.is_empty() {
-        stored = Some(api.json_patch(key, &patch::conditional(read, patch)).await?);
+        stored = Some(api.json_patch(key, &patch::conditional(original, patch)).await?);
     }
-    // Only the first try can use the answer to the patch. The later ones read the object again.
+    // Only the first try can use the response to the patch. Later tries read the object again.
     let result = (|| remove_our_manager(api, key, stored.take()))
-        .retry(ConstantBuilder::new().with_delay(Duration::ZERO).with_max_times(GIVE_BACK_RETRIES))
+        .retry(ConstantBuilder::new().with_delay(Duration::ZERO).with_max_times(CLEANUP_RETRIES))
         .when(ApiError::is_stale)
         .await;
     match result {
@@ -37,12 +37,12 @@ pub async fn write(api: &Api, key: &ObjectKey, read: &Object<'_>, patch: Patch) 
     }
 }
 
-/// Removes our entry from the object's managedFields. It reads the object unless `stored` has it.
+/// Removes our entry from the object's managedFields. The object is read first, unless `stored` has its JSON.
 async fn remove_our_manager(api: &Api, key: &ObjectKey, stored: Option<Bytes>) -> Result<(), ApiError> {
     let json = if stored.is_some() { stored } else { api.get(key).await? };
     let Some(json) = json else { return Ok(()) };
     let Ok(object) = Object::parse(&json) else { return Ok(()) };
-    let patch = patch::give_back_fields(&object);
+    let patch = patch::remove_own_manager(&object);
     if !patch.0.is_empty() {
         api.json_patch(key, &patch::conditional(&object, patch)).await?;
     }

@@ -125,7 +125,7 @@ pub fn build<'e>(object: &Object, facts: &Facts, edits: impl IntoIterator<Item =
 }
 
 /// Takes our own entry out of managedFields.
-pub fn give_back_fields(object: &Object) -> Patch {
+pub fn remove_own_manager(object: &Object) -> Patch {
     let is_held = object.metadata.managers().iter().any(Manager::is_ours);
     if is_held { release_fields(object, |manager| manager.is_ours()) } else { Patch::default() }
 }

@@ -9,32 +9,41 @@ use sha2::{Digest, Sha256};
 
 use super::scratch::{self, PrivateFolder};
 
-/// A release that stores something else under the same key takes another name.
+/// The subfolder of this layout. A release that stores something else under the same key must change it.
 const FORMAT: &str = "v1";
 
 /// A folder that holds a download.
 pub struct Download {
     pub path: PathBuf,
-    /// Removes what is not kept.
+    /// Dropping this removes a download that did not go into the cache.
     _temporary: Option<PrivateFolder>,
 }
 
 fn root() -> Option<PathBuf> {
     let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    let usual = || variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
-    let folder = variable("TITLEDEED_CACHE_DIR").or_else(|| Some(usual()?.join("titledeed")))?;
+    let folder = if let Some(folder) = variable("TITLEDEED_CACHE_DIR") {
+        folder
+    } else if let Some(cache_home) = variable("XDG_CACHE_HOME") {
+        cache_home.join("titledeed")
+    } else {
+        variable("HOME")?.join(".cache").join("titledeed")
+    };
     Some(std::path::absolute(folder).ok()?.join(FORMAT))
 }
 
-/// `download` fills an empty folder. With a `key`, which must name the content for good, that happens only once.
-/// A cache that cannot be written is done without.
+/// Where the download with this key is kept.
+fn entry_path(key: &str) -> Option<PathBuf> {
+    let digest: String = Sha256::digest(key).iter().map(|byte| format!("{byte:02x}")).collect();
+    Some(root()?.join(digest))
+}
+
+/// Calls `download` to fill an empty folder. With a `key`, the result is cached, so the key must always name the same
+/// content. If the cache cannot be written, the download goes to a temporary folder.
 pub fn get(
     key: Option<&str>,
     download: impl FnOnce(&Path) -> anyhow::Result<()>,
 ) -> anyhow::Result<Download> {
-    let entry = key.zip(root()).map(|(key, root)| {
-        root.join(Sha256::digest(key).iter().map(|byte| format!("{byte:02x}")).collect::<String>())
-    });
+    let entry = key.and_then(entry_path);
     if let Some(path) = entry.as_ref().and_then(|entry| entry.canonicalize().ok()) {
         return Ok(Download { path, _temporary: None });
     }
@@ -43,7 +52,10 @@ pub fn get(
         fs::create_dir_all(root).ok()?;
         scratch::private_folder_in(root).ok()
     });
-    let temporary = beside.map_or_else(scratch::private_folder, Ok)?;
+    let temporary = match beside {
+        Some(folder) => folder,
+        None => scratch::private_folder()?,
+    };
     download(temporary.path())?;
     let path = match entry {
         Some(entry) if fs::rename(temporary.path(), &entry).is_ok() => entry,

@@ -13,7 +13,7 @@ use crate::model::{
 
 pub const MAX_BYTES: u64 = 64 << 20;
 
-/// What the parsed documents of one file may take. A check holds a few copies of them.
+/// The most memory that the parsed documents of one file may take. A check holds a few copies of them.
 const MAX_PARSED_BYTES: usize = 256 << 20;
 /// What serde_json allocates for a map, however few keys it has, and for any other value with its key.
 const MAP_BYTES: usize = 640;
@@ -23,19 +23,20 @@ const VALUE_BYTES: usize = 64;
 #[derive(Default)]
 pub struct Input {
     pub documents: Vec<Document>,
-    pub sources: Sources,
-    /// The first line with a key that its map has already. Helm and kubectl take the last value, and so do we.
+    pub sources: SourceComments,
+    /// The first line that repeats a key of its map. Helm and kubectl take the last value, and so do we.
     pub repeated_key: Option<usize>,
 }
 
 /// The `# Source:` comments that Helm and Helmfile put above what they print, with their lines.
 #[derive(Default)]
-pub struct Sources(Vec<(usize, String)>);
+pub struct SourceComments(Vec<(usize, String)>);
 
-impl Sources {
+impl SourceComments {
     fn find(text: &str) -> Self {
         let path = |line: &str| Some(line.strip_prefix('#')?.trim().strip_prefix("Source: ")?.to_owned());
-        Self((1..).zip(text.lines()).filter_map(|(number, line)| Some((number, path(line)?))).collect())
+        let numbered_lines = (1..).zip(text.lines());
+        Self(numbered_lines.filter_map(|(number, line)| Some((number, path(line)?))).collect())
     }
 
     /// The path in the nearest comment above `place`.
@@ -45,7 +46,7 @@ impl Sources {
     }
 }
 
-/// `-` is standard input.
+/// Reads and parses a file. The path `-` means standard input.
 pub fn read(path: &Path) -> anyhow::Result<Input> {
     if path == Path::new("-") {
         return from_reader("standard input", std::io::stdin().lock());
@@ -59,25 +60,31 @@ pub fn from_reader(name: &str, reader: impl Read) -> anyhow::Result<Input> {
     parse(name, &text(name, reader)?)
 }
 
+/// Reads a whole file as text. `name` is what an error calls the file.
 pub fn text(name: &str, reader: impl Read) -> anyhow::Result<String> {
     text_of(name, &decoded(reader).with_context(|| format!("cannot read {name}"))?)
 }
 
-/// Up to one byte more than the limit. A byte order mark tells of UTF-16, as Windows PowerShell writes it.
+/// Reads at most one byte more than the limit, so that the caller can tell a file that is too large. A file with a
+/// UTF-16 byte order mark, as Windows PowerShell writes it, is converted to UTF-8.
 pub fn decoded(reader: impl Read) -> std::io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     let decoder = DecodeReaderBytesBuilder::new().utf8_passthru(true).build(reader);
-    decoder.take(MAX_BYTES + 1).read_to_end(&mut bytes).map(|_| bytes)
+    decoder.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
 }
 
+/// Checks that the result of [`decoded`] is text within the limit, and tidies it.
 pub fn text_of(name: &str, decoded: &[u8]) -> anyhow::Result<String> {
     ensure!(decoded.len() as u64 <= MAX_BYTES, "{name} is larger than the limit of {} MiB", MAX_BYTES >> 20);
-    let fault = match str::from_utf8(decoded).map(|text| text.find('\0').ok_or(text)) {
-        Ok(Err(text)) => return Ok(tidy(text)),
-        Ok(Ok(nul)) => nul,
+    let first_bad_byte = match str::from_utf8(decoded) {
+        Ok(text) => match text.find('\0') {
+            Some(position) => position,
+            None => return Ok(tidy(text)),
+        },
         Err(error) => error.valid_up_to(),
     };
-    let line = decoded.iter().take(fault).filter(|byte| **byte == b'\n').count() + 1;
+    let line = decoded.iter().take(first_bad_byte).filter(|byte| **byte == b'\n').count() + 1;
     bail!("{name}, line {line}: not UTF-8 text, nor UTF-16 with a byte order mark")
 }
 
@@ -94,7 +101,8 @@ pub fn parse(name: &str, text: &str) -> anyhow::Result<Input> {
         if parsed_bytes + size_as_json(document.text) > MAX_PARSED_BYTES {
             return Err(too_large());
         }
-        // JSON first: it may be several values in a row, as jq prints them, and is not held to YAML's size.
+        // JSON is tried first. It may be several values in a row, as jq prints them, and YAML's size limit does not
+        // apply to it.
         let values: Vec<Value> = match serde_json::Deserializer::from_str(document.text).into_iter().collect()
         {
             Ok(values) => values,
@@ -110,14 +118,14 @@ pub fn parse(name: &str, text: &str) -> anyhow::Result<Input> {
         if parsed_bytes > MAX_PARSED_BYTES {
             return Err(too_large());
         }
-        documents.extend(
-            values.into_iter().filter(|v| !v.is_null()).map(|value| Document { place: place.clone(), value }),
-        );
+        for value in values.into_iter().filter(|value| !value.is_null()) {
+            documents.push(Document { place: place.clone(), value });
+        }
     }
-    Ok(Input { documents, sources: Sources::find(text), repeated_key })
+    Ok(Input { documents, sources: SourceComments::find(text), repeated_key })
 }
 
-/// About what the text takes once it is parsed as JSON. The JSON parser has no limit of its own.
+/// Estimates the memory that the text would take once parsed as JSON. The JSON parser has no limit of its own.
 fn size_as_json(text: &str) -> usize {
     let mut size = 0;
     let mut is_in_string = false;
@@ -141,11 +149,8 @@ fn size_as_json(text: &str) -> usize {
         previous = byte;
     }
     // YAML is measured once it is parsed, which is safe, since its parser has limits.
-    if text.trim_start().starts_with(['{', '[', '"']) || text.len() > yaml::MAX_DOCUMENT_BYTES {
-        size
-    } else {
-        0
-    }
+    let may_be_json = text.trim_start().starts_with(['{', '[', '"']);
+    if may_be_json || text.len() > yaml::MAX_DOCUMENT_BYTES { size } else { 0 }
 }
 
 fn size_of_value(value: &Value) -> usize {
@@ -157,8 +162,8 @@ fn size_of_value(value: &Value) -> usize {
     }
 }
 
-/// Blanks what is not content, keeping line numbers: byte order marks (also where files were joined),
-/// carriage returns, and what Helm prints above a chart that it pulls.
+/// Removes what is not content, and keeps the line numbers: byte order marks (also where files were joined), carriage
+/// returns, and the lines that Helm prints above a chart that it pulls.
 fn tidy(text: &str) -> String {
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let mut out = String::with_capacity(text.len());
@@ -175,7 +180,9 @@ impl Input {
     /// Every Kubernetes object, taken out of any lists. Anything else is an error.
     pub fn objects(self) -> anyhow::Result<Vec<Document>> {
         let mut found = Vec::new();
-        self.documents.into_iter().try_for_each(|document| document.flatten(&mut found))?;
+        for document in self.documents {
+            document.flatten(&mut found)?;
+        }
         Ok(found)
     }
 }

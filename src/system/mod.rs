@@ -1,9 +1,9 @@
 //! The local machine.
 //!
 //! - [`input`] reads YAML and JSON files as people save them.
-//! - [`scratch`] makes private temporary folders, and `processes` ends the programs that write to them.
+//! - [`scratch`] makes private temporary folders and runs child programs. `processes` limits and stops those.
 //! - [`cache`] is the folder that keeps pulled charts and fetched revisions between runs.
-//! - [`progress`] shows that a slow step is getting on.
+//! - [`progress`] draws a progress bar.
 
 pub mod cache;
 pub mod input;

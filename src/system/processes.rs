@@ -1,7 +1,7 @@
 //! Limits and stops the programs that we start, and the programs that those start.
 //!
-//! They stay in our process group, so that they can ask for a passphrase on the terminal. So they are found by
-//! their parents.
+//! The programs stay in our process group, so that they can ask for a passphrase on the terminal. We therefore cannot
+//! signal them as a group, and find them through their parent ids.
 
 pub use platform::*;
 
@@ -20,8 +20,9 @@ mod platform {
 
     use rustix::process::{Pid, Signal, WaitOptions, kill_process, wait};
 
-    /// Short, because whoever sent us a signal may follow it with SIGKILL.
-    const PATIENCE: Duration = Duration::from_secs(1);
+    /// How long programs get to end after each signal. It is short, because whoever sent us a signal may follow it with
+    /// SIGKILL.
+    const SIGNAL_WAIT: Duration = Duration::from_secs(1);
 
     /// Makes us the parent of a program whose own parent has ended, so that it can still be found.
     pub fn adopt_orphans() {
@@ -29,13 +30,14 @@ mod platform {
         let _ = rustix::process::set_child_subreaper(Some(rustix::process::getpid()));
     }
 
+    /// Limits a program's CPU time and memory. A lower limit that we inherited stays.
     #[cfg(target_os = "linux")]
     pub fn restrict(id: u32, processor: Duration) {
         use rustix::process::{Resource, Rlimit, getrlimit, prlimit};
         let Some(program) = Pid::from_raw(id.cast_signed()) else { return };
-        for (resource, ours) in [(Resource::Cpu, processor.as_secs()), (Resource::Data, super::MAX_MEMORY)] {
-            let most = Some(getrlimit(resource).current.map_or(ours, |given| given.min(ours)));
-            let _ = prlimit(Some(program), resource, Rlimit { current: most, maximum: most });
+        for (resource, limit) in [(Resource::Cpu, processor.as_secs()), (Resource::Data, super::MAX_MEMORY)] {
+            let lowest = Some(getrlimit(resource).current.map_or(limit, |inherited| inherited.min(limit)));
+            let _ = prlimit(Some(program), resource, Rlimit { current: lowest, maximum: lowest });
         }
     }
 
@@ -43,7 +45,7 @@ mod platform {
     pub fn restrict(_id: u32, _processor: Duration) {}
 
     /// Whether a limit ended the program. Go's runtime ends by itself when it gets no more memory.
-    pub fn ran_out(output: &Output) -> bool {
+    pub fn hit_limit(output: &Output) -> bool {
         let start = String::from_utf8_lossy(output.stderr.get(..400).unwrap_or(&output.stderr));
         let lacks_memory = start.contains("fatal error:")
             && (start.contains("out of memory") || start.contains("cannot allocate memory"));
@@ -60,17 +62,17 @@ mod platform {
     pub fn stop_all() {
         for signal in [Signal::TERM, Signal::KILL] {
             let start = Instant::now();
-            let mut told = Vec::new();
-            while start.elapsed() < PATIENCE {
+            let mut signalled = Vec::new();
+            while start.elapsed() < SIGNAL_WAIT {
                 let running = descendants(std::process::id());
                 if running.is_empty() {
                     break;
                 }
                 // A program may start another until the signal reaches it.
                 for program in running {
-                    if !told.contains(&program) {
+                    if !signalled.contains(&program) {
                         send(program, signal);
-                        told.push(program);
+                        signalled.push(program);
                     }
                 }
                 thread::sleep(Duration::from_millis(10));
@@ -96,37 +98,46 @@ mod platform {
         found.split_off(1)
     }
 
-    struct Process {
+    struct RunningProcess {
         id: u32,
         parent: u32,
     }
 
-    /// Reads `STATE PARENT …`. None for a process that has ended.
-    fn process(id: &str, rest: &str) -> Option<Process> {
+    /// Parses `rest`, which starts with the state and the parent's id. Returns None for a zombie.
+    fn parse_process(id: &str, rest: &str) -> Option<RunningProcess> {
         let mut words = rest.split_whitespace();
         if words.next()?.starts_with('Z') {
             return None;
         }
-        Some(Process { id: id.parse().ok()?, parent: words.next()?.parse().ok()? })
+        Some(RunningProcess { id: id.parse().ok()?, parent: words.next()?.parse().ok()? })
     }
 
-    fn running() -> Vec<Process> {
-        if cfg!(target_os = "linux") {
-            let read = |entry: fs::DirEntry| {
-                let stat = fs::read(entry.path().join("stat")).ok()?;
-                // The program's name comes first, in brackets, and may hold anything.
-                process(entry.file_name().to_str()?, String::from_utf8_lossy(&stat).rsplit_once(')')?.1)
-            };
-            return fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(read).collect();
-        }
-        let listed = Command::new("ps").args(["-A", "-o", "pid=,state=,ppid=,comm="]).output();
-        let listed = listed.map(|output| output.stdout).unwrap_or_default();
-        let read = |line: &str| line.trim_start().split_once(' ').and_then(|(id, rest)| process(id, rest));
-        String::from_utf8_lossy(&listed)
-            .lines()
-            .filter(|line| !line.ends_with(" ps"))
-            .filter_map(read)
-            .collect()
+    fn running() -> Vec<RunningProcess> {
+        if cfg!(target_os = "linux") { running_from_proc() } else { running_from_ps() }
+    }
+
+    fn running_from_proc() -> Vec<RunningProcess> {
+        let read = |entry: fs::DirEntry| {
+            let stat = fs::read(entry.path().join("stat")).ok()?;
+            let stat = String::from_utf8_lossy(&stat);
+            // The program's name comes first, in brackets, and may hold any character.
+            let (_, after_name) = stat.rsplit_once(')')?;
+            parse_process(entry.file_name().to_str()?, after_name)
+        };
+        let Ok(entries) = fs::read_dir("/proc") else { return Vec::new() };
+        entries.flatten().filter_map(read).collect()
+    }
+
+    fn running_from_ps() -> Vec<RunningProcess> {
+        let output = Command::new("ps").args(["-A", "-o", "pid=,state=,ppid=,comm="]).output();
+        let Ok(output) = output else { return Vec::new() };
+        let read = |line: &str| {
+            let (id, rest) = line.trim_start().split_once(' ')?;
+            parse_process(id, rest)
+        };
+        let table = String::from_utf8_lossy(&output.stdout);
+        // The table includes ps itself, which is our child.
+        table.lines().filter(|line| !line.ends_with(" ps")).filter_map(read).collect()
     }
 }
 
@@ -139,7 +150,7 @@ mod platform {
 
     pub fn restrict(_id: u32, _processor: Duration) {}
 
-    pub fn ran_out(_output: &Output) -> bool {
+    pub fn hit_limit(_output: &Output) -> bool {
         false
     }
 

@@ -1,10 +1,10 @@
-//! Shows that a slow read or write is getting on.
+//! A progress bar for slow reads and writes.
 
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-/// Drawn on standard error if that is a terminal, and cleared when dropped.
+/// The bar is drawn on standard error if that is a terminal, and is cleared when dropped.
 pub fn progress(what: &'static str, steps: usize) -> ProgressBar {
     let style = ProgressStyle::with_template("{spinner} {msg} {wide_bar} {pos}/{len}");
     let bar = ProgressBar::new(steps as u64)

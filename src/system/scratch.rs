@@ -1,7 +1,8 @@
 //! Temporary folders for what may hold secrets, and the programs that write to them.
 //!
-//! A signal ends a process without dropping anything. So from the first folder on, a thread waits for one. It
-//! stops our programs and theirs, removes the folders, and then lets the signal end the process as it would have.
+//! A signal ends a process without running any destructor. So once the first folder exists, a thread waits for signals.
+//! That thread stops our child programs and their children, removes the folders, and then lets the signal end the
+//! process.
 
 use std::{
     collections::BTreeSet,
@@ -18,24 +19,27 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::{input::MAX_BYTES, processes};
 
+/// What has to be cleaned up if a signal arrives.
 struct InUse {
     folders: BTreeSet<PathBuf>,
-    is_watched: bool,
+    has_signal_thread: bool,
     is_ending: bool,
 }
 
 static IN_USE: Mutex<InUse> =
-    Mutex::new(InUse { folders: BTreeSet::new(), is_watched: false, is_ending: false });
-static NEVER: Condvar = Condvar::new();
+    Mutex::new(InUse { folders: BTreeSet::new(), has_signal_thread: false, is_ending: false });
+static NEVER_NOTIFIED: Condvar = Condvar::new();
 
-/// After a signal this never returns, so that nothing new is started and no half result is printed.
+/// Locks the shared state. After a signal this never returns, so that nothing new is started and no partial result is
+/// printed.
 fn in_use() -> MutexGuard<'static, InUse> {
     let mut in_use = IN_USE.lock();
-    NEVER.wait_while(&mut in_use, |in_use| in_use.is_ending);
+    NEVER_NOTIFIED.wait_while(&mut in_use, |in_use| in_use.is_ending);
     in_use
 }
 
-/// Only its owner can enter it. It is removed when dropped, and on SIGINT, SIGTERM, SIGHUP and SIGQUIT.
+/// A temporary folder that only its owner can enter. It is removed when dropped, and on SIGINT, SIGTERM, SIGHUP and
+/// SIGQUIT.
 pub struct PrivateFolder(PathBuf);
 
 pub fn private_folder() -> io::Result<PrivateFolder> {
@@ -48,14 +52,16 @@ pub fn private_folder_in(parent: &Path) -> io::Result<PrivateFolder> {
     #[cfg(unix)]
     {
         builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
-        if !in_use.is_watched {
+        if !in_use.has_signal_thread {
             signals::watch()?;
-            in_use.is_watched = true;
+            in_use.has_signal_thread = true;
         }
     }
-    let made = builder.prefix("titledeed-").tempdir_in(parent);
-    let path =
-        made.map_err(|cause| io::Error::other(format!("cannot make a temporary folder: {cause}")))?.keep();
+    let folder = builder
+        .prefix("titledeed-")
+        .tempdir_in(parent)
+        .map_err(|cause| io::Error::other(format!("cannot make a temporary folder: {cause}")))?;
+    let path = folder.keep();
     in_use.folders.insert(path.clone());
     Ok(PrivateFolder(path))
 }
@@ -73,10 +79,10 @@ impl Drop for PrivateFolder {
     }
 }
 
-/// What a program may use when a stranger's files decide how much work it does.
+/// The time that a program may take when untrusted files decide how much work it does.
 #[derive(Clone, Copy)]
 pub struct Limit {
-    /// On Linux. Unlike the time that passes, it does not depend on how busy the machine is.
+    /// CPU time, which is limited only on Linux. Unlike elapsed time, it does not depend on how busy the machine is.
     pub processor: Duration,
     pub elapsed: Duration,
 }
@@ -99,10 +105,10 @@ pub fn run(command: &mut Command, input: &[u8]) -> io::Result<Output> {
     run_program(command, input, None)
 }
 
-/// As [`run`]. A program that passes the limit is stopped, which is an error of the kind `TimedOut`.
+/// Like [`run`], but a program that exceeds the limit is stopped, which gives an error of the kind `TimedOut`.
 pub fn run_within(command: &mut Command, input: &[u8], limit: Limit) -> io::Result<Output> {
     let output = run_program(command, input, Some(limit))?;
-    if processes::ran_out(&output) {
+    if processes::hit_limit(&output) {
         let message = format!(
             "it was stopped at the limit of {} s of work or {} GiB of memory",
             limit.processor.as_secs(),
@@ -133,6 +139,7 @@ fn run_program(command: &mut Command, input: &[u8], limit: Option<Limit>) -> io:
     let stderr = child.stderr.take();
     let mut printed = Vec::new();
     let mut messages = Vec::new();
+    // Nothing is sent. Dropping `running` tells the timer's thread that the program has finished.
     let (running, finished) = mpsc::channel::<()>();
     let read = thread::scope(|scope| {
         // A program need not read its input. Its exit status says whether that is a failure.
@@ -150,7 +157,8 @@ fn run_program(command: &mut Command, input: &[u8], limit: Option<Limit>) -> io:
         read
     });
     let status = child.wait();
-    read.and(status).map(|status| Output { status, stdout: printed, stderr: messages })
+    read?;
+    Ok(Output { status: status?, stdout: printed, stderr: messages })
 }
 
 #[cfg(unix)]
@@ -169,23 +177,26 @@ mod signals {
         processes::adopt_orphans();
         // A signal that we were started to ignore, as by nohup, stays ignored.
         let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
-        let mask = status
+        let ignored_mask = status
             .lines()
             .find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
-        let is_heeded = |signal: &i32| mask.unwrap_or(0) >> (signal - 1) & 1 == 0;
-        let mut signals = Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM].into_iter().filter(is_heeded))?;
-        thread::Builder::new().spawn(move || signals.forever().for_each(end)).map(drop)
+        let is_not_ignored = |signal: &i32| (ignored_mask.unwrap_or(0) >> (signal - 1)) & 1 == 0;
+        let mut signals =
+            Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM].into_iter().filter(is_not_ignored))?;
+        thread::Builder::new().spawn(move || signals.forever().for_each(clean_up_and_exit)).map(drop)
     }
 
-    fn end(signal: i32) {
+    fn clean_up_and_exit(signal: i32) {
         let mut in_use = IN_USE.lock();
         in_use.is_ending = true;
-        // The Helm that Helmfile started would make its folder anew, readable by all.
+        // The programs are stopped first. Otherwise a Helm that Helmfile started would create its folder again,
+        // readable by everyone.
         processes::stop_all();
         for folder in &in_use.folders {
-            // One of our own threads may still be writing to it. Under another name, it gets no more files.
+            // One of our own threads may still be writing to the folder. Once renamed, the folder gets no more files.
             let aside = folder.with_extension("removed");
-            let _ = fs::remove_dir_all(fs::rename(folder, &aside).map_or(folder, |()| &aside));
+            let is_renamed = fs::rename(folder, &aside).is_ok();
+            let _ = fs::remove_dir_all(if is_renamed { &aside } else { folder });
         }
         let _ = emulate_default_handler(signal);
     }

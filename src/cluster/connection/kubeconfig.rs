@@ -43,7 +43,7 @@ pub fn resolve(file: Kubeconfig, context: Option<&str>, overrides: &Overrides) -
         .with_context(|| format!("cluster {}", context.cluster))
 }
 
-/// The pod's service account.
+/// The settings of a client that uses the pod's service account.
 pub fn in_pod(overrides: &Overrides) -> anyhow::Result<Config> {
     let pod = Config::incluster().context("cannot use the pod's service account")?;
     let certificate_authority = pod.root_cert_file.map(|path| path.display().to_string());
@@ -82,14 +82,15 @@ fn client_config(
     config.tls_server_name = non_empty(&cluster.tls_server_name).map(Into::into);
     let is_overridden = overrides.api_server.is_some() || overrides.token.is_some();
     if is_overridden && config.cluster_url.scheme_str() != Some("https") {
-        // Helm sends no token without TLS. We do so only if the kubeconfig itself pairs a token with such a server.
+        // Helm sends no token without TLS. We send one only if the kubeconfig itself pairs the token with an HTTP
+        // server.
         forget_tokens(&mut user);
     }
     config.auth_info = user;
     Ok(config)
 }
 
-/// Where Helm works when it runs in a pod and the context names no namespace.
+/// The namespace that Helm uses when it runs in a pod and the context names none.
 fn pod_namespace() -> Option<String> {
     let from_account = Config::incluster().ok()?.default_namespace;
     let from_variable = std::env::var("POD_NAMESPACE").ok();
@@ -110,7 +111,7 @@ fn override_cluster(cluster: &mut Cluster, overrides: &Overrides) {
     if let Some(name) = non_empty(&overrides.tls_server_name) {
         cluster.tls_server_name = Some(name.into());
     }
-    // Either flag replaces all that the kubeconfig says about trust.
+    // Either flag replaces all of the kubeconfig's settings for verifying the server.
     if overrides.insecure_skip_tls_verify || overrides.ca_file.is_some() {
         cluster.insecure_skip_tls_verify = Some(overrides.insecure_skip_tls_verify);
         cluster.certificate_authority = overrides.ca_file.as_ref().map(|path| path.display().to_string());
@@ -141,7 +142,7 @@ fn override_user(user: &mut AuthInfo, overrides: &Overrides) -> anyhow::Result<(
     Ok(())
 }
 
-/// Leaves kube the credentials that Helm would use. Empty ones are dropped, and `tokenFile` wins over `token`.
+/// Keeps only the credentials that Helm would use. Empty ones are dropped, and `tokenFile` wins over `token`.
 fn choose_credentials(user: &mut AuthInfo) -> anyhow::Result<()> {
     for secret in [&mut user.token, &mut user.password, &mut user.client_key_data] {
         secret.take_if(|secret| secret.expose_secret().is_empty());
@@ -151,8 +152,10 @@ fn choose_credentials(user: &mut AuthInfo) -> anyhow::Result<()> {
     }
     user.client_certificate_data.take_if(|data| data.is_empty());
     if let Some(token) = user.token_file.as_ref().and_then(|path| std::fs::read_to_string(path).ok()) {
-        // kube follows a file that is rotated, but would send a newline at its end.
-        user.token = (token.trim() != token).then(|| token.trim().into());
+        // kube rereads a token file that is rotated, but would send a newline at its end. So only a file with
+        // such white space is replaced by its trimmed content.
+        let has_white_space = token.trim() != token;
+        user.token = if has_white_space { Some(token.trim().into()) } else { None };
     }
     let is_sendable =
         user.token.as_ref().is_none_or(|token| http::HeaderValue::from_str(token.expose_secret()).is_ok());
@@ -161,9 +164,10 @@ fn choose_credentials(user: &mut AuthInfo) -> anyhow::Result<()> {
 }
 
 fn certificates(pem: &[u8]) -> anyhow::Result<Vec<Vec<u8>>> {
-    let found: Result<Vec<_>, _> =
-        CertificateDer::pem_slice_iter(pem).map(|parsed| parsed.map(|der| der.to_vec())).collect();
-    found.ok().filter(|found| !found.is_empty()).context("the certificate authority is not a PEM certificate")
+    let parsed: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem).collect();
+    let certificates = parsed.unwrap_or_default();
+    ensure!(!certificates.is_empty(), "the certificate authority is not a PEM certificate");
+    Ok(certificates.iter().map(|der| der.to_vec()).collect())
 }
 
 #[cfg(test)]

@@ -1,7 +1,8 @@
 //! Finds the cluster as kubectl does.
 //!
-//! `kubeconfig` merges the file with Helm's flags, `proxy` applies the proxy variables, and `any_certificate` admits
-//! old client certificates.
+//! - `kubeconfig` merges the file with Helm's flags.
+//! - `proxy` applies the proxy variables.
+//! - `any_certificate` lets the client use an X.509 version 1 certificate.
 
 mod any_certificate;
 mod kubeconfig;
@@ -26,11 +27,11 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// For a command: the cluster with its kinds discovered, and the namespace to work in.
+    /// Connects for a command. Returns a client that knows the served kinds, and the namespace to work in.
     pub async fn open(&self) -> anyhow::Result<(Api, String)> {
         let config = self.config()?;
         let namespace = self.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
-        let api = Api::new(config)?.patient();
+        let api = Api::new(config)?.retrying_when_busy();
         api.discover().await?;
         Ok((api, namespace))
     }
@@ -38,18 +39,18 @@ impl Connection {
     pub fn config(&self) -> anyhow::Result<kube::Config> {
         any_certificate::allow();
         let in_pod = self.context.is_none() && std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
-        let read = match &self.kubeconfig {
+        let loaded = match &self.kubeconfig {
             Some(path) => Kubeconfig::read_from(path),
             None => from_environment(),
         };
-        let is_absent = self.kubeconfig.is_none()
-            && matches!(read, Err(KubeconfigError::ReadConfig(..) | KubeconfigError::FindPath));
-        let config = match read {
+        let has_no_kubeconfig = self.kubeconfig.is_none()
+            && matches!(loaded, Err(KubeconfigError::ReadConfig(..) | KubeconfigError::FindPath));
+        let config = match loaded {
             Ok(file) => kubeconfig::resolve(file, self.context.as_deref(), &self.overrides),
-            Err(_) if is_absent && self.overrides.api_server.is_some() => {
+            Err(_) if has_no_kubeconfig && self.overrides.api_server.is_some() => {
                 kubeconfig::resolve(Kubeconfig::default(), self.context.as_deref(), &self.overrides)
             }
-            Err(_) if is_absent && in_pod => kubeconfig::in_pod(&self.overrides),
+            Err(_) if has_no_kubeconfig && in_pod => kubeconfig::in_pod(&self.overrides),
             // The parser's message can quote the file, which holds credentials.
             Err(KubeconfigError::Parse(_)) => bail!("the kubeconfig is not valid YAML, or not a kubeconfig"),
             Err(error) => bail!("no cluster to use: {error}"),

@@ -39,6 +39,7 @@ fn is_loopback(server: &Uri) -> bool {
         || host.parse::<IpAddr>().is_ok_and(|ip| ip.to_canonical().is_loopback())
 }
 
+/// Whether the value of `NO_PROXY` covers the server.
 fn is_exempt(server: &Uri, no_proxy: &str) -> bool {
     let port = server.port_u16().unwrap_or(if server.scheme_str() == Some("https") { 443 } else { 80 });
     let own_port = format!(":{port}");

@@ -1,4 +1,4 @@
-//! As much of an API server as the feed of Secret records uses, on loopback.
+//! A fake API server on loopback. It serves only what the feed of Secret records uses.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -17,7 +17,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::cluster::Api;
 
 #[derive(Clone)]
-pub enum Write {
+pub enum StoreWrite {
     Put(Value),
     Delete(Value),
 }
@@ -25,14 +25,14 @@ pub enum Write {
 #[derive(Default)]
 pub struct Store {
     /// Every write so far. A write's resourceVersion is its position, counted from 1.
-    log: Vec<Write>,
+    log: Vec<StoreWrite>,
     /// One of these happens after each page of a list, as other writers do not wait for a list to end.
-    pub racing: VecDeque<Write>,
-    /// Watches deliver nothing meanwhile.
+    pub racing: VecDeque<StoreWrite>,
+    /// While this is set, watches deliver nothing.
     pub is_held: bool,
-    /// Raising it ends each open watch with 410 Gone.
+    /// Incrementing this ends each open watch with 410 Gone.
     pub expiries: u32,
-    /// Raising it ends each open watch as a timeout would.
+    /// Incrementing this ends each open watch as a timeout would.
     pub timeouts: u32,
     /// The names of the records that were sent whole, other than by a watch.
     pub sent_whole: Vec<String>,
@@ -41,8 +41,8 @@ pub struct Store {
 }
 
 impl Store {
-    pub fn write(&mut self, mut write: Write) {
-        let (Write::Put(object) | Write::Delete(object)) = &mut write;
+    pub fn write(&mut self, mut write: StoreWrite) {
+        let (StoreWrite::Put(object) | StoreWrite::Delete(object)) = &mut write;
         object["metadata"]["resourceVersion"] = (self.log.len() + 1).to_string().into();
         self.log.push(write);
     }
@@ -56,8 +56,8 @@ impl Store {
         let mut records = BTreeMap::new();
         for write in &self.log[..version] {
             match write {
-                Write::Put(object) => records.insert(name(object), object),
-                Write::Delete(object) => records.remove(name(object)),
+                StoreWrite::Put(object) => records.insert(name(object), object),
+                StoreWrite::Delete(object) => records.remove(name(object)),
             };
         }
         records
@@ -82,7 +82,9 @@ impl Store {
         let token =
             rest.next().map_or(String::new(), |_| format!("{version}@{}", name(items.last().unwrap())));
         drop(rest);
-        self.sent_whole.extend(items.iter().filter(|_| !is_metadata).map(|item| name(item).to_owned()));
+        if !is_metadata {
+            self.sent_whole.extend(items.iter().map(|item| name(item).to_owned()));
+        }
         // The version "0" means "any", and so no list may have it.
         let version = format!("{version:02}");
         let page = json!({"metadata": {"resourceVersion": version, "continue": token}, "items": items});
@@ -175,8 +177,8 @@ fn events(state: watch::Receiver<Store>, from: usize) -> Response<Body> {
             state if state.expiries != expiries => json!({"type": "ERROR", "object": {"code": 410}}),
             state if state.timeouts != timeouts => return None,
             state => match &state.log[position] {
-                Write::Put(object) => json!({"type": "MODIFIED", "object": object}),
-                Write::Delete(object) => json!({"type": "DELETED", "object": object}),
+                StoreWrite::Put(object) => json!({"type": "MODIFIED", "object": object}),
+                StoreWrite::Delete(object) => json!({"type": "DELETED", "object": object}),
             },
         };
         tokio::task::yield_now().await;

@@ -6,13 +6,13 @@ use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 
 use super::{
     FeedMetrics,
-    intake::{Intake, Via},
+    intake::{Arrival, Intake},
     list::{Unseen, list},
 };
 use crate::{
     cluster::{
         Api, ApiError, Query, Resource,
-        watch::{Event, Pages},
+        watch::{Pages, WatchEvent},
     },
     model::{
         cache::{Cache, Topic},
@@ -31,7 +31,11 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
 /// Follows every topic and the set of served kinds. Returns only if one of its tasks dies.
 pub async fn follow_all(api: Api, cache: Arc<Cache>, metrics: FeedMetrics, topics: Vec<Topic>) {
     while let Err(error) = api.discover().await {
-        if topics.iter().filter(|topic| cache.report(topic, Some(error.to_string()))).count() > 0 {
+        let mut is_new_fault = false;
+        for topic in &topics {
+            is_new_fault |= cache.report(topic, Some(error.to_string()));
+        }
+        if is_new_fault {
             tracing::warn!(%error, "waiting for the API server");
         }
         tokio::time::sleep(DISCOVERY_INTERVAL / 2).await;
@@ -46,13 +50,14 @@ pub async fn follow_all(api: Api, cache: Arc<Cache>, metrics: FeedMetrics, topic
     tasks.spawn(async move {
         loop {
             tokio::time::sleep(DISCOVERY_INTERVAL).await;
-            // The feeds report an API server that is away.
+            // If the API server is unreachable, the feeds report that.
             let _ = api.discover().await;
         }
     });
     tasks.join_next().await;
 }
 
+/// The list-and-watch loop of one topic.
 pub(super) struct Feed<'a> {
     pub intake: Intake<'a>,
     metrics: &'a FeedMetrics,
@@ -62,8 +67,8 @@ pub(super) struct Feed<'a> {
 impl<'a> Feed<'a> {
     pub fn new(api: &'a Api, cache: &'a Cache, metrics: &'a FeedMetrics, topic: Topic) -> Self {
         let mut intake = Intake::new(api, cache, Some(metrics), topic);
-        // To find the other Secrets in etcd, the API server would load hundreds of release records at once.
-        // The watch that follows makes up for any lag.
+        // To find the Secrets that are not release records in etcd, the API server would load hundreds of records at
+        // once. So that list may come from its cache, and the watch that follows makes up for any lag.
         intake.may_lag = intake.topic == Topic::Objects(SECRET);
         Self { intake, metrics, backoff: BACKOFF }
     }
@@ -71,7 +76,7 @@ impl<'a> Feed<'a> {
     /// Lists, then watches, for ever.
     pub async fn follow(self) {
         let intake = &self.intake;
-        let mut known = None::<Arc<Resource>>;
+        let mut last_resource = None::<Arc<Resource>>;
         let mut position = None::<String>;
         let mut delays = self.backoff.build();
         loop {
@@ -79,18 +84,22 @@ impl<'a> Feed<'a> {
             // shows that it is gone, and emptying a topic by mistake would undo wait settings.
             let discovered = intake.api.resource("list", &intake.query.kind);
             let is_served = discovered.is_ok();
-            let outcome =
-                match discovered.map(|(resource, _)| resource).or_else(|error| known.clone().ok_or(error)) {
-                    Ok(resource) => {
-                        known = Some(resource.clone());
-                        self.list_and_watch(&resource, &mut position, &mut delays).await
-                    }
-                    Err(error) => Err(error),
-                };
+            let resource = match discovered {
+                Ok((resource, _)) => Ok(resource),
+                Err(error) => last_resource.clone().ok_or(error),
+            };
+            let outcome = match resource {
+                Ok(resource) => {
+                    last_resource = Some(resource.clone());
+                    self.list_and_watch(&resource, &mut position, &mut delays).await
+                }
+                Err(error) => Err(error),
+            };
             match outcome {
                 Ok(()) => delays = self.backoff.build(),
                 Err(error) if error.is_not_found() && !is_served => {
-                    (known, position) = (None, None);
+                    last_resource = None;
+                    position = None;
                     Unseen::everything(intake).remove_from(intake).await;
                     if intake.cache.report(&intake.topic, None) {
                         tracing::info!(source = %intake.topic, "the kind is not served; it will be watched once it is");
@@ -98,10 +107,12 @@ impl<'a> Feed<'a> {
                     delays = self.backoff.with_min_delay(Duration::from_millis(250)).build();
                 }
                 Err(error) => {
-                    // Resume where that can work. Otherwise the version has expired.
-                    // A resumed watch counts as current before it has caught up, so the small topics list again.
+                    // A watch can resume after these errors. After any other, its version may have expired. A resumed
+                    // watch counts as current before it has caught up, so a topic that is cheap to list is listed
+                    // again.
+                    let can_resume = matches!(error.code, 0 | 401 | 403 | 429 | 503);
                     let is_large = matches!(intake.topic, Topic::Records(_) | Topic::Objects(_));
-                    if !(is_large && matches!(error.code, 0 | 401 | 403 | 429 | 503)) {
+                    if !(is_large && can_resume) {
                         position = None;
                     }
                     self.metrics.watch_errors.with_label_values(&[intake.topic.to_string()]).inc();
@@ -115,19 +126,23 @@ impl<'a> Feed<'a> {
     }
 
     /// Whether the API server is behind `version`, as it is once etcd has been restored from a backup. A watch from
-    /// there would get neither an error nor an event.
-    async fn has_gone_back(&self, resource: &Resource, version: &str) -> Result<bool, ApiError> {
+    /// that version would get neither an error nor an event.
+    async fn is_server_behind(&self, resource: &Resource, version: &str) -> Result<bool, ApiError> {
         // Any list tells the current version, and this one is small.
         let namespace = self.intake.cache.read().settings.own_namespace.clone();
         let query = Query { namespace, metadata_only: true, page_size: 1, ..self.intake.query.clone() };
         let mut pages = Pages::new(self.intake.api, &query, resource);
         while pages.resource_version.is_empty() && pages.next().await?.is_some() {}
-        let number = |version: &str| version.parse::<u64>().ok();
-        Ok(number(&pages.resource_version).zip(number(version)).is_some_and(|(now, seen)| now < seen))
+        match (pages.resource_version.parse::<u64>(), version.parse::<u64>()) {
+            (Ok(current), Ok(seen)) => Ok(current < seen),
+            _ => Ok(false),
+        }
     }
 
-    /// `position` is set only once a watch is open. So an API server that could not be reached is listed again,
-    /// as its etcd may have been restored and have passed the old version since.
+    /// Resumes the watch from `position`, or lists first if there is none. Returns when the watch ends.
+    ///
+    /// `position` is set only once a watch is open. So after the API server was unreachable, the topic is listed again:
+    /// etcd may have been restored meanwhile, and may already have passed the old version.
     async fn list_and_watch(
         &self,
         resource: &Resource,
@@ -136,9 +151,9 @@ impl<'a> Feed<'a> {
     ) -> Result<(), ApiError> {
         let intake = &self.intake;
         let version = match position.take() {
-            Some(version) if !self.has_gone_back(resource, &version).await? => {
-                // The last watch may have ended because such a read failed.
-                intake.read_all_wanted().await?;
+            Some(version) if !self.is_server_behind(resource, &version).await? => {
+                // The last watch may have ended because one of these reads failed.
+                intake.read_all_missing_revisions().await?;
                 version
             }
             _ => {
@@ -154,8 +169,8 @@ impl<'a> Feed<'a> {
         }
         while let Some(event) = watch.next().await? {
             let key = match event {
-                Event::Applied(json) => intake.apply(&json, Via::Watch).await,
-                Event::Deleted(json) => {
+                WatchEvent::Applied(json) => intake.apply(&json, Arrival::Watch).await,
+                WatchEvent::Deleted(json) => {
                     let key = Object::parse(&json).ok().map(|object| object.metadata.key(&intake.query.kind));
                     if let Some(key) = &key {
                         intake.remove(key).await;
@@ -164,9 +179,10 @@ impl<'a> Feed<'a> {
                 }
             };
             position.clone_from(&watch.resource_version);
-            let is_record = matches!(intake.topic, Topic::Records(_));
-            if let Some((history, _)) = key.filter(|_| is_record).as_ref().and_then(HistoryId::of_record) {
-                intake.read_wanted(&history).await?;
+            if matches!(intake.topic, Topic::Records(_))
+                && let Some((history, _)) = key.as_ref().and_then(HistoryId::of_record)
+            {
+                intake.read_missing_revisions(&history).await?;
             }
             // An event shows that the watch works.
             *delays = self.backoff.build();

@@ -18,11 +18,12 @@ use crate::{
         names,
         object::{CONFIG_MAP, DEFINITION, Facts, NAMESPACE, Object, ObjectKey, POLICY},
         policy,
+        settings::Settings,
     },
     system::input,
 };
 
-/// What stands in for the API server when a rule asks for something live.
+/// The objects of the files. They stand in for the API server when a rule asks for a live read.
 #[derive(Default)]
 pub struct Snapshot {
     pub objects: HashMap<ObjectKey, Arc<Facts>>,
@@ -32,9 +33,9 @@ pub struct Snapshot {
 pub fn load(paths: &[PathBuf], index: &mut Index, metrics: &FeedMetrics) -> anyhow::Result<Snapshot> {
     let mut snapshot = Snapshot::default();
     for path in paths {
-        for entry in input::read(path).context("--objects")?.objects().context("--objects")? {
-            add(&entry, index, &mut snapshot, metrics)
-                .with_context(|| format!("--objects: {}", entry.place))?;
+        for document in input::read(path).context("--objects")?.objects().context("--objects")? {
+            add(&document, index, &mut snapshot, metrics)
+                .with_context(|| format!("--objects: {}", document.place))?;
         }
     }
     Ok(snapshot)
@@ -42,37 +43,26 @@ pub fn load(paths: &[PathBuf], index: &mut Index, metrics: &FeedMetrics) -> anyh
 
 /// Indexes one object as the watches would have.
 pub fn add(
-    entry: &Document,
+    document: &Document,
     index: &mut Index,
     snapshot: &mut Snapshot,
     metrics: &FeedMetrics,
 ) -> anyhow::Result<()> {
-    let json = entry.json();
+    let json = document.json();
     let object = Object::parse(&json)?;
-    let key = entry.key("default", |_| None);
-    let meta = &object.metadata;
+    let key = document.key("default", |_| None);
     let facts = Facts::read(&key, &object)?;
-    let mut topics = Vec::from_iter(
-        ((index.settings.watches(&key) || key.kind().is_read_whole()) && !facts.is_storage)
-            .then(|| Topic::Objects(key.kind())),
-    );
-    topics.extend(match Driver::of(&key) {
-        Some(driver) if facts.is_storage => Some(Topic::Records(driver)),
-        _ if key.is(&POLICY) => Some(Topic::Policies),
-        _ if key.is(&DEFINITION) => Some(Topic::Definitions),
-        _ if key.is(&NAMESPACE) => Some(Topic::Namespaces),
-        _ if key.is(&CONFIG_MAP) && meta.label(names::REMEMBERED_FOR).is_some() => {
-            (key.namespace() == index.settings.own_namespace).then_some(Topic::Remembered)
-        }
-        _ => None,
-    });
-    for topic in topics {
-        let item = match (Update::read(&topic, &key, &object, &json, &index.settings), &topic) {
+    for topic in topics_of(&key, &object, &facts, &index.settings) {
+        let update = match (Update::read(&topic, &key, &object, &json, &index.settings), &topic) {
             (Ok(Update::Record(head, _)), Topic::Records(driver)) => {
                 let payload = Payload::of(*driver, &object);
-                let listing =
-                    payload.as_ref().map_err(|cause| *cause).and_then(|p| p.listing(&head.history, None));
-                snapshot.records.extend(payload.ok().map(|payload| (key.clone(), payload)));
+                let listing = match &payload {
+                    Ok(payload) => payload.listing(&head.history, None),
+                    Err(cause) => Err(*cause),
+                };
+                if let Ok(payload) = payload {
+                    snapshot.records.insert(key.clone(), payload);
+                }
                 metrics.note_record(&key, listing.as_ref());
                 Update::Record(head, listing.into())
             }
@@ -80,16 +70,37 @@ pub fn add(
                 metrics.note_undecodable(&key, &cause);
                 continue;
             }
-            (item, _) => item?,
+            (update, _) => update?,
         };
-        if let Update::Policy(policy) = &item {
-            policy::refuse_unknown_fields(&entry.value)?;
-            if let Some((entry, fault)) = policy::faults(&policy.spec).first() {
-                bail!("{key}: {entry}: {fault}");
+        if let Update::Policy(policy) = &update {
+            policy::refuse_unknown_fields(&document.value)?;
+            if let Some((path, fault)) = policy::faults(&policy.spec).first() {
+                bail!("{key}: {path}: {fault}");
             }
         }
-        index.put(key.clone(), item, clock::now());
+        index.put(key.clone(), update, clock::now());
     }
     snapshot.objects.insert(key, Arc::new(facts));
     Ok(())
+}
+
+/// The topics whose watches would deliver the object.
+fn topics_of(key: &ObjectKey, object: &Object, facts: &Facts, settings: &Settings) -> Vec<Topic> {
+    let mut topics = Vec::new();
+    let is_watched = settings.watches(key) || key.kind().is_read_whole();
+    if is_watched && !facts.is_storage {
+        topics.push(Topic::Objects(key.kind()));
+    }
+    let holds_remembered_claims = key.is(&CONFIG_MAP)
+        && object.metadata.label(names::REMEMBERED_FOR).is_some()
+        && key.namespace() == settings.own_namespace;
+    match Driver::of(key) {
+        Some(driver) if facts.is_storage => topics.push(Topic::Records(driver)),
+        _ if key.is(&POLICY) => topics.push(Topic::Policies),
+        _ if key.is(&DEFINITION) => topics.push(Topic::Definitions),
+        _ if key.is(&NAMESPACE) => topics.push(Topic::Namespaces),
+        _ if holds_remembered_claims => topics.push(Topic::Remembered),
+        _ => {}
+    }
+    topics
 }

@@ -1,4 +1,4 @@
-//! Puts what the API server sends of one topic into the cache.
+//! Parses the objects of one topic as they arrive from the API server, and puts them into the cache.
 
 use std::{
     collections::HashSet,
@@ -19,9 +19,11 @@ use crate::{
     },
 };
 
-/// Nearly always a newer revision makes such a one irrelevant, so a list reads only its metadata.
+/// A newer revision nearly always makes a record with one of these statuses irrelevant, so a list reads only its
+/// metadata.
 pub const OLD_STATUSES: [&str; 2] = ["superseded", "uninstalled"];
 
+/// What is needed to read one topic into the cache.
 pub struct Intake<'a> {
     pub api: &'a Api,
     pub cache: &'a Cache,
@@ -29,7 +31,7 @@ pub struct Intake<'a> {
     pub query: Query,
     /// Whether a list may come from the API server's cache.
     pub may_lag: bool,
-    /// A command has none.
+    /// None in a command, which serves no metrics.
     metrics: Option<&'a FeedMetrics>,
     settings: Settings,
     skipped: AtomicUsize,
@@ -37,11 +39,11 @@ pub struct Intake<'a> {
 
 /// How an object reached us.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Via {
+pub enum Arrival {
     List,
-    /// The metadata of every record, after a list that had all but the old ones whole.
-    ListOfHeads,
-    /// Or by a read of that one object.
+    /// The second list of records, which has only their metadata. The first had all but the old ones in full.
+    MetadataList,
+    /// A watch event, or a GET of that one object.
     Watch,
 }
 
@@ -59,7 +61,7 @@ impl<'a> Intake<'a> {
             },
             Topic::Policies | Topic::Definitions => whole,
             Topic::Objects(kind) if kind.is_read_whole() => whole,
-            // Otherwise every revision of every release would arrive a second time.
+            // Release records have their own topic. Without this selector each would arrive twice.
             Topic::Objects(kind) if *kind == SECRET => {
                 Query { fields: "type!=helm.sh/release.v1".into(), ..metadata }
             }
@@ -77,25 +79,30 @@ impl<'a> Intake<'a> {
         self.cache.update(|index| index.remove(&self.topic, key, clock::now())).await;
     }
 
-    /// Returns the object's key, if it has one.
-    pub async fn apply(&self, json: &[u8], via: Via) -> Option<ObjectKey> {
+    /// Puts an object into the cache, and returns its key. Returns None if the object is not part of this topic or of
+    /// this list.
+    pub async fn apply(&self, json: &[u8], arrival: Arrival) -> Option<ObjectKey> {
         let object = Object::parse(json).ok()?;
-        if via == Via::ListOfHeads && !OLD_STATUSES.contains(&object.metadata.label("status")?) {
+        if arrival == Arrival::MetadataList && !OLD_STATUSES.contains(&object.metadata.label("status")?) {
             return None;
         }
         let key = object.metadata.key(&self.query.kind);
         // Only real records are Helm's storage. The label `owner=helm` alone does not make one.
         let is_record = Facts::is_record(&key, &object.metadata);
-        if matches!(self.topic, Topic::Records(_)) != is_record {
+        let wants_records = matches!(self.topic, Topic::Records(_));
+        if wants_records != is_record {
+            // An ordinary object that has become a record leaves the cache of objects.
             if is_record && self.cache.read().objects.existing(&key).is_some() {
                 self.remove(&key).await;
             }
             return None;
         }
         let update = match Update::read(&self.topic, &key, &object, json, &self.settings) {
-            Ok(Update::Record(head, _)) if via != Via::Watch && self.is_known(&head) => return Some(key),
+            Ok(Update::Record(head, _)) if arrival != Arrival::Watch && self.is_known(&head) => {
+                return Some(key);
+            }
             Ok(Update::Record(head, _)) => {
-                let is_old = via == Via::ListOfHeads || head.status == Status::Uninstalled;
+                let is_old = arrival == Arrival::MetadataList || head.status == Status::Uninstalled;
                 let contents =
                     if is_old { Contents::Unread } else { self.decode(&key, &head, &object).await };
                 Update::Record(head, contents)
@@ -103,10 +110,10 @@ impl<'a> Intake<'a> {
             Ok(update) => update,
             Err(cause) => {
                 self.skipped.fetch_add(1, Ordering::Relaxed);
-                match self.metrics.filter(|_| is_record) {
-                    Some(metrics) => metrics.note_undecodable(&key, &cause),
+                match self.metrics {
+                    Some(metrics) if is_record => metrics.note_undecodable(&key, &cause),
                     // The parser's message could quote the object.
-                    None => {
+                    _ => {
                         tracing::warn!(object = %printable(&key.to_string()), "skipped an object that does not fit its schema")
                     }
                 }
@@ -121,7 +128,9 @@ impl<'a> Intake<'a> {
     async fn decode(&self, key: &ObjectKey, head: &RecordHead, record: &Object<'_>) -> Contents {
         let listing = decode::listing(Payload::of(head.history.driver(), record), &head.history, None).await;
         let listing = listing.and_then(|listing| self.cache.read().admit(head, listing));
-        self.skipped.fetch_add(listing.is_err().into(), Ordering::Relaxed);
+        if listing.is_err() {
+            self.skipped.fetch_add(1, Ordering::Relaxed);
+        }
         if let Some(metrics) = self.metrics {
             metrics.note_record(key, listing.as_ref());
         }
@@ -132,30 +141,30 @@ impl<'a> Intake<'a> {
         self.cache.read().releases.get(&head.history).is_some_and(|history| history.has(head))
     }
 
-    /// Reads the old revisions that turn out to count, in every history that the query covers.
-    pub async fn read_all_wanted(&self) -> Result<(), ApiError> {
+    /// Reads the old revisions whose content turns out to be needed, in every history that the query covers.
+    pub async fn read_all_missing_revisions(&self) -> Result<(), ApiError> {
         let Topic::Records(driver) = self.topic else { return Ok(()) };
         let namespace = &self.query.namespace;
         let covers =
             |id: &HistoryId| id.driver() == driver && (namespace.is_empty() || id.namespace() == namespace);
-        let lacking: Vec<_> = (self.cache.read().releases.iter())
+        let incomplete: Vec<_> = (self.cache.read().releases.iter())
             .filter(|(id, history)| covers(id) && history.wanted().next().is_some())
             .map(|(id, _)| id.clone())
             .collect();
-        for id in lacking {
-            self.read_wanted(&id).await?;
+        for id in incomplete {
+            self.read_missing_revisions(&id).await?;
         }
         Ok(())
     }
 
-    /// The same for one history.
-    pub async fn read_wanted(&self, id: &HistoryId) -> Result<(), ApiError> {
+    /// Reads the old revisions of one history whose content turns out to be needed.
+    pub async fn read_missing_revisions(&self, id: &HistoryId) -> Result<(), ApiError> {
         let mut asked = HashSet::new();
         let mut next = || self.cache.read().releases.get(id)?.wanted().find(|number| asked.insert(*number));
         while let Some(number) = next() {
-            // If it is gone, the watch is about to say so.
+            // If the record is gone, the watch is about to report its deletion.
             if let Some(json) = self.api.get(&id.record(number)).await? {
-                self.apply(&json, Via::Watch).await;
+                self.apply(&json, Arrival::Watch).await;
             }
         }
         Ok(())

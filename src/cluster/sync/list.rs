@@ -1,20 +1,21 @@
-//! Lists a topic into the cache. It works in place: a second copy would double the memory, and lose what was
-//! last seen.
+//! Lists a topic into the cache. The cache is updated in place: a second copy would double the memory, and would lose
+//! what the cache remembers of deleted objects.
 
 use std::{
     collections::HashSet,
     hash::{BuildHasher, RandomState},
 };
 
-use super::intake::{Intake, OLD_STATUSES, Via};
+use super::intake::{Arrival, Intake, OLD_STATUSES};
 use crate::{
     cluster::{ApiError, Query, Resource, watch::Pages},
     model::{cache::Topic, object::ObjectKey},
 };
 
-/// What the cache held before a list, and the list has not shown. A list reports no deletions.
+/// The keys that the cache held before a list, and that the list has not returned yet. A list reports no deletions, so
+/// whatever is left at its end has been deleted.
 ///
-/// It holds hashes, as the keys would take ten times the memory.
+/// Only hashes are kept, as the keys would take ten times the memory.
 #[derive(Default)]
 pub struct Unseen {
     hashes: HashSet<u64>,
@@ -30,7 +31,7 @@ impl Unseen {
         }
     }
 
-    fn see(&mut self, key: &ObjectKey) {
+    fn mark_seen(&mut self, key: &ObjectKey) {
         if !self.hashes.is_empty() {
             self.hashes.remove(&self.hasher.hash_one(key));
         }
@@ -48,34 +49,36 @@ impl Unseen {
     }
 }
 
-/// Removes what stays `unseen`, and returns the version from which to watch.
+/// Lists the topic, and then removes from the cache whatever is still `unseen`. Returns the version from which to
+/// watch.
 pub async fn list(intake: &Intake<'_>, resource: &Resource, mut unseen: Unseen) -> Result<String, ApiError> {
     let query = &intake.query;
     let version = if matches!(intake.topic, Topic::Records(_)) {
         let labels = format!("{},status notin ({})", query.labels, OLD_STATUSES.join(","));
         let current = Query { labels, ..query.clone() };
         let mut pages = Pages::new(intake.api, &current, resource);
-        read(intake, &mut pages, Via::List, &mut unseen).await?;
-        // This one selects no status: to fill a page with few matches, the API server loads ever larger batches.
+        read_pages(intake, &mut pages, Arrival::List, &mut unseen).await?;
+        // The second list does not select by status. To fill a page with few matches, the API server would load ever
+        // larger batches.
         let all = Query { metadata_only: true, ..query.clone() };
         // Both lists show one moment, so a record whose status changes between them is not missed.
-        read(intake, &mut pages.then(&all), Via::ListOfHeads, &mut unseen).await?;
+        read_pages(intake, &mut pages.at_same_version(&all), Arrival::MetadataList, &mut unseen).await?;
         pages.resource_version
     } else {
         let pages = Pages::new(intake.api, query, resource);
         let mut pages = if intake.may_lag { pages.allow_lag() } else { pages };
-        read(intake, &mut pages, Via::List, &mut unseen).await?;
+        read_pages(intake, &mut pages, Arrival::List, &mut unseen).await?;
         pages.resource_version
     };
     unseen.remove_from(intake).await;
-    intake.read_all_wanted().await?;
+    intake.read_all_missing_revisions().await?;
     Ok(version)
 }
 
-async fn read(
+async fn read_pages(
     intake: &Intake<'_>,
     pages: &mut Pages<'_>,
-    via: Via,
+    via: Arrival,
     unseen: &mut Unseen,
 ) -> Result<(), ApiError> {
     let mut batch = pages.next().await?;
@@ -83,12 +86,13 @@ async fn read(
         let apply = async {
             for json in objects {
                 if let Some(key) = intake.apply(&json, via).await {
-                    unseen.see(&key);
+                    unseen.mark_seen(&key);
                 }
             }
         };
         // Fetching while decoding makes a start a little quicker. With 2,000 records it saved a twelfth.
-        batch = tokio::join!(pages.next(), apply).0?;
+        let (next_batch, ()) = tokio::join!(pages.next(), apply);
+        batch = next_batch?;
     }
     Ok(())
 }

@@ -8,12 +8,12 @@ use tokio::time::Instant;
 
 use super::{decode, files::Snapshot, live_policies, shared_reads::SharedReads};
 use crate::{
-    cluster::{Api, Discovery, Query, Resource, watch::Pages},
+    cluster::{Api, Discovery, Query, watch::Pages},
     model::{
         cache::{Answer, Cache, Contents, Fresh, History, Need, Topic, Unconfirmed, View},
         clock,
         helm::{Driver, HistoryId, Payload, RecordError, RecordHead, manifest},
-        object::{Facts, HELM_RELEASE, Kind, Object, ObjectKey, TOOLS},
+        object::{Facts, HELM_RELEASE, Kind, Object, ObjectKey, ReleaseId, TOOLS},
         ownership::Ownership,
     },
 };
@@ -22,10 +22,11 @@ use crate::{
 const MAX_ROUNDS: usize = 5;
 const PARALLEL_READS: usize = 8;
 
+/// Where the live reads of a rule go.
 #[derive(Clone)]
 pub enum Source {
     Cluster(Api, Arc<SharedReads>),
-    /// With no cluster, the files are the truth.
+    /// The `--objects` files of a server that has no cluster.
     Files(Arc<Snapshot>),
 }
 
@@ -34,12 +35,13 @@ impl Source {
         Self::Cluster(api, Arc::default())
     }
 
-    /// Whatever is not read by `deadline` is presented to `rule` as a failed read.
+    /// Runs `rule`, makes the reads that it asked for, and runs it again until it asks for nothing new. The rule sees a
+    /// read that has not finished by `deadline` as failed.
     pub async fn decide<T>(&self, cache: &Cache, deadline: Instant, rule: impl Fn(&View) -> T) -> T {
         self.decide_from(&mut Fresh::new(), cache, deadline, rule).await
     }
 
-    /// The same, where `fresh` holds what need not be read again. It gains all that is read.
+    /// Like [`Self::decide`], but starts from the answers in `fresh`, and adds each new answer to it.
     pub async fn decide_from<T>(
         &self,
         fresh: &mut Fresh,
@@ -50,11 +52,15 @@ impl Source {
         let mut rounds = 0;
         let asked = Instant::now();
         loop {
-            let (result, needs) = {
+            let result;
+            let needs;
+            {
+                // The lock on the cache must be released before the reads.
                 let index = cache.read();
                 let view = View::new(&index, fresh, clock::now());
-                (rule(&view), view.into_needs())
-            };
+                result = rule(&view);
+                needs = view.into_needs();
+            }
             rounds += 1;
             if needs.is_empty() || rounds > MAX_ROUNDS {
                 return result;
@@ -63,7 +69,7 @@ impl Source {
                 let answer = self.answer(cache, &need, asked, deadline).await;
                 (need, answer)
             });
-            // Boxed, so that the many reviews that read nothing do not carry this state.
+            // The future is boxed, so that the many reviews that read nothing do not have to make room for it.
             let reads: futures::future::BoxFuture<'_, Vec<_>> = Box::pin(
                 futures::stream::iter(reads.collect::<Vec<_>>()).buffer_unordered(PARALLEL_READS).collect(),
             );
@@ -71,6 +77,7 @@ impl Source {
         }
     }
 
+    /// Makes one read, or shares that of another review. A failure or a timeout is an answer too.
     async fn answer(&self, cache: &Cache, need: &Need, asked: Instant, deadline: Instant) -> Arc<Answer> {
         let failed = |cause: String| {
             let follows = |driver| cache.follows(&Topic::Records(driver));
@@ -85,7 +92,10 @@ impl Source {
             Arc::new(Answer::Failed(Unconfirmed { cause, is_watched }))
         };
         let read = async {
-            self.read(cache, need, deadline).await.map_or_else(|cause| failed(cause.to_string()), Arc::new)
+            match self.read(cache, need, deadline).await {
+                Ok(answer) => Arc::new(answer),
+                Err(cause) => failed(cause.to_string()),
+            }
         };
         let shared = async {
             match self {
@@ -114,7 +124,7 @@ impl Source {
             (Self::Files(_), Need::History(id)) => Answer::History(cached(id)),
             (Self::Files(_), Need::Behind(_)) => Answer::Behind(BTreeSet::new()),
             (Self::Cluster(api, _), Need::Behind(namespace)) => {
-                Answer::Behind(behind(api, cache, namespace).await?)
+                Answer::Behind(outdated_histories(api, cache, namespace).await?)
             }
             (Self::Files(files), Need::Object(key)) => Answer::Object(files.objects.get(key).cloned()),
             (Self::Files(files), Need::Listed { kind, namespace }) => {
@@ -134,21 +144,14 @@ impl Source {
             (Self::Cluster(api, _), Need::AppliedBy(kustomization)) => {
                 Answer::Listed(helm_releases_applied_by(api, kustomization).await?)
             }
-            (Self::Cluster(api, _), Need::Policies) => live_policies::read(api, cache)
-                .await?
-                .map_or(Answer::PoliciesAsCached, |live| Answer::Policies(live.into())),
+            (Self::Cluster(api, _), Need::Policies) => match live_policies::read(api, cache).await? {
+                Some(live) => Answer::Policies(live.into()),
+                None => Answer::PoliciesAsCached,
+            },
             (Self::Cluster(api, _), Need::History(id)) => {
-                Answer::History(history(api, id, cached(id), deadline).await?)
+                Answer::History(refreshed_history(api, id, cached(id), deadline).await?)
             }
-            (Self::Cluster(api, _), Need::Object(key)) => {
-                let json =
-                    api.get_as(key, !key.is_read_whole_live()).await.map_err(|error| match error.code {
-                        403 => anyhow!("titledeed may not {}", error.action),
-                        _ => error.into(),
-                    })?;
-                let facts = json.map(|json| Facts::read(key, &Object::parse(&json)?)).transpose();
-                Answer::Object(facts.ok().context("it does not fit its schema")?.map(Arc::new))
-            }
+            (Self::Cluster(api, _), Need::Object(key)) => Answer::Object(live_facts(api, key).await?),
             (_, Need::Data { record, config_map }) => {
                 let wanted = config_map.clone();
                 let mut data = decode::run(self.payload(record).await?, move |payload| {
@@ -177,7 +180,22 @@ impl Source {
     }
 }
 
-/// Keeps only the objects that a release or a tool has, since a kind may have any number of others.
+/// None if the object does not exist.
+async fn live_facts(api: &Api, key: &ObjectKey) -> anyhow::Result<Option<Arc<Facts>>> {
+    let metadata_only = !key.is_read_whole_live();
+    let json = match api.get_as(key, metadata_only).await {
+        Ok(Some(json)) => json,
+        Ok(None) => return Ok(None),
+        Err(error) if error.code == 403 => return Err(anyhow!("titledeed may not {}", error.action)),
+        Err(error) => return Err(error.into()),
+    };
+    let facts = Object::parse(&json).and_then(|object| Facts::read(key, &object));
+    // The parser's message is left out, because it could quote the object.
+    let facts = facts.ok().context("it does not fit its schema")?;
+    Ok(Some(Arc::new(facts)))
+}
+
+/// Lists a kind, and keeps only the objects that a release or a GitOps tool owns. There may be any number of others.
 async fn listed_objects(
     api: &Api,
     cache: &Cache,
@@ -187,16 +205,17 @@ async fn listed_objects(
     let mut found = Vec::new();
     let resource = match api.resource("list", kind) {
         Err(error) if error.is_not_found() => {
-            // A CRD may be newer than our last look.
+            // The CRD may have been created since the last discovery.
             api.discover().await?;
             api.discovery().get(kind).cloned()
         }
         resource => Some(resource?.0),
     };
-    let can_hold = |it: &Arc<Resource>| {
-        (it.namespaced || namespace.is_empty()) && it.verbs.iter().any(|verb| verb == "list")
-    };
-    let Some(resource) = resource.filter(can_hold) else { return Ok(found) };
+    let Some(resource) = resource else { return Ok(found) };
+    let is_in_scope = resource.namespaced || namespace.is_empty();
+    if !is_in_scope || !resource.verbs.iter().any(|verb| verb == "list") {
+        return Ok(found);
+    }
     let is_watched = cache.read().settings.watches(&kind.first_key()) || TOOLS.contains(kind);
     anyhow::ensure!(is_watched, "titledeed may not list {resource}");
     let query = Query { namespace: namespace.into(), ..Query::metadata(kind.clone()) };
@@ -204,13 +223,17 @@ async fn listed_objects(
     while let Some(page) = pages.next().await? {
         for object in page.iter().filter_map(|json| Object::parse(json).ok()) {
             let key = object.metadata.key(kind);
-            let matters = |facts: &Facts| {
+            let has_owner = |facts: &Facts| {
                 let index = cache.read();
                 facts.owner().is_some()
                     || index.releases.is_listed(&key)
                     || Ownership::of(&View::of_cache(&index), &key, Some(facts)).tool().is_some()
             };
-            found.extend(Facts::read(&key, &object).ok().filter(matters).map(|facts| (key, facts)));
+            if let Ok(facts) = Facts::read(&key, &object)
+                && has_owner(&facts)
+            {
+                found.push((key, facts));
+            }
         }
     }
     Ok(found)
@@ -234,7 +257,7 @@ async fn helm_releases_applied_by(
     Ok(listed.iter().filter_map(|json| read(Object::parse(json).ok()?)).collect())
 }
 
-/// The records in `namespace` that also have `labels`.
+/// The metadata of the release records in `namespace` that also match the selector `labels`.
 async fn heads(api: &Api, driver: Driver, namespace: &str, labels: &str) -> anyhow::Result<Vec<RecordHead>> {
     let labels = format!("owner=helm,{labels}");
     let listed =
@@ -246,25 +269,33 @@ fn head_of(driver: Driver, record: &Object) -> Option<RecordHead> {
     RecordHead::read(&record.metadata.key(&driver.kind()), &record.metadata).ok()
 }
 
-async fn behind(api: &Api, cache: &Cache, namespace: &str) -> anyhow::Result<BTreeSet<HistoryId>> {
+/// The histories in `namespace` for which the API server has a current record that the cache has not decoded.
+async fn outdated_histories(
+    api: &Api,
+    cache: &Cache,
+    namespace: &str,
+) -> anyhow::Result<BTreeSet<HistoryId>> {
     let lists =
         Driver::BOTH.map(|driver| heads(api, driver, namespace, "status notin (superseded,uninstalled)"));
     let heads = futures::future::try_join_all(lists).await?;
     let index = cache.read();
     let is_known = |head: &RecordHead| {
-        index.releases.get(&head.history).is_some_and(|it| it.has(head) && it.wanted().next().is_none())
+        index
+            .releases
+            .get(&head.history)
+            .is_some_and(|cached| cached.has(head) && cached.wanted().next().is_none())
     };
     Ok(heads.into_iter().flatten().filter(|head| !is_known(head)).map(|head| head.history).collect())
 }
 
-/// Brings a copy of a history up to date, decoding only the records that have changed and that count.
-async fn history(
+/// Brings a copy of a history up to date. Decodes only the records that have changed and whose content is needed.
+async fn refreshed_history(
     api: &Api,
     id: &HistoryId,
     mut history: History,
     deadline: Instant,
 ) -> anyhow::Result<History> {
-    if !crate::model::object::ReleaseId::new(id.namespace(), id.name()).is_valid() {
+    if !ReleaseId::new(id.namespace(), id.name()).is_valid() {
         return Ok(History::default());
     }
     let heads = heads(api, id.driver(), id.namespace(), &format!("name={}", id.name())).await?;
@@ -278,14 +309,16 @@ async fn history(
         let Some(number) = history.wanted().last() else { return Ok(history) };
         let json = api.get(&id.record(number)).await?;
         let object = json.as_deref().and_then(|json| Object::parse(json).ok());
-        match object
-            .and_then(|object| Some((head_of(id.driver(), &object)?, Payload::of(id.driver(), &object))))
-        {
-            Some((head, payload)) => match decode::listing(payload, id, Some(deadline.into_std())).await {
-                Err(RecordError::OutOfTime) => return Err(anyhow!("out of time")),
-                listing => history.put(head, listing.into()),
-            },
-            None => history.retain(|other| other != number),
+        let head = object.as_ref().and_then(|object| head_of(id.driver(), object));
+        let (Some(object), Some(head)) = (object, head) else {
+            // The record has been deleted since the list, or is no longer a record.
+            history.retain(|other| other != number);
+            continue;
+        };
+        let payload = Payload::of(id.driver(), &object);
+        match decode::listing(payload, id, Some(deadline.into_std())).await {
+            Err(RecordError::OutOfTime) => return Err(anyhow!("out of time")),
+            listing => history.put(head, listing.into()),
         }
     }
 }

@@ -10,7 +10,7 @@ use crate::{
 };
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Loaded {
+pub struct LoadSummary {
     /// How many objects were left out as unreadable.
     pub skipped: usize,
 }
@@ -21,12 +21,14 @@ pub async fn load(
     index: &mut Index,
     topic: Topic,
     namespace: Option<&str>,
-) -> Result<Loaded, ApiError> {
+) -> Result<LoadSummary, ApiError> {
     let empty = Index::new(index.settings.clone());
-    let lent = Lent { cache: Cache::new(std::mem::replace(index, empty), &[]), home: index };
-    let mut intake = Intake::new(api, &lent.cache, None, topic);
+    let borrowed = BorrowedIndex { cache: Cache::new(std::mem::replace(index, empty), &[]), original: index };
+    let mut intake = Intake::new(api, &borrowed.cache, None, topic);
     // Remembered claims are stored in our own namespace, whichever one they are about.
-    if let Some(namespace) = namespace.filter(|_| intake.topic != Topic::Remembered) {
+    if let Some(namespace) = namespace
+        && intake.topic != Topic::Remembered
+    {
         intake.query.namespace = namespace.into();
     }
     let unseen = if namespace.is_some() { Unseen::default() } else { Unseen::everything(&intake) };
@@ -36,17 +38,18 @@ pub async fn load(
         Err(error) if error.is_not_found() => {}
         Err(error) => return Err(error),
     }
-    Ok(Loaded { skipped: intake.skipped() })
+    Ok(LoadSummary { skipped: intake.skipped() })
 }
 
-/// Gives the index back, even if the caller gives up on the list.
-struct Lent<'a> {
+/// Holds the caller's index in a `Cache`, which is what a list writes to. Dropping this puts the index back, even if
+/// the caller gives up on the list.
+struct BorrowedIndex<'a> {
     cache: Cache,
-    home: &'a mut Index,
+    original: &'a mut Index,
 }
 
-impl Drop for Lent<'_> {
+impl Drop for BorrowedIndex<'_> {
     fn drop(&mut self) {
-        self.cache.write(|index| std::mem::swap(index, self.home));
+        self.cache.write(|index| std::mem::swap(index, self.original));
     }
 }

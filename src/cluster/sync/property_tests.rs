@@ -9,7 +9,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     FeedMetrics,
-    fake_server::{FakeServer, Write},
+    fake_server::{FakeServer, StoreWrite},
     feed::Feed,
     files, load,
 };
@@ -25,14 +25,14 @@ use crate::{
 const TOPIC: Topic = Topic::Records(Driver::Secret);
 
 #[derive(Clone, Copy)]
-struct Record {
+struct FakeRecord {
     status: Status,
     /// One bit for each of eight objects.
     objects: u8,
     was_uninstalled: bool,
 }
 
-impl Record {
+impl FakeRecord {
     fn new(status: Status, objects: u8) -> Self {
         Self { status, objects, was_uninstalled: false }
     }
@@ -50,7 +50,7 @@ impl Record {
 }
 
 #[derive(Clone, Debug)]
-enum Operation {
+enum HelmOperation {
     Deploy { objects: u8, rollback: bool, ends: Option<Status> },
     Uninstall { keep_history: bool },
     DeleteByHand(usize),
@@ -58,8 +58,8 @@ enum Operation {
 
 /// What happens to the watch while an operation runs.
 #[derive(Clone, Copy, Debug)]
-enum Weather {
-    Calm,
+enum WatchFault {
+    Healthy,
     /// It delivers nothing until a later operation.
     Held,
     /// It ends after the operation, before it has delivered it, and is resumed.
@@ -71,34 +71,34 @@ enum Weather {
 }
 
 /// One release, and the writes that Helm makes for it.
-struct Helm {
+struct FakeHelm {
     release: &'static str,
-    records: BTreeMap<u32, Record>,
-    writes: Vec<Write>,
+    records: BTreeMap<u32, FakeRecord>,
+    writes: Vec<StoreWrite>,
 }
 
-impl Helm {
-    fn put(&mut self, number: u32, record: Record) {
+impl FakeHelm {
+    fn put(&mut self, number: u32, record: FakeRecord) {
         self.records.insert(number, record);
-        self.writes.push(Write::Put(record.stored(self.release, number)));
+        self.writes.push(StoreWrite::Put(record.stored(self.release, number)));
     }
 
     fn delete(&mut self, number: u32) {
         let record = self.records.remove(&number).unwrap();
-        self.writes.push(Write::Delete(record.stored(self.release, number)));
+        self.writes.push(StoreWrite::Delete(record.stored(self.release, number)));
     }
 
     fn mark(&mut self, number: u32, status: Status) {
         let before = self.records[&number];
         let was_uninstalled = before.was_uninstalled || status == Status::Uninstalling;
-        self.put(number, Record { status, was_uninstalled, ..before });
+        self.put(number, FakeRecord { status, was_uninstalled, ..before });
     }
 
-    fn run(&mut self, operation: &Operation) -> Vec<Write> {
+    fn run(&mut self, operation: &HelmOperation) -> Vec<StoreWrite> {
         let numbers: Vec<_> = self.records.keys().copied().collect();
         match (operation, numbers.last()) {
-            (&Operation::Deploy { objects, rollback, ends }, _) => self.deploy(objects, rollback, ends),
-            (Operation::Uninstall { keep_history }, Some(newest)) => {
+            (&HelmOperation::Deploy { objects, rollback, ends }, _) => self.deploy(objects, rollback, ends),
+            (HelmOperation::Uninstall { keep_history }, Some(newest)) => {
                 self.mark(*newest, Status::Uninstalling);
                 if *keep_history {
                     self.mark(*newest, Status::Uninstalled);
@@ -106,9 +106,11 @@ impl Helm {
                     numbers.iter().for_each(|number| self.delete(*number));
                 }
             }
-            (Operation::Uninstall { .. }, None) => {}
-            (Operation::DeleteByHand(which), _) => {
-                numbers.get(*which).into_iter().for_each(|it| self.delete(*it))
+            (HelmOperation::Uninstall { .. }, None) => {}
+            (HelmOperation::DeleteByHand(which), _) => {
+                if let Some(number) = numbers.get(*which) {
+                    self.delete(*number);
+                }
             }
         }
         std::mem::take(&mut self.writes)
@@ -131,26 +133,33 @@ impl Helm {
         let spare = numbers.iter().filter(|number| Some(**number) != deployed);
         spare.take(numbers.len().saturating_sub(4)).for_each(|number| self.delete(*number));
         let number = newest.map_or(1, |number| number + 1);
-        self.put(number, Record::new(status, objects));
+        self.put(number, FakeRecord::new(status, objects));
         let superseded = match ends {
             Some(Status::Deployed) => deployed,
             Some(_) if status == Status::PendingRollback => newest,
             _ => None,
         };
-        superseded.into_iter().for_each(|old| self.mark(old, Status::Superseded));
-        ends.into_iter().for_each(|status| self.mark(number, status));
+        if let Some(old) = superseded {
+            self.mark(old, Status::Superseded);
+        }
+        if let Some(status) = ends {
+            self.mark(number, status);
+        }
     }
 }
 
-/// All that the rules can ask of the records.
+/// Everything that the rules can learn from the records, as text to compare.
 fn answers(releases: &Releases) -> String {
     let histories = releases.iter().map(|(id, history)| {
         let active: Vec<_> = history
             .active()
-            .map(|it| (it.revision.number, it.listing, it.stage == Stage::NeverDeployed))
+            .map(|active| (active.revision.number, active.listing, active.stage == Stage::NeverDeployed))
             .collect();
-        let heads: Vec<_> =
-            history.revisions().iter().map(|it| (it.number, it.status, &it.resource_version)).collect();
+        let heads: Vec<_> = history
+            .revisions()
+            .iter()
+            .map(|head| (head.number, head.status, &head.resource_version))
+            .collect();
         let named: Vec<_> = releases.named(&ReleaseId::new("ui", id.name())).collect();
         format!("{id:?} {heads:?} {active:?} {named:?}\n")
     });
@@ -160,11 +169,12 @@ fn answers(releases: &Releases) -> String {
     histories.chain(listers).collect()
 }
 
-/// By the way of `--objects`, which reads every record whole and shares no code with the feed.
+/// Builds the index as `--objects` does, which reads every record whole and shares no code with the feed.
 fn expected(server: &FakeServer, metrics: &FeedMetrics) -> String {
     let mut index = Index::new(settings(&[]));
     let mut records: Vec<_> = server.state.borrow().records().into_values().cloned().collect();
-    // An old revision's listing is dropped while a newer one hides it, so each is offered until none is wanted.
+    // An old revision's listing is dropped while a newer revision hides it. So records are added again until the index
+    // lacks none that it needs.
     while !records.is_empty() {
         for record in &records {
             files::add(&entry(record), &mut index, &mut files::Snapshot::default(), metrics).unwrap();
@@ -178,7 +188,7 @@ fn expected(server: &FakeServer, metrics: &FeedMetrics) -> String {
     answers(&index.releases)
 }
 
-async fn follow(steps: Vec<(usize, Operation, Weather)>) -> Result<(), TestCaseError> {
+async fn follow(steps: Vec<(usize, HelmOperation, WatchFault)>) -> Result<(), TestCaseError> {
     let server = FakeServer::start().await;
     let metrics = Arc::new(FeedMetrics::new(&Default::default()).unwrap());
     let cache = Arc::new(Cache::new(Index::new(settings(&[])), &[TOPIC]));
@@ -186,10 +196,11 @@ async fn follow(steps: Vec<(usize, Operation, Weather)>) -> Result<(), TestCaseE
     let _feed = AbortOnDropHandle::new(tokio::spawn(async move {
         let (api, cache, metrics) = &shared;
         let mut feed = Feed::new(api, cache, metrics, TOPIC);
-        (feed.backoff, feed.intake.query.page_size) = (feed.backoff.with_min_delay(Duration::ZERO), 2);
+        feed.backoff = feed.backoff.with_min_delay(Duration::ZERO);
+        feed.intake.query.page_size = 2;
         feed.follow().await;
     }));
-    let holds = async |condition: &dyn Fn() -> bool| {
+    let eventually = async |condition: &dyn Fn() -> bool| {
         let polling = async {
             while !condition() {
                 tokio::time::sleep(Duration::from_millis(1)).await;
@@ -199,39 +210,43 @@ async fn follow(steps: Vec<(usize, Operation, Weather)>) -> Result<(), TestCaseE
     };
     let lists = || metrics.relists.with_label_values(&[TOPIC.to_string()]).get();
     let mut releases =
-        ["a", "b"].map(|release| Helm { release, records: BTreeMap::new(), writes: Vec::new() });
+        ["a", "b"].map(|release| FakeHelm { release, records: BTreeMap::new(), writes: Vec::new() });
 
-    for (release, operation, weather) in steps {
-        prop_assert!(holds(&|| cache.follows(&TOPIC) && server.state.receiver_count() > 0).await);
+    for (release, operation, fault) in steps {
+        prop_assert!(eventually(&|| cache.follows(&TOPIC) && server.state.receiver_count() > 0).await);
         let writes = releases[release].run(&operation);
         let lists_before = lists();
         server.state.send_modify(|state| {
-            match weather {
-                Weather::RacingRelist => state.racing.extend(writes),
+            match fault {
+                WatchFault::RacingRelist => state.racing.extend(writes),
                 _ => writes.into_iter().for_each(|write| state.write(write)),
             }
-            state.is_held = matches!(weather, Weather::Held);
-            state.timeouts += u32::from(matches!(weather, Weather::TimedOut));
-            state.expiries += u32::from(matches!(weather, Weather::Expired | Weather::RacingRelist));
+            state.is_held = matches!(fault, WatchFault::Held);
+            state.timeouts += u32::from(matches!(fault, WatchFault::TimedOut));
+            state.expiries += u32::from(matches!(fault, WatchFault::Expired | WatchFault::RacingRelist));
         });
-        match weather {
-            Weather::Held => continue,
-            Weather::Expired | Weather::RacingRelist => prop_assert!(holds(&|| lists() > lists_before).await),
-            Weather::Calm | Weather::TimedOut => {}
+        match fault {
+            WatchFault::Held => continue,
+            WatchFault::Expired | WatchFault::RacingRelist => {
+                prop_assert!(eventually(&|| lists() > lists_before).await)
+            }
+            WatchFault::Healthy | WatchFault::TimedOut => {}
         }
         server.state.send_modify(|state| {
-            std::mem::take(&mut state.racing).into_iter().for_each(|it| state.write(it))
+            std::mem::take(&mut state.racing).into_iter().for_each(|write| state.write(write))
         });
         let expected = expected(&server, &metrics);
-        holds(&|| answers(&cache.read().releases) == expected).await;
+        eventually(&|| answers(&cache.read().releases) == expected).await;
         prop_assert_eq!(answers(&cache.read().releases), expected);
-        if matches!(weather, Weather::TimedOut) {
+        if matches!(fault, WatchFault::TimedOut) {
             // Only an event from the next watch shows that it is open.
-            let marker = Record::new(Status::Failed, 0).stored("marker", 1);
-            for (write, exists) in [(Write::Put(marker.clone()), true), (Write::Delete(marker), false)] {
+            let marker = FakeRecord::new(Status::Failed, 0).stored("marker", 1);
+            for (write, exists) in
+                [(StoreWrite::Put(marker.clone()), true), (StoreWrite::Delete(marker), false)]
+            {
                 server.state.send_modify(|state| state.write(write));
                 let id = HistoryId::new(Driver::Secret, "ui", "marker");
-                prop_assert!(holds(&|| cache.read().releases.get(&id).is_some() == exists).await);
+                prop_assert!(eventually(&|| cache.read().releases.get(&id).is_some() == exists).await);
             }
             prop_assert_eq!(lists(), lists_before, "a watch that times out needs no list");
         }
@@ -239,19 +254,19 @@ async fn follow(steps: Vec<(usize, Operation, Weather)>) -> Result<(), TestCaseE
     Ok(())
 }
 
-fn step() -> impl Strategy<Value = (usize, Operation, Weather)> {
+fn step() -> impl Strategy<Value = (usize, HelmOperation, WatchFault)> {
     let ends =
         prop_oneof![4 => Just(Some(Status::Deployed)), 3 => Just(Some(Status::Failed)), 1 => Just(None)];
     let operation = prop_oneof![
-        10 => (any::<u8>(), any::<bool>(), ends).prop_map(|(objects, rollback, ends)| Operation::Deploy { objects, rollback, ends }),
-        2 => any::<bool>().prop_map(|keep_history| Operation::Uninstall { keep_history }),
-        2 => (0..5usize).prop_map(Operation::DeleteByHand),
+        10 => (any::<u8>(), any::<bool>(), ends).prop_map(|(objects, rollback, ends)| HelmOperation::Deploy { objects, rollback, ends }),
+        2 => any::<bool>().prop_map(|keep_history| HelmOperation::Uninstall { keep_history }),
+        2 => (0..5usize).prop_map(HelmOperation::DeleteByHand),
     ];
-    use Weather::*;
+    use WatchFault::*;
     (
         0..2usize,
         operation,
-        proptest::sample::select(&[Calm, Calm, Held, Held, TimedOut, Expired, RacingRelist][..]),
+        proptest::sample::select(&[Healthy, Healthy, Held, Held, TimedOut, Expired, RacingRelist][..]),
     )
 }
 
@@ -266,13 +281,15 @@ proptest! {
 
 async fn server_with(records: impl IntoIterator<Item = Value>) -> (FakeServer, Index) {
     let server = FakeServer::start().await;
-    server.state.send_modify(|state| records.into_iter().for_each(|record| state.write(Write::Put(record))));
+    server
+        .state
+        .send_modify(|state| records.into_iter().for_each(|record| state.write(StoreWrite::Put(record))));
     (server, Index::new(settings(&[])))
 }
 
 #[tokio::test]
 async fn a_list_reads_an_old_revision_whole_only_if_it_counts() {
-    let revision = |release, number, status| Record::new(status, 1).stored(release, number);
+    let revision = |release, number, status| FakeRecord::new(status, 1).stored(release, number);
     let mut records: Vec<_> = (1..10).map(|number| revision("a", number, Status::Superseded)).collect();
     records.push(revision("a", 10, Status::Deployed));
     records.extend([1, 2].map(|number| revision("b", number, Status::Superseded)));
@@ -287,8 +304,8 @@ async fn a_list_reads_an_old_revision_whole_only_if_it_counts() {
 
 #[tokio::test]
 async fn a_record_that_changes_between_the_two_lists_is_not_lost() {
-    let (server, mut index) = server_with([Record::new(Status::Superseded, 1).stored("a", 1)]).await;
-    let uninstalling = Write::Put(Record::new(Status::Uninstalling, 1).stored("a", 1));
+    let (server, mut index) = server_with([FakeRecord::new(Status::Superseded, 1).stored("a", 1)]).await;
+    let uninstalling = StoreWrite::Put(FakeRecord::new(Status::Uninstalling, 1).stored("a", 1));
     server.state.send_modify(|state| state.racing.push_back(uninstalling));
     load(&server.api, &mut index, TOPIC, None).await.unwrap();
     assert_eq!(index.releases.claim_count(), 1);
@@ -297,7 +314,9 @@ async fn a_record_that_changes_between_the_two_lists_is_not_lost() {
 #[tokio::test]
 async fn pages_of_large_records_are_bounded_by_bytes() {
     let large = |n| {
-        Record::new(Status::Deployed, 1).stored(&format!("r{n}"), 1).annotate("padding", &"x".repeat(900_000))
+        FakeRecord::new(Status::Deployed, 1)
+            .stored(&format!("r{n}"), 1)
+            .annotate("padding", &"x".repeat(900_000))
     };
     let (server, mut index) = server_with((0..20).map(large)).await;
     load(&server.api, &mut index, TOPIC, None).await.unwrap();
@@ -308,11 +327,11 @@ async fn pages_of_large_records_are_bounded_by_bytes() {
 #[tokio::test]
 async fn a_load_counts_what_it_skips_and_in_one_namespace_removes_nothing() {
     let [good, mut corrupt] =
-        ["good", "corrupt"].map(|name| Record::new(Status::Deployed, 1).stored(name, 1));
+        ["good", "corrupt"].map(|name| FakeRecord::new(Status::Deployed, 1).stored(name, 1));
     corrupt["data"]["release"] = "!".into();
     let (server, mut index) = server_with([good.clone(), corrupt]).await;
     assert_eq!(load(&server.api, &mut index, TOPIC, None).await.unwrap().skipped, 1);
-    server.state.send_modify(|state| state.write(Write::Delete(good)));
+    server.state.send_modify(|state| state.write(StoreWrite::Delete(good)));
     for (namespace, claims) in [(Some("ui"), 1), (None, 0)] {
         load(&server.api, &mut index, TOPIC, namespace).await.unwrap();
         assert_eq!(index.releases.claim_count(), claims);

@@ -12,13 +12,13 @@ use tokio::{sync::Mutex, time::Instant};
 use crate::model::cache::{Answer, Need};
 
 /// The last answer, and when its read began. Whoever holds the lock is reading.
-type Slot = Mutex<Option<(Instant, Arc<Answer>)>>;
+type LastRead = Mutex<Option<(Instant, Arc<Answer>)>>;
 
 #[derive(Default)]
-pub struct SharedReads(parking_lot::Mutex<BTreeMap<Need, Weak<Slot>>>);
+pub struct SharedReads(parking_lot::Mutex<BTreeMap<Need, Weak<LastRead>>>);
 
 impl SharedReads {
-    /// An answer whose read began after `asked`. An earlier one could miss what caused the review.
+    /// Returns an answer whose read began after `asked`. An earlier read could miss the write that caused the review.
     pub async fn share(
         &self,
         need: &Need,
@@ -27,21 +27,27 @@ impl SharedReads {
     ) -> Arc<Answer> {
         let slot = self.slot(need);
         let mut last = slot.lock().await;
-        if let Some((_, answer)) = last.as_ref().filter(|(began, _)| *began > asked) {
+        if let Some((began, answer)) = last.as_ref()
+            && *began > asked
+        {
             return answer.clone();
         }
         let began = Instant::now();
-        last.insert((began, read.await)).1.clone()
+        let answer = read.await;
+        *last = Some((began, answer.clone()));
+        answer
     }
 
-    fn slot(&self, need: &Need) -> Arc<Slot> {
+    fn slot(&self, need: &Need) -> Arc<LastRead> {
         let mut slots = self.0.lock();
-        slots.get(need).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let slot = Arc::default();
-            slots.retain(|_, slot| slot.strong_count() > 0);
-            slots.insert(need.clone(), Arc::downgrade(&slot));
-            slot
-        })
+        if let Some(slot) = slots.get(need).and_then(Weak::upgrade) {
+            return slot;
+        }
+        // A slot lives only while a review is using it.
+        slots.retain(|_, slot| slot.strong_count() > 0);
+        let slot = Arc::default();
+        slots.insert(need.clone(), Arc::downgrade(&slot));
+        slot
     }
 }
 
