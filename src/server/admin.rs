@@ -6,11 +6,11 @@ use axum::{Router, extract::State, response::IntoResponse, routing::get};
 use http::{StatusCode, header};
 use tokio::sync::Semaphore;
 
-use super::{listener::Shutdown, readiness::awaited};
+use super::{listener::Shutdown, readiness::unready_reasons};
 use crate::server::{app::App, certs::Certificate};
 
 #[derive(Clone)]
-struct Admin {
+struct AdminState {
     app: Arc<App>,
     certificate: Arc<Certificate>,
     shutdown: Shutdown,
@@ -21,16 +21,17 @@ pub fn router(app: Arc<App>, certificate: Arc<Certificate>, shutdown: Shutdown) 
         .route("/metrics", get(metrics))
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(readiness))
-        .with_state(Admin { app, certificate, shutdown })
+        .with_state(AdminState { app, certificate, shutdown })
 }
 
-async fn metrics(State(Admin { app, certificate, .. }): State<Admin>) -> impl IntoResponse {
-    // One scrape at a time, on a thread of its own. The permit goes with the work, which outlasts a caller who leaves.
-    static TURN: Semaphore = Semaphore::const_new(1);
-    let turn = TURN.acquire().await;
+async fn metrics(State(AdminState { app, certificate, .. }): State<AdminState>) -> impl IntoResponse {
+    // One scrape runs at a time, on a blocking thread. The thread holds the permit, because the work continues even if
+    // the client disconnects.
+    static SCRAPE_PERMIT: Semaphore = Semaphore::const_new(1);
+    let permit = SCRAPE_PERMIT.acquire().await;
     let rendered = tokio::task::spawn_blocking(move || {
-        let _turn = turn;
-        app.metrics.ready.set(awaited(&app, &certificate).is_empty().into());
+        let _permit = permit;
+        app.metrics.ready.set(unready_reasons(&app, &certificate).is_empty().into());
         app.metrics.render(&app.cache).map_err(|cause| cause.to_string())
     });
     match rendered.await.unwrap_or_else(|cause| Err(cause.to_string())) {
@@ -39,13 +40,15 @@ async fn metrics(State(Admin { app, certificate, .. }): State<Admin>) -> impl In
     }
 }
 
-async fn readiness(State(admin): State<Admin>) -> (StatusCode, String) {
-    let leaving = admin.shutdown.leaving.is_cancelled().then(|| "shutting down".to_owned());
-    let lines = leaving.into_iter().chain(awaited(&admin.app, &admin.certificate));
-    let awaited: String = lines.map(|line| line + "\n").collect();
-    if awaited.is_empty() {
+async fn readiness(State(admin): State<AdminState>) -> (StatusCode, String) {
+    let mut reasons = Vec::new();
+    if admin.shutdown.leaving.is_cancelled() {
+        reasons.push("shutting down".to_owned());
+    }
+    reasons.extend(unready_reasons(&admin.app, &admin.certificate));
+    if reasons.is_empty() {
         (StatusCode::OK, "ready\n".into())
     } else {
-        (StatusCode::SERVICE_UNAVAILABLE, awaited)
+        (StatusCode::SERVICE_UNAVAILABLE, reasons.join("\n") + "\n")
     }
 }

@@ -23,7 +23,7 @@ pub struct App {
     pub events: Events,
 }
 
-/// How a decision came about.
+/// The request, or the backfill, that a decision is about.
 pub struct Occasion<'a> {
     pub key: &'a ObjectKey,
     pub subject: Subject<'a>,
@@ -34,20 +34,22 @@ pub struct Occasion<'a> {
 }
 
 impl App {
+    /// The value of the `kind` label in metrics.
     pub fn kind_label<'a>(&self, key: &'a ObjectKey) -> &'a str {
         Metrics::kind(&self.cache.read().settings, key)
     }
 
     /// Logs one line for each verdict, counts it, and raises an Event for a repair or refusal.
-    pub fn report(&self, occasion: &Occasion, decision: &Decision) {
+    pub fn report(&self, context: &Occasion, decision: &Decision) {
         if decision.verdicts.is_empty() {
             return;
         }
-        // The caller chooses these texts, and the log's queue is bounded only in lines.
+        // The request's sender chooses these texts, and the log's queue limits only the number of lines, so each is cut
+        // short.
         let logged = |text: &str| printable(&text::clipped(text, 1000)).into_owned();
-        let kind = self.kind_label(occasion.key);
-        let object = logged(&occasion.key.to_string());
-        let user = logged(occasion.user);
+        let kind = self.kind_label(context.key);
+        let object = logged(&context.key.to_string());
+        let user = logged(context.user);
         for verdict in &decision.verdicts {
             let rule = verdict.rule.name();
             let outcome = verdict.outcome();
@@ -57,9 +59,9 @@ impl App {
                 rule,
                 outcome,
                 fields = text::listed(verdict.edits()),
-                operation = occasion.operation,
+                operation = context.operation,
                 user,
-                dry_run = occasion.dry_run,
+                dry_run = context.dry_run,
                 "{}",
                 logged(&verdict.message)
             );
@@ -67,7 +69,7 @@ impl App {
         if decision.verdicts.iter().any(|verdict| verdict.effect == Effect::Unchecked) {
             self.metrics.failed_open.with_label_values(&["unchecked"]).inc();
         }
-        let is_looping = !occasion.dry_run && self.events.raise(occasion.key, &occasion.subject, decision);
+        let is_looping = !context.dry_run && self.events.raise(context.key, &context.subject, decision);
         if is_looping {
             self.metrics.repair_loops.with_label_values(&[kind]).inc();
             tracing::warn!(object, user, "a writer keeps undoing this repair");

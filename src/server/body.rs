@@ -14,38 +14,42 @@ use tokio::{
 /// A review holds two copies of an object, and JSON escapes can make a 1 MiB ConfigMap six times larger.
 const MAX_BYTES: usize = 16 << 20;
 const READ_TIME: Duration = Duration::from_secs(10);
-/// Leaves most of the API server's timeout for the answer.
+/// How long a body waits for memory. This leaves most of the API server's timeout for the answer.
 const QUEUE_TIME: Duration = Duration::from_secs(1);
 
-// Bodies wait for room in a pool of bytes. Small ones need none, and huge ones have their own, so that
-// neither kind of large review can starve ordinary writes.
+// A body waits for its share of a pool of bytes. Small bodies need no share, and the largest have their own pool, so
+// that large reviews cannot starve ordinary writes.
 const SMALL_BYTES: usize = 64 << 10;
 const MEDIUM_BYTES: usize = 3 << 20;
 static MEDIUM: Semaphore = Semaphore::const_new(24 << 20);
 static LARGE: Semaphore = Semaphore::const_new(2 * MAX_BYTES);
 
-/// glibc gives an allocation of this size back to the system when it is freed. Smaller ones stay with
-/// their thread, which after a flood kept 100 MiB. Only the part that is written takes memory.
-const RETURNED_BYTES: usize = 32 << 20;
+/// The capacity of a large body's buffer. glibc gives an allocation of this size back to the system when it is freed.
+/// Smaller allocations stay with their thread, which kept 100 MiB after a flood. Only the part of the buffer that is
+/// written takes memory.
+const MMAP_BYTES: usize = 32 << 20;
 
 /// Buffers of medium bodies, kept because fresh pages add a tenth or more to such a review's CPU time.
 static SPARE: Mutex<Vec<Vec<u8>>> = Mutex::new(Vec::new());
 const MAX_SPARE: usize = 8;
 
+/// The HTTP status and the message with which a body is refused.
 pub type BodyRefusal = (StatusCode, String);
 
-/// Holds its share of a pool until dropped.
-pub struct Buffered {
+/// A body in memory. It holds its share of a pool until it is dropped.
+pub struct BufferedBody {
     pub bytes: Vec<u8>,
-    _room: Option<SemaphorePermit<'static>>,
+    _permit: Option<SemaphorePermit<'static>>,
 }
 
-impl Drop for Buffered {
+impl Drop for BufferedBody {
     fn drop(&mut self) {
-        if (SMALL_BYTES + 1..=MEDIUM_BYTES).contains(&self.bytes.capacity())
-            && let mut spare = SPARE.lock()
-            && spare.len() < MAX_SPARE
-        {
+        let is_medium = (SMALL_BYTES + 1..=MEDIUM_BYTES).contains(&self.bytes.capacity());
+        if !is_medium {
+            return;
+        }
+        let mut spare = SPARE.lock();
+        if spare.len() < MAX_SPARE {
             self.bytes.clear();
             spare.push(std::mem::take(&mut self.bytes));
         }
@@ -59,7 +63,7 @@ fn buffer(size: usize) -> Vec<u8> {
             let spare = SPARE.lock().pop();
             spare.filter(|spare| spare.capacity() >= size).unwrap_or_else(|| Vec::with_capacity(size))
         }
-        _ => Vec::with_capacity(RETURNED_BYTES),
+        _ => Vec::with_capacity(MMAP_BYTES),
     }
 }
 
@@ -67,6 +71,7 @@ fn too_large() -> BodyRefusal {
     (StatusCode::PAYLOAD_TOO_LARGE, format!("the body is larger than the limit of {} MiB", MAX_BYTES >> 20))
 }
 
+/// Waits for `size` bytes of the pool for that size. Returns None for a small body, which needs no pool.
 async fn reserve(size: usize) -> Result<Option<SemaphorePermit<'static>>, BodyRefusal> {
     let pool = match size {
         ..=SMALL_BYTES => return Ok(None),
@@ -74,17 +79,18 @@ async fn reserve(size: usize) -> Result<Option<SemaphorePermit<'static>>, BodyRe
         _ if size <= MAX_BYTES => &LARGE,
         _ => return Err(too_large()),
     };
-    match timeout(QUEUE_TIME, pool.acquire_many(u32::try_from(size).map_err(|_| too_large())?)).await {
-        Ok(Ok(room)) => Ok(Some(room)),
+    let size = u32::try_from(size).map_err(|_| too_large())?;
+    match timeout(QUEUE_TIME, pool.acquire_many(size)).await {
+        Ok(Ok(permit)) => Ok(Some(permit)),
         _ => {
             Err((StatusCode::SERVICE_UNAVAILABLE, "overloaded: too many large reviews at once; retry".into()))
         }
     }
 }
 
-pub async fn read(mut body: Body) -> Result<Buffered, BodyRefusal> {
+pub async fn read(mut body: Body) -> Result<BufferedBody, BodyRefusal> {
     let declared = usize::try_from(body.size_hint().lower()).map_err(|_| too_large())?;
-    let mut room = reserve(declared).await?;
+    let mut permit = reserve(declared).await?;
     let mut allowed = declared.max(SMALL_BYTES);
     let mut bytes = buffer(declared);
     let reading = async {
@@ -92,12 +98,13 @@ pub async fn read(mut body: Body) -> Result<Buffered, BodyRefusal> {
             let frame =
                 frame.map_err(|cause| (StatusCode::BAD_REQUEST, format!("cannot read the body: {cause}")))?;
             let Some(data) = frame.data_ref() else { continue };
-            // Only a body of no declared length gets here.
+            // Only a body with no declared length can outgrow its share.
             if bytes.len() + data.len() > allowed {
                 if bytes.len() + data.len() > MAX_BYTES {
                     return Err(too_large());
                 }
-                (room, allowed) = (reserve(MAX_BYTES).await?, MAX_BYTES);
+                permit = reserve(MAX_BYTES).await?;
+                allowed = MAX_BYTES;
             }
             bytes.extend_from_slice(data);
         }
@@ -106,8 +113,9 @@ pub async fn read(mut body: Body) -> Result<Buffered, BodyRefusal> {
     let slow = |_| {
         (StatusCode::REQUEST_TIMEOUT, format!("the body did not arrive within {} s", READ_TIME.as_secs()))
     };
-    timeout(READ_TIME, reading).await.map_err(slow)??;
-    Ok(Buffered { bytes, _room: room })
+    let result = timeout(READ_TIME, reading).await.map_err(slow)?;
+    result?;
+    Ok(BufferedBody { bytes, _permit: permit })
 }
 
 #[cfg(test)]

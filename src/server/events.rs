@@ -18,18 +18,18 @@ use crate::{
 };
 
 const EVENT: Kind = Kind::known("", "Event");
-/// One Event for each object, rule and reason in this long.
+/// At most one Event is sent for each object, rule and reason in this time.
 const WINDOW: Duration = Duration::from_secs(300);
-/// This many repairs of one object in a window are a fight, not a coincidence.
+/// This many repairs of one object in one window mean that another writer keeps undoing them.
 const LOOP_REPAIRS: u32 = 20;
 const MAX_TRACKED: usize = 4096;
-const QUEUE: usize = 64;
+const QUEUE_LENGTH: usize = 64;
 const SEND_INTERVAL: Duration = Duration::from_millis(200);
 
 /// What an Event needs besides the key, so that `kubectl describe` finds it.
 pub struct Subject<'a> {
     pub api_version: &'a str,
-    /// If it is empty, as while an object is being created, it is looked up when the Event is sent.
+    /// Empty if it is not known, as while the object is being created. It is then looked up when the Event is sent.
     pub uid: &'a str,
 }
 
@@ -37,7 +37,8 @@ pub struct Event {
     key: ObjectKey,
     api_version: String,
     uid: String,
-    kind: &'static str,
+    /// `Normal` or `Warning`.
+    event_type: &'static str,
     reason: &'static str,
     message: String,
     at: Timestamp,
@@ -47,14 +48,14 @@ impl Event {
     pub fn new(
         key: &ObjectKey,
         subject: &Subject,
-        kind: &'static str,
+        event_type: &'static str,
         reason: &'static str,
         message: &str,
     ) -> Self {
         let api_version = subject.api_version.into();
         let uid = subject.uid.into();
         let message = clipped(&printable(message), 1000).into_owned();
-        Self { key: key.clone(), api_version, uid, kind, reason, message, at: Timestamp::now() }
+        Self { key: key.clone(), api_version, uid, event_type, reason, message, at: Timestamp::now() }
     }
 
     /// With no `name`, the API server makes one up.
@@ -67,10 +68,14 @@ impl Event {
         }
         let key = &self.key;
         let at = format!("{:.0}", self.at);
+        let metadata = match name {
+            Some(name) => json!({"name": name}),
+            None => json!({"generateName": "titledeed-"}),
+        };
         let event = json!({
             "apiVersion": "v1",
             "kind": "Event",
-            "metadata": name.map_or(json!({"generateName": "titledeed-"}), |name| json!({"name": name})),
+            "metadata": metadata,
             "involvedObject": {
                 "apiVersion": self.api_version,
                 "kind": key.kind_name(),
@@ -78,7 +83,7 @@ impl Event {
                 "name": key.name(),
                 "uid": self.uid,
             },
-            "type": self.kind,
+            "type": self.event_type,
             "reason": self.reason,
             "message": self.message,
             "source": {"component": "titledeed"},
@@ -91,32 +96,32 @@ impl Event {
     }
 }
 
+/// Decides which Events to send, and queues them.
 pub struct Events {
     queue: mpsc::Sender<Event>,
-    recent: Mutex<Recent>,
+    recent: Mutex<RecentEvents>,
 }
 
-struct Recent {
+struct RecentEvents {
     since: Instant,
     counts: HashMap<(ObjectKey, Rule, &'static str), u32>,
 }
 
-pub struct Sender(mpsc::Receiver<Event>);
+/// The background task that sends the queued Events.
+pub struct EventSender(mpsc::Receiver<Event>);
 
 impl Events {
-    pub fn new() -> (Self, Sender) {
-        let (queue, receiver) = mpsc::channel(QUEUE);
-        (
-            Self { queue, recent: Mutex::new(Recent { since: Instant::now(), counts: HashMap::new() }) },
-            Sender(receiver),
-        )
+    pub fn new() -> (Self, EventSender) {
+        let (queue, receiver) = mpsc::channel(QUEUE_LENGTH);
+        let recent = RecentEvents { since: Instant::now(), counts: HashMap::new() };
+        (Self { queue, recent: Mutex::new(recent) }, EventSender(receiver))
     }
 
-    /// How often this has come up in the current window. None when too much has to keep count.
+    /// Counts one occurrence, and returns how many the current window has had. Returns None if the table is full.
     fn count(&self, key: &ObjectKey, rule: Rule, reason: &'static str) -> Option<u32> {
         let mut recent = self.recent.lock();
         if recent.since.elapsed() > WINDOW {
-            *recent = Recent { since: Instant::now(), counts: HashMap::new() };
+            *recent = RecentEvents { since: Instant::now(), counts: HashMap::new() };
         }
         let entry = (key.clone(), rule, reason);
         if recent.counts.len() >= MAX_TRACKED && !recent.counts.contains_key(&entry) {
@@ -127,11 +132,12 @@ impl Events {
         Some(*count)
     }
 
-    /// Returns whether this makes the object's repairs a fight.
+    /// Queues an Event for each verdict that is new in this window. Returns true when the object's repairs reach
+    /// [`LOOP_REPAIRS`].
     pub fn raise(&self, key: &ObjectKey, subject: &Subject, decision: &Decision) -> bool {
         let mut is_looping = false;
         for verdict in decision.enforced().filter(|verdict| verdict.rule != Rule::FreeFields) {
-            let (kind, reason) = match verdict.effect {
+            let (event_type, reason) = match verdict.effect {
                 Effect::Repair { .. } => ("Normal", "Repaired"),
                 Effect::Deny => ("Warning", "Refused"),
                 Effect::Warn if verdict.rule == Rule::Backfill => ("Warning", "RepairLoop"),
@@ -143,8 +149,8 @@ impl Events {
                 _ => continue,
             };
             match self.count(key, verdict.rule, reason) {
-                Some(1) => self.enqueue(Event::new(key, subject, kind, reason, &verdict.message)),
-                // Some writers drop the wait fields on every update, and that is no fight.
+                Some(1) => self.enqueue(Event::new(key, subject, event_type, reason, &verdict.message)),
+                // Some writers drop the wait fields on every update, so those repairs do not count as a loop.
                 Some(LOOP_REPAIRS) => is_looping |= matches!(verdict.rule, Rule::Preserve | Rule::Stamp),
                 _ => {}
             }
@@ -158,14 +164,16 @@ impl Events {
     }
 }
 
-impl Sender {
+impl EventSender {
     pub async fn run(mut self, api: Api) {
         let mut last_code = None;
         while let Some(event) = self.0.recv().await {
-            // By then an object that was being created has a uid.
+            // The pause also gives an object that was being created the time to get its uid.
             tokio::time::sleep(SEND_INTERVAL).await;
             let error = event.send(&api, None).await.err();
-            if let Some(error) = error.as_ref().filter(|error| Some(error.code) != last_code) {
+            if let Some(error) = &error
+                && Some(error.code) != last_code
+            {
                 tracing::warn!(%error, "an Event was lost");
             }
             last_code = error.map(|error| error.code);

@@ -46,7 +46,7 @@ impl JsonLine {
 
 impl Visit for JsonLine {
     fn record_str(&mut self, field: &Field, value: &str) {
-        // Unlike a search that stops at the first hit, this loop is vectorised.
+        // `fold` is used in place of `any`, because a loop with no early exit is vectorised.
         let needs_escapes =
             value.bytes().fold(false, |found, byte| found | (byte < b' ') | (byte == b'"') | (byte == b'\\'));
         if needs_escapes {

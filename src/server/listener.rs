@@ -21,19 +21,21 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tower::ServiceExt;
 
-/// For the handshake, and again for the first request's headers.
-const FIRST_REQUEST: Duration = Duration::from_secs(5);
-/// Longer than the API server's own 90 s. If we closed first, a review sent at that moment would fail,
-/// because Go does not retry a POST.
-const IDLE: Duration = Duration::from_secs(120);
-/// For requests under way when a connection is asked to close.
-const DRAIN: Duration = Duration::from_secs(10);
+/// How long a client has for the TLS handshake, and then again for its first request's headers.
+const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long an idle connection stays open. This is longer than the API server's own 90 s. If we closed first, a review
+/// sent at that moment would fail, because Go does not retry a POST.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
+/// How long the requests under way get to finish when a connection is closing.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_CONNECTIONS: usize = 1024;
 
+/// The two steps of a shutdown.
 #[derive(Clone, Default)]
 pub struct Shutdown {
-    /// Not ready any more, but still serving: endpoints take a while to drop a pod.
+    /// The replica is no longer ready, but still serves, because a Service takes a while to drop a pod.
     pub leaving: CancellationToken,
+    /// The listeners stop accepting, and open connections are drained.
     pub closing: CancellationToken,
 }
 
@@ -67,7 +69,7 @@ pub async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, router: Rout
         connections.spawn(async move {
             let _slot = slot;
             let Some(tls) = tls else { return connection(stream, router, shutdown).await };
-            match timeout(FIRST_REQUEST, tls.accept(stream)).await {
+            match timeout(FIRST_REQUEST_TIMEOUT, tls.accept(stream)).await {
                 Ok(Ok(stream)) => connection(stream, router, shutdown).await,
                 Ok(Err(error)) => tracing::debug!(%error, "TLS handshake failed"),
                 Err(_) => tracing::debug!("TLS handshake timed out"),
@@ -85,11 +87,11 @@ async fn connection(
     shutdown: Shutdown,
 ) {
     let last_request = Arc::new(Mutex::new(None));
-    let noted = last_request.clone();
+    let last_request_of_service = last_request.clone();
     let leaving = shutdown.leaving.clone();
     let service = hyper::service::service_fn(move |request: Request<Incoming>| {
-        *noted.lock() = Some(Instant::now());
-        // Telling the client to close is free of the race that closing an idle connection has.
+        *last_request_of_service.lock() = Some(Instant::now());
+        // Closing an idle connection can race with the client's next request. Asking the client to close it cannot.
         let close = leaving.is_cancelled() && request.version() < Version::HTTP_2;
         let response = router.clone().oneshot(request);
         async move {
@@ -105,8 +107,9 @@ async fn connection(
     let mut serving = std::pin::pin!(builder.serve_connection(TokioIo::new(stream), service));
 
     let idle = async {
-        sleep(FIRST_REQUEST).await;
-        let expiry = || last_request.lock().map(|at| at + IDLE).filter(|expiry| *expiry > Instant::now());
+        sleep(FIRST_REQUEST_TIMEOUT).await;
+        let expiry =
+            || last_request.lock().map(|at| at + IDLE_TIMEOUT).filter(|expiry| *expiry > Instant::now());
         while let Some(expiry) = expiry() {
             sleep_until(expiry).await;
         }
@@ -117,7 +120,7 @@ async fn connection(
         () = shutdown.closing.cancelled() => {}
     }
     serving.as_mut().graceful_shutdown();
-    let _ = timeout(DRAIN, serving).await;
+    let _ = timeout(DRAIN_TIMEOUT, serving).await;
 }
 
 #[cfg(test)]
@@ -137,9 +140,9 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn slow_and_idle_clients_are_dropped() {
-        assert_eq!(lifetime(b"").await, FIRST_REQUEST);
-        assert_eq!(lifetime(b"POST /mutate HTTP/1.1\r\nHo").await, FIRST_REQUEST);
-        assert_eq!(lifetime(b"GET / HTTP/1.1\r\n\r\n").await, IDLE);
-        assert!(lifetime(b"GET / HTTP/1.1\r\n\r\nGET / HT").await <= IDLE + DRAIN);
+        assert_eq!(lifetime(b"").await, FIRST_REQUEST_TIMEOUT);
+        assert_eq!(lifetime(b"POST /mutate HTTP/1.1\r\nHo").await, FIRST_REQUEST_TIMEOUT);
+        assert_eq!(lifetime(b"GET / HTTP/1.1\r\n\r\n").await, IDLE_TIMEOUT);
+        assert!(lifetime(b"GET / HTTP/1.1\r\n\r\nGET / HT").await <= IDLE_TIMEOUT + DRAIN_TIMEOUT);
     }
 }

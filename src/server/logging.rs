@@ -1,4 +1,4 @@
-//! The server's log. A thread of its own writes standard error, so a slow reader holds up no review.
+//! The server's log. A separate thread writes to standard error, so that a slow reader cannot delay a review.
 
 use std::{
     io::{self, BufWriter, IsTerminal, Stderr, Write},
@@ -16,10 +16,10 @@ use tracing_subscriber::{
 
 use super::json_log::JsonLog;
 
-/// A line that finds this many waiting is dropped.
+/// When this many lines are queued, further lines are dropped.
 const QUEUE_LINES: usize = 3000;
-/// Under load, lines gather for this long and go out in one write. Otherwise each line would cost its review the
-/// wake-up of a thread, and that thread a system call.
+/// Under load, lines collect for this long and go out in one write. Otherwise each line would cost a review the wake-up
+/// of the writer's thread, and cost that thread a system call.
 const GATHER_TIME: Duration = Duration::from_millis(2);
 static DROPPED: OnceLock<ErrorCounter> = OnceLock::new();
 
@@ -31,7 +31,7 @@ pub enum Format {
 
 /// Hold the result until the process exits: dropping it writes out the queued lines.
 pub fn start(format: Format, level: LevelFilter) -> WorkerGuard {
-    let output = Output { stderr: BufWriter::with_capacity(64 << 10, io::stderr()), reported: 0 };
+    let output = LogWriter { stderr: BufWriter::with_capacity(64 << 10, io::stderr()), reported: 0 };
     let (queue, guard) = NonBlockingBuilder::default().buffered_lines_limit(QUEUE_LINES).finish(output);
     DROPPED.get_or_init(|| queue.error_counter());
 
@@ -51,20 +51,22 @@ pub fn dropped_lines() -> u64 {
     DROPPED.get().map_or(0, |counter| counter.dropped_lines() as u64)
 }
 
-/// Standard error, with a line that owns up to each gap.
-struct Output {
+/// Writes to standard error, and logs a warning after lines have been dropped.
+struct LogWriter {
     stderr: BufWriter<Stderr>,
+    /// How many dropped lines have been reported so far.
     reported: u64,
 }
 
-impl Write for Output {
+impl Write for LogWriter {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
         self.stderr.write(line)
     }
 
     /// Called when the queue has run empty, so there is room for the warning.
     fn flush(&mut self) -> io::Result<()> {
-        if let lines @ 1.. = dropped_lines() - self.reported {
+        let lines = dropped_lines() - self.reported;
+        if lines > 0 {
             self.reported += lines;
             tracing::warn!(lines, "dropped log lines, as standard error was not read in time");
         }

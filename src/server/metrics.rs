@@ -41,16 +41,20 @@ pub struct Metrics {
 const BUCKETS: [f64; 14] =
     [0.00005, 0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 0.5, 1.0, 3.0];
 
+/// Registers a new metric, and returns it.
+fn add<C: Collector + Clone + 'static>(
+    registry: &Registry,
+    metric: prometheus::Result<C>,
+) -> prometheus::Result<C> {
+    let metric = metric?;
+    registry.register(Box::new(metric.clone()))?;
+    Ok(metric)
+}
+
 impl Metrics {
     pub fn new() -> prometheus::Result<Self> {
         let registry = Registry::new();
-        fn add<C: Collector + Clone + 'static>(
-            to: &Registry,
-            metric: prometheus::Result<C>,
-        ) -> prometheus::Result<C> {
-            let metric = metric?;
-            to.register(Box::new(metric.clone())).map(|()| metric)
-        }
+
         let opts = |name: &str, help: &str| Opts::new(name, help).namespace("titledeed");
         let counters =
             |name, help, labels: &[&str]| add(&registry, IntCounterVec::new(opts(name, help), labels));
@@ -127,17 +131,19 @@ impl Metrics {
         self.registry.register(collector)
     }
 
-    /// The `kind` label: callers choose the kind of a review, so only watched ones get their own.
+    /// The `kind` label. A review can name any kind, so only the watched kinds get a value of their own.
     pub fn kind<'a>(settings: &Settings, key: &'a ObjectKey) -> &'a str {
         if settings.watches(key) { key.kind_name() } else { "other" }
     }
 
-    /// Walks every claim, so call it off the threads that answer reviews.
+    /// The text of a scrape. This walks every claim, so do not call it on a thread that answers reviews.
     pub fn render(&self, cache: &Cache) -> prometheus::Result<String> {
         for (topic, feed) in cache.feeds() {
             let source = [topic.to_string()];
             self.cache_synced.with_label_values(&source).set(feed.synced.into());
-            self.cache_stale.with_label_values(&source).set((!feed.synced || feed.fault.is_some()).into());
+            let is_stale = !feed.synced || feed.fault.is_some();
+            self.cache_stale.with_label_values(&source).set(is_stale.into());
+            // Naming a series creates it at 0.
             self.feeds.watch_errors.with_label_values(&source);
         }
         self.dropped_log_lines.inc_by(logging::dropped_lines().saturating_sub(self.dropped_log_lines.get()));
@@ -165,7 +171,8 @@ impl Metrics {
     }
 }
 
-/// Takes the lock for a few releases at a time, so that the feeds can go on.
+/// Counts the claims of deployed revisions that are ignored for lack of trust. The lock is taken for a hundred releases
+/// at a time, so that the feeds can go on.
 fn untrusted_claims(cache: &Cache) -> usize {
     let mut count = 0;
     let mut cursor = None;
@@ -174,7 +181,7 @@ fn untrusted_claims(cache: &Cache) -> usize {
         let view = View::of_cache(&index);
         for (id, history) in index.releases.after(cursor.take().as_ref()).take(100) {
             let claims = history.deployed().into_iter().flat_map(|deployed| &deployed.listing.objects);
-            count += claims.filter(|listed| is_set_aside(&view, id, listed)).count();
+            count += claims.filter(|listed| is_untrusted_claim(&view, id, listed)).count();
             cursor = Some(id.clone());
         }
         if cursor.is_none() {
@@ -183,11 +190,11 @@ fn untrusted_claims(cache: &Cache) -> usize {
     }
 }
 
-fn is_set_aside(view: &View, id: &HistoryId, listed: &ManifestObject) -> bool {
+fn is_untrusted_claim(view: &View, id: &HistoryId, listed: &ManifestObject) -> bool {
     if listed.is_hook() || !view.settings.guards(&listed.key) {
         return false;
     }
-    // Only an object that has been seen tells the scope of an added kind.
+    // For a kind that `--guard` adds, only an object in the cache shows whether the kind is cluster-scoped.
     let is_cluster_scoped = listed.key.is(&CLUSTER_ISSUER)
         || (view.settings.guard.iter().any(|kind| listed.key.is(kind))
             && view.index.objects.get(&listed.key.cluster_scoped()).is_some());

@@ -1,10 +1,12 @@
 //! The webhook's process.
 //!
 //! - `process` starts everything, and `app` is the state that all parts share.
-//! - `listener`, `webhook` and `body` take a review over HTTPS, and `admission` has the rules answer it.
-//! - `certs` keeps the serving certificate, and `admin`, `readiness` and `metrics` serve the plain HTTP port.
-//! - `tasks` repair existing objects, store remembered claims and write each policy's status. `scan` audits releases.
-//! - `events` and `logging` tell people what was done.
+//! - `listener`, `webhook` and `body` receive a review over HTTPS, and `admission` runs the rules on it.
+//! - `certs` keeps the serving certificate valid.
+//! - `admin` serves the plain HTTP port, with `readiness` and `metrics`.
+//! - `tasks` repair existing objects, store remembered claims and write each policy's status.
+//! - `scan` audits all releases at an interval.
+//! - `events`, `logging` and `json_log` tell people what was done.
 
 pub mod admin;
 pub mod admission;

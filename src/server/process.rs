@@ -8,7 +8,7 @@ use tokio::{net::TcpListener, task::JoinSet};
 use super::{
     admin,
     app::App,
-    certs::{Certificate, files::Files, managed},
+    certs::{Certificate, files::CertificateFiles, managed},
     events::Events,
     listener,
     metrics::Metrics,
@@ -16,7 +16,7 @@ use super::{
     scan::Scan,
     tasks::{
         self,
-        backfill::{Backfill, Lane},
+        backfill::{Backfill, BackfillQueue},
     },
     webhook,
 };
@@ -54,7 +54,8 @@ pub struct Process {
 }
 
 impl Process {
-    /// `settings` is given titledeed's own namespace, which may be known only from the pod.
+    /// Runs the server until a signal. `settings` is called with titledeed's own namespace, which may be known only
+    /// once the pod's service account has been read.
     pub async fn run(self, settings: impl FnOnce(&str) -> Settings) -> anyhow::Result<()> {
         let metrics = Arc::new(Metrics::new()?);
         let stop = signal()?;
@@ -64,8 +65,8 @@ impl Process {
 
         let mut background = JoinSet::new();
         let certificate =
-            self.certificate(api.as_ref(), &settings.own_namespace, &metrics, &mut background)?;
-        let app = self.app(api, settings, metrics, &mut background)?;
+            self.start_certificate(api.as_ref(), &settings.own_namespace, &metrics, &mut background)?;
+        let app = self.start_app(api, settings, metrics, &mut background)?;
 
         let bind = async |flag, address| {
             TcpListener::bind(address).await.with_context(|| format!("cannot bind {flag} {address}"))
@@ -100,14 +101,13 @@ impl Process {
         shutdown.closing.cancel();
         servers.join_all().await;
         if let Source::Cluster(api, _) = &app.source {
-            let _ =
-                tokio::time::timeout(Duration::from_secs(2), tasks::remembered::save_all(&app.cache, api))
-                    .await;
+            let saving = tasks::remembered::save_all(&app.cache, api);
+            let _ = tokio::time::timeout(Duration::from_secs(2), saving).await;
         }
         Ok(())
     }
 
-    /// The cluster, if any, and the pod's namespace.
+    /// Returns the client if there is a cluster, and the pod's namespace if the client uses the pod's service account.
     fn connect(&self) -> anyhow::Result<(Option<Api>, Option<String>)> {
         let mut config = if let Some(path) = &self.kubeconfig {
             let connection = Connection { kubeconfig: Some(path.clone()), ..Default::default() };
@@ -117,13 +117,15 @@ impl Process {
         } else {
             return Ok((None, None));
         };
-        // Commands ask for gzip, as kubectl does. The server is close to the API server, and spares it that work.
+        // Commands ask for gzip, as kubectl does. The webhook runs close to the API server, so compression would only
+        // cost CPU time there.
         config.disable_compression = true;
-        let namespace = self.kubeconfig.is_none().then(|| config.default_namespace.clone());
+        let namespace = if self.kubeconfig.is_none() { Some(config.default_namespace.clone()) } else { None };
         Ok((Some(Api::new(config)?), namespace))
     }
 
-    fn certificate(
+    /// Starts the task that keeps the serving certificate current.
+    fn start_certificate(
         &self,
         api: Option<&Api>,
         namespace: &str,
@@ -132,11 +134,11 @@ impl Process {
     ) -> anyhow::Result<Arc<Certificate>> {
         let certificate = Arc::new(Certificate::new(metrics.certificate_expiry.clone()));
         if let Some(secret) = &self.tls_secret {
-            let manager = managed::Manager {
+            let manager = managed::CertificateManager {
                 api: api.context("--tls-secret needs a cluster; pass --kubeconfig")?.clone(),
                 secret: SECRET.key(namespace, secret),
                 configuration: self.webhook_configuration.clone(),
-                wanted: managed::Wanted {
+                wanted: managed::CertificateSpec {
                     dns_name: format!("{}.{namespace}.svc", self.service_name),
                     lifetime: self.tls_lifetime,
                 },
@@ -145,16 +147,18 @@ impl Process {
             };
             background.spawn(manager.run());
         } else {
-            let given = self.tls_files.clone();
-            let files =
-                given.map_or_else(Files::development, |(certificate, key)| Ok(Files { certificate, key }))?;
+            let files = match self.tls_files.clone() {
+                Some((certificate, key)) => CertificateFiles { certificate, key },
+                None => CertificateFiles::development()?,
+            };
             files.install(&certificate)?;
             background.spawn(files.follow(certificate.clone(), metrics.clone()));
         }
         Ok(certificate)
     }
 
-    fn app(
+    /// Builds the shared state. With a cluster, it also starts the feeds and the background tasks.
+    fn start_app(
         &self,
         api: Option<Api>,
         settings: Settings,
@@ -170,7 +174,7 @@ impl Process {
         let topics = Topic::all(index.settings.watched_kinds());
         let cache = Arc::new(Cache::new(index, &topics));
         background.spawn(feed::follow_all(
-            api.clone().patient(),
+            api.clone().retrying_when_busy(),
             cache.clone(),
             metrics.feeds.clone(),
             topics,
@@ -181,8 +185,8 @@ impl Process {
         }
         let app =
             Arc::new(App { cache: cache.clone(), metrics, source: Source::cluster(api.clone()), events });
-        for lane in [Lane::Data, Lane::Rest] {
-            background.spawn(Backfill::new(lane, app.clone(), api.clone()).run());
+        for queue in [BackfillQueue::Data, BackfillQueue::Rest] {
+            background.spawn(Backfill::new(queue, app.clone(), api.clone()).run());
         }
         background.spawn(tasks::remembered::run(cache.clone(), api.clone()));
         background.spawn(tasks::policy_status::run(cache, api.clone()));

@@ -1,4 +1,4 @@
-//! Background work holds up no review.
+//! Background work must not delay a review.
 
 use std::{sync::Arc, time::Duration};
 

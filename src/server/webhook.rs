@@ -20,8 +20,8 @@ use crate::{
     },
 };
 
-/// What the chart registers, assumed if the caller does not say.
-const USUAL_TIMEOUT: u64 = 3;
+/// The timeout that the chart registers. It is assumed if the request gives none.
+const DEFAULT_TIMEOUT_SECONDS: u64 = 3;
 
 pub fn router(app: Arc<App>) -> Router {
     let handler = |route| post(move |State(app), request| handle(app, route, request));
@@ -32,7 +32,8 @@ pub fn router(app: Arc<App>) -> Router {
 }
 
 async fn handle(app: Arc<App>, route: Route, request: Request) -> Response {
-    let (start, label): (_, &str) = (Instant::now(), route.into());
+    let start = Instant::now();
+    let label: &str = route.into();
     let response = match review(&app, route, start, request).await {
         Ok(json) => ([(header::CONTENT_TYPE, "application/json")], json).into_response(),
         Err((status, cause)) => {
@@ -47,20 +48,25 @@ async fn handle(app: Arc<App>, route: Route, request: Request) -> Response {
     response
 }
 
-async fn review(app: &App, route: Route, start: Instant, request: Request) -> Result<Vec<u8>, BodyRefusal> {
+fn is_json(request: &Request) -> bool {
     let content_type = request.headers().get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
-    if !content_type
-        .and_then(|value| value.split(';').next())
-        .is_some_and(|t| t.trim().eq_ignore_ascii_case("application/json"))
-    {
+    let media_type = content_type.and_then(|value| value.split(';').next());
+    media_type.is_some_and(|media_type| media_type.trim().eq_ignore_ascii_case("application/json"))
+}
+
+/// Two thirds of the timeout that the API server sends, as in `?timeout=3s`. The API server rounds that number up,
+/// and an answer that comes too late is discarded along with its warnings.
+fn time_budget(request: &Request) -> Duration {
+    let query = request.uri().query();
+    let seconds = query.and_then(|query| query.strip_prefix("timeout=")?.strip_suffix('s')?.parse().ok());
+    Duration::from_secs(seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS).clamp(1, 30)) * 2 / 3
+}
+
+async fn review(app: &App, route: Route, start: Instant, request: Request) -> Result<Vec<u8>, BodyRefusal> {
+    if !is_json(&request) {
         return Err((StatusCode::UNSUPPORTED_MEDIA_TYPE, "the Content-Type must be application/json".into()));
     }
-    // The API server rounds its timeout up, and an answer that comes late carries no warning.
-    let timeout = request
-        .uri()
-        .query()
-        .and_then(|query| query.strip_prefix("timeout=")?.strip_suffix('s')?.parse().ok());
-    let deadline = start + Duration::from_secs(timeout.unwrap_or(USUAL_TIMEOUT).clamp(1, 30)) * 2 / 3;
+    let deadline = start + time_budget(&request);
     let body = body::read(request.into_body()).await?;
     admission::respond(app, route, &body.bytes, deadline)
         .await

@@ -1,6 +1,6 @@
 //! A certificate in files, reloaded when their content changes.
 //!
-//! Reading both by path each second catches an overwrite, a rename and kubelet's symlink swap alike.
+//! Both files are read by path every second. That notices an overwrite, a rename and the kubelet's symlink swap alike.
 
 use std::{
     fs,
@@ -12,62 +12,68 @@ use std::{
 
 use anyhow::Context;
 
-use super::{Certificate, Pair, issue::issue};
+use super::{
+    Certificate, CertificatePair,
+    issue::{Issued, issue},
+};
 use crate::{model::clock, server::metrics::Metrics};
 
 const DEVELOPMENT_DIRECTORY: &str = "certs";
 
-pub struct Files {
+pub struct CertificateFiles {
     pub certificate: PathBuf,
     pub key: PathBuf,
 }
 
-impl Files {
-    /// The pair under `certs/`, made if it is missing or has expired. An unreadable one is left for
+impl CertificateFiles {
+    /// The files under `certs/`, which are written if they are missing or have expired. Unreadable files are left for
     /// [`Self::install`] to report.
     pub fn development() -> anyhow::Result<Self> {
         let directory = Path::new(DEVELOPMENT_DIRECTORY);
         let files = Self { certificate: directory.join("tls.crt"), key: directory.join("tls.key") };
-        let missing = !files.certificate.exists() && !files.key.exists();
-        let is_ours = |pair: &Pair| pair.dns_names == ["localhost"];
-        if missing || files.load().is_ok_and(|pair| is_ours(&pair) && pair.not_after < clock::now() / 1000) {
+        let is_missing = !files.certificate.exists() && !files.key.exists();
+        if is_missing || files.is_expired_development_pair() {
             let names = ["localhost", "127.0.0.1", "::1"].map(String::from).into();
             let issued = issue(names, Duration::from_secs(365 * 86400))?;
-            let write = || {
-                fs::create_dir_all(directory)?;
-                let mut private = fs::File::options();
-                #[cfg(unix)]
-                std::os::unix::fs::OpenOptionsExt::mode(&mut private, 0o600);
-                private
-                    .write(true)
-                    .create(true)
-                    .truncate(true)
-                    .open(&files.key)?
-                    .write_all(issued.key.as_bytes())?;
-                fs::write(&files.certificate, &issued.certificate)?;
-                fs::write(directory.join("ca.crt"), &issued.ca)
-            };
-            write()
+            files
+                .write(directory, &issued)
                 .context("cannot write a development certificate to certs/; pass --tls-cert and --tls-key")?;
             tracing::info!("wrote a development certificate to certs/");
         }
         Ok(files)
     }
 
-    fn load(&self) -> anyhow::Result<Pair> {
+    /// A certificate for other names is the user's own, and is never overwritten.
+    fn is_expired_development_pair(&self) -> bool {
+        self.load().is_ok_and(|pair| pair.dns_names == ["localhost"] && pair.not_after < clock::now() / 1000)
+    }
+
+    fn write(&self, directory: &Path, issued: &Issued) -> std::io::Result<()> {
+        fs::create_dir_all(directory)?;
+        let mut options = fs::File::options();
+        #[cfg(unix)]
+        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+        let mut key_file = options.write(true).create(true).truncate(true).open(&self.key)?;
+        key_file.write_all(issued.key.as_bytes())?;
+        fs::write(&self.certificate, &issued.certificate)?;
+        fs::write(directory.join("ca.crt"), &issued.ca)
+    }
+
+    fn load(&self) -> anyhow::Result<CertificatePair> {
         let certificate = self.certificate.display();
         let key = self.key.display();
         let chain =
             fs::read(&self.certificate).with_context(|| format!("cannot read --tls-cert {certificate}"))?;
         let private = fs::read(&self.key).with_context(|| format!("cannot read --tls-key {key}"))?;
-        Pair::parse(&chain, &private)
+        CertificatePair::parse(&chain, &private)
             .with_context(|| format!("--tls-cert {certificate} with --tls-key {key}"))
     }
 
+    /// Loads the files, and serves their certificate if it is a new one.
     pub fn install(&self, certificate: &Certificate) -> anyhow::Result<()> {
         let pair = self.load()?;
         let now = clock::now() / 1000;
-        if certificate.is(&pair) {
+        if certificate.is_serving(&pair) {
             return Ok(());
         }
         anyhow::ensure!(
@@ -84,7 +90,9 @@ impl Files {
         loop {
             tokio::time::sleep(Duration::from_secs(1)).await;
             let fault = self.install(&certificate).err().map(|error| format!("{error:#}"));
-            if let Some(error) = fault.as_ref().filter(|_| fault != last_fault) {
+            if let Some(error) = &fault
+                && fault != last_fault
+            {
                 metrics.certificate_errors.inc();
                 tracing::warn!(error, "keeping the last good certificate");
             }

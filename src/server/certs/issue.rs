@@ -11,7 +11,7 @@ use time::OffsetDateTime;
 /// An API server whose clock is behind ours must not find the certificate not yet valid.
 pub const BACKDATE: Duration = Duration::from_secs(3600);
 
-/// All in PEM.
+/// A new CA, and a serving certificate with its key, all in PEM.
 pub struct Issued {
     pub ca: String,
     pub certificate: String,
@@ -24,11 +24,12 @@ pub fn issue(names: Vec<String>, lifetime: Duration) -> anyhow::Result<Issued> {
         now.checked_add(lifetime.try_into()?).ok_or_else(|| anyhow::anyhow!("the lifetime is too long"))?;
     let params = |names, common_name: String| {
         let mut params = CertificateParams::new(names)?;
-        (params.not_before, params.not_after) = (now - BACKDATE, not_after);
+        params.not_before = now - BACKDATE;
+        params.not_after = not_after;
         params.distinguished_name.push(DnType::CommonName, common_name);
         anyhow::Ok(params)
     };
-    // Old and new CA sit in one bundle, where clients tell them apart by name.
+    // The old and the new CA are in one bundle, where clients tell them apart by name.
     let mut ca = params(Vec::new(), format!("titledeed CA {}", now.unix_timestamp_nanos()))?;
     ca.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     ca.key_usages = vec![KeyUsagePurpose::KeyCertSign];

@@ -1,4 +1,5 @@
-//! Self-managed certificates: every replica runs this loop, and conditional writes settle who wins.
+//! Keeps the certificate in a Secret, and its CA in the `caBundle` of both webhook configurations. Every replica runs
+//! this loop. All writes are conditional, so only one replica's write succeeds.
 
 use std::{sync::Arc, time::Duration};
 
@@ -8,7 +9,7 @@ use k8s_openapi::api::core::v1::Secret;
 use serde_json::{Value, json};
 use tokio::{sync::Notify, time::Instant};
 
-pub use super::secret::Wanted;
+pub use super::secret::CertificateSpec;
 use super::{Certificate, secret};
 use crate::{
     cluster::{Api, ApiError, Query, writer},
@@ -25,39 +26,40 @@ const CONFIGURATIONS: [Kind; 2] = [
     Kind::known(GROUP, "ValidatingWebhookConfiguration"),
 ];
 /// How long every API server gets to learn a new CA before a certificate under it is served.
-const SETTLE: Duration = Duration::from_secs(5);
-/// The same, for a replica that has nothing valid to serve meanwhile.
-const SHORT_SETTLE: Duration = Duration::from_millis(500);
+const CA_PROPAGATION: Duration = Duration::from_secs(5);
+/// The wait of a replica that has no valid certificate to serve meanwhile.
+const SHORT_CA_PROPAGATION: Duration = Duration::from_millis(500);
 
-pub struct Manager {
+pub struct CertificateManager {
     pub api: Api,
     pub secret: ObjectKey,
+    /// The name of both webhook configurations.
     pub configuration: String,
-    pub wanted: Wanted,
+    pub wanted: CertificateSpec,
     pub certificate: Arc<Certificate>,
     pub metrics: Arc<Metrics>,
 }
 
 /// The bundle last seen in both configurations, and since when.
-struct Published {
+struct PublishedBundle {
     bundle: String,
     since: Instant,
 }
 
-impl Manager {
+impl CertificateManager {
     pub async fn run(self) {
         let changed = Notify::new();
         let keys = self.configurations().into_iter().chain([self.secret.clone()]);
         let watches = futures::future::join_all(keys.map(|key| self.notify_of_changes(key, &changed)));
-        tokio::join!(watches, self.keep(&changed));
+        tokio::join!(watches, self.reconcile_forever(&changed));
     }
 
     fn configurations(&self) -> [ObjectKey; 2] {
         CONFIGURATIONS.map(|kind| kind.key("", &self.configuration))
     }
 
-    async fn keep(&self, changed: &Notify) {
-        let mut published = Published { bundle: String::new(), since: Instant::now() };
+    async fn reconcile_forever(&self, changed: &Notify) {
+        let mut published = PublishedBundle { bundle: String::new(), since: Instant::now() };
         let mut last_fault = String::new();
         loop {
             let pause = match self.reconcile(&mut published).await {
@@ -75,7 +77,7 @@ impl Manager {
                         self.metrics.certificate_errors.inc();
                         tracing::warn!(error = fault, "cannot manage the certificate");
                     }
-                    self.certificate.awaited.lock().clone_from(&fault);
+                    self.certificate.last_error.lock().clone_from(&fault);
                     last_fault = fault;
                     Duration::from_millis(if self.api.discovery().is_known() { 1000 } else { 100 })
                 }
@@ -86,33 +88,35 @@ impl Manager {
         }
     }
 
-    /// Returns when to look again.
-    async fn reconcile(&self, published: &mut Published) -> anyhow::Result<Duration> {
-        // Read before the Secret: a write conditional on these can then never put back an older bundle.
+    /// Renews, publishes and installs the certificate as needed. Returns how long to wait before the next check.
+    async fn reconcile(&self, published: &mut PublishedBundle) -> anyhow::Result<Duration> {
+        // The configurations are read before the Secret. A write that is conditional on their versions can then never
+        // put back an older bundle.
         let mut configurations = Vec::new();
         for key in self.configurations() {
             let json = self.api.get(&key).await?;
             configurations.push((key, json));
         }
         let now = clock::now() / 1000;
-        let stored = self.current(&published.bundle, now).await.with_context(|| self.secret.to_string())?;
+        let stored =
+            self.read_or_renew(&published.bundle, now).await.with_context(|| self.secret.to_string())?;
         for (key, json) in &configurations {
-            // After an emergency removal there is nobody to tell, and nobody to wait for.
+            // An administrator may have deleted a configuration in an emergency. Then no API server needs the bundle.
             let Some(json) = json else { continue };
             if self.inject(key, json, &stored.bundle).await? {
                 published.since = Instant::now();
             }
         }
         if published.bundle != stored.bundle {
-            *published = Published { bundle: stored.bundle, since: Instant::now() };
+            *published = PublishedBundle { bundle: stored.bundle, since: Instant::now() };
         }
-        if !self.certificate.is(&stored.pair) {
-            let settle = if self.certificate.is_valid_at(now) {
-                SETTLE.min(self.wanted.lifetime / 10)
+        if !self.certificate.is_serving(&stored.pair) {
+            let propagation = if self.certificate.is_valid_at(now) {
+                CA_PROPAGATION.min(self.wanted.lifetime / 10)
             } else {
-                SHORT_SETTLE
+                SHORT_CA_PROPAGATION
             };
-            match settle.checked_sub(published.since.elapsed()) {
+            match propagation.checked_sub(published.since.elapsed()) {
                 Some(left) => return Ok(left),
                 None => self.certificate.install(stored.pair),
             }
@@ -120,15 +124,14 @@ impl Manager {
         Ok((self.wanted.lifetime / 20).min(Duration::from_secs(30)))
     }
 
-    async fn current(&self, in_use: &str, now: i64) -> anyhow::Result<secret::StoredCertificate> {
+    /// Reads the Secret, and first renews it if that is due. `in_use` is the bundle that was last published.
+    async fn read_or_renew(&self, in_use: &str, now: i64) -> anyhow::Result<secret::StoredCertificate> {
         let json = self.api.get(&self.secret).await?;
-        let found = json
-            .as_deref()
-            .map(serde_json::from_slice::<Secret>)
-            .transpose()
-            .ok()
-            .context("it is not a Secret")?;
-        let mut current = found.unwrap_or_default();
+        let mut current: Secret = match &json {
+            // The parser's message is left out, because it could quote the key.
+            Some(json) => serde_json::from_slice(json).ok().context("it is not a Secret")?,
+            None => Secret::default(),
+        };
         current.metadata.name = Some(self.secret.name().into());
         if let Some(next) = secret::renewed(&current, &self.wanted, in_use, now)? {
             match json {
@@ -141,26 +144,31 @@ impl Manager {
         secret::read(&current)
     }
 
-    /// Returns whether a webhook lacked the bundle.
+    /// Sets the `caBundle` of each webhook in a configuration. Returns whether any had to change.
     async fn inject(&self, key: &ObjectKey, json: &[u8], bundle: &str) -> anyhow::Result<bool> {
         let configuration = serde_json::from_slice::<Value>(json)?;
         let wanted = Value::from(STANDARD.encode(bundle));
         let webhooks =
             configuration.get("webhooks").and_then(Value::as_array).into_iter().flatten().enumerate();
-        let operations: Vec<_> = webhooks
-            .filter(|(_, webhook)| webhook.pointer("/clientConfig/caBundle") != Some(&wanted))
-            .map(|(at, _)| json!({"op": "add", "path": format!("/webhooks/{at}/clientConfig/caBundle"), "value": wanted}))
-            .collect();
-        let lacked = !operations.is_empty();
-        if lacked {
-            writer::write(&self.api, key, &Object::parse(json)?, serde_json::from_value(operations.into())?)
-                .await?;
-            tracing::info!(configuration = %key, "caBundle injected");
+        let mut operations = Vec::new();
+        for (position, webhook) in webhooks {
+            if webhook.pointer("/clientConfig/caBundle") != Some(&wanted) {
+                let path = format!("/webhooks/{position}/clientConfig/caBundle");
+                operations.push(json!({"op": "add", "path": path, "value": wanted}));
+            }
         }
-        Ok(lacked)
+        if operations.is_empty() {
+            return Ok(false);
+        }
+        let object = Object::parse(json)?;
+        let patch = serde_json::from_value(operations.into())?;
+        writer::write(&self.api, key, &object, patch).await?;
+        tracing::info!(configuration = %key, "caBundle injected");
+        Ok(true)
     }
 
-    /// Only speeds up the loop, which also runs on a timer and reports every other fault.
+    /// Watches one object, and wakes the loop when it changes. This only speeds the loop up: the loop also runs on a
+    /// timer, and reports every fault except a forbidden watch.
     async fn notify_of_changes(&self, key: ObjectKey, changed: &Notify) {
         let query = Query::one(&key);
         let mut was_forbidden = false;
@@ -175,7 +183,9 @@ impl Manager {
                 Ok::<_, ApiError>(())
             };
             let forbidden = watching.await.err().filter(|error| error.code == 403);
-            if let Some(error) = forbidden.as_ref().filter(|_| !was_forbidden) {
+            if let Some(error) = &forbidden
+                && !was_forbidden
+            {
                 tracing::warn!(%error, "changes to the certificate or caBundle will be noticed late");
             }
             was_forbidden = forbidden.is_some();

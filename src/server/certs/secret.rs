@@ -6,13 +6,13 @@ use k8s_openapi::{ByteString, api::core::v1::Secret};
 use x509_parser::pem::Pem;
 
 use super::{
-    Pair,
+    CertificatePair,
     issue::{BACKDATE, issue},
 };
 
 const FORMAT_ANNOTATION: &str = "titledeed.dev/format";
 const FORMAT: &str = "1";
-const END: &str = "-----END CERTIFICATE-----\n";
+const PEM_END: &str = "-----END CERTIFICATE-----\n";
 /// Bounds the bundle when the Secret is deleted again and again.
 const MAX_CAS: usize = 4;
 /// A certificate that outlasts the wanted lifetime is kept until it is this old. While a rollout changes the
@@ -20,13 +20,15 @@ const MAX_CAS: usize = 4;
 /// the CA in use out of the bundle within a second.
 const MIN_AGE: Duration = Duration::from_secs(60);
 
-pub struct Wanted {
+/// The certificate that the server's flags ask for.
+pub struct CertificateSpec {
     pub dns_name: String,
     pub lifetime: Duration,
 }
 
-impl Wanted {
-    fn is_met_by(&self, pair: &Pair, now: i64) -> bool {
+impl CertificateSpec {
+    /// Whether `pair` can be kept. A certificate is renewed once a third of its lifetime is left.
+    fn is_met_by(&self, pair: &CertificatePair, now: i64) -> bool {
         let seconds = |count: i64| Duration::from_secs(count.try_into().unwrap_or(0));
         let left = seconds(pair.not_after - now);
         let age = seconds(now - pair.not_before).saturating_sub(BACKDATE);
@@ -37,7 +39,7 @@ impl Wanted {
 
 /// What a Secret holds: `tls.crt`, `tls.key`, and in `ca.crt` their CA followed by earlier ones.
 pub struct StoredCertificate {
-    pub pair: Pair,
+    pub pair: CertificatePair,
     pub bundle: String,
 }
 
@@ -51,22 +53,27 @@ fn format(secret: &Secret) -> Option<&str> {
 
 /// The CAs of a bundle that have not expired, each as PEM.
 fn unexpired(bundle: &str, now: i64) -> impl Iterator<Item = &str> {
-    bundle.split_inclusive(END).filter(move |block| {
+    bundle.split_inclusive(PEM_END).filter(move |block| {
         let pem = Pem::iter_from_buffer(block.as_bytes()).next().and_then(Result::ok);
         pem.is_some_and(|pem| pem.parse_x509().is_ok_and(|ca| ca.validity().not_after.timestamp() > now))
     })
 }
 
 pub fn read(secret: &Secret) -> anyhow::Result<StoredCertificate> {
-    let pair = Pair::parse(field(secret, "tls.crt"), field(secret, "tls.key"))?;
+    let pair = CertificatePair::parse(field(secret, "tls.crt"), field(secret, "tls.key"))?;
     let bundle = String::from_utf8_lossy(field(secret, "ca.crt")).into_owned();
     anyhow::ensure!(unexpired(&bundle, 0).next().is_some(), "ca.crt has no certificate");
     Ok(StoredCertificate { pair, bundle })
 }
 
-/// The Secret as it should be now, if that differs. `in_use` is a bundle that replicas may still be
-/// serving under, which matters when the Secret has been deleted.
-pub fn renewed(secret: &Secret, wanted: &Wanted, in_use: &str, now: i64) -> anyhow::Result<Option<Secret>> {
+/// Returns the Secret as it should be now, or None if it needs no change. `in_use` is the bundle that replicas may
+/// still be serving under. Its CAs are kept if the Secret has been deleted.
+pub fn renewed(
+    secret: &Secret,
+    wanted: &CertificateSpec,
+    in_use: &str,
+    now: i64,
+) -> anyhow::Result<Option<Secret>> {
     let stored = read(secret).ok();
     match format(secret) {
         Some(FORMAT) => {}
@@ -74,7 +81,7 @@ pub fn renewed(secret: &Secret, wanted: &Wanted, in_use: &str, now: i64) -> anyh
         None => anyhow::bail!(
             "it holds a key that titledeed did not make; delete it, or mount it and use --tls-cert"
         ),
-        // During a rollback the newer release's certificate serves as it is.
+        // After a rollback, the certificate that the newer release made is served unchanged.
         Some(_) if stored.as_ref().is_some_and(|stored| stored.pair.not_after > now) => return Ok(None),
         Some(newer) => anyhow::bail!(
             "it has format {newer:?}, which only a newer titledeed can renew; delete it to start afresh"
@@ -83,7 +90,10 @@ pub fn renewed(secret: &Secret, wanted: &Wanted, in_use: &str, now: i64) -> anyh
     let mut next = secret.clone();
     let data = next.data.get_or_insert_default();
     let mut set = |key: &str, value: String| data.insert(key.into(), ByteString(value.into()));
-    if let Some(stored) = stored.as_ref().filter(|stored| wanted.is_met_by(&stored.pair, now)) {
+    if let Some(stored) = &stored
+        && wanted.is_met_by(&stored.pair, now)
+    {
+        // The certificate stays, and only the expired CAs leave the bundle.
         let bundle: String = unexpired(&stored.bundle, now).collect();
         if bundle == stored.bundle || bundle.is_empty() {
             return Ok(None);
@@ -93,7 +103,8 @@ pub fn renewed(secret: &Secret, wanted: &Wanted, in_use: &str, now: i64) -> anyh
     }
     let issued = issue(vec![wanted.dns_name.clone()], wanted.lifetime)?;
     let earlier = stored.as_ref().map_or(in_use, |stored| &stored.bundle);
-    set("ca.crt", std::iter::once(issued.ca.as_str()).chain(unexpired(earlier, now)).take(MAX_CAS).collect());
+    let cas = std::iter::once(issued.ca.as_str()).chain(unexpired(earlier, now));
+    set("ca.crt", cas.take(MAX_CAS).collect());
     set("tls.crt", issued.certificate);
     set("tls.key", issued.key);
     next.type_.get_or_insert("kubernetes.io/tls".into());
@@ -105,8 +116,8 @@ pub fn renewed(secret: &Secret, wanted: &Wanted, in_use: &str, now: i64) -> anyh
 mod tests {
     use super::*;
 
-    fn wanted(seconds: u64) -> Wanted {
-        Wanted { dns_name: "t.t.svc".into(), lifetime: Duration::from_secs(seconds) }
+    fn wanted(seconds: u64) -> CertificateSpec {
+        CertificateSpec { dns_name: "t.t.svc".into(), lifetime: Duration::from_secs(seconds) }
     }
 
     #[test]

@@ -1,28 +1,30 @@
-//! One Event as a finding appears, however many replicas see it.
+//! Sends one Event when a finding appears, however many replicas see the finding.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     hash::{DefaultHasher, Hash, Hasher},
 };
 
-use super::{Located, release_of};
+use super::{LocatedFinding, release_of};
 use crate::{
     cluster::{Api, ApiError},
     server::events::{Event, Subject},
 };
 
-/// The rest wait for the next scan, so that the first one on a neglected cluster is no flood.
+/// Further Events wait for the next scan, so that the first scan of a neglected cluster does not flood it.
 const PER_SCAN: usize = 50;
 const MAX_REMEMBERED: usize = 4096;
 
 #[derive(Default)]
 pub struct Announcer {
+    /// The identities of the current findings that have had their Event.
     announced: BTreeSet<u64>,
-    /// How often each finding has gone away. One that comes back gets a new Event.
-    cured: BTreeMap<u64, u32>,
+    /// How often each finding has gone away. The count is part of the Event's name, so that a finding that comes back
+    /// gets a new Event.
+    times_resolved: BTreeMap<u64, u32>,
 }
 
-fn identity(located: &Located) -> u64 {
+fn identity(located: &LocatedFinding) -> u64 {
     let mut hash = DefaultHasher::new();
     (located.finding.code.name(), &located.subject, release_of(&located.finding)).hash(&mut hash);
     hash.finish()
@@ -32,26 +34,27 @@ impl Announcer {
     pub async fn announce(
         &mut self,
         api: &Api,
-        found: &[Located],
+        found: &[LocatedFinding],
         is_complete: bool,
     ) -> Result<(), ApiError> {
         let found: BTreeMap<_, _> = found.iter().map(|located| (identity(located), located)).collect();
-        if self.cured.len() > MAX_REMEMBERED {
-            self.cured.clear();
+        if self.times_resolved.len() > MAX_REMEMBERED {
+            self.times_resolved.clear();
         }
         for gone in self.announced.extract_if(.., |id| is_complete && !found.contains_key(id)) {
-            *self.cured.entry(gone).or_default() += 1;
+            *self.times_resolved.entry(gone).or_default() += 1;
         }
         let due: Vec<_> =
             found.into_iter().filter(|(id, _)| !self.announced.contains(id)).take(PER_SCAN).collect();
         let mut outcome = Ok(());
         for (id, located) in due {
             // Every replica picks the same name, so the API server keeps only the first.
-            let name = format!("titledeed-{id:016x}-{}", self.cured.get(&id).unwrap_or(&0));
+            let name = format!("titledeed-{id:016x}-{}", self.times_resolved.get(&id).unwrap_or(&0));
             match send(api, &name, located).await {
+                // After a passing fault, the next scan tries again.
                 Err(error) if !(400..500).contains(&error.code) || error.code == 429 => return Err(error),
-                // Such a refusal would only be repeated, and take the turn of another finding.
-                Err(error) if error.code != 409 => outcome = Err(error),
+                // A retry would be refused again, and would use up the place of another finding.
+                Err(error) if !error.is_conflict() => outcome = Err(error),
                 _ => {}
             }
             self.announced.insert(id);
@@ -60,7 +63,7 @@ impl Announcer {
     }
 }
 
-async fn send(api: &Api, name: &str, located: &Located) -> Result<(), ApiError> {
+async fn send(api: &Api, name: &str, located: &LocatedFinding) -> Result<(), ApiError> {
     let subject = Subject { api_version: &located.api_version(api), uid: "" };
     let message = format!("{}: {}", located.finding.code, located.message());
     Event::new(&located.subject, &subject, "Warning", "Finding", &message).send(api, Some(name)).await

@@ -1,4 +1,5 @@
-//! The server's periodic audit, and what it publishes: metrics, Events and reports.
+//! The server's periodic audit. `series` publishes its findings as metrics, `events` as Events, and `reports` as
+//! OpenReports objects.
 
 mod events;
 mod reports;
@@ -25,23 +26,24 @@ use crate::{
 };
 
 /// The first scan waits this long, so that backfill has repaired what it can and a start stays cheap.
-const SETTLE: Duration = Duration::from_secs(30);
-const POLL: Duration = Duration::from_millis(200);
+const FIRST_SCAN_DELAY: Duration = Duration::from_secs(30);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 pub struct Scan {
     cache: Arc<Cache>,
     auditor: Auditor,
     writes_reports: bool,
-    series: series::Series,
+    series: series::ScanMetrics,
     events: events::Announcer,
     /// What the last scan could not do, so that a lasting fault is logged once.
     faults: String,
-    /// The sources that the last scan had to do without.
+    /// The topics whose watches were broken during the last scan.
     missed: BTreeSet<Topic>,
 }
 
-/// A finding with the object that stands for it. One about a whole release gets its newest record.
-struct Located {
+/// A finding, with the object that its Event and report refer to. For a finding about a whole release, that is the
+/// newest record.
+struct LocatedFinding {
     finding: Finding,
     subject: ObjectKey,
 }
@@ -65,7 +67,7 @@ impl Scan {
             auditor: Auditor::new(api, setup, scope),
             cache,
             writes_reports,
-            series: series::Series::register(metrics)?,
+            series: series::ScanMetrics::register(metrics)?,
             events: events::Announcer::default(),
             faults: String::new(),
             missed: BTreeSet::new(),
@@ -74,53 +76,56 @@ impl Scan {
 
     pub async fn run(mut self, interval: Duration) {
         while !self.cache.is_synced() {
-            tokio::time::sleep(POLL).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
-        tokio::time::sleep(interval.min(SETTLE)).await;
+        tokio::time::sleep(interval.min(FIRST_SCAN_DELAY)).await;
         loop {
-            let Some(scan) = self.off_the_workers().await else { return };
+            let Some(scan) = self.scan_on_own_thread().await else { return };
             self = scan;
-            rest(&self.cache, &std::mem::take(&mut self.missed), interval).await;
+            wait_for_next_scan(&self.cache, &std::mem::take(&mut self.missed), interval).await;
         }
     }
 
-    /// Parsing a big manifest takes long enough to hold up a review, so a scan has a thread of its own.
-    async fn off_the_workers(mut self) -> Option<Self> {
+    /// Parsing a big manifest takes long enough to delay a review, so a scan does not run on the async workers. Returns
+    /// None if the scan was cancelled or panicked.
+    async fn scan_on_own_thread(mut self) -> Option<Self> {
         let stop = CancellationToken::new();
         let runtime = tokio::runtime::Handle::current();
-        // The process cannot end while that thread runs.
+        // The process cannot exit while that thread runs, so dropping this task cancels the scan.
         let _stop_with_this_task = stop.clone().drop_guard();
         let scan = async move {
             tokio::select! {
                 biased;
                 () = stop.cancelled() => return None,
-                () = self.once() => {}
+                () = self.scan_once() => {}
             }
             Some(self)
         };
         tokio::task::spawn_blocking(move || runtime.block_on(scan)).await.ok()?
     }
 
-    async fn once(&mut self) {
+    async fn scan_once(&mut self) {
         let api = self.auditor.api.clone();
-        let mut gaps = Report::default();
-        gaps.attempt(api.discover().await);
-        self.unread_sources(&mut gaps);
-        // With a record missing from the cache, its release would look uninstalled. The last findings stand.
+        let mut unchecked_parts = Report::default();
+        unchecked_parts.attempt(api.discover().await);
+        self.note_broken_watches(&mut unchecked_parts);
+        // With a record missing from the cache, its release would look uninstalled. So the last findings are kept.
         if self.missed.iter().any(|topic| matches!(topic, Topic::Records(_))) {
             self.series.count_scan(false);
-            return self.log_faults(&gaps);
+            return self.log_faults(&unchecked_parts);
         }
         let mut report = self.auditor.run(&self.cache).await;
-        self.unread_sources(&mut gaps);
-        report.absorb(gaps);
+        self.note_broken_watches(&mut unchecked_parts);
+        report.absorb(unchecked_parts);
 
-        let (located, is_enforcing) = {
+        let located: Vec<_>;
+        let is_enforcing;
+        {
             let index = self.cache.read();
-            let located: Vec<_> =
-                report.findings.iter().filter_map(|it| locate(&View::of_cache(&index), it)).collect();
-            (located, index.settings.mode == Mode::Enforce && !index.is_paused())
-        };
+            let view = View::of_cache(&index);
+            located = report.findings.iter().filter_map(|finding| locate(&view, finding)).collect();
+            is_enforcing = index.settings.mode == Mode::Enforce && !index.is_paused();
+        }
         let is_complete = report.unchecked.is_empty();
         self.series.set(&report.findings);
         if self.writes_reports {
@@ -135,9 +140,9 @@ impl Scan {
         self.log_faults(&report);
     }
 
-    fn unread_sources(&mut self, gaps: &mut Report) {
+    fn note_broken_watches(&mut self, unchecked_parts: &mut Report) {
         for topic in self.cache.feeds().into_keys().filter(|topic| !self.cache.follows(topic)) {
-            gaps.skip(format!("the cache does not follow {topic}"));
+            unchecked_parts.skip(format!("the cache does not follow {topic}"));
             self.missed.insert(topic);
         }
     }
@@ -151,31 +156,31 @@ impl Scan {
     }
 }
 
-/// Waits for the next scan, which comes early if a source that the last one `missed` is back.
-async fn rest(cache: &Cache, missed: &BTreeSet<Topic>, interval: Duration) {
+/// Waits for `interval`, or less if a watch that the last scan `missed` recovers.
+async fn wait_for_next_scan(cache: &Cache, missed: &BTreeSet<Topic>, interval: Duration) {
     if missed.is_empty() {
         return tokio::time::sleep(interval).await;
     }
     let recovery = async {
-        // A watch that keeps breaking must not keep the scan running.
-        tokio::time::sleep(SETTLE).await;
+        // A watch that keeps breaking must not cause one scan after another.
+        tokio::time::sleep(FIRST_SCAN_DELAY).await;
         while !missed.iter().any(|topic| cache.follows(topic)) {
-            tokio::time::sleep(POLL).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
     };
     let _ = tokio::time::timeout(interval, recovery).await;
 }
 
-fn locate(view: &View, finding: &Finding) -> Option<Located> {
+fn locate(view: &View, finding: &Finding) -> Option<LocatedFinding> {
     let newest_record = || {
         let id = ownership::history_of(view, release_of(finding)?)?;
         Some(id.record(view.history(&id)?.newest()?.number))
     };
-    Some(Located { subject: finding.key().or_else(newest_record)?, finding: finding.clone() })
+    Some(LocatedFinding { subject: finding.key().or_else(newest_record)?, finding: finding.clone() })
 }
 
-impl Located {
-    /// The finding as a person reads it away from a terminal.
+impl LocatedFinding {
+    /// The finding and its fix, as one line for an Event or a report.
     fn message(&self) -> String {
         let fix = self.finding.fix.as_ref().map(|fix| format!(". Fix: {fix}")).unwrap_or_default();
         text::clipped(&printable(&format!("{}{fix}", self.finding.message)), 1000).to_string()
@@ -183,11 +188,11 @@ impl Located {
 
     fn api_version(&self, api: &Api) -> String {
         let discovery = api.discovery();
-        let api_version = discovery.get(&self.subject.kind()).map(|resource| match &*resource.kind.group {
+        let Some(resource) = discovery.get(&self.subject.kind()) else { return String::new() };
+        match &*resource.kind.group {
             "" => resource.version.clone(),
             group => format!("{group}/{}", resource.version),
-        });
-        api_version.unwrap_or_default()
+        }
     }
 
     fn reference(&self, api: &Api) -> serde_json::Value {
@@ -222,7 +227,7 @@ mod tests {
                 cache.report(&topic, Some("down".into()));
             }
             let resting = async {
-                rest(&cache, &missed.iter().cloned().collect(), Duration::from_secs(600)).await;
+                wait_for_next_scan(&cache, &missed.iter().cloned().collect(), Duration::from_secs(600)).await;
                 start.elapsed().as_secs()
             };
             let recovery = async {

@@ -13,19 +13,20 @@ use crate::{
 
 /// Anyone who can annotate an object can invent a release's name, and each series costs Prometheus memory.
 const MAX_SERIES: usize = 500;
-/// No release can have this name.
+/// The release label of all findings past [`MAX_SERIES`]. No release can have this name.
 const OVERFLOW: &str = "(others)";
 
-type Labels = [String; 3];
+/// The finding's code, and the release's namespace and name.
+type SeriesLabels = [String; 3];
 
-pub struct Series {
+pub struct ScanMetrics {
     findings: IntGaugeVec,
     completed_at: IntGauge,
     scans: IntCounterVec,
-    shown: BTreeSet<Labels>,
+    exported: BTreeSet<SeriesLabels>,
 }
 
-impl Series {
+impl ScanMetrics {
     pub fn register(metrics: &Metrics) -> prometheus::Result<Self> {
         let series = Self {
             findings: IntGaugeVec::new(
@@ -40,7 +41,7 @@ impl Series {
                 Opts::new("titledeed_scans_total", "Scans, complete or incomplete"),
                 &["result"],
             )?,
-            shown: BTreeSet::new(),
+            exported: BTreeSet::new(),
         };
         for result in ["complete", "incomplete"] {
             series.scans.with_label_values(&[result]);
@@ -51,16 +52,17 @@ impl Series {
         Ok(series)
     }
 
-    /// Changes series one by one. After a reset, a scrape could see none and clear every alert.
+    /// Updates the series one by one. If they were all reset first, a scrape could see none, which would clear every
+    /// alert.
     pub fn set(&mut self, findings: &[Finding]) {
         let counts = count(findings);
         for (labels, count) in &counts {
             self.findings.with_label_values(labels).set(*count);
         }
-        for gone in self.shown.iter().filter(|labels| !counts.contains_key(*labels)) {
+        for gone in self.exported.iter().filter(|labels| !counts.contains_key(*labels)) {
             let _ = self.findings.remove_label_values(gone);
         }
-        self.shown = counts.into_keys().collect();
+        self.exported = counts.into_keys().collect();
     }
 
     pub fn count_scan(&self, is_complete: bool) {
@@ -71,14 +73,18 @@ impl Series {
     }
 }
 
-fn count(findings: &[Finding]) -> BTreeMap<Labels, i64> {
+fn count(findings: &[Finding]) -> BTreeMap<SeriesLabels, i64> {
     // A finding that concerns a deploy names a real release, so those get their series first.
-    let (of_deploys, others): (Vec<_>, Vec<_>) = findings.iter().partition(|it| it.release.is_some());
+    let (of_deploys, others): (Vec<_>, Vec<_>) =
+        findings.iter().partition(|finding| finding.release.is_some());
     let label = |name: &str| text::clipped(&text::printable(name), 64).to_string();
     let mut counts = BTreeMap::new();
     for finding in of_deploys.into_iter().chain(others) {
-        let (namespace, name) = release_of(finding).map_or(("", ""), |it| (&it.namespace, &it.name));
-        let mut labels = [finding.code.to_string(), label(namespace), label(name)];
+        let code = finding.code.to_string();
+        let mut labels = match release_of(finding) {
+            Some(release) => [code, label(&release.namespace), label(&release.name)],
+            None => [code, String::new(), String::new()],
+        };
         if counts.len() >= MAX_SERIES && !counts.contains_key(&labels) {
             labels = [finding.code.name(), "", OVERFLOW].map(String::from);
         }

@@ -1,4 +1,5 @@
-//! Keeps remembered claims in ConfigMaps of our own namespace, one for each namespace that they are about.
+//! Stores remembered claims, which are the claims of uninstalled releases. They go into ConfigMaps in our own
+//! namespace, one for each namespace that the claims are about.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -9,7 +10,7 @@ use std::{
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::turns::{RECORDS, Turns, for_each};
+use super::passes::{PassScheduler, RECORDS, for_each};
 use crate::{
     cluster::{Api, ApiError},
     model::{
@@ -24,45 +25,36 @@ use crate::{
     },
 };
 
-/// A replica that lags still sees an uninstalling release as deployed. It must not erase what another
-/// has only just stored.
+/// A claim younger than this is kept even if its release seems to be installed again. A replica that lags still sees
+/// the release as deployed, and must not erase what another replica has just stored.
 const GRACE: Millis = 30_000;
 const RETRY_DELAY: Duration = Duration::from_secs(2);
 
 pub async fn run(cache: Arc<Cache>, api: Api) {
-    let mut turns = Turns::start(&cache, Duration::from_millis(100)).await;
-    // When to look at a namespace again though nothing has changed: for a retry, or as a claim gets old.
-    let mut alarms = BTreeMap::<String, Instant>::new();
+    let mut passes = PassScheduler::start(&cache, Duration::from_millis(100)).await;
+    // When to check a namespace again even if nothing changes: to retry a write, or because a claim expires.
+    let mut next_checks = BTreeMap::<String, Instant>::new();
     let mut touched = BTreeSet::new();
     let mut last_fault = String::new();
     loop {
-        let changes = turns.next(alarms.values().min().copied()).await;
-        for_each(&cache, &changes, |view, change| {
-            let remembered = &view.index.remembered;
-            match change {
-                IndexChange::Everything => {
-                    touched.extend(remembered.namespaces().into_iter().map(String::from))
-                }
-                IndexChange::Release(release) => {
-                    touched.extend(remembered.namespaces_of(release).map(String::from))
-                }
-                IndexChange::Remembered(namespace) => touched.extend([namespace.clone()]),
-                _ => {}
-            }
-        })
-        .await;
+        let changes = passes.next(next_checks.values().min().copied()).await;
+        for_each(&cache, &changes, |view, change| touched.extend(affected_namespaces(view.index, change)))
+            .await;
         let now = Instant::now();
-        touched.extend(alarms.extract_if(.., |_, at| *at <= now).map(|(namespace, _)| namespace));
-        // The records tell whether a release is back. Their recovery is a change, and so starts a turn.
+        touched.extend(next_checks.extract_if(.., |_, at| *at <= now).map(|(namespace, _)| namespace));
+        // Only the records show whether a release is installed again. A watch's recovery counts as a change, and so
+        // starts a pass.
         if !cache.follows_all(RECORDS.iter().chain([&Topic::Remembered])) {
             continue;
         }
         for namespace in std::mem::take(&mut touched) {
             let delay = match reconcile(&cache, &api, &namespace).await {
-                Ok(()) => next_ageing(&cache.read(), &namespace),
+                Ok(()) => time_to_next_check(&cache.read(), &namespace),
                 Err(error) if error.downcast_ref().is_some_and(ApiError::is_conflict) => Some(Duration::ZERO),
                 Err(error) => {
-                    if std::mem::replace(&mut last_fault, error.to_string()) != last_fault {
+                    let fault = error.to_string();
+                    if fault != last_fault {
+                        last_fault = fault;
                         tracing::warn!(
                             error = last_fault,
                             "remembered claims are not saved; only this replica has them"
@@ -72,10 +64,20 @@ pub async fn run(cache: Arc<Cache>, api: Api) {
                 }
             };
             match delay.and_then(|delay| Instant::now().checked_add(delay)) {
-                Some(at) => alarms.insert(namespace, at),
-                None => alarms.remove(&namespace),
+                Some(at) => next_checks.insert(namespace, at),
+                None => next_checks.remove(&namespace),
             };
         }
+    }
+}
+
+/// The namespaces whose remembered claims a change may affect.
+fn affected_namespaces(index: &Index, change: &IndexChange) -> Vec<String> {
+    match change {
+        IndexChange::Everything => index.remembered.namespaces().into_iter().map(String::from).collect(),
+        IndexChange::Release(release) => index.remembered.namespaces_of(release).map(String::from).collect(),
+        IndexChange::Remembered(namespace) => vec![namespace.clone()],
+        _ => Vec::new(),
     }
 }
 
@@ -88,57 +90,73 @@ pub async fn save_all(cache: &Cache, api: &Api) -> anyhow::Result<()> {
     };
     let mut result = Ok(());
     for namespace in unsaved {
-        result = result.and(reconcile(cache, api, &namespace).await);
+        // A failure does not stop the other namespaces from being saved.
+        let saved = reconcile(cache, api, &namespace).await;
+        result = result.and(saved);
     }
     result
 }
 
-/// Forgets what is over, and saves the namespace's claims if what is stored differs.
+/// Forgets the claims that have ended, and saves the rest if they differ from what is stored.
 async fn reconcile(cache: &Cache, api: &Api, namespace: &str) -> anyhow::Result<()> {
     if !cache.read().remembered.unsaved(namespace).is_empty() {
         let settle = |index: &mut Index| {
             let unsaved = index.remembered.unsaved(namespace).iter();
-            let over = unsaved.filter(|one| is_over(index, namespace, one)).map(|one| one.release.clone());
-            index.remembered.settle(namespace, &over.collect());
+            let ended = unsaved.filter(|uninstall| has_ended(index, namespace, uninstall));
+            let ended_releases = ended.map(|uninstall| uninstall.release.clone()).collect();
+            index.remembered.settle(namespace, &ended_releases);
         };
         cache.update(settle).await;
     }
-    let differs = {
-        let index = cache.read();
-        let stored = index.remembered.stored(namespace);
-        let wanted = wanted(&index, namespace, stored.unwrap_or_default().into());
-        // With remembering off there may be no permission to write, and nothing stored has any effect.
-        !index.settings.remember.is_zero()
-            && stored.map_or(!wanted.is_empty(), |stored| stored.is_empty() || wanted != stored)
-    };
-    if differs { save(cache, api, namespace).await } else { Ok(()) }
+    let is_due = needs_saving(&cache.read(), namespace);
+    if is_due { save(cache, api, namespace).await } else { Ok(()) }
 }
 
-/// How long until a claim in the namespace expires or leaves its time of grace.
-fn next_ageing(index: &Index, namespace: &str) -> Option<Duration> {
+fn needs_saving(index: &Index, namespace: &str) -> bool {
+    // With remembering off there may be no permission to write, and nothing stored has any effect.
+    if index.settings.remember.is_zero() {
+        return false;
+    }
+    let stored = index.remembered.stored(namespace);
+    let wanted = wanted(index, namespace, stored.unwrap_or_default().into());
+    match stored {
+        None => !wanted.is_empty(),
+        // A ConfigMap with no claims has to be deleted or rewritten.
+        Some(stored) => stored.is_empty() || wanted != stored,
+    }
+}
+
+/// How long until a claim in the namespace expires, or reaches the end of its [`GRACE`].
+fn time_to_next_check(index: &Index, namespace: &str) -> Option<Duration> {
     let now = clock::now();
     let lifetime = clock::millis(index.settings.remember);
     let stored = index.remembered.stored(namespace).unwrap_or_default();
     let uninstalls = stored.iter().chain(index.remembered.unsaved(namespace));
-    let moments = uninstalls.flat_map(|one| [GRACE, lifetime].map(|age| one.at.saturating_add(age)));
-    // One that passed a moment ago may have done so after it was last looked at.
+    let moments =
+        uninstalls.flat_map(|uninstall| [GRACE, lifetime].map(|age| uninstall.at.saturating_add(age)));
+    // A time within the last second still counts, because it may have passed after the claim was last checked.
     let next = moments.filter(|moment| *moment > now - 1000).min()?;
-    Some(Duration::from_millis(next.saturating_sub(now).try_into().unwrap_or(0)) + Duration::from_secs(1))
+    let millis_left = next.saturating_sub(now).try_into().unwrap_or(0);
+    Some(Duration::from_millis(millis_left) + Duration::from_secs(1))
 }
 
-fn is_over(index: &Index, namespace: &str, uninstall: &Uninstall) -> bool {
+/// Whether the claims of an uninstall have expired, or their release is installed again.
+fn has_ended(index: &Index, namespace: &str, uninstall: &Uninstall) -> bool {
     let now = clock::now();
-    let is_settled = now.saturating_sub(uninstall.at) > GRACE;
+    let is_past_grace = now.saturating_sub(uninstall.at) > GRACE;
     index.expired(uninstall, now)
-        || (is_settled && is_reinstalled(&View::of_cache(index), uninstall, namespace))
+        || (is_past_grace && is_reinstalled(&View::of_cache(index), uninstall, namespace))
 }
 
+/// What should be stored: the `stored` and the unsaved claims, without those that have ended.
 fn wanted(index: &Index, namespace: &str, stored: Vec<Uninstall>) -> Vec<Uninstall> {
     let mut all = remembered::merge(stored, index.remembered.unsaved(namespace));
-    all.retain(|uninstall| !is_over(index, namespace, uninstall));
+    all.retain(|uninstall| !has_ended(index, namespace, uninstall));
     all
 }
 
+/// Merges with the live ConfigMap, which another replica may have written. Fails with a conflict if it changes
+/// meanwhile.
 async fn save(cache: &Cache, api: &Api, namespace: &str) -> anyhow::Result<()> {
     let key = cache.read().remembered_key(namespace);
     let json = api.get(&key).await?;

@@ -14,7 +14,7 @@ use crate::{
         text,
     },
     rules::{self, Write},
-    server::tasks::turns::RECORDS,
+    server::tasks::passes::RECORDS,
 };
 
 /// One entry of a spec, with its position in its list.
@@ -58,7 +58,7 @@ pub fn sources(settings: &Settings, spec: &PolicySpec) -> BTreeSet<Topic> {
 }
 
 impl PolicyEntry<'_> {
-    /// `matched_rules` are those of the same policy.
+    /// The state of this entry. `matched_rules` must come from the same policy.
     pub fn assess(&self, view: &View, matched_rules: Option<&MatchedRules>) -> EntryOutcome {
         let outcome = match self {
             Self::Claim(_, claim) => claim.check().map(|()| assess_claim(view, claim)),
@@ -93,7 +93,8 @@ fn assess_claim(view: &View, claim: &Claim) -> EntryOutcome {
     if view.index.excludes(&key) {
         return unmatched("is in an excluded namespace");
     }
-    // What a replica last saw of a deleted object is left out, so that all replicas write the same status.
+    // Replicas differ in what they remember of a deleted object. Using only existing objects makes them all write the
+    // same status.
     let stored = view.index.objects.existing(&key);
     let no_facts = Facts::default();
     let ownership = Ownership::of(view, &key, Some(stored.map_or(&no_facts, |facts| facts)));

@@ -1,8 +1,10 @@
 //! Writes the status of each OwnershipPolicy.
 //!
-//! After any change of the cache, every status is worked out again, and those that differ are written. `entries`
-//! gives each entry its `outcome`, `wait_rules` finds which HelmReleases each rule matches, and `summary`
-//! turns the results into a status of bounded size.
+//! After any change of the cache, every status is worked out again, and those that differ are written.
+//!
+//! - `entries` gives each entry of a policy its `outcome`.
+//! - `wait_rules` finds which HelmReleases each wait rule matches.
+//! - `summary` turns the outcomes into a status of bounded size.
 
 mod entries;
 mod outcome;
@@ -15,7 +17,7 @@ use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::turns::{Turns, for_each};
+use super::passes::{PassScheduler, for_each};
 use crate::{
     cluster::{Api, ApiError},
     model::{
@@ -43,16 +45,16 @@ struct StatusWriter {
     api: Api,
     /// By the name of the policy.
     retries: BTreeMap<String, Retry>,
-    /// A failure is logged only if its HTTP status differs from the last one's.
+    /// A failure is logged only if its HTTP status differs from that of the last failure.
     last_error_code: Option<u16>,
 }
 
 pub async fn run(cache: Arc<Cache>, api: Api) {
-    let mut turns = Turns::start(&cache, PAUSE).await;
+    let mut passes = PassScheduler::start(&cache, PAUSE).await;
     let mut writer = StatusWriter { cache, api, retries: BTreeMap::new(), last_error_code: None };
     loop {
         let next_retry = writer.retries.values().map(|retry| retry.at).min();
-        turns.next(next_retry).await;
+        passes.next(next_retry).await;
         writer.update_all().await;
     }
 }
@@ -66,9 +68,9 @@ impl StatusWriter {
         for name in names {
             let retry = match retries.remove(&name) {
                 Some(retry) if retry.at > Instant::now() => Some(retry),
-                due => match self.update(&name, &wait_rules).await {
+                previous => match self.update(&name, &wait_rules).await {
                     Ok(()) => None,
-                    Err(error) => self.after_failure(&name, &error, due),
+                    Err(error) => self.after_failure(&name, &error, previous),
                 },
             };
             if let Some(retry) = retry {
@@ -79,8 +81,8 @@ impl StatusWriter {
 
     async fn update(&self, name: &str, wait_rules: &WaitRuleStates) -> Result<(), ApiError> {
         let Some(policy) = self.cache.read().policies.get(name).cloned() else { return Ok(()) };
-        // A replica that lacks a source would write another status than the rest, and they would overwrite each
-        // other. The source's recovery is a change, so the status is written then.
+        // A replica with a broken watch would write a different status from the others, and they would keep overwriting
+        // each other. The watch's recovery counts as a change, so the status is written then.
         let sources = entries::sources(&self.cache.read().settings, &policy.spec);
         if !self.cache.follows_all(&sources) {
             return Ok(());
@@ -114,6 +116,7 @@ impl StatusWriter {
         Ok(())
     }
 
+    /// Logs a failed write, and returns when to retry it. Returns None if a change is about to start a pass anyway.
     fn after_failure(&mut self, name: &str, error: &ApiError, previous: Option<Retry>) -> Option<Retry> {
         // Another write came first, and the watch is about to deliver it as a change.
         let is_deleted = error.is_not_found() && !self.cache.read().policies.contains_key(name);

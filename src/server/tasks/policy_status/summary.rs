@@ -1,4 +1,5 @@
-//! A status of bounded size. It is stored with the spec, so an entry for each claim could fill the object.
+//! Builds a status of bounded size. The status is stored in one object with the spec, so an entry for each claim could
+//! take the object past etcd's limit.
 
 use std::collections::BTreeMap;
 

@@ -1,6 +1,6 @@
 //! The state of every wait rule, from one pass over the HelmReleases that serves all policies.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::ControlFlow};
 
 use super::outcome::EntryOutcome;
 use crate::{
@@ -10,7 +10,7 @@ use crate::{
         policy::EntryState,
     },
     rules::wait::{self, WaitSource},
-    server::tasks::turns::in_slices,
+    server::tasks::passes::in_slices,
 };
 
 /// The rules of one policy that match a HelmRelease, by their position in `waitRules`.
@@ -26,9 +26,11 @@ impl WaitRuleStates {
         let mut states = Self::default();
         let mut cursor = HELM_RELEASE.first_key();
         in_slices(cache, |view| {
-            let (key, seen) = view.index.objects.after(Some(&cursor)).next()?;
+            let Some((key, seen)) = view.index.objects.after(Some(&cursor)).next() else {
+                return ControlFlow::Break(());
+            };
             if !key.is(&HELM_RELEASE) || !view.policies().has_wait_rules() {
-                return None;
+                return ControlFlow::Break(());
             }
             cursor = key.clone();
             if let Some(release) = &seen.facts.helm_release
@@ -36,7 +38,7 @@ impl WaitRuleStates {
             {
                 states.add(view, key, release);
             }
-            Some(())
+            ControlFlow::Continue(())
         })
         .await;
         states

@@ -1,6 +1,6 @@
 //! Finds the objects that a set of changes may have left in need of a repair.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, ops::ControlFlow};
 
 use crate::{
     model::{
@@ -11,13 +11,13 @@ use crate::{
         settings::Rule,
     },
     rules::{self, Decision},
-    server::tasks::turns::{RECORDS, for_each, in_slices},
+    server::tasks::passes::{RECORDS, for_each, in_slices},
 };
 
-/// Objects that one step of a walk passes over. Most take only a glance.
-const STRIDE: usize = 64;
+/// How many objects a walk over a kind checks before it looks at the clock. Most checks are very quick.
+const OBJECTS_PER_STEP: usize = 64;
 
-/// False for nearly every object, which spares it the rules.
+/// A cheap test that is false for nearly every object, so that the rules need not run on it.
 fn may_need_work(view: &View, key: &ObjectKey, seen: &Seen) -> bool {
     let facts = &seen.facts;
     let may_be_claimed = || {
@@ -37,19 +37,22 @@ fn may_need_work(view: &View, key: &ObjectKey, seen: &Seen) -> bool {
             || (facts.owner().is_none() && may_be_claimed()))
 }
 
-/// The objects whose ownership `change` may have changed, where it names a bounded set of them.
+/// The objects whose ownership `change` may affect. Empty for a change that can affect a whole namespace or kind.
 fn objects_touched_by(change: &IndexChange, index: &Index) -> Vec<ObjectKey> {
     match change {
         IndexChange::Object(key) => vec![key.clone()],
         IndexChange::Remembered(namespace) => {
             index.remembered.of(namespace).flat_map(|uninstall| uninstall.keys(namespace)).collect()
         }
-        // One history of a release changes how far its others are trusted, and ends remembered claims.
+        // A change to one history of a release affects how far its other histories are trusted, and can end its
+        // remembered claims.
         IndexChange::Release(release) => {
             let histories = index.releases.named(release).filter_map(|id| index.releases.get(id));
-            let listed = histories.flat_map(|history| history.active()).flat_map(|it| &it.listing.objects);
+            let revisions = histories.flat_map(|history| history.active());
+            let listed = revisions.flat_map(|revision| &revision.listing.objects);
             let remembered = index.remembered.namespaces_of(release).flat_map(|namespace| {
-                let uninstalls = index.remembered.of(namespace).filter(|it| it.release == *release);
+                let uninstalls =
+                    index.remembered.of(namespace).filter(|uninstall| uninstall.release == *release);
                 uninstalls.flat_map(move |uninstall| uninstall.keys(namespace))
             });
             listed.map(|listed| listed.key.clone()).chain(remembered).collect()
@@ -58,13 +61,19 @@ fn objects_touched_by(change: &IndexChange, index: &Index) -> Vec<ObjectKey> {
     }
 }
 
-/// The existing objects that `changes` touch, and that are not plainly in order.
-pub async fn candidates(cache: &Cache, changes: &BTreeSet<IndexChange>) -> BTreeSet<ObjectKey> {
+/// The existing objects that `changes` affect, and that may need a repair.
+pub async fn find(cache: &Cache, changes: &BTreeSet<IndexChange>) -> BTreeSet<ObjectKey> {
     let mut found = BTreeSet::new();
+    add_named_objects(cache, changes, &mut found).await;
+    add_whole_namespaces_and_kinds(cache, changes, &mut found).await;
+    found
+}
+
+async fn add_named_objects(cache: &Cache, changes: &BTreeSet<IndexChange>, found: &mut BTreeSet<ObjectKey>) {
     for_each(cache, changes, |view, change| {
-        for listed in
-            objects_touched_by(change, view.index).into_iter().filter(|key| view.settings.guards(key))
-        {
+        let touched = objects_touched_by(change, view.index);
+        for listed in touched.into_iter().filter(|key| view.settings.guards(key)) {
+            // A manifest does not say whether the kind is cluster-scoped, so both keys are tried.
             for key in [listed.cluster_scoped(), listed] {
                 if view.index.objects.get(&key).is_some_and(|seen| may_need_work(view, &key, seen)) {
                     found.insert(key);
@@ -73,17 +82,22 @@ pub async fn candidates(cache: &Cache, changes: &BTreeSet<IndexChange>) -> BTree
         }
     })
     .await;
+}
 
-    // The remaining changes are rare, and name no objects.
-    let namespaces: BTreeSet<_> = (changes.iter())
-        .filter_map(
-            |change| if let IndexChange::Namespace(name) = change { Some(name.as_str()) } else { None },
-        )
-        .collect();
-    let (own_namespace, kinds) = {
-        let settings = &cache.read().settings;
-        (settings.own_namespace.clone(), settings.guarded_kinds())
-    };
+/// Walks the cache for the changes that name no objects. Those are rare.
+async fn add_whole_namespaces_and_kinds(
+    cache: &Cache,
+    changes: &BTreeSet<IndexChange>,
+    found: &mut BTreeSet<ObjectKey>,
+) {
+    let mut namespaces = BTreeSet::new();
+    for change in changes {
+        if let IndexChange::Namespace(name) = change {
+            namespaces.insert(name.as_str());
+        }
+    }
+    let own_namespace = cache.read().settings.own_namespace.clone();
+    let kinds = cache.read().settings.guarded_kinds();
     // Our own namespace carries the annotation that pauses all repairs.
     let is_everything = changes.contains(&IndexChange::Everything) || namespaces.contains(&*own_namespace);
     for kind in kinds {
@@ -94,30 +108,33 @@ pub async fn candidates(cache: &Cache, changes: &BTreeSet<IndexChange>) -> BTree
         }
         let mut cursor = Some(kind.first_key());
         in_slices(cache, |view| {
-            let objects = view.index.objects.after(Some(&cursor.take()?));
-            for (key, seen) in objects.take_while(|(key, _)| key.is(&kind)).take(STRIDE) {
+            // The cursor stays empty after a step that finds no more objects of the kind.
+            let Some(last_key) = cursor.take() else { return ControlFlow::Break(()) };
+            let objects = view.index.objects.after(Some(&last_key));
+            for (key, seen) in objects.take_while(|(key, _)| key.is(&kind)).take(OBJECTS_PER_STEP) {
                 if (is_whole_kind || namespaces.contains(key.home())) && may_need_work(view, key, seen) {
                     found.insert(key.clone());
                 }
                 cursor = Some(key.clone());
             }
-            Some(())
+            ControlFlow::Continue(())
         })
         .await;
     }
-    found
 }
 
-/// The sources that `decision` rests on. Acting while one has lost its watch could stamp for a release that
-/// is gone. The object's own is not among them, since it is read live before a write.
-pub fn sources(view: &View, key: &ObjectKey, facts: &Facts, decision: &Decision) -> Vec<Topic> {
+/// The topics whose watches must be healthy for `decision` to be carried out. With a broken watch, backfill could stamp
+/// an object for a release that is gone. The object's own topic is not needed, since the object is read live before a
+/// write.
+pub fn required_topics(view: &View, key: &ObjectKey, facts: &Facts, decision: &Decision) -> Vec<Topic> {
     let mut topics = vec![Topic::Namespaces];
     for verdict in &decision.verdicts {
         topics.push(Topic::Policies);
         if verdict.rule == Rule::Wait {
             topics.push(Topic::Definitions);
-            // Only a record shows that a chart has come to set the field too.
-            if !verdict.edits().iter().any(|edit| matches!(edit, Edit::DisableWait(_, None))) {
+            // We remove our `disableWait` only if the chart does not set it too, and only a record shows that.
+            let removes_field = verdict.edits().iter().any(|edit| matches!(edit, Edit::DisableWait(_, None)));
+            if !removes_field {
                 continue;
             }
         }
@@ -142,8 +159,8 @@ mod tests {
         testing::{Marking, app, claim, config_map, entry, helm_release, policy, record},
     };
 
-    /// The names that backfill looks at once `change` reaches a cache of `objects`.
-    async fn looked_at(objects: &[Value], change: &Value) -> Vec<String> {
+    /// The names of the objects that backfill checks once `change` reaches a cache of `objects`.
+    async fn checked_names(objects: &[Value], change: &Value) -> Vec<String> {
         let app = app(&[], objects);
         let subscription = app.cache.subscribe();
         assert_eq!(subscription.next(Duration::ZERO).await, [IndexChange::Everything].into());
@@ -152,7 +169,7 @@ mod tests {
             .update(|index| files::add(&entry(change), index, snapshot, &app.metrics.feeds))
             .await
             .unwrap();
-        let keys = candidates(&app.cache, &subscription.next(Duration::ZERO).await).await;
+        let keys = find(&app.cache, &subscription.next(Duration::ZERO).await).await;
         keys.iter().map(|key| key.name().into()).collect()
     }
 
@@ -177,7 +194,7 @@ mod tests {
             (policy(json!({"waitRules": [{"selector": {}, "wait": "Disabled"}]})), &["db"]),
             (namespace.label("titledeed.dev/ignore", "true"), &["far"]),
         ] {
-            assert_eq!(looked_at(&cluster, &change).await, expected, "{change}");
+            assert_eq!(checked_names(&cluster, &change).await, expected, "{change}");
         }
     }
 
@@ -187,6 +204,6 @@ mod tests {
         let claims: Vec<_> = objects.iter().map(|object| claim(object, "ui/web")).collect();
         let untouched = helm_release("ui", "db", json!({}));
         let cluster: Vec<_> = objects.into_iter().take(200).chain([untouched]).collect();
-        assert_eq!(looked_at(&cluster, &policy(json!({"claims": claims}))).await.len(), 201);
+        assert_eq!(checked_names(&cluster, &policy(json!({"claims": claims}))).await.len(), 201);
     }
 }

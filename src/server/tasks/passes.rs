@@ -1,6 +1,7 @@
-//! How a background task takes turns: with the changes that gather, and with reviews.
+//! Schedules a background task. The task works in passes, each over the changes since the last, and it reads the cache
+//! in short slices so that feeds and reviews are not delayed.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, ops::ControlFlow, sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
@@ -9,21 +10,22 @@ use crate::model::{
     helm::Driver,
 };
 
-/// A task looks at everything this often, in case a change did not lead it to all that it affects.
+/// A task checks everything this often, in case a change affected an object that the task did not check.
 const RESYNC_INTERVAL: Duration = Duration::from_secs(600);
-/// How long a task reads the cache before it lets the feeds have the lock, and reviews the thread.
+/// How long a task reads the cache before it releases the lock for the feeds, and the thread for reviews.
 const SLICE: Duration = Duration::from_micros(500);
 
+/// The topics of Helm's release records.
 pub const RECORDS: [Topic; 2] = [Topic::Records(Driver::Secret), Topic::Records(Driver::ConfigMap)];
 
-pub struct Turns {
+pub struct PassScheduler {
     changes: Arc<Subscription>,
-    /// Changes gather for this long between two turns.
+    /// Changes collect for this long between two passes.
     pause: Duration,
     resync_at: Instant,
 }
 
-impl Turns {
+impl PassScheduler {
     /// Waits until each source has been listed or has failed, since until then everything is changing.
     pub async fn start(cache: &Cache, pause: Duration) -> Self {
         while !cache.feeds().values().all(|feed| feed.synced || feed.fault.is_some()) {
@@ -32,10 +34,10 @@ impl Turns {
         Self { changes: cache.subscribe(), pause, resync_at: Instant::now() + RESYNC_INTERVAL }
     }
 
-    /// Returns when something has changed, or with no change once it is `due`.
+    /// Waits for the next pass, and returns the changes since the last. At `due` it returns even if nothing changed.
     pub async fn next(&mut self, due: Option<Instant>) -> BTreeSet<IndexChange> {
         tokio::time::sleep(self.pause).await;
-        let until = due.map_or(self.resync_at, |due| due.min(self.resync_at));
+        let until = due.unwrap_or(self.resync_at).min(self.resync_at);
         let mut changes = self.changes.next(until.saturating_duration_since(Instant::now())).await;
         if Instant::now() >= self.resync_at {
             self.resync_at = Instant::now() + RESYNC_INTERVAL;
@@ -45,15 +47,15 @@ impl Turns {
     }
 }
 
-/// Calls `step` until it gives None, and lets go of the cache and the thread every so often.
-pub async fn in_slices(cache: &Cache, mut step: impl FnMut(&View) -> Option<()>) {
+/// Calls `step` until it breaks. After each [`SLICE`] of time, the cache's lock and the thread are released.
+pub async fn in_slices(cache: &Cache, mut step: impl FnMut(&View) -> ControlFlow<()>) {
     loop {
         {
             let index = cache.read();
             let start = std::time::Instant::now();
             let view = View::of_cache(&index);
             while start.elapsed() < SLICE {
-                if step(&view).is_none() {
+                if step(&view).is_break() {
                     return;
                 }
             }
@@ -63,8 +65,13 @@ pub async fn in_slices(cache: &Cache, mut step: impl FnMut(&View) -> Option<()>)
     }
 }
 
-/// Calls `look` for each item, in slices.
-pub async fn for_each<T>(cache: &Cache, items: impl IntoIterator<Item = T>, mut look: impl FnMut(&View, T)) {
+/// Calls `visit` for each item, in slices.
+pub async fn for_each<T>(cache: &Cache, items: impl IntoIterator<Item = T>, mut visit: impl FnMut(&View, T)) {
     let mut items = items.into_iter();
-    in_slices(cache, |view| items.next().map(|item| look(view, item))).await;
+    in_slices(cache, |view| {
+        let Some(item) = items.next() else { return ControlFlow::Break(()) };
+        visit(view, item);
+        ControlFlow::Continue(())
+    })
+    .await;
 }
