@@ -70,6 +70,8 @@ pub struct Facts {
     pub prune_mark: Option<Box<PruneMark>>,
     pub has_owner_reference: bool,
     pub has_controller: bool,
+    /// What the ownerReferences of a volume claim or a StatefulSet name. Empty for other kinds, to save memory.
+    pub data_owners: Box<[ObjectKey]>,
     /// The HelmRelease through which Flux deployed it.
     pub flux_origin: Option<ObjectKey>,
     pub former_owners: Box<[FormerOwner]>,
@@ -152,6 +154,7 @@ impl Facts {
             tracking,
             has_owner_reference: !references.is_empty(),
             has_controller: references.iter().any(|owner| owner.controller == Some(true)),
+            data_owners: data_owners(key, meta),
             flux_origin: origin.map(|(namespace, name)| HELM_RELEASE.key(namespace, name)),
             former_owners: annotations
                 .former_owners
@@ -274,6 +277,16 @@ impl Edit {
 pub fn volume_of(claim: &ObjectKey, body: &Value) -> Option<ObjectKey> {
     let name = body.get("spec")?.get("volumeName")?.as_str()?;
     (claim.is(&VOLUME_CLAIM) && !name.is_empty()).then(|| VOLUME.key("", name))
+}
+
+fn data_owners(key: &ObjectKey, meta: &Metadata) -> Box<[ObjectKey]> {
+    if !key.is(&VOLUME_CLAIM) && !key.is(&super::live::STATEFUL_SET) {
+        return Box::default();
+    }
+    let references = meta.owner_references.iter().flatten();
+    references
+        .map(|owner| Kind::of(&owner.api_version, &owner.kind).key(key.namespace(), &owner.name))
+        .collect()
 }
 
 fn defined_kind(spec: &[u8]) -> Option<Kind> {

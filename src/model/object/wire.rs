@@ -67,7 +67,7 @@ pub struct Metadata<'a> {
     #[serde(deserialize_with = "optional_map")]
     pub annotations: Option<Annotations<'a>>,
     pub finalizers: Option<Vec<IgnoredAny>>,
-    pub owner_references: Option<Vec<OwnerReference>>,
+    pub owner_references: Option<Vec<OwnerReference<'a>>>,
     #[serde(deserialize_with = "bounded::list")]
     pub managed_fields: Option<Vec<Manager<'a>>>,
 }
@@ -122,8 +122,12 @@ pub struct Annotations<'a> {
     pub fleet_tracking: Option<IgnoredAny>,
 }
 
-#[derive(Debug, Deserialize)]
-pub struct OwnerReference {
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
+pub struct OwnerReference<'a> {
+    pub api_version: Text<'a>,
+    pub kind: Text<'a>,
+    pub name: Text<'a>,
     pub controller: Option<bool>,
 }
 
