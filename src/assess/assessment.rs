@@ -1,13 +1,13 @@
-//! The whole verdict on one operation: what it does, why it fails, what it loses, and the cures.
+//! The whole verdict on one operation: what it does, why it fails, what it loses, and the fixes.
 
 use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::model::manifest::Marks;
 use crate::{
     findings::{Code, Finding, Fix, Report, counted},
     model::{
+        manifest::Marks,
         names,
         object::{ObjectKey, ReleaseId},
         policy::ObjectRef,
@@ -24,8 +24,9 @@ pub struct Assessment {
     pub forecast: Forecast,
     /// Why the operation fails. Accepting one of these does not make it succeed.
     pub failures: Vec<Finding>,
-    /// What it loses if it does not, what is worth knowing, and what was not checked.
+    /// What the operation loses, what is worth knowing, and what was not checked.
     pub report: Report,
+    /// What each deleted object holds, in words, such as "a volume of 8Gi".
     contents: BTreeMap<ObjectKey, String>,
     /// The paths of the fields that change in each existing object.
     changes: BTreeMap<ObjectKey, Vec<String>>,
@@ -33,8 +34,9 @@ pub struct Assessment {
     spare_crds: Vec<ObjectKey>,
 }
 
+/// What Helm does to one object. These fields are public.
 #[derive(Serialize)]
-pub struct Step {
+pub struct PreviewStep {
     pub object: ObjectRef,
     pub action: Action,
     /// What is deleted with it.
@@ -45,7 +47,7 @@ pub struct Step {
     pub fields: Option<Vec<String>>,
 }
 
-/// Turns one forecast into findings. `failures`, `gate` and `losses` each add their part.
+/// Turns one forecast into findings. The other files of this module each add methods to it.
 pub(super) struct Assessor<'a> {
     pub world: &'a World<'a>,
     pub deploy: &'a Deploy,
@@ -56,20 +58,24 @@ pub(super) struct Assessor<'a> {
 }
 
 impl Assessment {
-    /// From what has been read alone, with no dry run.
+    /// Assesses the deploy from what has been read, without any dry run.
     pub fn of(world: &World, deploy: &Deploy) -> Self {
         Self::after(world, deploy, deploy.forecast(world), Trials::default())
     }
 
-    /// `trials` are the dry runs of the writes in `forecast`.
+    /// Assesses the deploy after `trials`, the dry runs of the writes in `forecast`.
     pub fn after(world: &World, deploy: &Deploy, mut forecast: Forecast, mut trials: Trials) -> Self {
         let contents = std::mem::take(&mut trials.contents);
         let crd_trials = &std::mem::take(&mut trials.crds);
         let recreations = &std::mem::take(&mut trials.recreations);
-        let answered = trials.answers.iter_mut().filter_map(|(write, answer)| {
-            Some((deploy.objects().get(write.position)?.key().clone(), answer.changed.take()?))
-        });
-        let changes = answered.collect();
+        let mut changes = BTreeMap::new();
+        for (write, answer) in &mut trials.answers {
+            if let Some(object) = deploy.objects().get(write.position)
+                && let Some(paths) = answer.changed.take()
+            {
+                changes.insert(object.key().clone(), paths);
+            }
+        }
         if !trials.outdated.is_empty() {
             forecast = deploy.forecast_knowing(world, &trials.outdated);
         }
@@ -92,29 +98,35 @@ impl Assessment {
         self.forecast.failures.is_empty() && self.failures.is_empty()
     }
 
-    /// The failures that no change of owner ends.
+    /// The failures that adopting the objects would not fix.
     pub fn obstacles(&self) -> impl Iterator<Item = &Finding> {
-        self.failures.iter().filter(|failure| !failure.is_cured_by_owning())
+        self.failures.iter().filter(|failure| !failure.is_fixed_by_owning())
     }
 
-    /// The cures after which the operation succeeds, and loses nothing that a cure can save. None if there are no such.
-    pub fn cures(&self) -> Option<Vec<Fix>> {
-        let cure = |it: &Finding| {
-            it.cure.clone().or_else(|| Some(it.fix.as_ref().filter(|_| it.is_curable)?.cure.clone()))
-        };
-        let mut cures = self.failures.iter().map(cure).collect::<Option<Vec<_>>>()?;
-        (self.succeeds() || !cures.is_empty()).then(|| {
-            cures.extend(self.report.findings.iter().filter_map(|loss| loss.cure.clone()));
-            // A chart's programs expect all of its CRDs, so the charts' own upgrade notes apply them together.
-            if cures.iter().any(|cure| matches!(cure, Fix::ApplyCrd(_))) {
-                cures.extend(self.spare_crds.iter().cloned().map(Fix::ApplyCrd));
+    /// The fixes after which the operation succeeds, and loses nothing that a fix can save. None if some failure has no
+    /// fix.
+    pub fn fixes(&self) -> Option<Vec<Fix>> {
+        let mut fixes = Vec::new();
+        for failure in &self.failures {
+            match (&failure.chart_fix, &failure.fix) {
+                (Some(fix), _) => fixes.push(fix.clone()),
+                (None, Some(command)) if failure.is_fixable => fixes.push(command.action.clone()),
+                _ => return None,
             }
-            cures
-        })
+        }
+        if fixes.is_empty() && !self.succeeds() {
+            return None;
+        }
+        fixes.extend(self.report.findings.iter().filter_map(|loss| loss.chart_fix.clone()));
+        // A chart's programs expect all of its CRDs, which is why charts' own upgrade notes apply them together.
+        if fixes.iter().any(|fix| matches!(fix, Fix::ApplyCrd(_))) {
+            fixes.extend(self.spare_crds.iter().cloned().map(Fix::ApplyCrd));
+        }
+        Some(fixes)
     }
 
-    pub fn steps(&self, world: &World, deploy: &Deploy) -> Vec<Step> {
-        let step = |(key, action): (&ObjectKey, &Action)| Step {
+    pub fn steps(&self, world: &World, deploy: &Deploy) -> Vec<PreviewStep> {
+        let step = |(key, action): (&ObjectKey, &Action)| PreviewStep {
             object: ObjectRef::of(key),
             action: *action,
             contents: self.contents.get(key).cloned(),
@@ -128,15 +140,17 @@ impl Assessment {
         self.forecast.steps.iter().map(step).collect()
     }
 
-    /// For a report that has no table of steps.
+    /// Adds a note for each deletion that has no finding. This is for output that has no table of steps.
     pub fn note_deletions(&mut self, world: &World, release: &ReleaseId) {
         let mut earlier_hooks = 0;
         for (key, action) in self.forecast.steps.iter().filter(|(_, action)| action.destroys()) {
-            let is_found = self.report.findings.iter().any(|finding| finding.key().as_ref() == Some(key));
-            match (action, world.get(key).filter(|_| !is_found)) {
-                (_, None) => {}
-                (Action::Replace, Some(live)) if live.facts.is_hook => earlier_hooks += 1,
-                (Action::Replace, _) => {
+            let Some(live) = world.get(key) else { continue };
+            if self.report.findings.iter().any(|finding| finding.key().as_ref() == Some(key)) {
+                continue;
+            }
+            match action {
+                Action::Replace if live.facts.is_hook => earlier_hooks += 1,
+                Action::Replace => {
                     self.report.note(format!("{key} is replaced by a hook of release {release}"))
                 }
                 _ => self.report.note(format!("{key} is deleted by release {release}")),
@@ -148,7 +162,7 @@ impl Assessment {
         }
     }
 
-    /// The failures, and then the rest.
+    /// One report, with the failures first.
     pub fn into_report(mut self) -> Report {
         self.report.findings.splice(..0, self.failures);
         self.report
@@ -156,7 +170,7 @@ impl Assessment {
 }
 
 impl Deploy {
-    /// The fields that the chart changes, for an object of which no dry run has told.
+    /// The fields that the chart changes. This is the fallback for an object without a successful dry run.
     fn changes_in_manifest(&self, world: &World, key: &ObjectKey) -> Option<Vec<String>> {
         let next = self.shipped(key)?;
         match self.current_templates().find(|earlier| earlier.key() == key) {
@@ -165,7 +179,7 @@ impl Deploy {
         }
     }
 
-    /// Turns the findings into notes that the object accepts, in the manifests or as it is now.
+    /// Turns a finding into a note if its object accepts it by annotation, in the cluster or in the chart.
     pub fn accept_annotated(&self, world: &World, report: &mut Report) {
         report.accept_annotated(|key| world.facts(key)?.accepted.clone());
         report.accept_annotated(|key| self.shipped(key)?.body()?.annotation(names::ACCEPT));
@@ -173,14 +187,18 @@ impl Deploy {
 }
 
 impl Assessor<'_> {
-    /// `predicate` continues a sentence that starts with the object.
+    /// Like [`Finding::on`], with the context that [`Self::with_context`] adds.
     pub fn finding(&self, code: Code, key: &ObjectKey, predicate: impl AsRef<str>) -> Finding {
-        self.placed(Finding::on(code, key, predicate), key)
+        self.with_context(Finding::on(code, key, predicate), key)
     }
 
-    pub fn placed(&self, finding: Finding, key: &ObjectKey) -> Finding {
+    /// Adds the object's owner, the release that is deployed, and the object's place in the input.
+    pub fn with_context(&self, finding: Finding, key: &ObjectKey) -> Finding {
         let owner = self.world.facts(key).and_then(|facts| facts.annotated_release());
         let finding = finding.owner(owner).of_release(&self.deploy.release);
-        self.deploy.shipped(key).and_then(|object| object.place()).into_iter().fold(finding, Finding::at)
+        match self.deploy.shipped(key).and_then(|object| object.place()) {
+            Some(place) => finding.at(place),
+            None => finding,
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use super::next::{self, Next, Revisions};
+use super::next::{self, NextOperation, Revisions};
 use crate::{
     findings::Report,
     model::{
@@ -27,16 +27,16 @@ pub struct Explanation {
     pub owner: Option<ReleaseId>,
     /// The Kustomization or Application that deploys it.
     pub deployed_by: Option<ObjectRef>,
-    pub claims: Vec<Claim>,
-    pub next: Vec<Next>,
-    /// What the webhook's rules make of it.
+    pub claims: Vec<ClaimRow>,
+    pub next: Vec<NextOperation>,
+    /// What the webhook does about the object.
     pub webhook: Vec<String>,
     /// What Flux or Argo CD deletes when this HelmRelease, Kustomization or Application is deleted.
     pub also_deleted: Vec<ObjectRef>,
 }
 
 #[derive(Serialize)]
-pub struct Claim {
+pub struct ClaimRow {
     pub release: ReleaseId,
     pub basis: &'static str,
     pub trusted: bool,
@@ -44,7 +44,8 @@ pub struct Claim {
 }
 
 impl World<'_> {
-    /// The releases that the object names or that claim it or have a hook of its name, and those that list what could take it along.
+    /// The releases that can affect the object: the one that it names, those that claim it or have a hook of its name,
+    /// and those that list a Namespace, CRD or owner whose deletion would delete it.
     pub fn releases_around(&self, key: &ObjectKey) -> BTreeSet<ReleaseId> {
         let ownership = self.ownership(key);
         let claimants = claims(&self.view, &ownership).into_iter().map(|claim| claim.release);
@@ -61,16 +62,16 @@ impl World<'_> {
     pub fn explain(&self, key: &ObjectKey, releases: &[Revisions], report: &mut Report) -> Explanation {
         let view = &self.view;
         let ownership = self.ownership(key);
-        let namesakes = view
-            .index
-            .releases
-            .iter()
-            .filter(|(id, _)| releases.iter().any(|it| *it.release.name == *id.name()));
-        for (record, fault) in namesakes.flat_map(|(id, history)| ownership::damaged_records(id, history)) {
-            report.skip(format!("{record} {fault}"));
+        for (id, history) in view.index.releases.iter() {
+            if releases.iter().any(|revisions| *revisions.release.name == *id.name()) {
+                for (record, fault) in ownership::damaged_records(id, history) {
+                    report.skip(format!("{record} {fault}"));
+                }
+            }
         }
-        if let Some(release) =
-            ownership.named.as_ref().filter(|it| ownership::is_gone(view, it) && report.unchecked.is_empty())
+        if let Some(release) = &ownership.named
+            && ownership::is_gone(view, release)
+            && report.unchecked.is_empty()
         {
             report.note(format!("it names release {release}, which has no record in this cluster"));
         }
@@ -84,62 +85,56 @@ impl World<'_> {
             owner: self.facts(key).and_then(|facts| facts.owner()),
             claims: claims(view, &ownership),
             next: next::of(self, key, releases),
-            webhook: self.webhook_on(key),
+            webhook: self.webhook_remarks(key),
         }
     }
 
-    fn webhook_on(&self, key: &ObjectKey) -> Vec<String> {
+    fn webhook_remarks(&self, key: &ObjectKey) -> Vec<String> {
         let view = &self.view;
-        let mut said = Vec::from_iter(
-            view.policies()
-                .reservation(key)
-                .map(|it| format!("its name is reserved by OwnershipPolicy {}", it.policy)),
-        );
-        said.extend(self.guards(key).then(|| "its deletion is guarded".into()));
+        let mut remarks = Vec::new();
+        if let Some(reservation) = view.policies().reservation(key) {
+            remarks.push(format!("its name is reserved by OwnershipPolicy {}", reservation.policy));
+        }
+        if self.guards(key) {
+            remarks.push("its deletion is guarded".into());
+        }
         if view.index.excludes(key) {
-            said.push("its namespace is excluded".into());
+            remarks.push("its namespace is excluded".into());
         } else if !view.settings.watches(key) {
-            said.push(format!("its ownership keys are not repaired, short of --guard {}", key.kind()));
+            remarks.push(format!("its ownership keys are not repaired, short of --guard {}", key.kind()));
         } else if let Some(live @ Live { facts, .. }) = self.get(key) {
-            said.extend(
-                (!rules::backfills(view.settings, key))
-                    .then(|| "its kind is repaired at admission only, with no backfill".into()),
-            );
-            said.extend(facts.opted_out.then(|| format!("it has opted out with {}", names::IGNORE)));
-            let decisions = [
-                rules::backfill(view, key, facts, Some(&live.object())),
-                rules::validate(view, &Write::unchanged(key, facts)),
-            ];
-            said.extend(
-                decisions.into_iter().flat_map(|decision| decision.verdicts).map(|verdict| verdict.message),
-            );
+            if !rules::backfills(view.settings, key) {
+                remarks.push("its kind is repaired at admission only, with no backfill".into());
+            }
+            if facts.opted_out {
+                remarks.push(format!("it has opted out with {}", names::IGNORE));
+            }
+            let repairs = rules::backfill(view, key, facts, Some(&live.object())).verdicts;
+            let objections = rules::validate(view, &Write::unchanged(key, facts)).verdicts;
+            remarks.extend(repairs.into_iter().chain(objections).map(|verdict| verdict.message));
         }
-        if self.setup.webhook == Webhook::Absent && !said.is_empty() {
-            said.insert(0, "it is not installed, and this is what it would do".into());
+        if self.setup.webhook == Webhook::Absent && !remarks.is_empty() {
+            remarks.insert(0, "it is not installed, and this is what it would do".into());
         }
-        said
+        remarks
     }
 }
 
-fn claims(view: &View, ownership: &Ownership) -> Vec<Claim> {
-    let claim = |release: &ReleaseId, basis: Basis, trusted, evidence| Claim {
-        release: release.clone(),
-        basis: basis.name(),
-        trusted,
-        evidence,
+fn claims(view: &View, ownership: &Ownership) -> Vec<ClaimRow> {
+    let mut rows = Vec::new();
+    let mut add = |release: &ReleaseId, basis: Basis, trusted, evidence| {
+        rows.push(ClaimRow { release: release.clone(), basis: basis.name(), trusted, evidence });
     };
-    let declared = ownership
-        .declared
-        .iter()
-        .map(|it| claim(&it.release, Basis::Declared, true, format!("OwnershipPolicy {}", it.policy)));
-    let recorded = ownership.listed_by().into_iter().map(|it| {
-        let state = if it.is_deployed() { "deployed" } else { "pending or failed" };
-        claim(it.release, Basis::Recorded, it.is_trusted(), format!("{} ({state})", it.record()))
-    });
-    let remembered = ownership.remembered().map(|(release, _)| {
-        let evidence =
-            format!("its uninstall, noted in {}", view.index.remembered_key(ownership.key.namespace()));
-        claim(release, Basis::Remembered, true, evidence)
-    });
-    declared.chain(recorded).chain(remembered).collect()
+    for claim in ownership.declared.iter() {
+        add(&claim.release, Basis::Declared, true, format!("OwnershipPolicy {}", claim.policy));
+    }
+    for claim in ownership.listed_by() {
+        let state = if claim.is_deployed() { "deployed" } else { "pending or failed" };
+        add(claim.release, Basis::Recorded, claim.is_trusted(), format!("{} ({state})", claim.record()));
+    }
+    if let Some((release, _)) = ownership.remembered() {
+        let stored_in = view.index.remembered_key(ownership.key.namespace());
+        add(release, Basis::Remembered, true, format!("its uninstall, noted in {stored_in}"));
+    }
+    rows
 }

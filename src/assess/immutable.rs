@@ -18,16 +18,16 @@ const KEEP_THE_VALUE: &str = "give the chart the live value";
 
 impl Assessor<'_> {
     pub(super) fn immutable_field(&self, key: &ObjectKey, fields: &[String]) -> Finding {
-        let (advice, cure) = match self.way_out(key, fields) {
+        let (advice, chart_fix) = match self.recreation_advice(key, fields) {
             Ok(advice) => (advice, Some(Fix::Recreate(key.clone()))),
             Err(advice) => (advice, None),
         };
         let why = format!("cannot be changed in place ({}); {advice}", text::listed(fields));
-        Finding { is_curable: cure.is_some(), cure, ..self.finding(Code::ImmutableField, key, why) }
+        Finding { is_fixable: chart_fix.is_some(), chart_fix, ..self.finding(Code::ImmutableField, key, why) }
     }
 
-    /// What `--fix` does, or else what the user can do.
-    fn way_out(&self, key: &ObjectKey, fields: &[String]) -> Result<String, String> {
+    /// `Ok` says how `--fix` recreates the object. `Err` says what the user can do, since `--fix` may not.
+    fn recreation_advice(&self, key: &ObjectKey, fields: &[String]) -> Result<String, String> {
         let Self { world, deploy, .. } = self;
         let live = world.get(key).ok_or_else(|| Obstacle::Kind.to_string())?;
         if fields == [SIZE] {
@@ -36,8 +36,8 @@ impl Assessor<'_> {
         let recreation = Recreation::of(world, deploy, live).map_err(|obstacle| obstacle.to_string())?;
         let is_own = live.facts.owner().as_ref() == Some(&deploy.release);
         let is_handed_over = deploy.takes_over(world, key) && recreation.method != Recreate::Refill;
-        let deployer = self.gitops_step(key);
-        if !is_own && !is_handed_over && deployer.is_none() {
+        let gitops_step = self.gitops_step(key);
+        if !is_own && !is_handed_over && gitops_step.is_none() {
             let obstacle = if live.has_claim_templates() { Obstacle::HoldsData } else { Obstacle::Kind };
             return Err(obstacle.to_string());
         }
@@ -47,7 +47,7 @@ impl Assessor<'_> {
         if let Some(refusal) = &trial.refusal {
             return Err(format!("{KEEP_THE_VALUE}; it cannot be recreated, as {refusal}"));
         }
-        if let Some(last_step) = deployer {
+        if let Some(last_step) = gitops_step {
             return Err(self.steps_by_hand(key, &recreation, trial, &last_step));
         }
         Ok(match recreation.method {
@@ -61,7 +61,8 @@ impl Assessor<'_> {
     fn size_advice(&self, claim: &Live) -> String {
         let stored = claim.value();
         let size = stored.get("spec").map(requested_size);
-        let next = self.deploy.shipped(&claim.key).and_then(|it| it.body()?.get("spec")).map(requested_size);
+        let next =
+            self.deploy.shipped(&claim.key).and_then(|object| object.body()?.get("spec")).map(requested_size);
         let shown = size.and_then(|size| size.as_str()).unwrap_or_default();
         if next.and_then(quantity) > size.and_then(quantity) {
             format!("only a bound claim can grow, so wait for that, or give the chart {shown}")
@@ -70,11 +71,11 @@ impl Assessor<'_> {
         }
     }
 
-    /// The command that has Flux or Argo CD create the object again. None if neither deploys it.
+    /// The command that makes Flux or Argo CD create the object again. None if neither deploys it.
     fn gitops_step(&self, key: &ObjectKey) -> Option<String> {
         let commands = &self.world.setup.commands;
         if let Some(flux) = self.world.flux(&self.deploy.release).filter(|flux| flux.is_active()) {
-            // Flux has given up on an upgrade that failed, until it is forced.
+            // Flux does not retry an upgrade that has failed until it is forced.
             return Some(format!("{} --force", commands.flux("reconcile", flux.key)));
         }
         let ownership = self.world.ownership(key);
@@ -82,7 +83,8 @@ impl Assessor<'_> {
         Some(commands.sync(tool))
     }
 
-    /// The tool would put the old object back, so the steps come after the change is in Git, and the tool may keep running.
+    /// The steps that recreate an object of Flux or Argo CD. Until the change is merged, the tool would put the old object
+    /// back, so the steps come after the merge. The tool need not be suspended.
     fn steps_by_hand(
         &self,
         key: &ObjectKey,

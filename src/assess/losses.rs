@@ -119,7 +119,7 @@ impl World<'_> {
                 (format!("{why}{aside}; {advice}"), None)
             }
             Some(ref why @ Protection::DeployedByTool(ref tool)) if ownership.current_release().is_some() => {
-                (format!("{why}{aside}; {}", self.choices(key, tool)), None)
+                (format!("{why}{aside}; {}", self.release_or_tool_advice(key, tool)), None)
             }
             Some(Protection::DeployedBy(other)) if claim.is_deployed() => {
                 let advice = format!(
@@ -176,7 +176,9 @@ impl Assessor<'_> {
             let Some(live) = world.get(key) else { continue };
             report.notes.extend(world.unchecked_owner(key).filter(|_| action.destroys()));
             if action.destroys() || forecast.guarded.contains(key) {
-                report.findings.extend(self.deletion(live, *action).map(|finding| self.placed(finding, key)));
+                report
+                    .findings
+                    .extend(self.deletion(live, *action).map(|finding| self.with_context(finding, key)));
             } else if live.facts.deleting && *action != Action::Keep {
                 let why = "is being deleted, so it vanishes from the release once its finalizers clear; wait until it is gone";
                 report
@@ -319,7 +321,7 @@ impl Assessor<'_> {
         let write = Write { old: Some(&old.facts), ..Write::create(&old.key, &new.facts) };
         let verdicts = rules::validate(&self.world.view, &write).verdicts;
         let verdict = verdicts.iter().find(|verdict| verdict.rule == Rule::ReleaseTarget)?;
-        Some(self.placed(Finding::of_rule(&old.key, verdict), &old.key))
+        Some(self.with_context(Finding::of_rule(&old.key, verdict), &old.key))
     }
 
     /// No forecast sees a timeout or a failing hook, after which Helm removes what it takes for its own work.

@@ -1,14 +1,19 @@
-//! What an operation will do, what is wrong, and the fix. No I/O.
+//! Turns what `simulate` and the webhook's rules say into findings, each with its fix. No I/O.
 //!
-//! Every command, and the scan, loads a `World` and asks here, so that they cannot disagree.
+//! Every command, and the scan, loads a `World` and asks this module, so that they cannot disagree.
 //!
-//! `assessment` turns the simulation of one deploy into findings: `failures`, `immutable`, `crds` and `gate` say why it
-//! fails, and `losses`, `rename` and `redrawn` say what it loses. [`audit`] checks a whole cluster, [`files`] checks
-//! manifests, [`explain`] and [`next`] answer for one object, [`owners`] is for `list`, and [`handover`] is for `move`.
+//! - `assessment` has the findings of one deploy. It collects them from two groups of files:
+//!   - why the deploy fails: `failures`, `busy`, `conflicts`, `immutable`, `crds` and `gate`;
+//!   - what it loses: `losses`, `wrongful_deletions`, `rename` and `redrawn`. `harm` has the words for a loss.
+//! - `tools` covers objects that a release shares with Flux or Argo CD.
+//! - [`audit`] checks a whole cluster, [`files`] checks manifests, and [`commit`] checks a change in Git.
+//! - [`explain`] and [`next`] are for `explain`, [`owners`] is for `list`, and [`handover`] is for `move` and `disown`.
 
 mod assessment;
 pub mod audit;
+mod busy;
 pub mod commit;
+mod conflicts;
 mod crds;
 pub mod explain;
 mod failures;
@@ -23,4 +28,4 @@ mod redrawn;
 mod rename;
 mod tools;
 
-pub use assessment::{Assessment, Step};
+pub use assessment::{Assessment, PreviewStep};

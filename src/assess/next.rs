@@ -15,8 +15,9 @@ use crate::{
     },
 };
 
+/// One row of `explain`. These fields are public.
 #[derive(Serialize)]
-pub struct Next {
+pub struct NextOperation {
     /// None stands for any other release.
     pub release: Option<ReleaseId>,
     pub action: &'static str,
@@ -28,34 +29,39 @@ pub struct Next {
 pub struct Revisions {
     pub release: ReleaseId,
     pub stored: Option<StoredRelease>,
-    /// The one before the newest.
+    /// The revision before the newest, to which a rollback returns.
     pub previous: Option<StoredRevision>,
 }
 
-pub fn of(world: &World, key: &ObjectKey, releases: &[Revisions]) -> Vec<Next> {
+pub fn of(world: &World, key: &ObjectKey, releases: &[Revisions]) -> Vec<NextOperation> {
     // The object as a chart that we have not seen would ship it.
-    let api_version = world.setup.discovery.get(&key.kind()).map(|it| it.version.clone()).unwrap_or_default();
+    let api_version =
+        world.setup.discovery.get(&key.kind()).map(|resource| resource.version.clone()).unwrap_or_default();
     let unseen = ManifestObject::plain(key.clone()).with_api_version(api_version);
     let install = Operation::Install { replace: false };
     let upgrade = Operation::Upgrade { or_install: false };
-    let anyone = Revisions { release: ReleaseId::new("any", "other"), stored: None, previous: None };
+    let any_other = Revisions { release: ReleaseId::new("any", "other"), stored: None, previous: None };
 
     let mut rows = Vec::new();
-    for Revisions { release, stored, previous } in releases.iter().chain([&anyone]) {
+    for Revisions { release, stored, previous } in releases.iter().chain([&any_other]) {
         let mut add = |action, operation, next| {
             let deployer = world.deployer(release, stored.as_ref(), None);
             let deploy = Deploy { next, ..Deploy::new(release, operation, deployer, stored.clone()) };
             let (outcome, message) = outcome(world, &deploy, key);
-            rows.push(Next { release: Some(release.clone()), action, outcome, message });
+            rows.push(NextOperation { release: Some(release.clone()), action, outcome, message });
         };
         let Some(stored) = stored else {
             add("install", install, vec![unseen.clone()]);
             continue;
         };
         let current = &stored.current().objects;
-        let without: Vec<_> = current.iter().filter(|it| it.key() != key).cloned().collect();
+        let without: Vec<_> = current.iter().filter(|object| object.key() != key).cloned().collect();
         let is_listed = without.len() < current.len();
-        add("upgrade", upgrade, current.iter().chain((!is_listed).then_some(&unseen)).cloned().collect());
+        let mut with = current.clone();
+        if !is_listed {
+            with.push(unseen.clone());
+        }
+        add("upgrade", upgrade, with);
         if is_listed && world.get(key).is_some() {
             add("upgrade-without", upgrade, without);
         }
@@ -64,24 +70,31 @@ pub fn of(world: &World, key: &ObjectKey, releases: &[Revisions]) -> Vec<Next> {
         }
         add("uninstall", Operation::Uninstall { ignore_missing: false }, Vec::new());
     }
-    rows.last_mut().into_iter().for_each(|any_other| any_other.release = None);
+    if let Some(row_of_any_other) = rows.last_mut() {
+        row_of_any_other.release = None;
+    }
     rows
 }
 
 fn outcome(world: &World, deploy: &Deploy, key: &ObjectKey) -> (&'static str, String) {
     let Assessment { forecast, failures, .. } = Assessment::of(world, deploy);
-    let short = forecast.causes_for(key).find_map(failing);
-    match short.or_else(|| Some(format!("as {}", failures.first()?.message))) {
-        Some(why) => ("fails", why),
+    if let Some(why) = forecast.causes_for(key).find_map(short_failure) {
+        return ("fails", why);
+    }
+    match failures.first() {
+        Some(failure) => ("fails", format!("as {}", failure.message)),
         None => succeeding(world, deploy, &forecast, key),
     }
 }
 
-fn failing(cause: &Cause) -> Option<String> {
+/// Words for the common failures that are shorter than those of the finding.
+fn short_failure(cause: &Cause) -> Option<String> {
     Some(match cause {
         Cause::NotOwned => "with \"invalid ownership metadata\", if its chart has the object".into(),
         Cause::Conflicts(conflicts) => {
-            let held = conflicts.iter().map(|it| format!("{} on {}", it.manager, text::listed(&it.fields)));
+            let held = conflicts
+                .iter()
+                .map(|conflict| format!("{} on {}", conflict.manager, text::listed(&conflict.fields)));
             format!("with a conflict with {}", text::listed(held))
         }
         Cause::Immutable(fields) => format!("as {} cannot change", text::listed(fields)),
@@ -97,7 +110,9 @@ fn succeeding(
 ) -> (&'static str, String) {
     let facts = world.get(key).map(|live| &live.facts);
     let is_uninstall = deploy.is_uninstall();
-    if let Some(leaders) = forecast.followers.get(key).filter(|_| !forecast.own_deletions.contains_key(key)) {
+    if let Some(leaders) = forecast.followers.get(key)
+        && !forecast.own_deletions.contains_key(key)
+    {
         return ("deletes", format!("along with {}", text::listed(leaders)));
     }
     let (outcome, message) = match (forecast.steps.get(key), facts) {

@@ -13,22 +13,24 @@ use crate::{
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Release {
+pub struct ReleaseRow {
     pub release: ReleaseId,
     pub revision: u32,
     pub status: &'static str,
     pub deployer: &'static str,
-    /// How many objects it lists, and of those how many do not exist, and how many do not name it.
+    /// How many objects the release lists.
     pub listed: usize,
+    /// How many of those do not exist.
     pub missing: usize,
+    /// How many of those exist, but are not the release's.
     pub not_owned: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub objects: Option<Vec<Object>>,
+    pub objects: Option<Vec<ObjectRow>>,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Object {
+pub struct ObjectRow {
     pub object: ObjectRef,
     pub state: &'static str,
     pub owner: Option<ReleaseId>,
@@ -36,47 +38,52 @@ pub struct Object {
     pub deployed_by: Option<ObjectRef>,
 }
 
-pub fn releases(world: &World, scope: &Scope, report: &mut Report) -> Vec<Release> {
+pub fn releases(world: &World, scope: &Scope, report: &mut Report) -> Vec<ReleaseRow> {
     let mut releases = Vec::new();
     for (id, history) in
         world.view.index.releases.iter().filter(|(id, _)| scope.covers_release(&world.view, id))
     {
         releases.extend(describe(world, history, report.unchecked.is_empty()));
-        ownership::damaged_records(id, history)
-            .into_iter()
-            .for_each(|(record, fault)| report.note(format!("{record} {fault}")));
+        for (record, fault) in ownership::damaged_records(id, history) {
+            report.note(format!("{record} {fault}"));
+        }
     }
     releases.extend(without_record(world, scope));
-    releases.iter_mut().filter(|_| scope.release.is_none()).for_each(|release| release.objects = None);
+    // Objects are shown only if one release was asked for.
+    if scope.release.is_none() {
+        for release in &mut releases {
+            release.objects = None;
+        }
+    }
     releases.sort_by(|a, b| a.release.cmp(&b.release));
     releases
 }
 
 /// The releases that objects name, and that have no record. Their revision is 0.
-fn without_record(world: &World, scope: &Scope) -> Vec<Release> {
+fn without_record(world: &World, scope: &Scope) -> Vec<ReleaseRow> {
     let mut named = BTreeMap::<_, Vec<_>>::new();
     for (key, seen) in world.view.index.objects.after(None) {
         let facts = &seen.facts;
-        // Controllers copy annotations to what they own, and a tool keeps those of the release that it replaced.
-        let is_left = scope.covers(&world.view, key)
+        // Controllers copy annotations to what they own, and Flux or Argo CD keep those of a release that they replace.
+        let may_be_orphan = scope.covers(&world.view, key)
             && !(facts.has_owner_reference || facts.is_hook || facts.deleting)
             && world.ownership(key).tool().is_none();
-        if let Some(release) = facts.annotated_release().filter(|_| is_left) {
+        if may_be_orphan && let Some(release) = facts.annotated_release() {
             let state = if facts.owner().is_some() { "owned" } else { "unowned" };
             let object =
-                Object { object: ObjectRef::of(key), state, owner: facts.owner(), deployed_by: None };
+                ObjectRow { object: ObjectRef::of(key), state, owner: facts.owner(), deployed_by: None };
             named.entry(release).or_default().push(object);
         }
     }
-    let is_in_sight = |release: &ReleaseId| {
+    let were_records_read = |release: &ReleaseId| {
         world.setup.sees_all_records || scope.namespace.as_deref() == Some(&*release.namespace)
     };
     named.retain(|release, _| {
         scope.release.as_ref().is_none_or(|only| only == release)
-            && is_in_sight(release)
+            && were_records_read(release)
             && ownership::is_gone(&world.view, release)
     });
-    let row = |(release, objects): (ReleaseId, Vec<Object>)| Release {
+    let row = |(release, objects): (ReleaseId, Vec<ObjectRow>)| ReleaseRow {
         release,
         revision: 0,
         status: "no-record",
@@ -90,7 +97,7 @@ fn without_record(world: &World, scope: &Scope) -> Vec<Release> {
 }
 
 /// Unless `saw_all`, an object that was not seen may still exist.
-fn describe(world: &World, history: &History, saw_all: bool) -> Option<Release> {
+fn describe(world: &World, history: &History, saw_all: bool) -> Option<ReleaseRow> {
     let newest = history.active().last().filter(|newest| newest.revision.status != Status::Uninstalled)?;
     let release = &newest.listing.release;
     let discovery = &world.setup.discovery;
@@ -108,16 +115,18 @@ fn describe(world: &World, history: &History, saw_all: bool) -> Option<Release> 
             None if saw_all => "missing",
             None => "unknown",
         };
-        Object { object: ObjectRef::of(&key), state, owner, deployed_by }
+        ObjectRow { object: ObjectRef::of(&key), state, owner, deployed_by }
     };
     let objects: Vec<_> = listed.map(|listed| object(discovery.resolve(&listed.key))).collect();
     let count = |states: &[&str]| objects.iter().filter(|object| states.contains(&object.state)).count();
-    let deployer = match () {
-        () if world.is_under_flux(release) => "flux",
-        () if newest.listing.server_side => "helm-server-side",
-        () => "helm-client-side",
+    let deployer = if world.is_under_flux(release) {
+        "flux"
+    } else if newest.listing.server_side {
+        "helm-server-side"
+    } else {
+        "helm-client-side"
     };
-    Some(Release {
+    Some(ReleaseRow {
         release: release.clone(),
         revision: newest.revision.number,
         status: newest.revision.status.label(),

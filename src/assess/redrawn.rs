@@ -1,4 +1,4 @@
-//! The finding for a password that the chart draws anew.
+//! The finding for a password that the chart generates at random in each deploy.
 
 use crate::{
     findings::{Code, Finding},

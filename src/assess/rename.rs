@@ -29,25 +29,24 @@ impl Assessor<'_> {
         let left = deploy.left_with_former(world);
         let followers = world.followers(&left, true);
         let handover = Handover { deploy: Some(deploy), ..Handover::default() };
-        // In a split, the old release lives on with its data. In a rename, the chart makes the same objects anew.
+        // In a split, the old release lives on with its data. In a rename, the chart creates the same objects again.
         let is_rename = !deploy.templates().any(|object| deploy.takes_over(world, object.key()))
             || left.iter().all(|key| handover.has_successor(key, from));
-        let is_made_anew = |key: &ObjectKey| {
+        let creates_same_kind = |key: &ObjectKey| {
             forecast.steps.iter().any(|(new, action)| *action == Action::Create && new.is(&key.kind()))
         };
 
-        let holds_data = |key: &ObjectKey| world.holds_data(key);
         let mut found = Vec::new();
-        for key in left.iter().filter(|key| is_rename || is_made_anew(key)) {
+        for key in left.iter().filter(|key| is_rename || creates_same_kind(key)) {
             // The handover itself reports a Namespace, CRD or owner that would take the handed-over objects along.
             let owned = followers.iter().filter(|(follower, leaders)| {
-                leaders.contains(key) && !left.contains(follower) && holds_data(follower)
+                leaders.contains(key) && !left.contains(follower) && world.holds_data(follower)
             });
             let owned: Vec<_> = owned.map(|(follower, _)| follower).collect();
             let takes_others = followers
                 .iter()
                 .any(|(follower, leaders)| leaders.contains(key) && deploy.takes_over(world, follower));
-            if takes_others || (!holds_data(key) && owned.is_empty()) {
+            if takes_others || (!world.holds_data(key) && owned.is_empty()) {
                 continue;
             }
             let contents = if owned.is_empty() { "its data".into() } else { text::first_few(owned) };

@@ -10,18 +10,17 @@ use crate::{
 };
 
 impl World<'_> {
-    /// The two ways to end a contest between a release that is in use and a tool. Only a person can choose.
-    pub(super) fn choices(&self, key: &ObjectKey, tool: &ObjectKey) -> String {
+    /// The advice for an object that both a release and `tool` deploy. Only a person can choose which of them keeps it.
+    pub(super) fn release_or_tool_advice(&self, key: &ObjectKey, tool: &ObjectKey) -> String {
         let commands = &self.setup.commands;
         let ownership = self.ownership(key);
         let edits =
             self.facts(key).and_then(|facts| ownership.against_pruning(facts)).map(|(_, edits)| edits);
         let marks = edits.iter().flatten().filter_map(Edit::assignment);
         let marks = marks.map(|mark| format!("{} --overwrite", commands.kubectl("annotate", [key], &mark)));
-        let first = match Vec::from_iter(marks).join(" && ") {
-            marking if marking.is_empty() => marking,
-            marking => format!(" after you run `{marking}`"),
-        };
+        let marks: Vec<_> = marks.collect();
+        let first =
+            if marks.is_empty() { String::new() } else { format!(" after you run `{}`", marks.join(" && ")) };
         let disown = commands.hand_over(key, None);
         format!(
             "to leave it to the release, commit its removal from Git{first}; to leave it to {tool}, run: {disown}"
@@ -39,14 +38,14 @@ impl World<'_> {
         let aside = if self.guards(key) { "; only the delete guard stops that" } else { "" };
         let why = format!(
             "would be deleted when {tool} prunes it, although release {release} deploys it{aside}; {}",
-            self.choices(key, tool)
+            self.release_or_tool_advice(key, tool)
         );
         Some(Finding::on(Code::FormerOwnerDeletes, key, why).of_release(release))
     }
 
-    /// Says that the object may have an owner that is out of sight.
+    /// A note for an object with the mark of a Kustomization or Application that we could not read.
     pub(super) fn unchecked_owner(&self, key: &ObjectKey) -> Option<String> {
-        let is_unread = |it: &&ObjectKey| !self.setup.knows_kustomizations && self.facts(it).is_none();
+        let is_unread = |tool: &&ObjectKey| !self.setup.knows_kustomizations && self.facts(tool).is_none();
         let flux = self.facts(key)?.tracking.kustomization.as_ref().filter(is_unread);
         let (tool, why) = match self.ownership(key).unseen_application() {
             Some(application) => (application, "may be in another cluster"),

@@ -21,65 +21,70 @@ use crate::{
     },
 };
 
-/// Why `release` may never have the object, whoever has it now.
+/// Why `release` may never have the object, whoever owns it now.
 pub fn refusal(ownership: &Ownership, live: &Live, release: &ReleaseId) -> Option<Finding> {
-    untouchable(live).or_else(|| {
-        let policy = &ownership.reserved_against(release)?.policy;
-        let why = format!("is reserved by OwnershipPolicy {policy}; rename it in the chart, or declare a claim for release {release}");
-        Some(Finding::on(Code::ReservedIssuer, &live.key, why))
-    })
+    if let Some(refusal) = untouchable(live) {
+        return Some(refusal);
+    }
+    let policy = &ownership.reserved_against(release)?.policy;
+    let why = format!(
+        "is reserved by OwnershipPolicy {policy}; rename it in the chart, or declare a claim for release {release}"
+    );
+    Some(Finding::on(Code::ReservedIssuer, &live.key, why))
 }
 
 impl Plan {
     pub(super) fn adopt(&mut self, world: &World, live: &Live, release: &ReleaseId) {
         let Live { key, facts, .. } = live;
-        let ownership = world.ownership(&live.key);
-        self.involve(world, release);
-        let free = DropManagers::by_adoption(&ownership, live, release);
-        if free != DropManagers::AllButHelm {
-            return self.changes.push(ObjectChange::new(live, Vec::new(), free));
+        let ownership = world.ownership(key);
+        self.track_release(world, release);
+        let drop_managers = DropManagers::by_adoption(&ownership, live, release);
+        if drop_managers != DropManagers::AllButHelm {
+            // The release has the object already, so at most its field managers change.
+            self.changes.push(ObjectChange::new(live, Vec::new(), drop_managers));
+            return;
         }
-        let taken = || {
-            let why = world.rivalry(key, &ownership.rival(release)?, release);
-            Some(Finding::on(Code::OtherOwner, key, why).owner(facts.annotated_release()))
-        };
-        if let Some(refusal) = refusal(&ownership, live, release).or_else(taken) {
-            return self.report.add(refusal);
+        if let Some(refusal) = refusal(&ownership, live, release) {
+            self.report.add(refusal);
+            return;
         }
-        if let Some(former) = ownership.named.as_ref().filter(|former| *former != release) {
+        if let Some(rival) = ownership.rival(release) {
+            let why = world.describe_rival(key, &rival, release);
+            self.report.add(Finding::on(Code::OtherOwner, key, why).owner(facts.annotated_release()));
+            return;
+        }
+        if let Some(former) = &ownership.named
+            && former != release
+        {
             self.report.note(format!(
                 "release {former} has no record in this cluster, so its objects count as orphaned"
             ));
         }
-        for claim in ownership
-            .listed_by()
-            .iter()
-            .filter(|it| it.release != release && removal::uninstall_deletes(it.listed))
-        {
-            self.report.note(format!(
-                "{key} is also listed by release {}, whose uninstall would delete it",
-                claim.release
-            ));
+        for claim in ownership.listed_by() {
+            if claim.release != release && removal::uninstall_deletes(claim.listed) {
+                self.report.note(format!(
+                    "{key} is also listed by release {}, whose uninstall would delete it",
+                    claim.release
+                ));
+            }
         }
-        self.changes.push(ObjectChange::new(
-            live,
-            arrival(&ownership, live, release, &mut self.report),
-            free,
-        ));
+        let edits = edits_for_new_owner(&ownership, live, release, &mut self.report);
+        self.changes.push(ObjectChange::new(live, edits, drop_managers));
     }
 
-    /// Says which fields the deploy will overwrite, and which settings of the writers that lose their hold will stay.
-    pub(super) fn note_what_stays(&mut self, deploy: &Deploy) {
-        for change @ ObjectChange { live, .. } in &self.changes {
-            let Some(shipped) = deploy.shipped(&live.key).filter(|it| it.role == Role::Template) else {
+    /// Notes which fields of each changed object the deploy will overwrite, and which settings of the dropped field
+    /// managers will stay because the chart does not have them.
+    pub(super) fn note_effects_of_deploy(&mut self, deploy: &Deploy) {
+        for change in &self.changes {
+            let live = &change.live;
+            let key = &live.key;
+            let Some(shipped) = deploy.shipped(key).filter(|shipped| shipped.role == Role::Template) else {
                 continue;
             };
-            let key = &live.key;
             let object = live.object();
-            let stays = helm::unset_fields(
-                shipped,
-                object.metadata.managers().iter().filter(|it| change.free.drops(it)),
-            );
+            let dropped =
+                object.metadata.managers().iter().filter(|manager| change.drop_managers.drops(manager));
+            let stays = helm::unset_fields(shipped, dropped);
             let overwritten = helm::overwritten_fields(shipped, &live.value());
             if !overwritten.is_empty() {
                 self.report.note(format!(
@@ -87,7 +92,7 @@ impl Plan {
                     text::listed(overwritten)
                 ));
             }
-            // Under `--force` the chart's object takes the place of ours, with no `keep` unless it has its own.
+            // `--force` replaces the live object by the chart's, which drops our `keep` unless the chart has it too.
             if deploy.deployer.overwrites && live.facts.data.is_certain() && !shipped.keep.is_asked {
                 self.report.note(format!(
                     "--force takes {} off {key} again; drop that flag",
@@ -103,10 +108,15 @@ impl Plan {
     }
 }
 
-/// The edits that make the object `release`'s, with notes on what the user should know first.
-pub fn arrival(ownership: &Ownership, live: &Live, release: &ReleaseId, report: &mut Report) -> Vec<Edit> {
+/// The edits that make `release` the object's owner. Adds notes on what the user should know first.
+pub fn edits_for_new_owner(
+    ownership: &Ownership,
+    live: &Live,
+    release: &ReleaseId,
+    report: &mut Report,
+) -> Vec<Edit> {
     let Live { key, facts, .. } = live;
-    let mut edits = object::identity(release);
+    let mut edits = object::ownership_keys(release);
     if facts.owner().as_ref() == Some(release) {
         return edits;
     }

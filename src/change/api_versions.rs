@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{Plan, SIGNATURE};
 use crate::{
-    assess::handover::Former,
+    assess::handover::FormerRelease,
     cluster::Api,
     findings::{Code, Finding, counted},
     model::{
@@ -15,7 +15,7 @@ use crate::{
 };
 
 impl Plan {
-    /// Notes the version that any new revision of `release` is to give the object.
+    /// Saves the apiVersion that the object gets in the release's new revision.
     pub(super) fn rewrite_api_version(
         &mut self,
         world: &World,
@@ -28,18 +28,23 @@ impl Plan {
         }
     }
 
-    /// Plans that revision, unless a handover already has.
+    /// Plans the new revision, unless a handover has already planned one.
     pub(super) async fn add_rewritten_revision(&mut self, api: &Api, world: &World<'_>, release: &ReleaseId) {
         let Some(id) = ownership::history_of(&world.view, release) else { return };
         if self.releases.get(&id).is_some_and(|entry| entry.rewritten) {
             return;
         }
-        let count = counted(self.versions.get(&id).map_or(0, |all| all.len()), "object");
+        let count = counted(self.versions.get(&id).map_or(0, |versions| versions.len()), "object");
         let description = format!("{SIGNATURE}: replaced an API version that is gone, for {count}");
-        let leaving = BTreeSet::new();
-        let staying = BTreeSet::new();
-        let former = Former { release: release.clone(), id, leaving, staying, retires: false };
-        if let Err(cause) = self.rewrite(api, world, &former, &description).await {
+        // This is a handover in which no object leaves.
+        let former = FormerRelease {
+            release: release.clone(),
+            id,
+            leaving: BTreeSet::new(),
+            staying: BTreeSet::new(),
+            retires: false,
+        };
+        if let Err(cause) = self.add_revisions(api, world, &former, &description).await {
             let why = format!("the records of release {release} cannot be rewritten: {cause:#}");
             self.refusals.push(Finding::new(Code::RecordNotWritable, why).of_release(release));
         }

@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 
 use super::{
     journal_format::CrdEntry,
-    object::{Field, managers_of},
+    object::{FieldChange, managers_of},
 };
 use crate::{
     cluster::{Api, ApiError, writer},
@@ -28,13 +28,13 @@ use crate::{
 pub struct CrdWrite {
     pub key: ObjectKey,
     kind: Kind,
-    /// As it was read. None if the write creates it.
+    /// The CRD as it was read. None if the write creates it.
     previous: Option<Value>,
-    /// None if the write deletes it.
+    /// None if the write deletes the CRD.
     new: Option<Value>,
-    /// The managedFields to leave it with.
+    /// The managedFields that the CRD has at the end.
     managers: Vec<Value>,
-    /// As [`CrdEntry`] has them. The rehearsal finds them out.
+    /// See [`CrdEntry`] for these two fields. [`Self::dry_run`] sets them.
     digest: String,
     newest_object: Option<u64>,
 }
@@ -50,10 +50,11 @@ fn resource_version(object: &Value) -> &str {
 /// The highest resourceVersion among the objects of the kind. None if there are none.
 async fn newest_object(api: &Api, kind: &Kind, crd: &Value) -> Result<Option<u64>, ApiError> {
     let mut newest = None;
-    let note = |live: Live| {
-        newest = newest.max(Some(live.object().metadata.resource_version.parse().unwrap_or(u64::MAX)))
+    let visit = |live: Live| {
+        let version = live.object().metadata.resource_version.parse().unwrap_or(u64::MAX);
+        newest = newest.max(Some(version));
     };
-    probe::crds::each_object(api, kind, Definition(crd), note).await?;
+    probe::crds::each_object(api, kind, Definition(crd), visit).await?;
     Ok(newest)
 }
 
@@ -68,7 +69,7 @@ impl CrdWrite {
         Self { key, kind, previous, new: Some(new), managers, digest: String::new(), newest_object: None }
     }
 
-    /// The write that puts back what `entry` noted. None if there is none to make, or a finding says why not.
+    /// The write that restores the CRD in `entry`. None if nothing needs to be written, or if `report` gets a refusal.
     pub async fn reversing(
         api: &Api,
         entry: &CrdEntry,
@@ -85,33 +86,41 @@ impl CrdWrite {
         };
         let now = live.value();
         let kind = live.facts.defines.as_deref().context("the CRD names no kind")?.clone();
-        let is_known =
-            digest(&now) == entry.digest || entry.previous.iter().any(|it| digest(it) == digest(&now));
+        let digest_now = digest(&now);
+        let is_known = digest_now == entry.digest
+            || entry.previous.as_ref().is_some_and(|crd| digest(crd) == digest_now);
         if !is_known && !is_resumed {
             return refuse("has been changed since");
         }
         let newest = newest_object(api, &kind, &now).await?;
         let Some(earlier) = &entry.previous else {
-            let previous = Some(now);
-            let managers = Vec::new();
-            let digest = String::new();
-            return match newest {
-                None if live.facts.owner().is_some() => refuse("has got an owner since"),
-                None => {
-                    Ok(Some(Self { key, kind, previous, new: None, managers, digest, newest_object: None }))
-                }
-                Some(_) => refuse("has got objects since, which would be deleted with it"),
-            };
+            // The command created the CRD, so undoing it deletes the CRD.
+            if newest.is_some() {
+                return refuse("has got objects since, which would be deleted with it");
+            }
+            if live.facts.owner().is_some() {
+                return refuse("has got an owner since");
+            }
+            return Ok(Some(Self {
+                key,
+                kind,
+                previous: Some(now),
+                new: None,
+                managers: Vec::new(),
+                digest: String::new(),
+                newest_object: None,
+            }));
         };
-        let both = [&now, earlier].map(Definition);
-        if let Some(loss) = probe::crds::compare(api, &kind, both, None).await?.loss {
+        if let Some(loss) =
+            probe::crds::compare(api, &kind, Definition(&now), Definition(earlier), None).await?.loss
+        {
             return refuse(&format!("cannot go back to its earlier form, as {loss}"));
         }
         let added = Definition(&now).stored_versions_lost(Definition(earlier));
         if !added.is_empty() && newest > entry.newest_object {
             return refuse(&format!("may have objects stored at {} since", text::listed(added)));
         }
-        // An owner, or a certificate for its webhook, that it has got since stays.
+        // The CRD keeps any owner, and any certificate for its conversion webhook, that it has got since.
         let mut new = Definition(earlier).over(&now);
         let managers = managers_of(earlier);
         json_patch::merge(&mut new, &json!({"status": earlier.get("status")}));
@@ -135,19 +144,19 @@ impl CrdWrite {
         }
     }
 
-    pub fn field(&self) -> Field {
+    pub fn field(&self) -> FieldChange {
         let outline =
             |crd: &Value, digest: &str| format!("{} ({digest:.8})", text::listed(Definition(crd).served()));
-        Field {
+        FieldChange {
             field: "spec".into(),
             previous: self.previous.as_ref().map(|crd| outline(crd, &digest(crd))),
             new: self.new.as_ref().map(|crd| outline(crd, &self.digest)),
         }
     }
 
-    /// The first write. The API server lets go of a stored version only once another is the storage version, so on
-    /// the way back such a version stays for now.
-    fn first(&self) -> Option<Value> {
+    /// The body of the first write. The API server lets a stored version be removed only once another is the storage
+    /// version. So when `undo` removes such a version, this write keeps it unserved, and later writes remove it.
+    fn first_body(&self) -> Option<Value> {
         let mut first = self.new.clone()?;
         let Some(old) = self.previous.as_ref().map(Definition) else { return Some(first) };
         for name in old.stored_versions_lost(Definition(&first)) {
@@ -165,14 +174,14 @@ impl CrdWrite {
         Ok(serde_json::from_slice(&stored).unwrap_or_default())
     }
 
-    pub async fn rehearse(&mut self, api: &Api) -> Result<(), ApiError> {
-        let Some(first) = self.first() else { return Ok(()) };
+    pub async fn dry_run(&mut self, api: &Api) -> Result<(), ApiError> {
+        let Some(first) = self.first_body() else { return Ok(()) };
         let stored = self.send(api, &first, "&dryRun=All").await?;
         if self.digest.is_empty() {
             self.digest = digest(&stored);
         }
-        if let Some(old) =
-            self.previous.as_ref().filter(|old| Definition(old).storage() != Definition(&stored).storage())
+        if let Some(old) = &self.previous
+            && Definition(old).storage() != Definition(&stored).storage()
         {
             self.newest_object = newest_object(api, &self.kind, old).await?;
         }
@@ -185,28 +194,29 @@ impl CrdWrite {
             api.delete(&self.key, self.previous.as_ref().map_or("", resource_version)).await?;
             return Ok(());
         };
-        let first = self.first().context("its versions cannot be read")?;
+        let first = self.first_body().context("its versions cannot be read")?;
         self.send(api, &first, "").await?;
         if first != *new {
-            let set = |path: &str| {
+            let replace = |path: &str| {
                 serde_json::from_value::<Patch>(
                     json!([{"op": "replace", "path": path, "value": new.pointer(path)}]),
                 )
             };
-            api.patch(&self.key, "/status", &set("/status/storedVersions")?).await?;
-            api.patch(&self.key, "", &set("/spec/versions")?).await?;
+            api.patch(&self.key, "/status", &replace("/status/storedVersions")?).await?;
+            api.patch(&self.key, "", &replace("/spec/versions")?).await?;
         }
         if self.managers.is_empty() {
             writer::write(api, &self.key, &Object::default(), Patch::default()).await?;
         } else {
             api.patch(&self.key, "", &patch::set_managers(&self.managers)).await?;
         }
-        // Helm may run straight after us.
+        // Wait until the new versions are served, because Helm may run straight after us.
         let is_served = || async {
             api.discover().await?;
             let discovery = api.discovery();
             let mut versions = Definition(new).served();
-            ensure!(versions.all(|it| discovery.serves(&self.kind, it)), "it was written, but is not served");
+            let serves_all = versions.all(|version| discovery.serves(&self.kind, version));
+            ensure!(serves_all, "it was written, but is not served");
             Ok(())
         };
         is_served

@@ -1,4 +1,4 @@
-//! Takes objects away from the releases that list them, so that nothing of theirs deletes the objects later.
+//! Takes objects away from the releases that list them, so that those releases never delete the objects.
 //!
 //! The only way to do that is a new revision whose manifest lacks them. `keep` on the live object would stop an
 //! upgrade, but not an uninstall. So where no revision can be added, nothing is changed.
@@ -17,7 +17,7 @@ use super::{
     untouchable,
 };
 use crate::{
-    assess::handover::{Former, Handover},
+    assess::handover::{FormerRelease, Handover},
     cluster::Api,
     findings::{Code, Finding, Report, counted},
     model::{
@@ -32,101 +32,124 @@ use crate::{
 
 impl Plan {
     pub(super) async fn hand_over(&mut self, api: &Api, world: &World<'_>, handover: &Handover<'_>) {
-        let formers = handover.formers(world);
-        let leaving = handover.leaving(world);
+        let formers = handover.former_releases(world);
         let commands = &world.setup.commands;
         for former in &formers {
-            if let Err(cause) = self.rewrite(api, world, former, &description(handover, former)).await {
+            if let Err(cause) = self.add_revisions(api, world, former, &description(handover, former)).await {
                 let why = format!("the records of release {} cannot be rewritten: {cause:#}", former.release);
                 self.refusals.push(Finding::new(Code::RecordNotWritable, why).of_release(&former.release));
             }
         }
         self.refusals.extend(handover.unread_owners(world));
         self.report.findings.extend(handover.left_behind(world, &formers));
-        for (key, owner) in
-            handover.objects.keys().filter_map(|key| Some((key, handover.third_party_owner(world, key)?)))
-        {
-            self.report.note(format!("{key} is left alone: it belongs to release {owner}"));
+        for key in handover.objects.keys() {
+            if let Some(owner) = handover.third_party_owner(world, key) {
+                self.report.note(format!("{key} is left alone: it belongs to release {owner}"));
+            }
         }
 
-        let mut policies = BTreeSet::new();
-        let mut undeployed = BTreeSet::new();
-        let mut disowned = Vec::new();
-        for (live, to) in leaving.iter().copied() {
+        let mut outdated_policies = BTreeSet::new();
+        let mut releases_to_deploy = BTreeSet::new();
+        let mut opted_out = Vec::new();
+        for (live, to) in handover.leaving(world) {
             let ownership = world.ownership(&live.key);
-            if let Some(refusal) =
-                to.map_or_else(|| untouchable(live), |to| adoption::refusal(&ownership, live, to))
-            {
+            let refusal = match to {
+                Some(to) => adoption::refusal(&ownership, live, to),
+                None => untouchable(live),
+            };
+            if let Some(refusal) = refusal {
                 self.report.add(refusal);
                 continue;
             }
-            policies.extend(
-                ownership.declared.iter().filter(|it| Some(&it.release) != to).map(|it| it.policy.clone()),
-            );
-            undeployed.extend(to.filter(|to| handover.deploy.is_none() && !ownership.is_deployed_by(to)));
-            let opts_out = to.is_none() && !handover.goes_to_tool(world, &live.key);
-            disowned.extend(opts_out.then_some(&live.key));
-            self.changes.extend(change(live, to, opts_out, &ownership, &mut self.report));
+            for claim in ownership.declared.iter() {
+                if Some(&claim.release) != to {
+                    outdated_policies.insert(claim.policy.clone());
+                }
+            }
+            if let Some(to) = to {
+                if handover.deploy.is_none() && !ownership.is_deployed_by(to) {
+                    releases_to_deploy.insert(to);
+                }
+                self.changes.push(move_to(to, live, &ownership, &mut self.report));
+            } else {
+                let opts_out = !handover.goes_to_tool(world, &live.key);
+                if opts_out {
+                    opted_out.push(&live.key);
+                }
+                self.changes.extend(disown(live, opts_out, &ownership, &mut self.report));
+            }
         }
-        BTreeSet::from_iter(handover.objects.values().flatten())
-            .into_iter()
-            .for_each(|to| self.involve(world, to));
+        for to in BTreeSet::from_iter(handover.objects.values().flatten()) {
+            self.track_release(world, to);
+        }
 
-        let mut steps = Vec::from_iter(policies.iter().map(|policy| {
+        let mut steps = Vec::new();
+        for policy in &outdated_policies {
             let edit = commands.line(&["kubectl", "edit", "ownershippolicy", policy], "");
-            format!("Change or remove the claims on these objects in OwnershipPolicy {policy}: {edit}")
-        }));
-        steps.extend(undeployed.iter().map(|to| {
-            format!("Put the objects in the chart of release {to}, and {}", world.deploy_step(to))
-        }));
-        steps.extend(formers.iter().map(|former| handover.next_step(world, former, &mut self.report)));
-        if !steps.is_empty() && !disowned.is_empty() {
-            let command = commands.kubectl("annotate", disowned, &format!("{}-", names::IGNORE));
             steps.push(format!(
-                "The webhook leaves the objects alone until a release, Flux or Argo CD has them. To end that opt-out yourself after the steps above: {command}"
+                "Change or remove the claims on these objects in OwnershipPolicy {policy}: {edit}"
+            ));
+        }
+        for to in releases_to_deploy {
+            steps
+                .push(format!("Put the objects in the chart of release {to}, and {}", world.deploy_step(to)));
+        }
+        for former in &formers {
+            steps.push(handover.next_step(world, former, &mut self.report));
+        }
+        if !steps.is_empty() && !opted_out.is_empty() {
+            let command = commands.kubectl("annotate", opted_out, &format!("{}-", names::IGNORE));
+            steps.push(format!(
+                "The webhook leaves the objects alone until a release, Flux or Argo CD has them. \
+                 To end that opt-out yourself after the steps above: {command}"
             ));
         }
         self.remaining.extend(steps);
     }
 
-    /// Plans the revisions that lack the objects. An upgrade starts from the deployed revision and an uninstall
-    /// from the newest, so after a failure each of the two gets a copy.
-    pub(super) async fn rewrite(
+    /// Plans the new revisions that lack the objects. An upgrade starts from the deployed revision and an uninstall
+    /// from the newest. After a failed deploy those differ, and each of the two is copied.
+    pub(super) async fn add_revisions(
         &mut self,
         api: &Api,
         world: &World<'_>,
-        former: &Former,
+        former: &FormerRelease,
         description: &str,
     ) -> anyhow::Result<()> {
         let id = &former.id;
         let read =
             async |number| Record::read(api, id, number).await?.context("a record has just been deleted");
-        let mut revisions = world.view.history(id).map_or(&[][..], |history| history.revisions());
-        // What an interrupted run of this very command has left pending is ours to finish.
+        let history = world.view.history(id);
+        let mut revisions = history.map_or(&[][..], |history| history.revisions());
+        // An interrupted run of the same command leaves its revisions pending. This run finishes them.
         let mut begun = Vec::new();
-        while let Some((last, before)) = revisions.split_last().filter(|(last, _)| last.status == LOCKED) {
-            let Some(record) = Some(read(last.number).await?).filter(|it| it.description() == description)
-            else {
+        while let Some((last, before)) = revisions.split_last()
+            && last.status == LOCKED
+        {
+            let record = read(last.number).await?;
+            if record.description() != description {
                 break;
-            };
+            }
             begun.insert(0, record);
             revisions = before;
         }
-        if let Some(obstacle) = world
-            .handover_obstacle(&former.release, id)
-            .filter(|it| begun.is_empty() || it.code != Code::ReleaseBusy)
-        {
-            self.refusals.push(obstacle);
-            return Ok(());
+        if let Some(obstacle) = world.handover_obstacle(&former.release, id) {
+            let is_our_own_lock = !begun.is_empty() && obstacle.code == Code::ReleaseBusy;
+            if !is_our_own_lock {
+                self.refusals.push(obstacle);
+                return Ok(());
+            }
         }
 
         let newest = revisions.last().context("it has no revision")?;
-        let deployed = revisions.iter().rfind(|it| it.status == Status::Deployed);
-        // A failed rollback leaves none deployed, and the superseded one still counts as the release's claim.
-        let claiming = deployed.or(world.view.history(id).and_then(|it| Some(it.deployed()?.revision)));
-        let originals: Vec<_> =
-            claiming.filter(|it| it.number != newest.number).into_iter().chain([newest]).collect();
-        let superseded = deployed.map(|it| it.number).filter(|number| *number != newest.number);
+        let deployed = revisions.iter().rfind(|revision| revision.status == Status::Deployed);
+        // A failed rollback leaves no revision deployed. The superseded one then still counts as the release's claim.
+        let claiming = deployed.or(history.and_then(|history| Some(history.deployed()?.revision)));
+        let originals = match claiming {
+            Some(claiming) if claiming.number != newest.number => vec![claiming, newest],
+            _ => vec![newest],
+        };
+        let superseded = deployed.map(|revision| revision.number).filter(|number| *number != newest.number);
         let entry = ReleaseEntry {
             rewritten: true,
             deployed: superseded,
@@ -138,7 +161,7 @@ impl Plan {
         let now = Timestamp::now().to_string();
         let leaves = |listed: &ObjectKey| former.leaving.contains(&world.setup.discovery.resolve(listed));
         if let Some(deployed) = deployed {
-            writes.push(read(deployed.number).await?.mark(Status::Superseded, None)?);
+            writes.push(read(deployed.number).await?.set_status(Status::Superseded, None)?);
         }
         for (position, (original, offset)) in originals.iter().zip(1..).enumerate() {
             // An interrupted run may have superseded the deployed revision already.
@@ -155,7 +178,7 @@ impl Plan {
                 drops_delete_hooks: former.retires,
             };
             writes.push(match begun.get(position) {
-                Some(record) => record.mark(status, None)?,
+                Some(record) => record.set_status(status, None)?,
                 None => read(original.number).await?.copy(&next, status)?,
             });
         }
@@ -164,11 +187,12 @@ impl Plan {
     }
 }
 
-/// For `helm history`. The digest tells this handover from any other.
-fn description(handover: &Handover, former: &Former) -> String {
+/// The description of the new revisions, as `helm history` shows it. The digest tells this handover from any other.
+fn description(handover: &Handover, former: &FormerRelease) -> String {
     let moves: Vec<_> =
         former.leaving.iter().map(|key| (key, handover.objects.get(key).and_then(Option::as_ref))).collect();
-    let how = match Vec::from_iter(BTreeSet::from_iter(moves.iter().map(|(_, to)| *to)))[..] {
+    let destinations = BTreeSet::from_iter(moves.iter().map(|(_, to)| *to));
+    let how = match Vec::from_iter(destinations)[..] {
         [Some(to)] => format!("moved to release {to}"),
         [None] => "left Helm".into(),
         _ => "left the release".into(),
@@ -177,33 +201,30 @@ fn description(handover: &Handover, former: &Former) -> String {
     format!("{SIGNATURE}: {} {how} ({digest:.8})", counted(moves.len(), "object"))
 }
 
-/// None if there is nothing of Helm's to take off the object.
-fn change(
-    live: &Live,
-    to: Option<&ReleaseId>,
-    opts_out: bool,
-    ownership: &Ownership,
-    report: &mut Report,
-) -> Option<ObjectChange> {
-    let facts = &live.facts;
-    if let Some(to) = to {
-        let has_moved = facts.owner().as_ref() == Some(to);
-        let mut edits = adoption::arrival(ownership, live, to, report);
-        edits.push(Edit::Annotation(names::TRANSFER_TO, None));
-        let free = DropManagers::by_handover(ownership, live, to);
-        let prepare = Vec::from_iter((!has_moved).then(|| annotation(names::TRANSFER_TO, to)));
-        return Some(ObjectChange { prepare, ..ObjectChange::new(live, edits, free) });
+/// The change that gives the object to another release.
+fn move_to(to: &ReleaseId, live: &Live, ownership: &Ownership, report: &mut Report) -> ObjectChange {
+    let mut edits = adoption::edits_for_new_owner(ownership, live, to, report);
+    edits.push(Edit::Annotation(names::TRANSFER_TO, None));
+    let mut change = ObjectChange::new(live, edits, DropManagers::by_handover(ownership, live, to));
+    if live.facts.owner().as_ref() != Some(to) {
+        change.prepare.push(annotation(names::TRANSFER_TO, to));
     }
+    change
+}
+
+/// The change that takes the object out of Helm. None if it has nothing of Helm's to remove.
+fn disown(live: &Live, opts_out: bool, ownership: &Ownership, report: &mut Report) -> Option<ObjectChange> {
+    let facts = &live.facts;
     let is_labelled = facts.managed_by == ManagedBy::Helm;
-    let has_keys = is_labelled || facts.release_name.is_some() || facts.release_namespace.is_some();
-    let is_claimed = !ownership.recorded.is_empty() || !ownership.declared.is_empty();
-    let annotations =
-        [names::RELEASE_NAME, names::RELEASE_NAMESPACE, names::TRANSFER_TO, names::FORMER_OWNERS];
-    let label = is_labelled.then_some(Edit::Label(names::MANAGED_BY, None));
-    let mut edits: Vec<_> =
-        label.into_iter().chain(annotations.map(|key| Edit::Annotation(key, None))).collect();
+    let mut edits = Vec::new();
+    if is_labelled {
+        edits.push(Edit::Label(names::MANAGED_BY, None));
+    }
+    for key in [names::RELEASE_NAME, names::RELEASE_NAMESPACE, names::TRANSFER_TO, names::FORMER_OWNERS] {
+        edits.push(Edit::Annotation(key, None));
+    }
     edits.extend(facts.prune_mark.iter().flat_map(|mark| mark.removal()));
-    // Our own opt-out ends when the object has an owner again. One that the user has set stays.
+    // Our own opt-out ends when the object has an owner again. An opt-out that the user has set stays.
     let has_users_opt_out = facts.opted_out && !facts.is_disowned;
     if opts_out && !has_users_opt_out {
         edits.push(annotation(names::IGNORE, names::DISOWNED));
@@ -214,10 +235,12 @@ fn change(
     {
         report.note(format!("{} keeps its mark against pruning, so {tool} never deletes it", live.key));
     }
+    let mut change = ObjectChange::new(live, edits, DropManagers::Helm);
     // Without the opt-out the webhook would put the keys straight back, unless a tool deploys the object.
-    let change = ObjectChange {
-        prepare: Vec::from_iter(opts_out.then(|| annotation(names::IGNORE, true))),
-        ..ObjectChange::new(live, edits, DropManagers::Helm)
-    };
+    if opts_out {
+        change.prepare.push(annotation(names::IGNORE, true));
+    }
+    let has_keys = is_labelled || facts.release_name.is_some() || facts.release_namespace.is_some();
+    let is_claimed = !ownership.recorded.is_empty() || !ownership.declared.is_empty();
     (has_keys || is_claimed || facts.has_our_manager).then_some(change)
 }

@@ -7,7 +7,7 @@ use k8s_openapi::jiff::Timestamp;
 use sha2::{Digest, Sha256};
 
 use super::{
-    journal_format::{Entry, FieldEntry, ObjectEntry, Progress, ReleaseEntry},
+    journal_format::{FieldEntry, JournalEntry, ObjectEntry, Progress, ReleaseEntry},
     object::{self, ObjectChange},
 };
 use crate::model::{helm::HistoryId, names};
@@ -18,10 +18,10 @@ pub struct Journal {
 }
 
 #[derive(Clone)]
-pub struct Saved {
+pub struct SavedEntry {
     pub id: String,
-    pub entry: Entry,
-    /// This run began it, and does not continue an earlier one.
+    pub entry: JournalEntry,
+    /// False if this run continues an entry that an earlier run began.
     is_new: bool,
 }
 
@@ -35,7 +35,11 @@ impl Journal {
         Ok(Self { folder: state.join("titledeed/journal").join(cluster) })
     }
 
-    /// Newest first.
+    fn path_of(&self, id: &str) -> PathBuf {
+        self.folder.join(format!("{id}.json"))
+    }
+
+    /// The IDs of all entries, newest first.
     pub fn ids(&self) -> anyhow::Result<Vec<String>> {
         let files = match fs::read_dir(&self.folder) {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(Vec::new()),
@@ -49,48 +53,52 @@ impl Journal {
         Ok(ids)
     }
 
-    pub fn read(&self, id: &str) -> anyhow::Result<Saved> {
+    pub fn read(&self, id: &str) -> anyhow::Result<SavedEntry> {
         ensure!(self.ids()?.iter().any(|known| known == id), "the journal of this cluster has no entry {id}");
-        let path = self.folder.join(format!("{id}.json"));
-        let entry = fs::read(&path).map_err(anyhow::Error::from).and_then(|json| Ok(Entry::decode(&json)?));
-        Ok(Saved { id: id.into(), is_new: false, entry: entry.with_context(|| path.display().to_string())? })
+        let path = self.path_of(id);
+        let read = || anyhow::Ok(JournalEntry::decode(&fs::read(&path)?)?);
+        let entry = read().with_context(|| path.display().to_string())?;
+        Ok(SavedEntry { id: id.into(), entry, is_new: false })
     }
 
     /// The last entry, if it is an interrupted run of `command`.
-    pub fn interrupted(&self, command: &str) -> Option<Saved> {
+    pub fn interrupted(&self, command: &str) -> Option<SavedEntry> {
         let last = self.read(self.ids().ok()?.first()?).ok()?;
         (last.entry.state == Progress::Started && last.entry.command == command).then_some(last)
     }
 
-    pub fn begin(&self, entry: Entry) -> anyhow::Result<Saved> {
+    /// Saves the entry as started. If the last entry is an interrupted run of the same command, this continues it.
+    pub fn begin(&self, entry: JournalEntry) -> anyhow::Result<SavedEntry> {
         let saved = match self.interrupted(&entry.command) {
             Some(mut saved) => {
                 saved.entry.resume_with(entry);
                 saved
             }
-            // Two commands at once must not get the same ID.
             None => {
-                Saved { id: Timestamp::now().strftime("%Y%m%d-%H%M%S-%6f").to_string(), entry, is_new: true }
+                // The microseconds keep two commands that start together from getting the same ID.
+                let id = Timestamp::now().strftime("%Y%m%d-%H%M%S-%6f").to_string();
+                SavedEntry { id, entry, is_new: true }
             }
         };
-        self.save(&saved).map(|()| saved)
+        self.save(&saved)?;
+        Ok(saved)
     }
 
-    /// For a command that wrote nothing after all. An entry that stays has nothing to reverse.
-    pub fn forget(&self, saved: &Saved) {
+    /// Removes the entry of a command that wrote nothing after all. If that fails, the entry does no harm.
+    pub fn forget(&self, saved: &SavedEntry) {
         if saved.is_new {
-            let _ = fs::remove_file(self.folder.join(format!("{}.json", saved.id)));
+            let _ = fs::remove_file(self.path_of(&saved.id));
         }
     }
 
     /// The file is replaced whole, so that a kill leaves the old one or the new one.
-    pub fn save(&self, saved: &Saved) -> anyhow::Result<()> {
+    pub fn save(&self, saved: &SavedEntry) -> anyhow::Result<()> {
         let save = || {
             fs::create_dir_all(&self.folder)?;
             let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
             file.write_all(&serde_json::to_vec_pretty(&saved.entry)?)?;
             file.as_file().sync_all()?;
-            file.persist(self.folder.join(format!("{}.json", saved.id)))?;
+            file.persist(self.path_of(&saved.id))?;
             anyhow::Ok(())
         };
         save().with_context(|| format!("cannot write the journal in {}", self.folder.display()))
@@ -109,7 +117,8 @@ impl From<&ObjectChange> for ObjectEntry {
         let key = change.key();
         let object = change.live.value();
         let field = |(key, new): (&str, &Option<String>)| {
-            let interim = change.prepare.iter().filter_map(object::setting).find(|(first, _)| *first == key);
+            let interim =
+                change.prepare.iter().filter_map(object::key_and_value).find(|(first, _)| *first == key);
             let interim = interim.and_then(|(_, value)| value.clone());
             FieldEntry {
                 key: key.into(),
@@ -118,20 +127,18 @@ impl From<&ObjectChange> for ObjectEntry {
                 interim,
             }
         };
-        let mut fields: Vec<_> = change.lasting().filter_map(object::setting).map(field).collect();
-        // The webhook may add this one to our write.
+        let mut fields: Vec<_> = change.final_edits().filter_map(object::key_and_value).map(field).collect();
+        // The webhook may add this annotation to our write, so `undo` must know its earlier value.
         if fields.iter().all(|field| field.key != names::FORMER_OWNERS) {
             fields.push(field((names::FORMER_OWNERS, &object::value_of(&object, names::FORMER_OWNERS))));
         }
-        let [group, kind, namespace, name] =
-            [key.group(), key.kind_name(), key.namespace(), key.name()].map(Into::into);
         let mut managed_fields = object::managers_of(&object);
         managed_fields.retain(|entry| entry.get("manager").is_none_or(|name| name != names::FIELD_MANAGER));
         Self {
-            group,
-            kind,
-            namespace,
-            name,
+            group: key.group().into(),
+            kind: key.kind_name().into(),
+            namespace: key.namespace().into(),
+            name: key.name().into(),
             uid: change.live.object().metadata.uid.to_string(),
             fields,
             managed_fields,

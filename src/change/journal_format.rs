@@ -14,7 +14,7 @@ use crate::model::object::{ObjectKey, SECRET};
 const FORMAT: u32 = 3;
 
 #[derive(Debug, thiserror::Error)]
-pub enum FormatError {
+pub enum JournalError {
     #[error("it has format {0}, which only a newer titledeed can read")]
     Newer(u32),
     #[error("it is damaged: {0}")]
@@ -31,10 +31,10 @@ pub enum Progress {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Entry {
+pub struct JournalEntry {
     format: u32,
     pub server: String,
-    /// What was asked for. Running the same again after an interruption continues this entry.
+    /// A description of the command. Running the same command again after an interruption continues this entry.
     pub command: String,
     pub state: Progress,
     pub reversible: bool,
@@ -85,7 +85,7 @@ pub struct CrdEntry {
     pub previous: Option<serde_json::Value>,
     /// The SHA-256 of its new `spec.versions`, in compact JSON.
     pub digest: String,
-    /// Where the storage version changes: the highest resourceVersion among the objects of its kind before that.
+    /// The highest resourceVersion among the objects of its kind before the write. Set only if the storage version changes.
     pub newest_object: Option<u64>,
 }
 
@@ -98,17 +98,17 @@ pub struct ObjectEntry {
     pub name: String,
     pub uid: String,
     pub fields: Vec<FieldEntry>,
-    /// As they were before.
+    /// The object's managedFields before the command.
     pub managed_fields: Vec<serde_json::Value>,
 }
 
-/// A label or annotation. None is absent.
+/// A label or annotation. None means that it is absent.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FieldEntry {
     pub key: String,
     pub previous: Option<String>,
     pub new: Option<String>,
-    /// What it holds between two writes.
+    /// The value between the command's first and second write.
     pub interim: Option<String>,
 }
 
@@ -121,21 +121,19 @@ pub struct ReleaseEntry {
     pub name: String,
     /// Its newest revision before the command, or 0 if it had none.
     pub newest: u32,
-    /// The command adds revisions after that one.
+    /// Whether the command adds revisions after `newest`.
     pub rewritten: bool,
-    /// The revision that it supersedes, if that is not the newest.
+    /// The revision that the command supersedes, if that is not the newest.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub deployed: Option<u32>,
 }
 
-impl Entry {
+impl JournalEntry {
     pub fn new(server: &str, command: &str, reversible: bool) -> Self {
-        let server = server.into();
-        let command = command.into();
         Self {
             format: FORMAT,
-            server,
-            command,
+            server: server.into(),
+            command: command.into(),
             state: Progress::Started,
             reversible,
             objects: Vec::new(),
@@ -151,20 +149,22 @@ impl Entry {
         let secrets = self.recreated.iter_mut().filter(|entry| entry.key().is(&SECRET));
         for secret in secrets.flat_map(|entry| entry.copy.iter_mut().chain([&mut entry.previous])) {
             let data = secret.get_mut("data").and_then(Value::as_object_mut);
-            data.into_iter().flatten().for_each(|(_, value)| *value = "".into());
+            for (_, value) in data.into_iter().flatten() {
+                *value = "".into();
+            }
             let annotations = json!({"kubectl.kubernetes.io/last-applied-configuration": null});
             json_patch::merge(secret, &json!({"metadata": {"annotations": annotations}}));
         }
     }
 
-    pub fn decode(json: &[u8]) -> Result<Self, FormatError> {
+    pub fn decode(json: &[u8]) -> Result<Self, JournalError> {
         #[derive(Deserialize)]
-        struct Head {
+        struct FormatOnly {
             format: u32,
         }
-        match serde_json::from_slice::<Head>(json)?.format {
+        match serde_json::from_slice::<FormatOnly>(json)?.format {
             ..=FORMAT => Ok(serde_json::from_slice(json)?),
-            newer => Err(FormatError::Newer(newer)),
+            newer => Err(JournalError::Newer(newer)),
         }
     }
 
@@ -194,11 +194,12 @@ impl Entry {
             self.recreated.push(recreated);
         }
         for release in rest.releases {
-            let is_it = |known: &&mut ReleaseEntry| {
-                (&known.kind, &known.namespace, &known.name)
-                    == (&release.kind, &release.namespace, &release.name)
+            let is_same_release = |known: &&mut ReleaseEntry| {
+                known.kind == release.kind
+                    && known.namespace == release.namespace
+                    && known.name == release.name
             };
-            match self.releases.iter_mut().find(is_it) {
+            match self.releases.iter_mut().find(is_same_release) {
                 Some(known) => known.rewritten |= release.rewritten,
                 None => self.releases.push(release),
             }
@@ -213,7 +214,7 @@ mod tests {
     #[test]
     fn format_1_opens_whole() {
         let json = include_bytes!("../../tests/fixtures/journal-format-1.json");
-        let entry = Entry::decode(json).unwrap();
+        let entry = JournalEntry::decode(json).unwrap();
         assert!(
             entry.state == Progress::Done
                 && entry.releases[0].rewritten
@@ -228,7 +229,7 @@ mod tests {
     #[test]
     fn the_entry_for_a_failed_release_opens_whole() {
         let json = include_bytes!("../../tests/fixtures/journal-format-1-failed-release.json");
-        let entry = Entry::decode(json).unwrap();
+        let entry = JournalEntry::decode(json).unwrap();
         assert_eq!((entry.releases[0].newest, entry.releases[0].deployed), (3, Some(1)));
         assert_eq!(
             serde_json::to_value(&entry).unwrap(),
@@ -239,7 +240,7 @@ mod tests {
     #[test]
     fn format_2_opens_whole() {
         let json = include_bytes!("../../tests/fixtures/journal-format-2.json");
-        let entry = Entry::decode(json).unwrap();
+        let entry = JournalEntry::decode(json).unwrap();
         assert!(entry.crds[0].previous.is_some() && entry.crds[1].previous.is_none());
         assert_eq!(
             serde_json::to_value(&entry).unwrap(),
@@ -250,14 +251,16 @@ mod tests {
     #[test]
     fn format_3_opens_whole() {
         let json = include_bytes!("../../tests/fixtures/journal-format-3.json");
-        let entry = Entry::decode(json).unwrap();
-        assert!(entry.recreated.iter().any(|it| it.copy.is_some()));
-        assert!(entry.recreated.iter().any(|it| !it.labels.is_empty() && !it.services.is_empty()));
+        let entry = JournalEntry::decode(json).unwrap();
+        assert!(entry.recreated.iter().any(|object| object.copy.is_some()));
+        assert!(
+            entry.recreated.iter().any(|object| !object.labels.is_empty() && !object.services.is_empty())
+        );
         assert_eq!(serde_json::to_value(&entry).unwrap(), serde_json::from_slice::<Value>(json).unwrap());
     }
 
     #[test]
     fn a_newer_format_is_not_mistaken_for_damage() {
-        assert!(matches!(Entry::decode(br#"{"format": 4}"#), Err(FormatError::Newer(4))));
+        assert!(matches!(JournalEntry::decode(br#"{"format": 4}"#), Err(JournalError::Newer(4))));
     }
 }

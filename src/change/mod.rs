@@ -1,8 +1,10 @@
-//! Makes the fixes. A [`Plan`] is checked whole, noted in the journal, and only then written.
+//! Makes the fixes. A [`Plan`] is checked as a whole, saved in the journal, and only then written.
 //!
-//! `requests` says what each command asks for. `adoption`, `handover`, `crd`, `recreate`, `api_versions` and `unlock`
-//! each plan one kind of fix. `object`, `record`, `crd_write` and `recreate_write` are their writes. `write` tries a plan
-//! as dry runs and makes it. `journal` keeps what `undo` needs to reverse it.
+//! - `requests` builds the plan of each command.
+//! - `adoption`, `handover`, `crd`, `recreate`, `api_versions` and `unlock` each plan one kind of fix.
+//! - `object`, `record`, `crd_write` and `recreate_write` are the four kinds of write in a plan.
+//! - `write` tries a plan's writes as dry runs, and then makes them.
+//! - `journal` and `journal_format` store what `undo` needs to reverse a plan.
 
 mod adoption;
 mod api_versions;
@@ -23,10 +25,10 @@ mod write;
 use std::collections::{BTreeMap, BTreeSet};
 
 use self::{
-    crd_write::CrdWrite, journal::Saved, journal_format::ReleaseEntry, object::ObjectChange,
+    crd_write::CrdWrite, journal::SavedEntry, journal_format::ReleaseEntry, object::ObjectChange,
     record::RecordWrite, recreate_write::RecreateWrite,
 };
-pub use self::{object::Field, write::Written};
+pub use self::{object::FieldChange, write::WriteReport};
 use crate::{
     assess::handover::Handover,
     findings::{Code, Finding, Fix, Report},
@@ -42,16 +44,16 @@ use crate::{
     },
 };
 
-/// How the description of each revision that we add or change starts.
+/// The first word in the description of each revision that we add or change.
 const SIGNATURE: &str = "titledeed";
 
 /// How a plan is entered in the journal.
 enum Journaled {
-    /// With words that tell this request from others.
+    /// The text describes the command, and tells it from other commands.
     Reversible(String),
     Irreversible(String),
     /// The plan reverses this entry.
-    Undoes(Saved),
+    Undoes(SavedEntry),
 }
 
 #[derive(Default)]
@@ -61,16 +63,16 @@ pub struct Plan {
     crds: Vec<CrdWrite>,
     recreations: Vec<RecreateWrite>,
     records: Vec<RecordWrite>,
-    /// The API versions that the new revisions get.
+    /// The apiVersions that objects get in each release's new revision.
     versions: BTreeMap<HistoryId, Versions>,
     /// Each release that gains or loses objects.
     releases: BTreeMap<HistoryId, ReleaseEntry>,
     /// A finding here stops the whole plan, unless the user accepts it.
     pub report: Report,
-    /// These stop it in any case. They join the report when the plan is rehearsed.
+    /// Findings that stop the plan and cannot be accepted. [`Self::dry_run`] moves them to the report.
     pub refusals: Vec<Finding>,
-    /// What the plan does not cure, and is not stopped by.
-    pub uncured: Report,
+    /// Findings that the plan does not fix, and that do not stop it.
+    pub unfixed: Report,
     /// What the user still has to do, in order.
     pub remaining: Vec<String>,
 }
@@ -81,7 +83,7 @@ impl Default for Journaled {
     }
 }
 
-/// What no command changes.
+/// The refusal for an object that no command may change.
 fn untouchable(live: &Live) -> Option<Finding> {
     let (code, why) = match &live.facts {
         facts if facts.is_storage => (Code::HelmStorage, "is one of Helm's own release records"),
@@ -92,7 +94,7 @@ fn untouchable(live: &Live) -> Option<Finding> {
 }
 
 impl Plan {
-    /// `command` tells this request from others. Running the same again after an interruption continues it.
+    /// `command` describes the request. After an interruption, a plan with the same text continues the first.
     pub fn new(command: String) -> Self {
         Self::journaled(Journaled::Reversible(command))
     }
@@ -101,20 +103,24 @@ impl Plan {
         Self { journaled, ..Self::default() }
     }
 
-    /// Plans the cures, for objects that have been read. Any handover is `from` that release, if one is given,
-    /// and `deploy` is what the user will run next, if that is known.
-    pub async fn cure(
+    /// Plans the writes of `fixes`, whose objects must have been read.
+    ///
+    /// If `from` is given, handovers take objects only from that release. `deploy` is what the user will run next, if
+    /// that is known.
+    pub async fn add_fixes(
         &mut self,
         reader: &mut Reader,
-        cures: &[Fix],
+        fixes: &[Fix],
         from: Option<&ReleaseId>,
         deploy: Option<&Deploy>,
     ) {
         let mut handover = Handover { from, deploy, ..Handover::default() };
         let mut rewritten = BTreeSet::new();
-        for cure in cures {
-            match cure {
-                Fix::HandOver(key, to) => _ = handover.objects.insert(key.clone(), to.clone()),
+        for fix in fixes {
+            match fix {
+                Fix::HandOver(key, to) => {
+                    handover.objects.insert(key.clone(), to.clone());
+                }
                 Fix::RewriteApiVersion(key, release, version) => {
                     self.rewrite_api_version(&reader.world(), release, key, version.as_deref());
                     rewritten.insert(release);
@@ -130,39 +136,43 @@ impl Plan {
         for release in rewritten {
             self.add_rewritten_revision(&reader.api, &world, release).await;
         }
-        for cure in cures {
-            match cure {
+        for fix in fixes {
+            match fix {
                 Fix::Adopt(key, release) if !handover.objects.contains_key(key) && !self.is_changing(key) => {
-                    world.get(key).into_iter().for_each(|live| self.adopt(&world, live, release));
+                    if let Some(live) = world.get(key) {
+                        self.adopt(&world, live, release);
+                    }
                 }
                 Fix::Unlock(release) => self.unlock_stuck(&reader.api, &world, release).await,
                 Fix::ApplyCrd(key) if !self.is_changing(key) => {
-                    deploy.and_then(|deploy| self.apply_crd(&world, deploy, key));
+                    if let Some(deploy) = deploy {
+                        self.apply_crd(&world, deploy, key);
+                    }
                 }
                 _ => {}
             }
         }
+        let Some(deploy) = deploy else { return };
         // These come last, because they alter what has been planned for their object.
-        for (cure, deploy) in cures.iter().zip(deploy.into_iter().cycle()) {
-            match cure {
-                Fix::Recreate(key) => _ = self.recreate(&world, deploy, key),
-                Fix::RewriteManagedFields(key) => _ = self.rewrite_managed_fields(&world, deploy, key),
+        for fix in fixes {
+            match fix {
+                Fix::Recreate(key) => self.recreate(&world, deploy, key),
+                Fix::RewriteManagedFields(key) => self.rewrite_managed_fields(&world, deploy, key),
                 _ => {}
             }
         }
-        if let Some(deploy) = deploy {
-            self.note_what_stays(deploy);
-        }
+        self.note_effects_of_deploy(deploy);
     }
 
-    /// Finishes the writes of an earlier run that was interrupted before it gave its fields back.
-    pub fn tidy(&mut self, world: &World, deploy: &Deploy) {
-        let unfinished = deploy.keys().into_iter().filter_map(|key| world.get(&key));
-        let unfinished: Vec<_> =
-            unfinished.filter(|live| live.facts.has_our_manager && !self.is_changing(&live.key)).collect();
-        self.changes.extend(
-            unfinished.into_iter().map(|live| ObjectChange::new(live, Vec::new(), DropManagers::None)),
-        );
+    /// Removes our own field manager from the deploy's objects. A run that was interrupted may have left it there.
+    pub fn drop_our_field_manager(&mut self, world: &World, deploy: &Deploy) {
+        let unfinished: Vec<_> = (deploy.keys().into_iter())
+            .filter_map(|key| world.get(&key))
+            .filter(|live| live.facts.has_our_manager && !self.is_changing(&live.key))
+            .collect();
+        for live in unfinished {
+            self.changes.push(ObjectChange::new(live, Vec::new(), DropManagers::None));
+        }
     }
 
     fn is_changing(&self, key: &ObjectKey) -> bool {
@@ -178,15 +188,20 @@ impl Plan {
             || self.changes.iter().any(|change| !change.fields().is_empty())
     }
 
-    /// Notes how far a release has got. `undo` refuses once it has gone further.
-    fn involve(&mut self, world: &World, release: &ReleaseId) {
+    /// Saves the release's newest revision for the journal. `undo` refuses once the release has a later revision.
+    fn track_release(&mut self, world: &World, release: &ReleaseId) {
         let index = world.view.index;
-        let ids = ownership::history_of(&world.view, release)
-            .map_or_else(|| HistoryId::usual(release).into(), |id| vec![id]);
-        for id in ids.into_iter().filter(|id| !index.unread_namespaces.contains(id.namespace())) {
-            let newest =
-                index.releases.get(&id).and_then(|history| history.newest()).map_or(0, |it| it.number);
-            self.releases.entry(id.clone()).or_insert(journal::release_entry(&id, newest));
+        let ids = match ownership::history_of(&world.view, release) {
+            Some(id) => vec![id],
+            None => HistoryId::usual(release).into(),
+        };
+        for id in ids {
+            if index.unread_namespaces.contains(id.namespace()) {
+                continue;
+            }
+            let newest = index.releases.get(&id).and_then(|history| history.newest());
+            let number = newest.map_or(0, |revision| revision.number);
+            self.releases.entry(id.clone()).or_insert(journal::release_entry(&id, number));
         }
     }
 }

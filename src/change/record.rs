@@ -19,8 +19,8 @@ use crate::{
 
 const JSON: &str = "application/json";
 
-/// The status of our revision while its objects change hands. The release gate lets a rollback through, which
-/// suits a revision that adds nothing.
+/// The status of our new revision while its objects change hands. The release gate lets a rollback through, which is
+/// right for a revision that adds no object.
 pub const LOCKED: Status = Status::PendingRollback;
 
 /// A record as it was read.
@@ -34,11 +34,12 @@ pub struct Record {
 pub struct RecordWrite {
     pub history: HistoryId,
     pub number: u32,
-    /// None for a record that the write creates, or deletes.
+    /// None if the write creates the record.
     pub previous: Option<Status>,
+    /// None if the write deletes the record.
     pub new: Option<Status>,
     body: Value,
-    /// A new record is first created like this, as pending.
+    /// For a new record: the pending form in which it is first created, which locks the release.
     lock: Option<Value>,
 }
 
@@ -59,18 +60,17 @@ impl Record {
         RecordWrite { history: self.head.history.clone(), number, previous, new, body, lock: None }
     }
 
-    fn holding(&self, release: &[u8], labels: Value) -> anyhow::Result<Value> {
+    /// This record's object, with another release payload and these labels merged in.
+    fn with_payload(&self, release: &[u8], labels: Value) -> anyhow::Result<Value> {
         let mut object = self.object.clone();
         let data = Payload::encode(self.head.history.driver(), release)?;
         json_patch::merge(&mut object, &json!({"metadata": {"labels": labels}, "data": {"release": data}}));
         Ok(object)
     }
 
-    pub fn mark(&self, status: Status, description: Option<&str>) -> anyhow::Result<RecordWrite> {
-        let body = self.holding(
-            &rewrite::with_status(&self.release, status, description)?,
-            json!({"status": status.label()}),
-        )?;
+    pub fn set_status(&self, status: Status, description: Option<&str>) -> anyhow::Result<RecordWrite> {
+        let release = rewrite::with_status(&self.release, status, description)?;
+        let body = self.with_payload(&release, json!({"status": status.label()}))?;
         Ok(self.write(self.head.number, Some(self.head.status), Some(status), body))
     }
 
@@ -79,11 +79,20 @@ impl Record {
         let number = next.number;
         let release = rewrite::next_revision(&self.release, next)?;
         let body = |status: Status| {
-            let labels = json!({"status": status.label(), "version": number.to_string(), "createdAt": Timestamp::now().as_second().to_string()});
-            let mut body = self.holding(&rewrite::with_status(&release, status, None)?, labels)?;
-            let name = self.head.history.record(number).name().to_owned();
-            let own = json!({"name": name, "uid": null, "resourceVersion": null, "creationTimestamp": null, "managedFields": null});
-            json_patch::merge(&mut body, &json!({"metadata": own}));
+            let labels = json!({
+                "status": status.label(),
+                "version": number.to_string(),
+                "createdAt": Timestamp::now().as_second().to_string(),
+            });
+            let mut body = self.with_payload(&rewrite::with_status(&release, status, None)?, labels)?;
+            let metadata = json!({
+                "name": self.head.history.record(number).name(),
+                "uid": null,
+                "resourceVersion": null,
+                "creationTimestamp": null,
+                "managedFields": null,
+            });
+            json_patch::merge(&mut body, &json!({"metadata": metadata}));
             anyhow::Ok(body)
         };
         Ok(RecordWrite { lock: Some(body(LOCKED)?), ..self.write(number, None, Some(status), body(status)?) })
@@ -97,14 +106,14 @@ impl Record {
     /// What Helm shows for the revision in `helm history`.
     pub fn description(&self) -> String {
         #[derive(Deserialize)]
-        struct Release {
+        struct ReleaseJson {
             info: Info,
         }
         #[derive(Deserialize)]
         struct Info {
             description: String,
         }
-        serde_json::from_slice(&self.release).map(|Release { info }| info.description).unwrap_or_default()
+        serde_json::from_slice(&self.release).map(|ReleaseJson { info }| info.description).unwrap_or_default()
     }
 }
 
@@ -113,13 +122,17 @@ impl RecordWrite {
         self.history.record(self.number)
     }
 
-    pub async fn rehearse(&self, api: &Api) -> Result<(), ApiError> {
+    pub async fn dry_run(&self, api: &Api) -> Result<(), ApiError> {
         let Some(lock) = &self.lock else { return self.send(api, true).await };
         api.send(Method::POST, &self.key(), "?dryRun=All", JSON, lock).await?;
-        // The right to update is checked before the record is looked for.
-        self.send(api, true).await.or_else(|error| if error.is_not_found() { Ok(()) } else { Err(error) })
+        // The record does not exist yet, but the API server checks the right to update before it looks for the record.
+        match self.send(api, true).await {
+            Err(error) if error.is_not_found() => Ok(()),
+            result => result,
+        }
     }
 
+    /// Creates a new record as pending. Does nothing for a write to an existing record.
     pub async fn lock(&mut self, api: &Api) -> Result<(), ApiError> {
         let Some(lock) = &self.lock else { return Ok(()) };
         let created: Value =
@@ -131,8 +144,12 @@ impl RecordWrite {
 
     /// Takes the record away again, if [`Self::lock`] has created it.
     pub async fn unlock(&self, api: &Api) -> Result<(), ApiError> {
-        let version = self.body.pointer("/metadata/resourceVersion").and_then(Value::as_str);
-        let Some(version) = version.filter(|_| self.lock.is_some()) else { return Ok(()) };
+        if self.lock.is_none() {
+            return Ok(());
+        }
+        let Some(version) = self.body.pointer("/metadata/resourceVersion").and_then(Value::as_str) else {
+            return Ok(());
+        };
         api.delete(&self.key(), version).await.map(drop)
     }
 
@@ -147,8 +164,7 @@ impl RecordWrite {
         if is_dry_run && self.new.is_none() {
             json_patch::merge(&mut body, &json!({"dryRun": ["All"]}));
         }
-        api.send(method, &self.key(), if is_dry_run { "?dryRun=All" } else { "" }, JSON, &body)
-            .await
-            .map(drop)
+        let query = if is_dry_run { "?dryRun=All" } else { "" };
+        api.send(method, &self.key(), query, JSON, &body).await.map(drop)
     }
 }

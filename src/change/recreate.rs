@@ -21,10 +21,10 @@ use crate::{
 };
 
 impl Plan {
-    pub(super) fn recreate(&mut self, world: &World, deploy: &Deploy, key: &ObjectKey) -> Option<()> {
-        let live = world.get(key)?;
-        let recreation = Recreation::of(world, deploy, live).ok()?;
-        self.involve(world, &deploy.release);
+    pub(super) fn recreate(&mut self, world: &World, deploy: &Deploy, key: &ObjectKey) {
+        let Some(live) = world.get(key) else { return };
+        let Ok(recreation) = Recreation::of(world, deploy, live) else { return };
+        self.track_release(world, &deploy.release);
         // An object that is deleted needs no new owner.
         self.changes.retain(|change| change.key() != key);
         self.report.note(format!("if {key} is recreated: {}", recreation.effects.join(" ")));
@@ -51,13 +51,13 @@ impl Plan {
             labels: recreation.labels,
             services: recreation.services.into_iter().filter_map(service).collect(),
         };
-        self.recreations.push(RecreateWrite::new(entry, false));
-        Some(())
+        self.recreations.push(RecreateWrite::new(entry));
     }
 
-    /// Takes up what a killed run has deleted, which no longer makes Helm fail, but may have left pods unlabelled.
+    /// Continues the recreations of a run that was killed. An object that it deleted no longer makes Helm fail, and so
+    /// has no finding, but its pods may still lack their new labels.
     pub(super) async fn resume_recreations(&mut self, api: &Api, entries: Vec<RecreatedEntry>) {
-        for write in entries.into_iter().map(|entry| RecreateWrite::new(entry, false)) {
+        for write in entries.into_iter().map(RecreateWrite::new) {
             let Some(live) = self.report.attempt(probe::get(api, &write.key).await) else { continue };
             let is_untouched = live.is_some_and(|live| write.is_original(&live) && !live.facts.deleting);
             if !is_untouched && !self.is_changing(&write.key) {

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::{
     journal_format::{RecreatedEntry, ServiceEntry},
-    object::{Field, managers_of},
+    object::{FieldChange, managers_of},
 };
 use crate::{
     cluster::{Api, ApiError, writer},
@@ -34,14 +34,14 @@ const JSON: &str = "application/json";
 const MERGE_PATCH: &str = "application/merge-patch+json";
 
 /// How long the garbage collector, or a cloud's load balancer, may take to let an object go.
-const PATIENCE: Duration = Duration::from_secs(180);
+const DELETION_TIMEOUT: Duration = Duration::from_secs(180);
 const POLL: Duration = Duration::from_millis(100);
 
 pub struct RecreateWrite {
     pub key: ObjectKey,
     pub entry: RecreatedEntry,
     is_undo: bool,
-    /// For the table that the user confirms. The rehearsal finds them.
+    /// For the table that the user confirms. [`Self::dry_run`] finds them.
     relabellings: Vec<Relabelling>,
 }
 
@@ -50,11 +50,13 @@ fn uid(object: &Value) -> &str {
 }
 
 impl RecreateWrite {
-    pub fn new(entry: RecreatedEntry, is_undo: bool) -> Self {
-        Self { key: entry.key(), entry, is_undo, relabellings: Vec::new() }
+    pub fn new(entry: RecreatedEntry) -> Self {
+        Self { key: entry.key(), entry, is_undo: false, relabellings: Vec::new() }
     }
 
-    /// The write that puts the object back. None if a finding says why not. It gives `entry` a Secret's values again.
+    /// The write that puts the object back. None if `report` gets a refusal instead.
+    ///
+    /// The journal does not keep a Secret's values, so this copies them from the live Secret into `entry`.
     pub async fn reversing(
         api: &Api,
         entry: &mut RecreatedEntry,
@@ -78,24 +80,26 @@ impl RecreateWrite {
             report.add(Finding::on(Code::ChangedSince, &key, fault));
             return Ok(None);
         }
-        if let Some(now) = live.filter(|_| key.is(&SECRET)) {
-            for (name, value) in
-                entry.previous.get_mut("data").and_then(Value::as_object_mut).into_iter().flatten()
-            {
+        if let Some(now) = live
+            && key.is(&SECRET)
+        {
+            let data = entry.previous.get_mut("data").and_then(Value::as_object_mut);
+            for (name, value) in data.into_iter().flatten() {
                 *value = now.get("data").and_then(|data| data.get(name)).cloned().unwrap_or_default();
             }
         }
         if key.is(&JOB) {
             report.note(format!("{key} comes back suspended, so that it does not run again"));
         }
-        Ok(Some(Self::new(entry.clone(), true)))
+        Ok(Some(Self { is_undo: true, ..Self::new(entry.clone()) }))
     }
 
+    /// Whether `live` is the very object that the plan saw, and not a new one of the same name.
     pub fn is_original(&self, live: &Live) -> bool {
         *live.object().metadata.uid == *uid(&self.entry.previous)
     }
 
-    fn orphans(&self) -> bool {
+    fn orphans_dependents(&self) -> bool {
         immutable::row(&self.key).is_some_and(|row| row.recreate == Recreate::Orphan)
     }
 
@@ -104,6 +108,7 @@ impl RecreateWrite {
         if self.is_undo { dependents::reversed(previous, labels) } else { labels.clone() }
     }
 
+    /// The Service's selector before and after this write.
     fn selector<'a>(&self, service: &'a ServiceEntry) -> [&'a Labels; 2] {
         if self.is_undo { [&service.new, &service.previous] } else { [&service.previous, &service.new] }
     }
@@ -115,35 +120,42 @@ impl RecreateWrite {
     }
 
     /// What the user is asked to confirm.
-    pub fn fields(&self) -> Vec<Field> {
+    pub fn fields(&self) -> Vec<FieldChange> {
         let (previous, new) = match (self.is_undo, self.entry.copy.is_some()) {
             (true, true) => ("replaced by a copy", "as it was"),
             (true, false) => ("deleted", "as it was"),
             (false, true) => ("exists", "replaced by a copy"),
-            (false, false) if self.orphans() => ("exists", "deleted, but not its pods"),
+            (false, false) if self.orphans_dependents() => ("exists", "deleted, but not its pods"),
             (false, false) => ("exists", "deleted"),
         };
-        let mut fields =
-            vec![Field { field: "object".into(), previous: Some(previous.into()), new: Some(new.into()) }];
+        let mut fields = vec![FieldChange {
+            field: "object".into(),
+            previous: Some(previous.into()),
+            new: Some(new.into()),
+        }];
         for (label, new) in self.labels() {
             let affected: Vec<_> =
-                self.relabellings.iter().filter(|it| it.changes.contains_key(&label)).collect();
+                self.relabellings.iter().filter(|dependent| dependent.changes.contains_key(&label)).collect();
             if let Some(first) = affected.first() {
-                let field =
-                    format!("label {label} of {}", text::listed_up_to(2, affected.iter().map(|it| &it.key)));
-                fields.push(Field { field, previous: first.current.get(&label).cloned(), new });
+                let objects = text::listed_up_to(2, affected.iter().map(|dependent| &dependent.key));
+                let field = format!("label {label} of {objects}");
+                fields.push(FieldChange { field, previous: first.current.get(&label).cloned(), new });
             }
         }
         for service in &self.entry.services {
             let [previous, new] = self.selector(service).map(|selector| {
                 Some(text::listed(selector.iter().map(|(key, value)| format!("{key}={value}"))))
             });
-            fields.push(Field { field: format!("selector of Service {}", service.name), previous, new });
+            fields.push(FieldChange {
+                field: format!("selector of Service {}", service.name),
+                previous,
+                new,
+            });
         }
         fields
     }
 
-    pub async fn rehearse(&mut self, api: &Api) -> Result<(), ApiError> {
+    pub async fn dry_run(&mut self, api: &Api) -> Result<(), ApiError> {
         if api.get(&self.key).await?.is_some() && (!self.is_undo || self.entry.copy.is_some()) {
             // A DELETE that has a body takes its options from there alone.
             api.send(Method::DELETE, &self.key, "?dryRun=All", JSON, &json!({"dryRun": ["All"]})).await?;
@@ -170,45 +182,46 @@ impl RecreateWrite {
 
     pub async fn apply(&self, api: &Api) -> anyhow::Result<()> {
         if let Some(live) = probe::get(api, &self.key).await? {
-            if self.stands_in_the_way(&live) {
+            if self.must_delete(&live) {
                 self.add_new_labels(api).await?;
                 self.delete(api, &live).await?;
             }
-            if self.stands_in_the_way(&live) || live.facts.deleting {
+            if self.must_delete(&live) || live.facts.deleting {
                 self.wait_until_gone(api, &live).await?;
             }
         }
-        // The other labels come after the deletion, since a controller would replace a pod that it no longer selects.
-        for relabelling in
-            dependents::relabellings(api, &self.key, &self.entry.previous, &self.labels()).await?
-        {
-            relabel(api, &relabelling, "").await.with_context(|| relabelling.key.to_string())?;
-        }
+        // The other labels change after the deletion, because a controller replaces a pod that it no longer selects.
+        self.relabel_dependents(api, &self.labels()).await?;
         for service in &self.entry.services {
             let key = SERVICE.key(self.key.namespace(), &service.name);
             let retries = ConstantBuilder::new().with_delay(POLL).with_max_times(7);
-            (|| set_selector(api, &key, self.selector(service)))
-                .retry(retries)
-                .await
-                .with_context(|| key.to_string())?;
+            let attempt = || set_selector(api, &key, self.selector(service));
+            attempt.retry(retries).await.with_context(|| key.to_string())?;
         }
         self.create_successor(api).await
     }
 
-    /// A label that a pod lacks can be added while its controller lives. Most charts only add labels, so after a kill
-    /// the pods are then ready for the deploy even if the journal is lost, as it is on a fresh CI runner.
+    /// Adds the labels that the pods lack, which is safe while their controller still exists.
+    ///
+    /// Most charts only add labels. If this run is then killed, the pods are ready for the deploy even if the journal
+    /// is lost, as it is on a fresh CI runner.
     async fn add_new_labels(&self, api: &Api) -> anyhow::Result<()> {
         let Some(old) = Workload::of(&self.entry.previous) else { return Ok(()) };
         let mut labels = self.labels();
         labels
             .retain(|label, _| !old.selector_keys().contains(label) && !old.pod_labels().contains_key(label));
-        for relabelling in dependents::relabellings(api, &self.key, &self.entry.previous, &labels).await? {
+        self.relabel_dependents(api, &labels).await
+    }
+
+    async fn relabel_dependents(&self, api: &Api, labels: &LabelChanges) -> anyhow::Result<()> {
+        for relabelling in dependents::relabellings(api, &self.key, &self.entry.previous, labels).await? {
             relabel(api, &relabelling, "").await.with_context(|| relabelling.key.to_string())?;
         }
         Ok(())
     }
 
-    fn stands_in_the_way(&self, live: &Live) -> bool {
+    /// Whether `live` is the original object or, for `undo`, the copy that replaced it.
+    fn must_delete(&self, live: &Live) -> bool {
         if !self.is_undo {
             return self.is_original(live);
         }
@@ -223,16 +236,16 @@ impl RecreateWrite {
             return Ok(());
         }
         let now = live.value();
-        let unchanged = ["/metadata/generation", "/data", "/binaryData"];
-        if !self.is_undo
-            && unchanged.iter().any(|field| now.pointer(field) != self.entry.previous.pointer(field))
-        {
+        let has_changed = ["/metadata/generation", "/data", "/binaryData"]
+            .iter()
+            .any(|field| now.pointer(field) != self.entry.previous.pointer(field));
+        if has_changed && !self.is_undo {
             bail!("it was changed after the plan was made");
         }
-        // A controller writes a workload's status all the time, so only content is held to its resourceVersion.
-        let version = self.entry.copy.as_ref().and(now.pointer("/metadata/resourceVersion"));
+        // A controller writes a workload's status all the time, so only a Secret or ConfigMap must keep its version.
+        let version = if self.entry.copy.is_some() { now.pointer("/metadata/resourceVersion") } else { None };
         let options = json!({
-            "propagationPolicy": if self.orphans() { "Orphan" } else { "Background" },
+            "propagationPolicy": if self.orphans_dependents() { "Orphan" } else { "Background" },
             "preconditions": {"uid": uid(&now), "resourceVersion": version},
         });
         api.send(Method::DELETE, &self.key, "", JSON, &options).await?;
@@ -246,7 +259,7 @@ impl RecreateWrite {
             ensure!(!remains, "it is being deleted, and its finalizers have not let it go yet");
             Ok(())
         };
-        let polls = usize::try_from(PATIENCE.as_millis() / POLL.as_millis())?;
+        let polls = usize::try_from(DELETION_TIMEOUT.as_millis() / POLL.as_millis())?;
         is_gone.retry(ConstantBuilder::new().with_delay(POLL).with_max_times(polls)).await
     }
 
@@ -268,20 +281,26 @@ impl RecreateWrite {
     }
 }
 
-/// The journal has only the keys of a Secret.
 fn has_same_content(key: &ObjectKey, now: &Value, copy: &Value) -> bool {
-    let keys = |object: &Value| Vec::from_iter(object.get("data")?.as_object()?.keys().cloned()).into();
     if key.is(&SECRET) {
-        let [now_keys, copied_keys]: [Option<Vec<String>>; 2] = [now, copy].map(keys);
-        return now.get("type") == copy.get("type") && now_keys == copied_keys;
+        // The journal has the keys of a Secret, but not its values.
+        let data_keys =
+            |secret: &Value| Some(Vec::from_iter(secret.get("data")?.as_object()?.keys().cloned()));
+        return now.get("type") == copy.get("type") && data_keys(now) == data_keys(copy);
     }
     ["data", "binaryData"].iter().all(|field| now.get(field) == copy.get(field))
 }
 
-/// A stored object, less what the API server refuses in a new one.
+/// A stored object, without the fields that the API server refuses in a new one.
 fn creatable(key: &ObjectKey, stored: &Value) -> Value {
     let mut object = stored.clone();
-    let metadata = json!({"uid": null, "resourceVersion": null, "creationTimestamp": null, "generation": null, "managedFields": null});
+    let metadata = json!({
+        "uid": null,
+        "resourceVersion": null,
+        "creationTimestamp": null,
+        "generation": null,
+        "managedFields": null,
+    });
     json_patch::merge(&mut object, &json!({"metadata": metadata, "status": null}));
     if key.is(&JOB) {
         json_patch::merge(&mut object, &json!({"spec": {"suspend": true}}));
@@ -308,7 +327,7 @@ async fn relabel(api: &Api, relabelling: &Relabelling, more_query: &str) -> Resu
     ignore_missing(api.send(Method::PATCH, &relabelling.key, &query, MERGE_PATCH, &patch).await)
 }
 
-/// It leaves a Service alone that has another selector by now.
+/// Changes the Service's selector, unless someone has given it another one since the plan was made.
 async fn set_selector(api: &Api, key: &ObjectKey, [from, to]: [&Labels; 2]) -> anyhow::Result<()> {
     let Some(service) = probe::get(api, key).await? else { return Ok(()) };
     let mut patch = Patch::default();

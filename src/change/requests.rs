@@ -1,4 +1,4 @@
-//! The plans of `adopt`, `move`, `disown` and `--fix`: what each reads, and which cures it asks for.
+//! The plans of `adopt`, `move`, `disown` and `--fix`: what each reads, and which fixes it asks for.
 
 use std::collections::BTreeSet;
 
@@ -32,8 +32,8 @@ impl Plan {
         reader.load_policies_and_deployers(&[]).await;
         reader.read_records([&*release.namespace]).await?;
         let mut plan = Self::new(format!("adopt {} for {release}", text::listed(&keys)));
-        let cures: Vec<_> = keys.into_iter().map(|key| Fix::Adopt(key, release.clone())).collect();
-        plan.cure(reader, &cures, None, None).await;
+        let fixes: Vec<_> = keys.into_iter().map(|key| Fix::Adopt(key, release.clone())).collect();
+        plan.add_fixes(reader, &fixes, None, None).await;
         if next.is_empty() || !plan.has_work() {
             return Ok(plan);
         }
@@ -43,16 +43,20 @@ impl Plan {
         let deploy = Deploy { adopts_all: true, ..reader.deploy_of(release, next, helm).await? };
         let assessment = reader.assess(&deploy, None).await?;
         let refused: BTreeSet<_> = plan.report.findings.iter().filter_map(|finding| finding.key()).collect();
-        plan.report.findings.extend(
-            assessment.obstacles().filter(|it| it.key().is_none_or(|key| !refused.contains(&key))).cloned(),
-        );
-        let gaps = reader.take_report().unchecked.into_iter().chain(assessment.report.unchecked);
-        plan.report.notes.extend(gaps.map(|gap| format!("the deploy was not checked in full: {gap}")));
-        plan.note_what_stays(&deploy);
+        for obstacle in assessment.obstacles() {
+            let is_reported = obstacle.key().is_some_and(|key| refused.contains(&key));
+            if !is_reported {
+                plan.report.add(obstacle.clone());
+            }
+        }
+        for cause in reader.take_report().unchecked.into_iter().chain(assessment.report.unchecked) {
+            plan.report.note(format!("the deploy was not checked in full: {cause}"));
+        }
+        plan.note_effects_of_deploy(&deploy);
         Ok(plan)
     }
 
-    /// Hands over the objects of `keys`, or all that `from` lists. With no release to go `to`, they leave Helm.
+    /// Hands over the objects of `keys`, or all that `from` lists. If `to` is None, they leave Helm.
     pub async fn leaving(
         reader: &mut Reader,
         mut keys: BTreeSet<ObjectKey>,
@@ -60,8 +64,8 @@ impl Plan {
         to: Option<&ReleaseId>,
     ) -> anyhow::Result<Self> {
         reader.load_policies_and_deployers(&[]).await;
-        let homes = || from.iter().chain(&to).map(|release| &*release.namespace);
-        reader.read_records(homes()).await?;
+        let namespaces = || from.iter().chain(&to).map(|release| &*release.namespace);
+        reader.read_records(namespaces()).await?;
         if let Some(from) = from {
             let id = ownership::history_of(&reader.world().view, from)
                 .with_context(|| format!("release {from} is not installed"))?;
@@ -75,33 +79,40 @@ impl Plan {
                 .filter(|listed| !listed.is_hook());
             keys.extend(listed.map(|listed| reader.setup.discovery.resolve(&listed.key)));
             reader.read_objects(keys.clone()).await;
-            reader.read_records(homes()).await?;
+            reader.read_records(namespaces()).await?;
         }
-        let what = from.map_or_else(|| text::listed(&keys), |from| format!("release {from}"));
-        let mut plan =
-            Self::new(to.map_or_else(|| format!("disown {what}"), |to| format!("move {what} to {to}")));
-        let cures: Vec<_> = keys.into_iter().map(|key| Fix::HandOver(key, to.cloned())).collect();
-        plan.cure(reader, &cures, from, None).await;
+        let what = match from {
+            Some(from) => format!("release {from}"),
+            None => text::listed(&keys),
+        };
+        let mut plan = Self::new(match to {
+            Some(to) => format!("move {what} to {to}"),
+            None => format!("disown {what}"),
+        });
+        let fixes: Vec<_> = keys.into_iter().map(|key| Fix::HandOver(key, to.cloned())).collect();
+        plan.add_fixes(reader, &fixes, from, None).await;
         Ok(plan)
     }
 
-    /// Makes the fixes of an audit's findings. Also returns the findings that have one.
+    /// Plans the fixes of an audit's findings. Also returns the findings that it fixes.
     pub async fn after_audit(reader: &mut Reader, mut report: Report) -> (Self, Vec<Finding>) {
         let fixed: Vec<_> = report.findings.extract_if(.., |finding| finding.fix.is_some()).collect();
-        let cures: Vec<_> = fixed.iter().filter_map(|finding| Some(finding.fix.clone()?.cure)).collect();
+        let fixes: Vec<_> = fixed.iter().filter_map(|finding| Some(finding.fix.clone()?.action)).collect();
         reader.read_objects(fixed.iter().filter_map(Finding::key)).await;
-        let mut plan = Self { uncured: report, ..Self::new("audit --fix".into()) };
-        plan.cure(reader, &cures, None, None).await;
+        let mut plan = Self { unfixed: report, ..Self::new("audit --fix".into()) };
+        plan.add_fixes(reader, &fixes, None, None).await;
         (plan, fixed)
     }
 
-    /// Makes `cures`, and the whole handover that the deploy asks for, whether or not Helm would fail without it.
-    pub async fn fixing(reader: &mut Reader, deploy: &Deploy, mut cures: Vec<Fix>) -> Self {
+    /// Plans `fixes`, and the whole handover that the deploy asks for, whether or not Helm would fail without it.
+    pub async fn fixing(reader: &mut Reader, deploy: &Deploy, mut fixes: Vec<Fix>) -> Self {
         let release = &deploy.release;
         let from = deploy.take_from.as_ref();
         let world = reader.world();
-        let command =
-            format!("plan --fix for {release}{}", from.map(|it| format!(" from {it}")).unwrap_or_default());
+        let command = match from {
+            Some(from) => format!("plan --fix for {release} from {from}"),
+            None => format!("plan --fix for {release}"),
+        };
         let interrupted =
             Journal::of(reader.api.server()).ok().and_then(|journal| journal.interrupted(&command));
         let mut plan = Self::new(command);
@@ -110,12 +121,17 @@ impl Plan {
             .map(ManifestObject::key)
             .filter(|key| deploy.takes_over(&world, key))
             .collect();
-        if let Some(from) = from.filter(|_| taken.is_empty()) {
-            plan.report.note(format!("release {from} has none of the objects that the new manifest lists, so its uninstall deletes all that it has"));
+        if let Some(from) = from
+            && taken.is_empty()
+        {
+            plan.report.note(format!(
+                "release {from} has none of the objects that the new manifest lists, \
+                 so its uninstall deletes all that it has"
+            ));
         }
-        cures.extend(taken.into_iter().map(|key| Fix::HandOver(key.clone(), Some(release.clone()))));
+        fixes.extend(taken.into_iter().map(|key| Fix::HandOver(key.clone(), Some(release.clone()))));
         plan.remaining.push("Run the Helm command again, without `titledeed` and its flags.".into());
-        plan.cure(reader, &cures, from, Some(deploy)).await;
+        plan.add_fixes(reader, &fixes, from, Some(deploy)).await;
         if let Some(saved) = interrupted {
             plan.resume_recreations(&reader.api, saved.entry.recreated).await;
         }

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{
     Journaled, Plan, SIGNATURE,
     crd_write::CrdWrite,
-    journal::{Journal, Saved},
+    journal::{Journal, SavedEntry},
     journal_format::{FieldEntry, ObjectEntry, Progress, ReleaseEntry},
     object::{self, ObjectChange, annotation},
     record::{Record, RecordWrite},
@@ -23,6 +23,7 @@ use crate::{
         helm::{Driver, HistoryId, Status},
         names,
         object::{Kind, Live, Object, ObjectKey},
+        text,
     },
     simulate::helm::DropManagers,
 };
@@ -42,14 +43,14 @@ const ANNOTATIONS: [&str; 10] = [
 ];
 
 impl Plan {
-    /// With no `id`, it reverses the last command that wrote to this cluster.
+    /// Plans the reversal of the journal's entry `id`, or else of the last command that wrote to this cluster.
     pub async fn undo(api: &Api, id: Option<&str>) -> anyhow::Result<Self> {
         let journal = Journal::of(api.server())?;
         let mut saved = match id {
             Some(id) => journal.read(id)?,
-            None => last(&journal)?,
+            None => last_not_undone(&journal)?,
         };
-        let Saved { id, entry, .. } = &mut saved;
+        let SavedEntry { id, entry, .. } = &mut saved;
         ensure!(entry.state != Progress::Undone, "{id} ({}) has been undone already", entry.command);
         ensure!(
             entry.reversible,
@@ -57,7 +58,7 @@ impl Plan {
             entry.command
         );
         let mut report = Report::default();
-        report.note(format!("this reverses {id}: {}", crate::model::text::clipped(&entry.command, 200)));
+        report.note(format!("this reverses {id}: {}", text::clipped(&entry.command, 200)));
 
         let mut changes = Vec::new();
         let mut records = Vec::new();
@@ -67,7 +68,7 @@ impl Plan {
         let keys = entry
             .objects
             .iter()
-            .map(|it| ObjectKey::new(&it.group, &it.kind, &it.namespace, &it.name))
+            .map(|object| ObjectKey::new(&object.group, &object.kind, &object.namespace, &object.name))
             .collect();
         let reads: Vec<_> = probe::get_all(api, keys).collect().await;
         for (object, (key, live)) in entry.objects.iter_mut().zip(reads) {
@@ -92,7 +93,7 @@ impl Plan {
     }
 }
 
-fn last(journal: &Journal) -> anyhow::Result<Saved> {
+fn last_not_undone(journal: &Journal) -> anyhow::Result<SavedEntry> {
     for id in journal.ids()? {
         let saved = journal.read(&id)?;
         if saved.entry.state != Progress::Undone {
@@ -102,7 +103,10 @@ fn last(journal: &Journal) -> anyhow::Result<Saved> {
     bail!("the journal has nothing to undo for this cluster")
 }
 
-/// The change that puts back what the entry noted. It also notes our own opt-out there, for a second run.
+/// The change that restores the object's labels, annotations and managedFields.
+///
+/// The change first opts the object out of the webhook. This adds that opt-out to `entry`, so that a second run after an
+/// interruption does not take it for someone else's edit.
 fn restore(entry: &mut ObjectEntry, live: &Live, report: &mut Report) -> anyhow::Result<ObjectChange> {
     let object = live.value();
     let now = |key: &str| object::value_of(&object, key);
@@ -119,16 +123,14 @@ fn restore(entry: &mut ObjectEntry, live: &Live, report: &mut Report) -> anyhow:
         if field.key == names::IGNORE {
             field.interim = Some("true".into());
         }
-        // The webhook keeps the list of former owners and the note of its marks, so a change to those is nobody's decision.
         let value = now(&field.key);
         let is_ours =
             value == field.previous || value == field.new || (value.is_some() && value == field.interim);
-        if !is_ours && ![names::FORMER_OWNERS, names::PRUNE_MARK].contains(&&*field.key) {
-            report.add(Finding::on(
-                Code::ChangedSince,
-                &live.key,
-                format!("has had its {} changed since", field.key),
-            ));
+        // The webhook maintains these two annotations, so a change to them is not a decision that must be respected.
+        let is_set_by_webhook = [names::FORMER_OWNERS, names::PRUNE_MARK].contains(&&*field.key);
+        if !is_ours && !is_set_by_webhook {
+            let why = format!("has had its {} changed since", field.key);
+            report.add(Finding::on(Code::ChangedSince, &live.key, why));
         }
         edits.push(match ANNOTATIONS.into_iter().find(|known| *known == field.key) {
             Some(key) => Edit::Annotation(key, field.previous.clone()),
@@ -139,25 +141,29 @@ fn restore(entry: &mut ObjectEntry, live: &Live, report: &mut Report) -> anyhow:
     Ok(ObjectChange {
         // The webhook would otherwise put the keys back, or refuse the move.
         prepare: vec![annotation(names::IGNORE, true)],
-        managers: Some(managers(&entry.managed_fields, object::managers_of(&object))),
+        managers: Some(restored_managers(&entry.managed_fields, object::managers_of(&object))),
         ..ObjectChange::new(live, edits, DropManagers::None)
     })
 }
 
-/// The earlier entries, except that whoever has written since keeps their newer one.
-fn managers(earlier: &[Value], mut now: Vec<Value>) -> Vec<Value> {
+/// The earlier managedFields, except that a manager that has written since keeps its newer entry.
+fn restored_managers(earlier: &[Value], mut now: Vec<Value>) -> Vec<Value> {
     let id = |entry: &Value| {
         ["manager", "operation", "subresource", "apiVersion"].map(|field| entry.get(field).cloned())
     };
     let is_ours = |entry: &Value| {
-        entry.get("manager").is_some_and(|it| it == names::FIELD_MANAGER || it == names::PLACEHOLDER_MANAGER)
+        entry
+            .get("manager")
+            .is_some_and(|name| name == names::FIELD_MANAGER || name == names::PLACEHOLDER_MANAGER)
     };
-    now.retain(|entry| {
-        !is_ours(entry)
-            && !earlier.iter().any(|old| id(old) == id(entry) && old.get("time") == entry.get("time"))
-    });
-    let kept = earlier.iter().filter(|old| !now.iter().any(|entry| id(entry) == id(old)));
-    kept.cloned().collect::<Vec<_>>().into_iter().chain(now).collect()
+    let is_unchanged = |entry: &Value| {
+        earlier.iter().any(|old| id(old) == id(entry) && old.get("time") == entry.get("time"))
+    };
+    now.retain(|entry| !is_ours(entry) && !is_unchanged(entry));
+    let mut restored = earlier.to_vec();
+    restored.retain(|old| !now.iter().any(|entry| id(entry) == id(old)));
+    restored.extend(now);
+    restored
 }
 
 /// The writes that take our revisions away again. Any other new revision is a finding.
@@ -179,16 +185,17 @@ async fn restore_records(
         .filter_map(|json| HistoryId::of_record(&Object::parse(json).ok()?.metadata.key(&kind)));
     let newest = numbers.map(|(_, number)| number).max().unwrap_or(0);
 
-    // One command adds a revision or two, with the same description.
     let mut added: Vec<Record> = Vec::new();
-    for number in (entry.newest.saturating_add(1)..=newest).rev().take(2).filter(|_| entry.rewritten) {
-        let is_ours = |record: &Record| {
+    if entry.rewritten {
+        // One command adds at most two revisions, and gives them the same description.
+        for number in (entry.newest.saturating_add(1)..=newest).rev().take(2) {
+            let Some(record) = Record::read(api, &id, number).await? else { continue };
             let description = record.description();
-            description.starts_with(SIGNATURE)
-                && !description.starts_with(UNLOCKED)
-                && added.iter().all(|it| it.description() == description)
-        };
-        added.extend(Record::read(api, &id, number).await?.filter(is_ours));
+            let is_ours = description.starts_with(SIGNATURE) && !description.starts_with(UNLOCKED);
+            if is_ours && added.iter().all(|other| other.description() == description) {
+                added.push(record);
+            }
+        }
     }
     if u64::from(newest) != u64::from(entry.newest) + added.len() as u64 {
         let what = if newest == 0 {
@@ -202,12 +209,12 @@ async fn restore_records(
         ));
         return Ok(Vec::new());
     }
-    let earlier = if entry.rewritten {
-        Record::read(api, &id, entry.deployed.unwrap_or(entry.newest)).await?
-    } else {
-        None
-    };
-    let earlier = earlier.filter(|record| record.head.status == Status::Superseded);
-    let deployed = earlier.map(|record| record.mark(Status::Deployed, None)).transpose()?;
-    Ok(added.iter().map(Record::delete).chain(deployed).collect())
+    let mut writes: Vec<_> = added.iter().map(Record::delete).collect();
+    if entry.rewritten
+        && let Some(earlier) = Record::read(api, &id, entry.deployed.unwrap_or(entry.newest)).await?
+        && earlier.head.status == Status::Superseded
+    {
+        writes.push(earlier.set_status(Status::Deployed, None)?);
+    }
+    Ok(writes)
 }

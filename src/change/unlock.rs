@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 
@@ -20,7 +20,7 @@ use crate::{
     simulate::World,
 };
 
-/// How the revision's description then starts.
+/// The start of the description of a revision that we have marked as failed.
 pub const UNLOCKED: &str = "titledeed: unlocked";
 
 const K3S_CHART: Kind = Kind::known("helm.cattle.io", "HelmChart");
@@ -43,15 +43,21 @@ struct HelmChartSpec {
 async fn reinstalling_chart(api: &Api, release: &ReleaseId, report: &mut Report) -> Option<ObjectKey> {
     let fields = format!("metadata.name={}", release.name);
     let charts = api.list(&Query { fields, metadata_only: false, ..Query::metadata(K3S_CHART) }).await;
-    let unknown = |error| {
-        report.note(format!("k3s would uninstall the release if it deploys it, which is not known: {error}"))
+    let charts = match charts {
+        Ok(charts) => charts,
+        Err(error) => {
+            report.note(format!(
+                "k3s would uninstall the release if it deploys it, which is not known: {error}"
+            ));
+            return None;
+        }
     };
-    charts.map_err(unknown).ok()?.iter().find_map(|json| {
+    charts.iter().find_map(|json| {
         let HelmChart { metadata, spec } = serde_json::from_slice(json).ok()?;
-        let home = metadata.namespace?;
-        let target = if spec.target_namespace.is_empty() { &home } else { &spec.target_namespace };
+        let namespace = metadata.namespace?;
+        let target = if spec.target_namespace.is_empty() { &namespace } else { &spec.target_namespace };
         let reinstalls = matches!(&*spec.failure_policy, "" | "reinstall");
-        (**target == *release.namespace && reinstalls).then(|| K3S_CHART.key(&home, &release.name))
+        (**target == *release.namespace && reinstalls).then(|| K3S_CHART.key(&namespace, &release.name))
     })
 }
 
@@ -71,7 +77,7 @@ impl Plan {
         Ok(plan)
     }
 
-    /// As one cure among others.
+    /// Plans the unlock as one fix among others, for `--fix`.
     pub(super) async fn unlock_stuck(&mut self, api: &Api, world: &World<'_>, release: &ReleaseId) {
         let planned = self.fail_newest(api, world, release, STUCK_AFTER).await;
         self.report.attempt(planned.map_err(|cause| format!("{cause:#}")));
@@ -112,16 +118,15 @@ impl Plan {
             );
             self.report.add(Finding::new(Code::ReleaseBusy, message).of_release(release));
         } else {
-            let record = Record::read(api, &id, number)
-                .await?
-                .filter(|record| record.head.resource_version == newest.resource_version);
-            let record = record.with_context(|| {
-                format!("release {release} has just changed, so something is working on it")
-            })?;
-            self.records.push(
-                record.mark(Status::Failed, Some(&format!("{UNLOCKED}, as it was stuck in {status}")))?,
-            );
-            // Flux has given up on a release that failed, until it is reset.
+            let record = Record::read(api, &id, number).await?;
+            let Some(record) =
+                record.filter(|record| record.head.resource_version == newest.resource_version)
+            else {
+                bail!("release {release} has just changed, so something is working on it");
+            };
+            let description = format!("{UNLOCKED}, as it was stuck in {status}");
+            self.records.push(record.set_status(Status::Failed, Some(&description))?);
+            // Flux does not retry a release that has failed until it is reset.
             let reset =
                 if world.flux(release).is_some_and(|flux| flux.is_active()) { " --reset" } else { "" };
             self.remaining

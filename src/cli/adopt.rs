@@ -14,7 +14,7 @@ use super::{
 use crate::{change::Plan, inspect::rendered, model::object::ReleaseId};
 
 #[derive(Args, Debug)]
-pub struct Adopt {
+pub struct AdoptArgs {
     /// Output of `helm template` (- is standard input), or objects as KIND/NAME
     #[arg(required = true, value_name = "FILE|KIND/NAME")]
     inputs: Vec<String>,
@@ -37,15 +37,15 @@ pub struct Adopt {
     cluster_flags: ClusterFlags,
 }
 
-impl Adopt {
+impl AdoptArgs {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         let is_file = |input: &String| input.matches('/').count() != 1 || Path::new(input).exists();
         let (files, names): (Vec<_>, Vec<_>) = self.inputs.into_iter().partition(is_file);
         let mut objects = Vec::new();
         for file in files {
-            let own = rendered::objects(rendered::read(Path::new(&file))?)?;
-            ensure!(!own.is_empty(), "{file} holds no objects");
-            objects.extend(own);
+            let in_file = rendered::objects(rendered::read(Path::new(&file))?)?;
+            ensure!(!in_file.is_empty(), "{file} holds no objects");
+            objects.extend(in_file);
         }
 
         let mut reader = Rules::default().open(&self.cluster_flags.connection()?).await?;

@@ -20,7 +20,7 @@ use crate::{
 };
 
 #[derive(Args, Debug)]
-pub struct Audit {
+pub struct AuditArgs {
     /// Also list what the webhook would patch when enforcing, and which HelmReleases Flux would retry
     #[arg(long)]
     plan: bool,
@@ -50,17 +50,17 @@ pub struct Audit {
 }
 
 #[derive(Serialize)]
-struct Audited {
+struct AuditOutput {
     #[serde(flatten)]
     report: Report,
     /// None if all namespaces were audited.
     #[serde(skip_serializing_if = "Option::is_none")]
     namespace: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    plan: Option<Vec<patches::Planned>>,
+    plan: Option<Vec<patches::PlannedPatch>>,
 }
 
-impl Audit {
+impl AuditArgs {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         let policies = rendered::policies(&self.policy)?;
         let mut reader = self.rules.open(&self.cluster_flags.connection()?).await?;
@@ -71,31 +71,32 @@ impl Audit {
         if self.fix {
             let (mut plan, fixed) = Plan::after_audit(&mut reader, report).await;
             self.accept.apply(&mut plan.report);
-            plan.report
-                .notes
-                .extend(namespace.map(|name| format!("only namespace {name} was audited; -A audits all")));
+            if let Some(name) = namespace {
+                plan.report.note(format!("only namespace {name} was audited; -A audits all"));
+            }
             return self.consent.carry_out(plan, &mut reader, serde_json::json!({"fixed": fixed})).await;
         }
         let plan = if self.plan { Some(reader.planned_patches(&mut report).await) } else { None };
 
         let would_patch = plan.as_ref().is_some_and(|plan| !plan.is_empty());
         let code = if would_patch && report.is_clean() { ExitCode::FAILURE } else { report.exit_code() };
-        let audited = Audited { report, namespace, plan };
-        self.consent.output.show(&audited, || audited.page(objects))?;
+        let result = AuditOutput { report, namespace, plan };
+        self.consent.output.show(&result, || result.page(objects))?;
         Ok(code)
     }
 }
 
-impl Audited {
+impl AuditOutput {
     fn page(&self, objects: usize) -> Page {
         let mut page = Page::default();
         page.report(&self.report);
         if let Some(plan) = &self.plan {
-            let row = |it: &patches::Planned| {
-                [it.object.key().to_string(), text::listed(&it.rules), text::listed(&it.fields)]
+            let row = |patch: &patches::PlannedPatch| {
+                [patch.object.key().to_string(), text::listed(&patch.rules), text::listed(&patch.fields)]
             };
             page.table(["WOULD PATCH", "RULES", "FIELDS"], plan.iter().map(row));
-            let retried = plan.iter().filter(|it| it.flux_retries).map(|it| it.object.key().to_string());
+            let retried =
+                plan.iter().filter(|patch| patch.flux_retries).map(|patch| patch.object.key().to_string());
             page.list("Flux would then retry", retried);
             page.line(&format!("Enforcing would patch {}.", counted(plan.len(), "object")));
         }

@@ -24,8 +24,12 @@ pub struct ClusterFlags {
 }
 
 fn namespace(text: &str) -> Result<String, &'static str> {
+    let name = flags::namespace(text)?;
     // An unset variable in a script must not widen or redirect the command.
-    Some(flags::namespace(text)?).filter(|name| !name.is_empty()).ok_or("it is empty")
+    if name.is_empty() {
+        return Err("it is empty");
+    }
+    Ok(name)
 }
 
 impl ClusterFlags {

@@ -8,15 +8,14 @@ use std::{
 use clap::Args;
 use serde::Serialize;
 
-use super::output::{self, Format, Output, Page};
+use super::output::{self, OutputFlag, OutputFormat, Page};
 use crate::{
-    change::{Plan, Written},
+    change::{Plan, WriteReport},
     findings::{Report, counted_together},
     inspect::reader::Reader,
 };
 
 #[derive(Args, Debug)]
-
 pub struct Consent {
     /// Make the changes without asking
     #[arg(short, long)]
@@ -27,13 +26,14 @@ pub struct Consent {
     dry_run: bool,
 
     #[command(flatten)]
-    pub output: Output,
+    pub output: OutputFlag,
 }
 
+/// The JSON output of a command that writes.
 #[derive(Serialize)]
-struct Carried<'a, T> {
+struct WriteOutput<'a, T> {
     #[serde(flatten)]
-    written: &'a Written,
+    written: &'a WriteReport,
     remaining: &'a [String],
     #[serde(flatten)]
     report: &'a Report,
@@ -42,7 +42,7 @@ struct Carried<'a, T> {
 }
 
 impl Consent {
-    /// `more` has further fields for `-o json`.
+    /// Tries the plan as dry runs, shows it, asks, and writes it. `more` has further fields for `-o json`.
     pub async fn carry_out(
         &self,
         mut plan: Plan,
@@ -50,17 +50,17 @@ impl Consent {
         more: impl Serialize,
     ) -> anyhow::Result<ExitCode> {
         plan.report.absorb(reader.take_report());
-        let mut written = plan.rehearse(&reader.api).await;
+        let mut written = plan.dry_run(&reader.api).await;
         let extent =
             counted_together(&[(written.changes.len(), "object"), (written.records.len(), "release record")]);
 
-        // The previous values are out before the first write, in case this process does not last.
+        // Print the previous values before the first write, in case this process is killed.
         let shown = table(&written, &plan.report);
         let was_clean = plan.report.is_clean();
         let asks = was_clean && plan.has_work() && !self.dry_run && !self.yes;
         match self.output.output {
-            Format::Table if !shown.text().is_empty() => output::print(&format!("{}\n", shown.text()))?,
-            Format::Json if asks && std::io::stderr().is_terminal() => {
+            OutputFormat::Table if !shown.text().is_empty() => output::print(&format!("{}\n", shown.text()))?,
+            OutputFormat::Json if asks && std::io::stderr().is_terminal() => {
                 _ = writeln!(std::io::stderr(), "{}", shown.text())
             }
             _ => {}
@@ -69,46 +69,63 @@ impl Consent {
         let writes = was_clean && !self.dry_run && !declined;
         let failure = if writes { plan.write(&reader.api, &mut written).await.err() } else { None };
 
-        let items = || written.changes.iter().chain(&written.records);
-        let verdict = match () {
-            () if failure.is_some() && written.journal.is_some() => {
-                format!(
-                    "Stopped after {} of {}. It is safe to run this again.",
-                    items().filter(|it| it.applied).count(),
-                    items().count()
-                )
-            }
-            () if failure.is_some() && items().any(|it| it.applied) => {
-                "Stopped. It is safe to run this again.".into()
-            }
-            () if failure.is_some() || !plan.report.is_clean() => "Nothing was changed.".into(),
-            () if !plan.has_work() => "Nothing to change.".into(),
-            () if declined => "Nothing was changed. Confirm on a terminal, or pass --yes.".into(),
-            () if self.dry_run => "Nothing was changed, as this is a dry run.".into(),
-            () => format!("Changed {extent}."),
+        let verdict = if failure.is_some() {
+            verdict_after_failure(&written)
+        } else if !plan.report.is_clean() {
+            NOTHING_CHANGED.into()
+        } else if !plan.has_work() {
+            "Nothing to change.".into()
+        } else if declined {
+            "Nothing was changed. Confirm on a terminal, or pass --yes.".into()
+        } else if self.dry_run {
+            "Nothing was changed, as this is a dry run.".into()
+        } else {
+            format!("Changed {extent}.")
         };
-        plan.report.unchecked.extend(failure.iter().map(|cause| format!("{cause:#}")));
+        if let Some(cause) = &failure {
+            plan.report.skip(format!("{cause:#}"));
+        }
         let remaining = if declined || !plan.report.is_clean() { &[][..] } else { &plan.remaining };
         let mut report = plan.report.clone();
-        report.absorb(plan.uncured.clone());
-        self.output.show(&Carried { written: &written, remaining, report: &report, more }, || {
+        report.absorb(plan.unfixed.clone());
+        self.output.show(&WriteOutput { written: &written, remaining, report: &report, more }, || {
             let mut page = Page::default();
-            // Another writer got in between the plan and its first write.
-            page.findings(if was_clean { &plan.report.findings } else { &[] });
-            let undo = written
-                .journal
-                .as_ref()
-                .map(|id| format!(" To reverse this: {}", reader.setup.commands.own(&["undo", id], "")));
-            page.report(&plan.uncured);
-            page.line(&(verdict + &undo.unwrap_or_default()));
+            // Any finding here is new: another writer got in between the dry runs and the first write.
+            if was_clean {
+                page.findings(&plan.report.findings);
+            }
+            page.report(&plan.unfixed);
+            let undo = match &written.journal {
+                Some(id) => format!(" To reverse this: {}", reader.setup.commands.own(&["undo", id], "")),
+                None => String::new(),
+            };
+            page.line(&(verdict + &undo));
             page.list("Still to do", (1..).zip(remaining).map(|(number, step)| format!("{number}. {step}")));
             page
         })?;
-        failure.map_or(Ok(if declined { ExitCode::FAILURE } else { report.exit_code() }), Err)
+        match failure {
+            Some(cause) => Err(cause),
+            None if declined => Ok(ExitCode::FAILURE),
+            None => Ok(report.exit_code()),
+        }
     }
 }
 
-fn table(written: &Written, report: &Report) -> Page {
+const NOTHING_CHANGED: &str = "Nothing was changed.";
+
+fn verdict_after_failure(written: &WriteReport) -> String {
+    let total = written.changes.len() + written.records.len();
+    let applied = written.changes.iter().chain(&written.records).filter(|item| item.applied).count();
+    if written.journal.is_some() {
+        format!("Stopped after {applied} of {total}. It is safe to run this again.")
+    } else if applied > 0 {
+        "Stopped. It is safe to run this again.".into()
+    } else {
+        NOTHING_CHANGED.into()
+    }
+}
+
+fn table(written: &WriteReport, report: &Report) -> Page {
     let mut page = Page::default();
     let value = |value: &Option<String>| value.clone().unwrap_or_else(|| "<none>".into());
     let rows = written.changes.iter().chain(&written.records).flat_map(|item| {
@@ -122,7 +139,7 @@ fn table(written: &Written, report: &Report) -> Page {
     page
 }
 
-/// It reads a whole line, since `Confirm` would take the "y" in "not today" for a yes.
+/// Reads a whole line, because dialoguer's `Confirm` would take the "y" in "not today" for a yes.
 fn confirm(extent: &str) -> bool {
     let prompt =
         dialoguer::Input::<String>::new().with_prompt(format!("Change {extent}? [y/N]")).allow_empty(true);

@@ -8,20 +8,20 @@ use serde::Serialize;
 
 use super::{
     cluster_flags::ClusterFlags,
-    output::{Output, Page, Remarks},
+    output::{OutputFlag, Page, Remarks},
     rules::Rules,
 };
 use crate::{
     assess::{
-        explain::{Claim, Explanation},
-        next::Next,
+        explain::{ClaimRow, Explanation},
+        next::NextOperation,
     },
     inspect::rendered,
     model::{object::ObjectKey, policy::ObjectRef, text},
 };
 
 #[derive(Args, Debug)]
-pub struct Explain {
+pub struct ExplainArgs {
     /// The object, such as cm/settings
     #[arg(value_name = "KIND/NAME")]
     object: String,
@@ -31,7 +31,7 @@ pub struct Explain {
     policy: Vec<PathBuf>,
 
     #[command(flatten)]
-    output: Output,
+    output: OutputFlag,
 
     #[command(flatten)]
     cluster_flags: ClusterFlags,
@@ -41,8 +41,8 @@ pub struct Explain {
 }
 
 #[derive(Serialize)]
-struct Explained {
-    /// Those of the objects deleted along with it that hold data.
+struct ExplainOutput {
+    /// The objects in `explanation.also_deleted` that hold data.
     #[serde(skip)]
     data_deleted: Vec<ObjectKey>,
     #[serde(flatten)]
@@ -51,7 +51,7 @@ struct Explained {
     remarks: Remarks,
 }
 
-impl Explain {
+impl ExplainArgs {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         let policies = rendered::policies(&self.policy)?;
         let mut reader = self.rules.open(&self.cluster_flags.connection()?).await?;
@@ -64,46 +64,48 @@ impl Explain {
             || !explanation.claims.is_empty()
             || world.ownership(&key).reservation.is_some();
         ensure!(is_known || !report.unchecked.is_empty(), "{key} does not exist, and no release claims it");
-        let casualties = reader.cascading_deletions(&key).await.map_err(|cause| format!("{cause:#}"));
-        let casualties = report.attempt(casualties).unwrap_or_default();
-        explanation.also_deleted.extend(casualties.iter().map(ObjectRef::of));
-        let data_deleted =
-            casualties.into_iter().filter(|key| reader.world().data(key).is_certain()).collect();
+        let cascade = reader.cascading_deletions(&key).await.map_err(|cause| format!("{cause:#}"));
+        let cascade = report.attempt(cascade).unwrap_or_default();
+        explanation.also_deleted.extend(cascade.iter().map(ObjectRef::of));
+        let data_deleted = cascade.into_iter().filter(|key| reader.world().data(key).is_certain()).collect();
         report.absorb(reader.take_report());
         let code = report.exit_code();
-        let explained = Explained { explanation, data_deleted, remarks: report.into() };
-        self.output.show(&explained, || explained.page())?;
+        let result = ExplainOutput { explanation, data_deleted, remarks: report.into() };
+        self.output.show(&result, || result.page())?;
         Ok(code)
     }
 }
 
-impl Explained {
+impl ExplainOutput {
     fn page(&self) -> Page {
-        let it = &self.explanation;
+        let explanation = &self.explanation;
         let mut page = Page::default();
-        let key = it.object.key();
-        page.line(&match (it.deployed_by.as_ref().map(ObjectRef::key), &it.owner) {
+        let key = explanation.object.key();
+        page.line(&match (explanation.deployed_by.as_ref().map(ObjectRef::key), &explanation.owner) {
             (Some(tool), Some(owner)) => {
                 format!("{key} is deployed by {tool}, and has the keys of release {owner}.")
             }
             (Some(tool), None) => format!("{key} is deployed by {tool}."),
             (None, Some(owner)) => format!("{key} belongs to release {owner}."),
-            (None, None) if it.exists => format!("{key} exists and has no owner."),
+            (None, None) if explanation.exists => format!("{key} exists and has no owner."),
             (None, None) => format!("{key} does not exist."),
         });
-        let (data, others): (Vec<_>, Vec<_>) =
-            it.also_deleted.iter().map(ObjectRef::key).partition(|key| self.data_deleted.contains(key));
-        let data = data.iter().map(|key| format!("{key}, with all that it holds"));
-        page.list(
-            "Deleting it also deletes",
-            data.chain((!others.is_empty()).then(|| text::first_few(&others))),
-        );
-        let claim = |claim: &Claim| {
+        let (data, others): (Vec<_>, Vec<_>) = explanation
+            .also_deleted
+            .iter()
+            .map(ObjectRef::key)
+            .partition(|key| self.data_deleted.contains(key));
+        let mut deleted: Vec<_> = data.iter().map(|key| format!("{key}, with all that it holds")).collect();
+        if !others.is_empty() {
+            deleted.push(text::first_few(&others));
+        }
+        page.list("Deleting it also deletes", deleted);
+        let claim = |claim: &ClaimRow| {
             let aside = if claim.trusted { "" } else { ", set aside for lack of trust" };
             [claim.release.to_string(), format!("{}{aside}", claim.basis), claim.evidence.clone()]
         };
-        page.table(["CLAIMED BY", "BASIS", "EVIDENCE"], it.claims.iter().map(claim));
-        let next = |next: &Next| {
+        page.table(["CLAIMED BY", "BASIS", "EVIDENCE"], explanation.claims.iter().map(claim));
+        let next = |next: &NextOperation| {
             let release = next.release.as_ref().map_or("any other".into(), ToString::to_string);
             [
                 release,
@@ -112,8 +114,8 @@ impl Explained {
                 next.message.clone(),
             ]
         };
-        page.table(["RELEASE", "NEXT", "OUTCOME", "DETAIL"], it.next.iter().map(next));
-        page.list("With the webhook", &it.webhook);
+        page.table(["RELEASE", "NEXT", "OUTCOME", "DETAIL"], explanation.next.iter().map(next));
+        page.list("With the webhook", &explanation.webhook);
         page.remarks(&self.remarks);
         page
     }

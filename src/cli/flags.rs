@@ -91,7 +91,7 @@ impl RuleFlags {
     }
 }
 
-/// For a command with no rule flags. It looks at what it is given, so no namespace is excluded.
+/// The settings of a command that has no rule flags. Such a command checks all that it is given, in any namespace.
 pub fn default_settings() -> anyhow::Result<Settings> {
     Ok(RuleFlags::parse(&["--exclude-namespaces="])?.settings(""))
 }
@@ -111,8 +111,11 @@ pub struct Selection {
 impl Selection {
     pub fn scope(&self, reader: &Reader) -> anyhow::Result<Scope> {
         let release = self.release.as_ref().map(|name| release(name, &reader.namespace)).transpose()?;
-        let given = reader.given_namespace.clone().filter(|_| !self.all_namespaces);
-        let namespace = release.as_ref().map(|release| release.namespace.to_string()).or(given);
+        let namespace = match &release {
+            Some(release) => Some(release.namespace.to_string()),
+            None if self.all_namespaces => None,
+            None => reader.given_namespace.clone(),
+        };
         Ok(Scope { namespace, release, ..Scope::default() })
     }
 }
@@ -140,7 +143,10 @@ pub enum HelmVersion {
 
 impl From<HelmVersion> for Program {
     fn from(version: HelmVersion) -> Self {
-        if version == HelmVersion::V3 { Self::HELM_3 } else { Self::HELM_4 }
+        match version {
+            HelmVersion::V3 => Self::HELM_3,
+            HelmVersion::V4 => Self::HELM_4,
+        }
     }
 }
 

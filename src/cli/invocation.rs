@@ -8,6 +8,7 @@ use super::{Cli, plan};
 use crate::{
     findings,
     helm::{environment, request::VERBS},
+    model::text::printable,
 };
 
 impl Cli {
@@ -36,21 +37,20 @@ impl Cli {
         }
         if line.get(1).is_some_and(|word| word == "plan") {
             let words: Result<Vec<_>, _> = line.drain(2..).map(OsString::into_string).collect();
-            match words
-                .map_err(|_| "an argument is not UTF-8".into())
-                .and_then(|words| plan::separate(&words))
-            {
+            let separated = match words {
+                Ok(words) => plan::separate_helm_arguments(&words),
+                Err(_) => Err("an argument is not UTF-8".into()),
+            };
+            match separated {
                 Ok(words) => line.extend(words.into_iter().map(Into::into)),
-                Err(cause) => {
-                    command.error(ErrorKind::InvalidValue, crate::model::text::printable(&cause)).exit()
-                }
+                Err(cause) => command.error(ErrorKind::InvalidValue, printable(&cause)).exit(),
             }
         }
         Self::from_arg_matches(&command.get_matches_from(line)).unwrap_or_else(|error| error.exit())
     }
 }
 
-/// The words that fit the last of `words`, a line each.
+/// The completions of the last of `words`, one to a line.
 pub fn complete(words: &[String]) -> String {
     let mut cli = Cli::command();
     let partial = words.last().map_or("", String::as_str);
@@ -67,7 +67,7 @@ pub fn complete(words: &[String]) -> String {
             let command = cli.find_subcommand(if VERBS.contains(&&**first) { "plan" } else { first });
             command
                 .into_iter()
-                .flat_map(|it| it.get_arguments())
+                .flat_map(|command| command.get_arguments())
                 .filter_map(|flag| Some(format!("--{}", flag.get_long()?)))
                 .collect()
         }

@@ -1,7 +1,10 @@
 //! The command line: one file or folder for each subcommand.
 //!
-//! `flags`, `cluster_flags` and `rules` have the flags that they share, `output` prints, and `consent` asks before a
-//! write. `invocation` adapts the command line when we run as a plugin of Helm or kubectl.
+//! - `flags`, `cluster_flags` and `rules` have the flags that several subcommands share.
+//! - `output` prints, and `consent` shows a plan and asks before it writes.
+//! - `invocation` adapts the command line when we run as a plugin of Helm or kubectl.
+//!
+//! The doc comments on the flags and subcommands are the text of `--help`.
 
 mod adopt;
 mod audit;
@@ -40,27 +43,27 @@ pub struct Cli {
 #[derive(Debug, Subcommand)]
 enum Command {
     /// Preview a Helm command: what it changes, and why it would fail
-    Plan(plan::Plan),
+    Plan(plan::PlanArgs),
     /// Run the admission webhook
-    Serve(Box<serve::Serve>),
+    Serve(Box<serve::ServeArgs>),
     /// Check manifests, Helmfile states or a Git change before they are deployed
     Check(check::Check),
     /// Find the releases in a cluster whose next deploy will fail or lose something
-    Audit(audit::Audit),
+    Audit(audit::AuditArgs),
     /// Show who owns what: releases, their state and their objects
-    List(list::List),
+    List(list::ListArgs),
     /// Show who claims an object, and what Helm would do to it next
-    Explain(explain::Explain),
+    Explain(explain::ExplainArgs),
     /// Give existing unowned or orphaned objects to a release, so that Helm can install it
-    Adopt(adopt::Adopt),
+    Adopt(adopt::AdoptArgs),
     /// Hand objects from one release to another without deleting them
-    Move(r#move::Move),
+    Move(r#move::MoveArgs),
     /// Take objects out of Helm without deleting them
-    Disown(r#move::Leaving),
+    Disown(r#move::HandoverArgs),
     /// Mark a release's stuck revision as failed, so that the next deploy can run
-    Unlock(unlock::Unlock),
+    Unlock(unlock::UnlockArgs),
     /// Reverse the last command that wrote to this cluster
-    Undo(undo::Undo),
+    Undo(undo::UndoArgs),
     /// Complete a word for Helm's plugin protocol
     #[command(hide = true)]
     CompletePlugin {
@@ -83,7 +86,7 @@ impl Cli {
             Command::Explain(explain) => explain.run().await,
             Command::Adopt(adopt) => adopt.run().await,
             Command::Move(r#move) => r#move.run().await,
-            Command::Disown(leaving) => leaving.run(None).await,
+            Command::Disown(handover) => handover.run(None).await,
             Command::Plan(plan) => plan.run().await,
             Command::List(list) => list.run().await,
             Command::Unlock(unlock) => unlock.run().await,

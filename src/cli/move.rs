@@ -9,17 +9,17 @@ use super::{cluster_flags::ClusterFlags, consent::Consent, flags::Accept, rules:
 use crate::{change::Plan, model::object::ReleaseId};
 
 #[derive(Args, Debug)]
-pub struct Move {
+pub struct MoveArgs {
     /// The release that gets the objects. It need not be installed
     #[arg(long, value_name = "[NAMESPACE/]NAME")]
     to: String,
 
     #[command(flatten)]
-    leaving: Leaving,
+    handover: HandoverArgs,
 }
 
 #[derive(Args, Debug)]
-pub struct Leaving {
+pub struct HandoverArgs {
     /// The objects that leave their release
     #[arg(required_unless_present = "release", conflicts_with = "release", value_name = "KIND/NAME")]
     objects: Vec<String>,
@@ -38,14 +38,14 @@ pub struct Leaving {
     cluster_flags: ClusterFlags,
 }
 
-impl Move {
+impl MoveArgs {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        self.leaving.run(Some(&self.to)).await
+        self.handover.run(Some(&self.to)).await
     }
 }
 
-impl Leaving {
-    /// With no release to go `to`, the objects leave Helm.
+impl HandoverArgs {
+    /// If `to` is None, the objects leave Helm.
     pub async fn run(self, to: Option<&str>) -> anyhow::Result<ExitCode> {
         let mut reader = Rules::default().open(&self.cluster_flags.connection()?).await?;
         let release =

@@ -1,4 +1,4 @@
-//! Tables, JSON and progress. Everything for a terminal passes through `printable` here.
+//! Prints tables and JSON. Everything for a terminal passes through `printable` here.
 
 use std::{
     collections::BTreeSet,
@@ -16,34 +16,36 @@ use crate::{
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub enum Format {
+pub enum OutputFormat {
     Table,
     Json,
 }
 
 #[derive(Args, Clone, Copy, Debug)]
-pub struct Output {
+pub struct OutputFlag {
     /// How to print the result
     #[arg(short, long, value_enum, default_value = "table", value_name = "FORMAT")]
-    pub output: Format,
+    pub output: OutputFormat,
 }
 
-impl Output {
+impl OutputFlag {
     pub fn show(self, result: &impl Serialize, readable: impl FnOnce() -> Page) -> anyhow::Result<()> {
         match self.output {
-            Format::Table => print(&readable().0),
-            Format::Json => print(&json(result)?),
+            OutputFormat::Table => print(&readable().0),
+            OutputFormat::Json => print(&json(result)?),
         }
     }
 }
 
-/// JSON that a terminal only shows. serde_json escapes the ASCII controls and leaves the others, and
-/// the marks that reorder text, as they are. Those can stand only in strings, where `\uXXXX` means the same.
+/// JSON that is safe to print on a terminal.
+///
+/// serde_json escapes the ASCII control characters, but not the other controls or the marks that reorder text. Those
+/// can stand only in strings, so this writes them as `\uXXXX`, which means the same.
 pub fn json(value: &impl Serialize) -> anyhow::Result<String> {
     let mut text = String::new();
     for c in serde_json::to_string_pretty(value)?.chars() {
-        let is_active = || c == '\u{61c}' || printable(c.encode_utf8(&mut [0; 4])).starts_with('\\');
-        if c > '~' && is_active() {
+        let affects_terminal = || c == '\u{61c}' || printable(c.encode_utf8(&mut [0; 4])).starts_with('\\');
+        if c > '~' && affects_terminal() {
             text.push_str(&format!("\\u{:04x}", u32::from(c)));
         } else {
             text.push(c);
@@ -52,7 +54,7 @@ pub fn json(value: &impl Serialize) -> anyhow::Result<String> {
     Ok(text + "\n")
 }
 
-/// A reader that has left, such as `head`, does not change the result.
+/// Writes to standard output. A closed pipe, as after `| head`, is not an error.
 pub fn print(text: &str) -> anyhow::Result<()> {
     let mut stdout = std::io::stdout().lock();
     match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
@@ -61,7 +63,7 @@ pub fn print(text: &str) -> anyhow::Result<()> {
     }
 }
 
-/// A report less its findings.
+/// A report without its findings.
 #[derive(Serialize)]
 pub struct Remarks {
     notes: BTreeSet<String>,
@@ -121,7 +123,9 @@ impl Page {
             .set_content_arrangement(ContentArrangement::Dynamic)
             .set_header(header);
         table.add_rows(rows.into_iter().map(|row| row.map(|cell| printable(&cell).into_owned())));
-        table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+        for column in table.column_iter_mut() {
+            column.set_padding((0, 2));
+        }
         table.set_constraints([ColumnConstraint::ContentWidth]);
         if !table.is_empty() {
             self.block(table.lines());

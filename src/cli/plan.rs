@@ -9,11 +9,11 @@ use serde_json::json;
 use super::{
     consent::Consent,
     flags::Accept,
-    output::{self, Format, Page},
+    output::{self, OutputFormat, Page},
     rules::Rules,
 };
 use crate::{
-    assess::Step,
+    assess::PreviewStep,
     change,
     findings::{Finding, Report, counted},
     helm::{
@@ -38,7 +38,7 @@ fn hide_webhook_setting(flag: clap::Arg) -> clap::Arg {
 
 #[derive(Args, Debug)]
 #[command(after_help = EXAMPLES, mut_args = hide_webhook_setting)]
-pub struct Plan {
+pub struct PlanArgs {
     /// install, upgrade, rollback or uninstall, with Helm's own arguments. The flags below may stand among them
     #[arg(required = true, value_name = "HELM_ARGUMENT")]
     helm: Vec<String>,
@@ -62,43 +62,53 @@ pub struct Plan {
 }
 
 /// Puts our flags first and Helm's whole command line after `--`, where clap leaves it alone.
-pub fn separate(line: &[String]) -> Result<Vec<String>, String> {
-    let command = Plan::augment_args(clap::Command::new("plan"));
-    let longs = |all: bool| {
-        command
-            .get_arguments()
-            .filter(move |it| all || it.get_action().takes_values())
-            .filter_map(|it| it.get_long())
-    };
-    let mut arguments = Arguments::parse(line, &longs(false).chain(["context"]).collect::<Vec<_>>())?;
-    arguments
-        .flags
-        .iter_mut()
-        .filter(|flag| flag.name == "context")
-        .for_each(|flag| flag.name = "kube-context".into());
-    // Helm's `--dry-run=server` asks for no more than ours does.
-    arguments
-        .flags
-        .retain(|flag| flag.name != "dry-run" || !matches!(flag.value.as_deref(), Some("none" | "false")));
-    arguments.flags.iter_mut().filter(|flag| flag.name == "dry-run").for_each(|flag| flag.value = None);
-    let ours = arguments.remove(&longs(true).chain(["help"]).collect::<Vec<_>>());
-    let helms = (!arguments.words.is_empty()).then(|| ["--".into()].into_iter().chain(arguments.line()));
-    let word = |flag: &Flag| {
-        if flag.name == "help" && line.iter().any(|it| it == "-h") { "-h".into() } else { flag.word() }
-    };
-    Ok(ours.iter().map(word).chain(helms.into_iter().flatten()).collect())
+pub fn separate_helm_arguments(line: &[String]) -> Result<Vec<String>, String> {
+    let command = PlanArgs::augment_args(clap::Command::new("plan"));
+    let mut our_flags = vec!["help"];
+    let mut flags_with_value = vec!["context"];
+    for flag in command.get_arguments() {
+        let Some(name) = flag.get_long() else { continue };
+        our_flags.push(name);
+        if flag.get_action().takes_values() {
+            flags_with_value.push(name);
+        }
+    }
+
+    let mut arguments = Arguments::parse(line, &flags_with_value)?;
+    // Any form of Helm's `--dry-run`, such as `--dry-run=server`, becomes ours, unless it turns the dry run off.
+    let turns_dry_run_off =
+        |flag: &Flag| flag.name == "dry-run" && matches!(flag.value.as_deref(), Some("none" | "false"));
+    arguments.flags.retain(|flag| !turns_dry_run_off(flag));
+    for flag in &mut arguments.flags {
+        if flag.name == "dry-run" {
+            flag.value = None;
+        } else if flag.name == "context" {
+            flag.name = "kube-context".into();
+        }
+    }
+
+    let wants_short_help = line.iter().any(|word| word == "-h");
+    let mut words = Vec::new();
+    for flag in arguments.remove(&our_flags) {
+        words.push(if flag.name == "help" && wants_short_help { "-h".into() } else { flag.word() });
+    }
+    if !arguments.words.is_empty() {
+        words.push("--".into());
+        words.extend(arguments.line());
+    }
+    Ok(words)
 }
 
 #[derive(Serialize)]
 struct Preview<'a> {
     /// None if no failure was found, but something could not be checked.
     succeeds: Option<bool>,
-    steps: &'a [Step],
+    steps: &'a [PreviewStep],
     #[serde(flatten)]
     report: &'a Report,
 }
 
-impl Plan {
+impl PlanArgs {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         let arguments = Arguments::parse(&self.helm, &[]).map_err(anyhow::Error::msg)?;
         let connection = request::connection(&arguments)?;
@@ -113,23 +123,27 @@ impl Plan {
                 .note("the commands that are suggested here need the same --kube-apiserver and credentials");
         }
 
-        // A loss that the user accepts needs no cure.
+        // A loss that the user accepts needs no fix.
         deploy.accept_annotated(&reader.world(), &mut assessment.report);
         self.accept.apply(&mut assessment.report);
         let succeeds = assessment.succeeds();
         let steps = assessment.steps(&reader.world(), &deploy);
-        let cures = assessment.cures();
-        let mut plan = None;
-        let mut cured = assessment.failures;
+        let fixes = assessment.fixes();
         let mut report = assessment.report;
-        if let Some(cures) = cures {
-            let plan = plan.insert(change::Plan::fixing(&mut reader, &deploy, cures).await);
-            cured.extend(report.findings.extract_if(.., |loss| loss.cure.is_some()));
+        // The plan of `--fix`, and the findings that it ends. There is a plan only if it ends every failure.
+        let mut plan = None;
+        let mut fixable = Vec::new();
+        if let Some(fixes) = fixes {
+            let plan = plan.insert(change::Plan::fixing(&mut reader, &deploy, fixes).await);
+            fixable = assessment.failures;
+            fixable.extend(report.findings.extract_if(.., |loss| loss.chart_fix.is_some()));
             report.absorb(std::mem::take(&mut plan.report));
-            // `--fix` is the one fix for all that it cures.
-            cured.iter_mut().for_each(|finding| finding.fix = None);
+            // `--fix` ends them all, so none prints a command of its own.
+            for finding in &mut fixable {
+                finding.fix = None;
+            }
         } else {
-            report.findings.splice(..0, cured.drain(..));
+            report.findings.splice(..0, assessment.failures);
         }
         report.absorb(reader.take_report());
         deploy.accept_annotated(&reader.world(), &mut report);
@@ -137,30 +151,31 @@ impl Plan {
         report.findings.extend(plan.iter().flat_map(|plan| plan.refusals.clone()));
         let has_work = plan.as_ref().is_some_and(change::Plan::has_work);
 
-        if let Some(mut plan) = plan.filter(|_| self.fix && report.is_clean()) {
-            let page = page(&cured, &steps);
-            if self.consent.output.output == Format::Table && !page.text().is_empty() {
+        if let Some(mut plan) = plan
+            && self.fix
+            && report.is_clean()
+        {
+            let page = page(&fixable, &steps);
+            if self.consent.output.output == OutputFormat::Table && !page.text().is_empty() {
                 output::print(&format!("{}\n", page.text()))?;
             }
-            plan.tidy(&reader.world(), &deploy);
+            plan.drop_our_field_manager(&reader.world(), &deploy);
             plan.report = report;
-            return self
-                .consent
-                .carry_out(plan, &mut reader, json!({"succeeds": true, "steps": steps, "fixed": cured}))
-                .await;
+            let more = json!({"succeeds": true, "steps": steps, "fixed": fixable});
+            return self.consent.carry_out(plan, &mut reader, more).await;
         }
 
-        let fix_would_do = has_work && report.is_clean();
-        let cures_a_loss = !cured.is_empty();
-        report.findings.splice(..0, cured);
+        let fix_is_enough = has_work && report.is_clean();
+        let fixes_a_loss = !fixable.is_empty();
+        report.findings.splice(..0, fixable);
         let found = counted(report.findings.len(), "finding");
-        let verdict = match (succeeds, fix_would_do) {
+        let verdict = match (succeeds, fix_is_enough) {
             (false, true) => "It would fail. To make it succeed, run this again with --fix.".into(),
             (false, false) if report.findings.is_empty() => {
                 "It would fail. Accepting a finding does not stop Helm from failing on it.".into()
             }
             (false, false) => format!("It would fail, with {found}."),
-            (true, true) if cures_a_loss => {
+            (true, true) if fixes_a_loss => {
                 "It would succeed, but lose fields. To keep them, run this again with --fix.".into()
             }
             (true, true) => {
@@ -186,17 +201,19 @@ impl Plan {
     }
 }
 
-/// The findings come first, then each object that is deleted, created or changed, and then a sum.
-fn page(findings: &[Finding], steps: &[Step]) -> Page {
+/// The findings come first, then each object that is deleted, created or changed, and then the totals.
+fn page(findings: &[Finding], steps: &[PreviewStep]) -> Page {
     let mut page = Page::default();
     page.findings(findings);
-    let row = |step: &Step, detail: String| [step.action.to_string(), step.object.key().to_string(), detail];
+    let row =
+        |step: &PreviewStep, detail: String| [step.action.to_string(), step.object.key().to_string(), detail];
     let (deleted, others): (Vec<_>, Vec<_>) = steps.iter().partition(|step| step.action.destroys());
     let deleted = deleted.into_iter().map(|step| row(step, step.contents.clone().unwrap_or_default()));
     page.table(["DELETES", "OBJECT", "WITH"], deleted);
 
-    let is_unchanged =
-        |step: &&Step| step.action == Action::Update && step.fields.as_ref().is_some_and(Vec::is_empty);
+    let is_unchanged = |step: &&PreviewStep| {
+        step.action == Action::Update && step.fields.as_ref().is_some_and(Vec::is_empty)
+    };
     let (unchanged, changed): (Vec<_>, Vec<_>) = others.into_iter().partition(is_unchanged);
     let written = changed.iter().filter(|step| step.action != Action::Keep);
     page.table(
@@ -205,14 +222,16 @@ fn page(findings: &[Finding], steps: &[Step]) -> Page {
     );
 
     let mut counts = BTreeMap::<_, usize>::new();
-    changed.iter().for_each(|step| *counts.entry(step.action).or_default() += 1);
-    let mut sums: Vec<_> =
+    for step in &changed {
+        *counts.entry(step.action).or_default() += 1;
+    }
+    let mut totals: Vec<_> =
         counts.iter().map(|(action, count)| format!("{action} {}", counted(*count, "object"))).collect();
     if !unchanged.is_empty() {
-        sums.push(format!("leave {} unchanged", counted(unchanged.len(), "object")));
+        totals.push(format!("leave {} unchanged", counted(unchanged.len(), "object")));
     }
-    if !sums.is_empty() {
-        page.line(&format!("Helm will {}.", text::listed(sums)));
+    if !totals.is_empty() {
+        page.line(&format!("Helm will {}.", text::listed(totals)));
     }
     page
 }

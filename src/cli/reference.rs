@@ -22,8 +22,8 @@ fn row(arg: &Arg) -> String {
     if takes_value && !choices.is_empty() {
         meaning += &format!(". One of {}", code(choices));
     }
-    let defaults = arg.get_default_values().iter().filter(|_| takes_value);
-    let default = code(defaults.map(|value| value.display().to_string()).collect());
+    let defaults = if takes_value { arg.get_default_values() } else { &[] };
+    let default = code(defaults.iter().map(|value| value.display().to_string()).collect());
     let variable = code(arg.get_env().iter().map(|name| name.display().to_string()).collect());
     let cells = [code(vec![name.join(" ")]), variable, default, meaning];
     format!("| {} |\n", cells.map(|cell| cell.replace('|', "\\|")).join(" | "))
@@ -37,7 +37,7 @@ fn the_reference_matches_the_flags() {
     cli.build();
     let shown = cli.get_subcommands().filter(|command| !command.is_hide_set());
     let rows: Vec<_> = shown.flat_map(arguments).map(row).collect();
-    let is_shared = |arg: &&Arg| rows.iter().filter(|it| **it == row(arg)).count() > 2;
+    let is_shared = |arg: &&Arg| rows.iter().filter(|other| **other == row(arg)).count() > 2;
     let mut page = String::from(
         "<!-- Generated from src/cli by `make generate`. -->\n# Flags\n\n\
          The [reference](README.md#commands) has the exit codes and the JSON output.\n",

@@ -25,10 +25,10 @@ struct Flags {
     webhook_namespace: String,
 }
 
-/// The default is for a command that has none, and goes by the installed webhook alone.
+/// A command without rule flags uses `Rules::default()`, and so gets the installed webhook's settings unchanged.
 #[derive(Debug, Default)]
 pub struct Rules {
-    /// Those that the user gave, as `--flag=value`.
+    /// The rule flags that the user gave, as `--flag=value`.
     given: Vec<String>,
     webhook_namespace: Option<String>,
 }
@@ -42,10 +42,12 @@ impl FromArgMatches for Rules {
         let mut given = Vec::new();
         for flag in rule_flags().get_arguments() {
             let id = flag.get_id().as_str();
+            if matches.value_source(id) == Some(ValueSource::DefaultValue) {
+                continue;
+            }
             let long = flag.get_long().unwrap_or_default();
-            let values =
-                matches.get_raw(id).filter(|_| matches.value_source(id) != Some(ValueSource::DefaultValue));
-            given.extend(values.into_iter().flatten().map(|value| format!("--{long}={}", value.display())));
+            let values = matches.get_raw(id).into_iter().flatten();
+            given.extend(values.map(|value| format!("--{long}={}", value.display())));
         }
         Ok(Self { given, webhook_namespace: Some(Flags::from_arg_matches(matches)?.webhook_namespace) })
     }
@@ -73,18 +75,16 @@ impl Rules {
     pub async fn open(&self, connection: &Connection) -> anyhow::Result<Reader> {
         let (api, namespace) = connection.open().await?;
         let installed = installed::find(&api, self.webhook_namespace.as_deref().unwrap_or(NAME)).await;
-        let parse = |installed: &[String]| {
-            let flag = |argument: &str| argument.split_once('=').map(|(flag, _)| flag.to_owned());
-            let kept = installed
-                .iter()
-                .filter(|argument| !self.given.iter().any(|given| flag(given) == flag(argument)));
-            RuleFlags::parse(&kept.chain(&self.given).map(String::as_str).collect::<Vec<_>>())
+        let flags = match installed.container {
+            Ok(container) => self
+                .override_flags(&rule_flags_of(&container.unwrap_or_default()))
+                .map_err(|_| "this version does not know them".into()),
+            Err(cause) => Err(cause),
         };
-        let flags = installed.container.and_then(|container| {
-            parse(&arguments(&container.unwrap_or_default()))
-                .map_err(|_| "this version does not know them".into())
-        });
-        let settings = flags.clone().or_else(|_| parse(&[]))?.settings(&installed.namespace);
+        let settings = match &flags {
+            Ok(flags) => flags.settings(&installed.namespace),
+            Err(_) => self.override_flags(&[])?.settings(&installed.namespace),
+        };
         let mut reader = Reader::new(api, namespace, connection, settings);
         reader.setup.webhook = installed.webhook;
         if let Err(cause) = flags {
@@ -94,10 +94,18 @@ impl Rules {
         }
         Ok(reader)
     }
+
+    /// Parses the webhook's flags, with each one that the user gave replaced by the user's.
+    fn override_flags(&self, installed: &[String]) -> Result<RuleFlags, clap::Error> {
+        let name = |argument: &str| argument.split_once('=').map(|(name, _)| name.to_owned());
+        let is_given = |argument: &str| self.given.iter().any(|given| name(given) == name(argument));
+        let kept = installed.iter().filter(|argument| !is_given(argument));
+        RuleFlags::parse(&kept.chain(&self.given).map(String::as_str).collect::<Vec<_>>())
+    }
 }
 
 /// The rule flags of the webhook's container, as `--flag=value`.
-fn arguments(container: &Value) -> Vec<String> {
+fn rule_flags_of(container: &Value) -> Vec<String> {
     let words: Vec<_> = items(container, "/args").filter_map(Value::as_str).collect();
     let mut found = Vec::new();
     for flag in rule_flags().get_arguments() {
@@ -112,10 +120,10 @@ fn arguments(container: &Value) -> Vec<String> {
             })
             .collect();
         if values.is_empty() {
-            let is_its = |it: &&Value| {
-                it.get("name").and_then(Value::as_str) == flag.get_env().and_then(|name| name.to_str())
-            };
-            values.extend(items(container, "/env").filter(is_its).find_map(|it| it.get("value")?.as_str()));
+            let variable = flag.get_env().and_then(|name| name.to_str());
+            let is_for_flag = |entry: &&Value| entry.get("name").and_then(Value::as_str) == variable;
+            let mut entries = items(container, "/env").filter(is_for_flag);
+            values.extend(entries.find_map(|entry| entry.get("value")?.as_str()));
         }
         found.extend(values.iter().map(|value| format!("{long}={value}")));
     }

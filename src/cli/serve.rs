@@ -9,7 +9,7 @@ use super::flags::{self, RuleFlags};
 use crate::server::{logging, process::Process};
 
 #[derive(Args, Debug)]
-pub struct Serve {
+pub struct ServeArgs {
     /// HTTPS address for POST /mutate and POST /validate
     #[arg(long, env = "TITLEDEED_LISTEN", default_value = "127.0.0.1:8443", value_name = "ADDRESS")]
     listen: SocketAddr,
@@ -91,13 +91,13 @@ pub struct Serve {
 
 fn lifetime(text: &str) -> Result<Duration, String> {
     let lifetime = humantime::parse_duration(text).map_err(|cause| cause.to_string())?;
-    (10..=3650 * 86400)
-        .contains(&lifetime.as_secs())
-        .then_some(lifetime)
-        .ok_or("must be from 10s to 3650d".into())
+    if !(10..=3650 * 86400).contains(&lifetime.as_secs()) {
+        return Err("must be from 10s to 3650d".into());
+    }
+    Ok(lifetime)
 }
 
-impl Serve {
+impl ServeArgs {
     pub async fn run(self) -> anyhow::Result<()> {
         let _log = logging::start(self.log_format, self.log_level);
         let process = Process {

@@ -8,7 +8,7 @@ use super::{cluster_flags::ClusterFlags, consent::Consent, rules::Rules};
 use crate::change::Plan;
 
 #[derive(Args, Debug)]
-pub struct Undo {
+pub struct UndoArgs {
     /// The ID that the command printed. Without it: the last command that wrote to this cluster
     id: Option<String>,
 
@@ -19,7 +19,7 @@ pub struct Undo {
     cluster_flags: ClusterFlags,
 }
 
-impl Undo {
+impl UndoArgs {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         let mut reader = Rules::default().open(&self.cluster_flags.connection()?).await?;
         let plan = Plan::undo(&reader.api, self.id.as_deref()).await?;

@@ -8,7 +8,7 @@ use super::{cluster_flags::ClusterFlags, consent::Consent, rules::Rules};
 use crate::{change::Plan, model::object::ReleaseId};
 
 #[derive(Args, Debug)]
-pub struct Unlock {
+pub struct UnlockArgs {
     /// The release whose newest revision is pending or uninstalling
     #[arg(value_name = "[NAMESPACE/]NAME")]
     release: String,
@@ -24,7 +24,7 @@ pub struct Unlock {
     cluster_flags: ClusterFlags,
 }
 
-impl Unlock {
+impl UnlockArgs {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         let mut reader = Rules::default().open(&self.cluster_flags.connection()?).await?;
         let release = ReleaseId::named(&self.release, &reader.namespace)?;

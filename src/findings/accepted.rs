@@ -1,22 +1,22 @@
-//! Findings that the user knows of and accepts. They become notes.
+//! Findings that the user has accepted, with `--accept` or an annotation. An accepted finding becomes a note.
 
 use std::{fmt, str::FromStr};
 
 use super::{Code, Finding, Report};
 use crate::model::{manifest, object::ObjectKey};
 
-/// The kind under which an acceptance names a file that is no object.
+/// The KIND with which an acceptance names a file instead of an object.
 const FILE: &str = "file";
 
 /// `CODE` or `CODE:KIND/[NAMESPACE/]NAME[@CLUSTER]`.
 #[derive(Clone, Debug)]
 pub struct Accepted {
     code: &'static str,
-    target: Option<Target>,
+    target: Option<AcceptedTarget>,
 }
 
 #[derive(Clone, Debug)]
-struct Target {
+struct AcceptedTarget {
     kind: String,
     /// `NAME`, `NAMESPACE/NAME`, or the path of a file.
     path: String,
@@ -29,34 +29,43 @@ impl FromStr for Accepted {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         const FORM: &str = "expected CODE or CODE:KIND/NAME or CODE:KIND/NAMESPACE/NAME, such as orphaned:ConfigMap/settings";
         let text = text.trim();
-        let (code, target) = text.split_once(':').map_or((text, None), |(code, target)| (code, Some(target)));
-        let mut names = Code::ALL.iter().map(|known| known.name());
-        let code =
-            names.find(|name| *name == code).ok_or_else(|| format!("no finding has that code; {FORM}"))?;
+        let (code, target) = match text.split_once(':') {
+            Some((code, target)) => (code, Some(target)),
+            None => (text, None),
+        };
+        let Some(code) = Code::ALL.iter().map(|known| known.name()).find(|name| *name == code) else {
+            return Err(format!("no finding has that code; {FORM}"));
+        };
         let Some(target) = target else { return Ok(Self { code, target: None }) };
         let (kind, rest) = target.split_once('/').ok_or(FORM)?;
         let (path, cluster) = match rest.rsplit_once('@') {
             Some((path, cluster)) if kind != FILE => (path, Some(cluster.into())),
             _ => (rest, None),
         };
-        Ok(Self { code, target: Some(Target { kind: kind.into(), path: path.into(), cluster }) })
+        Ok(Self { code, target: Some(AcceptedTarget { kind: kind.into(), path: path.into(), cluster }) })
     }
 }
 
 impl fmt::Display for Accepted {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.code)?;
-        let Some(Target { kind, path, cluster }) = &self.target else { return Ok(()) };
+        let Some(AcceptedTarget { kind, path, cluster }) = &self.target else { return Ok(()) };
         write!(f, ":{kind}/{path}")?;
-        cluster.iter().try_for_each(|cluster| write!(f, "@{cluster}"))
+        match cluster {
+            Some(cluster) => write!(f, "@{cluster}"),
+            None => Ok(()),
+        }
     }
 }
 
 impl Accepted {
     /// The narrowest acceptance for one object. A key with no name stands for files that no deployer applies.
     pub fn exactly(code: Code, key: &ObjectKey, cluster: Option<&str>) -> Self {
-        let target =
-            Target { kind: key.kind_name().into(), path: path_of(key), cluster: cluster.map(Into::into) };
+        let target = AcceptedTarget {
+            kind: key.kind_name().into(),
+            path: path_of(key),
+            cluster: cluster.map(Into::into),
+        };
         Self { code: code.name(), target: (!key.name().is_empty()).then_some(target) }
     }
 
@@ -65,7 +74,7 @@ impl Accepted {
         if let Some(key) = finding.key() {
             return Self::exactly(finding.code, &key, None);
         }
-        let file = finding.place.as_ref().map(|place| Target {
+        let file = finding.place.as_ref().map(|place| AcceptedTarget {
             kind: FILE.into(),
             path: path_of_file(&place.file).into(),
             cluster: None,
@@ -77,30 +86,31 @@ impl Accepted {
         self.code
     }
 
-    /// The name of its object. None if it accepts every finding of its code.
+    /// The name of the accepted object. None if every finding of the code is accepted.
     pub fn name(&self) -> Option<&str> {
         self.target.as_ref()?.path.rsplit('/').next()
     }
 
-    /// Whether it names this object of this cluster. It need not give the namespace or the cluster.
+    /// Whether the acceptance names this object in this cluster. It may leave out the namespace and the cluster.
     pub fn names(&self, key: &ObjectKey, cluster: Option<&str>) -> bool {
-        self.target.as_ref().is_some_and(|target| {
-            let spellings = [key.kind_name().into(), key.kind().to_string()];
-            spellings.iter().any(|spelling| spelling.eq_ignore_ascii_case(&target.kind))
-                && (target.path == key.name() || target.path == path_of(key))
-                && (target.cluster.is_none() || target.cluster.as_deref() == cluster)
-        })
+        let Some(target) = &self.target else { return false };
+        let spellings = [key.kind_name().into(), key.kind().to_string()];
+        let kind_matches = spellings.iter().any(|spelling| spelling.eq_ignore_ascii_case(&target.kind));
+        let path_matches = target.path == key.name() || target.path == path_of(key);
+        let cluster_matches = target.cluster.is_none() || target.cluster.as_deref() == cluster;
+        kind_matches && path_matches && cluster_matches
     }
 
     pub fn covers(&self, finding: &Finding) -> bool {
-        let is_its_target = |target: &Target| match finding.key() {
-            Some(key) => self.names(&key, None),
-            None => {
-                target.kind == FILE
-                    && finding.place.as_ref().is_some_and(|place| path_of_file(&place.file) == target.path)
-            }
-        };
-        finding.code.name() == self.code && self.target.as_ref().is_none_or(is_its_target)
+        if finding.code.name() != self.code {
+            return false;
+        }
+        let Some(target) = &self.target else { return true };
+        match (finding.key(), &finding.place) {
+            (Some(key), _) => self.names(&key, None),
+            (None, Some(place)) => target.kind == FILE && path_of_file(&place.file) == target.path,
+            (None, None) => false,
+        }
     }
 }
 
@@ -116,6 +126,7 @@ fn path_of_file(file: &str) -> &str {
 }
 
 impl Report {
+    /// Turns the accepted findings into notes.
     pub fn accept(&mut self, is_accepted: impl Fn(&Finding) -> bool) {
         for finding in self.findings.extract_if(.., |finding| is_accepted(finding)) {
             self.notes.insert(format!("accepted {}: {}", finding.code, finding.message));

@@ -13,12 +13,12 @@ pub struct Advice {
     pub effect: String,
     /// The safe way to do the same, in order.
     pub steps: Vec<String>,
-    /// The trailer, or the annotation, that accepts all of it.
+    /// The commit trailer or annotation that accepts the whole finding.
     pub accept: String,
-    /// `accept` is an annotation for the HelmRelease.
+    /// Whether `accept` is an annotation for the HelmRelease, and not a commit trailer.
     #[serde(skip)]
     pub is_annotation: bool,
-    /// Every object that is lost, however many the message names.
+    /// Every object that is lost. The message may name only the first few.
     pub lost: Vec<LostObject>,
 }
 
@@ -29,9 +29,9 @@ pub struct LostObject {
     /// Left out if the repository has only one cluster.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster: Option<String>,
-    /// False if it only may hold data.
+    /// False if it is not known whether the object holds data.
     pub certain: bool,
-    /// From the deployer that the change edits down to the one that lists the object.
+    /// The chain of deployers, from the one that the change edits down to the one that lists the object.
     pub deployers: Vec<ObjectRef>,
     #[serde(skip)]
     pub place: Option<Place>,

@@ -36,7 +36,7 @@ macro_rules! codes {
     };
 }
 
-// The names are public, and never change. That is why some findings share one.
+// The names are public and never change, so a variant that was split off keeps the name of the original.
 codes! {
     Unowned, "unowned", Fails, "A release lists an object that exists without Helm's three ownership keys.";
     Orphaned, "orphaned", Fails, "An object names a release that is not installed, so no other release can have it.";
@@ -116,7 +116,7 @@ impl Code {
         self.row().2
     }
 
-    /// A finding that repeats a rule's verdict has that rule's name. The gate speaks for any other rule.
+    /// The code with the same name as the webhook's rule. A rule without one is reported as `release-gate`.
     pub fn of_rule(rule: Rule) -> Self {
         Self::ALL.iter().copied().find(|code| code.name() == rule.name()).unwrap_or(Self::ReleaseGate)
     }

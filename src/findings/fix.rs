@@ -1,4 +1,4 @@
-//! Fixes, and the other commands that we show: quoted for a POSIX shell and aimed at the cluster that was read.
+//! Fixes, and the other commands that we suggest. Each is quoted for a POSIX shell, and names the cluster that was read.
 
 use std::{collections::BTreeMap, fmt, sync::OnceLock};
 
@@ -6,20 +6,21 @@ use serde::{Serialize, Serializer};
 
 use crate::model::object::{KUSTOMIZATION, ObjectKey, ReleaseId};
 
+/// Joins the words into a command line, quoting where needed.
 pub fn shell(words: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     let words: Vec<_> = words.into_iter().collect();
     // Only a NUL can fail, and that is escaped like any control character when the text is shown.
     shlex::Quoter::new().allow_nul(true).join(words.iter().map(AsRef::as_ref)).unwrap_or_default()
 }
 
-/// `KIND/NAME`, as kubectl takes it too.
+/// `KIND/NAME`, in the form that both kubectl and titledeed accept.
 pub fn kubectl_name(key: &ObjectKey) -> String {
     format!("{}/{}", key.kind().to_string().to_lowercase(), key.name())
 }
 
 static PROGRAM: OnceLock<[&str; 2]> = OnceLock::new();
 
-/// Says that we run as a plugin of `host`, where `titledeed` alone may not be on PATH.
+/// Makes suggested commands start with `HOST titledeed`. When we run as a plugin, `titledeed` may not be on PATH.
 pub fn set_program(host: &'static str) {
     PROGRAM.get_or_init(|| [host, "titledeed"]);
 }
@@ -28,15 +29,16 @@ fn program() -> &'static [&'static str] {
     PROGRAM.get().map_or(&["titledeed"], |words| words)
 }
 
-/// A change that is safe to make without thought. `change::Plan::cure` makes it.
+/// A change that is safe to make without thought. `change::Plan::add_fixes` plans its writes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Fix {
     /// Gives the object to the release, and frees the fields on which that release would conflict.
     Adopt(ObjectKey, ReleaseId),
-    /// Takes the object from the releases that list it, for this release or out of Helm.
+    /// Takes the object from the releases that list it, and gives it to this release. None takes it out of Helm.
     HandOver(ObjectKey, Option<ReleaseId>),
+    /// Marks the release's stuck revision as failed.
     Unlock(ReleaseId),
-    /// Gives the object this apiVersion in the release's stored manifest. With none, it leaves that manifest.
+    /// Gives the object this apiVersion in the release's stored manifest. None removes it from the manifest.
     RewriteApiVersion(ObjectKey, ReleaseId, Option<String>),
     /// Writes the CRD as the chart has it in `crds/`.
     ApplyCrd(ObjectKey),
@@ -46,63 +48,76 @@ pub enum Fix {
     RewriteManagedFields(ObjectKey),
 }
 
-/// A cure, as a command for one cluster.
+/// A fix, as a command for one cluster.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FixCommand {
-    pub cure: Fix,
+    pub action: Fix,
     commands: Commands,
 }
 
+/// `titledeed VERB SUBJECTS... FLAGS...`.
+struct FixLine {
+    verb: &'static str,
+    /// Objects, or a release.
+    subjects: Vec<String>,
+    flags: Vec<String>,
+}
+
+impl FixLine {
+    fn to_shell(&self) -> String {
+        let mut words = program().to_vec();
+        words.push(self.verb);
+        words.extend(self.subjects.iter().chain(&self.flags).map(String::as_str));
+        shell(words)
+    }
+}
+
 impl FixCommand {
-    /// The verb, the object or release, and the flags.
-    fn parts(&self) -> (&'static str, String, Vec<String>) {
-        let on = |verb, key: &ObjectKey, flags: &[&str]| {
-            (verb, kubectl_name(key), self.commands.words(flags, key.namespace()))
+    fn line(&self) -> FixLine {
+        let line = |verb, subject: String, flags: &[&str], namespace: &str| FixLine {
+            verb,
+            subjects: vec![subject],
+            flags: self.commands.words(flags, namespace),
         };
-        match &self.cure {
-            Fix::Adopt(key, release) => on("adopt", key, &["--release", &release.to_string()]),
-            Fix::HandOver(key, Some(to)) => on("move", key, &["--to", &to.to_string()]),
-            Fix::HandOver(key, None) => on("disown", key, &[]),
-            Fix::Unlock(release) => {
-                ("unlock", release.name.to_string(), self.commands.words(&[], &release.namespace))
+        let on_object =
+            |verb, key: &ObjectKey, flags: &[&str]| line(verb, kubectl_name(key), flags, key.namespace());
+        match &self.action {
+            Fix::Adopt(key, release) => on_object("adopt", key, &["--release", &release.to_string()]),
+            Fix::HandOver(key, Some(to)) => on_object("move", key, &["--to", &to.to_string()]),
+            Fix::HandOver(key, None) => on_object("disown", key, &[]),
+            Fix::Unlock(release) => line("unlock", release.name.to_string(), &[], &release.namespace),
+            Fix::RewriteApiVersion(_, release, _) => {
+                line("audit", "--fix".into(), &["--release", &release.name], &release.namespace)
             }
-            Fix::RewriteApiVersion(_, release, _) => (
-                "audit",
-                "--fix".into(),
-                self.commands.words(&["--release", &release.name], &release.namespace),
-            ),
             // These need the chart, so a finding never prints them as a command.
             Fix::ApplyCrd(_) | Fix::Recreate(_) | Fix::RewriteManagedFields(_) => {
-                ("plan", "--fix".into(), Vec::new())
+                FixLine { verb: "plan", subjects: vec!["--fix".into()], flags: Vec::new() }
             }
         }
     }
 
-    /// Fixes that differ only in their object become one command.
+    /// The command lines for the fixes. Fixes that differ only in their object become one command.
     pub fn merged<'a>(fixes: impl IntoIterator<Item = &'a Self>) -> Vec<String> {
-        let mut commands: Vec<(_, Vec<String>, _)> = Vec::new();
+        let mut lines: Vec<FixLine> = Vec::new();
         for fix in fixes {
-            let (verb, subject, flags) = fix.parts();
-            let takes_many = !matches!(fix.cure, Fix::Unlock(_));
-            let alike = commands
-                .iter_mut()
-                .find(|it| (it.0, &it.2) == (verb, &flags) && (takes_many || it.1.contains(&subject)));
-            match alike {
-                Some((_, subjects, _)) if subjects.contains(&subject) => {}
-                Some((_, subjects, _)) => subjects.push(subject),
-                None => commands.push((verb, vec![subject], flags)),
+            let new = fix.line();
+            let takes_many_subjects = !matches!(fix.action, Fix::Unlock(_));
+            let can_join = |known: &&mut FixLine| {
+                known.verb == new.verb
+                    && known.flags == new.flags
+                    && (takes_many_subjects || known.subjects == new.subjects)
+            };
+            let Some(known) = lines.iter_mut().find(can_join) else {
+                lines.push(new);
+                continue;
+            };
+            for subject in new.subjects {
+                if !known.subjects.contains(&subject) {
+                    known.subjects.push(subject);
+                }
             }
         }
-        let line = |(verb, subjects, flags): &(&str, Vec<String>, Vec<String>)| {
-            shell(
-                program()
-                    .iter()
-                    .chain([verb])
-                    .copied()
-                    .chain(subjects.iter().chain(flags).map(String::as_str)),
-            )
-        };
-        commands.iter().map(line).collect()
+        lines.iter().map(FixLine::to_shell).collect()
     }
 }
 
@@ -126,7 +141,7 @@ pub struct Commands {
 }
 
 impl Commands {
-    /// An empty namespace adds no `-n`.
+    /// Appends the flags that select the namespace and the cluster. An empty namespace adds no `-n`.
     fn words(&self, words: &[&str], namespace: &str) -> Vec<String> {
         let context_flag = if words.first() == Some(&"helm") { "--kube-context" } else { "--context" };
         let flags = [
@@ -138,11 +153,12 @@ impl Commands {
         words.iter().copied().chain(flags).map(String::from).collect()
     }
 
+    /// A command of another program, such as kubectl or helm, whose name is the first word.
     pub fn line(&self, words: &[&str], namespace: &str) -> String {
         shell(self.words(words, namespace))
     }
 
-    /// One of our own commands.
+    /// A titledeed command. The first word is the subcommand.
     pub fn own(&self, words: &[&str], namespace: &str) -> String {
         format!("{} {}", shell(program()), self.line(words, namespace))
     }
@@ -165,15 +181,15 @@ impl Commands {
         lines.collect::<Vec<_>>().join(" && ")
     }
 
-    pub fn fix(&self, cure: Fix) -> FixCommand {
-        FixCommand { cure, commands: self.clone() }
+    pub fn fix(&self, action: Fix) -> FixCommand {
+        FixCommand { action, commands: self.clone() }
     }
 
     pub fn hand_over(&self, key: &ObjectKey, to: Option<&ReleaseId>) -> FixCommand {
         self.fix(Fix::HandOver(key.clone(), to.cloned()))
     }
 
-    /// The command that has a Kustomization or an Application apply its objects now.
+    /// The command that makes a Kustomization or an Application apply its objects now.
     pub fn sync(&self, tool: &ObjectKey) -> String {
         if tool.is(&KUSTOMIZATION) {
             return self.line(&["flux", "reconcile", "kustomization", tool.name()], tool.namespace());

@@ -1,4 +1,4 @@
-//! Findings. Their codes and JSON fields are public.
+//! A finding, and the report that collects them. Their codes and JSON fields are public.
 
 use std::{collections::BTreeSet, process::ExitCode};
 
@@ -22,25 +22,25 @@ pub struct Finding {
     /// The release whose deploy the finding concerns.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub release: Option<ReleaseId>,
-    /// Where in the input.
+    /// Where in the input the object is, as text.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub location: Option<String>,
-    /// The same, for formats that point to a line.
+    /// The same place, for output formats that point to a line.
     #[serde(skip)]
     pub place: Option<Place>,
     pub message: String,
-    /// Of a finding of `check --base`.
+    /// Only a finding of `check --base` has this.
     #[serde(flatten)]
     pub advice: Option<Box<Advice>>,
-    /// A shell command.
+    /// The command that is printed under "To fix".
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fix: Option<FixCommand>,
-    /// A cure that takes the chart, so that no command but `plan --fix` can make it.
+    /// A fix that needs the chart, so that only `plan --fix` can make it.
     #[serde(skip)]
-    pub cure: Option<Fix>,
-    /// A cure ends it. It has no fix while that is not yet safe.
+    pub chart_fix: Option<Fix>,
+    /// Whether a fix exists. `fix` is still None while other findings make that fix unsafe.
     #[serde(skip)]
-    pub is_curable: bool,
+    pub is_fixable: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -64,26 +64,27 @@ impl Finding {
             message,
             advice: None,
             fix: None,
-            cure: None,
-            is_curable: false,
+            chart_fix: None,
+            is_fixable: false,
         }
     }
 
-    /// `predicate` continues a sentence that starts with the object.
+    /// A finding whose message is the object and then `predicate`, as in "ConfigMap ui/web" and "is being deleted".
     pub fn on(code: Code, key: &ObjectKey, predicate: impl AsRef<str>) -> Self {
         Self::new(code, format!("{key} {}", predicate.as_ref())).about(key)
     }
 
-    /// Whether a change of owner, or of who holds fields, ends it.
-    pub fn is_cured_by_owning(&self) -> bool {
-        self.is_curable && self.cure.is_none() && self.code != Code::KindNotServed
+    /// Whether the fix only changes the object's owner or its field managers.
+    pub fn is_fixed_by_owning(&self) -> bool {
+        self.is_fixable && self.chart_fix.is_none() && self.code != Code::KindNotServed
     }
 
-    /// The message, less any advice.
+    /// The message without its advice.
     pub fn summary(&self) -> String {
-        self.advice
-            .as_ref()
-            .map_or_else(|| self.message.clone(), |advice| format!("{} {}", advice.cause, advice.effect))
+        match &self.advice {
+            Some(advice) => format!("{} {}", advice.cause, advice.effect),
+            None => self.message.clone(),
+        }
     }
 
     pub fn key(&self) -> Option<ObjectKey> {
@@ -120,15 +121,17 @@ impl Report {
         self.notes.insert(note.to_string());
     }
 
+    /// Records that something could not be checked, and why.
     pub fn skip(&mut self, cause: impl ToString) {
         self.unchecked.insert(cause.to_string());
     }
 
-    /// Records a failure as unchecked.
+    /// Returns the value, or records the error as something that could not be checked.
     pub fn attempt<T>(&mut self, result: Result<T, impl ToString>) -> Option<T> {
         result.map_err(|cause| self.skip(cause)).ok()
     }
 
+    /// Adds everything in the other report to this one.
     pub fn absorb(&mut self, other: Self) {
         self.findings.extend(other.findings);
         self.notes.extend(other.notes);
@@ -138,27 +141,37 @@ impl Report {
     /// Keeps the first finding of each code on each object.
     pub fn drop_repeats(&mut self) {
         let mut seen = BTreeSet::new();
-        self.findings
-            .retain(|it| it.key().is_none_or(|key| seen.insert((it.code.name(), key, it.location.clone()))));
+        self.findings.retain(|finding| match finding.key() {
+            Some(key) => seen.insert((finding.code.name(), key, finding.location.clone())),
+            None => true,
+        });
     }
 
     pub fn is_clean(&self) -> bool {
         self.findings.is_empty() && self.unchecked.is_empty()
     }
 
+    /// 2 if anything could not be checked, otherwise 1 if there are findings, otherwise 0.
     pub fn exit_code(&self) -> ExitCode {
-        ExitCode::from(if self.unchecked.is_empty() { u8::from(!self.findings.is_empty()) } else { 2 })
+        if !self.unchecked.is_empty() {
+            ExitCode::from(2)
+        } else if !self.findings.is_empty() {
+            ExitCode::from(1)
+        } else {
+            ExitCode::SUCCESS
+        }
     }
 
-    /// For `check --base`. A job that tolerates a chart that cannot be pulled must not tolerate a loss beside it.
+    /// The exit code of `check --base`, where findings win over what could not be checked. A CI job may tolerate exit
+    /// code 2 for a chart that cannot be pulled, and must still fail if the same change loses data.
     pub fn exit_code_with_findings_first(&self) -> ExitCode {
         if self.findings.is_empty() { self.exit_code() } else { ExitCode::FAILURE }
     }
 
     /// `scope` says what was looked at.
     pub fn summary(&self, scope: &str) -> String {
-        let gap = if self.unchecked.is_empty() { "" } else { ", but not everything could be checked" };
-        format!("{} in {scope}{gap}.", counted(self.findings.len(), "finding"))
+        let caveat = if self.unchecked.is_empty() { "" } else { ", but not everything could be checked" };
+        format!("{} in {scope}{caveat}.", counted(self.findings.len(), "finding"))
     }
 }
 
@@ -168,6 +181,7 @@ pub fn counted_together(counts: &[(usize, &str)]) -> String {
     named.collect::<Vec<_>>().join(" and ")
 }
 
+/// Such as "1 object" or "2 objects".
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

@@ -27,35 +27,40 @@ impl Reader {
                 self.report.attempt(loaded);
             }
         }
-        policies.iter().for_each(|entry| _ = rendered::put_policy(&mut self.index, entry));
-        let leaving = bundles
-            .iter()
+        for policy in policies {
+            // `manifests::check` reports a policy that is not valid.
+            let _ = rendered::put_policy(&mut self.index, policy);
+        }
+        let uninstalled: Vec<_> = (bundles.iter())
             .filter(|bundle| bundle.is_uninstalled)
-            .filter_map(|bundle| bundle.release(&self.namespace));
-        // In Helmfile's order.
-        let order: Vec<_> = leaving
-            .map(|release| (release, true))
-            .chain(releases.into_iter().map(|it| (it.clone(), false)))
+            .filter_map(|bundle| bundle.release(&self.namespace))
             .collect();
-        let loaded = self.read_records(order.iter().map(|(release, _)| &*release.namespace)).await;
-        let has_records = self.report.attempt(loaded).is_some();
-        for (release, is_leaving) in order.iter().filter(|_| has_records) {
-            let found = match is_leaving {
-                _ if self.index.unread_namespaces.contains(&*release.namespace) => {
+        let namespaces =
+            uninstalled.iter().chain(releases.iter().copied()).map(|release| &*release.namespace);
+        let loaded = self.read_records(namespaces).await;
+        if self.report.attempt(loaded).is_some() {
+            // Helmfile uninstalls first.
+            let uninstalls = uninstalled.iter().map(|release| (release, true));
+            let upgrades = releases.into_iter().map(|release| (release, false));
+            for (release, is_uninstall) in uninstalls.chain(upgrades) {
+                let found = if self.index.unread_namespaces.contains(&*release.namespace) {
                     Err(anyhow::anyhow!("its records could not be read"))
+                } else if is_uninstall {
+                    self.check_uninstall(release, &objects, helm).await
+                } else {
+                    self.check_release(release, &objects, helm).await
+                };
+                match found {
+                    Ok(found) => self.report.absorb(found),
+                    Err(cause) => self.report.skip(format!("release {release}: {cause:#}")),
                 }
-                true => self.check_uninstall(release, &objects, helm).await,
-                false => self.check_release(release, &objects, helm).await,
-            };
-            match found {
-                Ok(found) => self.report.absorb(found),
-                Err(cause) => self.report.skip(format!("release {release}: {cause:#}")),
             }
         }
 
-        // The manifests' own faults count in every namespace.
+        // A fault in the manifests themselves counts in every namespace, so exclude none.
         let mut report = self.take_report();
-        (self.index.settings.exclude_namespaces, self.index.settings.own_namespace) = Default::default();
+        self.index.settings.exclude_namespaces = Default::default();
+        self.index.settings.own_namespace = Default::default();
         manifests::check(&mut self.index, &objects, policies, &mut report);
         report.drop_repeats();
         report
@@ -80,8 +85,10 @@ impl Reader {
             steps.filter(|(_, action)| action.destroys()).map(|(key, _)| key.clone()).collect();
         let mut report = assessment.into_report();
         deploy.accept_annotated(&self.world(), &mut report);
-        // The other releases will not meet them.
-        deleted.into_iter().for_each(|key| self.add(key, None));
+        // The releases that are checked next must find these objects gone.
+        for key in deleted {
+            self.add(key, None);
+        }
         Ok(report)
     }
 
@@ -96,16 +103,17 @@ impl Reader {
         let next =
             own.iter().map(|object| rendered::shipped(&object.key, object.entry, object.role)).collect();
         let mut deploy = self.deploy_of(release, next, helm).await?;
-        // Helmfile may deploy the other releases first.
-        deploy
-            .coming_namespaces
-            .extend(others.iter().filter(|it| it.key.is(&NAMESPACE)).map(|it| it.key.name().into()));
-        deploy
-            .coming_kinds
-            .extend(others.iter().filter(|it| it.key.is(&CRD)).map(|it| rendered::defined_by(it.entry)));
-        let home = NAMESPACE.key("", &release.namespace);
-        if !others.iter().any(|object| object.key == home)
-            && matches!(self.api.get_as(&home, true).await, Ok(None))
+        // Helmfile may deploy the other releases first, with their namespaces and CRDs.
+        for object in &others {
+            if object.key.is(&NAMESPACE) {
+                deploy.coming_namespaces.insert(object.key.name().into());
+            } else if object.key.is(&CRD) {
+                deploy.coming_kinds.extend([rendered::defined_by(object.entry)]);
+            }
+        }
+        let namespace = NAMESPACE.key("", &release.namespace);
+        if !others.iter().any(|object| object.key == namespace)
+            && matches!(self.api.get_as(&namespace, true).await, Ok(None))
         {
             self.report.note(format!(
                 "namespace {} does not exist, so Helm needs --create-namespace",

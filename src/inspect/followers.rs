@@ -9,12 +9,12 @@ use crate::{
 };
 
 impl Reader {
-    /// `deleted` must have been read.
+    /// The objects of `deleted` must have been read already.
     pub async fn read_followers(&mut self, deleted: &[ObjectKey]) {
         if deleted.is_empty() {
             return;
         }
-        // An owner is in its claim's namespace, unless it has none. Of those, only a custom resource owns claims.
+        // A volume claim's owner is in the same namespace, or is a cluster-scoped custom resource.
         let may_own_claims = |key: &&ObjectKey| !key.namespace().is_empty() || !key.is_built_in();
         let namespaces: BTreeSet<_> =
             deleted.iter().filter(may_own_claims).map(ObjectKey::namespace).collect();
@@ -24,7 +24,7 @@ impl Reader {
         self.read_contents(deleted).await;
         self.read_owners().await;
 
-        // A claim whose volume cannot be read counts as data.
+        // Errors are ignored here, because a claim whose volume cannot be read counts as data.
         let world = self.world();
         let followers = world.followers(&deleted.iter().cloned().collect(), true);
         let volumes: Vec<_> = deleted
@@ -61,7 +61,7 @@ impl Reader {
         let revisions = self.index.releases.iter().filter_map(|(_, history)| history.deployed());
         let by_releases = revisions
             .flat_map(|active| &active.listing.objects)
-            .map(|it| self.setup.discovery.resolve(&it.key));
+            .map(|listed| self.setup.discovery.resolve(&listed.key));
         let by_tools =
             self.index.objects.inventories().flat_map(|(_, inventory)| inventory.objects.iter().cloned());
         let is_inside =

@@ -11,7 +11,7 @@ use futures::StreamExt;
 
 use super::{auditor::Auditor, probe::PARALLEL_READS, reader::Reader, rendered};
 use crate::{
-    assess::audit::{Scope, Spec, WHOLE},
+    assess::audit::{AuditedSpec, KINDS_READ_WHOLE, Scope},
     cluster::{ApiError, Query, Resource, watch::Pages},
     findings::{Report, counted},
     model::{
@@ -23,10 +23,11 @@ use crate::{
     system::progress::progress,
 };
 
+/// What listing the kinds yields, besides the objects that go into the index.
 #[derive(Default)]
-struct Inventory {
+struct ListedKinds {
     count: usize,
-    specs: BTreeMap<ObjectKey, Spec>,
+    specs: BTreeMap<ObjectKey, AuditedSpec>,
 }
 
 impl Reader {
@@ -36,14 +37,14 @@ impl Reader {
         self.load_policies_and_deployers(&[Topic::Definitions, Topic::Remembered]).await;
         self.read_records(scope.namespace.as_deref()).await?;
         let Some(namespace) = &scope.namespace else { return Ok(()) };
-        // A misspelt name would otherwise be clean.
+        // A misspelt namespace would otherwise pass with no findings.
         let found = self.api.get_as(&NAMESPACE.key("", namespace), true).await;
         ensure!(!matches!(found, Ok(None)), "namespace {namespace} does not exist");
         scope.beyond = self.listed_in(scope).filter(|key| key.namespace() != namespace).collect();
         Ok(())
     }
 
-    /// Also returns how many objects it looked at.
+    /// Audits the scope. Also returns how many objects were looked at.
     pub async fn audit(
         &mut self,
         mut scope: Scope,
@@ -60,13 +61,13 @@ impl Reader {
                 "skipped {count} named and labelled like release records but not readable as one"
             ));
         }
-        let inventory = self.read_kinds(&scope, |_| true).await;
+        let listed_kinds = self.read_kinds(&scope, |_| true).await;
         let mut report = self.take_report();
         let _bar = progress("Comparing releases with their objects", 1);
         let mut auditor = Auditor::new(self.api.clone(), self.setup.clone(), scope);
-        auditor.specs = inventory.specs;
+        auditor.specs = listed_kinds.specs;
         report.absorb(self.lend_index(async |cache| auditor.run(cache).await).await);
-        Ok((report, inventory.count))
+        Ok((report, listed_kinds.count))
     }
 
     fn listed_in(&self, scope: &Scope) -> impl Iterator<Item = ObjectKey> {
@@ -77,28 +78,33 @@ impl Reader {
         own.flat_map(|active| &active.listing.objects).map(|listed| self.setup.discovery.resolve(&listed.key))
     }
 
-    /// Any kind may have objects that name a release, but only those that releases list must be readable.
+    /// Lists every kind, since any object may name a release. Only the kinds that releases list must be readable.
     pub async fn read_owned(&mut self, scope: &Scope) {
         let kinds: BTreeSet<_> = self.listed_in(scope).map(|key| key.kind()).collect();
         self.read_kinds(scope, |kind| kinds.contains(kind)).await;
     }
 
-    async fn read_kinds(&mut self, scope: &Scope, needs: impl Fn(&Kind) -> bool) -> Inventory {
+    /// Lists every kind. A forbidden kind counts as not checked if `is_required`, and is otherwise only a note.
+    async fn read_kinds(&mut self, scope: &Scope, is_required: impl Fn(&Kind) -> bool) -> ListedKinds {
         let api = self.api.clone();
         let discovery = self.api.discovery();
-        let mut inventory = Inventory::default();
-        discovery
-            .stale_groups()
-            .for_each(|group| self.report.skip(format!("API group {group} does not answer discovery")));
+        let mut listed_kinds = ListedKinds::default();
+        for group in discovery.stale_groups() {
+            self.report.skip(format!("API group {group} does not answer discovery"));
+        }
         // Helm cannot own what cannot be patched, and Events are many.
         let resources: Vec<_> = (discovery.resources())
-            .filter(|it| ["list", "patch"].iter().all(|verb| it.verbs.iter().any(|has| has == verb)))
-            .filter(|it| it.plural != "events" && (it.namespaced || scope.namespace.is_none()))
+            .filter(|resource| {
+                ["list", "patch"].iter().all(|verb| resource.verbs.iter().any(|has| has == verb))
+            })
+            .filter(|resource| {
+                resource.plural != "events" && (resource.namespaced || scope.namespace.is_none())
+            })
             .collect();
         let bar = progress("Listing each kind", resources.len());
-        let shared = RefCell::new((&mut *self, &mut inventory));
+        let shared = RefCell::new((&mut *self, &mut listed_kinds));
         let list = async |resource: &Resource| {
-            let is_whole = WHOLE.contains(&resource.kind);
+            let is_whole = KINDS_READ_WHOLE.contains(&resource.kind);
             let query = Query {
                 namespace: scope.namespace.clone().unwrap_or_default(),
                 metadata_only: !is_whole,
@@ -107,8 +113,10 @@ impl Reader {
             };
             let mut pages = Pages::new(&api, &query, resource);
             while let Some(page) = pages.next().await? {
-                let (reader, inventory) = &mut *shared.borrow_mut();
-                page.into_iter().for_each(|json| reader.keep(inventory, &resource.kind, json));
+                let (reader, listed_kinds) = &mut *shared.borrow_mut();
+                for json in page {
+                    reader.keep_if_relevant(listed_kinds, &resource.kind, json);
+                }
             }
             Ok::<_, ApiError>(())
         };
@@ -117,22 +125,24 @@ impl Reader {
         drop(bar);
         let mut forbidden = BTreeSet::new();
         for (resource, listed) in resources.iter().zip(results) {
-            match listed {
-                listed if !needs(&resource.kind) => _ = self.tolerate(listed),
-                Err(error) if error.code == 403 => _ = forbidden.insert(resource.to_string()),
-                listed => _ = self.report.attempt(listed),
+            if !is_required(&resource.kind) {
+                self.tolerate(listed);
+            } else if listed.as_ref().is_err_and(|error| error.code == 403) {
+                forbidden.insert(resource.to_string());
+            } else {
+                self.report.attempt(listed);
             }
         }
         if !forbidden.is_empty() {
             self.report.skip(format!("no permission to list {}", text::listed(forbidden)));
         }
         self.read_objects(scope.beyond.iter().cloned()).await;
-        inventory.count += self.world().existing().count();
-        inventory
+        listed_kinds.count += self.world().existing().count();
+        listed_kinds
     }
 
-    fn keep(&mut self, inventory: &mut Inventory, kind: &Kind, json: Bytes) {
-        inventory.count += 1;
+    fn keep_if_relevant(&mut self, listed_kinds: &mut ListedKinds, kind: &Kind, json: Bytes) {
+        listed_kinds.count += 1;
         let Ok(key) = Object::parse(&json).map(|object| object.metadata.key(kind)) else {
             return self.report.skip(format!("a {kind} has metadata that cannot be read"));
         };
@@ -141,18 +151,19 @@ impl Reader {
             return;
         };
         let Live { key, json, facts } = &live;
-        let is_whole = WHOLE.contains(kind);
-        let matters = is_whole
+        let is_whole = KINDS_READ_WHOLE.contains(kind);
+        let is_relevant = is_whole
             || facts.annotated_release().is_some()
             || facts.opted_out
             || self.index.releases.hooking(key).next().is_some()
             || self.index.settings.guards(key)
             || !self.world().view.policies().declared(key).is_empty()
             || self.index.releases.is_listed(key);
-        if matters && !facts.is_storage {
+        if is_relevant && !facts.is_storage {
             self.report.attempt(rendered::put(&mut self.index, &Topic::Objects(kind.clone()), key, json));
-            let version = self.index.objects.get(key).filter(|_| is_whole).map(|seen| seen.version);
-            inventory.specs.extend(version.map(|version| (key.clone(), Spec::read(key, version, json))));
+            if is_whole && let Some(seen) = self.index.objects.get(key) {
+                listed_kinds.specs.insert(key.clone(), AuditedSpec::read(key, seen.version, json));
+            }
         }
     }
 }

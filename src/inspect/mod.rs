@@ -1,7 +1,11 @@
 //! Reads a cluster for a command or for the scan, and takes what it has read through `simulate` and `assess`.
 //!
-//! [`reader`] loads the index. [`probe`] reads single objects and sends dry runs. The other files each load what one
-//! kind of question needs.
+//! - [`reader`] loads records, policies and objects into the index. [`installed`] finds the webhook's settings.
+//! - [`probe`] reads single objects and stored manifests, and sends dry runs.
+//! - [`rendered`] reads manifests and policies from files.
+//! - The other files each load what one question needs: `foresight` for a deploy, `bundles` for `check --cluster`,
+//!   `inventory` and [`auditor`] for `audit`, `list` and the scan, and [`patches`] for `audit --plan`.
+//! - `followers` loads what Kubernetes deletes along with an object, and `casualties` what Flux or Argo CD do.
 
 pub mod auditor;
 mod bundles;

@@ -1,4 +1,4 @@
-//! Exactly what backfill would write once the webhook enforces.
+//! `audit --plan`: exactly what backfill would write once the webhook enforces.
 
 use std::collections::BTreeSet;
 
@@ -22,69 +22,74 @@ use crate::{
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Planned {
+pub struct PlannedPatch {
     pub object: ObjectRef,
     pub rules: BTreeSet<&'static str>,
     pub fields: Vec<String>,
-    /// A change to a HelmRelease's spec resets its failure count.
+    /// Whether the patch makes Flux retry a failed HelmRelease. Any change to its spec resets its failure count.
     pub flux_retries: bool,
 }
 
-/// Honours `--audit-rules`, but not the mode or a pause: the question is what ending those would do.
+/// What backfill decides once audit mode and any pause have ended. The rules in `--audit-rules` still change nothing.
 fn enforcing(view: &View, key: &ObjectKey, facts: &Facts, object: Option<&Object>) -> Decision {
     let mut decision = rules::backfill(view, key, facts, object);
-    let is_held = |rule: &Rule| view.settings.audit_rules.contains(rule);
-    decision
-        .verdicts
-        .retain(|it| ![Some(it.rule), it.within, Some(Rule::Backfill)].iter().flatten().any(is_held));
+    let is_audited = |rule: Rule| view.settings.audit_rules.contains(&rule);
+    decision.verdicts.retain(|verdict| {
+        !is_audited(Rule::Backfill) && !is_audited(verdict.rule) && !verdict.within.is_some_and(is_audited)
+    });
     decision
 }
 
 impl Reader {
-    pub async fn planned_patches(&mut self, report: &mut Report) -> Vec<Planned> {
+    pub async fn planned_patches(&mut self, report: &mut Report) -> Vec<PlannedPatch> {
         let api = self.api.clone();
         self.lend_index(async |cache| plan(&api, cache, report).await).await
     }
 }
 
-async fn plan(api: &Api, cache: &Cache, report: &mut Report) -> Vec<Planned> {
-    let due = {
+async fn plan(api: &Api, cache: &Cache, report: &mut Report) -> Vec<PlannedPatch> {
+    let candidates = {
         let index = cache.read();
         let view = View::of_snapshot(&index);
-        let selected = index.objects.after(None).filter(|(_, seen)| seen.selected);
-        let due =
-            selected.filter(|(key, seen)| enforcing(&view, key, &seen.facts, None).edits().next().is_some());
-        due.map(|(key, _)| key.clone()).collect()
+        let mut candidates = Vec::new();
+        for (key, seen) in index.objects.after(None) {
+            if seen.selected && enforcing(&view, key, &seen.facts, None).edits().next().is_some() {
+                candidates.push(key.clone());
+            }
+        }
+        candidates
     };
     let source = Source::cluster(api.clone());
     let mut plan = Vec::new();
-    for (_, read) in probe::get_all(api, due).collect::<Vec<_>>().await {
+    for (_, read) in probe::get_all(api, candidates).collect::<Vec<_>>().await {
         let Some(live) = report.attempt(read).flatten() else { continue };
         let deadline = tokio::time::Instant::now() + std::time::Duration::from_secs(60);
         let decision = source
             .decide(cache, deadline, |view| enforcing(view, &live.key, &live.facts, Some(&live.object())))
             .await;
-        decision
-            .verdicts
-            .iter()
-            .filter(|it| it.effect == Effect::Unchecked)
-            .for_each(|it| report.skip(&it.message));
-        let repairs = decision.verdicts.iter().filter(|finding| !finding.edits().is_empty());
+        for verdict in &decision.verdicts {
+            if verdict.effect == Effect::Unchecked {
+                report.skip(&verdict.message);
+            }
+        }
+        let repairs = decision.verdicts.iter().filter(|verdict| !verdict.edits().is_empty());
         let is_running = live.facts.helm_release.as_ref().is_some_and(|release| !release.suspended);
-        let planned = Planned {
+        let planned = PlannedPatch {
             object: ObjectRef::of(&live.key),
-            rules: repairs.map(|finding| finding.rule.name()).collect(),
+            rules: repairs.map(|verdict| verdict.rule.name()).collect(),
             fields: decision.edits().map(ToString::to_string).collect(),
             flux_retries: is_running
                 && decision.edits().any(|edit| matches!(edit, Edit::DisableWait(..)))
                 && has_failed(&live.value()),
         };
-        plan.extend((!planned.fields.is_empty()).then_some(planned));
+        if !planned.fields.is_empty() {
+            plan.push(planned);
+        }
     }
     plan
 }
 
-/// Ready is also false for a release that only waits for its source or a dependency.
+/// Whether a Helm action has failed. `Ready` is also false while a HelmRelease waits for its source or a dependency.
 fn has_failed(release: &Value) -> bool {
     let conditions = release.pointer("/status/conditions").and_then(Value::as_array);
     conditions.into_iter().flatten().any(|condition| {
@@ -94,7 +99,7 @@ fn has_failed(release: &Value) -> bool {
             ("Stalled", "True") => text("reason") == "RetriesExceeded",
             ("Ready", "False") => ["Install", "Upgrade", "Test", "Rollback", "Uninstall"]
                 .iter()
-                .any(|it| text("reason").starts_with(it)),
+                .any(|action| text("reason").starts_with(action)),
             _ => false,
         }
     })

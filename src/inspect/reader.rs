@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::{probe, rendered};
 use crate::{
-    cluster::{Api, ApiError, connection::Connection, sync},
+    cluster::{Api, ApiError, Resource, connection::Connection, sync},
     findings::{Commands, Report},
     model::{
         cache::{Cache, Index, Topic, View},
@@ -39,9 +39,9 @@ pub struct Reader {
     pub skipped_records: usize,
     /// The namespaces whose records have been read one by one.
     record_namespaces: BTreeSet<String>,
-    /// Listing the records of all namespaces is forbidden.
+    /// Whether the user is forbidden to list the records of all namespaces.
     is_confined: bool,
-    /// What else is forbidden, and can be done without.
+    /// Other requests that were forbidden, and that the result can do without.
     forbidden: BTreeSet<String>,
 }
 
@@ -49,19 +49,18 @@ impl Reader {
     pub fn new(api: Api, namespace: String, connection: &Connection, settings: Settings) -> Self {
         let kubeconfig = connection.kubeconfig.as_ref().map(|path| path.display().to_string());
         let commands = Commands { context: connection.context.clone(), kubeconfig };
-        let (live, report, skipped_records, record_namespaces, is_confined, forbidden) = Default::default();
         Self {
             setup: Setup { discovery: api.discovery(), commands, ..Setup::default() },
             index: Index::new(settings),
             given_namespace: connection.namespace.clone(),
             api,
             namespace,
-            live,
-            report,
-            skipped_records,
-            record_namespaces,
-            is_confined,
-            forbidden,
+            live: LiveObjects::new(),
+            report: Report::default(),
+            skipped_records: 0,
+            record_namespaces: BTreeSet::new(),
+            is_confined: false,
+            forbidden: BTreeSet::new(),
         }
     }
 
@@ -69,7 +68,7 @@ impl Reader {
         World { view: View::of_snapshot(&self.index), live: &self.live, setup: &self.setup }
     }
 
-    /// For the code that the webhook runs on its cache.
+    /// Wraps the index in a [`Cache`] while `to` runs, so that a command can call code that was written for the webhook.
     pub(super) async fn lend_index<T>(&mut self, to: impl AsyncFnOnce(&Cache) -> T) -> T {
         let empty = Index::new(self.index.settings.clone());
         let cache = Cache::new(std::mem::replace(&mut self.index, empty), &[]);
@@ -78,7 +77,7 @@ impl Reader {
         result
     }
 
-    /// The report so far, with what a lack of rights has left out.
+    /// Takes the report so far, and adds notes on what the user had no permission to read.
     pub fn take_report(&mut self) -> Report {
         let mut report = std::mem::take(&mut self.report);
         if self.is_confined {
@@ -102,29 +101,31 @@ impl Reader {
         let (kind, name) = parts.with_context(|| format!("{argument} is not KIND/NAME"))?;
         let discovery = self.api.discovery();
         let wanted = kind.to_lowercase();
-        let (word, group) =
-            wanted.split_once('.').map_or((&*wanted, None), |(word, group)| (word, Some(group)));
-        let fitting: Vec<_> = (discovery.resources())
-            .filter(|it| {
-                it.plural == word
-                    || it.kind.kind.eq_ignore_ascii_case(word)
-                    || it.aliases.iter().any(|a| a == word)
-            })
-            .filter(|it| {
-                group.is_none_or(|group| {
-                    it.kind.group == group || format!("{}.{}", it.version, it.kind.group) == group
-                })
-            })
-            .collect();
+        let (word, group) = match wanted.split_once('.') {
+            Some((word, group)) => (word, Some(group)),
+            None => (&*wanted, None),
+        };
+        let fits = |resource: &Resource| {
+            let name_fits = resource.plural == word
+                || resource.kind.kind.eq_ignore_ascii_case(word)
+                || resource.aliases.iter().any(|alias| alias == word);
+            let group_fits = group.is_none_or(|group| {
+                resource.kind.group == group
+                    || format!("{}.{}", resource.version, resource.kind.group) == group
+            });
+            name_fits && group_fits
+        };
+        let fitting: Vec<_> = discovery.resources().filter(|resource| fits(resource)).collect();
         let resource = match fitting.as_slice() {
             [] => bail!("the cluster serves no kind called {kind}"),
             [first, rest @ ..] if rest.is_empty() || first.kind.group.is_empty() => first,
-            // kubectl would pick one, which is no way to choose what to write to.
+            // kubectl would pick one of them. We may write to the object, so we do not guess.
             all => bail!("{kind} could be any of {}; add the group", text::listed(all)),
         };
         Ok(resource.kind.key(if resource.namespaced { &self.namespace } else { "" }, name))
     }
 
+    /// Adds an object that has been read. None records that it does not exist.
     pub fn add(&mut self, key: ObjectKey, live: Option<Live>) {
         if let Some(live) = &live {
             // `Live` has read the same facts, so this cannot fail.
@@ -133,7 +134,7 @@ impl Reader {
         self.live.insert(key, live);
     }
 
-    /// Reads those of the objects that have not been. Returns why any of them could not be.
+    /// Reads the objects that have not been read yet, and returns the errors.
     pub(super) async fn try_objects(
         &mut self,
         keys: impl IntoIterator<Item = ObjectKey>,
@@ -159,24 +160,28 @@ impl Reader {
         faults
     }
 
-    /// One that cannot be read counts as not checked.
+    /// Like [`Self::try_objects`], but reports each error as something that could not be checked.
     pub async fn read_objects(&mut self, keys: impl IntoIterator<Item = ObjectKey>) {
-        self.try_objects(keys).await.iter().for_each(|fault| self.report.skip(format!("{fault:#}")));
+        for fault in self.try_objects(keys).await {
+            self.report.skip(format!("{fault:#}"));
+        }
     }
 
-    /// Objects named on the command line must exist. Returns their keys.
+    /// Reads the objects that are named on the command line, and returns their keys. They must exist.
     pub async fn read_named(&mut self, arguments: &[String]) -> anyhow::Result<BTreeSet<ObjectKey>> {
         let keys =
             arguments.iter().map(|argument| self.resolve(argument)).collect::<Result<BTreeSet<_>, _>>()?;
-        self.try_objects(keys.clone()).await.into_iter().next().map_or(Ok(()), Err)?;
+        if let Some(fault) = self.try_objects(keys.clone()).await.into_iter().next() {
+            return Err(fault);
+        }
         for key in &keys {
             self.world().get(key).with_context(|| format!("{key} does not exist"))?;
         }
         Ok(keys)
     }
 
-    /// Reads the owners of the objects so far, and theirs in turn. A user who may not still learns of the first
-    /// in each line, as the object itself names it.
+    /// Reads the owners of the objects so far, and their owners in turn. Errors are ignored: an object's direct owner is
+    /// still known from its owner reference.
     pub async fn read_owners(&mut self) {
         let mut tried = BTreeSet::new();
         loop {
@@ -194,7 +199,7 @@ impl Reader {
         sync::load(&self.api, &mut self.index, topic, None).await.map(drop)
     }
 
-    /// For what a user who is confined to some namespaces can do without.
+    /// For a read that the result can do without. A 403 becomes a note, and any other error counts as not checked.
     pub fn tolerate<T>(&mut self, result: Result<T, ApiError>) -> Option<T> {
         match result {
             Err(error) if error.code == 403 => {
@@ -215,10 +220,11 @@ impl Reader {
             let loaded = self.load(Topic::Objects(kind)).await;
             self.tolerate(loaded).is_some()
         };
-        let helm_releases = knows(HELM_RELEASE).await;
-        let kustomizations = knows(KUSTOMIZATION).await;
+        let knows_helm_releases = knows(HELM_RELEASE).await;
+        let knows_kustomizations = knows(KUSTOMIZATION).await;
         knows(APPLICATION).await;
-        (self.setup.knows_flux, self.setup.knows_kustomizations) = (helm_releases, kustomizations);
+        self.setup.knows_flux = knows_helm_releases;
+        self.setup.knows_kustomizations = knows_kustomizations;
     }
 
     async fn load_both_drivers(&mut self, namespace: Option<&str>) -> Result<(), ApiError> {
@@ -235,31 +241,35 @@ impl Reader {
             return Ok(());
         }
         let loaded = self.load_both_drivers(Some(namespace)).await;
-        loaded.inspect_err(|_| _ = self.index.unread_namespaces.insert(namespace.into()))
+        if loaded.is_err() {
+            self.index.unread_namespaces.insert(namespace.into());
+        }
+        loaded
     }
 
-    /// Reads every release record. A user who is confined to some namespaces gets those of `homes`, of the
-    /// objects read so far and of their owners.
-    pub async fn read_records(&mut self, homes: impl IntoIterator<Item = &str>) -> Result<(), ApiError> {
-        let mut needed: BTreeSet<String> = homes.into_iter().map(Into::into).collect();
+    /// Reads every release record. If that is forbidden, it reads the records in `namespaces`, in the namespaces of the
+    /// objects read so far, and in those of the releases that they name.
+    pub async fn read_records(&mut self, namespaces: impl IntoIterator<Item = &str>) -> Result<(), ApiError> {
+        let mut needed: BTreeSet<String> = namespaces.into_iter().map(Into::into).collect();
         for live in self.live.values().flatten() {
             needed.insert(live.key.namespace().into());
-            needed.extend(
-                live.facts.annotated_release().filter(ReleaseId::is_valid).map(|it| it.namespace.to_string()),
-            );
+            if let Some(release) = live.facts.annotated_release().filter(ReleaseId::is_valid) {
+                needed.insert(release.namespace.to_string());
+            }
         }
         needed.remove("");
         if !self.setup.sees_all_records && !self.is_confined {
             match self.load_both_drivers(None).await {
+                Ok(()) => self.setup.sees_all_records = true,
                 Err(error) if error.code == 403 && !needed.is_empty() => self.is_confined = true,
-                loaded => self.setup.sees_all_records = loaded.map(|()| true)?,
+                Err(error) => return Err(error),
             }
         }
         let by_flux: Vec<_> = self
             .live
             .values()
             .flatten()
-            .filter_map(|it| it.facts.flux_origin.clone().zip(it.facts.annotated_release()))
+            .filter_map(|live| live.facts.flux_origin.clone().zip(live.facts.annotated_release()))
             .collect();
         if !self.setup.knows_flux {
             self.try_objects(by_flux.iter().map(|(origin, _)| origin.clone())).await;
@@ -290,17 +300,17 @@ impl Reader {
             let deployers: Vec<_> =
                 ownership.listed_by().into_iter().filter(|claim| claim.is_deployed()).collect();
             let [claim] = deployers[..] else { continue };
-            let annotations = json!({names::RELEASE_NAME: claim.release.name, names::RELEASE_NAMESPACE: claim.release.namespace});
-            let metadata = json!({"name": key.name(), "labels": {names::MANAGED_BY: "Helm"}, "annotations": annotations});
+            let issuer = json!({"metadata": {
+                "name": key.name(),
+                "labels": {names::MANAGED_BY: "Helm"},
+                "annotations": {
+                    names::RELEASE_NAME: claim.release.name,
+                    names::RELEASE_NAMESPACE: claim.release.namespace,
+                },
+            }});
+            // Add the issuer and delete it again, which is what the webhook's index would have seen.
             let topic = Topic::Objects(CLUSTER_ISSUER);
-            if rendered::put(
-                &mut self.index,
-                &topic,
-                &key,
-                json!({"metadata": metadata}).to_string().as_bytes(),
-            )
-            .is_ok()
-            {
+            if rendered::put(&mut self.index, &topic, &key, issuer.to_string().as_bytes()).is_ok() {
                 self.index.remove(&topic, &key, clock::now());
             }
         }

@@ -1,4 +1,4 @@
-//! What is amiss with a HelmRelease: its wait settings, what they do to `dependsOn`, and an uninstall to come.
+//! Checks a HelmRelease: its wait settings, their effect on `dependsOn`, and whether Flux is about to uninstall it.
 
 use super::Audit;
 use crate::{
@@ -17,18 +17,16 @@ impl Audit<'_> {
     pub(super) fn definitions(&self, report: &mut Report) {
         for (name, definition) in &self.world.view.index.definitions {
             if let Err(fault) = wait::parse_annotation(&definition.disable_wait) {
-                report.add(Finding::on(
-                    Code::InvalidWaitAnnotation,
-                    &DEFINITION.key("", name),
-                    format!("is invalid: {fault}"),
-                ));
+                let why = format!("is invalid: {fault}");
+                report.add(Finding::on(Code::InvalidWaitAnnotation, &DEFINITION.key("", name), why));
             }
         }
     }
 
     pub(super) fn release_target(&self, key: &ObjectKey, facts: &Facts, report: &mut Report) {
         let Some(spec) = facts.helm_release.as_deref() else { return };
-        let departure = spec.installed.as_ref().and_then(|it| Some((spec.departure_from(it)?, &it.release)));
+        let departure = (spec.installed.as_ref())
+            .and_then(|installed| Some((spec.departure_from(installed)?, &installed.release)));
         match departure {
             Some((field, release)) if spec.suspended => {
                 let why = format!(
@@ -50,15 +48,13 @@ impl Audit<'_> {
     pub(super) fn wait_settings(&self, key: &ObjectKey, facts: &Facts, report: &mut Report) {
         let view = &self.world.view;
         let Some(release) = facts.helm_release.as_ref().map(|spec| spec.release()) else { return };
-        for verdict in
-            rules::backfill(view, key, facts, None).verdicts.iter().filter(|it| it.rule == Rule::Wait)
-        {
+        for verdict in rules::backfill(view, key, facts, None).verdicts {
+            if verdict.rule != Rule::Wait {
+                continue;
+            }
             let aside = if matches!(verdict.effect, Effect::Repair { .. }) { " (not done yet)" } else { "" };
-            report.add(
-                Finding::new(Code::WaitSetting, format!("{}{aside}", verdict.message))
-                    .about(key)
-                    .of_release(&release),
-            );
+            let message = format!("{}{aside}", verdict.message);
+            report.add(Finding::new(Code::WaitSetting, message).about(key).of_release(&release));
         }
         for other in self.specs.get(key).into_iter().flat_map(|spec| &spec.depends_on) {
             if !self.scope.covers(view, other) {
@@ -71,6 +67,7 @@ impl Audit<'_> {
     }
 }
 
+/// Says that the HelmRelease does not wait, or that backfill will stop it from waiting. None if it waits.
 fn stops_waiting(view: &View, key: &ObjectKey) -> Option<&'static str> {
     let facts = view.index.objects.existing(key)?;
     let release = facts.helm_release.as_ref()?;

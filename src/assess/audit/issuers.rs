@@ -16,9 +16,10 @@ impl Audit<'_> {
         let mut users = BTreeMap::<_, Vec<_>>::new();
         for (key, spec) in self.specs {
             if let Some(secret) = &spec.acme_key {
-                let namespace = Some(key.namespace())
-                    .filter(|name| !name.is_empty())
-                    .unwrap_or(CLUSTER_RESOURCE_NAMESPACE);
+                let namespace = match key.namespace() {
+                    "" => CLUSTER_RESOURCE_NAMESPACE,
+                    namespace => namespace,
+                };
                 users.entry((namespace, secret)).or_default().push(key);
             }
         }

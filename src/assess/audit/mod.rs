@@ -1,5 +1,8 @@
-//! The checks behind `titledeed audit` and the server's scan. Each looks at one object or one release, so that
-//! the scan can let go of the cache between them.
+//! The checks behind `titledeed audit` and the server's scan. Each check looks at one object or one release, so that
+//! the scan can release the cache's lock between them.
+//!
+//! `objects` and `flux` check one object, `records` and `next_deploy` check one release, and `issuers` compares issuers
+//! with each other.
 
 mod flux;
 mod issuers;
@@ -24,43 +27,50 @@ use crate::{
     simulate::World,
 };
 
-/// The kinds of which the checks read more than the metadata.
-pub const WHOLE: [Kind; 5] =
+/// The kinds that are read whole. For any other kind, the checks need only the metadata.
+pub const KINDS_READ_WHOLE: [Kind; 5] =
     [HELM_RELEASE, KUSTOMIZATION, APPLICATION, CLUSTER_ISSUER, Kind::known("cert-manager.io", "Issuer")];
 
 #[derive(Default)]
 pub struct Scope {
     pub namespace: Option<String>,
-    /// With a namespace: the objects outside it that its releases list.
+    /// The objects outside `namespace` that its releases list.
     pub beyond: BTreeSet<ObjectKey>,
     pub release: Option<ReleaseId>,
-    /// The scan's scope: the kinds that the server watches, outside excluded namespaces.
+    /// The scan covers only the kinds that the server watches, and leaves out excluded namespaces.
     pub is_scan: bool,
 }
 
 impl Scope {
     pub fn covers(&self, view: &View, key: &ObjectKey) -> bool {
-        self.namespace.as_ref().is_none_or(|only| key.namespace() == only || self.beyond.contains(key))
-            && !(self.is_scan && (view.index.excludes(key) || !view.settings.watches(key)))
+        if let Some(namespace) = &self.namespace
+            && key.namespace() != namespace
+            && !self.beyond.contains(key)
+        {
+            return false;
+        }
+        !self.is_scan || (!view.index.excludes(key) && view.settings.watches(key))
     }
 
     pub fn covers_release(&self, view: &View, id: &HistoryId) -> bool {
-        let release =
-            view.history(id).and_then(|history| history.active().last()).map(|it| &it.listing.release);
-        let is_in =
-            |only: &String| id.namespace() == only || release.is_some_and(|it| *it.namespace == **only);
-        self.namespace.as_ref().is_none_or(is_in)
-            && self
-                .release
-                .as_ref()
-                .is_none_or(|only| release.map_or(id.name() == &*only.name, |release| release == only))
-            && !(self.is_scan && view.index.excludes(&id.record(0)))
+        // A release may be in another namespace than its records. None if no record can be read.
+        let newest = view.history(id).and_then(|history| history.active().last());
+        let release = newest.map(|newest| &newest.listing.release);
+        let namespace_matches = self.namespace.as_ref().is_none_or(|only| {
+            id.namespace() == only || release.is_some_and(|release| *release.namespace == **only)
+        });
+        let release_matches = match (&self.release, release) {
+            (None, _) => true,
+            (Some(only), Some(release)) => release == only,
+            (Some(only), None) => id.name() == &*only.name,
+        };
+        namespace_matches && release_matches && !(self.is_scan && view.index.excludes(&id.record(0)))
     }
 }
 
 /// What the checks need of a HelmRelease or an issuer.
-pub struct Spec {
-    /// That of the object in the index when this was read.
+pub struct AuditedSpec {
+    /// The object's version in the index at the time when this was read.
     pub version: u64,
     depends_on: Vec<ObjectKey>,
     acme_key: Option<String>,
@@ -75,32 +85,32 @@ struct Body {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct BodySpec {
-    depends_on: Vec<Reference>,
+    depends_on: Vec<NameReference>,
     acme: Acme,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Acme {
-    private_key_secret_ref: Option<Reference>,
+    private_key_secret_ref: Option<NameReference>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Reference {
+struct NameReference {
     name: String,
     namespace: String,
 }
 
-impl Spec {
+impl AuditedSpec {
     pub fn read(key: &ObjectKey, version: u64, json: &[u8]) -> Self {
         let Body { spec } = serde_json::from_slice(json).unwrap_or_default();
-        let other = |reference: &Reference| {
+        let dependency = |reference: &NameReference| {
             let namespace =
                 if reference.namespace.is_empty() { key.namespace() } else { &reference.namespace };
             HELM_RELEASE.key(namespace, &reference.name)
         };
-        let depends_on = spec.depends_on.iter().map(other).collect();
+        let depends_on = spec.depends_on.iter().map(dependency).collect();
         Self { version, depends_on, acme_key: spec.acme.private_key_secret_ref.map(|secret| secret.name) }
     }
 }
@@ -108,7 +118,7 @@ impl Spec {
 pub struct Audit<'a> {
     pub world: World<'a>,
     pub scope: &'a Scope,
-    pub specs: &'a BTreeMap<ObjectKey, Spec>,
+    pub specs: &'a BTreeMap<ObjectKey, AuditedSpec>,
 }
 
 impl Audit<'_> {
@@ -120,7 +130,7 @@ impl Audit<'_> {
         }
     }
 
-    /// Adds the faults of the cluster as a whole, and leaves what the scope asks for, once each and in order.
+    /// Adds the faults of the cluster as a whole. Then drops the findings outside the scope, sorts, and removes repeats.
     pub fn conclude(&self, report: &mut Report) {
         let world = &self.world;
         self.shared_acme_keys(report);
@@ -128,18 +138,17 @@ impl Audit<'_> {
             self.definitions(report);
             for (name, policy) in &world.view.index.policies {
                 for (entry, fault) in policy::faults(&policy.spec) {
-                    report.add(Finding::on(
-                        Code::InvalidPolicy,
-                        &POLICY.key("", name),
-                        format!("is invalid: {entry}: {fault}"),
-                    ));
+                    let why = format!("is invalid: {entry}: {fault}");
+                    report.add(Finding::on(Code::InvalidPolicy, &POLICY.key("", name), why));
                 }
             }
         }
         if let Some(release) = &self.scope.release {
-            let lists = |key: ObjectKey| world.ownership(&key).recorded_by(release).is_some();
-            report.findings.retain(|it| {
-                [&it.release, &it.owner].contains(&&Some(release.clone())) || it.key().is_some_and(lists)
+            let is_listed = |key: ObjectKey| world.ownership(&key).recorded_by(release).is_some();
+            report.findings.retain(|finding| {
+                finding.release.as_ref() == Some(release)
+                    || finding.owner.as_ref() == Some(release)
+                    || finding.key().is_some_and(is_listed)
             });
         }
         report.accept_annotated(|key| world.facts(key)?.accepted.clone());
@@ -149,7 +158,8 @@ impl Audit<'_> {
         // An object's own check and a release's forecast can come upon the same fault.
         report.findings.dedup_by(|later, first| {
             let is_same_release = first.release.is_none() || first.release == later.release;
-            (later.code, &later.object) == (first.code, &first.object)
+            later.code == first.code
+                && later.object == first.object
                 && later.release.is_some()
                 && is_same_release
         });

@@ -24,19 +24,20 @@ use crate::{
     },
 };
 
-/// What there is to read for one release.
-pub struct Due {
+/// What must be read to preview one release's next deploy.
+pub struct NextDeploy {
     pub release: ReleaseId,
     pub history: History,
-    /// ConfigMaps, volume claims, hooks, what a failed deploy lists, and what someone besides Helm has written. The
-    /// others are as Helm left them.
+    /// The objects to read: ConfigMaps, volume claims, objects that the deployed revision does not list, and objects
+    /// that someone besides Helm has written. All others are as Helm left them.
     pub keys: BTreeSet<ObjectKey>,
-    /// A hash of all in the index that the verdict rests on.
+    /// A hash of everything in the index that the result depends on.
     pub fingerprint: u64,
 }
 
 impl Audit<'_> {
-    pub fn due(&self, id: &HistoryId) -> Option<Due> {
+    /// None if the release is uninstalled, or has a damaged record.
+    pub fn next_deploy(&self, id: &HistoryId) -> Option<NextDeploy> {
         let world = &self.world;
         let view = &self.world.view;
         let history =
@@ -62,14 +63,23 @@ impl Audit<'_> {
         }
         let denials =
             world.gate_denials(release, history.deployed().unwrap_or(newest).listing.objects.iter());
-        denials.iter().for_each(|denial| (&denial.message, denial.audited).hash(&mut hash));
+        for denial in &denials {
+            (&denial.message, denial.audited).hash(&mut hash);
+        }
         (world.is_under_flux(release), world.flux(release).and_then(|flux| flux.spec)).hash(&mut hash);
-        history.active().for_each(|active| active.revision.resource_version.hash(&mut hash));
-        Some(Due { release: release.clone(), history: history.clone(), keys, fingerprint: hash.finish() })
+        for active in history.active() {
+            active.revision.resource_version.hash(&mut hash);
+        }
+        Some(NextDeploy {
+            release: release.clone(),
+            history: history.clone(),
+            keys,
+            fingerprint: hash.finish(),
+        })
     }
 }
 
-/// `world` has the objects that were due.
+/// Assesses an upgrade to the stored manifest. `world` must have the objects of [`NextDeploy::keys`].
 pub fn assess(world: &World, release: &ReleaseId, stored: StoredRelease) -> Report {
     let deployer = world.deployer(release, Some(&stored), None);
     let upgrade = Operation::Upgrade { or_install: false };
@@ -81,56 +91,65 @@ pub fn assess(world: &World, release: &ReleaseId, stored: StoredRelease) -> Repo
     let findings = Assessment::of(world, &deploy).into_report().findings;
     let mut report = Report { findings, ..Report::default() };
 
-    // The release should give up what a tool has taken from it, and not make ready to write it again.
+    // If Flux or Argo CD has taken an object, the release should give it up. So suggest no fix for writing it again.
     let has_left = |key: &ObjectKey| {
         let ownership = world.ownership(key);
         ownership.tool().is_some() && ownership.current_release().is_none()
     };
     report.findings.retain(|finding| !finding.key().as_ref().is_some_and(has_left));
-    // A stuck operation is worth knowing of even where the deployer would go on over it, and a young one is no fault.
+    // Report a stuck operation even if the deployer would go on despite it. A recent one is only a note.
     report.findings.retain(|finding| finding.code != Code::ReleaseBusy);
     let newest = &stored.newest;
-    match newest
-        .status
-        .is_busy()
-        .then(|| world.busy(release, newest.number, newest.status, newest.started_at))
-    {
-        Some(stuck) if stuck.fix.is_some() => report.add(stuck),
-        running => report.notes.extend(running.map(|finding| finding.message)),
+    if newest.status.is_busy() {
+        let busy = world.busy(release, newest.number, newest.status, newest.started_at);
+        let is_stuck = busy.fix.is_some();
+        if is_stuck {
+            report.add(busy);
+        } else {
+            report.note(busy.message);
+        }
     }
-    // Only the object itself tells whether it was there before a deploy that failed.
+    // Only the live object's creation time tells whether it existed before a deploy that failed.
     let undeployed = world.existing().filter(|live| !world.ownership(&live.key).is_deployed_by(release));
     report.findings.extend(undeployed.filter_map(|live| world.wrongful_deletion(&live.key, release)));
-    let deployed =
-        stored.deployed.iter().flat_map(|deployed| &deployed.objects).filter(|it| !has_left(it.key()));
+    let deployed = stored
+        .deployed
+        .iter()
+        .flat_map(|deployed| &deployed.objects)
+        .filter(|object| !has_left(object.key()));
     report.findings.extend(deployed.filter_map(|object| missing_keys(object, world, release)));
     report
 }
 
+/// The finding for a live ConfigMap that lacks keys of the release's manifest.
 fn missing_keys(object: &ManifestObject, world: &World, release: &ReleaseId) -> Option<Finding> {
-    let live =
-        world.get(object.key()).filter(|live| !live.facts.opted_out && live.facts.agrees_with(release))?;
-    let body = object.body().filter(|_| object.role == Role::Template && object.key().is(&CONFIG_MAP))?;
+    if object.role != Role::Template || !object.key().is(&CONFIG_MAP) {
+        return None;
+    }
+    let live = world.get(object.key())?;
+    if live.facts.opted_out || !live.facts.agrees_with(release) {
+        return None;
+    }
+    let body = object.body()?;
     let stored = live.object();
-    let text = stored.data_entries();
-    let binary = stored.binary_entries();
-    let shipped = ["data", "binaryData"]
-        .into_iter()
-        .filter_map(|field| body.get(field).and_then(Value::as_object))
-        .flatten();
-    let is_missing = |name: &&str| !text.contains_key(*name) && !binary.contains_key(*name);
-    let missing: Vec<_> = shipped
-        .filter(|(_, value)| value.is_string())
-        .map(|(name, _)| name.as_str())
-        .filter(is_missing)
-        .collect();
+    let stored_text = stored.data_entries();
+    let stored_binary = stored.binary_entries();
+    let mut missing = Vec::new();
+    for field in ["data", "binaryData"] {
+        for (name, value) in body.get(field).and_then(Value::as_object).into_iter().flatten() {
+            let name = name.as_str();
+            if value.is_string() && !stored_text.contains_key(name) && !stored_binary.contains_key(name) {
+                missing.push(name);
+            }
+        }
+    }
+    if missing.is_empty() {
+        return None;
+    }
     let why = format!(
         "lacks keys that release {release} ships: {}; an upgrade puts them back",
         text::listed(&missing)
     );
-    (!missing.is_empty()).then(|| {
-        Finding::on(Code::MissingKeys, object.key(), why)
-            .owner(live.facts.annotated_release())
-            .of_release(release)
-    })
+    let finding = Finding::on(Code::MissingKeys, object.key(), why);
+    Some(finding.owner(live.facts.annotated_release()).of_release(release))
 }

@@ -1,4 +1,4 @@
-//! Where what an object says of its owner and what the releases list disagree.
+//! Compares the owner that an object names with the releases that list it.
 
 use super::Audit;
 use crate::{
@@ -20,20 +20,25 @@ impl Audit<'_> {
         let mut found = Vec::from_iter(self.listed_twice(&ownership));
         let claims = ownership.listed_by();
         let deployed_by_gitops = ownership.tool().is_some();
-        // Whatever Helm's keys say of such an object, it has an owner.
+        // An object that Flux or Argo CD deploys has an owner, whatever its Helm keys say.
         if !facts.deleting && !deployed_by_gitops {
-            found.extend(self.unowned(&ownership, facts).or_else(|| untrusted(&ownership)));
+            found.extend(self.unowned(&ownership, facts).or_else(|| untrusted_claim(&ownership)));
             found.extend(self.abandoned(&ownership, facts));
         }
-        // A release's own Namespace or CRD may well hold what others deploy, and that is no fault until it is deleted.
-        let contested = (claims.iter()).filter(|it| {
-            deployed_by_gitops || claims.len() > 1 || ownership.named.as_ref() != Some(it.release)
-        });
         found.extend(self.world.wrongful_prune(key));
-        found.extend(contested.filter_map(|claim| self.world.wrongful_deletion(key, claim.release)));
+        // A release's own Namespace or CRD may hold what others deploy. That is no fault until it is deleted.
+        for claim in &claims {
+            let is_sole_owner =
+                !deployed_by_gitops && claims.len() == 1 && ownership.named.as_ref() == Some(claim.release);
+            if !is_sole_owner {
+                found.extend(self.world.wrongful_deletion(key, claim.release));
+            }
+        }
         found.extend(self.violations(key, facts));
         report.findings.extend(found.into_iter().map(|finding| finding.owner(facts.annotated_release())));
-        report.notes.extend(self.world.unchecked_owner(key).filter(|_| !claims.is_empty()));
+        if !claims.is_empty() {
+            report.notes.extend(self.world.unchecked_owner(key));
+        }
         if facts.opted_out
             && self.scope.release.as_ref().is_none_or(|only| ownership.named.as_ref() == Some(only))
         {
@@ -46,13 +51,14 @@ impl Audit<'_> {
     }
 
     pub(super) fn listed_twice(&self, ownership: &Ownership) -> Option<Finding> {
-        let claims = Some(Vec::from_iter(
-            ownership.listed_by().into_iter().filter(|claim| claim.is_current(ownership.key)),
-        ));
-        let claims = claims.filter(|claims| claims.len() > 1)?;
         let key = ownership.key;
+        let mut claims = ownership.listed_by();
+        claims.retain(|claim| claim.is_current(key));
+        if claims.len() < 2 {
+            return None;
+        }
         let releases = text::listed(claims.iter().map(|claim| claim.release));
-        // A release that drops an object deletes it.
+        // A release that drops an existing object from its chart deletes it, so the handover must come first.
         let first =
             if self.world.facts(key).is_some() { "give it to one with `move`, and then " } else { "" };
         Some(Finding::on(
@@ -102,12 +108,15 @@ impl Audit<'_> {
     fn abandoned(&self, ownership: &Ownership, facts: &Facts) -> Option<Finding> {
         let view = &self.world.view;
         // Controllers copy annotations to what they own, as from a Deployment to its ReplicaSets.
-        let release = ownership.named.as_ref().filter(|_| !facts.has_owner_reference && !facts.is_hook)?;
+        if facts.has_owner_reference || facts.is_hook {
+            return None;
+        }
+        let release = ownership.named.as_ref()?;
         // A workload that was deleted with orphaning leaves its history behind, with the annotations that it had.
         if ownership.key.is(&CONTROLLER_REVISION) {
             return None;
         }
-        // A declared claim is how an object waits for its release.
+        // With a declared claim, the object may wait for a release that does not list it yet.
         if ownership.recorded_by(release).is_some() || ownership.is_declared_for(release) {
             return None;
         }
@@ -132,40 +141,39 @@ impl Audit<'_> {
     /// What the webhook warns of on each write: reserved or claimed issuers, and duplicate HelmReleases.
     fn violations(&self, key: &ObjectKey, facts: &Facts) -> Vec<Finding> {
         let view = &self.world.view;
-        // Of HelmReleases that share a release, the first speaks for all.
-        let is_first = facts.helm_release.as_ref().is_none_or(|release| {
+        // If several HelmReleases manage one release, report only the first that is not suspended.
+        if let Some(helm_release) = &facts.helm_release {
             let objects = &view.index.objects;
             let is_active = |other: &ObjectKey| {
-                objects
-                    .existing(other)
-                    .and_then(|it| it.helm_release.as_ref())
-                    .is_some_and(|it| !it.suspended)
+                let spec = objects.existing(other).and_then(|facts| facts.helm_release.as_ref());
+                spec.is_some_and(|spec| !spec.suspended)
             };
-            objects
-                .with_target(&release.target)
-                .iter()
-                .find(|other| is_active(other) && self.scope.covers(view, other))
-                == Some(key)
-        });
-        // The scan's Events and reports are for the object's own tenant to read.
+            let sharing = objects.with_target(&helm_release.target);
+            let first = sharing.iter().find(|other| is_active(other) && self.scope.covers(view, other));
+            if first != Some(key) {
+                return Vec::new();
+            }
+        }
+        // A tenant can read the scan's Events and reports, so those must not name other namespaces.
         let write = Write { hides_other_namespaces: self.scope.is_scan, ..Write::unchanged(key, facts) };
-        let verdicts = rules::validate(view, &write).verdicts;
         let finding = |verdict: &rules::Verdict| {
             let is_misplaced = verdict.rule == Rule::ReservedIssuer && facts.annotated_release().is_some();
             Finding::of_rule(key, verdict)
                 .fix(is_misplaced.then(|| self.world.setup.commands.hand_over(key, None)))
         };
-        verdicts.iter().filter(|_| is_first).map(finding).collect()
+        rules::validate(view, &write).verdicts.iter().map(finding).collect()
     }
 }
 
-fn untrusted(ownership: &Ownership) -> Option<Finding> {
+fn untrusted_claim(ownership: &Ownership) -> Option<Finding> {
     let [claim] = ownership.listed_by()[..] else { return None };
+    if claim.is_trusted() {
+        return None;
+    }
     let why = format!(
         "is listed by release {}, but that claim is set aside: its record is in {}, which is not in --trusted-namespaces",
         claim.release,
         claim.id.namespace()
     );
-    (!claim.is_trusted())
-        .then(|| Finding::on(Code::UntrustedClaim, ownership.key, why).of_release(claim.release))
+    Some(Finding::on(Code::UntrustedClaim, ownership.key, why).of_release(claim.release))
 }

@@ -24,7 +24,7 @@ impl Audit<'_> {
         let Some(newest) = history.active().last() else { return };
         let release = &newest.listing.release;
 
-        // Flux stores records away from their release on purpose. With -n, its HelmRelease may be out of sight.
+        // Flux can store records outside their release's namespace. With -n, we may not have read its HelmRelease.
         let target = Target {
             cluster: None,
             storage_namespace: id.namespace().into(),
@@ -36,7 +36,7 @@ impl Audit<'_> {
         if id.namespace() != &*release.namespace && is_unexplained {
             let why = format!(
                 "belongs to release {release}, and no HelmRelease stores that here; `helm uninstall` in {} would delete its \
-             objects, so remove a copy with kubectl instead",
+                 objects, so remove a copy with kubectl instead",
                 id.namespace()
             );
             report.add(
@@ -46,14 +46,15 @@ impl Audit<'_> {
 
         for listed in &newest.listing.objects {
             let key = world.setup.discovery.resolve(&listed.key);
-            let mut listers = view.index.releases.listing(&key);
             if !self.scope.covers(view, &key) {
                 continue;
-            } else if listed.is_hook() && !key.is(&CRD) {
+            }
+            let mut listers = view.index.releases.listing(&key);
+            if listed.is_hook() && !key.is(&CRD) {
                 // The gate refuses this unless the hook came first. Helm never deletes a CRD as a hook.
                 report.findings.extend(world.replaced_by_hook(&key, release));
             } else if listers.next() == Some(id) && listers.next().is_some() && world.facts(&key).is_none() {
-                // Objects that exist have had their turn. Of the others, the first release that lists each one reports it.
+                // `objects` checks an object that exists. A missing one is reported by the first release that lists it.
                 report.findings.extend(self.listed_twice(&world.ownership(&key)));
             }
         }

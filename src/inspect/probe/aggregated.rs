@@ -30,7 +30,7 @@ struct SchemaInfo {
 pub async fn ignoring_dry_runs(api: &Api, keys: &[&ObjectKey], report: &mut Report) -> BTreeSet<Kind> {
     let discovery = api.discovery();
     let mut untried = BTreeSet::new();
-    // A group with no dot in its name is one of Kubernetes' oldest.
+    // A group with no dot in its name is built in, such as `apps`.
     let kinds: BTreeSet<_> =
         keys.iter().filter(|key| key.group().contains('.')).map(|key| key.kind()).collect();
     for resource in kinds.iter().filter_map(|kind| discovery.get(kind)) {

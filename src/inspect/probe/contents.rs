@@ -6,11 +6,13 @@ use super::PARALLEL_READS;
 use crate::{
     cluster::{Api, ApiError, Query, Resource, watch::Pages},
     findings::counted,
-    model::object::{CRD, Live, NAMESPACE, VOLUME_CLAIM},
-    model::workload,
+    model::{
+        object::{CRD, Live, NAMESPACE, VOLUME_CLAIM},
+        workload,
+    },
 };
 
-pub async fn of(api: &Api, live: &Live) -> Option<String> {
+pub async fn describe(api: &Api, live: &Live) -> Option<String> {
     let key = &live.key;
     let discovery = api.discovery();
     if key.is(&VOLUME_CLAIM) {
@@ -22,22 +24,25 @@ pub async fn of(api: &Api, live: &Live) -> Option<String> {
     if live.deletes_volume_claims() {
         return Some("its volume claims".into());
     }
-    let is_inside = |resource: &Resource| match () {
-        () if key.is(&CRD) => resource.to_string() == key.name(),
-        () => {
-            key.is(&NAMESPACE)
-                && resource.namespaced
+    let is_namespace = key.is(&NAMESPACE);
+    if !is_namespace && !key.is(&CRD) {
+        return None;
+    }
+    let is_inside = |resource: &Resource| {
+        if is_namespace {
+            resource.namespaced
                 && resource.plural != "events"
-                && resource.verbs.iter().any(|it| it == "delete")
+                && resource.verbs.iter().any(|verb| verb == "delete")
+        } else {
+            resource.to_string() == key.name()
         }
     };
-    let namespace = if key.is(&NAMESPACE) { key.name() } else { "" };
+    let namespace = if is_namespace { key.name() } else { "" };
     let resources = futures::stream::iter(discovery.resources().filter(|resource| is_inside(resource)));
     let counts: Vec<_> =
         resources.map(|resource| count(api, resource, namespace)).buffered(PARALLEL_READS).collect().await;
     let at_least = if counts.iter().any(Result::is_err) { "at least " } else { "" };
-    (key.is(&CRD) || key.is(&NAMESPACE))
-        .then(|| format!("{at_least}{}", counted(counts.into_iter().flatten().sum(), "object")))
+    Some(format!("{at_least}{}", counted(counts.into_iter().flatten().sum(), "object")))
 }
 
 async fn count(api: &Api, resource: &Resource, namespace: &str) -> Result<usize, ApiError> {

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use serde_json::Value;
+
 use super::refusal::{self, inconclusive};
 use crate::{
     cluster::{Api, ApiError, DryRun, Query, Resource, watch::Pages},
@@ -18,11 +20,12 @@ use crate::{
     },
 };
 
-/// Tries each CRD that Helm or the cure would write.
+/// Tries each CRD that Helm or `--fix` would write.
 pub async fn try_out(
     api: &Api,
     world: &World<'_>,
-    (deploy, forecast): (&Deploy, &Forecast),
+    deploy: &Deploy,
+    forecast: &Forecast,
     outdated: &Outdated,
     report: &mut Report,
 ) -> BTreeMap<ObjectKey, CrdTrial> {
@@ -31,7 +34,9 @@ pub async fn try_out(
     let needs_fix =
         !outdated.is_empty() || forecast.redefinitions.values().any(|change| !change.needs.is_empty());
     for (crd, change) in forecast.redefinitions(deploy) {
-        let (key, Some(kind), Some(body)) = (crd.key(), crd.defines(), crd.written(None)) else { continue };
+        let key = crd.key();
+        let Some(kind) = crd.defines() else { continue };
+        let Some(body) = crd.written(None) else { continue };
         let old = world.get(key).map(Live::value);
         let is_needed = change.comes() || outdated.keys().any(|object| object.is(&kind));
         let differs = || old.as_ref().is_none_or(|old| !Definition(old).is_like(Definition(&body)));
@@ -41,7 +46,7 @@ pub async fn try_out(
         let new = old.as_ref().map_or(body.clone(), |old| Definition(&body).over(old));
         let mut trial = CrdTrial::default();
         if let Some(old) = old.as_ref().filter(|old| !Definition(old).is_like(Definition(&new))) {
-            match compare(api, &kind, [old, &new].map(Definition), Some(deploy)).await {
+            match compare(api, &kind, Definition(old), Definition(&new), Some(deploy)).await {
                 Ok(compared) => trial = compared,
                 Err(error) => {
                     report.note(format!("what {key} would drop from stored objects is not known: {error}"));
@@ -57,21 +62,27 @@ pub async fn try_out(
                 DryRun::Create { strict: false }
             };
             let refused = api.dry_run(key, &new, how).await.err().filter(|error| !error.is_conflict());
-            trial.refusal = refused.map(|error| match refusal::obstacle(&error) {
-                Some(obstacle) => obstacle,
-                None if error.code == 422 => {
-                    let lost = old.as_ref().map(|old| Definition(old).stored_versions_lost(Definition(&new)));
-                    match lost.filter(|lost| !lost.is_empty()) {
-                        Some(lost) => format!("it {}", refusal::lacks_stored(&text::listed(lost))),
-                        None => format!("it is invalid at {}", text::first_few(refusal::fields(&error))),
-                    }
-                }
-                None => inconclusive(key, &error),
-            });
+            trial.refusal = refused.map(|error| describe_refusal(key, old.as_ref(), &new, &error));
         }
         trials.insert(key.clone(), trial);
     }
     trials
+}
+
+/// Why the API server would not let `new` replace the CRD `old`.
+fn describe_refusal(key: &ObjectKey, old: Option<&Value>, new: &Value, error: &ApiError) -> String {
+    if let Some(obstacle) = refusal::obstacle(error) {
+        return obstacle;
+    }
+    if error.code != 422 {
+        return inconclusive(key, error);
+    }
+    let lost = old.map(|old| Definition(old).stored_versions_lost(Definition(new))).unwrap_or_default();
+    if lost.is_empty() {
+        format!("it is invalid at {}", text::first_few(refusal::fields(error)))
+    } else {
+        format!("it {}", refusal::lacks_stored(&text::listed(lost)))
+    }
 }
 
 /// Calls `visit` with each object of the kind, read at the version that shows all that is stored.
@@ -90,11 +101,10 @@ pub async fn each_object(
         for json in page {
             let key = Object::parse(&json).map(|object| object.metadata.key(kind));
             let live = key.ok().and_then(|key| Live::new(key, json).ok());
-            visit(
-                live.ok_or_else(|| {
-                    ApiError::new(&format!("list {resource}"), 0, "an object cannot be read")
-                })?,
-            );
+            let Some(live) = live else {
+                return Err(ApiError::new(&format!("list {resource}"), 0, "an object cannot be read"));
+            };
+            visit(live);
         }
     }
     Ok(())
@@ -104,7 +114,8 @@ pub async fn each_object(
 pub async fn compare(
     api: &Api,
     kind: &Kind,
-    [old, new]: [Definition<'_>; 2],
+    old: Definition<'_>,
+    new: Definition<'_>,
     deploy: Option<&Deploy>,
 ) -> Result<CrdTrial, ApiError> {
     let mut trial = CrdTrial::default();
@@ -117,18 +128,25 @@ pub async fn compare(
         let is_own = deploy.is_some_and(|deploy| live.facts.owner().as_ref() == Some(&deploy.release));
         let has_other_owner = !is_own && (live.facts.owner().is_some() || live.facts.tool.is_some());
         if let Some(version) =
-            written_at(&object).find(|it| has_other_owner && old.serves(it) && !new.serves(it))
+            written_at(&object).find(|version| has_other_owner && old.serves(version) && !new.serves(version))
         {
             trial.doubt = Some(format!("it does not serve {version}, at which another deploys {key}"));
         } else if needs_converter {
             trial.doubt =
                 Some("its objects would depend on a conversion webhook that may not be ready".into());
         }
-        let earlier =
-            deploy.and_then(|it| it.current_templates().find(|it| it.key() == key)?.body().cloned());
-        let charts = earlier.filter(|_| is_own).map(|body| old.fields_lost(new, body)).unwrap_or_default();
-        let lost: BTreeSet<_> = &old.fields_lost(new, object) - &charts;
-        losses.extend((!lost.is_empty()).then(|| format!("{} of {key}", text::first_few(lost))));
+        let mut set_by_chart = BTreeSet::new();
+        if is_own
+            && let Some(deploy) = deploy
+            && let Some(earlier) = deploy.current_templates().find(|earlier| earlier.key() == key)
+            && let Some(body) = earlier.body()
+        {
+            set_by_chart = old.fields_lost(new, body.clone());
+        }
+        let lost = &old.fields_lost(new, object) - &set_by_chart;
+        if !lost.is_empty() {
+            losses.push(format!("{} of {key}", text::first_few(lost)));
+        }
     };
     each_object(api, kind, old, visit).await?;
     trial.loss = (!losses.is_empty()).then(|| format!("that drops {}", text::listed_up_to(3, losses)));

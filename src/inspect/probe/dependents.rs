@@ -23,33 +23,33 @@ pub struct Relabelling {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Item {
-    metadata: Metadata,
+struct Dependent {
+    metadata: DependentMetadata,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Metadata {
+struct DependentMetadata {
     name: String,
     generate_name: String,
     uid: String,
     labels: Labels,
-    owner_references: Vec<OwnerReference>,
+    owner_references: Vec<DependentOwner>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct OwnerReference {
+struct DependentOwner {
     uid: String,
     controller: bool,
 }
 
-impl Metadata {
+impl DependentMetadata {
     fn controller(&self) -> Option<&str> {
         self.owner_references.iter().find(|owner| owner.controller).map(|owner| owner.uid.as_str())
     }
 
-    /// Whether the workload would have given an object of this kind its name.
+    /// Whether this object's name has the form that the workload gives to objects of this kind.
     fn is_named_after(&self, kind: &Kind, workload: &ObjectKey) -> bool {
         let prefix = format!("{}-", workload.name());
         match self.name.strip_prefix(&prefix) {
@@ -60,13 +60,13 @@ impl Metadata {
     }
 }
 
-/// The changes that take `changes` back, for the objects of the workload `old`.
+/// The label changes that undo `changes` on the dependents of the workload `old`.
 pub fn reversed(old: &Value, changes: &LabelChanges) -> LabelChanges {
     let old = Workload::of(old).unwrap_or_default();
     changes.keys().map(|key| (key.clone(), old.pod_labels().get(key).cloned())).collect()
 }
 
-/// What it takes to give `changes` to the objects of the workload, which was `old` before it was deleted.
+/// The dependents of a workload that still lack `changes`. `old` is the workload as it was before it was deleted.
 ///
 /// An orphan no longer names its workload, so it is known by its name and labels.
 pub async fn relabellings(
@@ -75,15 +75,18 @@ pub async fn relabellings(
     old: &Value,
     changes: &LabelChanges,
 ) -> Result<Vec<Relabelling>, ApiError> {
-    let Some(workload) = Workload::of(old).filter(|_| !changes.is_empty()) else { return Ok(Vec::new()) };
-    let uid = Item::deserialize(old).unwrap_or_default().metadata.uid;
+    if changes.is_empty() {
+        return Ok(Vec::new());
+    }
+    let Some(workload) = Workload::of(old) else { return Ok(Vec::new()) };
+    let uid = Dependent::deserialize(old).unwrap_or_default().metadata.uid;
     let back = reversed(old, changes);
-    let is_dependent = |kind: &Kind, item: &Metadata| match item.controller() {
+    let is_dependent = |kind: &Kind, item: &DependentMetadata| match item.controller() {
         Some(controller) => controller == uid,
         None => item.is_named_after(kind, key) && workload.selects(&relabelled(&item.labels, &back)),
     };
     let mut found = Vec::new();
-    let mut add = |kind: &Kind, item: Metadata, changes: &LabelChanges| {
+    let mut add = |kind: &Kind, item: DependentMetadata, changes: &LabelChanges| {
         let mut changes = changes.clone();
         changes.retain(|label, value| item.labels.get(label) != value.as_ref());
         if !changes.is_empty() {
@@ -94,17 +97,17 @@ pub async fn relabellings(
 
     if !key.is(&DEPLOYMENT) {
         for kind in [POD, CONTROLLER_REVISION] {
-            let items = list(api, &kind, key.namespace()).await?;
-            items
-                .into_iter()
-                .filter(|item| is_dependent(&kind, item))
-                .for_each(|item| add(&kind, item, changes));
+            for item in list(api, &kind, key.namespace()).await? {
+                if is_dependent(&kind, &item) {
+                    add(&kind, item, changes);
+                }
+            }
         }
         return Ok(found);
     }
     let mut sets = list(api, &REPLICA_SET, key.namespace()).await?;
     sets.retain(|set| is_dependent(&REPLICA_SET, set));
-    // A ReplicaSet's own selector cannot change, so its pods must keep the labels in that.
+    // A ReplicaSet's own selector cannot change, so its pods must keep the labels in that selector.
     let mut for_pods = changes.clone();
     for_pods.retain(|label, _| !workload.selector_keys().contains(label));
     for pod in list(api, &POD, key.namespace()).await? {
@@ -112,15 +115,17 @@ pub async fn relabellings(
             add(&POD, pod, &for_pods);
         }
     }
-    sets.into_iter().for_each(|set| add(&REPLICA_SET, set, changes));
+    for set in sets {
+        add(&REPLICA_SET, set, changes);
+    }
     Ok(found)
 }
 
-async fn list(api: &Api, kind: &Kind, namespace: &str) -> Result<Vec<Metadata>, ApiError> {
+async fn list(api: &Api, kind: &Kind, namespace: &str) -> Result<Vec<DependentMetadata>, ApiError> {
     let items = api.list(&Query { namespace: namespace.into(), ..Query::metadata(kind.clone()) }).await?;
     Ok(items
         .iter()
-        .filter_map(|json| serde_json::from_slice::<Item>(json).ok())
+        .filter_map(|json| serde_json::from_slice::<Dependent>(json).ok())
         .map(|item| item.metadata)
         .collect())
 }

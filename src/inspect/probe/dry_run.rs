@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 
 use super::{
     PARALLEL_READS, ignoring_dry_runs,
-    node_ports::{self, Port},
-    refusal::{Alongside, conflicts, fields, is_mistyped, meets_lost_version},
+    node_ports::{self, PortStatus},
+    refusal::{WrittenKinds, conflicts, fields, is_mistyped, meets_lost_version},
     replacement,
 };
 use crate::{
@@ -24,23 +24,23 @@ use crate::{
     simulate::{
         World,
         helm::{
-            Cause, ClientPatch, Deploy, DropManagers, DryRunAnswer, Forecast, PlannedWrite, Trials,
+            Cause, ClientPatch, Deploy, DropManagers, DryRunAnswer, Forecast, Outdated, PlannedWrite, Trials,
             changed_paths, patch,
         },
     },
 };
 
-/// Every cluster has it.
+/// Objects whose namespace does not exist yet are validated in this one, which every cluster has.
 const STAND_IN_NAMESPACE: &str = "default";
 
-struct Trial<'a> {
+struct DryRunner<'a> {
     api: &'a Api,
     world: &'a World<'a>,
     deploy: &'a Deploy,
     forecast: &'a Forecast,
-    /// The namespaces that will be there, each with whether it is there for an early write.
+    /// The namespaces that the deploy creates, each with whether it exists in time for an early write, such as a hook's.
     namespaces: BTreeMap<&'a str, bool>,
-    alongside: Alongside<'a>,
+    written_kinds: WrittenKinds<'a>,
 }
 
 pub async fn dry_run(api: &Api, world: &World<'_>, deploy: &Deploy, forecast: &Forecast) -> Trials {
@@ -54,33 +54,35 @@ pub async fn dry_run(api: &Api, world: &World<'_>, deploy: &Deploy, forecast: &F
     for (object, write) in writes.iter().filter(|(object, _)| object.key().is(&NAMESPACE)) {
         *namespaces.entry(object.key().name()).or_default() |= write.is_early;
     }
-    let alongside = Alongside::new(writes.iter().map(|(object, _)| *object));
-    let trial = Trial { api, world, deploy, forecast, namespaces, alongside };
+    let written_kinds = WrittenKinds::new(writes.iter().map(|(object, _)| *object));
+    let runner = DryRunner { api, world, deploy, forecast, namespaces, written_kinds };
     let mut report = Report::default();
-    let untried =
-        ignoring_dry_runs(api, &Vec::from_iter(writes.iter().map(|(it, _)| it.key())), &mut report).await;
+    let keys: Vec<_> = writes.iter().map(|(object, _)| object.key()).collect();
+    let untried = ignoring_dry_runs(api, &keys, &mut report).await;
     writes.retain(|(object, _)| !untried.contains(&object.key().kind()));
     let answers =
-        futures::stream::iter(writes).map(async |(object, write)| (write, trial.run(object, write).await));
+        futures::stream::iter(writes).map(async |(object, write)| (write, runner.run(object, write).await));
     let answers: Vec<_> = answers.buffered(PARALLEL_READS).collect().await;
-    let outdated =
-        answers.iter().filter(|(_, answer)| !answer.outdated.is_empty()).filter_map(|(write, answer)| {
-            Some((
-                deploy.objects().get(write.position)?.key().clone(),
-                answer.outdated.iter().cloned().collect(),
-            ))
-        });
-    Trials { outdated: outdated.collect(), answers, report, ..Trials::default() }
+    let mut outdated = Outdated::new();
+    for (write, answer) in &answers {
+        if !answer.outdated.is_empty()
+            && let Some(object) = deploy.objects().get(write.position)
+        {
+            outdated.insert(object.key().clone(), answer.outdated.iter().cloned().collect());
+        }
+    }
+    Trials { outdated, answers, report, ..Trials::default() }
 }
 
-/// None if the object was read at another apiVersion than that of the write, since any field might then differ.
+/// The paths of the fields that a write changes. None if the object was read at another apiVersion than it was written,
+/// since any field might then differ.
 fn changes(live: &Live, written: &[u8]) -> Option<Vec<String>> {
     let before = live.value();
     let after: Value = serde_json::from_slice(written).ok()?;
     (before.get("apiVersion") == after.get("apiVersion")).then(|| changed_paths(&before, &after))
 }
 
-impl Trial<'_> {
+impl DryRunner<'_> {
     async fn run(&self, object: &ManifestObject, write: PlannedWrite) -> DryRunAnswer {
         let key = object.key();
         let mut answer = DryRunAnswer::default();
@@ -96,13 +98,17 @@ impl Trial<'_> {
         if let Some(why) = node_ports::taken_in_chart(object, &self.written_before(object, write)) {
             return DryRunAnswer { cause: Some(Cause::Rejected(why)), ..answer };
         }
-        let met = live.filter(|_| write.meets_live);
+        // The live object as Helm finds it at this write. A hook may have deleted it by then.
+        let existing = if write.meets_live { live } else { None };
         let mut is_exact = true;
-        if let Some(live) = met.filter(|_| self.forecast.overwrites && object.role == Role::Template) {
+        if let Some(live) = existing
+            && self.forecast.overwrites
+            && object.role == Role::Template
+        {
             return self.overwrite(object, live, body).await;
         }
 
-        let mut result = match (met, self.forecast.server_side) {
+        let mut result = match (existing, self.forecast.server_side) {
             (None, true) if live.is_none() => self.send(key, &body, DryRun::Apply { force: true }).await,
             (None, _) => self.create(object, &body).await,
             (Some(_), true) => {
@@ -135,70 +141,86 @@ impl Trial<'_> {
             // A conflict is found before validation, and would hide what comes after it.
             result = self.send(key, &body, DryRun::Apply { force: true }).await;
         }
-        if let Some(live) = met {
-            let needs_cure = is_refused || answer.conflicts.iter().any(|it| self.forecast.stops(object, it));
-            result = self
-                .with_removals(object, live, &body, self.deploy.frees(self.world, live, needs_cure), result)
-                .await;
+        if let Some(live) = existing {
+            let needs_fix =
+                is_refused || answer.conflicts.iter().any(|conflict| self.forecast.stops(object, conflict));
+            let drop_managers = self.deploy.frees(self.world, live, needs_fix);
+            result = self.with_removals(object, live, &body, drop_managers, result).await;
         }
-        answer.is_conclusive = result.is_ok();
-        let error = match result {
+        match result {
             Ok(written) => {
-                return DryRunAnswer { changed: met.and_then(|live| changes(live, &written)), ..answer };
+                let changed = existing.and_then(|live| changes(live, &written));
+                DryRunAnswer { is_conclusive: true, changed, ..answer }
             }
-            Err(error) => error,
-        };
+            Err(error) => self.explain_refusal(object, write, body, is_exact, error, answer).await,
+        }
+    }
+
+    /// Completes `answer` for a dry run that was refused. `is_exact` is false if our patch may differ from Helm's.
+    async fn explain_refusal(
+        &self,
+        object: &ManifestObject,
+        write: PlannedWrite,
+        body: Value,
+        is_exact: bool,
+        error: ApiError,
+        mut answer: DryRunAnswer,
+    ) -> DryRunAnswer {
+        let key = object.key();
+        let live = self.world.get(key);
+        let existing = if write.meets_live { live } else { None };
         if self.meets_outdated_crd(object, &error, &mut answer) {
             return answer;
         }
         if error.lacks_namespace() {
             let is_coming =
                 self.namespaces.get(key.namespace()).is_some_and(|is_early| *is_early || !write.is_early);
-            answer.cause = match is_coming {
-                true => self.validate_elsewhere(object, body, &mut answer).await,
-                false => Some(Cause::NamespaceMissing),
+            answer.cause = if is_coming {
+                self.validate_elsewhere(object, body, &mut answer).await
+            } else {
+                Some(Cause::NamespaceMissing)
             };
             return answer;
         }
         if error.code == 422 && fields(&error).iter().all(|field| field.to_lowercase().ends_with("nodeport"))
         {
-            match node_ports::holder(self.api, self.forecast, object, &self.written_before(object, write))
-                .await
-            {
-                Some(Port::Taken(why)) => {
+            let earlier = self.written_before(object, write);
+            match node_ports::status(self.api, self.forecast, object, &earlier).await {
+                Some(PortStatus::Taken(why)) => {
                     return DryRunAnswer { cause: Some(Cause::Rejected(why)), ..answer };
                 }
-                Some(Port::Freed) => return answer,
+                Some(PortStatus::Freed) => return answer,
                 None => {}
             }
         }
-        // A hook that deletes its earlier self frees its own share.
+        // Helm first deletes the hook of the earlier run, which frees its share of the quota.
         if error.exceeds_quota() && live.is_some() && !write.meets_live {
             return answer;
         }
-        if met.is_some() && error.code == 422 && fields(&error) == ["metadata.resourceVersion"] {
+        if existing.is_some() && error.code == 422 && fields(&error) == ["metadata.resourceVersion"] {
             let why = "exists outside the newest revision, and Helm cannot roll back onto this kind on the client; \
                        add --server-side=true, or upgrade to the older chart instead";
             answer.cause = Some(Cause::Rejected(why.into()));
             return answer;
         }
-        if let Some(fields) = met.and_then(|live| self.immutable_fields(live, &body, &error)) {
+        if let Some(fields) = existing.and_then(|live| self.immutable_fields(live, &body, &error)) {
             return DryRunAnswer { cause: Some(Cause::Immutable(fields)), is_conclusive: true, ..answer };
         }
         // Where our patch lacks directives of Helm's, only an object that is invalid by itself is sure to fail.
-        let is_invalid = met.is_some()
+        let is_invalid = existing.is_some()
             && error.code == 422
             && error.denier.is_none()
-            && !error.fields.iter().any(|it| it.immutable);
+            && !error.fields.iter().any(|fault| fault.immutable);
         let is_valid_alone = is_invalid && self.create(object, &body).await.is_ok();
         let at = text::listed(fields(&error));
         if is_valid_alone && !is_exact {
             answer.report.note(format!("{key} may be refused as invalid at {at}"));
             return answer;
         }
-        answer.cause = self.alongside.read(object.key(), &error, &mut answer.report);
-        if let Some(Cause::Rejected(why)) = answer.cause.as_mut().filter(|_| is_valid_alone) {
-            *why += "; that is because Helm leaves on it what the chart lacks, such as a default, an edit or a port with another number; \
+        answer.cause = self.written_kinds.cause_of(object.key(), &error, &mut answer.report);
+        if is_valid_alone && let Some(Cause::Rejected(why)) = &mut answer.cause {
+            *why += "; that is because Helm leaves on it what the chart lacks, \
+                     such as a default, an edit or a port with another number; \
                      edit the object to match the chart, or give the chart the live value";
         }
         answer.is_conclusive = answer.cause.is_some();
@@ -222,16 +244,20 @@ impl Trial<'_> {
         (!fields.is_empty()).then_some(fields)
     }
 
-    /// The templates of its kind that Helm writes ahead of a template.
+    /// The templates of the same kind that Helm writes before this object. Empty unless the object is a template.
     fn written_before(&self, object: &ManifestObject, write: PlannedWrite) -> Vec<&ManifestObject> {
+        if object.role != Role::Template {
+            return Vec::new();
+        }
         let earlier = self.deploy.objects().iter().take(write.position);
-        let is_alike = |it: &&ManifestObject| {
-            it.role == Role::Template && it.key().kind_name() == object.key().kind_name()
-        };
-        earlier.filter(|_| object.role == Role::Template).filter(is_alike).collect()
+        earlier
+            .filter(|other| {
+                other.role == Role::Template && other.key().kind_name() == object.key().kind_name()
+            })
+            .collect()
     }
 
-    /// Whether the refusal says nothing of the object under the chart's CRD. The forecast has judged that.
+    /// Whether the refusal comes from a CRD that the chart replaces. The forecast checks the object against the new CRD.
     fn meets_outdated_crd(
         &self,
         object: &ManifestObject,
@@ -257,7 +283,7 @@ impl Trial<'_> {
         is_outdated
     }
 
-    /// For an object whose namespace is yet to come. Only validation counts, as policies differ by namespace.
+    /// Tries an object whose namespace does not exist yet in another. Only validation counts, as policies differ by namespace.
     async fn validate_elsewhere(
         &self,
         object: &ManifestObject,
@@ -278,10 +304,10 @@ impl Trial<'_> {
             ));
         }
         let is_invalid = matches!(error.code, 400 | 422) && error.denier.is_none();
-        is_invalid.then(|| self.alongside.read(object.key(), &error, report))?
+        is_invalid.then(|| self.written_kinds.cause_of(object.key(), &error, report))?
     }
 
-    /// It stands for a server-side apply too, which is strict.
+    /// The dry run of a create. It also stands in for a server-side apply, which validates fields strictly.
     fn creation(&self) -> DryRun {
         DryRun::Create { strict: self.forecast.server_side }
     }
@@ -290,7 +316,7 @@ impl Trial<'_> {
         self.api.dry_run(key, body, how).await
     }
 
-    /// What `--force` does, set against the patch that Helm would send without it.
+    /// Tries the write of `--force`, and compares the result with the patch that Helm would send without that flag.
     async fn overwrite(&self, object: &ManifestObject, live: &Live, body: Value) -> DryRunAnswer {
         let key = object.key();
         let mut answer = DryRunAnswer::default();
@@ -316,21 +342,22 @@ impl Trial<'_> {
                 let why = format!(
                     "must keep what the cluster gave it ({at}), and --force removes that; drop the flag"
                 );
-                (answer.cause, answer.is_conclusive) = (Some(Cause::Rejected(why)), true);
+                answer.cause = Some(Cause::Rejected(why));
+                answer.is_conclusive = true;
             }
             (Err(error), _) if let Some(fields) = self.immutable_fields(live, &body, &error) => {
                 answer.cause = Some(Cause::Immutable(fields));
                 answer.is_conclusive = true;
             }
             (Err(error), _) => {
-                answer.cause = self.alongside.read(object.key(), &error, &mut answer.report);
+                answer.cause = self.written_kinds.cause_of(object.key(), &error, &mut answer.report);
                 answer.is_conclusive = answer.cause.is_some();
             }
         }
         answer
     }
 
-    /// Validation comes before the storage that finds the name taken.
+    /// Tries a create. A name that is taken counts as success, because the API server validates the object first.
     async fn create(&self, object: &ManifestObject, body: &Value) -> Result<Bytes, ApiError> {
         let created = self.send(object.key(), body, self.creation()).await;
         created.or_else(|error| if error.is_conflict() { Ok(Bytes::new()) } else { Err(error) })
@@ -343,7 +370,7 @@ impl Trial<'_> {
         object: &ManifestObject,
         live: &Live,
         body: &Value,
-        free: DropManagers,
+        drop_managers: DropManagers,
         applied: Result<Bytes, ApiError>,
     ) -> Result<Bytes, ApiError> {
         let is_immutable = |error: &ApiError| error.fields.iter().any(|fault| fault.immutable);
@@ -351,7 +378,8 @@ impl Trial<'_> {
         if !self.forecast.server_side || object.role != Role::Template || is_certain {
             return applied;
         }
-        let Some(patch) = patch::with_removals(live, body, free, self.forecast.takes_own_fields) else {
+        let Some(patch) = patch::with_removals(live, body, drop_managers, self.forecast.takes_own_fields)
+        else {
             return applied;
         };
         match self.send(object.key(), &patch, DryRun::Patch).await {

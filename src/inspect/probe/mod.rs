@@ -1,4 +1,11 @@
 //! Reads what a forecast needs from the API server: live objects, stored manifests, and dry runs of every write.
+//!
+//! - `stored` reads a revision's objects from its record.
+//! - `dry_run` tries the chart's objects, with `replacement` for `--force`. `own_writes` tries Helm's other requests.
+//!   `aggregated` finds the kinds for which a dry run is not safe.
+//! - `refusal` and `node_ports` say what a refused dry run means.
+//! - [`crds`] and `recreation` try what `--fix` would write. [`dependents`] finds the pods of a recreated workload.
+//! - `contents` counts what a deleted object holds.
 
 mod aggregated;
 mod contents;
@@ -15,7 +22,7 @@ mod stored;
 pub use aggregated::ignoring_dry_runs;
 use futures::{Stream, StreamExt};
 pub use own_writes::OwnWrites;
-pub use stored::{Bodies, Incomparable, objects_in, payload, revision, stored, unnamed_in};
+pub use stored::{Bodies, CannotPreview, objects_in, payload, revision, stored, unnamed_in};
 
 use crate::{
     cluster::Api,
@@ -41,16 +48,20 @@ pub async fn try_out(
     let api = &api.with_field_manager(deploy.deployer.program.field_manager);
     let mut trials = dry_run::dry_run(api, world, deploy, forecast).await;
     trials.recreations = recreation::try_out(api, world, deploy, forecast, &trials).await;
-    trials.crds = crds::try_out(api, world, (deploy, forecast), &trials.outdated, &mut trials.report).await;
+    trials.crds = crds::try_out(api, world, deploy, forecast, &trials.outdated, &mut trials.report).await;
     if let Some(own_writes) = own_writes {
         own_writes.try_out(api, deploy, forecast, &mut trials).await;
     }
-    let doomed =
-        forecast.steps.iter().filter(|(_, action)| action.destroys()).filter_map(|(key, _)| world.get(key));
-    for live in doomed.filter(|live| {
-        world.holds_data(&live.key) && !(deploy.deployer.orphans && live.deletes_volume_claims())
-    }) {
-        trials.contents.extend(contents::of(api, live).await.map(|contents| (live.key.clone(), contents)));
+    for (key, action) in &forecast.steps {
+        let Some(live) = world.get(key) else { continue };
+        let keeps_claims = deploy.deployer.orphans && live.deletes_volume_claims();
+        if action.destroys()
+            && world.holds_data(&live.key)
+            && !keeps_claims
+            && let Some(contents) = contents::describe(api, live).await
+        {
+            trials.contents.insert(live.key.clone(), contents);
+        }
     }
     trials
 }
@@ -59,7 +70,7 @@ pub async fn get(api: &Api, key: &ObjectKey) -> anyhow::Result<Option<Live>> {
     api.get(key).await?.map(|json| Live::new(key.clone(), json)).transpose()
 }
 
-/// In the order of `keys`.
+/// Reads several objects at once, and yields them in the order of `keys`.
 pub fn get_all(
     api: &Api,
     keys: Vec<ObjectKey>,

@@ -15,10 +15,10 @@ use crate::{
     simulate::helm::{Action, Forecast},
 };
 
-pub enum Port {
-    /// Continues a sentence that starts with the Service that wants it.
+pub enum PortStatus {
+    /// Another Service has the port. The text says so, and follows the name of the Service that wants it.
     Taken(String),
-    /// Its holder has let go by then.
+    /// The Service that has the port now will have given it up before this write.
     Freed,
 }
 
@@ -61,10 +61,11 @@ fn node_ports(service: &Value) -> BTreeSet<u64> {
 }
 
 fn services<'a>(objects: &[&'a ManifestObject]) -> impl Iterator<Item = (&'a ObjectKey, &'a Value)> {
-    objects.iter().filter(|it| it.key().is(&SERVICE)).filter_map(|it| Some((it.key(), it.body()?)))
+    let services = objects.iter().filter(|object| object.key().is(&SERVICE));
+    services.filter_map(|service| Some((service.key(), service.body()?)))
 }
 
-/// A port that one of the `earlier` templates takes first. Each of their dry runs succeeds alone.
+/// Says that an `earlier` template takes one of the object's ports. No dry run shows that, as each succeeds alone.
 pub fn taken_in_chart(object: &ManifestObject, earlier: &[&ManifestObject]) -> Option<String> {
     let wanted = node_ports(services(&[object]).next()?.1);
     services(earlier).filter(|(key, _)| *key != object.key()).find_map(|(key, body)| {
@@ -73,13 +74,13 @@ pub fn taken_in_chart(object: &ManifestObject, earlier: &[&ManifestObject]) -> O
     })
 }
 
-/// For a write that was refused at a node port. None if no Service that the user may see has one of its ports.
-pub async fn holder(
+/// Explains a dry run that was refused at a node port. None if no Service that the user may see has one of its ports.
+pub async fn status(
     api: &Api,
     forecast: &Forecast,
     object: &ManifestObject,
     earlier: &[&ManifestObject],
-) -> Option<Port> {
+) -> Option<PortStatus> {
     let key = object.key();
     let wanted = node_ports(services(&[object]).next()?.1);
     let query = Query { metadata_only: false, ..Query::metadata(SERVICE) };
@@ -92,27 +93,27 @@ pub async fn holder(
         let holder = Object::parse(&json).ok()?.metadata.key(&SERVICE);
         for port in node_ports(&serde_json::from_slice(&json).ok()?).intersection(&wanted) {
             // A port that the chart leaves open keeps its number.
-            let lets_go = |body: &Value| {
+            let frees_port = |body: &Value| {
                 let spec = ServiceSpec::of(body);
                 !spec.has_node_ports()
                     || spec.numbers().all(|number| number.is_some_and(|number| number != *port))
             };
-            let way_out = match forecast.steps.get(&holder) {
+            let advice = match forecast.steps.get(&holder) {
                 Some(Action::Replace) if holder == *key => None,
                 _ if holder == *key => continue,
-                _ if services(earlier).any(|(key, body)| *key == holder && lets_go(body)) => None,
+                _ if services(earlier).any(|(key, body)| *key == holder && frees_port(body)) => None,
                 Some(Action::Delete) => Some(
                     "Helm deletes that one only afterwards, so keep the old name, or choose another port",
                 ),
                 _ => Some("choose another"),
             };
-            match way_out {
-                Some(way_out) => {
-                    return Some(Port::Taken(format!(
-                        "wants node port {port}, which {holder} has; {way_out}"
+            match advice {
+                Some(advice) => {
+                    return Some(PortStatus::Taken(format!(
+                        "wants node port {port}, which {holder} has; {advice}"
                     )));
                 }
-                None => found = Some(Port::Freed),
+                None => found = Some(PortStatus::Freed),
             }
         }
     }

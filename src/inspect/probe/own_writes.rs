@@ -21,25 +21,27 @@ use crate::{
 
 /// The most data that a Secret or ConfigMap holds.
 const MAX_RECORD_BYTES: usize = 1 << 20;
-/// Helm's gzip is another than ours, and their results differ by a few percent either way.
-const SIZE_DOUBT_BYTES: usize = MAX_RECORD_BYTES / 20;
+/// Helm uses another gzip than we do, and the sizes differ by a few percent either way.
+const SIZE_MARGIN_BYTES: usize = MAX_RECORD_BYTES / 20;
 
 pub struct OwnWrites {
     pub history: HistoryId,
     /// The size of the next record's data. None where it is known to be small, or cannot be known.
     pub record_bytes: Option<usize>,
-    /// Helm first deletes the oldest record, which makes room under a quota.
+    /// Whether Helm first deletes the oldest record, which makes room under a quota.
     pub prunes: bool,
-    /// Those of `--labels`. The value `null` takes away one that the last record has.
+    /// The labels from `--labels`. The value `null` removes a label that the last record has.
     pub labels: BTreeMap<String, String>,
 }
 
 impl OwnWrites {
     /// For [`Self::record_bytes`], from the release in JSON.
     pub fn size_of(release: &[u8]) -> Option<usize> {
-        // Base64 adds a third, and gzip next to nothing at worst.
-        let may_be_large = release.len() > MAX_RECORD_BYTES / 2;
-        may_be_large.then(|| Some(Payload::encode(Driver::ConfigMap, release).ok()?.len()))?
+        // Base64 adds a third, and gzip adds next to nothing at worst, so a smaller release is sure to fit.
+        if release.len() <= MAX_RECORD_BYTES / 2 {
+            return None;
+        }
+        Some(Payload::encode(Driver::ConfigMap, release).ok()?.len())
     }
 
     pub async fn try_out(&self, api: &Api, deploy: &Deploy, forecast: &Forecast, trials: &mut Trials) {
@@ -58,7 +60,7 @@ impl OwnWrites {
         trials.report.attempt(checked);
     }
 
-    /// Helm sends this even if the namespace exists.
+    /// Tries the write of `--create-namespace`, which Helm sends even if the namespace exists.
     async fn try_namespace(&self, api: &Api, deploy: &Deploy, forecast: &Forecast, trials: &mut Trials) {
         let name = self.history.namespace();
         let body = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": {"name": name}}});
@@ -73,20 +75,20 @@ impl OwnWrites {
             // A chart that has the Namespace writes it again straight away.
             Ok(_) if deploy.shipped(&key).is_some() => return,
             Ok(applied) => {
-                let lost = api
-                    .get(&key)
-                    .await
-                    .ok()
-                    .flatten()
-                    .map(|now| replacement::resets(&now, &applied))
-                    .unwrap_or_default();
-                let why = format!("loses {} to --create-namespace; drop that flag", text::listed(&lost));
-                let finding = Finding::on(Code::StripsNamespace, &key, why).of_release(&deploy.release);
-                return trials.report.findings.extend((!lost.is_empty()).then_some(finding));
+                let Ok(Some(now)) = api.get(&key).await else { return };
+                let lost = replacement::resets(&now, &applied);
+                if !lost.is_empty() {
+                    let why = format!("loses {} to --create-namespace; drop that flag", text::listed(&lost));
+                    trials
+                        .report
+                        .add(Finding::on(Code::StripsNamespace, &key, why).of_release(&deploy.release));
+                }
+                return;
             }
         };
-        let held =
-            conflicts(&error).pop().map(|it| format!("{} holds {}", it.manager, text::listed(it.fields)));
+        let held = conflicts(&error)
+            .pop()
+            .map(|conflict| format!("{} holds {}", conflict.manager, text::listed(conflict.fields)));
         match obstacle(&error).or(held) {
             Some(obstacle) => trials.own_failures.push(Cause::Rejected(format!(
                 "cannot have its namespace written, as {obstacle}; drop --create-namespace"
@@ -129,10 +131,11 @@ impl OwnWrites {
         trials.own_failures.push(cause);
     }
 
-    /// The user's labels, on which a policy may insist. Each record passes them on to the next.
+    /// The labels of the next record: those of the last one, and `--labels`. An admission policy may require some.
     async fn record_labels(&self, api: &Api, deploy: &Deploy) -> Value {
         let mut labels = json!({});
-        if let Some(last) = deploy.stored.as_ref().filter(|_| deploy.current().is_some())
+        if let Some(last) = &deploy.stored
+            && deploy.current().is_some()
             && let Ok(Some(json)) = api.get_as(&self.history.record(last.newest.number), true).await
         {
             let mut last: Value = serde_json::from_slice(&json).unwrap_or_default();
@@ -143,7 +146,7 @@ impl OwnWrites {
         labels
     }
 
-    /// It holds no values, and lists nothing for titledeed's own gate to judge, which the forecast asks apart.
+    /// A record with no values and no manifest. Our own release gate then passes it, and `assess` asks the gate separately.
     fn empty_record(&self, number: u32, status: &str, mut labels: Value) -> Value {
         let id = &self.history;
         let key = self.history.record(number);
@@ -170,15 +173,15 @@ impl OwnWrites {
             bytes >> 10,
             MAX_RECORD_BYTES >> 10
         );
-        if bytes > MAX_RECORD_BYTES + SIZE_DOUBT_BYTES {
+        if bytes > MAX_RECORD_BYTES + SIZE_MARGIN_BYTES {
             let why = format!("makes {size}; leave files out of the chart with .helmignore, or split it");
             trials.own_failures.push(Cause::Rejected(why));
-        } else if bytes > MAX_RECORD_BYTES - SIZE_DOUBT_BYTES {
+        } else if bytes > MAX_RECORD_BYTES - SIZE_MARGIN_BYTES {
             trials.report.note(format!("the release may be too large: it makes {size}"));
         }
     }
 
-    /// It asks only for the right. An API server that ignored the dry run of a DELETE would destroy the object.
+    /// Asks whether the user may delete the objects. It sends no dry run, since a server that ignored that would delete them.
     async fn check_deletions(
         &self,
         api: &Api,
@@ -188,13 +191,24 @@ impl OwnWrites {
     ) -> Result<(), ApiError> {
         let is_uninstall = deploy.is_uninstall();
 
-        let minds = is_uninstall || deploy.deployer.program.minds_failed_deletions;
-        let doomed = forecast.own_deletions.iter().filter(|(_, action)| minds || **action == Action::Replace);
-        let purged = deploy.stored.as_ref().filter(|_| is_uninstall && !deploy.deployer.keeps_history);
-        let record = purged.map(|stored| self.history.record(stored.newest.number));
+        // An upgrade by some versions of Helm goes on when a deletion fails, unless that is the deletion of a hook.
+        let any_refusal_fails = is_uninstall || deploy.deployer.program.minds_failed_deletions;
+        let mut deleted = Vec::new();
+        for (key, action) in &forecast.own_deletions {
+            if any_refusal_fails || *action == Action::Replace {
+                deleted.push(key.clone());
+            }
+        }
+        if let Some(stored) = &deploy.stored
+            && is_uninstall
+            && !deploy.deployer.keeps_history
+        {
+            deleted.push(self.history.record(stored.newest.number));
+        }
+        // Ask once for each kind and namespace. Only if that is refused, ask for each object by name.
         let mut rights = BTreeMap::new();
         let mut refused = Vec::new();
-        for key in doomed.map(|(key, _)| key).chain(&record) {
+        for key in &deleted {
             let all = key.kind().key(key.namespace(), "");
             if !rights.contains_key(&all) {
                 rights.insert(all.clone(), api.may_delete(&all).await?);

@@ -40,7 +40,10 @@ pub async fn try_out(
         let Some(body) = object.written(Some(&deploy.release)) else { continue };
         let mut trial = RecreationTrial::default();
         match dependents::relabellings(api, &live.key, &live.value(), &recreation.labels).await {
-            Ok(all) => trial.relabellings = all.into_iter().map(|it| (it.key, it.changes)).collect(),
+            Ok(all) => {
+                trial.relabellings =
+                    all.into_iter().map(|dependent| (dependent.key, dependent.changes)).collect()
+            }
             Err(error) => trial.refusal = Some(format!("its pods are not known: {error}")),
         }
         if trial.refusal.is_none() {
@@ -60,19 +63,21 @@ async fn refusal_of_successor(api: &Api, live: &Live, mut body: Value, strict: b
         leave_out_held_addresses(&mut body, &live.value());
     }
     let error = api.dry_run(&live.key, &body, DryRun::Create { strict }).await.err()?;
-    // The old object's share of a quota is free by then.
+    // At the real write, the old object no longer holds the name or its share of a quota.
     if error.is_conflict() || error.exceeds_quota() {
         return None;
     }
     Some(format!("the new object would be refused{}", refusal::reason(&live.key, &error)))
 }
 
-/// The old Service still holds its cluster IP and node ports in a dry run, and will have let go by the deploy.
+/// The old Service still holds its cluster IP and node ports in a dry run, but not at the deploy.
 fn leave_out_held_addresses(new: &mut Value, old: &Value) {
     let old_ports = old.pointer("/spec/ports").and_then(Value::as_array).into_iter().flatten();
     let mut held: Vec<_> = old_ports.filter_map(|port| port.get("nodePort")).collect();
     held.extend(
-        ["clusterIP", "clusterIPs", "healthCheckNodePort"].iter().filter_map(|it| old.get("spec")?.get(it)),
+        ["clusterIP", "clusterIPs", "healthCheckNodePort"]
+            .iter()
+            .filter_map(|field| old.get("spec")?.get(field)),
     );
     let drop_held = |value: &mut Value, names: &[&str]| {
         if let Some(fields) = value.as_object_mut() {

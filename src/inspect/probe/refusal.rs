@@ -18,40 +18,59 @@ use crate::{
     simulate::helm::{Cause, Conflict, UNCONVERTIBLE},
 };
 
-/// Words of a 403, the kinds whose change could lift it, and what it means.
-const FORBIDDEN: [(&str, &[&str], &str); 4] = [
-    (ApiError::OVER_QUOTA, &["ResourceQuota"], "would exceed a ResourceQuota"),
-    (
-        "is forbidden: violates PodSecurity",
-        &["Namespace"],
-        "would violate its namespace's Pod Security level",
-    ),
-    ("pvc can be resized", &["StorageClass"], "cannot be resized, as its StorageClass does not allow that"),
-    (
-        "attempting to grant RBAC permissions",
-        &["Role", "ClusterRole"],
-        "grants rights that you do not have yourself",
-    ),
+/// A known reason for a 403.
+struct Prohibition {
+    /// Words in the API server's message.
+    words: &'static str,
+    /// The kinds of object that could lift the prohibition, if Helm writes one first.
+    lifted_by: &'static [&'static str],
+    /// Our message, which follows the object's name.
+    message: &'static str,
+}
+
+const PROHIBITIONS: [Prohibition; 4] = [
+    Prohibition {
+        words: ApiError::OVER_QUOTA,
+        lifted_by: &["ResourceQuota"],
+        message: "would exceed a ResourceQuota",
+    },
+    Prohibition {
+        words: "is forbidden: violates PodSecurity",
+        lifted_by: &["Namespace"],
+        message: "would violate its namespace's Pod Security level",
+    },
+    Prohibition {
+        words: "pvc can be resized",
+        lifted_by: &["StorageClass"],
+        message: "cannot be resized, as its StorageClass does not allow that",
+    },
+    Prohibition {
+        words: "attempting to grant RBAC permissions",
+        lifted_by: &["Role", "ClusterRole"],
+        message: "grants rights that you do not have yourself",
+    },
 ];
 
-/// What else the operation writes, which no dry run of one object can include.
-pub struct Alongside<'a> {
+/// The kinds that the operation writes. The dry run of one object cannot show the effect of the other writes.
+pub struct WrittenKinds<'a> {
     kinds: BTreeSet<&'a str>,
 }
 
-impl<'a> Alongside<'a> {
+impl<'a> WrittenKinds<'a> {
     pub fn new(written: impl Iterator<Item = &'a ManifestObject>) -> Self {
         Self { kinds: written.map(|object| object.key().kind_name()).collect() }
     }
 
-    /// None if the real write may yet succeed. `report` then says what is in doubt.
-    pub fn read(&self, key: &ObjectKey, error: &ApiError, report: &mut Report) -> Option<Cause> {
+    /// Why the real write will fail. None if it may yet succeed, and `report` then says what is in doubt.
+    pub fn cause_of(&self, key: &ObjectKey, error: &ApiError, report: &mut Report) -> Option<Cause> {
         let rejected = |why: &str| Some(Cause::Rejected(why.into()));
         if let Some(denier) = &error.denier {
             return Some(Cause::Denied { by: denier.clone(), reason: reason(key, error) });
         }
         match error.code {
-            422 if key.is(&CRD) && fields(error).iter().any(|it| it.starts_with("status.storedVersions")) => {
+            422 if key.is(&CRD)
+                && fields(error).iter().any(|field| field.starts_with("status.storedVersions")) =>
+            {
                 return rejected(&lacks_stored("a version of the cluster's CRD"));
             }
             422 if error.fields.iter().any(|fault| fault.immutable) => {
@@ -79,7 +98,7 @@ impl<'a> Alongside<'a> {
             _ if error.meets_ending_namespace() => return Some(Cause::NamespaceEnding),
             // Its kind comes with `crds/`, or it refers to something else that Helm makes first.
             404 => {}
-            403 if !error.lacks_permission() => match self.lasting(key, error) {
+            403 if !error.lacks_permission() => match self.lasting_prohibition(key, error) {
                 Some(why) => return rejected(why),
                 None => report.note(format!(
                     "{key} is forbidden as a dry run, perhaps only for want of another object{}",
@@ -93,11 +112,12 @@ impl<'a> Alongside<'a> {
     }
 
     /// Why the write is forbidden, unless something that Helm writes first may change that.
-    fn lasting(&self, key: &ObjectKey, error: &ApiError) -> Option<&'static str> {
-        let (_, lifted_by, why) = FORBIDDEN.iter().find(|(words, ..)| error.cause.contains(words))?;
-        // A binding grants what its role will say by then, but a role is judged by itself.
-        let is_own_kind = lifted_by.contains(&key.kind_name());
-        (is_own_kind || !lifted_by.iter().any(|kind| self.kinds.contains(kind))).then_some(why)
+    fn lasting_prohibition(&self, key: &ObjectKey, error: &ApiError) -> Option<&'static str> {
+        let known = PROHIBITIONS.iter().find(|known| error.cause.contains(known.words))?;
+        // A role that Helm writes first changes what a binding grants, but it does not help another role.
+        let is_own_kind = known.lifted_by.contains(&key.kind_name());
+        let may_be_lifted = !is_own_kind && known.lifted_by.iter().any(|kind| self.kinds.contains(kind));
+        if may_be_lifted { None } else { Some(known.message) }
     }
 }
 
@@ -134,7 +154,7 @@ pub fn reason(key: &ObjectKey, error: &ApiError) -> String {
     format!(": {}", text::clipped(rest.unwrap_or(&*error.message), 600))
 }
 
-/// Continues a sentence that starts with a chart's CRD.
+/// Says that a chart's CRD lacks a stored version. The text follows the CRD's name.
 pub fn lacks_stored(version: &str) -> String {
     format!(
         "lacks {version}, at which objects may be stored; first write each object again under a CRD that has both \
@@ -150,19 +170,20 @@ pub fn inconclusive(what: impl Display, error: &ApiError) -> String {
     format!("{what}: a dry run of the write failed with HTTP status {}", error.code)
 }
 
+/// The refused fields, in order. If any of them is immutable, only the immutable ones.
 pub fn fields(error: &ApiError) -> Vec<String> {
-    let all = || error.fields.iter();
-    let relevant = all().filter(|fault| fault.immutable || !all().any(|other| other.immutable));
+    let has_immutable = error.fields.iter().any(|fault| fault.immutable);
+    let relevant = error.fields.iter().filter(|fault| fault.immutable || !has_immutable);
     relevant.map(|fault| fault.field.clone()).collect::<BTreeSet<_>>().into_iter().collect()
 }
 
+/// The conflicts of a server-side apply, one for each field manager.
 pub fn conflicts(error: &ApiError) -> Vec<Conflict> {
     let mut held = BTreeMap::<_, Vec<_>>::new();
     for fault in &error.fields {
-        fault
-            .manager
-            .iter()
-            .for_each(|manager| held.entry(manager.clone()).or_default().push(fault.field.clone()));
+        if let Some(manager) = &fault.manager {
+            held.entry(manager.clone()).or_default().push(fault.field.clone());
+        }
     }
     held.into_iter().map(|(manager, fields)| Conflict { manager, fields }).collect()
 }

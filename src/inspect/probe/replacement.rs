@@ -9,19 +9,20 @@ use crate::{
     simulate::helm::lost_paths,
 };
 
-/// A controller may write the object between our read and the dry run, as often as this.
-const RACES: usize = 3;
+/// How often the dry run is repeated when a controller has written the object since our read.
+const MAX_RETRIES: usize = 3;
 
 /// Returns what would be stored.
 pub async fn dry_run(api: &Api, live: &Live, mut body: Value, strict: bool) -> Result<Bytes, ApiError> {
     let mut seen = live.json.clone();
-    let mut races = 0;
+    let mut retries = 0;
     loop {
         let version = parse(&seen).pointer("/metadata/resourceVersion").cloned();
         json_patch::merge(&mut body, &json!({"metadata": {"resourceVersion": version}}));
         match api.dry_run(&live.key, &body, DryRun::Overwrite { strict }).await {
-            Err(error) if error.is_conflict() && races < RACES => {
-                (seen, races) = (api.get(&live.key).await?.ok_or(error)?, races + 1);
+            Err(error) if error.is_conflict() && retries < MAX_RETRIES => {
+                seen = api.get(&live.key).await?.ok_or(error)?;
+                retries += 1;
             }
             result => return result,
         }

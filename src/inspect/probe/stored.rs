@@ -34,10 +34,10 @@ pub enum Bodies {
     },
 }
 
-/// The fault is in what was read, so reading it again would not help.
+/// A stored release that is damaged or too large to preview. Reading it again would not help.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct Incomparable(pub String);
+pub struct CannotPreview(pub String);
 
 pub async fn payload(api: &Api, record: &ObjectKey) -> anyhow::Result<Payload> {
     Source::cluster(api.clone()).payload(record).await
@@ -57,8 +57,9 @@ pub async fn stored(
         Some(deployed) => Some(Arc::new(revision(api, id, deployed, bodies).await?)),
         None => None,
     };
+    // Records sort by name, so revision 9 comes after revision 10.
     let last_by_name =
-        history.revisions().iter().max_by_key(|it| it.number.to_string()).unwrap_or(last).status;
+        history.revisions().iter().max_by_key(|revision| revision.number.to_string()).unwrap_or(last).status;
     Ok(Some(StoredRelease { newest, deployed, last_by_name }))
 }
 
@@ -86,68 +87,77 @@ pub fn objects_in(
     release: &Release,
     discovery: &Discovery,
     bodies: &Bodies,
-) -> Result<Vec<ManifestObject>, Incomparable> {
+) -> Result<Vec<ManifestObject>, CannotPreview> {
     let mut objects = Vec::new();
     let mut budget = if let Bodies::Of { max_bytes, .. } = bodies { *max_bytes } else { None };
     for (document, is_hook) in documents(release) {
         // The parser's own message could quote a value.
         let unreadable = || {
             let part = if is_hook { "hooks" } else { "manifest" };
-            Incomparable(format!("document {} of its {part} cannot be read", document.number))
+            CannotPreview(format!("document {} of its {part} cannot be read", document.number))
         };
         let mut listed = Vec::new();
         manifest::list(document, &release.namespace, is_hook, &mut listed).map_err(|_| unreadable())?;
         let listed: Vec<_> = listed
             .into_iter()
-            .map(|it| ManifestObject { key: discovery.resolve(&rewrite::regrouped(&it.key)), ..it })
+            .map(|object| ManifestObject {
+                key: discovery.resolve(&rewrite::regrouped(&object.key)),
+                ..object
+            })
             .collect();
-        let is_wanted = |key| is_hook || !matches!(bodies, Bodies::Of { keys, .. } if !keys.contains(key));
+        let is_wanted = |key| match bodies {
+            Bodies::All => true,
+            Bodies::Of { keys, .. } => is_hook || keys.contains(key),
+        };
         match (listed.as_slice(), api_version(document)) {
             ([], _) => {}
             ([only], Some(api_version)) if !is_wanted(&only.key) => {
                 objects.push(only.clone().with_api_version(api_version.into()));
             }
             _ => {
-                let entries = entries(document, budget.is_some()).ok_or_else(unreadable)?;
+                let parsed = parse(document, budget.is_some()).ok_or_else(unreadable)?;
                 if let Some(left) = &mut budget {
+                    let needed = parsed.iter().map(|object| memory_of(&object.value)).sum();
                     *left = left
-                        .checked_sub(entries.iter().map(|entry| memory_of(&entry.value)).sum())
-                        .ok_or_else(|| Incomparable("its manifest is too large".into()))?;
+                        .checked_sub(needed)
+                        .ok_or_else(|| CannotPreview("its manifest is too large".into()))?;
                 }
-                let named = entries.into_iter().filter(|entry| !entry.text("/metadata/name").is_empty());
-                objects.extend(
-                    listed.iter().cloned().zip(named).map(|(listed, entry)| listed.with_body(entry.value)),
-                );
+                let named = parsed.into_iter().filter(|object| !object.text("/metadata/name").is_empty());
+                for (listed, object) in listed.iter().cloned().zip(named) {
+                    objects.push(listed.with_body(object.value));
+                }
             }
         }
     }
     Ok(objects)
 }
 
-/// The objects that [`objects_in`] leaves out for having only a `generateName`. That stands for the name here.
+/// The objects that [`objects_in`] leaves out because they have only a `generateName`, which is used as their name here.
 pub fn unnamed_in(release: &Release) -> Vec<ManifestObject> {
     let mut unnamed = Vec::new();
-    for (document, is_hook) in
-        documents(release).filter(|(document, _)| document.text.contains("generateName"))
-    {
-        for entry in
-            entries(document, false).into_iter().flatten().filter(|it| it.text("/metadata/name").is_empty())
-        {
-            let key = entry.kind().key(&release.namespace, entry.text("/metadata/generateName"));
-            let section = if is_hook { Section::Hooks } else { Section::Templates };
-            unnamed.push(ManifestObject::whole(key, entry, section).at(None));
+    for (document, is_hook) in documents(release) {
+        if !document.text.contains("generateName") {
+            continue;
+        }
+        for object in parse(document, false).unwrap_or_default() {
+            if object.text("/metadata/name").is_empty() {
+                let key = object.kind().key(&release.namespace, object.text("/metadata/generateName"));
+                let section = if is_hook { Section::Hooks } else { Section::Templates };
+                unnamed.push(ManifestObject::whole(key, object, section).at(None));
+            }
         }
     }
     unnamed
 }
 
-/// Each with whether it is a hook.
+/// The YAML documents of the manifest and the hooks, each with whether it is a hook.
 fn documents(release: &Release) -> impl Iterator<Item = (DocumentText<'_>, bool)> {
     let templates = yaml::documents(release.manifest()).map(|document| (document, false));
     templates.chain(release.hooks().flat_map(yaml::documents).map(|document| (document, true)))
 }
 
-/// Roughly. The text is no guide: a dashboard in a string costs its length, and an alias many times its own.
+/// Roughly how much memory a parsed value takes. The length of its text is no guide: a dashboard in a string costs only
+/// its length, but a YAML alias costs many times its own.
 fn memory_of(value: &Value) -> usize {
     /// A map is a tree of such nodes, each with room for 11 entries and often half empty.
     const MAP_NODE: usize = 700;
@@ -164,7 +174,7 @@ fn memory_of(value: &Value) -> usize {
     }
 }
 
-/// The apiVersion of a document in plain block style that is no list.
+/// Finds a document's apiVersion without parsing it. None for a list, or unless it is in plain block style.
 fn api_version(document: DocumentText<'_>) -> Option<&str> {
     let mut lines = document.text.lines();
     let version = lines.clone().rev().find_map(|line| line.strip_prefix("apiVersion: "))?.trim();
@@ -172,10 +182,11 @@ fn api_version(document: DocumentText<'_>) -> Option<&str> {
     (is_plain && !version.is_empty() && !lines.any(|line| line.starts_with("items:"))).then_some(version)
 }
 
-fn entries(document: DocumentText, is_for_server: bool) -> Option<Vec<Document>> {
+/// The objects of a document: itself, or the items of a list. The server parses with tighter limits.
+fn parse(document: DocumentText, is_for_server: bool) -> Option<Vec<Document>> {
     let value: Value = if is_for_server { document.parse_recorded() } else { document.parse() }.ok()?;
     let place = Place::new("", document.number, document.line);
-    let mut entries = Vec::new();
-    Document { place, value }.flatten(&mut entries).ok()?;
-    Some(entries)
+    let mut objects = Vec::new();
+    Document { place, value }.flatten(&mut objects).ok()?;
+    Some(objects)
 }
