@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use backon::{ConstantBuilder, Retryable};
-use http::Method;
 use json_patch::Patch;
+use kube::core::params::PostParams;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
@@ -14,12 +14,11 @@ use super::{
     object::{FieldChange, managers_of},
 };
 use crate::{
-    cluster::{Api, ApiError, writer},
+    cluster::{Api, ApiError, own_post_params, writer},
     findings::{Code, Finding, Report},
     inspect::probe,
     model::{
         crd::Definition,
-        names,
         object::{CRD, Kind, Live, Object, ObjectKey},
         patch, text,
     },
@@ -167,16 +166,17 @@ impl CrdWrite {
         Some(first)
     }
 
-    async fn send(&self, api: &Api, body: &Value, query: &str) -> Result<Value, ApiError> {
-        let method = if self.previous.is_some() { Method::PUT } else { Method::POST };
-        let query = format!("?fieldManager={}{query}", names::FIELD_MANAGER);
-        let stored = api.send(method, &self.key, &query, "application/json", body).await?;
+    async fn send(&self, api: &Api, body: &Value, params: &PostParams) -> Result<Value, ApiError> {
+        let stored = match self.previous {
+            Some(_) => api.replace_with(&self.key, body, params).await?,
+            None => api.create_with(&self.key, body, params).await?,
+        };
         Ok(serde_json::from_slice(&stored).unwrap_or_default())
     }
 
     pub async fn dry_run(&mut self, api: &Api) -> Result<(), ApiError> {
         let Some(first) = self.first_body() else { return Ok(()) };
-        let stored = self.send(api, &first, "&dryRun=All").await?;
+        let stored = self.send(api, &first, &PostParams { dry_run: true, ..own_post_params() }).await?;
         if self.digest.is_empty() {
             self.digest = digest(&stored);
         }
@@ -195,20 +195,20 @@ impl CrdWrite {
             return Ok(());
         };
         let first = self.first_body().context("its versions cannot be read")?;
-        self.send(api, &first, "").await?;
+        self.send(api, &first, &own_post_params()).await?;
         if first != *new {
             let replace = |path: &str| {
                 serde_json::from_value::<Patch>(
                     json!([{"op": "replace", "path": path, "value": new.pointer(path)}]),
                 )
             };
-            api.patch(&self.key, "/status", &replace("/status/storedVersions")?).await?;
-            api.patch(&self.key, "", &replace("/spec/versions")?).await?;
+            api.patch_status(&self.key, &replace("/status/storedVersions")?).await?;
+            api.json_patch(&self.key, &replace("/spec/versions")?).await?;
         }
         if self.managers.is_empty() {
             writer::write(api, &self.key, &Object::default(), Patch::default()).await?;
         } else {
-            api.patch(&self.key, "", &patch::set_managers(&self.managers)).await?;
+            api.json_patch(&self.key, &patch::set_managers(&self.managers)).await?;
         }
         // Wait until the new versions are served, because Helm may run straight after us.
         let is_served = || async {

@@ -1,13 +1,13 @@
 //! One object's change of owner: the writes that it takes, and making them safely.
 
 use anyhow::{Context, bail};
-use http::Method;
 use json_patch::Patch;
+use kube::core::params::PatchParams;
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::{
-    cluster::{Api, ApiError, writer},
+    cluster::{Api, ApiError, own_patch_params, writer},
     inspect::probe,
     model::{
         edit::Edit,
@@ -149,8 +149,8 @@ impl ObjectChange {
         let edits = if self.prepare.is_empty() { &self.edits } else { &self.prepare };
         // The dry run drops no field managers. They may have changed since the read, and dropping needs no more rights.
         let first = build_patch(&self.live, edits, DropManagers::None);
-        let query = format!("?dryRun=All&fieldManager={}", names::FIELD_MANAGER);
-        api.send(Method::PATCH, self.key(), &query, "application/json-patch+json", &json!(first)).await?;
+        let params = PatchParams { dry_run: true, ..own_patch_params() };
+        api.json_patch_with(self.key(), &first, &params).await?;
         Ok(())
     }
 

@@ -1,8 +1,8 @@
 //! Writes to Helm's release records. Only commands make these, never the webhook.
 
 use anyhow::Context;
-use http::Method;
 use k8s_openapi::jiff::Timestamp;
+use kube::core::params::{DeleteParams, PostParams, Preconditions};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -16,8 +16,6 @@ use crate::{
         object::{Object, ObjectKey},
     },
 };
-
-const JSON: &str = "application/json";
 
 /// The status of our new revision while its objects change hands. The release gate lets a rollback through, which is
 /// right for a revision that adds no object.
@@ -38,6 +36,7 @@ pub struct RecordWrite {
     pub previous: Option<Status>,
     /// None if the write deletes the record.
     pub new: Option<Status>,
+    /// The record to write, or the record to delete as it was read.
     body: Value,
     /// For a new record: the pending form in which it is first created, which locks the release.
     lock: Option<Value>,
@@ -99,8 +98,7 @@ impl Record {
     }
 
     pub fn delete(&self) -> RecordWrite {
-        let options = json!({"preconditions": {"resourceVersion": self.head.resource_version}});
-        self.write(self.head.number, Some(self.head.status), None, options)
+        self.write(self.head.number, Some(self.head.status), None, self.object.clone())
     }
 
     /// What Helm shows for the revision in `helm history`.
@@ -124,7 +122,7 @@ impl RecordWrite {
 
     pub async fn dry_run(&self, api: &Api) -> Result<(), ApiError> {
         let Some(lock) = &self.lock else { return self.send(api, true).await };
-        api.send(Method::POST, &self.key(), "?dryRun=All", JSON, lock).await?;
+        api.create_with(&self.key(), lock, &PostParams { dry_run: true, ..PostParams::default() }).await?;
         // The record does not exist yet, but the API server checks the right to update before it looks for the record.
         match self.send(api, true).await {
             Err(error) if error.is_not_found() => Ok(()),
@@ -144,27 +142,31 @@ impl RecordWrite {
 
     /// Takes the record away again, if [`Self::lock`] has created it.
     pub async fn unlock(&self, api: &Api) -> Result<(), ApiError> {
-        if self.lock.is_none() {
-            return Ok(());
+        match self.resource_version() {
+            Some(version) if self.lock.is_some() => api.delete(&self.key(), version).await.map(drop),
+            _ => Ok(()),
         }
-        let Some(version) = self.body.pointer("/metadata/resourceVersion").and_then(Value::as_str) else {
-            return Ok(());
-        };
-        api.delete(&self.key(), version).await.map(drop)
     }
 
     pub async fn apply(&self, api: &Api) -> Result<(), ApiError> {
         self.send(api, false).await
     }
 
-    async fn send(&self, api: &Api, is_dry_run: bool) -> Result<(), ApiError> {
-        let method = if self.new.is_some() { Method::PUT } else { Method::DELETE };
-        let mut body = self.body.clone();
-        // A DELETE that has a body takes its options from there alone.
-        if is_dry_run && self.new.is_none() {
-            json_patch::merge(&mut body, &json!({"dryRun": ["All"]}));
+    /// None for a new record that has not been created yet.
+    fn resource_version(&self) -> Option<&str> {
+        self.body.pointer("/metadata/resourceVersion")?.as_str()
+    }
+
+    async fn send(&self, api: &Api, dry_run: bool) -> Result<(), ApiError> {
+        if self.new.is_some() {
+            api.replace_with(&self.key(), &self.body, &PostParams { dry_run, ..PostParams::default() })
+                .await?;
+        } else {
+            let unchanged =
+                Preconditions { resource_version: self.resource_version().map(Into::into), uid: None };
+            let params = DeleteParams { dry_run, ..DeleteParams::default() }.preconditions(unchanged);
+            api.delete_with(&self.key(), &params).await?;
         }
-        let query = if is_dry_run { "?dryRun=All" } else { "" };
-        api.send(method, &self.key(), query, JSON, &body).await.map(drop)
+        Ok(())
     }
 }

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use backon::{ConstantBuilder, Retryable};
-use http::Method;
 use json_patch::Patch;
+use kube::core::params::{DeleteParams, PatchParams, PostParams, Preconditions};
 use serde_json::{Value, json};
 
 use super::{
@@ -15,7 +15,7 @@ use super::{
     object::{FieldChange, managers_of},
 };
 use crate::{
-    cluster::{Api, ApiError, writer},
+    cluster::{Api, ApiError, own_patch_params, own_post_params, writer},
     findings::{Code, Finding, Report},
     inspect::probe::{
         self,
@@ -23,15 +23,11 @@ use crate::{
     },
     model::{
         immutable::{self, Recreate},
-        names,
         object::{Live, ObjectKey, SECRET},
         patch, text,
         workload::{JOB, LabelChanges, Labels, SERVICE, Workload, service_selector},
     },
 };
-
-const JSON: &str = "application/json";
-const MERGE_PATCH: &str = "application/merge-patch+json";
 
 /// How long the garbage collector, or a cloud's load balancer, may take to let an object go.
 const DELETION_TIMEOUT: Duration = Duration::from_secs(180);
@@ -157,11 +153,11 @@ impl RecreateWrite {
 
     pub async fn dry_run(&mut self, api: &Api) -> Result<(), ApiError> {
         if api.get(&self.key).await?.is_some() && (!self.is_undo || self.entry.copy.is_some()) {
-            // A DELETE that has a body takes its options from there alone.
-            api.send(Method::DELETE, &self.key, "?dryRun=All", JSON, &json!({"dryRun": ["All"]})).await?;
+            api.delete_with(&self.key, &DeleteParams::default().dry_run()).await?;
         }
         if let Some(successor) = self.successor() {
-            match api.send(Method::POST, &self.key, "?dryRun=All", JSON, &successor).await {
+            let params = PostParams { dry_run: true, ..PostParams::default() };
+            match api.create_with(&self.key, &successor, &params).await {
                 // The API server validates an object before it finds the name, or a Service's address, taken.
                 Err(error) if error.is_conflict() || error.exceeds_quota() => {}
                 Err(_) if self.key.is(&SERVICE) && api.get(&self.key).await?.is_some() => {}
@@ -171,11 +167,11 @@ impl RecreateWrite {
         self.relabellings =
             dependents::relabellings(api, &self.key, &self.entry.previous, &self.labels()).await?;
         for relabelling in &self.relabellings {
-            relabel(api, relabelling, "&dryRun=All").await?;
+            relabel(api, relabelling, &own_patch_params().dry_run()).await?;
         }
         for service in &self.entry.services {
             let key = SERVICE.key(self.key.namespace(), &service.name);
-            ignore_missing(api.send(Method::PATCH, &key, "?dryRun=All", MERGE_PATCH, &json!({})).await)?;
+            ignore_missing(api.merge_patch_with(&key, &json!({}), &PatchParams::default().dry_run()).await)?;
         }
         Ok(())
     }
@@ -215,7 +211,9 @@ impl RecreateWrite {
 
     async fn relabel_dependents(&self, api: &Api, labels: &LabelChanges) -> anyhow::Result<()> {
         for relabelling in dependents::relabellings(api, &self.key, &self.entry.previous, labels).await? {
-            relabel(api, &relabelling, "").await.with_context(|| relabelling.key.to_string())?;
+            relabel(api, &relabelling, &own_patch_params())
+                .await
+                .with_context(|| relabelling.key.to_string())?;
         }
         Ok(())
     }
@@ -244,11 +242,13 @@ impl RecreateWrite {
         }
         // A controller writes a workload's status all the time, so only a Secret or ConfigMap must keep its version.
         let version = if self.entry.copy.is_some() { now.pointer("/metadata/resourceVersion") } else { None };
-        let options = json!({
-            "propagationPolicy": if self.orphans_dependents() { "Orphan" } else { "Background" },
-            "preconditions": {"uid": uid(&now), "resourceVersion": version},
-        });
-        api.send(Method::DELETE, &self.key, "", JSON, &options).await?;
+        let unchanged = Preconditions {
+            uid: Some(uid(&now).into()),
+            resource_version: version.and_then(Value::as_str).map(Into::into),
+        };
+        let params =
+            if self.orphans_dependents() { DeleteParams::orphan() } else { DeleteParams::background() };
+        api.delete_with(&self.key, &params.preconditions(unchanged)).await?;
         Ok(())
     }
 
@@ -266,15 +266,14 @@ impl RecreateWrite {
     async fn create_successor(&self, api: &Api) -> anyhow::Result<()> {
         let Some(successor) = self.successor() else { return Ok(()) };
         if api.get(&self.key).await?.is_none() {
-            let query = format!("?fieldManager={}", names::FIELD_MANAGER);
-            api.send(Method::POST, &self.key, &query, JSON, &successor).await?;
+            api.create_with(&self.key, &successor, &own_post_params()).await?;
         }
         // The API server has credited every field to us, and Helm 4 would conflict with that.
         let created = probe::get(api, &self.key).await?.context("it was deleted meanwhile")?;
         if created.facts.has_our_manager {
             match managers_of(&self.entry.previous).as_slice() {
                 [] => writer::write(api, &self.key, &created.object(), Patch::default()).await?,
-                managers => drop(api.patch(&self.key, "", &patch::set_managers(managers)).await?),
+                managers => drop(api.json_patch(&self.key, &patch::set_managers(managers)).await?),
             }
         }
         Ok(())
@@ -321,10 +320,9 @@ fn ignore_missing<T>(result: Result<T, ApiError>) -> Result<(), ApiError> {
     }
 }
 
-async fn relabel(api: &Api, relabelling: &Relabelling, more_query: &str) -> Result<(), ApiError> {
-    let query = format!("?fieldManager={}{more_query}", names::FIELD_MANAGER);
+async fn relabel(api: &Api, relabelling: &Relabelling, params: &PatchParams) -> Result<(), ApiError> {
     let patch = json!({"metadata": {"uid": relabelling.uid, "labels": relabelling.changes}});
-    ignore_missing(api.send(Method::PATCH, &relabelling.key, &query, MERGE_PATCH, &patch).await)
+    ignore_missing(api.merge_patch_with(&relabelling.key, &patch, params).await)
 }
 
 /// Changes the Service's selector, unless someone has given it another one since the plan was made.

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use http::Method;
 use k8s_openapi::api::{authentication::v1::UserInfo, rbac::v1::Subject};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -100,7 +99,7 @@ async fn may_grant_our_rights(api: &Api, live: &Live) -> bool {
         return false;
     };
     let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
-    let answer = api.send(Method::POST, &WHO_AM_I.key("", ""), "", "application/json", &review).await;
+    let answer = api.create(&WHO_AM_I.key("", ""), &review).await;
     let answer: Value = answer.ok().and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default();
     let Some(user) = answer.pointer("/status/userInfo").and_then(|user| UserInfo::deserialize(user).ok())
     else {
