@@ -21,6 +21,7 @@ use crate::{
     cluster::Api,
     findings::{Code, Finding, Report, counted},
     model::{
+        cache::{History, Revision, Stage},
         edit::Edit,
         helm::{Status, rewrite::NextRevision},
         names,
@@ -145,10 +146,14 @@ impl Plan {
         let deployed = revisions.iter().rfind(|revision| revision.status == Status::Deployed);
         // A failed rollback leaves no revision deployed. The superseded one then still counts as the release's claim.
         let claiming = deployed.or(history.and_then(|history| Some(history.deployed()?.revision)));
-        let originals = match claiming {
-            Some(claiming) if claiming.number != newest.number => vec![claiming, newest],
-            _ => vec![newest],
-        };
+        let mut originals = Vec::new();
+        if let Some(claiming) = claiming
+            && claiming.number != newest.number
+        {
+            originals.push(claiming);
+            originals.extend(history.into_iter().flat_map(|history| first_listers(history, newest)));
+        }
+        originals.push(newest);
         let superseded = deployed.map(|revision| revision.number).filter(|number| *number != newest.number);
         let entry = ReleaseEntry {
             rewritten: true,
@@ -167,7 +172,14 @@ impl Plan {
             // An interrupted run may have superseded the deployed revision already.
             let was_deployed =
                 original.status == Status::Superseded && (!begun.is_empty() || originals.len() == 1);
-            let status = if was_deployed { Status::Deployed } else { original.status };
+            let status = if position > 0 && original.number != newest.number {
+                // A failed rollback marks the failed revision before it as superseded.
+                Status::Failed
+            } else if was_deployed {
+                Status::Deployed
+            } else {
+                original.status
+            };
             let number = newest.number.checked_add(offset).context("there is no further revision number")?;
             let next = NextRevision {
                 number,
@@ -182,9 +194,30 @@ impl Plan {
                 None => read(original.number).await?.copy(&next, status)?,
             });
         }
+        // An interrupted run may have counted more failed revisions than this one does.
+        for record in begun.iter().skip(originals.len()) {
+            writes.push(record.set_status(Status::Failed, None)?);
+        }
         self.records.extend(writes);
         Ok(())
     }
+}
+
+/// The failed revisions before `newest` that were the first to list one of its objects. The delete guard compares an
+/// object's age with that revision's, to tell whether the release created the object or found it there. The copy of
+/// the deployed revision would hide these revisions, so they are copied too.
+fn first_listers<'a>(history: &'a History, newest: &Revision) -> Vec<&'a Revision> {
+    let mut numbers = BTreeSet::new();
+    for object in newest.listing().iter().flat_map(|listing| &listing.objects) {
+        let first = history.active().find(|active| active.listing.find(&object.key).is_some());
+        if let Some(first) = first
+            && first.stage == Stage::NeverDeployed
+            && first.revision.number < newest.number
+        {
+            numbers.insert(first.revision.number);
+        }
+    }
+    numbers.into_iter().filter_map(|number| history.get(number)).collect()
 }
 
 /// The description of the new revisions, as `helm history` shows it. The digest tells this handover from any other.

@@ -187,14 +187,15 @@ async fn restore_records(
 
     let mut added: Vec<Record> = Vec::new();
     if entry.rewritten {
-        // One command adds at most two revisions, and gives them the same description.
-        for number in (entry.newest.saturating_add(1)..=newest).rev().take(2) {
-            let Some(record) = Record::read(api, &id, number).await? else { continue };
+        // One command gives all the revisions that it adds the same description.
+        for number in (entry.newest.saturating_add(1)..=newest).rev() {
+            let Some(record) = Record::read(api, &id, number).await? else { break };
             let description = record.description();
             let is_ours = description.starts_with(SIGNATURE) && !description.starts_with(UNLOCKED);
-            if is_ours && added.iter().all(|other| other.description() == description) {
-                added.push(record);
+            if !is_ours || added.iter().any(|other| other.description() != description) {
+                break;
             }
+            added.push(record);
         }
     }
     if u64::from(newest) != u64::from(entry.newest) + added.len() as u64 {
