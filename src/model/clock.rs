@@ -13,7 +13,8 @@ pub fn millis(duration: std::time::Duration) -> Millis {
     duration.as_millis().try_into().unwrap_or(Millis::MAX)
 }
 
-/// Reads an RFC 3339 time. Helm 3 writes an unset one as "", and its early versions as year 1.
+/// Reads an RFC 3339 time. Returns None for an unset time, which Helm 3 writes as "", and its early versions as year 1.
 pub fn parse(text: &str) -> Option<Millis> {
-    Some(text.parse::<k8s_openapi::jiff::Timestamp>().ok()?.as_millisecond()).filter(|millis| *millis > 0)
+    let millis = text.parse::<k8s_openapi::jiff::Timestamp>().ok()?.as_millisecond();
+    if millis > 0 { Some(millis) } else { None }
 }

@@ -1,18 +1,19 @@
 //! What a CRD serves, and what its schemas make of an object.
 //!
-//! The API server can try an object only against the CRD that it has. This stands in for it where the CRD is yet
-//! to come. It knows fields, types, `enum` and `required`, and leaves patterns, bounds and CEL rules unjudged.
+//! The API server can validate an object only against the CRD that it has. This file does that job for a CRD that is
+//! not applied yet. It checks fields, types, `enum` and `required`, but not patterns, bounds or CEL rules.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Map, Value, json};
 
+/// The JSON of a CustomResourceDefinition.
 #[derive(Clone, Copy)]
 pub struct Definition<'a>(pub &'a Value);
 
-/// The fields of an object that a schema does not take. A list's items all have the path `list[]`.
+/// The fields of an object that a schema does not accept. A list's items all have the path `list[]`.
 #[derive(Debug, Default, PartialEq, Eq)]
-pub struct Misfits {
+pub struct SchemaViolations {
     /// The API server drops these, or refuses them if the write is strict.
     pub unknown: BTreeSet<String>,
     pub invalid: BTreeSet<String>,
@@ -31,38 +32,43 @@ fn version_of(api_version: &str) -> &str {
     api_version.rsplit('/').next().unwrap_or_default()
 }
 
-/// The apiVersions that an object's writers use, but for its status.
+/// The apiVersions at which an object's field managers write it. Writers of a subresource are left out.
 pub fn written_at(object: &Value) -> impl Iterator<Item = &str> {
     let entries = items(at(object, "/metadata/managedFields"));
-    entries.filter(|it| it.get("subresource").is_none()).filter_map(|it| it.get("apiVersion")?.as_str())
+    entries
+        .filter(|entry| entry.get("subresource").is_none())
+        .filter_map(|entry| entry.get("apiVersion")?.as_str())
 }
 
 impl<'a> Definition<'a> {
     /// The names of the versions that have `flag` set.
-    fn marked(self, flag: &'static str) -> impl Iterator<Item = &'a str> {
+    fn versions_with(self, flag: &'static str) -> impl Iterator<Item = &'a str> {
         let versions = items(at(self.0, "/spec/versions"));
-        versions.filter(move |it| at(it, flag) == true).filter_map(|it| it.get("name")?.as_str())
+        versions
+            .filter(move |version| at(version, flag) == true)
+            .filter_map(|version| version.get("name")?.as_str())
     }
 
     pub fn served(self) -> impl Iterator<Item = &'a str> {
-        self.marked("/served")
+        self.versions_with("/served")
     }
 
     pub fn serves(self, api_version: &str) -> bool {
         self.served().any(|served| served == version_of(api_version))
     }
 
+    /// The name of the storage version.
     pub fn storage(self) -> &'a str {
-        self.marked("/storage").next().unwrap_or_default()
+        self.versions_with("/storage").next().unwrap_or_default()
     }
 
-    /// The storage version if that is served, since it shows all that is stored.
+    /// The version at which to read objects. The storage version is preferred, since it shows all that is stored.
     pub fn best_version(self) -> Option<&'a str> {
         self.served().find(|served| *served == self.storage()).or(self.served().next())
     }
 
     pub fn version(self, api_version: &str) -> Option<&'a Value> {
-        items(at(self.0, "/spec/versions")).find(|it| at(it, "/name") == version_of(api_version))
+        items(at(self.0, "/spec/versions")).find(|version| at(version, "/name") == version_of(api_version))
     }
 
     fn schema(self, api_version: &str) -> Option<&'a Value> {
@@ -75,43 +81,58 @@ impl<'a> Definition<'a> {
         stored.filter(|version| next.version(version).is_none()).collect()
     }
 
-    /// Where its conversion webhook is, if it has one.
+    /// The URL, Service namespace and Service name of the conversion webhook, if the CRD has one.
     pub fn converter(self) -> Option<[&'a Value; 3]> {
         let client = self.0.pointer("/spec/conversion/webhook/clientConfig")?;
         Some(["/url", "/service/namespace", "/service/name"].map(|pointer| at(client, pointer)))
     }
 
-    /// Whether the two serve the same versions, and take the same objects.
+    /// Whether the two CRDs serve the same versions, and accept the same objects.
     pub fn is_like(self, other: Definition) -> bool {
-        self.served().collect::<BTreeSet<_>>() == other.served().collect()
-            && self.served().all(|it| self.schema(it).zip(other.schema(it)).is_some_and(|(a, b)| alike(a, b)))
-    }
-
-    /// Whether the two have the same rules for one field, as the API server names it: `spec.ports[0].name`.
-    pub fn rules_alike(self, other: Definition, api_version: &str, field: &str) -> bool {
-        let rules = |crd: Definition| {
-            let steps = field.split(['.', '[']).filter(|step| *step != "<nil>");
-            let rules = steps.fold(crd.schema(api_version)?, |schema, step| {
-                schema.get("items").or_else(|| property(schema, step)).unwrap_or(schema)
-            });
-            let own =
-                rules.as_object()?.iter().filter(|(key, _)| !["properties", "items"].contains(&&***key));
-            Some(Value::from_iter(own.map(|(key, value)| (key.clone(), value.clone()))))
+        let has_same_schema = |version| match (self.schema(version), other.schema(version)) {
+            (Some(own), Some(others)) => same_rules(own, others),
+            _ => false,
         };
-        rules(self).zip(rules(other)).is_some_and(|(a, b)| alike(&a, &b))
+        self.served().collect::<BTreeSet<_>>() == other.served().collect()
+            && self.served().all(has_same_schema)
     }
 
-    /// Nothing if it has no such version.
-    pub fn misfits(self, api_version: &str, object: &Value) -> Misfits {
-        let mut found = Misfits::default();
-        self.schema(api_version).into_iter().for_each(|schema| found.check("", schema, object, false));
+    /// Whether the two CRDs have the same rules for one field. `field` is written as the API server names it, such as
+    /// `spec.ports[0].name`.
+    pub fn rules_alike(self, other: Definition, api_version: &str, field: &str) -> bool {
+        match (self.rules_of(api_version, field), other.rules_of(api_version, field)) {
+            (Some(own), Some(others)) => same_rules(&own, &others),
+            _ => false,
+        }
+    }
+
+    /// The schema of one field, without the schemas of the fields inside it.
+    fn rules_of(self, api_version: &str, field: &str) -> Option<Value> {
+        let mut schema = self.schema(api_version)?;
+        // The API server calls the object's root `<nil>`.
+        for step in field.split(['.', '[']).filter(|step| *step != "<nil>") {
+            schema = schema.get("items").or_else(|| property(schema, step)).unwrap_or(schema);
+        }
+        let own =
+            schema.as_object()?.iter().filter(|(key, _)| !matches!(key.as_str(), "properties" | "items"));
+        Some(own.map(|(key, value)| (key.clone(), value.clone())).collect())
+    }
+
+    /// Validates an object against one version's schema. Finds nothing if the CRD has no such version.
+    pub fn misfits(self, api_version: &str, object: &Value) -> SchemaViolations {
+        let mut found = SchemaViolations::default();
+        if let Some(schema) = self.schema(api_version) {
+            found.check("", schema, object, false);
+        }
         found
     }
 
     /// The fields of a stored object that `next` would drop. A value that is only this CRD's default is no loss.
     pub fn fields_lost(self, next: Definition, mut object: Value) -> BTreeSet<String> {
         let version = at(&object, "/apiVersion").as_str().unwrap_or_default().to_owned();
-        self.schema(&version).into_iter().for_each(|schema| strip_defaults(schema, &mut object));
+        if let Some(schema) = self.schema(&version) {
+            strip_defaults(schema, &mut object);
+        }
         let mut lost = next.misfits(&version, &object).unknown;
         // With no webhook, the next write puts the object unchanged through the storage version's schema.
         if next.converter().is_none() {
@@ -120,18 +141,25 @@ impl<'a> Definition<'a> {
         lost
     }
 
-    /// The cluster's CRD with this one's spec, labels and annotations. Its other labels and annotations stay, and so
-    /// does its conversion, into which a controller may have put a certificate, unless this one asks for another.
+    /// The `live` CRD, updated with this CRD's spec, labels and annotations.
+    ///
+    /// The live CRD's other labels and annotations are kept. Its conversion is kept too, unless this CRD names another
+    /// webhook, because a controller may have put a certificate into it.
     pub fn over(self, live: &Value) -> Value {
         let mut crd = live.clone();
         let mut spec = at(self.0, "/spec").clone();
         if at(&spec, "/conversion").is_null() || self.converter() == Definition(live).converter() {
             json_patch::merge(&mut spec, &json!({"conversion": at(live, "/spec/conversion")}));
         }
-        crd.as_object_mut().into_iter().for_each(|crd| _ = crd.insert("spec".into(), spec.take()));
+        if let Some(fields) = crd.as_object_mut() {
+            fields.insert("spec".into(), spec);
+        }
         for name in ["labels", "annotations"] {
-            let own = at(self.0, "/metadata").get(name).filter(|own| own.is_object());
-            own.into_iter().for_each(|own| json_patch::merge(&mut crd, &json!({"metadata": {name: own}})));
+            if let Some(own) = at(self.0, "/metadata").get(name)
+                && own.is_object()
+            {
+                json_patch::merge(&mut crd, &json!({"metadata": {name: own}}));
+            }
         }
         crd
     }
@@ -139,51 +167,58 @@ impl<'a> Definition<'a> {
 
 /// The schema of one field of a map.
 fn property<'s>(schema: &'s Value, name: &str) -> Option<&'s Value> {
-    at(schema, "/properties").get(name).or(schema.get("additionalProperties").filter(|it| **it != false))
+    at(schema, "/properties")
+        .get(name)
+        .or(schema.get("additionalProperties").filter(|schema| **schema != false))
 }
 
-/// Equality of schemas, but for descriptions and the empty values that the API server does not store.
-fn alike<'v>(a: &'v Value, b: &'v Value) -> bool {
-    let says_nothing = |key: &str, value: &Value| match value {
+/// Whether two schemas are equal, ignoring descriptions and the empty values that the API server does not store.
+fn same_rules<'v>(a: &'v Value, b: &'v Value) -> bool {
+    let is_insignificant = |key: &str, value: &Value| match value {
         Value::String(text) => text.is_empty() || key == "description",
         Value::Array(items) => items.is_empty(),
         Value::Object(fields) => fields.is_empty() && key == "properties",
         _ => value.is_null() || *value == false,
     };
-    let said = |fields: &'v Map<String, Value>| -> BTreeMap<_, _> {
-        fields.iter().filter(|(key, value)| !says_nothing(key, value)).collect()
+    let significant = |fields: &'v Map<String, Value>| -> BTreeMap<_, _> {
+        fields.iter().filter(|(key, value)| !is_insignificant(key, value)).collect()
     };
     match (a, b) {
         (Value::Object(a), Value::Object(b)) => {
-            let a = said(a);
-            let b = said(b);
-            a.keys().eq(b.keys()) && a.values().zip(b.values()).all(|(a, b)| alike(a, b))
+            let a = significant(a);
+            let b = significant(b);
+            a.keys().eq(b.keys()) && a.values().zip(b.values()).all(|(a, b)| same_rules(a, b))
         }
-        (Value::Array(a), Value::Array(b)) => a.len() == b.len() && a.iter().zip(b).all(|(a, b)| alike(a, b)),
+        (Value::Array(a), Value::Array(b)) => {
+            a.len() == b.len() && a.iter().zip(b).all(|(a, b)| same_rules(a, b))
+        }
         (Value::Number(a), Value::Number(b)) => a.as_f64() == b.as_f64(),
         _ => a == b,
     }
 }
 
+/// Removes the fields that have their default value.
 fn strip_defaults(schema: &Value, value: &mut Value) {
     match value {
         Value::Object(fields) => fields.retain(|name, value| {
             let Some(schema) = property(schema, name) else { return true };
             let is_default = |value: &Value| schema.get("default") == Some(value);
-            !is_default(value) && {
-                strip_defaults(schema, value);
-                !is_default(value)
+            if is_default(value) {
+                return false;
             }
+            // Without the defaults inside it, the value may equal its own default.
+            strip_defaults(schema, value);
+            !is_default(value)
         }),
         Value::Array(items) => items.iter_mut().for_each(|item| strip_defaults(at(schema, "/items"), item)),
         _ => {}
     }
 }
 
-impl Misfits {
-    /// The items of a list that `keeps` unknown fields keep them too.
-    fn check(&mut self, path: &str, schema: &Value, value: &Value, keeps: bool) {
-        let keeps = keeps || at(schema, "/x-kubernetes-preserve-unknown-fields") == true;
+impl SchemaViolations {
+    /// `keeps_unknown` is true for the items of a list that has `x-kubernetes-preserve-unknown-fields`.
+    fn check(&mut self, path: &str, schema: &Value, value: &Value, keeps_unknown: bool) {
+        let keeps_unknown = keeps_unknown || at(schema, "/x-kubernetes-preserve-unknown-fields") == true;
         let has_type = match at(schema, "/type").as_str() {
             Some("object") => value.is_object(),
             Some("array") => value.is_array(),
@@ -193,34 +228,41 @@ impl Misfits {
             Some("integer") => value.as_f64().is_some_and(|number| number.fract() == 0.0),
             _ => true,
         };
-        let is_listed = schema.get("enum").is_none_or(|all| items(all).any(|it| alike(it, value)));
+        let is_listed =
+            schema.get("enum").is_none_or(|all| items(all).any(|allowed| same_rules(allowed, value)));
         match value {
             // The API server drops a null, or puts the default in its place.
             Value::Null => {}
-            _ if !has_type || !is_listed => _ = self.invalid.insert(path.into()),
-            Value::Object(fields) if schema.is_object() => self.check_map(path, schema, fields, keeps),
+            _ if !has_type || !is_listed => {
+                self.invalid.insert(path.into());
+            }
+            Value::Object(fields) if schema.is_object() => {
+                self.check_map(path, schema, fields, keeps_unknown)
+            }
             Value::Array(all) => {
                 let path = format!("{path}[]");
                 let schema = at(schema, "/items");
-                all.iter().for_each(|item| self.check(&path, schema, item, keeps));
+                all.iter().for_each(|item| self.check(&path, schema, item, keeps_unknown));
             }
             _ => {}
         }
     }
 
-    fn check_map(&mut self, path: &str, schema: &Value, fields: &Map<String, Value>, keeps: bool) {
+    fn check_map(&mut self, path: &str, schema: &Value, fields: &Map<String, Value>, keeps_unknown: bool) {
         let below = |name: &str| if path.is_empty() { name.into() } else { format!("{path}.{name}") };
         let is_resource = path.is_empty() || at(schema, "/x-kubernetes-embedded-resource") == true;
         for (name, value) in fields {
             match property(schema, name) {
                 _ if is_resource && ["apiVersion", "kind", "metadata"].contains(&&**name) => {}
                 Some(schema) => self.check(&below(name), schema, value, false),
-                None if value.is_null() || keeps => {}
-                None => _ = self.unknown.insert(below(name)),
+                None if value.is_null() || keeps_unknown => {}
+                None => {
+                    self.unknown.insert(below(name));
+                }
             }
         }
         for name in items(at(schema, "/required")).filter_map(Value::as_str) {
-            let has_default = property(schema, name).is_some_and(|it| it.get("default").is_some());
+            let has_default = property(schema, name).is_some_and(|field| field.get("default").is_some());
             if !fields.contains_key(name) && !has_default {
                 self.invalid.insert(below(name));
             }

@@ -10,13 +10,15 @@ pub enum Edit {
     Label(&'static str, Option<String>),
     Annotation(&'static str, Option<String>),
     DisableWait(FluxAction, Option<bool>),
+    /// Sets one key of a ConfigMap's `data` or `binaryData`.
     Data {
         binary: bool,
         key: String,
         value: String,
     },
+    /// Removes the managedFields entries that Helm 4 would conflict with.
     FreeFields,
-    /// The same for a Secret, whose writers keep their hold on its data.
+    /// Like `FreeFields`, but for a Secret, whose other managers stay the managers of its data.
     FreeFieldsButData,
 }
 

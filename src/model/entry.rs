@@ -2,14 +2,14 @@
 
 use std::{fmt, sync::Arc};
 
-use anyhow::{anyhow, bail};
+use anyhow::bail;
 use serde_json::Value;
 
 use crate::model::object::{
     CLUSTER_ISSUER, CONFIG_MAP, DEFINITION, HELM_RELEASE, Kind, NAMESPACE, ObjectKey, POLICY, SECRET,
 };
 
-/// Where something was read.
+/// The file, document and line where something was read.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Place {
     pub file: Arc<str>,
@@ -36,6 +36,17 @@ pub fn is_unknown(text: &str) -> bool {
     text.contains("${")
 }
 
+/// The scope of the kinds that titledeed knows without asking a cluster.
+fn is_known_to_be_namespaced(kind: &Kind) -> Option<bool> {
+    if [CONFIG_MAP, SECRET, HELM_RELEASE].contains(kind) {
+        Some(true)
+    } else if [CLUSTER_ISSUER, POLICY, DEFINITION, NAMESPACE].contains(kind) {
+        Some(false)
+    } else {
+        None
+    }
+}
+
 /// One document, or one object of a list.
 #[derive(Clone, Debug, Hash)]
 pub struct Document {
@@ -44,44 +55,56 @@ pub struct Document {
 }
 
 impl Document {
+    /// Adds this object to `found`, or each object in it if it is a list. Fails on anything else.
     pub fn flatten(mut self, found: &mut Vec<Document>) -> anyhow::Result<()> {
-        let is_list = self.text("/kind").ends_with("List") && self.value.get("items").is_some();
+        let is_kubernetes_list = self.text("/kind").ends_with("List") && self.value.get("items").is_some();
+        if is_kubernetes_list {
+            return self.flatten_list(found);
+        }
+        if let Value::Array(items) = &mut self.value {
+            for value in std::mem::take(items) {
+                Document { place: self.place.clone(), value }.flatten(found)?;
+            }
+            return Ok(());
+        }
+        self.ensure_is_object()?;
+        found.push(self);
+        Ok(())
+    }
+
+    /// Flattens a `List`, or a typed list such as a `ConfigMapList`.
+    fn flatten_list(mut self, found: &mut Vec<Document>) -> anyhow::Result<()> {
         let item_kind = Value::from(self.text("/kind").trim_end_matches("List"));
         let api_version = Value::from(self.text("/apiVersion"));
-        let items = match &mut self.value {
-            Value::Array(items) => Some(std::mem::take(items)),
-            Value::Object(fields) if is_list => {
-                serde_json::from_value::<Option<_>>(fields.remove("items").into())
-                    .map_err(|_| anyhow!("{}: the items of a list must be a sequence", self.place))?
-                    .or(Some(Vec::new()))
-            }
-            _ => None,
+        let items = match self.value.as_object_mut().and_then(|fields| fields.remove("items")) {
+            Some(Value::Array(items)) => items,
+            Some(Value::Null) | None => Vec::new(),
+            Some(_) => bail!("{}: the items of a list must be a sequence", self.place),
         };
-        if let Some(items) = items {
-            if is_list && self.place.list.is_none() {
-                self.place.list = Some(Arc::new(self.value.take()));
+        // Of nested lists, Helm reads only the outermost one's metadata.
+        if self.place.list.is_none() {
+            self.place.list = Some(Arc::new(self.value));
+        }
+        for mut value in items {
+            // The API server leaves these out of the items of a typed list.
+            if let Some(fields) = value.as_object_mut() {
+                fields.entry("kind").or_insert(item_kind.clone());
+                fields.entry("apiVersion").or_insert(api_version.clone());
             }
-            return items.into_iter().try_for_each(|mut value| {
-                // The API server leaves these out of the items of a typed list.
-                if let Some(fields) = value.as_object_mut().filter(|_| is_list) {
-                    fields.entry("kind").or_insert(item_kind.clone());
-                    fields.entry("apiVersion").or_insert(api_version.clone());
-                }
-                Document { place: self.place.clone(), value }.flatten(found)
-            });
+            Document { place: self.place.clone(), value }.flatten(found)?;
         }
-        let name = if self.text("/metadata/generateName").is_empty() {
-            "/metadata/name"
-        } else {
-            "/metadata/generateName"
-        };
-        if let Some(missing) =
-            ["/apiVersion", "/kind", name].into_iter().find(|field| self.text(field).is_empty())
-        {
-            let field = missing.trim_start_matches('/').replace('/', ".");
-            bail!("{}: not a Kubernetes object: {field} is missing or not a string", self.place);
+        Ok(())
+    }
+
+    fn ensure_is_object(&self) -> anyhow::Result<()> {
+        let has_generated_name = !self.text("/metadata/generateName").is_empty();
+        let name = if has_generated_name { "/metadata/generateName" } else { "/metadata/name" };
+        for pointer in ["/apiVersion", "/kind", name] {
+            if self.text(pointer).is_empty() {
+                let field = pointer.trim_start_matches('/').replace('/', ".");
+                bail!("{}: not a Kubernetes object: {field} is missing or not a string", self.place);
+            }
         }
-        found.push(self);
         Ok(())
     }
 
@@ -94,15 +117,12 @@ impl Document {
         Kind::of(self.text("/apiVersion"), self.text("/kind"))
     }
 
-    /// `is_namespaced` is what a cluster says of the kind. Without it, an unknown kind is taken as written.
+    /// `is_namespaced` gives a cluster's answer for a kind, if there is one. If the kind's scope is unknown, the
+    /// namespace is used as the document writes it.
     pub fn key(&self, default_namespace: &str, is_namespaced: impl Fn(&Kind) -> Option<bool>) -> ObjectKey {
         let kind = self.kind();
-        let known = || {
-            let namespaced = [CONFIG_MAP, SECRET, HELM_RELEASE].contains(&kind);
-            (namespaced || [CLUSTER_ISSUER, POLICY, DEFINITION, NAMESPACE].contains(&kind))
-                .then_some(namespaced)
-        };
-        let namespace = match (is_namespaced(&kind).or_else(known), self.text("/metadata/namespace")) {
+        let scope = is_namespaced(&kind).or_else(|| is_known_to_be_namespaced(&kind));
+        let namespace = match (scope, self.text("/metadata/namespace")) {
             (Some(false), _) => "",
             (Some(true), "") => default_namespace,
             (_, written) => written,

@@ -1,4 +1,4 @@
-//! The objects with which Flux and Argo CD deploy from Git, and the marks that they heed on what they deploy.
+//! The kinds with which Flux and Argo CD deploy from Git, and the marks that they read on the objects that they deploy.
 
 use serde_json::Value;
 
@@ -8,6 +8,7 @@ use super::{
     object::{APPLICATION, HELM_RELEASE, KUSTOMIZATION, Kind},
 };
 
+/// A kind of object that deploys other objects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tool {
     Kustomization,
@@ -26,7 +27,7 @@ impl Tool {
             (Kind::known("argoproj.io", "ApplicationSet"), Self::ApplicationSet),
             (Kind::known("fluxcd.controlplane.io", "ResourceSet"), Self::ResourceSet),
         ];
-        tools.into_iter().find(|(its, _)| its == kind).map(|(_, tool)| tool)
+        tools.into_iter().find(|(tool_kind, _)| tool_kind == kind).map(|(_, tool)| tool)
     }
 }
 
@@ -40,12 +41,13 @@ impl Document {
         self.value.pointer(pointer).unwrap_or(&Value::Null)
     }
 
-    /// The items of the list at a JSON pointer, each to be read as the object itself is.
+    /// The items of the list at a JSON pointer, each as a document with the same place.
     pub fn items(&self, pointer: &str) -> impl Iterator<Item = Self> {
         let items = self.at(pointer).as_array().into_iter().flatten();
         items.map(|value| Self { place: self.place.clone(), value: value.clone() })
     }
 
+    /// Empty if the annotation is missing.
     pub fn annotation(&self, name: &str) -> &str {
         self.value.annotation(name).unwrap_or_default()
     }
@@ -65,7 +67,7 @@ impl Document {
         !["", "false"].contains(&self.annotation("config.kubernetes.io/local-config"))
     }
 
-    /// Argo CD takes Helm's hooks for its own.
+    /// Argo CD treats Helm's hooks as its own.
     pub fn is_argo_hook(&self) -> bool {
         ["argocd.argoproj.io/hook", "helm.sh/hook"].iter().any(|name| !self.annotation(name).is_empty())
     }

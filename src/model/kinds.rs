@@ -22,7 +22,7 @@ pub struct Resource {
     pub verbs: Vec<String>,
 }
 
-/// As RBAC names it.
+/// The name that RBAC uses, such as `deployments.apps`.
 impl fmt::Display for Resource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let dot = if self.kind.group.is_empty() { "" } else { "." };
@@ -30,9 +30,11 @@ impl fmt::Display for Resource {
     }
 }
 
+/// The kinds that the API server serves. Empty until the first discovery has succeeded.
 #[derive(Debug, Default)]
 pub struct Discovery {
     pub resources: BTreeMap<Kind, Arc<Resource>>,
+    /// See [`Self::stale_groups`].
     pub stale: BTreeSet<String>,
     /// Lets the API server answer that nothing has changed.
     pub etag: Option<http::HeaderValue>,
@@ -53,20 +55,22 @@ impl Discovery {
         self.get(kind).is_some_and(|resource| resource.versions.iter().any(|served| served == version))
     }
 
-    /// The core group comes first.
+    /// Every served kind, those of the core group first.
     pub fn resources(&self) -> impl Iterator<Item = &Arc<Resource>> {
         self.resources.values()
     }
 
-    /// Each `group/version` whose own server did not answer the API server. Its kinds may be missing here.
+    /// Each `group/version` whose aggregated API server did not answer. Its kinds may be missing here.
     pub fn stale_groups(&self) -> impl Iterator<Item = &str> {
         self.stale.iter().map(String::as_str)
     }
 
     /// The key under which an object from a manifest is stored.
     pub fn resolve(&self, listed: &ObjectKey) -> ObjectKey {
-        let namespaced =
-            self.get(&listed.kind()).map_or(!listed.is(&CLUSTER_ISSUER), |resource| resource.namespaced);
+        let namespaced = match self.get(&listed.kind()) {
+            Some(resource) => resource.namespaced,
+            None => !listed.is(&CLUSTER_ISSUER),
+        };
         if namespaced { listed.clone() } else { listed.cluster_scoped() }
     }
 }

@@ -9,16 +9,16 @@ use serde_json::{Value, json};
 use crate::model::{
     edit::Edit,
     names,
-    object::{Facts, Manager, Object},
+    object::{Facts, FluxAction, Manager, Object},
 };
 
 #[derive(Default)]
-struct Builder {
+struct PatchBuilder {
     operations: Vec<PatchOperation>,
-    created: Vec<Vec<&'static str>>,
+    created_parents: Vec<Vec<&'static str>>,
 }
 
-impl Builder {
+impl PatchBuilder {
     fn add<'t>(&mut self, path: impl IntoIterator<Item = &'t str>, value: Value) {
         self.operations
             .push(PatchOperation::Add(AddOperation { path: PointerBuf::from_tokens(path), value }));
@@ -28,20 +28,43 @@ impl Builder {
         self.operations.push(PatchOperation::Remove(RemoveOperation { path: PointerBuf::from_tokens(path) }));
     }
 
+    /// Sets `key` in the map at `parent`, or removes it if `value` is None. Unless the map `exists`, it is created
+    /// first.
     fn set(&mut self, parent: &[&'static str], exists: bool, key: &str, value: Option<Value>) {
         let path = parent.iter().copied().chain([key]);
         let Some(value) = value else { return self.remove(path) };
-        if !exists && !self.created.iter().any(|created| created == parent) {
+        if !exists && !self.created_parents.iter().any(|created| created == parent) {
             self.add(parent.iter().copied(), json!({}));
-            self.created.push(parent.into());
+            self.created_parents.push(parent.into());
         }
         self.add(path, value);
     }
 
+    /// Takes one action's `disableWait` out of every managedFields entry. Otherwise the writer who set it to false
+    /// would remain the manager of our true, which would then look like that writer's own value.
+    fn remove_managers_of_disable_wait(&mut self, object: &Object, action: FluxAction) {
+        let block = format!("f:{}", action.field());
+        for (position, manager) in object.metadata.managers().iter().enumerate() {
+            if action.is_held_by(manager) {
+                let position = position.to_string();
+                self.remove([
+                    "metadata",
+                    "managedFields",
+                    &position,
+                    "fieldsV1",
+                    "f:spec",
+                    &block,
+                    "f:disableWait",
+                ]);
+            }
+        }
+    }
+
     /// Cuts each releasable managedFields entry down to a Secret's data, and removes those that hold none.
-    fn release_all_but_data(&mut self, object: &Object) {
+    fn remove_managers_except_data(&mut self, object: &Object) {
         let managers = object.metadata.managers();
-        // With no entry at all, Helm 4 conflicts with `before-first-apply`, and that must stay so for the data.
+        // With no entry at all, Helm 4 conflicts with `before-first-apply`. That conflict protects the data, so it
+        // stays.
         if managers.is_empty() {
             return;
         }
@@ -51,12 +74,12 @@ impl Builder {
                 self.add(["metadata", "managedFields", &position.to_string(), "fieldsV1"], data.into());
             }
         }
-        self.release(object, |manager| manager.is_releasable() && manager.data_fields().is_empty());
+        self.remove_managers(object, |manager| manager.is_releasable() && manager.data_fields().is_empty());
     }
 
     /// Removes the managedFields entries that `drops` marks, and never leaves the list empty: the next
     /// server-side apply would then credit every field to `before-first-apply`, and conflict with that.
-    fn release(&mut self, object: &Object, drops: impl Fn(&Manager) -> bool) {
+    fn remove_managers(&mut self, object: &Object, drops: impl Fn(&Manager) -> bool) {
         let managers = object.metadata.managers();
         if managers.iter().all(&drops) {
             let placeholder = json!({
@@ -64,7 +87,7 @@ impl Builder {
                 "operation": "Update",
                 "apiVersion": &*object.api_version,
                 "fieldsType": "FieldsV1",
-                // The map itself and none of its keys: an entry that owned nothing would not last.
+                // The entry owns the map and none of its keys. The API server would drop an entry that owned nothing.
                 "fieldsV1": {"f:metadata": {"f:annotations": {}}},
             });
             return self.add(["metadata", "managedFields"], json!([placeholder]));
@@ -75,12 +98,12 @@ impl Builder {
     }
 }
 
-/// An edit that removes a field must come from `facts`, which show that it is there.
+/// The patch that makes `edits` on `object`. An edit may remove a field only if `facts` show that the field is there.
 pub fn build<'e>(object: &Object, facts: &Facts, edits: impl IntoIterator<Item = &'e Edit>) -> Patch {
-    let mut patch = Builder::default();
+    let mut patch = PatchBuilder::default();
     let meta = &object.metadata;
     let text = |value: &Option<String>| value.as_deref().map(Value::from);
-    let mut freeing = None;
+    let mut managers_edit = None;
     for edit in edits {
         match edit {
             Edit::Label(key, value) => {
@@ -90,35 +113,25 @@ pub fn build<'e>(object: &Object, facts: &Facts, edits: impl IntoIterator<Item =
                 patch.set(&["metadata", "annotations"], meta.annotations.is_some(), key, text(value));
             }
             Edit::DisableWait(action, value) => {
-                let exists = facts.helm_release.as_ref().is_some_and(|release| release.has_block(*action));
+                let release = facts.helm_release.as_ref();
+                let exists = release.is_some_and(|release| release.has_block(*action));
                 patch.set(&["spec", action.field()], exists, "disableWait", value.map(Value::from));
-                // Whoever wrote false would go on holding our true, which would then pass for their own.
-                if facts.helm_release.as_ref().is_some_and(|it| it.disable_wait(*action) == Some(false)) {
-                    let block = format!("f:{}", action.field());
-                    for (at, _) in meta.managers().iter().enumerate().filter(|(_, it)| action.is_held_by(it))
-                    {
-                        let entry = ["metadata", "managedFields", &at.to_string()];
-                        patch.remove(entry.into_iter().chain([
-                            "fieldsV1",
-                            "f:spec",
-                            &block,
-                            "f:disableWait",
-                        ]));
-                    }
+                if release.is_some_and(|release| release.disable_wait(*action) == Some(false)) {
+                    patch.remove_managers_of_disable_wait(object, *action);
                 }
             }
             Edit::Data { binary, key, value } => {
-                let (field, map) =
-                    if *binary { ("binaryData", object.binary_data) } else { ("data", object.data) };
-                patch.set(&[field], map.is_some(), key, Some(value.as_str().into()));
+                let field = if *binary { "binaryData" } else { "data" };
+                let exists = if *binary { object.binary_data.is_some() } else { object.data.is_some() };
+                patch.set(&[field], exists, key, Some(value.as_str().into()));
             }
-            Edit::FreeFields | Edit::FreeFieldsButData => freeing = Some(edit),
+            Edit::FreeFields | Edit::FreeFieldsButData => managers_edit = Some(edit),
         }
     }
-    // Last, because it renumbers the entries.
-    match freeing {
-        Some(Edit::FreeFieldsButData) => patch.release_all_but_data(object),
-        Some(_) => patch.release(object, |manager| manager.is_releasable()),
+    // This comes last, because removing an entry of managedFields renumbers the others.
+    match managers_edit {
+        Some(Edit::FreeFieldsButData) => patch.remove_managers_except_data(object),
+        Some(_) => patch.remove_managers(object, |manager| manager.is_releasable()),
         None => {}
     }
     Patch(patch.operations)
@@ -126,20 +139,20 @@ pub fn build<'e>(object: &Object, facts: &Facts, edits: impl IntoIterator<Item =
 
 /// Takes our own entry out of managedFields.
 pub fn remove_own_manager(object: &Object) -> Patch {
-    let is_held = object.metadata.managers().iter().any(Manager::is_ours);
-    if is_held { release_fields(object, |manager| manager.is_ours()) } else { Patch::default() }
+    let has_own_entry = object.metadata.managers().iter().any(Manager::is_ours);
+    if has_own_entry { release_fields(object, |manager| manager.is_ours()) } else { Patch::default() }
 }
 
 /// Takes the entries that `drops` marks out of managedFields.
 pub fn release_fields(object: &Object, drops: impl Fn(&Manager) -> bool) -> Patch {
-    let mut patch = Builder::default();
-    patch.release(object, drops);
+    let mut patch = PatchBuilder::default();
+    patch.remove_managers(object, drops);
     Patch(patch.operations)
 }
 
 /// Replaces managedFields whole.
 pub fn set_managers(entries: &[Value]) -> Patch {
-    let mut patch = Builder::default();
+    let mut patch = PatchBuilder::default();
     // An empty list would mean "leave them", and one empty entry means "none".
     patch.add(["metadata", "managedFields"], if entries.is_empty() { json!([{}]) } else { json!(entries) });
     Patch(patch.operations)
@@ -147,7 +160,7 @@ pub fn set_managers(entries: &[Value]) -> Patch {
 
 /// Makes the API server answer 409 if the object has changed since it was read.
 pub fn conditional(object: &Object, patch: Patch) -> Patch {
-    let mut guarded = Builder { operations: patch.0, ..Builder::default() };
-    guarded.add(["metadata", "resourceVersion"], (*object.metadata.resource_version).into());
-    Patch(guarded.operations)
+    let mut builder = PatchBuilder { operations: patch.0, ..PatchBuilder::default() };
+    builder.add(["metadata", "resourceVersion"], (*object.metadata.resource_version).into());
+    Patch(builder.operations)
 }

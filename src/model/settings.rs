@@ -47,6 +47,7 @@ impl Rule {
     }
 }
 
+/// Most fields come from the flag of the same name.
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub mode: Mode,
@@ -85,7 +86,8 @@ impl Settings {
         self.guards(key) || self.common_kinds.iter().any(|kind| key.is(kind))
     }
 
-    /// Whether `namespace` is in `--exclude-namespaces`. Its releases still answer for cluster-scoped objects.
+    /// Whether `namespace` is in `--exclude-namespaces`. The claims of its releases on cluster-scoped objects still
+    /// count.
     pub fn lists_as_excluded(&self, namespace: &str) -> bool {
         namespace != self.own_namespace
             && self.exclude_namespaces.iter().any(|excluded| excluded == namespace)

@@ -1,21 +1,22 @@
-//! Keeps other people's text inert in warnings, logs and terminals.
+//! Makes untrusted text safe to print in warnings, logs and terminals.
 
 use std::borrow::Cow;
 
-/// Controls, line separators and the marks that reorder text on screen.
-fn is_active(c: char) -> bool {
+/// Whether `c` is a control character, a line separator, or a mark that reorders text on screen.
+fn needs_escape(c: char) -> bool {
     c.is_control() || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// One line, with anything that a terminal or header would act on written as an escape.
 pub fn printable(text: &str) -> Cow<'_, str> {
+    // `fold` is used in place of `all`, because a loop with no early exit is vectorised.
     let is_plain_ascii = text.bytes().fold(true, |plain, byte| plain & matches!(byte, b' '..=b'~'));
-    if is_plain_ascii || !text.contains(is_active) {
+    if is_plain_ascii || !text.contains(needs_escape) {
         return Cow::Borrowed(text);
     }
     let mut out = String::with_capacity(text.len());
     for c in text.chars() {
-        if is_active(c) { out.extend(c.escape_default()) } else { out.push(c) }
+        if needs_escape(c) { out.extend(c.escape_default()) } else { out.push(c) }
     }
     Cow::Owned(out)
 }
@@ -33,7 +34,7 @@ pub fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }
 
-/// The same for a list that may be long.
+/// The first eight items, and how many more there are.
 pub fn first_few(items: impl IntoIterator<Item = impl ToString>) -> String {
     listed_up_to(8, items)
 }
@@ -41,9 +42,10 @@ pub fn first_few(items: impl IntoIterator<Item = impl ToString>) -> String {
 /// The first `max` items, and how many more there are.
 pub fn listed_up_to(max: usize, items: impl IntoIterator<Item = impl ToString>) -> String {
     let mut items = items.into_iter();
-    match (listed(items.by_ref().take(max)), items.count()) {
-        (first, 0) => first,
-        (first, more) => format!("{first} and {more} more"),
+    let first = listed(items.by_ref().take(max));
+    match items.count() {
+        0 => first,
+        more => format!("{first} and {more} more"),
     }
 }
 

@@ -33,11 +33,12 @@ pub struct Workload {
     #[serde(deserialize_with = "or_default")]
     volume_claim_templates: Vec<Template>,
     #[serde(deserialize_with = "or_default")]
-    persistent_volume_claim_retention_policy: Retention,
+    persistent_volume_claim_retention_policy: ClaimRetentionPolicy,
     #[serde(deserialize_with = "or_default")]
-    ordinals: Ordinals,
+    ordinals: OrdinalsSpec,
 }
 
+/// A pod template or a volume claim template.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Template {
@@ -57,17 +58,17 @@ struct TemplateMetadata {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Retention {
+struct ClaimRetentionPolicy {
     when_scaled: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Ordinals {
+struct OrdinalsSpec {
     start: Option<i64>,
 }
 
-/// A template often leaves a field empty, and the API server reads that as omitted.
+/// A chart often leaves a field null, and the API server reads that as omitted.
 fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(from: D) -> Result<T, D::Error> {
     Ok(Option::deserialize(from)?.unwrap_or_default())
 }
@@ -87,7 +88,7 @@ impl Workload {
         &self.template.metadata.labels
     }
 
-    /// The labels that its selector looks at.
+    /// The keys of the labels that the workload's selector tests.
     pub fn selector_keys(&self) -> BTreeSet<&String> {
         let expressions = self.selector.match_expressions.iter().flatten().map(|expression| &expression.key);
         self.selector.match_labels.iter().flat_map(Labels::keys).chain(expressions).collect()
@@ -113,12 +114,12 @@ impl Workload {
     }
 }
 
-/// From the `spec` of a volume claim.
+/// The size that the `spec` of a volume claim asks for, or null.
 pub fn requested_size(spec: &Value) -> &Value {
     spec.pointer("/resources/requests/storage").unwrap_or(&Value::Null)
 }
 
-/// Empty for a Service that selects no pods.
+/// A Service's selector. Empty if the Service selects no pods.
 pub fn service_selector(service: &Value) -> Labels {
     service.pointer("/spec/selector").and_then(|selector| labels(selector).ok()).unwrap_or_default()
 }
@@ -140,12 +141,12 @@ pub fn relabelled(labels: &Labels, changes: &LabelChanges) -> Labels {
 
 pub fn job_has_finished(job: &Value) -> bool {
     #[derive(Deserialize)]
-    struct Condition {
+    struct JobCondition {
         r#type: String,
         status: String,
     }
     let conditions =
-        job.pointer("/status/conditions").and_then(|all| Vec::<Condition>::deserialize(all).ok());
+        job.pointer("/status/conditions").and_then(|all| Vec::<JobCondition>::deserialize(all).ok());
     let mut conditions = conditions.into_iter().flatten();
     conditions
         .any(|condition| condition.status == "True" && matches!(&*condition.r#type, "Complete" | "Failed"))

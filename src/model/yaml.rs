@@ -8,17 +8,21 @@ use serde_saphyr::options::{DuplicateKeyPolicy, NonFiniteFloatPolicy};
 /// The API server takes no object over 3 MiB. This leaves room for comments and lists.
 pub const MAX_DOCUMENT_BYTES: usize = 8 << 20;
 
-/// The parser holds some 200 bytes for each scalar or bracket, aliases expanded.
+/// The most parser events in a document of a file. The parser holds about 200 bytes for each scalar or bracket, with
+/// aliases expanded.
 const FILE_EVENTS: usize = 1_000_000;
-/// For each byte of a document, so that aliases cannot make a small file take much memory. Without
+/// The most events for each byte of a document, so that aliases cannot make a small file take much memory. Without
 /// aliases a byte gives at most two events, and in real manifests about a tenth of one.
 const EVENTS_PER_BYTE: usize = 4;
+/// The most bytes of scalars, with aliases expanded, for each byte of a document.
 const TEXT_PER_BYTE: usize = 200;
 /// How many comments that touch their value one document may have. Each costs another pass.
 const MAX_TIGHT_COMMENTS: usize = 32;
-/// Whoever can write a Secret can make the server parse a record, and three are parsed at once.
+/// The most events in a document of a release record. This is lower, because anyone who can write a Secret can make the
+/// server parse a record, and three are parsed at once.
 const RECORD_EVENTS: usize = 100_000;
 
+/// One document of a YAML stream, not yet parsed.
 #[derive(Clone, Copy, Debug)]
 pub struct DocumentText<'a> {
     /// Position in the stream, from 1. Documents with no content do not count.
@@ -37,7 +41,7 @@ pub struct Error {
     pub cause: String,
 }
 
-/// Splits before parsing, so that one bad document costs one object.
+/// Splits a stream into documents without parsing them, so that one bad document does not make the others unreadable.
 pub fn documents(stream: &str) -> impl Iterator<Item = DocumentText<'_>> {
     let mut rest = stream;
     let mut next_line = 1;
@@ -47,10 +51,10 @@ pub fn documents(stream: &str) -> impl Iterator<Item = DocumentText<'_>> {
             let line = next_line;
             let mut length = 0;
             let mut has_content = false;
-            let mut marker = 0;
+            let mut marker_length = 0;
             for text in lines(rest) {
-                if is_marker(text) && (length > 0 || line == next_line) {
-                    marker = 3;
+                if is_marker(text) {
+                    marker_length = "---".len();
                     break;
                 }
                 has_content = has_content || !(is_blank(text) || text.starts_with('%'));
@@ -58,7 +62,7 @@ pub fn documents(stream: &str) -> impl Iterator<Item = DocumentText<'_>> {
                 next_line += usize::from(text.ends_with('\n'));
             }
             let text = rest.get(..length)?;
-            rest = rest.get(length + marker..)?;
+            rest = rest.get(length + marker_length..)?;
             if has_content {
                 number += 1;
                 return Some(DocumentText { number, line, text });
@@ -72,12 +76,16 @@ pub fn documents(stream: &str) -> impl Iterator<Item = DocumentText<'_>> {
 pub fn lines(mut text: &str) -> impl Iterator<Item = &str> {
     std::iter::from_fn(move || {
         let length = memchr::memchr(b'\n', text.as_bytes()).map_or(text.len(), |end| end + 1);
-        let (line, rest) = text.split_at_checked(length).filter(|_| length > 0)?;
+        if length == 0 {
+            return None;
+        }
+        let (line, rest) = text.split_at_checked(length)?;
         text = rest;
         Some(line)
     })
 }
 
+/// Whether a line starts with `---` or `...`, which separate documents.
 fn is_marker(line: &str) -> bool {
     let after = line.strip_prefix("---").or_else(|| line.strip_prefix("..."));
     after.is_some_and(|after| after.chars().next().is_none_or(|c| c.is_ascii_whitespace() || c == '#'))
@@ -92,11 +100,14 @@ pub fn is_blank(line: &str) -> bool {
 /// YAML forbids that, and Kubernetes' parser reads it.
 fn tight_comment(text: &str, error: &serde_saphyr::Error) -> Option<usize> {
     let at = error.location()?;
-    let [line, column] = [at.line(), at.column()].map(|number| usize::try_from(number).ok()?.checked_sub(1));
-    let start: usize = lines(text).take(line?).map(str::len).sum();
-    let start = start + text.get(start..)?.char_indices().nth(column?)?.0;
+    // The parser counts lines and columns from 1.
+    let line = usize::try_from(at.line()).ok()?.checked_sub(1)?;
+    let column = usize::try_from(at.column()).ok()?.checked_sub(1)?;
+    let line_start: usize = lines(text).take(line).map(str::len).sum();
+    let (offset, _) = text.get(line_start..)?.char_indices().nth(column)?;
+    let start = line_start + offset;
     let (before, rest) = text.split_at_checked(start)?;
-    (rest.starts_with('#') && !before.ends_with(char::is_whitespace)).then_some(start)
+    if rest.starts_with('#') && !before.ends_with(char::is_whitespace) { Some(start) } else { None }
 }
 
 impl DocumentText<'_> {
@@ -111,14 +122,11 @@ impl DocumentText<'_> {
 
     fn parse_file<T: DeserializeOwned>(&self, repeats: DuplicateKeyPolicy) -> Result<T, Error> {
         let events = FILE_EVENTS.min(100 + EVENTS_PER_BYTE * self.text.len());
-        self.parse_within(
-            events,
-            (1000 + TEXT_PER_BYTE * self.text.len()).min(2 * MAX_DOCUMENT_BYTES),
-            repeats,
-        )
+        let bytes = (1000 + TEXT_PER_BYTE * self.text.len()).min(2 * MAX_DOCUMENT_BYTES);
+        self.parse_within(events, bytes, repeats)
     }
 
-    /// For a document of a release record.
+    /// Parses a document of a release record, within tighter limits.
     pub fn parse_recorded<T: DeserializeOwned>(&self) -> Result<T, Error> {
         self.parse_within(RECORD_EVENTS, 2 * MAX_DOCUMENT_BYTES, DuplicateKeyPolicy::LastWins)
     }
@@ -152,16 +160,16 @@ impl DocumentText<'_> {
             budget: budget,
         };
         let mut text = Cow::Borrowed(self.text);
-        let mut passes = 0..MAX_TIGHT_COMMENTS;
-        let parsed = loop {
-            let parsed = serde_saphyr::from_str_with_options(&text, options.clone());
-            match parsed.as_ref().err().and_then(|error| tight_comment(&text, error)).zip(passes.next()) {
-                Some((start, _)) => text.to_mut().insert(start, ' '),
-                None => break parsed,
-            }
-        };
+        let mut parsed = serde_saphyr::from_str_with_options(&text, options.clone());
+        // Put a space before each comment that touches its value, and parse again.
+        for _ in 0..MAX_TIGHT_COMMENTS {
+            let Err(error) = &parsed else { break };
+            let Some(start) = tight_comment(&text, error) else { break };
+            text.to_mut().insert(start, ' ');
+            parsed = serde_saphyr::from_str_with_options(&text, options.clone());
+        }
         parsed.map_err(|error| {
-            let within = error.location().and_then(|at| usize::try_from(at.line()).ok()).unwrap_or(1);
+            let line_in_document = error.location().and_then(|at| usize::try_from(at.line()).ok()).unwrap_or(1);
             // The parser counts lines from the start of the document, which would mislead.
             let message = error.to_string();
             let cause = message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause);
@@ -173,7 +181,7 @@ impl DocumentText<'_> {
                 }
                 _ => cause,
             };
-            Error { document: self.number, line: self.line + within.saturating_sub(1), cause: cause.into() }
+            Error { document: self.number, line: self.line + line_in_document.saturating_sub(1), cause: cause.into() }
         })
     }
 

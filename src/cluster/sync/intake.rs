@@ -114,7 +114,8 @@ impl<'a> Intake<'a> {
                     Some(metrics) if is_record => metrics.note_undecodable(&key, &cause),
                     // The parser's message could quote the object.
                     _ => {
-                        tracing::warn!(object = %printable(&key.to_string()), "skipped an object that does not fit its schema")
+                        let object = key.to_string();
+                        tracing::warn!(object = %printable(&object), "skipped an object that does not fit its schema");
                     }
                 }
                 self.remove(&key).await;

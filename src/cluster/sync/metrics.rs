@@ -60,7 +60,8 @@ impl FeedMetrics {
             Ok(listing) => {
                 self.unreadable_documents.inc_by(listing.unreadable.len() as u64);
                 let documents = text::listed(&listing.unreadable);
-                tracing::warn!(record = %printable(&record.to_string()), documents, "skipped unreadable manifest documents");
+                let record = record.to_string();
+                tracing::warn!(record = %printable(&record), documents, "skipped unreadable manifest documents");
             }
         }
     }

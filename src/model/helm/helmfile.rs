@@ -20,15 +20,16 @@ impl fmt::Display for ReleaseId {
     }
 }
 
+/// One item of a state file's `releases`.
 #[derive(Debug)]
 pub struct Declaration {
     pub id: ReleaseId,
-    /// What may switch it off, such as `condition a.enabled`.
+    /// What can switch the release off, such as `condition a.enabled`.
     pub switch: Option<String>,
-    /// It has `installed: false`, and no condition makes Helmfile pass over it.
+    /// The release has `installed: false`, and no condition makes Helmfile skip it.
     pub is_uninstalled: bool,
     pub needs: Vec<ReleaseId>,
-    /// The line of its state's file, if that is at hand.
+    /// The line in the state file, if that file could be read.
     pub place: Option<Place>,
 }
 
@@ -36,15 +37,15 @@ pub struct Declaration {
 pub struct StateFile {
     pub path: String,
     pub releases: Vec<Declaration>,
-    /// Selectors apply to it, so `releases` may be only some of those that it declares.
+    /// Selectors apply to this file, so `releases` may be only some of those that it declares.
     pub is_filtered: bool,
 }
 
 /// A declaration, and the state that makes it.
 pub type Site<'a> = (&'a StateFile, &'a Declaration);
 
-/// Where each release is declared. One that is switched off counts: Helmfile uninstalls a release
-/// with `installed: false`, and a condition is one value away from true.
+/// Where each release is declared. A release that is switched off counts too: Helmfile uninstalls a release with
+/// `installed: false`, and a change of one value can make a condition true.
 pub fn sites(states: &[StateFile]) -> BTreeMap<&ReleaseId, Vec<Site<'_>>> {
     let mut sites = BTreeMap::<_, Vec<_>>::new();
     for state in states {

@@ -11,21 +11,24 @@ use crate::model::{
     yaml::{self, DocumentText},
 };
 
-/// `D` is how much of a body to build.
+/// No real apiVersion, kind, name or namespace is longer.
+const MAX_NAME_BYTES: usize = 320;
+
+/// An object or a list, as YAML gives it. `Body` is `Value` to build the spec and data, or `IgnoredAny` to skip them.
 #[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase", bound = "D: Deserialize<'de> + Default")]
-struct Node<D> {
+#[serde(default, rename_all = "camelCase", bound = "Body: Deserialize<'de> + Default")]
+struct RawManifestObject<Body> {
     api_version: Option<String>,
     kind: Option<String>,
-    metadata: Option<Metadata>,
-    items: Option<Vec<Node<D>>>,
-    spec: D,
-    data: D,
-    binary_data: D,
+    metadata: Option<ManifestMetadata>,
+    items: Option<Vec<RawManifestObject<Body>>>,
+    spec: Body,
+    data: Body,
+    binary_data: Body,
 }
 
 #[derive(Deserialize)]
-struct Metadata {
+struct ManifestMetadata {
     name: Option<String>,
     namespace: Option<String>,
     #[serde(default)]
@@ -34,11 +37,12 @@ struct Metadata {
     finalizers: Value,
 }
 
-impl<D> Node<D> {
-    /// Its metadata with this spec, which is all that [`ManifestObject::read`] needs.
+impl<Body> RawManifestObject<Body> {
+    /// The object's metadata with this spec, which is all that [`ManifestObject::read`] needs.
     fn outline(&self, spec: Option<&Value>) -> Value {
         let metadata = self.metadata.as_ref();
-        let metadata = metadata.map(|it| json!({"annotations": it.annotations, "finalizers": it.finalizers}));
+        let metadata =
+            metadata.map(|meta| json!({"annotations": meta.annotations, "finalizers": meta.finalizers}));
         json!({"metadata": metadata, "spec": spec})
     }
 
@@ -49,8 +53,10 @@ impl<D> Node<D> {
         let meta = self.metadata.as_ref()?;
         let name = meta.name.as_deref().filter(|name| !name.is_empty())?;
         let namespace = meta.namespace.as_deref().filter(|ns| !ns.is_empty()).unwrap_or(default_namespace);
-        let plausible = [api_version, kind, name, namespace].iter().all(|part| part.len() <= 320);
-        plausible.then(|| Kind::of(api_version, kind).key(namespace, name))
+        if [api_version, kind, name, namespace].iter().any(|part| part.len() > MAX_NAME_BYTES) {
+            return None;
+        }
+        Some(Kind::of(api_version, kind).key(namespace, name))
     }
 
     /// Visits the objects inside any depth of lists.
@@ -72,15 +78,18 @@ impl<D> Node<D> {
 pub fn list(
     document: DocumentText,
     namespace: &str,
-    hook: bool,
+    is_hook: bool,
     found: &mut Vec<ManifestObject>,
 ) -> Result<(), yaml::Error> {
-    let section = if hook { Section::Hooks } else { Section::Templates };
-    let top = parse_heading(document).map_or_else(|| parse_whole(document), Ok)?;
+    let section = if is_hook { Section::Hooks } else { Section::Templates };
+    let top = match parse_heading(document) {
+        Some(top) => top,
+        None => parse_whole(document)?,
+    };
     let mut objects = collect(top, namespace, section, |_| None);
     // Building the bodies takes many times as long, and few kinds need it.
     if objects.iter().any(|object| ManifestObject::needs_body(&object.key, document.text))
-        && let Ok(top) = document.parse_recorded::<Node<Value>>()
+        && let Ok(top) = document.parse_recorded::<RawManifestObject<Value>>()
     {
         objects = collect(top, namespace, section, |node| Some(&node.spec));
     }
@@ -88,15 +97,15 @@ pub fn list(
     Ok(())
 }
 
-fn parse_whole(document: DocumentText) -> Result<Node<serde::de::IgnoredAny>, yaml::Error> {
+fn parse_whole(document: DocumentText) -> Result<RawManifestObject<serde::de::IgnoredAny>, yaml::Error> {
     Ok(document.parse_recorded::<Option<_>>()?.unwrap_or_default())
 }
 
-fn collect<D>(
-    mut top: Node<D>,
+fn collect<Body>(
+    mut top: RawManifestObject<Body>,
     namespace: &str,
     section: Section,
-    spec: fn(&Node<D>) -> Option<&Value>,
+    spec: fn(&RawManifestObject<Body>) -> Option<&Value>,
 ) -> Vec<ManifestObject> {
     let list = top.items.is_some().then(|| top.outline(None));
     let mut found = Vec::new();
@@ -110,17 +119,21 @@ fn collect<D>(
 
 /// Parses only the three top-level blocks that name an object, since bodies are most of a manifest.
 /// Gives up on anything but a plain block mapping, which leaves the decision to the full parser.
-fn parse_heading(document: DocumentText) -> Option<Node<serde::de::IgnoredAny>> {
+fn parse_heading(document: DocumentText) -> Option<RawManifestObject<serde::de::IgnoredAny>> {
     let mut heading = String::with_capacity(1024);
     let mut wanted = vec!["apiVersion", "kind", "metadata"];
     let mut copying = false;
     for line in yaml::lines(document.text) {
         if !line.starts_with([' ', '\t', '\r', '\n', '#', '-']) {
-            let (key, _) =
-                line.split_once(':').filter(|(key, _)| key.bytes().all(|b| b.is_ascii_alphanumeric()))?;
+            let (key, _) = line.split_once(':')?;
+            if !key.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
+                return None;
+            }
             copying = matches!(key, "apiVersion" | "kind" | "metadata" | "items");
             if copying {
-                wanted.swap_remove(wanted.iter().position(|wanted| *wanted == key)?);
+                // A repeated key, or the `items` of a list, is left to the full parser.
+                let position = wanted.iter().position(|wanted| *wanted == key)?;
+                wanted.swap_remove(position);
             }
         }
         if copying {
@@ -157,11 +170,11 @@ pub fn config_map_data(
     let mut found = BTreeMap::new();
     for document in yaml::documents(manifest) {
         let mut objects = Vec::new();
-        if list(document, namespace, false, &mut objects).is_err() || !objects.iter().any(|o| wanted(&o.key))
-        {
+        let is_readable = list(document, namespace, false, &mut objects).is_ok();
+        if !is_readable || !objects.iter().any(|object| wanted(&object.key)) {
             continue;
         }
-        let Ok(mut top) = document.parse_recorded::<Node<Value>>() else { continue };
+        let Ok(mut top) = document.parse_recorded::<RawManifestObject<Value>>() else { continue };
         top.flatten(&mut |node| {
             if let Some(key) = node.key(namespace).filter(wanted) {
                 found.insert(
@@ -229,7 +242,7 @@ mod tests {
         }
     }
 
-    /// Documents near the plain style, with the lines that tempt a short cut into a wrong reading.
+    /// Mostly plain documents, with some of the lines that `parse_heading` could misread.
     fn document() -> impl Strategy<Value = String> {
         let value = prop_oneof![
             12 => select(&["web", "a-1.b", "'web'", "\"db\"", "keep", "\"keep\""][..]),

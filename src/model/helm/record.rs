@@ -25,6 +25,7 @@ use crate::model::{
 pub const MAX_UNPACKED_BYTES: usize = 64 << 20;
 /// Bounds what one forged record can add to the cache.
 const MAX_OBJECTS: usize = 20_000;
+const MAX_UNREADABLE: usize = 100;
 
 /// No variant carries any of the record's content.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -51,6 +52,7 @@ pub enum RecordError {
     OutOfTime,
 }
 
+/// Helm's storage driver, which is the kind of object that holds the records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Driver {
     Secret,
@@ -72,7 +74,7 @@ impl Driver {
     }
 }
 
-/// The records that Helm treats as one release's history: those of one name in one place.
+/// Names the records that Helm treats as one release's history: those with one driver, namespace and release name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct HistoryId(Arc<(Driver, Box<str>, Box<str>)>);
 
@@ -123,16 +125,20 @@ pub struct RecordHead {
     pub number: u32,
     pub status: Status,
     pub resource_version: Box<str>,
-    /// Helm copies its own `modifiedAt` label into each new revision, so that says nothing about this one.
+    /// When the record was created. Helm copies its `modifiedAt` label into each new revision, so that label is not
+    /// used.
     pub created_at: Millis,
 }
 
 impl RecordHead {
     pub fn read(key: &ObjectKey, meta: &Metadata) -> Result<Self, RecordError> {
         let (history, number) = HistoryId::of_record(key).ok_or(RecordError::Labels)?;
-        let labelled = meta.label("name") == Some(history.name())
+        let labels_match_name = meta.label("name") == Some(history.name())
             && meta.label("version").and_then(|version| version.parse().ok()) == Some(number);
-        let status = meta.label("status").filter(|_| labelled).ok_or(RecordError::Labels)?;
+        if !labels_match_name {
+            return Err(RecordError::Labels);
+        }
+        let status = meta.label("status").ok_or(RecordError::Labels)?;
         let seconds = |label| meta.label(label)?.parse::<Millis>().ok()?.checked_mul(1000);
         Ok(Self {
             history,
@@ -148,7 +154,7 @@ impl RecordHead {
 #[derive(Clone)]
 pub struct Payload(Bytes);
 
-/// What is kept of a record: names, no content.
+/// What the index keeps of a record: the names of its objects, and none of their content.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Listing {
     pub release: ReleaseId,
@@ -175,7 +181,7 @@ impl Listing {
         }
     }
 
-    /// Roughly what it costs the cache, in bytes.
+    /// Roughly how many bytes the listing takes in the cache.
     pub fn weight(&self) -> usize {
         self.objects.iter().map(|listed| listed.key.size() + 100).sum()
     }
@@ -201,14 +207,15 @@ impl Listing {
 impl Payload {
     pub fn of(driver: Driver, record: &Object) -> Result<Self, RecordError> {
         #[derive(Deserialize)]
-        struct Data<'a> {
+        struct RecordData<'a> {
             #[serde(borrow)]
             release: Option<Text<'a>>,
         }
         let data = record.data.ok_or(RecordError::Empty)?;
-        let data: Data = serde_json::from_slice(data).map_err(|_| RecordError::Base64)?;
+        let data: RecordData = serde_json::from_slice(data).map_err(|_| RecordError::Base64)?;
         let text = data.release.ok_or(RecordError::Empty)?;
         let bytes = base64(text.as_bytes())?;
+        // Helm encodes the release in base64, and a Secret's JSON encodes it again.
         Ok(Self(if driver == Driver::Secret { base64(&bytes)? } else { bytes }.into()))
     }
 
@@ -224,7 +231,7 @@ impl Payload {
         self.0.starts_with(&[0x1f, 0x8b, 0x08])
     }
 
-    /// The size that gzip's trailer declares. Unpacking stops there, so it can be budgeted for.
+    /// The size that gzip's trailer declares. Unpacking stops at that size, so memory can be budgeted by it.
     pub fn unpacked_size(&self) -> usize {
         match self.0.last_chunk() {
             Some(trailer) if self.is_gzip() => u32::from_le_bytes(*trailer) as usize,
@@ -251,24 +258,23 @@ impl Payload {
         }
     }
 
+    /// Unpacks the record, and lists the objects of its manifest and hooks.
     pub fn listing(&self, history: &HistoryId, deadline: Option<Instant>) -> Result<Listing, RecordError> {
         let record = self.unpack()?;
         let release = ReleaseId::new(&record.namespace, &record.name);
         if record.name != history.name() || !release.is_valid() {
             return Err(RecordError::Identity);
         }
-        let hooks = record.hooks_to_come().flat_map(yaml::documents);
-        let documents =
-            yaml::documents(record.manifest()).map(|doc| (doc, false)).chain(hooks.map(|doc| (doc, true)));
+        let templates = yaml::documents(record.manifest()).map(|document| (document, false));
+        let hooks = record.hooks_to_come().flat_map(yaml::documents).map(|document| (document, true));
         let mut objects = Vec::new();
         let mut unreadable = Vec::new();
-        for (position, (document, hook)) in documents.enumerate() {
+        for (position, (document, is_hook)) in templates.chain(hooks).enumerate() {
             if deadline.is_some_and(|deadline| Instant::now() > deadline) {
                 return Err(RecordError::OutOfTime);
             }
-            if manifest::list(document, &record.namespace, hook, &mut objects).is_err()
-                && unreadable.len() < 100
-            {
+            let is_readable = manifest::list(document, &record.namespace, is_hook, &mut objects).is_ok();
+            if !is_readable && unreadable.len() < MAX_UNREADABLE {
                 unreadable.push(position + 1);
             }
             if objects.len().max(position) > MAX_OBJECTS {
@@ -286,8 +292,8 @@ impl Payload {
 
 fn gunzip(gzip: Bytes, limit: usize) -> std::io::Result<Vec<u8>> {
     thread_local! {
-        // Reused because its state is an aligned allocation, whose hole glibc does not fill with the next
-        // one. A new decoder for each record cost 32 KiB of memory for each release.
+        // The decoder is reused because its state is an aligned allocation, and glibc does not reuse the hole that a
+        // freed one leaves. A new decoder for each record cost 32 KiB of memory for each release.
         static DECODER: RefCell<GzDecoder<Cursor<Bytes>>> = GzDecoder::new(Cursor::default()).into();
     }
     DECODER.with_borrow_mut(|decoder| {
@@ -301,9 +307,11 @@ fn gunzip(gzip: Bytes, limit: usize) -> std::io::Result<Vec<u8>> {
 
 /// Go's decoder skips line breaks, which `base64` adds when someone edits a record by hand.
 fn base64(text: &[u8]) -> Result<Vec<u8>, RecordError> {
-    let unwrapped =
-        |_| STANDARD.decode(text.iter().filter(|b| !b"\r\n".contains(b)).copied().collect::<Vec<_>>());
-    STANDARD.decode(text).or_else(unwrapped).map_err(|_| RecordError::Base64)
+    if let Ok(bytes) = STANDARD.decode(text) {
+        return Ok(bytes);
+    }
+    let one_line: Vec<u8> = text.iter().copied().filter(|byte| !b"\r\n".contains(byte)).collect();
+    STANDARD.decode(one_line).map_err(|_| RecordError::Base64)
 }
 
 #[cfg(test)]

@@ -8,21 +8,22 @@ use crate::model::{
     object::Skimmer,
 };
 
-/// Names, times and the like.
+/// The longest name, time or status that is accepted.
 const MAX_SHORT_BYTES: usize = 4096;
 const MAX_HOOKS: usize = 50_000;
+/// A manifest is unescaped in pieces of this size, so that it is never in memory twice.
 const PIECE_BYTES: usize = 1 << 20;
-/// A surrogate pair.
+/// The longest escape in JSON is a surrogate pair, such as `\ud83d\ude00`.
 const LONGEST_ESCAPE: usize = 12;
 
-/// By the clock of the machine that ran Helm.
+/// The times in a release, by the clock of the machine that ran Helm.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Times {
     /// When the release's first install began.
     pub first_deployed: Option<Millis>,
     /// When this revision's operation began.
     pub last_deployed: Option<Millis>,
-    /// When an uninstall of this revision began. Reinstalling over kept history hides that from the status.
+    /// When an uninstall of this revision began. After a reinstall over kept history, the status no longer shows that.
     pub deleted: Option<Millis>,
 }
 
@@ -34,39 +35,42 @@ impl Times {
             b"deleted" => &mut self.deleted,
             _ => return json.skip().map(drop),
         };
-        short(json).map(|text| *time = clock::parse(&text))
+        *time = clock::parse(&short_string(json)?);
+        Ok(())
     }
 }
 
+/// The parts of a release that titledeed reads.
 #[derive(Default)]
 pub struct Release {
     pub name: String,
     pub namespace: String,
     pub times: Times,
-    /// Helm 4 applied it on the server.
+    /// Helm 4 applied this revision with server-side apply.
     pub server_side: bool,
     /// The JSON, with each manifest unescaped where it stood.
     buffer: Vec<u8>,
     manifest: Range<usize>,
-    hooks: Vec<Hook>,
-    /// An upgrade or rollback is deploying it now.
+    hooks: Vec<StoredHook>,
+    /// An upgrade or rollback is deploying this revision now.
     is_update: bool,
 }
 
 #[derive(Default)]
-struct Hook {
+struct StoredHook {
     manifest: Range<usize>,
-    only_installs: bool,
+    is_install_only: bool,
 }
 
-impl Hook {
+impl StoredHook {
     fn read_member(&mut self, json: &mut Skimmer, key: &[u8]) -> serde_json::Result<()> {
         match key {
-            b"manifest" => self.manifest = place(json)?,
+            b"manifest" => self.manifest = string_range(json)?,
             b"events" => {
-                self.only_installs = true;
+                self.is_install_only = true;
                 let event = |json: &mut Skimmer| {
-                    short(json).map(|event| self.only_installs &= event.ends_with("-install"))
+                    self.is_install_only &= short_string(json)?.ends_with("-install");
+                    Ok(())
                 };
                 json.optional(|json| json.elements(event))?;
             }
@@ -77,7 +81,7 @@ impl Hook {
 }
 
 impl Release {
-    /// Fails with the position of the fault.
+    /// Parses a release. The error is the position of the byte at fault.
     pub fn read(mut json: Vec<u8>) -> Result<Self, usize> {
         let mut release = Self::default();
         let mut position = 0;
@@ -87,34 +91,26 @@ impl Release {
             result
         });
         skimmed.map_err(|_| position)?;
-        for place in release.hooks.iter_mut().map(|hook| &mut hook.manifest).chain([&mut release.manifest]) {
-            place.end = place.start + json.get_mut(place.clone()).and_then(unescape).ok_or(place.start)?;
+        for range in release.hooks.iter_mut().map(|hook| &mut hook.manifest).chain([&mut release.manifest]) {
+            let length = json.get_mut(range.clone()).and_then(unescape).ok_or(range.start)?;
+            range.end = range.start + length;
         }
         Ok(Self { buffer: json, ..release })
     }
 
     fn read_member(&mut self, json: &mut Skimmer, key: &[u8]) -> serde_json::Result<()> {
         match key {
-            b"name" => self.name = short(json)?,
-            b"namespace" => self.namespace = short(json)?,
-            b"apply_method" => self.server_side = short(json)? == "ssa",
-            b"manifest" => self.manifest = place(json)?,
+            b"name" => self.name = short_string(json)?,
+            b"namespace" => self.namespace = short_string(json)?,
+            b"apply_method" => self.server_side = short_string(json)? == "ssa",
+            b"manifest" => self.manifest = string_range(json)?,
             b"info" => {
-                let member = |json: &mut Skimmer, key: &[u8]| match key {
-                    b"status" => short(json).map(|status| {
-                        self.is_update = matches!(
-                            Status::parse(&status),
-                            Status::PendingUpgrade | Status::PendingRollback
-                        );
-                    }),
-                    _ => self.times.read_member(json, key),
-                };
-                json.optional(|json| json.members(member))?;
+                json.optional(|json| json.members(|json, key| self.read_info_member(json, key)))?;
             }
             b"hooks" => {
                 self.hooks.clear();
                 let hook = |json: &mut Skimmer| {
-                    let mut hook = Hook::default();
+                    let mut hook = StoredHook::default();
                     json.optional(|json| json.members(|json, key| hook.read_member(json, key)))?;
                     self.hooks.push(hook);
                     if self.hooks.len() > MAX_HOOKS { Err(json.fault("too many hooks")) } else { Ok(()) }
@@ -126,36 +122,48 @@ impl Release {
         Ok(())
     }
 
+    fn read_info_member(&mut self, json: &mut Skimmer, key: &[u8]) -> serde_json::Result<()> {
+        if key != b"status" {
+            return self.times.read_member(json, key);
+        }
+        let status = Status::parse(&short_string(json)?);
+        self.is_update = matches!(status, Status::PendingUpgrade | Status::PendingRollback);
+        Ok(())
+    }
+
     pub fn manifest(&self) -> &str {
         self.text(&self.manifest)
     }
 
+    /// The manifest of each hook.
     pub fn hooks(&self) -> impl Iterator<Item = &str> {
         self.hooks.iter().map(|hook| self.text(&hook.manifest))
     }
 
-    /// The same, less the install hooks of an upgrade or rollback, which Helm stores but does not run.
+    /// Like [`Self::hooks`], without the install hooks of an upgrade or rollback, which Helm stores but does not run.
     pub fn hooks_to_come(&self) -> impl Iterator<Item = &str> {
-        let hooks = self.hooks.iter().filter(|hook| !(self.is_update && hook.only_installs));
+        let hooks = self.hooks.iter().filter(|hook| !(self.is_update && hook.is_install_only));
         hooks.map(|hook| self.text(&hook.manifest))
     }
 
-    fn text(&self, place: &Range<usize>) -> &str {
-        self.buffer.get(place.clone()).and_then(|bytes| str::from_utf8(bytes).ok()).unwrap_or_default()
+    fn text(&self, range: &Range<usize>) -> &str {
+        self.buffer.get(range.clone()).and_then(|bytes| str::from_utf8(bytes).ok()).unwrap_or_default()
     }
 }
 
-fn short(json: &mut Skimmer) -> serde_json::Result<String> {
+fn short_string(json: &mut Skimmer) -> serde_json::Result<String> {
     match json.optional(Skimmer::string)? {
         Some(quoted) if quoted.len() > MAX_SHORT_BYTES => Err(json.fault("too long")),
-        quoted => quoted.map_or(Ok(String::new()), serde_json::from_slice),
+        Some(quoted) => serde_json::from_slice(quoted),
+        None => Ok(String::new()),
     }
 }
 
-/// Where a string's content stands.
-fn place(json: &mut Skimmer) -> serde_json::Result<Range<usize>> {
-    let quoted = json.optional(Skimmer::string)?;
-    Ok(quoted.map_or(0..0, |quoted| json.position() + 1 - quoted.len()..json.position() - 1))
+/// Skips a string, and returns where its content is in the JSON, without the quotes.
+fn string_range(json: &mut Skimmer) -> serde_json::Result<Range<usize>> {
+    let Some(quoted) = json.optional(Skimmer::string)? else { return Ok(0..0) };
+    let start = json.position() - quoted.len();
+    Ok(start + 1..json.position() - 1)
 }
 
 /// Rewrites a JSON string's content in place, piece by piece, and returns its new length.
@@ -170,7 +178,8 @@ fn unescape(text: &mut [u8]) -> Option<usize> {
             Some((serde_json::from_slice::<String>(&quoted).ok()?, end))
         })?;
         text.get_mut(written..written + piece.len())?.copy_from_slice(piece.as_bytes());
-        (read, written) = (end, written + piece.len());
+        read = end;
+        written += piece.len();
     }
     Some(written)
 }
@@ -182,8 +191,8 @@ mod tests {
     #[test]
     fn a_long_manifest_reads_the_same_wherever_a_piece_ends() {
         let ending = r#"\\\"é\ud83d\ude00\n"#;
-        for short in 0..=ending.len() {
-            let string = format!("\"\\n{}{ending}\"", "x".repeat(PIECE_BYTES - 2 - short));
+        for shortfall in 0..=ending.len() {
+            let string = format!("\"\\n{}{ending}\"", "x".repeat(PIECE_BYTES - 2 - shortfall));
             let release = Release::read(format!(r#"{{"manifest":{string}}}"#).into()).unwrap();
             assert!(release.manifest() == serde_json::from_str::<String>(&string).unwrap());
         }

@@ -10,26 +10,26 @@ use crate::model::{
     yaml::{self, DocumentText},
 };
 
-/// Says nothing of the content, which may be secret.
+/// Names the part that could not be read. It never quotes the content, which may be secret.
 #[derive(Debug, thiserror::Error)]
 #[error("the release in it cannot be rewritten, as its {0} cannot be read")]
-pub struct Unreadable(&'static str);
+pub struct RewriteError(&'static str);
 
 /// A JSON object whose values stay as they were written, in their order.
-struct Members(Vec<(String, Vec<u8>)>);
+struct RawObject(Vec<(String, Vec<u8>)>);
 
-impl Members {
-    fn read(json: &[u8]) -> Result<Self, Unreadable> {
+impl RawObject {
+    fn read(json: &[u8]) -> Result<Self, RewriteError> {
         let mut members = Vec::new();
         let member = |json: &mut Skimmer, key: &[u8]| {
             json.skip().map(|value| members.push((String::from_utf8_lossy(key).into_owned(), value.to_vec())))
         };
         Skimmer::whole(json, |json| json.optional(|json| json.members(member)))
-            .map_err(|_| Unreadable("JSON"))?;
+            .map_err(|_| RewriteError("JSON"))?;
         Ok(Self(members))
     }
 
-    /// Of a repeated key, Go takes the last.
+    /// If a key is repeated, Go takes the last value.
     fn get(&self, key: &str) -> &[u8] {
         self.0.iter().rfind(|(name, _)| name == key).map_or(b"null", |(_, value)| value)
     }
@@ -41,9 +41,11 @@ impl Members {
         }
     }
 
-    fn set_info(&mut self, fields: &[(&str, &str)]) -> Result<(), Unreadable> {
+    fn set_info(&mut self, fields: &[(&str, &str)]) -> Result<(), RewriteError> {
         let mut info = Self::read(self.get("info"))?;
-        fields.iter().for_each(|(key, text)| info.set(key, json!(text).to_string()));
+        for (key, text) in fields {
+            info.set(key, json!(text).to_string());
+        }
         self.set("info", info.write());
         Ok(())
     }
@@ -58,14 +60,18 @@ impl Members {
     }
 }
 
-pub fn with_status(json: &[u8], status: Status, description: Option<&str>) -> Result<Vec<u8>, Unreadable> {
-    let mut release = Members::read(json)?;
+/// The release `json` with another status, and optionally another description.
+pub fn with_status(json: &[u8], status: Status, description: Option<&str>) -> Result<Vec<u8>, RewriteError> {
+    let mut release = RawObject::read(json)?;
     release.set_info(&[("status", status.label())])?;
-    release.set_info(description.map(|text| ("description", text)).as_slice())?;
+    if let Some(description) = description {
+        release.set_info(&[("description", description)])?;
+    }
     Ok(release.write())
 }
 
-/// The key under which the cluster has an object now. The group `extensions` is gone, and its kinds live on in others.
+/// The key under which the cluster has an object now. The group `extensions` is gone, and its kinds have moved to other
+/// groups.
 pub fn regrouped(key: &ObjectKey) -> ObjectKey {
     let group = match (key.group(), key.kind_name()) {
         ("extensions", "Ingress" | "NetworkPolicy") => "networking.k8s.io",
@@ -75,45 +81,49 @@ pub fn regrouped(key: &ObjectKey) -> ObjectKey {
     ObjectKey::new(group, key.kind_name(), key.namespace(), key.name())
 }
 
-/// The apiVersion that each object gets, by the key under which it is stored. With none it is left out.
+/// The new apiVersion of each object, by the key under which it is stored. None removes the object from the manifest.
 pub type Versions = BTreeMap<ObjectKey, Option<String>>;
 
 /// What becomes of one object of a manifest.
 #[derive(PartialEq)]
-enum Fate<'a> {
-    Stays,
-    Leaves,
-    Gets(&'a str),
+enum ObjectEdit<'a> {
+    Keep,
+    Remove,
+    SetApiVersion(&'a str),
 }
 
 /// A revision that differs from the last only in what it leaves out, and in API versions.
 pub struct NextRevision<'a> {
     pub number: u32,
-    /// In RFC 3339. None keeps the time, by which the delete guard tells what a failed revision made.
+    /// The new `last_deployed`, in RFC 3339. None keeps the old time, which the delete guard needs to tell what a
+    /// failed revision created.
     pub now: Option<&'a str>,
     pub description: &'a str,
-    /// Takes keys as a manifest gives them, which is with a namespace whatever the kind's scope.
+    /// Whether an object leaves the release. It is called with keys from the manifest, which have a namespace whatever
+    /// the kind's scope.
     pub leaves: &'a dyn Fn(&ObjectKey) -> bool,
     pub versions: Option<&'a Versions>,
-    /// The release's uninstall must not run its clean-up against objects that live on.
+    /// Drops the pre-delete and post-delete hooks, so that an uninstall does not clean up objects that now live on
+    /// elsewhere.
     pub drops_delete_hooks: bool,
 }
 
-pub fn next_revision(json: &[u8], next: &NextRevision) -> Result<Vec<u8>, Unreadable> {
-    let mut release = Members::read(json)?;
+pub fn next_revision(json: &[u8], next: &NextRevision) -> Result<Vec<u8>, RewriteError> {
+    let mut release = RawObject::read(json)?;
     let text =
-        |field| serde_json::from_slice::<Option<String>>(release.get(field)).map_err(|_| Unreadable(field));
+        |field| serde_json::from_slice::<Option<String>>(release.get(field)).map_err(|_| RewriteError(field));
     let manifest = text("manifest")?.unwrap_or_default();
     let namespace = text("namespace")?.unwrap_or_default();
-    let version_of = |listed: &ObjectKey| {
+    let version_edit = |listed: &ObjectKey| {
         let key = regrouped(listed);
         match next.versions.and_then(|all| all.get(&key).or(all.get(&key.cluster_scoped()))) {
-            Some(version) => version.as_deref().map_or(Fate::Leaves, Fate::Gets),
-            None => Fate::Stays,
+            Some(version) => version.as_deref().map_or(ObjectEdit::Remove, ObjectEdit::SetApiVersion),
+            None => ObjectEdit::Keep,
         }
     };
-    let fate = |listed: &ObjectKey| if (next.leaves)(listed) { Fate::Leaves } else { version_of(listed) };
-    release.set("manifest", json!(edited(&manifest, &namespace, &fate)?).to_string());
+    let edit =
+        |listed: &ObjectKey| if (next.leaves)(listed) { ObjectEdit::Remove } else { version_edit(listed) };
+    release.set("manifest", json!(edited_manifest(&manifest, &namespace, &edit)?).to_string());
     release.set("version", next.number.to_string());
     release.set_info(&[("description", next.description)])?;
     if let Some(now) = next.now {
@@ -121,28 +131,30 @@ pub fn next_revision(json: &[u8], next: &NextRevision) -> Result<Vec<u8>, Unread
     }
 
     let hooks: Option<Vec<&RawValue>> =
-        serde_json::from_slice(release.get("hooks")).map_err(|_| Unreadable("hooks"))?;
-    if let Some(hooks) = hooks.filter(|_| next.drops_delete_hooks || next.versions.is_some()) {
+        serde_json::from_slice(release.get("hooks")).map_err(|_| RewriteError("hooks"))?;
+    if let Some(hooks) = hooks
+        && (next.drops_delete_hooks || next.versions.is_some())
+    {
         let mut kept = Vec::new();
         for hook in hooks.into_iter().filter(|hook| !(next.drops_delete_hooks && runs_on_delete(hook))) {
-            kept.extend(edited_hook(hook, &namespace, &version_of)?);
+            kept.extend(edited_hook(hook, &namespace, &version_edit)?);
         }
         release.set("hooks", [b"[", &kept.join(&b',')[..], b"]"].concat());
     }
     Ok(release.write())
 }
 
-/// None if no object is left of the hook.
+/// The hook's JSON with its manifest edited. None if no object is left in it.
 fn edited_hook<'f>(
     hook: &RawValue,
     namespace: &str,
-    fate: &dyn Fn(&ObjectKey) -> Fate<'f>,
-) -> Result<Option<Vec<u8>>, Unreadable> {
-    let mut members = Members::read(hook.get().as_bytes())?;
+    edit: &dyn Fn(&ObjectKey) -> ObjectEdit<'f>,
+) -> Result<Option<Vec<u8>>, RewriteError> {
+    let mut members = RawObject::read(hook.get().as_bytes())?;
     let manifest: Option<String> =
-        serde_json::from_slice(members.get("manifest")).map_err(|_| Unreadable("hooks"))?;
+        serde_json::from_slice(members.get("manifest")).map_err(|_| RewriteError("hooks"))?;
     let manifest = manifest.unwrap_or_default();
-    match edited(&manifest, namespace, fate)? {
+    match edited_manifest(&manifest, namespace, edit)? {
         same if same == manifest => Ok(Some(hook.get().into())),
         empty if empty.trim().is_empty() => Ok(None),
         changed => {
@@ -154,76 +166,76 @@ fn edited_hook<'f>(
 
 fn runs_on_delete(hook: &RawValue) -> bool {
     let hook: Value = serde_json::from_str(hook.get()).unwrap_or_default();
-    hook.get("events")
-        .and_then(Value::as_array)
-        .into_iter()
-        .flatten()
-        .any(|event| event == "pre-delete" || event == "post-delete")
+    let Some(events) = hook.get("events").and_then(Value::as_array) else { return false };
+    events.iter().any(|event| event == "pre-delete" || event == "post-delete")
 }
 
-/// The manifest with each object's fate carried out, and every other document as it was.
-fn edited<'f>(
+/// The manifest with each object's edit applied. Documents with no edit stay as they were, byte for byte.
+fn edited_manifest<'f>(
     manifest: &str,
     namespace: &str,
-    fate: &dyn Fn(&ObjectKey) -> Fate<'f>,
-) -> Result<String, Unreadable> {
+    edit: &dyn Fn(&ObjectKey) -> ObjectEdit<'f>,
+) -> Result<String, RewriteError> {
     let mut kept = String::new();
     let mut copied = 0;
     for document in yaml::documents(manifest) {
         let mut listed = Vec::new();
-        manifest::list(document, namespace, false, &mut listed).map_err(|_| Unreadable("manifest"))?;
-        let fates: Vec<_> = listed.iter().map(|listed| fate(&listed.key)).collect();
-        if fates.iter().all(|fate| *fate == Fate::Stays) {
+        manifest::list(document, namespace, false, &mut listed).map_err(|_| RewriteError("manifest"))?;
+        let edits: Vec<_> = listed.iter().map(|listed| edit(&listed.key)).collect();
+        if edits.iter().all(|edit| *edit == ObjectEdit::Keep) {
             continue;
         }
+        // Copy everything up to this document, without the marker that opens it.
         let start = document.text.as_ptr().addr() - manifest.as_ptr().addr();
         let before = manifest.get(copied..start).unwrap_or_default();
         kept += before.strip_suffix("---").or(before.strip_suffix("...")).unwrap_or(before);
         copied = start + document.text.len();
-        if fates.iter().all(|fate| *fate == Fate::Leaves) {
+        if edits.iter().all(|edit| *edit == ObjectEdit::Remove) {
             continue;
         }
-        let mut value: Value = document.parse().map_err(|_| Unreadable("manifest"))?;
+        let mut value: Value = document.parse().map_err(|_| RewriteError("manifest"))?;
         let mut text = None;
-        match &fates[..] {
-            [Fate::Gets(version)] if value.get("items").is_none() => {
+        match &edits[..] {
+            [ObjectEdit::SetApiVersion(version)] if value.get("items").is_none() => {
                 json_patch::merge(&mut value, &json!({"apiVersion": version}));
                 text = with_version(document, version, &value);
             }
-            _ => edit_items(&mut value, namespace, fate),
+            _ => edit_items(&mut value, namespace, edit),
         }
         kept += &format!("---\n{}", text.unwrap_or_else(|| format!("{value}\n")));
     }
     Ok(kept + manifest.get(copied..).unwrap_or_default())
 }
 
-/// The document with only its `apiVersion` line changed, so that its comments stay. None unless that gives `wanted`.
+/// The document with only its `apiVersion` line changed, so that its comments stay. None unless the result parses as
+/// `wanted`.
 fn with_version(document: DocumentText, version: &str, wanted: &Value) -> Option<String> {
     let own = format!("apiVersion: {version}\n");
     let lines = yaml::lines(document.text.strip_prefix('\n').unwrap_or(document.text));
     let text: String = lines.map(|line| if line.starts_with("apiVersion:") { &own } else { line }).collect();
-    (DocumentText { text: &text, ..document }.parse::<Value>().ok()? == *wanted).then_some(text)
+    let parsed: Value = DocumentText { text: &text, ..document }.parse().ok()?;
+    if parsed == *wanted { Some(text) } else { None }
 }
 
-fn edit_items<'f>(list: &mut Value, namespace: &str, fate: &dyn Fn(&ObjectKey) -> Fate<'f>) {
+fn edit_items<'f>(list: &mut Value, namespace: &str, edit: &dyn Fn(&ObjectKey) -> ObjectEdit<'f>) {
     // The items of a typed list need not repeat its kind.
     let own = |field| list.get(field).and_then(Value::as_str).unwrap_or_default().to_owned();
     let version = own("apiVersion");
     let kind = own("kind");
     let Some(items) = list.get_mut("items").and_then(Value::as_array_mut) else { return };
     items.retain_mut(|item| {
-        edit_items(item, namespace, fate);
+        edit_items(item, namespace, edit);
         let text = |pointer| item.pointer(pointer).and_then(Value::as_str).filter(|text| !text.is_empty());
         let kind = Kind::of(
             text("/apiVersion").unwrap_or(&version),
             text("/kind").unwrap_or(kind.trim_end_matches("List")),
         );
         let name = text("/metadata/name").unwrap_or_default();
-        let fate = fate(&kind.key(text("/metadata/namespace").unwrap_or(namespace), name));
-        if let Fate::Gets(version) = fate {
+        let item_edit = edit(&kind.key(text("/metadata/namespace").unwrap_or(namespace), name));
+        if let ObjectEdit::SetApiVersion(version) = item_edit {
             json_patch::merge(item, &json!({"apiVersion": version, "kind": kind.kind}));
         }
-        fate != Fate::Leaves
+        item_edit != ObjectEdit::Remove
     });
 }
 
@@ -236,7 +248,10 @@ mod tests {
     }
 
     fn cut(manifest: &str) -> String {
-        edited(manifest, "ui", &|key| if key.name() == "b" { Fate::Leaves } else { Fate::Stays }).unwrap()
+        edited_manifest(manifest, "ui", &|key| {
+            if key.name() == "b" { ObjectEdit::Remove } else { ObjectEdit::Keep }
+        })
+        .unwrap()
     }
 
     #[test]
@@ -259,8 +274,10 @@ mod tests {
     #[test]
     fn a_new_version_changes_one_line_or_one_item() {
         let restated = |manifest: &str| {
-            edited(manifest, "ui", &|key| if key.name() == "b" { Fate::Gets("v2") } else { Fate::Stays })
-                .unwrap()
+            edited_manifest(manifest, "ui", &|key| {
+                if key.name() == "b" { ObjectEdit::SetApiVersion("v2") } else { ObjectEdit::Keep }
+            })
+            .unwrap()
         };
         let [a, b] = ["a", "b"].map(document);
         assert_eq!(restated(&format!("{a}{b}{a}")), format!("{a}{}{a}", b.replace("v1", "v2")));

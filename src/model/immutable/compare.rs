@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::Field;
+use super::ImmutableField;
 
 /// The maps whose keys are the user's. An empty value counts there, and no key has a default.
 const FREE_MAPS: [&str; 8] = [
@@ -16,8 +16,8 @@ const FREE_MAPS: [&str; 8] = [
     "binaryData",
 ];
 
-/// The value without what makes no difference. Null stands for the field's default.
-pub(super) fn normalized(field: &Field, value: &Value) -> Value {
+/// The value in a form in which equal meanings compare equal. Null stands for the field's default.
+pub(super) fn normalized(field: &ImmutableField, value: &Value) -> Value {
     if *value == field.default {
         return Value::Null;
     }

@@ -19,21 +19,22 @@ use super::object::{ObjectKey, SECRET};
 pub const SIZE: &str = "spec.resources.requests.storage";
 
 /// A test checks that the table parses.
-static TABLE: LazyLock<Vec<Row>> =
+static TABLE: LazyLock<Vec<ImmutableKind>> =
     LazyLock::new(|| serde_saphyr::from_str(include_str!("fields.yaml")).unwrap_or_default());
 
+/// One row of the table: kinds that have the same immutable fields.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Row {
+pub struct ImmutableKind {
     group: String,
     kinds: Vec<String>,
-    fields: Vec<Field>,
+    fields: Vec<ImmutableField>,
     pub recreate: Recreate,
     /// What deleting the object does, in whole sentences.
     pub effect: String,
 }
 
-/// How to get an object out of the way of its successor without losing anything.
+/// How to delete an object so that it can be created again, without losing anything.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Recreate {
@@ -48,7 +49,7 @@ pub enum Recreate {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Field {
+struct ImmutableField {
     path: String,
     /// What the API server stores if a manifest omits the field.
     #[serde(default)]
@@ -66,13 +67,13 @@ struct Field {
     #[serde(default)]
     ignore: Vec<String>,
     #[serde(default)]
-    when: Condition,
+    when: RefusedWhen,
 }
 
 /// When a change to a field is refused.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "camelCase")]
-enum Condition {
+enum RefusedWhen {
     #[default]
     Always,
     OnceSet,
@@ -89,7 +90,7 @@ enum Condition {
 }
 
 /// None for a kind that has no immutable field, or is not built in.
-pub fn row(key: &ObjectKey) -> Option<&'static Row> {
+pub fn row(key: &ObjectKey) -> Option<&'static ImmutableKind> {
     TABLE.iter().find(|row| row.group == key.group() && row.kinds.iter().any(|kind| kind == key.kind_name()))
 }
 
@@ -98,10 +99,11 @@ pub fn row(key: &ObjectKey) -> Option<&'static Row> {
 /// `new` is the whole next object. `old` is the live object, or the manifest from which that was made. A manifest
 /// does not show what the cluster assigned, so setting such a field for the first time counts as a change.
 pub fn changed_fields(key: &ObjectKey, old: &Value, new: &Value) -> Vec<String> {
-    changed_where(key, old, new, |field| field.when != Condition::OnOlderClusters)
+    changed_where(key, old, new, |field| field.when != RefusedWhen::OnOlderClusters)
 }
 
-/// The same once the API server has refused the update. It adds the fields that only some versions refuse.
+/// Like [`changed_fields`], for an update that the API server has refused. If no field explains the refusal, it tries
+/// the fields that only some versions of Kubernetes refuse.
 pub fn refused_fields(key: &ObjectKey, old: &Value, new: &Value) -> Vec<String> {
     let certain = changed_fields(key, old, new);
     if certain.is_empty() { changed_where(key, old, new, |_| true) } else { certain }
@@ -113,12 +115,22 @@ pub fn atomic_fields(key: &ObjectKey) -> impl Iterator<Item = &'static str> + us
     fields.filter(|field| field.atomic).map(|field| field.path.as_str())
 }
 
-fn changed_where(key: &ObjectKey, old: &Value, new: &Value, counts: fn(&Field) -> bool) -> Vec<String> {
+fn changed_where(
+    key: &ObjectKey,
+    old: &Value,
+    new: &Value,
+    counts: fn(&ImmutableField) -> bool,
+) -> Vec<String> {
     let Some(row) = row(key) else { return Vec::new() };
-    let secrets = key.is(&SECRET).then(|| [old, new].map(with_string_data_encoded));
-    let [old, new] = secrets.as_ref().map_or([old, new], |secrets| secrets.each_ref());
-    let changed = row.fields.iter().filter(|field| counts(field) && field.is_refused(old, new));
-    changed.map(|field| field.path.clone()).collect()
+    let changed = |old: &Value, new: &Value| {
+        let refused = row.fields.iter().filter(|field| counts(field) && field.is_refused(old, new));
+        refused.map(|field| field.path.clone()).collect()
+    };
+    if key.is(&SECRET) {
+        changed(&with_string_data_encoded(old), &with_string_data_encoded(new))
+    } else {
+        changed(old, new)
+    }
 }
 
 /// A Secret with its `stringData` put into `data`, as the API server stores it.
@@ -138,45 +150,47 @@ fn find<'a>(object: &'a Value, path: &str) -> Option<&'a Value> {
     path.split('.').try_fold(object, |value, name| value.get(name))
 }
 
-/// The same, with null for a field that is omitted.
+/// Like [`find`], with null for a field that is omitted.
 fn at<'a>(object: &'a Value, path: &str) -> &'a Value {
     find(object, path).unwrap_or(&Value::Null)
 }
 
-impl Field {
+impl ImmutableField {
     fn is_refused(&self, old: &Value, new: &Value) -> bool {
         let old_is_live = !at(old, "metadata.uid").is_null();
         let before = at(old, &self.path);
         let after = at(new, &self.path);
         let differs = || self.differs(before, after, old_is_live);
-        let types = [old, new].map(|service| at(service, "spec.type"));
+        let service_types = [old, new].map(|service| at(service, "spec.type"));
         match self.when {
-            Condition::Always | Condition::OnOlderClusters => differs(),
+            RefusedWhen::Always | RefusedWhen::OnOlderClusters => differs(),
             // An explicit null removes even a value that the cluster has assigned.
-            Condition::OnceSet if find(new, &self.path).is_some_and(Value::is_null) => !before.is_null(),
+            RefusedWhen::OnceSet if find(new, &self.path).is_some_and(Value::is_null) => !before.is_null(),
             // In a manifest, an omitted field that the cluster assigns has been set all the same.
-            Condition::OnceSet => (!before.is_null() || (self.assigned && !old_is_live)) && differs(),
-            Condition::MarkedImmutable => at(old, "immutable") == true && differs(),
-            Condition::UnlessIndexed => at(old, "spec.completionMode") != "Indexed" && differs(),
+            RefusedWhen::OnceSet => (!before.is_null() || (self.assigned && !old_is_live)) && differs(),
+            RefusedWhen::MarkedImmutable => at(old, "immutable") == true && differs(),
+            RefusedWhen::UnlessIndexed => at(old, "spec.completionMode") != "Indexed" && differs(),
             // The API server keeps a Service's address when an update omits it.
-            Condition::UnlessExternalName => {
-                types.iter().all(|kind| *kind != "ExternalName")
+            RefusedWhen::UnlessExternalName => {
+                service_types.iter().all(|kind| *kind != "ExternalName")
                     && !after.is_null()
                     && after != ""
                     && differs()
             }
-            Condition::WhileLoadBalancer => types.iter().all(|kind| *kind == "LoadBalancer") && differs(),
-            Condition::HeadlessGetsNodePorts => {
+            RefusedWhen::WhileLoadBalancer => {
+                service_types.iter().all(|kind| *kind == "LoadBalancer") && differs()
+            }
+            RefusedWhen::HeadlessGetsNodePorts => {
                 at(old, "spec.clusterIP") == "None" && (after == "NodePort" || after == "LoadBalancer")
             }
-            Condition::FirstItem => {
+            RefusedWhen::FirstItem => {
                 before.get(0).zip(after.get(0)).is_some_and(|(first, next)| first != next)
             }
-            Condition::UnlessGrowing => {
+            RefusedWhen::UnlessGrowing => {
                 let Some((size, next_size)) = quantity(before).zip(quantity(after)) else { return false };
                 next_size < size || (next_size > size && at(old, "status.phase") == "Pending")
             }
-            Condition::DropsStoredVersion => drops_stored_version(old, after),
+            RefusedWhen::DropsStoredVersion => drops_stored_version(old, after),
         }
     }
 
@@ -193,7 +207,8 @@ impl Field {
     }
 }
 
-/// A manifest has no status, and its storage version is the one that is sure to be stored.
+/// Whether `next_versions` lacks a version at which the CRD `old` may have stored objects. A manifest has no status, so
+/// there only the storage version is known to be stored.
 fn drops_stored_version(old: &Value, next_versions: &Value) -> bool {
     fn items(list: &Value) -> impl Iterator<Item = &Value> {
         list.as_array().into_iter().flatten()

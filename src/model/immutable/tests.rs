@@ -204,19 +204,19 @@ fn a_field_that_only_older_clusters_refuse_is_named_after_a_refusal() {
     assert_eq!(refused_fields(&key, &json!({}), &new), ["spec.revisionHistoryLimit"]);
 }
 
-fn describe(field: &Field) -> String {
+fn describe(field: &ImmutableField) -> String {
     let condition = match field.when {
-        Condition::Always => "",
-        Condition::OnceSet => " once it is set",
-        Condition::MarkedImmutable => " under `immutable: true`",
-        Condition::UnlessIndexed => " unless the Job is Indexed",
-        Condition::UnlessExternalName => ", so also becoming headless",
-        Condition::UnlessGrowing => ", except that a bound claim may grow",
-        Condition::WhileLoadBalancer => " while it is a LoadBalancer",
-        Condition::HeadlessGetsNodePorts => " from headless to NodePort or LoadBalancer",
-        Condition::FirstItem => ", in its first item",
-        Condition::DropsStoredVersion => ", if it drops a stored version",
-        Condition::OnOlderClusters => " on Kubernetes 1.31, but not on 1.34",
+        RefusedWhen::Always => "",
+        RefusedWhen::OnceSet => " once it is set",
+        RefusedWhen::MarkedImmutable => " under `immutable: true`",
+        RefusedWhen::UnlessIndexed => " unless the Job is Indexed",
+        RefusedWhen::UnlessExternalName => ", so also becoming headless",
+        RefusedWhen::UnlessGrowing => ", except that a bound claim may grow",
+        RefusedWhen::WhileLoadBalancer => " while it is a LoadBalancer",
+        RefusedWhen::HeadlessGetsNodePorts => " from headless to NodePort or LoadBalancer",
+        RefusedWhen::FirstItem => ", in its first item",
+        RefusedWhen::DropsStoredVersion => ", if it drops a stored version",
+        RefusedWhen::OnOlderClusters => " on Kubernetes 1.31, but not on 1.34",
     };
     let exception = if field.path == "spec" && !field.ignore.is_empty() {
         format!(", except for {}", listed(field.ignore.iter().map(|key| format!("`{key}`"))))
@@ -228,7 +228,7 @@ fn describe(field: &Field) -> String {
 
 #[test]
 fn the_reference_lists_every_immutable_field() {
-    let table: Vec<Row> = serde_saphyr::from_str(include_str!("fields.yaml")).unwrap();
+    let table: Vec<ImmutableKind> = serde_saphyr::from_str(include_str!("fields.yaml")).unwrap();
     let mut page = String::from(
         "<!-- Generated from src/model/immutable/fields.yaml by `make generate`. -->\n# Immutable fields\n\n\
          The API server refuses an update that changes one of these fields, and the commands report it as\n\

@@ -1,9 +1,10 @@
-//! The marks that spare an object when Helm, Flux or Argo CD would delete it. Only this file reads them.
+//! The labels and annotations that keep Helm, Flux or Argo CD from deleting an object. Only this file reads them.
 
 use super::Marks;
 use crate::model::names;
 
-/// Each tool reads its mark from a different copy of the object, which each field names.
+/// Which deletions an object is protected from. Some tools read the manifest's copy of the object and some the live
+/// object, so each field says which copy counts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Keep {
     /// Helm's uninstall spares a document of the stored manifest that has any resource policy.
@@ -20,7 +21,8 @@ pub struct Keep {
     pub from_resource_set: bool,
     /// The live object's `Prune=` option spares it. With None, the Application's own options decide.
     pub from_argo_prune: Option<bool>,
-    /// The same for `Delete=`, which counts when the Application is deleted.
+    /// The live object's `Delete=` option spares it when the Application is deleted. With None, the Application
+    /// decides.
     pub from_argo_delete: Option<bool>,
 }
 
@@ -46,8 +48,9 @@ impl Keep {
             // With `confirm`, a person is asked first.
             let spares = matches!(value, "false" | "confirm");
             match name {
-                "Prune" => _ = keep.from_argo_prune.get_or_insert(spares),
-                "Delete" => _ = keep.from_argo_delete.get_or_insert(spares),
+                // If an option is repeated, the first one counts.
+                "Prune" if keep.from_argo_prune.is_none() => keep.from_argo_prune = Some(spares),
+                "Delete" if keep.from_argo_delete.is_none() => keep.from_argo_delete = Some(spares),
                 _ => {}
             }
         }

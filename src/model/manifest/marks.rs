@@ -4,17 +4,16 @@ use serde_json::Value;
 
 use crate::model::{names, object::Metadata};
 
+/// Reads labels and annotations, from a parsed document or from the metadata of a review.
 pub trait Marks {
     fn annotation(&self, name: &str) -> Option<&str>;
 
     fn label(&self, name: &str) -> Option<&str>;
 
-    /// Flux heeds each of its marks as a label or as an annotation, and ignores the case of the value.
+    /// Flux accepts each of its marks as a label or as an annotation, and ignores the case of the value.
     fn has_flux_mark(&self, name: &str, value: &str) -> bool {
-        [self.label(name), self.annotation(name)]
-            .into_iter()
-            .flatten()
-            .any(|mark| mark.eq_ignore_ascii_case(value))
+        let matches = |mark: &str| mark.eq_ignore_ascii_case(value);
+        self.label(name).is_some_and(matches) || self.annotation(name).is_some_and(matches)
     }
 
     /// The options in Argo CD's annotation, such as `Prune=false`.
@@ -22,7 +21,7 @@ pub trait Marks {
         self.annotation(names::ARGO_SYNC_OPTIONS).unwrap_or_default().split(',').map(str::trim)
     }
 
-    /// Whether its `titledeed.dev/accept` lists this finding.
+    /// Whether the object's `titledeed.dev/accept` lists this finding.
     fn accepts(&self, code: &str) -> bool {
         accepts(self.annotation(names::ACCEPT), code)
     }

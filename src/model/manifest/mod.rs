@@ -3,6 +3,7 @@
 //! - [`ManifestObject`] is what the webhook's index, `plan` and `check` all hold.
 //! - [`Keep`] is what spares an object from each tool's deletions.
 //! - [`Role`] tells Helm's templates from its hooks and from the files of `crds/`.
+//! - [`Marks`] reads labels and annotations, and `written` gives the body that Helm would send.
 
 mod keep;
 mod marks;
@@ -24,22 +25,23 @@ use crate::model::{
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ManifestObject {
-    /// In the index it always has a namespace, even if the kind is cluster-scoped: see [`ObjectKey`].
+    /// In the index the key always has a namespace, even if the kind is cluster-scoped: see [`ObjectKey`].
     pub key: ObjectKey,
     pub role: Role,
     pub keep: Keep,
-    /// Before policies are heeded: see [`Policies::data`](crate::model::policy::Policies::data).
+    /// Whether the object holds data, judged from the object alone. A policy can overrule this: see
+    /// [`Policies::data`](crate::model::policy::Policies::data).
     pub data: Data,
-    /// Of a HelmRelease: the actions for which the manifest sets `disableWait: true`.
+    /// For a HelmRelease, the actions for which the manifest sets `disableWait: true`.
     pub disables_wait: FluxActions,
     /// None in the webhook's index, which keeps no content.
-    pub detail: Option<Arc<Detail>>,
+    pub detail: Option<Arc<ManifestContent>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Detail {
+pub struct ManifestContent {
     pub api_version: String,
-    /// Left out where nothing will compare it with the live object.
+    /// None if nothing will compare the body with the live object.
     pub body: Option<Value>,
     pub place: Option<Place>,
 }
@@ -74,14 +76,15 @@ impl ManifestObject {
         Self { role, keep, data: Data::of(&key, object), disables_wait, detail: None, key }
     }
 
-    /// Whether [`Self::read`] looks past the labels and annotations of an object that stands in this text.
+    /// Whether [`Self::read`] needs more than the labels and annotations of an object. `text` is the YAML that holds
+    /// it.
     pub fn needs_body(key: &ObjectKey, text: &str) -> bool {
         Data::depends_on_body(key) || (key.is(&HELM_RELEASE) && text.contains("disableWait"))
     }
 
     /// Reads an object, and keeps its body and place.
-    pub fn whole(key: ObjectKey, entry: Document, section: Section) -> Self {
-        let Document { place, value } = entry;
+    pub fn whole(key: ObjectKey, document: Document, section: Section) -> Self {
+        let Document { place, value } = document;
         Self::read(key, &value, place.list.as_deref(), section).with_body(value).at(Some(place))
     }
 
@@ -93,12 +96,15 @@ impl ManifestObject {
     pub fn with_body(self, mut body: Value) -> Self {
         written::make_numbers_whole(&mut body);
         let api_version = body.get("apiVersion").and_then(Value::as_str).unwrap_or_default().into();
-        Self { detail: Some(Arc::new(Detail { api_version, body: Some(body), place: None })), ..self }
+        Self {
+            detail: Some(Arc::new(ManifestContent { api_version, body: Some(body), place: None })),
+            ..self
+        }
     }
 
     /// For an object whose body is not needed.
     pub fn with_api_version(self, api_version: String) -> Self {
-        Self { detail: Some(Arc::new(Detail { api_version, ..Detail::default() })), ..self }
+        Self { detail: Some(Arc::new(ManifestContent { api_version, ..ManifestContent::default() })), ..self }
     }
 
     pub fn at(mut self, place: Option<Place>) -> Self {
@@ -127,7 +133,7 @@ impl ManifestObject {
         self.detail.as_ref()?.place.as_ref()
     }
 
-    /// The kind that it defines, if it is a CRD.
+    /// The kind that this object defines, if it is a CRD.
     pub fn defines(&self) -> Option<Kind> {
         if !self.key.is(&CRD) {
             return None;

@@ -7,14 +7,14 @@ use crate::model::object::{CRD, ObjectKey};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
-    /// Helm checks, stamps and deletes only these.
+    /// An ordinary object of `templates/`. Helm checks ownership of, stamps and prunes only these.
     Template,
     Hook(Hook),
-    /// From `crds/`: written by an install only, and never owned.
+    /// A file of `crds/`. Only an install writes it, and no release ever owns it.
     Crd,
 }
 
-/// The events that an operation raises. `test` is none of them, as only `helm test` raises it.
+/// The hook events of install, upgrade, rollback and uninstall. Only `helm test` raises `test`, so it is not here.
 const EVENTS: [&str; 8] = [
     "pre-install",
     "post-install",
@@ -28,18 +28,18 @@ const EVENTS: [&str; 8] = [
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Hook {
-    /// One bit for each of [`EVENTS`], as the index keeps this for every hook in the cluster.
+    /// One bit for each of [`EVENTS`]. The index keeps this for every hook in the cluster, so it has to be small.
     events: u8,
-    /// `helm test` runs it.
+    /// `helm test` runs the hook.
     pub is_test: bool,
-    /// An existing object of its name is deleted first.
+    /// Helm first deletes an existing object of the same name (`before-hook-creation`).
     pub deletes_before: bool,
-    /// It is deleted once it has succeeded.
+    /// Helm deletes the hook once it has succeeded (`hook-succeeded`).
     pub deletes_after: bool,
 }
 
 impl Hook {
-    /// Whether Helm takes a document for a hook.
+    /// Whether Helm treats a document as a hook.
     pub fn is_declared_in(document: &Value) -> bool {
         document.annotation("helm.sh/hook").is_some()
     }
@@ -61,12 +61,12 @@ impl Hook {
         }
     }
 
-    /// Whether it runs at an event, such as `pre-install`.
+    /// Whether the hook runs at an event, such as `pre-install`.
     pub fn runs_at(self, event: &str) -> bool {
         self.events & bit(event) != 0
     }
 
-    /// Whether it runs before or after an operation, such as `install`.
+    /// Whether the hook runs before or after an operation, such as `install`.
     pub fn runs_in(self, operation: &str) -> bool {
         ["pre", "post"].iter().any(|when| self.runs_at(&format!("{when}-{operation}")))
     }
@@ -75,7 +75,7 @@ impl Hook {
         self.is_test && self.events == 0
     }
 
-    /// Whether running it deletes an object of its name that was there.
+    /// Whether running the hook deletes an existing object of the same name.
     pub fn deletes(self) -> bool {
         self.deletes_before || self.deletes_after
     }

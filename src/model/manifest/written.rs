@@ -10,16 +10,20 @@ use crate::model::{
 };
 
 impl ManifestObject {
-    /// Its body, with a Secret's `stringData` put into `data` as the API server does.
+    /// The object's body, with a Secret's `stringData` put into `data` as the API server does.
     pub fn as_stored(&self) -> Option<Value> {
         let body = self.body()?;
         Some(if self.key().is(&SECRET) { with_string_data_encoded(body) } else { body.clone() })
     }
 
-    /// What Helm sends. A template gets the three ownership keys of `release`.
+    /// The body that Helm sends. A template gets the ownership label and annotations of `release`.
     pub fn written(&self, release: Option<&ReleaseId>) -> Option<Value> {
         let mut body = self.body()?.clone();
-        let namespace = Some(self.key().namespace()).filter(|name| !name.is_empty());
+        // In a merge patch, None removes the field.
+        let namespace = match self.key().namespace() {
+            "" => None,
+            namespace => Some(namespace),
+        };
         json_patch::merge(&mut body, &json!({"metadata": {"namespace": namespace}}));
         if let Some(ReleaseId { name, namespace }) = release
             && self.role == Role::Template
@@ -39,7 +43,9 @@ pub(super) fn make_numbers_whole(value: &mut Value) {
         Value::Array(items) => items.iter_mut().for_each(make_numbers_whole),
         Value::Number(number) if number.is_f64() => {
             let whole = number.as_f64().and_then(|number| number.to_string().parse::<i64>().ok());
-            whole.into_iter().for_each(|whole| *number = whole.into());
+            if let Some(whole) = whole {
+                *number = whole.into();
+            }
         }
         _ => {}
     }

@@ -1,4 +1,4 @@
-//! Readers for serde whose memory stays near the size of the JSON, whatever it holds.
+//! Deserializers for lists and maps that limit the number of entries, so that a small input cannot take much memory.
 
 use std::{collections::BTreeMap, fmt, marker::PhantomData};
 
@@ -7,10 +7,11 @@ use serde::{
     de::{Error, MapAccess, SeqAccess, Visitor},
 };
 
-/// Three bytes of JSON can make an entry twenty times as large. No real list or map comes near this.
+/// Three bytes of JSON can make an entry that takes twenty times as much memory. No real list or map comes near this
+/// limit.
 const MAX_ENTRIES: usize = 50_000;
 
-fn counted<T, E: Error>(
+fn read_entries<T, E: Error>(
     mut next: impl FnMut() -> Result<Option<T>, E>,
     mut add: impl FnMut(T),
 ) -> Result<(), E> {
@@ -22,8 +23,8 @@ fn counted<T, E: Error>(
 }
 
 pub fn list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(json: D) -> Result<Option<Vec<T>>, D::Error> {
-    struct List<T>(PhantomData<T>);
-    impl<'de, T: Deserialize<'de>> Visitor<'de> for List<T> {
+    struct ListVisitor<T>(PhantomData<T>);
+    impl<'de, T: Deserialize<'de>> Visitor<'de> for ListVisitor<T> {
         type Value = Option<Vec<T>>;
 
         fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -36,18 +37,18 @@ pub fn list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(json: D) -> Result<O
 
         fn visit_seq<A: SeqAccess<'de>>(self, mut entries: A) -> Result<Self::Value, A::Error> {
             let mut list = Vec::new();
-            counted(|| entries.next_element(), |entry| list.push(entry))?;
+            read_entries(|| entries.next_element(), |entry| list.push(entry))?;
             Ok(Some(list))
         }
     }
-    json.deserialize_any(List(PhantomData))
+    json.deserialize_any(ListVisitor(PhantomData))
 }
 
 pub fn map<'de, D: Deserializer<'de>, K: Deserialize<'de> + Ord, V: Deserialize<'de>>(
     json: D,
 ) -> Result<Option<BTreeMap<K, V>>, D::Error> {
-    struct Map<K, V>(PhantomData<(K, V)>);
-    impl<'de, K: Deserialize<'de> + Ord, V: Deserialize<'de>> Visitor<'de> for Map<K, V> {
+    struct MapVisitor<K, V>(PhantomData<(K, V)>);
+    impl<'de, K: Deserialize<'de> + Ord, V: Deserialize<'de>> Visitor<'de> for MapVisitor<K, V> {
         type Value = Option<BTreeMap<K, V>>;
 
         fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -60,11 +61,11 @@ pub fn map<'de, D: Deserializer<'de>, K: Deserialize<'de> + Ord, V: Deserialize<
 
         fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Self::Value, A::Error> {
             let mut map = BTreeMap::new();
-            counted(|| entries.next_entry(), |(key, value)| drop(map.insert(key, value)))?;
+            read_entries(|| entries.next_entry(), |(key, value)| drop(map.insert(key, value)))?;
             Ok(Some(map))
         }
     }
-    json.deserialize_any(Map(PhantomData))
+    json.deserialize_any(MapVisitor(PhantomData))
 }
 
 #[cfg(test)]

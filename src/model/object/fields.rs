@@ -6,9 +6,9 @@ use serde_json::{Map, Value};
 
 /// Whether a field manager's name shows that a person made the edit, with kubectl or a tool like it.
 pub fn is_person(manager: &str) -> bool {
-    const TOOLS: [&str; 9] =
+    const INTERACTIVE_TOOLS: [&str; 9] =
         ["helm", "before-first-apply", "k9s", "oc", "dashboard", "headlamp", "lens", "node-fetch", "Mozilla"];
-    manager.starts_with("kubectl") || TOOLS.iter().any(|tool| tool.eq_ignore_ascii_case(manager))
+    manager.starts_with("kubectl") || INTERACTIVE_TOOLS.iter().any(|tool| tool.eq_ignore_ascii_case(manager))
 }
 
 /// One field, in the API server's notation: `f:` starts a name, and `k:` the keys of a list item.
@@ -21,8 +21,8 @@ impl FieldPath {
         Self(names.iter().map(|name| format!("f:{name}")).collect())
     }
 
-    /// The fields of a `fieldsV1` value that hold a value. Members of sets (`v:`) are left out, since two
-    /// writers of one member always agree.
+    /// The leaf fields of a `fieldsV1` value. Members of sets (`v:`) are left out, since two writers of one member
+    /// always agree.
     pub fn all_in(json: &str) -> Vec<Self> {
         fn walk(node: &Map<String, Value>, path: &mut Vec<String>, found: &mut Vec<FieldPath>) {
             for (step, below) in node.iter().filter(|(step, _)| step.starts_with(['f', 'k'])) {
@@ -44,15 +44,7 @@ impl FieldPath {
     pub fn value_in<'v>(&self, object: &'v Value) -> Option<&'v Value> {
         let found = self.0.iter().try_fold(object, |node, step| match step.split_at_checked(2)? {
             ("f:", name) => node.get(name),
-            (_, keys) => {
-                let keys: Map<String, Value> = serde_json::from_str(keys).ok()?;
-                // A chart may leave out a port's protocol, which is part of its key.
-                let fits = |item: &Value, key: &String, value: &Value| match item.get(key) {
-                    Some(own) => own == value,
-                    None => key == "protocol" && value == "TCP",
-                };
-                node.as_array()?.iter().find(|item| keys.iter().all(|(key, value)| fits(item, key, value)))
-            }
+            (_, keys) => list_item(node, keys),
         });
         found.filter(|value| !value.is_null())
     }
@@ -61,6 +53,17 @@ impl FieldPath {
     pub fn contains(&self, other: &Self) -> bool {
         other.0.len() > self.0.len() && other.0.starts_with(&self.0)
     }
+}
+
+/// The item of `list` that has the `keys`, which are a JSON map such as `{"name":"app"}`.
+fn list_item<'v>(list: &'v Value, keys: &str) -> Option<&'v Value> {
+    let keys: Map<String, Value> = serde_json::from_str(keys).ok()?;
+    let has_key = |item: &Value, key: &String, value: &Value| match item.get(key) {
+        Some(own) => own == value,
+        // A chart may leave out a port's protocol, which is part of its key.
+        None => key == "protocol" && value == "TCP",
+    };
+    list.as_array()?.iter().find(|item| keys.iter().all(|(key, value)| has_key(item, key, value)))
 }
 
 /// As the API server prints it in a conflict: `spec.containers[name="app"].image`.

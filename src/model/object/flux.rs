@@ -8,11 +8,12 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use super::{
-    FieldPath, Manager, Object, ObjectKey, ReleaseId,
+    FieldPath, Manager, Metadata, Object, ObjectKey, ReleaseId,
     wire::{Map, optional_map},
 };
 use crate::model::clock::Millis;
 
+/// The two Helm actions that a HelmRelease has settings for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FluxAction {
     Install,
@@ -29,7 +30,7 @@ impl FluxAction {
         }
     }
 
-    /// Whether `manager` holds this action's `disableWait`.
+    /// Whether `manager` manages this action's `disableWait`.
     pub fn is_held_by(self, manager: &Manager) -> bool {
         manager.fields().contains(&FieldPath::of(&["spec", self.field(), "disableWait"]))
     }
@@ -43,11 +44,12 @@ pub struct FluxActions {
 }
 
 impl FluxActions {
-    pub fn which(holds: impl Fn(FluxAction) -> bool) -> Self {
-        Self { install: holds(FluxAction::Install), upgrade: holds(FluxAction::Upgrade) }
+    /// The actions for which `includes` is true.
+    pub fn which(includes: impl Fn(FluxAction) -> bool) -> Self {
+        Self { install: includes(FluxAction::Install), upgrade: includes(FluxAction::Upgrade) }
     }
 
-    /// Those for which the `spec` of a HelmRelease sets `disableWait: true`.
+    /// The actions for which the `spec` of a HelmRelease sets `disableWait: true`.
     pub fn not_waiting_in(spec: &Value) -> Self {
         Self::which(|action| {
             spec.pointer(&format!("/{}/disableWait", action.field())) == Some(&Value::Bool(true))
@@ -65,38 +67,39 @@ impl FluxActions {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct HelmRelease {
     pub labels: BTreeMap<String, String>,
-    install: Option<Block>,
-    upgrade: Option<Block>,
-    /// The value of our note: the source, and after a semicolon the action, if we set only one `disableWait`.
+    install: Option<ActionSettings>,
+    upgrade: Option<ActionSettings>,
+    /// The annotation `titledeed.dev/wait-disabled-by`. It names the source that had us set `disableWait`. If we set it
+    /// for only one action, a semicolon and that action follow.
     pub wait_disabled_by: Option<String>,
-    /// The noted actions whose `disableWait` no other writer has set since, as far as the object shows.
+    /// The actions in that annotation whose `disableWait` no other writer has set since, as far as the object shows.
     pub disabled_by_us: FluxActions,
     pub has_health_checks: bool,
     pub has_wait_strategy: bool,
     pub suspended: bool,
-    /// Its uninstall leaves the objects that the release's objects own.
+    /// The uninstall has `deletionPropagation: orphan`, and so leaves the dependents of the release's objects.
     pub orphans_on_uninstall: bool,
     pub target: Target,
     /// The namespace that the release is installed in.
     pub release_namespace: String,
     pub chart: Option<ChartName>,
     pub installed: Option<Installed>,
-    /// Its status shows a revision that was deployed, so its first install has finished.
+    /// The status shows a revision that was deployed, so the first install has finished.
     pub was_deployed: bool,
     pub created_at: Option<Millis>,
 }
 
 fn shows_deployed_revision(status: &[u8]) -> bool {
     #[derive(Deserialize)]
-    struct History {
-        history: Vec<Snapshot>,
+    struct StatusHistory {
+        history: Vec<RevisionStatus>,
     }
     #[derive(Deserialize)]
-    struct Snapshot {
+    struct RevisionStatus {
         status: Option<String>,
     }
-    let snapshots = serde_json::from_slice(status).map_or(Vec::new(), |status: History| status.history);
-    snapshots.iter().any(|snapshot| matches!(snapshot.status.as_deref(), Some("deployed" | "superseded")))
+    let Ok(StatusHistory { history }) = serde_json::from_slice(status) else { return false };
+    history.iter().any(|revision| matches!(revision.status.as_deref(), Some("deployed" | "superseded")))
 }
 
 /// What the spec calls the chart.
@@ -104,11 +107,13 @@ fn shows_deployed_revision(status: &[u8]) -> bool {
 pub struct ChartName {
     /// The chart's name or path, or the name of the `chartRef`.
     pub name: String,
-    /// Only a HelmRepository finds a chart by its own name. Behind a path or a `chartRef`, it can have any.
+    /// Whether `name` is the name in Chart.yaml. Only a HelmRepository finds a chart by that name. A chart behind a
+    /// path or a `chartRef` can have any name.
     pub is_exact: bool,
 }
 
-/// What Flux has installed, by its status. It uninstalls that once the spec asks for something else.
+/// The release that Flux has installed, as the HelmRelease's status shows it. Flux uninstalls this release once the
+/// spec asks for a different one.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Installed {
     pub release: ReleaseId,
@@ -128,7 +133,7 @@ pub struct FieldChange {
 impl FieldChange {
     /// None if the value stays.
     pub fn of(field: &'static str, from: &str, to: &str) -> Option<Self> {
-        (from != to).then(|| Self { field, from: from.into(), to: to.into() })
+        if from == to { None } else { Some(Self { field, from: from.into(), to: to.into() }) }
     }
 }
 
@@ -139,34 +144,38 @@ impl fmt::Display for FieldChange {
 }
 
 impl Installed {
-    /// The difference for which Flux uninstalls this before it installs `next`. Under `InPlaceUpdate` a chart of another
-    /// name is none.
+    /// The change that makes Flux uninstall this release before it installs `next`, if there is one. Under
+    /// `InPlaceUpdate`, a chart with another name is upgraded in place.
     pub fn change_to(&self, next: &Self, renames_chart_in_place: bool) -> Option<FieldChange> {
         let compares_charts = !(renames_chart_in_place || self.chart.is_empty() || next.chart.is_empty());
         FieldChange::of("targetNamespace", &self.release.namespace, &next.release.namespace)
             .or_else(|| FieldChange::of("storageNamespace", &self.storage_namespace, &next.storage_namespace))
             .or_else(|| FieldChange::of("releaseName", &self.release.name, &next.release.name))
-            .or_else(|| compares_charts.then(|| FieldChange::of("chart", &self.chart, &next.chart))?)
+            .or_else(
+                || if compares_charts { FieldChange::of("chart", &self.chart, &next.chart) } else { None },
+            )
     }
 
     fn read(status: &[u8]) -> Option<Self> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
-        struct Status {
+        struct InstalledStatus {
             storage_namespace: String,
-            history: Vec<Snapshot>,
+            history: Vec<HistoryItem>,
         }
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
-        struct Snapshot {
+        struct HistoryItem {
             name: String,
             namespace: String,
             version: u32,
             chart_name: String,
         }
-        let Status { storage_namespace, history } = serde_json::from_slice(status).ok()?;
-        let latest =
-            history.into_iter().max_by_key(|it| it.version).filter(|_| !storage_namespace.is_empty())?;
+        let InstalledStatus { storage_namespace, history } = serde_json::from_slice(status).ok()?;
+        if storage_namespace.is_empty() {
+            return None;
+        }
+        let latest = history.into_iter().max_by_key(|item| item.version)?;
         Some(Self {
             release: ReleaseId::new(&latest.namespace, &latest.name),
             storage_namespace,
@@ -190,9 +199,10 @@ impl fmt::Display for Target {
     }
 }
 
+/// `spec.install` or `spec.upgrade`.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, Hash)]
 #[serde(rename_all = "camelCase")]
-struct Block {
+struct ActionSettings {
     disable_wait: Option<bool>,
     disable_take_ownership: Option<bool>,
     chart_name_change_strategy: Option<ChartNameChange>,
@@ -209,9 +219,9 @@ enum ChartNameChange {
 #[serde(rename_all = "camelCase")]
 pub struct Spec {
     #[serde(default, deserialize_with = "optional_map")]
-    install: Option<Block>,
+    install: Option<ActionSettings>,
     #[serde(default, deserialize_with = "optional_map")]
-    upgrade: Option<Block>,
+    upgrade: Option<ActionSettings>,
     #[serde(default)]
     uninstall: Value,
     health_check_exprs: Option<Vec<IgnoredAny>>,
@@ -239,13 +249,13 @@ impl Spec {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct KubeConfig {
-    secret_ref: Option<Reference>,
-    config_map_ref: Option<Reference>,
+    secret_ref: Option<KubeConfigReference>,
+    config_map_ref: Option<KubeConfigReference>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Reference {
+struct KubeConfigReference {
     name: String,
     key: String,
 }
@@ -255,9 +265,9 @@ impl HelmRelease {
         let Map::<Spec>(spec) = serde_json::from_slice(spec)?;
         let meta = &object.metadata;
         let chart = spec.chart_name();
-        let set = |value: Option<String>| value.filter(|text| !text.is_empty());
-        let target_namespace = set(spec.target_namespace);
-        let name = set(spec.release_name).unwrap_or_else(|| match &target_namespace {
+        let non_empty = |value: Option<String>| value.filter(|text| !text.is_empty());
+        let target_namespace = non_empty(spec.target_namespace);
+        let name = non_empty(spec.release_name).unwrap_or_else(|| match &target_namespace {
             Some(target) => format!("{target}-{}", key.name()),
             None => key.name().into(),
         });
@@ -276,7 +286,7 @@ impl HelmRelease {
             wait_disabled_by: meta
                 .annotations
                 .as_ref()
-                .and_then(|a| a.wait_disabled_by.as_deref())
+                .and_then(|annotations| annotations.wait_disabled_by.as_deref())
                 .map(Into::into),
             disabled_by_us: FluxActions::default(),
             has_health_checks: spec.health_check_exprs.is_some_and(|checks| !checks.is_empty()),
@@ -289,37 +299,47 @@ impl HelmRelease {
             release_namespace: target_namespace.unwrap_or_else(|| key.namespace().into()),
             target: Target {
                 cluster,
-                storage_namespace: set(spec.storage_namespace).unwrap_or_else(|| key.namespace().into()),
+                storage_namespace: non_empty(spec.storage_namespace)
+                    .unwrap_or_else(|| key.namespace().into()),
                 release_name: shortened(name),
             },
         };
         if release.wait_disabled_by.is_some() {
-            let by_kubectl =
-                meta.last_applied().get("spec").map(FluxActions::not_waiting_in).unwrap_or_default();
-            let is_held =
-                |action: FluxAction| meta.managers().iter().any(|it| !it.is_ours() && action.is_held_by(it));
-            let noted = release.noted();
-            release.disabled_by_us =
-                FluxActions::which(|it| noted.has(it) && !by_kubectl.has(it) && !is_held(it));
+            release.disabled_by_us = release.noted_and_unclaimed(meta);
         }
         Ok(release)
     }
 
-    /// The note that says that `source` had us set `disableWait` for `actions`.
+    /// The actions that our annotation covers, without those whose `disableWait` another writer has set too.
+    fn noted_and_unclaimed(&self, meta: &Metadata) -> FluxActions {
+        let noted = self.noted();
+        let set_by_kubectl =
+            meta.last_applied().get("spec").map(FluxActions::not_waiting_in).unwrap_or_default();
+        let has_other_manager = |action: FluxAction| {
+            meta.managers().iter().any(|manager| !manager.is_ours() && action.is_held_by(manager))
+        };
+        FluxActions::which(|action| {
+            noted.has(action) && !set_by_kubectl.has(action) && !has_other_manager(action)
+        })
+    }
+
+    /// The value of `titledeed.dev/wait-disabled-by` that says that `source` had us set `disableWait` for `actions`.
     pub fn wait_note(source: &str, actions: FluxActions) -> Option<String> {
-        match FluxAction::BOTH.into_iter().filter(|action| actions.has(*action)).collect::<Vec<_>>()[..] {
-            [] => None,
-            [only] => Some(format!("{source};{}", only.field())),
-            _ => Some(source.into()),
+        match (actions.install, actions.upgrade) {
+            (false, false) => None,
+            (true, false) => Some(format!("{source};{}", FluxAction::Install.field())),
+            (false, true) => Some(format!("{source};{}", FluxAction::Upgrade.field())),
+            (true, true) => Some(source.into()),
         }
     }
 
-    /// The actions that our note covers.
+    /// The actions that `titledeed.dev/wait-disabled-by` covers.
     pub fn noted(&self) -> FluxActions {
-        let covers = |note: &str, action: FluxAction| {
-            note.split_once(';').is_none_or(|(_, only)| only == action.field())
-        };
-        FluxActions::which(|action| self.wait_disabled_by.as_deref().is_some_and(|note| covers(note, action)))
+        let Some(note) = &self.wait_disabled_by else { return FluxActions::default() };
+        match note.split_once(';') {
+            Some((_, only)) => FluxActions::which(|action| action.field() == only),
+            None => FluxActions { install: true, upgrade: true },
+        }
     }
 
     pub fn release(&self) -> ReleaseId {
@@ -328,12 +348,11 @@ impl HelmRelease {
 
     /// What the spec asks Flux to install.
     pub fn wanted(&self) -> Installed {
-        let chart = self.chart.iter().find(|chart| chart.is_exact).map(|chart| chart.name.clone());
-        Installed {
-            release: self.release(),
-            storage_namespace: self.target.storage_namespace.clone(),
-            chart: chart.unwrap_or_default(),
-        }
+        let chart = match &self.chart {
+            Some(chart) if chart.is_exact => chart.name.clone(),
+            _ => String::new(),
+        };
+        Installed { release: self.release(), storage_namespace: self.target.storage_namespace.clone(), chart }
     }
 
     pub fn renames_chart_in_place(&self) -> bool {
@@ -341,12 +360,12 @@ impl HelmRelease {
             == Some(ChartNameChange::InPlaceUpdate)
     }
 
-    /// The field that makes Flux uninstall what is `installed`.
+    /// The field of the spec that makes Flux uninstall the `installed` release, if there is one.
     pub fn departure_from(&self, installed: &Installed) -> Option<&'static str> {
         installed.change_to(&self.wanted(), self.renames_chart_in_place()).map(|change| change.field)
     }
 
-    fn block(&self, action: FluxAction) -> Option<Block> {
+    fn block(&self, action: FluxAction) -> Option<ActionSettings> {
         match action {
             FluxAction::Install => self.install,
             FluxAction::Upgrade => self.upgrade,
@@ -358,6 +377,7 @@ impl HelmRelease {
         self.block(action).is_none_or(|block| block.disable_take_ownership != Some(true))
     }
 
+    /// Whether the spec has the action's map, `install` or `upgrade`.
     pub fn has_block(&self, action: FluxAction) -> bool {
         self.block(action).is_some()
     }

@@ -1,12 +1,13 @@
 //! The annotation `titledeed.dev/former-owners`: the releases that have lost an object to another owner.
 //!
-//! It makes the delete guard believe their records, and the chart makes the deletion of such an object fail closed.
+//! The delete guard trusts the records of the releases that the annotation names. The chart's webhook configuration
+//! makes the deletion of an object with the annotation fail closed.
 
 use std::{fmt, sync::Arc};
 
 use super::ReleaseId;
 
-/// Enough for a move that is made one annotation at a time, twice over.
+/// A move that changes one annotation at a time adds two entries, so this is enough for two such moves.
 const MAX_ENTRIES: usize = 4;
 
 /// Written `NAMESPACE/NAME`, with `@STORAGE` added if Flux keeps the records in another namespace.
@@ -19,13 +20,20 @@ pub struct FormerOwner {
 impl FormerOwner {
     /// Entries that cannot be read are skipped.
     pub fn parse_all(text: &str) -> Box<[Self]> {
-        let entry = |entry: &str| {
-            let (release, storage) = entry.split_once('@').map_or((entry, None), |(it, at)| (it, Some(at)));
-            let release: ReleaseId = release.parse().ok()?;
-            let storage = storage.map_or(release.namespace.clone(), |storage| storage.trim().into());
-            ReleaseId::new(&storage, &release.name).is_valid().then_some(Self { release, storage })
+        text.split(',').filter_map(Self::parse).take(MAX_ENTRIES).collect()
+    }
+
+    fn parse(entry: &str) -> Option<Self> {
+        let (release, storage) = match entry.split_once('@') {
+            Some((release, storage)) => (release, Some(storage.trim())),
+            None => (entry, None),
         };
-        text.split(',').filter_map(entry).take(MAX_ENTRIES).collect()
+        let release: ReleaseId = release.parse().ok()?;
+        let storage = storage.map_or(release.namespace.clone(), Arc::from);
+        if !ReleaseId::new(&storage, &release.name).is_valid() {
+            return None;
+        }
+        Some(Self { release, storage })
     }
 
     pub fn format_all(entries: &[Self]) -> String {

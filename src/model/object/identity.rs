@@ -49,14 +49,18 @@ impl FromStr for ReleaseId {
 
 impl fmt::Display for ReleaseId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // Annotations can hold any amount of text.
+        // The names may come from annotations, which can hold any amount of text.
         write!(f, "{:.63}/{:.63}", self.namespace, self.name)
     }
 }
 
-/// An empty value is allowed, so that a default list can be emptied.
+/// Parses a flag's namespace. An empty value is allowed, so that a default list can be emptied.
 pub fn namespace_name(text: &str) -> Result<String, &'static str> {
     let name = text.trim();
     let valid = name.len() <= 63 && name.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-'));
-    valid.then(|| name.into()).ok_or("a namespace has at most 63 lowercase letters, digits and hyphens")
+    if valid {
+        Ok(name.into())
+    } else {
+        Err("a namespace has at most 63 lowercase letters, digits and hyphens")
+    }
 }

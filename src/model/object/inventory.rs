@@ -7,67 +7,68 @@ use crate::model::deployer::{DeletionTrigger, Deployer};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Inventory {
-    /// Sorted.
+    /// The objects that it deploys, sorted.
     pub objects: Box<[ObjectKey]>,
-    /// Gone from Git, and waiting for Argo CD to prune them. Sorted.
+    /// The objects that are gone from Git, and that Argo CD has yet to prune, sorted.
     pub dropped: Box<[ObjectKey]>,
-    /// It is applying and pruning at this moment, and Flux lists what it applies only afterwards.
+    /// The tool is applying and pruning right now. Flux lists what it applies only afterwards.
     pub is_applying: bool,
     /// An Application whose destination is not known to be this cluster.
     pub may_be_remote: bool,
-    /// A Kustomization that deletes nothing, neither what leaves Git nor when it is itself deleted. Anyone can ask an
-    /// Application to prune.
+    /// A Kustomization that deletes nothing, neither what leaves Git nor when it is itself deleted. This is never set
+    /// for an Application, because anyone can start a sync that prunes.
     pub never_deletes: bool,
 }
 
+/// The fields of a Kustomization's and of an Application's spec that say which cluster it deploys to.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
-struct Spec<'a> {
+struct DeployerSpec<'a> {
     kube_config: Option<IgnoredAny>,
-    destination: Destination<'a>,
+    destination: ArgoDestination<'a>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, bound(deserialize = "'de: 'a"))]
-struct Destination<'a> {
+struct ArgoDestination<'a> {
     server: Text<'a>,
     name: Text<'a>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
-struct Status<'a> {
+struct DeployerStatus<'a> {
     #[serde(deserialize_with = "bounded::list")]
-    conditions: Option<Vec<Condition<'a>>>,
-    inventory: Option<Entries<'a>>,
+    conditions: Option<Vec<StatusCondition<'a>>>,
+    inventory: Option<FluxInventory<'a>>,
     #[serde(deserialize_with = "bounded::list")]
-    resources: Option<Vec<Resource<'a>>>,
-    operation_state: Option<Operation<'a>>,
+    resources: Option<Vec<ArgoResource<'a>>>,
+    operation_state: Option<ArgoOperationState<'a>>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, bound(deserialize = "'de: 'a"))]
-struct Condition<'a> {
+struct StatusCondition<'a> {
     r#type: Text<'a>,
     reason: Text<'a>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, bound(deserialize = "'de: 'a"))]
-struct Entries<'a> {
+struct FluxInventory<'a> {
     #[serde(deserialize_with = "bounded::list")]
-    entries: Option<Vec<Entry<'a>>>,
+    entries: Option<Vec<FluxInventoryEntry<'a>>>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, bound(deserialize = "'de: 'a"))]
-struct Entry<'a> {
+struct FluxInventoryEntry<'a> {
     id: Text<'a>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
-struct Resource<'a> {
+struct ArgoResource<'a> {
     group: Text<'a>,
     kind: Text<'a>,
     namespace: Text<'a>,
@@ -78,44 +79,57 @@ struct Resource<'a> {
 
 #[derive(Default, Deserialize)]
 #[serde(default, bound(deserialize = "'de: 'a"))]
-struct Operation<'a> {
+struct ArgoOperationState<'a> {
     phase: Text<'a>,
 }
 
 impl Inventory {
     /// None for any other kind, for a Kustomization of another cluster, and where only metadata was read.
     pub fn read(key: &ObjectKey, object: &Object) -> Option<Self> {
-        let is_flux = key.is(&KUSTOMIZATION);
-        let spec: Spec =
-            serde_json::from_slice(object.spec.filter(|_| is_flux || key.is(&APPLICATION))?).ok()?;
-        let status: Status = serde_json::from_slice(object.status.unwrap_or(b"{}")).ok()?;
-        if is_flux {
-            let is_progressing = |name: &str| {
-                let mut conditions = status.conditions.iter().flatten();
-                conditions.any(|it| &*it.r#type == name && &*it.reason == "Progressing")
-            };
-            let entries = status.inventory.iter().flat_map(|it| it.entries.iter().flatten());
-            return spec.kube_config.is_none().then(|| Self {
-                objects: sorted(entries.filter_map(|entry| flux_key(&entry.id))),
-                // By the time of its health checks it has pruned, and has stored its new list.
-                is_applying: is_progressing("Reconciling") && !is_progressing("Healthy"),
-                never_deletes: object.spec.is_some_and(never_deletes),
-                ..Self::default()
-            });
+        if !key.is(&KUSTOMIZATION) && !key.is(&APPLICATION) {
+            return None;
         }
-        let resources = |is_dropped| {
-            let listed =
-                status.resources.iter().flatten().filter(|it| !it.hook && it.requires_pruning == is_dropped);
-            sorted(listed.map(|it| ObjectKey::new(&it.group, &it.kind, &it.namespace, &it.name)))
+        let spec_json = object.spec?;
+        let spec: DeployerSpec = serde_json::from_slice(spec_json).ok()?;
+        let status: DeployerStatus = serde_json::from_slice(object.status.unwrap_or(b"{}")).ok()?;
+        if key.is(&APPLICATION) {
+            Some(Self::of_application(&spec.destination, &status))
+        } else if spec.kube_config.is_none() {
+            Some(Self::of_kustomization(spec_json, &status))
+        } else {
+            None
+        }
+    }
+
+    fn of_kustomization(spec_json: &[u8], status: &DeployerStatus) -> Self {
+        let is_progressing = |name: &str| {
+            let mut conditions = status.conditions.iter().flatten();
+            conditions.any(|condition| &*condition.r#type == name && &*condition.reason == "Progressing")
         };
-        let Destination { server, name } = &spec.destination;
-        Some(Self {
-            objects: resources(false),
-            dropped: resources(true),
-            is_applying: status.operation_state.as_ref().is_some_and(|it| &*it.phase == "Running"),
-            may_be_remote: !(&**server == "https://kubernetes.default.svc" || &**name == "in-cluster"),
+        let entries = status.inventory.iter().flat_map(|inventory| inventory.entries.iter().flatten());
+        Self {
+            objects: sorted(entries.filter_map(|entry| flux_key(&entry.id))),
+            // By the time of its health checks, Flux has pruned and has stored the new inventory.
+            is_applying: is_progressing("Reconciling") && !is_progressing("Healthy"),
+            never_deletes: never_deletes(spec_json),
+            ..Self::default()
+        }
+    }
+
+    fn of_application(destination: &ArgoDestination, status: &DeployerStatus) -> Self {
+        let resources = || status.resources.iter().flatten().filter(|resource| !resource.hook);
+        let key = |resource: &ArgoResource| {
+            ObjectKey::new(&resource.group, &resource.kind, &resource.namespace, &resource.name)
+        };
+        let is_local =
+            &*destination.server == "https://kubernetes.default.svc" || &*destination.name == "in-cluster";
+        Self {
+            objects: sorted(resources().filter(|resource| !resource.requires_pruning).map(key)),
+            dropped: sorted(resources().filter(|resource| resource.requires_pruning).map(key)),
+            is_applying: status.operation_state.as_ref().is_some_and(|state| &*state.phase == "Running"),
+            may_be_remote: !is_local,
             never_deletes: false,
-        })
+        }
     }
 
     pub fn lists(&self, key: &ObjectKey) -> bool {
@@ -126,7 +140,7 @@ impl Inventory {
         self.dropped.binary_search(key).is_ok()
     }
 
-    /// About how many bytes it takes.
+    /// Roughly how many bytes the inventory takes in memory.
     pub fn weight(&self) -> usize {
         self.objects.iter().chain(&self.dropped).map(|key| size_of::<ObjectKey>() + key.size()).sum()
     }

@@ -4,9 +4,11 @@ use std::{borrow::Cow, fmt, str::FromStr};
 
 use arcstr::{ArcStr, Substr};
 
-/// The most text that [`ObjectKey::pack`] puts in one allocation. A key that outlives the others keeps all of it.
+/// The most text that [`ObjectKey::pack`] puts in one allocation. A key that outlives its neighbours keeps the whole
+/// allocation alive.
 const PACK_BYTES: usize = 512;
 
+/// An API group and a kind, with no version.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Kind {
     pub group: Cow<'static, str>,
@@ -22,13 +24,14 @@ pub const CRD: Kind = Kind::known("apiextensions.k8s.io", "CustomResourceDefinit
 pub const HELM_RELEASE: Kind = Kind::known("helm.toolkit.fluxcd.io", "HelmRelease");
 pub const KUSTOMIZATION: Kind = Kind::known("kustomize.toolkit.fluxcd.io", "Kustomization");
 pub const APPLICATION: Kind = Kind::known("argoproj.io", "Application");
-/// The owners besides Helm's releases.
+/// The kinds of GitOps object that can own other objects, as a Helm release does.
 pub static TOOLS: [Kind; 2] = [KUSTOMIZATION, APPLICATION];
 pub const CLUSTER_ISSUER: Kind = Kind::known("cert-manager.io", "ClusterIssuer");
 pub const POLICY: Kind = Kind::known("titledeed.dev", "OwnershipPolicy");
 pub const DEFINITION: Kind = Kind::known("cozystack.io", "ApplicationDefinition");
 
 impl Kind {
+    /// For constants.
     pub const fn known(group: &'static str, kind: &'static str) -> Self {
         Self { group: Cow::Borrowed(group), kind: Cow::Borrowed(kind) }
     }
@@ -37,6 +40,7 @@ impl Kind {
         Self { group: group.to_owned().into(), kind: kind.to_owned().into() }
     }
 
+    /// The kind of an object with this `apiVersion` and `kind`.
     pub fn of(api_version: &str, kind: &str) -> Self {
         Self::new(api_version.split_once('/').map_or("", |(group, _)| group), kind)
     }
@@ -50,7 +54,7 @@ impl Kind {
         ObjectKey::new(&self.group, &self.kind, namespace, name)
     }
 
-    /// Whether the rules read more of its objects than their metadata.
+    /// Whether the rules need more than the metadata of this kind's objects.
     pub fn is_read_whole(&self) -> bool {
         *self == HELM_RELEASE || TOOLS.contains(self)
     }
@@ -94,7 +98,7 @@ pub struct ObjectKey(Substr);
 
 impl ObjectKey {
     pub fn new(group: &str, kind: &str, namespace: &str, name: &str) -> Self {
-        // No stored object has a slash in these. Left in, one would let a key pose as another.
+        // No stored object has a slash in any part. An unescaped slash would let one key pose as another.
         let parts = [group, kind, name, namespace];
         if parts.iter().any(|part| part.contains('/')) {
             return Self(parts.map(|part| part.replace('/', "%2F")).join("/").into());
@@ -102,7 +106,7 @@ impl ObjectKey {
         Self(parts.join("/").into())
     }
 
-    /// Makes neighbours share allocations. On its own, a key takes nearly twice the memory of its text.
+    /// Makes neighbouring keys share allocations. On its own, a key takes nearly twice the memory of its text.
     pub fn pack<'a>(keys: impl IntoIterator<Item = &'a mut Self>) {
         let mut keys = keys.into_iter().peekable();
         while let Some(first) = keys.next() {
@@ -166,10 +170,11 @@ impl ObjectKey {
 
     /// Whether `listed`, a key from a manifest, means this object.
     pub fn covers(&self, listed: &Self) -> bool {
-        if self.0.ends_with('/') { listed.0.starts_with(&*self.0) } else { self == listed }
+        let is_cluster_scoped = self.0.ends_with('/');
+        if is_cluster_scoped { listed.0.starts_with(&*self.0) } else { self == listed }
     }
 
-    /// Whether it is of one of the built-in kinds that hold data and have no namespace.
+    /// Whether the object is of a built-in kind that holds data and has no namespace.
     pub fn is_cluster_scoped_data(&self) -> bool {
         [CRD, NAMESPACE, VOLUME].iter().any(|kind| self.is(kind))
     }
@@ -184,7 +189,7 @@ impl ObjectKey {
         !self.group().contains('.') || self.group().ends_with(".k8s.io")
     }
 
-    /// Whether it is a role or a binding.
+    /// Whether the object is a role or a role binding.
     pub fn grants_access(&self) -> bool {
         self.group() == "rbac.authorization.k8s.io"
     }
@@ -194,7 +199,8 @@ impl ObjectKey {
         namespace.is_empty() || self.namespace() == namespace
     }
 
-    /// The namespace whose exclusion covers this object.
+    /// The namespace that the object is in, or for a Namespace its own name. Excluding that namespace excludes the
+    /// object.
     pub fn home(&self) -> &str {
         if self.is(&NAMESPACE) { self.name() } else { self.namespace() }
     }

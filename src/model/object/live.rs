@@ -34,22 +34,23 @@ impl Live {
         serde_json::from_slice(&self.json).unwrap_or_default()
     }
 
-    /// A StatefulSet's volume claims outlive it, unless its retention policy says otherwise.
+    /// Whether this is a StatefulSet whose retention policy deletes its volume claims. By default the claims outlive
+    /// it.
     pub fn deletes_volume_claims(&self) -> bool {
         self.key.is(&STATEFUL_SET) && self.facts.data.is_certain()
     }
 
-    /// Whether it is a StatefulSet that keeps data in volume claims of its own.
+    /// Whether this is a StatefulSet that keeps data in volume claims of its own.
     pub fn has_claim_templates(&self) -> bool {
         self.key.is(&STATEFUL_SET) && self.value().pointer("/spec/volumeClaimTemplates/0").is_some()
     }
 
-    /// Whether it is a StatefulSet whose templates give a volume claim this name.
+    /// Whether this is a StatefulSet whose claim templates give a volume claim this name.
     pub fn made_claim(&self, claim: &ObjectKey) -> bool {
         claim_stem(claim).is_some_and(|stem| claim_stems(&self.key, &self.value()).contains(&stem))
     }
 
-    /// The StatefulSets that could have given a volume claim its name.
+    /// The StatefulSets that could have given this volume claim its name. For `data-my-db-0` they are `my-db` and `db`.
     pub fn possible_stateful_sets(&self) -> Vec<ObjectKey> {
         let stem = claim_stem(&self.key);
         let name = stem.as_ref().map_or("", ObjectKey::name);
@@ -57,43 +58,48 @@ impl Live {
         sets.map(|set| STATEFUL_SET.key(self.key.namespace(), set)).collect()
     }
 
-    /// What its ownerReferences name. As in a manifest, each key has a namespace whatever its kind's scope.
+    /// The objects that its ownerReferences name. As in a manifest, each key has a namespace whatever its kind's scope.
     pub fn owners(&self) -> Vec<ObjectKey> {
         let key = |owner: &Value| {
             let text = |field| owner.get(field)?.as_str();
             Some(Kind::of(text("apiVersion")?, text("kind")?).key(self.key.namespace(), text("name")?))
         };
-        let value = if self.facts.has_owner_reference { self.value() } else { Value::Null };
-        value
-            .pointer("/metadata/ownerReferences")
-            .and_then(Value::as_array)
-            .into_iter()
-            .flatten()
-            .filter_map(key)
-            .collect()
+        if !self.facts.has_owner_reference {
+            return Vec::new();
+        }
+        let value = self.value();
+        let references = value.pointer("/metadata/ownerReferences").and_then(Value::as_array);
+        references.into_iter().flatten().filter_map(key).collect()
     }
 
     /// The kind and name of the controller that owns it.
     pub fn controller(&self) -> Option<String> {
-        let value = self.facts.has_controller.then(|| self.value())?;
+        if !self.facts.has_controller {
+            return None;
+        }
+        let value = self.value();
         let mut owners = value.pointer("/metadata/ownerReferences")?.as_array()?.iter();
         let owner = owners.find(|owner| owner.get("controller") == Some(&Value::Bool(true)))?;
         Some(format!("{} {}", owner.get("kind")?.as_str()?, owner.get("name")?.as_str()?))
     }
 }
 
-/// A StatefulSet names its volume claims `TEMPLATE-SET-NUMBER`. This is such a claim's key, less the number.
+/// A StatefulSet names its volume claims `TEMPLATE-SET-NUMBER`. This returns such a claim's key without the number.
 pub fn claim_stem(claim: &ObjectKey) -> Option<ObjectKey> {
-    let (name, number) = claim.name().rsplit_once('-').filter(|_| claim.is(&VOLUME_CLAIM))?;
-    number.parse::<u32>().is_ok().then(|| VOLUME_CLAIM.key(claim.namespace(), name))
+    if !claim.is(&VOLUME_CLAIM) {
+        return None;
+    }
+    let (name, number) = claim.name().rsplit_once('-')?;
+    number.parse::<u32>().ok()?;
+    Some(VOLUME_CLAIM.key(claim.namespace(), name))
 }
 
-/// The same for each claim template of a StatefulSet.
+/// The [`claim_stem`] of the claims that each template of a StatefulSet makes.
 pub fn claim_stems(set: &ObjectKey, body: &Value) -> Vec<ObjectKey> {
-    let templates = body
-        .pointer("/spec/volumeClaimTemplates")
-        .filter(|_| set.is(&STATEFUL_SET))
-        .and_then(Value::as_array);
+    if !set.is(&STATEFUL_SET) {
+        return Vec::new();
+    }
+    let templates = body.pointer("/spec/volumeClaimTemplates").and_then(Value::as_array);
     let names =
         templates.into_iter().flatten().filter_map(|template| template.pointer("/metadata/name")?.as_str());
     names.map(|template| VOLUME_CLAIM.key(set.namespace(), &format!("{template}-{}", set.name()))).collect()

@@ -1,4 +1,12 @@
 //! Kubernetes objects, reduced on entry to the little that the rules read.
+//!
+//! - [`ObjectKey`] names an object, and [`ReleaseId`] a release.
+//! - [`Object`] is a borrowed view of an object's JSON. `skim`, `bounded` and `text` parse it quickly and in little
+//!   memory.
+//! - [`Facts`] is what the rules know of one object, and all that the cache keeps of it. Its larger parts have their
+//!   own files: `flux`, `inventory`, `tracking`, `prune_mark` and `former_owner`.
+//! - [`Live`] is an object that a command has read, with both its JSON and its facts.
+//! - [`FieldPath`] is one field of a managedFields entry.
 
 mod bounded;
 mod facts;

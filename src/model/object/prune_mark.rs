@@ -11,7 +11,7 @@ use super::{FieldPath, Metadata, Tracking};
 use crate::model::{edit::Edit, names};
 
 const FORMAT: u32 = 1;
-/// Anyone who can edit the object can edit the note, so it may name no other annotation.
+/// The only annotations that a note can have removed. Anyone who can edit the object can edit the note.
 const MARKS: [&str; 3] = [names::FLUX_PRUNE, names::ARGO_SYNC_OPTIONS, names::ARGO_COMPARE_OPTIONS];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -21,12 +21,12 @@ pub struct PruneMark {
     /// The object was given to a release that does not list it yet, as `adopt` does before an install.
     #[serde(default)]
     pub awaits_release: bool,
-    /// Once read, only the annotations that nobody else has set or changed since.
-    annotations: BTreeMap<String, Written>,
+    /// The annotations that we wrote. [`Self::read`] drops those that someone else has set or changed since.
+    annotations: BTreeMap<String, WrittenAnnotation>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-struct Written {
+struct WrittenAnnotation {
     value: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     previous: Option<String>,
@@ -55,7 +55,7 @@ impl PruneMark {
                     Some(ours) => ours.previous,
                     None => tracking.prune_annotation(key).map(String::from),
                 };
-                note.annotations.insert((*key).into(), Written { value: value.clone(), previous });
+                note.annotations.insert((*key).into(), WrittenAnnotation { value: value.clone(), previous });
             }
         }
         Edit::Annotation(names::PRUNE_MARK, serde_json::to_string(&note).ok())
@@ -63,18 +63,24 @@ impl PruneMark {
 
     /// The edits that remove the note, and put back what our marks replaced.
     pub fn removal(&self) -> Vec<Edit> {
-        let restore = |key| Some(Edit::Annotation(key, self.annotations.get(key)?.previous.clone()));
-        MARKS.into_iter().filter_map(restore).chain([Edit::Annotation(names::PRUNE_MARK, None)]).collect()
+        let mut edits = Vec::new();
+        for key in MARKS {
+            if let Some(written) = self.annotations.get(key) {
+                edits.push(Edit::Annotation(key, written.previous.clone()));
+            }
+        }
+        edits.push(Edit::Annotation(names::PRUNE_MARK, None));
+        edits
     }
 }
 
 /// Whether a manifest has come to set the annotation to the same value as ours.
-fn is_set_by_another(meta: &Metadata, key: &str, written: &Written) -> bool {
+fn is_set_by_another(meta: &Metadata, key: &str, written: &WrittenAnnotation) -> bool {
     let path = FieldPath::of(&["metadata", "annotations", key]);
     if path.value_in(&meta.last_applied()).is_some_and(|value| *value == *written.value) {
         return true;
     }
-    // Whoever set the value that we replaced is still recorded as the field's manager, so that shows nothing.
+    // If we replaced a value, its writer is still recorded as the field's manager, so another manager proves nothing.
     let mut others = meta.managers().iter().filter(|manager| !manager.is_ours());
     written.previous.is_none() && others.any(|manager| manager.fields().contains(&path))
 }

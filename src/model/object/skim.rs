@@ -1,7 +1,7 @@
 //! Walks through JSON, hands the wanted values to serde_json, and skips the others.
 //!
-//! Most of an object is long strings, in which serde_json stops at every escape. That was half of the time
-//! of a large review. Here a skipped string is only searched for its end; all else is checked as usual.
+//! Most of an object is long strings, in which serde_json stops at every escape. That took half the time of a large
+//! review. Here a skipped string is only searched for its end. Everything else is checked as usual.
 
 use std::fmt::Display;
 
@@ -14,7 +14,8 @@ use super::Text;
 const MAX_DEPTH: usize = 16;
 /// No key that we look for is longer, however it is escaped.
 const MAX_KEY_BYTES: usize = 256;
-const BLOCK: usize = 64;
+/// How many bytes of a string with many escaped quotes are searched at once.
+const BLOCK_BYTES: usize = 64;
 
 #[derive(Clone, Copy)]
 pub struct Skimmer<'a> {
@@ -31,17 +32,21 @@ impl<'a> Skimmer<'a> {
     pub fn whole<T>(json: &'a [u8], read: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let mut skimmer = Self::new(json);
         let value = read(&mut skimmer)?;
-        skimmer.peek().map_or(Ok(value), |_| Err(skimmer.fault("trailing characters")))
+        if skimmer.peek().is_some() {
+            return Err(skimmer.fault("trailing characters"));
+        }
+        Ok(value)
     }
 
     pub fn position(&self) -> usize {
         self.position
     }
 
+    /// Parses the next value with serde_json.
     pub fn parse<T: Deserialize<'a>>(&mut self) -> Result<T> {
         let mut values = Deserializer::from_slice(self.rest()).into_iter();
         let value = values.next().ok_or_else(|| self.expected("a value"))?.map_err(|error| {
-            // Its line and column count from here, which would mislead.
+            // serde_json counts its line and column from our position, which would mislead.
             let message = error.to_string();
             self.fault(message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause))
         })?;
@@ -57,7 +62,7 @@ impl<'a> Skimmer<'a> {
         Ok((value, rest.get(..self.position - start).unwrap_or_default()))
     }
 
-    /// Returns the value as it is written.
+    /// Skips the next value, and returns it as it is written.
     pub fn skip(&mut self) -> Result<&'a [u8]> {
         self.peek();
         let rest = self.rest();
@@ -66,12 +71,12 @@ impl<'a> Skimmer<'a> {
         Ok(rest.get(..self.position - start).unwrap_or_default())
     }
 
-    /// None for null.
+    /// Reads the next value with `read`, or returns None if it is null.
     pub fn optional<T>(&mut self, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<Option<T>> {
         if self.peek() == Some(b'n') { self.parse().map(|()| None) } else { read(self).map(Some) }
     }
 
-    /// `read` gets each key, and must parse or skip its value.
+    /// Walks through a map. `read` gets each key, and must parse or skip its value.
     pub fn members(&mut self, mut read: impl FnMut(&mut Self, &[u8]) -> Result<()>) -> Result<()> {
         self.sequence(*b"{}", |json| {
             let quoted = json.string()?;
@@ -84,7 +89,7 @@ impl<'a> Skimmer<'a> {
         })
     }
 
-    /// `read` must parse or skip each element.
+    /// Walks through a list. `read` must parse or skip each element.
     pub fn elements(&mut self, read: impl FnMut(&mut Self) -> Result<()>) -> Result<()> {
         self.sequence(*b"[]", read)
     }
@@ -126,7 +131,7 @@ impl<'a> Skimmer<'a> {
         let mut more = self.peek() != Some(close);
         while more {
             read(self)?;
-            more = self.eat(b',');
+            more = self.consume(b',');
         }
         self.expect(close)
     }
@@ -135,7 +140,7 @@ impl<'a> Skimmer<'a> {
         self.json.get(self.position..).unwrap_or_default()
     }
 
-    /// Moves past white space.
+    /// Moves past white space, and returns the next byte without consuming it.
     fn peek(&mut self) -> Option<u8> {
         loop {
             match *self.json.get(self.position)? {
@@ -145,14 +150,14 @@ impl<'a> Skimmer<'a> {
         }
     }
 
-    fn eat(&mut self, byte: u8) -> bool {
+    fn consume(&mut self, byte: u8) -> bool {
         let found = self.peek() == Some(byte);
         self.position += usize::from(found);
         found
     }
 
     fn expect(&mut self, byte: u8) -> Result<()> {
-        if self.eat(byte) { Ok(()) } else { Err(self.expected(format_args!("`{}`", char::from(byte)))) }
+        if self.consume(byte) { Ok(()) } else { Err(self.expected(format_args!("`{}`", char::from(byte)))) }
     }
 
     fn expected(&self, what: impl Display) -> Error {
@@ -161,25 +166,26 @@ impl<'a> Skimmer<'a> {
     }
 }
 
-/// `text` starts with the opening quote.
+/// The position of the quote that ends a string. `text` starts with the opening quote.
 fn closing_quote(text: &[u8]) -> Option<usize> {
     let mut from = 1;
     loop {
         let quote = from + memchr::memchr(b'"', text.get(from..)?)?;
-        if text.get(..quote)?.iter().rev().take_while(|byte| **byte == b'\\').count() % 2 == 0 {
+        let backslashes = text.get(..quote)?.iter().rev().take_while(|byte| **byte == b'\\').count();
+        if backslashes % 2 == 0 {
             return Some(quote);
         }
-        // Where one quote is escaped many are, and stopping at each is slow.
+        // A string with one escaped quote usually has many, and stopping at each is slow. So whole blocks are skipped.
         from = quote + 1;
         while text.get(from - 2..)?.first_chunk().is_some_and(|window| !may_close(window)) {
-            from += BLOCK;
+            from += BLOCK_BYTES;
         }
     }
 }
 
 /// Whether a quote in the block follows anything but exactly one backslash. `window` starts two bytes
 /// before the block. With no branch in it, this compiles to vector instructions.
-fn may_close(window: &[u8; BLOCK + 2]) -> bool {
+fn may_close(window: &[u8; BLOCK_BYTES + 2]) -> bool {
     let [_, once_before @ ..] = window;
     let [_, _, block @ ..] = window;
     let triples = window.iter().zip(once_before).zip(block);
@@ -198,9 +204,9 @@ mod tests {
     #[test]
     fn a_string_ends_at_the_same_quote_wherever_a_block_ends() {
         for ending in [r#"""#, r#"\\""#, r#"\"""#, r#"\\\"""#, r#"\\\\""#, r#"\"\\""#] {
-            for length in 0..3 * BLOCK {
+            for length in 0..3 * BLOCK_BYTES {
                 let string = format!(r#""\"{}{ending}"#, "x".repeat(length));
-                let json = format!(r#"{string},"{}""#, "y".repeat(2 * BLOCK));
+                let json = format!(r#"{string},"{}""#, "y".repeat(2 * BLOCK_BYTES));
                 assert_eq!(Skimmer::new(json.as_bytes()).skip().unwrap(), string.as_bytes());
             }
         }

@@ -1,8 +1,8 @@
-//! The marks by which a Flux Kustomization or an Argo CD Application knows its objects.
+//! The labels and annotations by which a Flux Kustomization or an Argo CD Application recognises its objects.
 
 use std::sync::Arc;
 
-use super::{APPLICATION, KUSTOMIZATION, Metadata, ObjectKey, Text};
+use super::{APPLICATION, KUSTOMIZATION, Metadata, ObjectKey, Text, wire::Annotations};
 use crate::model::{
     clock::{self, Millis},
     edit::Edit,
@@ -10,17 +10,20 @@ use crate::model::{
     names,
 };
 
-/// Copies carry marks too, and marks outlive their tool, so these alone do not say who deploys an object.
+/// These marks alone do not show who deploys an object. A copy of an object has them too, and they stay after the tool
+/// is gone.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Tracking {
     pub kustomization: Option<ObjectKey>,
-    /// Covers each Application that the object may mean. It has no namespace if that is Argo CD's own.
+    /// The Application that the mark names. The key has no namespace if the Application is in Argo CD's own, and then
+    /// it [covers](ObjectKey::covers) that name in any namespace.
     pub application: Option<ObjectKey>,
-    /// Only Argo CD makes this mark. Its other one is `app.kubernetes.io/instance`, which most charts set as well.
+    /// `application` comes from a mark that only Argo CD makes. Argo CD can also use `app.kubernetes.io/instance`, but
+    /// most charts set that label as well.
     pub is_argos_mark: bool,
-    /// One of the object's field managers is Argo CD. It marks no CRD, so there only this tells of it.
+    /// One of the object's field managers is Argo CD. For a CRD this is the only sign, as Argo CD does not mark CRDs.
     pub is_written_by_argo: bool,
-    /// By a label or an annotation.
+    /// The object has Flux's `prune: disabled`, as a label or an annotation.
     pub disables_prune: bool,
     flux_prune: Option<Arc<str>>,
     pub sync_options: Option<Arc<str>>,
@@ -38,39 +41,41 @@ pub struct TrackingTimes {
 
 impl Tracking {
     pub fn read(key: &ObjectKey, meta: &Metadata) -> Self {
-        let annotations = meta.annotations.as_ref();
+        let no_annotations = Annotations::default();
+        let annotations = meta.annotations.as_ref().unwrap_or(&no_annotations);
         let label = |name| meta.label(name).filter(|value| !value.is_empty());
         let kustomization =
             label("kustomize.toolkit.fluxcd.io/namespace").zip(label("kustomize.toolkit.fluxcd.io/name"));
-        let tracked = annotations.and_then(|it| tracked_by(key, it.argo_tracking.as_deref()?));
-        let own_mark = tracked.or(label("argocd.argoproj.io/instance"));
-        let application = own_mark.or(label("app.kubernetes.io/instance")).map(|instance| {
+        let tracked = annotations.argo_tracking.as_deref().and_then(|id| tracked_by(key, id));
+        let argo_mark = tracked.or(label("argocd.argoproj.io/instance"));
+        let application = argo_mark.or(label("app.kubernetes.io/instance")).map(|instance| {
             let (namespace, name) = instance.split_once('_').unwrap_or(("", instance));
             APPLICATION.key(namespace, name)
         });
         let is_argo = |manager: &Text| manager.starts_with("argocd");
-        let writers = || meta.managers().iter().filter(|it| it.subresource.is_empty());
-        let applied = || {
-            let tools = writers().filter(|it| is_argo(&it.manager) || &*it.manager == "kustomize-controller");
-            tools.filter_map(|it| clock::parse(it.time.as_deref()?)).max()
+        let writers = || meta.managers().iter().filter(|manager| manager.subresource.is_empty());
+        let times = || {
+            let is_tool = |name: &Text| is_argo(name) || &**name == "kustomize-controller";
+            let tools = writers().filter(|writer| is_tool(&writer.manager));
+            let applied = tools.filter_map(|writer| clock::parse(writer.time.as_deref()?)).max()?;
+            Some(TrackingTimes { applied, created: meta.created_at()? })
         };
         Self {
             kustomization: kustomization.map(|(namespace, name)| KUSTOMIZATION.key(namespace, name)),
             application,
-            is_argos_mark: own_mark.is_some(),
+            is_argos_mark: argo_mark.is_some(),
             disables_prune: Keep::read(meta).from_flux_prune,
-            is_written_by_argo: writers().any(|it| is_argo(&it.manager)),
-            sync_options: annotations.and_then(|it| it.sync_options.as_deref()).map(Into::into),
-            flux_prune: annotations.and_then(|it| it.flux_prune.as_deref()).map(Into::into),
-            compare_options: annotations.and_then(|it| it.compare_options.as_deref()).map(Into::into),
-            times: (annotations.filter(|it| it.release_name.is_some()))
-                .and_then(|_| Some(TrackingTimes { applied: applied()?, created: meta.created_at()? })),
+            is_written_by_argo: writers().any(|writer| is_argo(&writer.manager)),
+            sync_options: annotations.sync_options.as_deref().map(Into::into),
+            flux_prune: annotations.flux_prune.as_deref().map(Into::into),
+            compare_options: annotations.compare_options.as_deref().map(Into::into),
+            times: if annotations.release_name.is_some() { times() } else { None },
         }
     }
 
     /// The Application, if the mark that names it is surely Argo CD's.
     pub fn argo(&self) -> Option<&ObjectKey> {
-        self.application.as_ref().filter(|_| self.is_argos_mark)
+        if self.is_argos_mark { self.application.as_ref() } else { None }
     }
 
     /// Whether the object has a mark that only Flux or Argo CD makes.
@@ -88,20 +93,23 @@ impl Tracking {
         }
     }
 
-    /// The tool whose mark a write puts on the object.
+    /// The Kustomization or Application whose mark this object has and `old` did not.
     pub fn gained_since(&self, old: Option<&Self>) -> Option<&ObjectKey> {
-        let flux = self
-            .kustomization
-            .as_ref()
-            .filter(|_| old.is_none_or(|it| it.kustomization != self.kustomization));
-        flux.or(self.argo().filter(|_| old.is_none_or(|it| it.argo() != self.argo())))
+        if self.kustomization.is_some() && old.is_none_or(|old| old.kustomization != self.kustomization) {
+            return self.kustomization.as_ref();
+        }
+        if old.is_none_or(|old| old.argo() != self.argo()) { self.argo() } else { None }
     }
 
-    /// The annotations that the object lacks for `tool` to leave it alone once Git has dropped it.
+    /// The annotations to add so that `tool` does not prune the object once it is gone from Git.
     pub fn against_pruning(&self, tool: &ObjectKey) -> Vec<Edit> {
         let annotation = |key, value: &str| Edit::Annotation(key, Some(value.into()));
         if tool.is(&KUSTOMIZATION) {
-            return Vec::from_iter((!self.disables_prune).then(|| annotation(names::FLUX_PRUNE, "disabled")));
+            return if self.disables_prune {
+                Vec::new()
+            } else {
+                vec![annotation(names::FLUX_PRUNE, "disabled")]
+            };
         }
         let wanted = ["Prune=false", "Delete=false"];
         let mut sync = argo_options(self.sync_options.as_deref());
@@ -135,5 +143,5 @@ fn tracked_by<'a>(key: &ObjectKey, id: &'a str) -> Option<&'a str> {
     let is_own = kind.split_once('/') == Some((key.group(), key.kind_name()))
         && name == key.name()
         && ["", namespace].contains(&key.namespace());
-    (is_own && !application.is_empty()).then_some(application)
+    if is_own && !application.is_empty() { Some(application) } else { None }
 }

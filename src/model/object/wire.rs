@@ -14,7 +14,8 @@ use crate::model::{
     names,
 };
 
-/// A struct read from a map only. Serde would also fill it from an array, which no patch of ours fits.
+/// A struct that is read only from a JSON map. Serde would also fill it from an array, and our patches would then fail
+/// to apply.
 pub struct Map<T>(pub T);
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for Map<T> {
@@ -39,17 +40,18 @@ pub fn optional_map<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> 
     Ok(Option::deserialize(from)?.map(|Map(value)| value))
 }
 
-/// The bodies are left as JSON, and are None if null.
+/// One object. Its large parts are left as JSON, and are None if they are missing or null.
 #[derive(Debug, Default)]
 pub struct Object<'a> {
     pub api_version: Text<'a>,
     pub metadata: Metadata<'a>,
-    /// The same, with the parts that `metadata` leaves out.
+    /// The metadata as JSON, including the parts that `metadata` leaves out.
     metadata_json: &'a [u8],
     pub spec: Option<&'a [u8]>,
     pub status: Option<&'a [u8]>,
     pub data: Option<&'a [u8]>,
     pub binary_data: Option<&'a [u8]>,
+    /// A ConfigMap or Secret with `immutable: true`.
     pub is_frozen: bool,
 }
 
@@ -144,7 +146,7 @@ pub struct Manager<'a> {
 }
 
 impl Manager<'_> {
-    /// Whether this writer's hold on fields can be released.
+    /// Whether this entry can safely be removed from managedFields.
     ///
     /// Helm 4 turns Helm's own entries into apply entries, and needs them to prune what a chart drops.
     pub fn is_releasable(&self) -> bool {
@@ -154,22 +156,22 @@ impl Manager<'_> {
             && &*self.manager != names::PLACEHOLDER_MANAGER
     }
 
-    /// Helm's own command, or Flux or Fleet, which have Helm built in.
+    /// Whether the manager is Helm's own command, or Flux or Fleet, which have Helm built in.
     pub fn is_helm(&self) -> bool {
         matches!(&*self.manager, "helm" | "helm-controller" | "fleetagent")
     }
 
-    /// The entry that Helm 4's server-side apply keeps.
+    /// Whether this is the entry of Helm 4's server-side apply.
     pub fn is_helm_apply(&self) -> bool {
         (&*self.manager, &*self.operation) == ("helm", "Apply")
     }
 
-    /// The fields that it holds.
+    /// The fields that this entry manages.
     pub fn fields(&self) -> Vec<FieldPath> {
         self.fields.map(|fields| FieldPath::all_in(fields.get())).unwrap_or_default()
     }
 
-    /// The part of its `fieldsV1` that covers a Secret's data. Empty if it holds none of the data.
+    /// The part of `fieldsV1` that covers a Secret's data. Empty if the entry manages none of the data.
     pub fn data_fields(&self) -> serde_json::Map<String, Value> {
         let json = self.fields.map_or("{}", RawValue::get);
         let mut fields: serde_json::Map<String, Value> = serde_json::from_str(json).unwrap_or_default();
@@ -217,6 +219,7 @@ impl<'a> Object<'a> {
         Skimmer::whole(json, Self::read)
     }
 
+    /// Reads an object that is part of a larger JSON text, such as a review.
     pub fn read(json: &mut Skimmer<'a>) -> serde_json::Result<Self> {
         let mut object = Self::default();
         let mut metadata = None;
@@ -241,7 +244,7 @@ impl<'a> Object<'a> {
         Ok(Self { metadata, ..object })
     }
 
-    /// Its metadata and its spec as one value. Building that is slow, so it is only for the few kinds that need it.
+    /// The metadata and the spec as one value. Building it is slow, so this is only for the few kinds that need it.
     pub fn metadata_and_spec(&self) -> serde_json::Value {
         let parse = |json: &[u8]| serde_json::from_slice::<serde_json::Value>(json).ok();
         serde_json::json!({"metadata": parse(self.metadata_json), "spec": self.spec.and_then(parse)})

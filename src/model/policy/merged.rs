@@ -13,6 +13,7 @@ use super::{
 use crate::model::data::Data;
 use crate::model::object::{CLUSTER_ISSUER, CONFIG_MAP, HELM_RELEASE, Kind, ObjectKey, ReleaseId};
 
+/// A policy's claim that an object belongs to a release.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Declared {
     pub release: ReleaseId,
@@ -20,6 +21,7 @@ pub struct Declared {
     pub policy: String,
 }
 
+/// A policy's reservation of a ClusterIssuer name.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Reservation {
     pub policy: String,
@@ -30,17 +32,17 @@ pub struct Reservation {
 
 /// One reserved name.
 #[derive(Clone, Debug)]
-struct Reserved {
+struct ReservedName {
     merged: Reservation,
-    /// One for each entry that reserves it.
+    /// One for each policy entry that reserves the name.
     parts: Vec<Reservation>,
 }
 
-/// Every list in it is ordered by policy name, so that every replica words its answers alike.
+/// All policies, merged. Every list is ordered by policy name, so that every replica gives the same message.
 #[derive(Clone, Debug, Default)]
 pub struct Policies {
     claims: HashMap<ObjectKey, Vec<Declared>>,
-    reserved: HashMap<ObjectKey, Reserved>,
+    reserved: HashMap<ObjectKey, ReservedName>,
     wait_rules: WaitRules,
     /// By the name of the policy.
     data_kinds: BTreeMap<String, Vec<DataKind>>,
@@ -49,11 +51,13 @@ pub struct Policies {
 impl Policies {
     pub fn merge<'a>(policies: impl IntoIterator<Item = (&'a str, &'a PolicySpec)>) -> Self {
         let mut merged = Self::default();
-        policies.into_iter().for_each(|(name, spec)| merged.add(name, spec));
+        for (name, spec) in policies {
+            merged.add(name, spec);
+        }
         merged
     }
 
-    /// Takes time in proportion to this one policy. An earlier one of its name must be removed first.
+    /// Adds one policy, in time proportional to its size. An earlier policy of the same name must be removed first.
     pub fn add(&mut self, name: &str, spec: &PolicySpec) {
         for claim in spec.claims.iter().filter(|claim| claim.check().is_ok()) {
             let declared = Declared {
@@ -84,7 +88,7 @@ impl Policies {
         }
     }
 
-    /// `spec` is the one that was added under this name.
+    /// Removes one policy. `spec` must be the spec that was added under this name.
     pub fn remove(&mut self, name: &str, spec: &PolicySpec) {
         for claim in &spec.claims {
             if let Entry::Occupied(mut claims) = self.claims.entry(claim.object.key()) {
@@ -106,11 +110,11 @@ impl Policies {
         change(&mut parts);
         if let Some(first) = parts.first() {
             let users = parts.iter().flat_map(|part| part.users.clone()).collect();
-            self.reserved.insert(key, Reserved { merged: Reservation { users, ..first.clone() }, parts });
+            self.reserved.insert(key, ReservedName { merged: Reservation { users, ..first.clone() }, parts });
         }
     }
 
-    /// What the policies say of the object's kind, if anything.
+    /// Whether the policies say that the object's kind holds data. None if they do not mention the kind.
     pub fn declared_data(&self, key: &ObjectKey) -> Option<Data> {
         let entries = self.data_kinds.values().flatten();
         let of_kind = entries.filter(|entry| entry.kind == key.kind_name() && entry.group == key.group());
@@ -141,25 +145,25 @@ impl Policies {
 }
 
 impl PolicySpec {
-    /// The objects that it claims or reserves.
+    /// The objects that the policy claims or reserves.
     pub fn keys(&self) -> impl Iterator<Item = ObjectKey> {
         let claimed = self.claims.iter().map(|claim| claim.object.key());
         claimed.chain(self.reserved_issuers.iter().map(ReservedIssuer::key))
     }
 }
 
-/// Each invalid entry, with the reason. Files have no API server to hold them to the schema.
+/// The path of each invalid entry, with the reason. No API server has checked a policy that was read from a file.
 pub fn faults(spec: &PolicySpec) -> Vec<(String, String)> {
-    fn of(
+    fn faults_in(
         list: &str,
         results: impl Iterator<Item = Option<String>>,
     ) -> impl Iterator<Item = (String, String)> {
         results.enumerate().filter_map(move |(position, fault)| Some((format!("{list}[{position}]"), fault?)))
     }
-    of("claims", spec.claims.iter().map(|claim| claim.check().err()))
-        .chain(of("reservedIssuers", spec.reserved_issuers.iter().map(|issuer| issuer.check().err())))
-        .chain(of("waitRules", spec.wait_rules.iter().map(|rule| rule.check().err())))
-        .chain(of("dataKinds", spec.data_kinds.iter().map(|kind| kind.check().err())))
+    faults_in("claims", spec.claims.iter().map(|claim| claim.check().err()))
+        .chain(faults_in("reservedIssuers", spec.reserved_issuers.iter().map(|issuer| issuer.check().err())))
+        .chain(faults_in("waitRules", spec.wait_rules.iter().map(|rule| rule.check().err())))
+        .chain(faults_in("dataKinds", spec.data_kinds.iter().map(|kind| kind.check().err())))
         .collect()
 }
 
@@ -168,10 +172,13 @@ pub fn refuse_unknown_fields(written: &Value) -> anyhow::Result<()> {
     let mut unknown = None;
     if let Some(spec) = written.get("spec") {
         serde_ignored::deserialize::<_, _, PolicySpec>(spec, |path| {
-            _ = unknown.get_or_insert(dotted(&path))
+            unknown.get_or_insert(dotted(&path));
         })?;
     }
-    unknown.map_or(Ok(()), |path| anyhow::bail!("unknown field spec{path}"))
+    if let Some(path) = unknown {
+        anyhow::bail!("unknown field spec{path}");
+    }
+    Ok(())
 }
 
 /// As Kubernetes writes a path, such as `.claims[0].object`.
@@ -227,7 +234,7 @@ impl ReservedIssuer {
 }
 
 impl DataKind {
-    /// An invalid entry fits no object, so it needs no leaving out.
+    /// An invalid entry matches no object, so [`Policies::add`] does not have to leave it out.
     pub fn check(&self) -> Result<(), String> {
         if !self.group.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '.' | '-')) {
             return Err("group must be an API group with no version, such as db.example.com".into());

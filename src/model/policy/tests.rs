@@ -46,21 +46,25 @@ proptest! {
         labels in proptest::collection::btree_map("[a-c]", "[a-c]", 0..4),
         name in "[a-c]",
     ) {
-        let (mut merged, mut specs) = (Policies::default(), BTreeMap::<String, PolicySpec>::new());
+        let mut merged = Policies::default();
+        let mut specs = BTreeMap::<String, PolicySpec>::new();
         for (policy, spec) in edits {
-            specs.remove(&policy).inspect(|old| merged.remove(&policy, old));
+            if let Some(old) = specs.remove(&policy) {
+                merged.remove(&policy, &old);
+            }
             if let Some(spec) = spec {
                 merged.add(&policy, &spec);
                 specs.insert(policy, spec);
             }
         }
         let mut claims = Vec::new();
-let mut issuers = Vec::new();
-let mut rules = Vec::new();
+        let mut issuers = Vec::new();
+        let mut rules = Vec::new();
         for (policy, spec) in &specs {
             let claimed = spec.claims.iter().filter(|claim| claim.object.name == name);
             claims.extend(claimed.map(|claim| (policy, claim.release.identity())));
-            issuers.extend(spec.reserved_issuers.iter().filter(|it| it.name == name).map(|it| (policy, it)));
+            let reserved = spec.reserved_issuers.iter().filter(|issuer| issuer.name == name);
+            issuers.extend(reserved.map(|issuer| (policy, issuer)));
             for (position, rule) in spec.wait_rules.iter().enumerate() {
                 let is_in_scope = rule.namespaces.is_empty() || rule.namespaces.contains(&name);
                 if is_in_scope && Selector::try_from(rule.selector.clone()).unwrap().matches(&labels) {
@@ -69,14 +73,14 @@ let mut rules = Vec::new();
             }
         }
         let declared = merged.declared(&CONFIG_MAP.key("ui", &name));
-        prop_assert_eq!(declared.iter().map(|it| (&it.policy, it.release.clone())).collect::<Vec<_>>(), claims);
+        prop_assert_eq!(declared.iter().map(|claim| (&claim.policy, claim.release.clone())).collect::<Vec<_>>(), claims);
         let users: Vec<_> = issuers.iter().flat_map(|(_, issuer)| issuer.users.clone()).collect();
         prop_assert_eq!(
-            merged.reservation(&CLUSTER_ISSUER.key("", &name)).map(|it| (&it.policy, &it.reason, &it.users)),
+            merged.reservation(&CLUSTER_ISSUER.key("", &name)).map(|found| (&found.policy, &found.reason, &found.users)),
             issuers.first().map(|(policy, issuer)| (*policy, &issuer.reason, &users))
         );
         let matching = merged.wait_rules(&name, &labels);
-        prop_assert_eq!(matching.iter().map(|it| (&it.policy, it.position)).collect::<Vec<_>>(), rules);
+        prop_assert_eq!(matching.iter().map(|rule| (&rule.policy, rule.position)).collect::<Vec<_>>(), rules);
     }
 }
 
