@@ -5,7 +5,7 @@ use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 use arc_swap::ArcSwap;
 use backon::{ConstantBuilder, Retryable};
 use bytes::Bytes;
-use http::{HeaderValue, Method, Response, StatusCode, header};
+use http::{HeaderValue, Response, StatusCode, header};
 use http_body_util::BodyExt;
 use kube::{
     client::{Body, ConfigExt},
@@ -17,7 +17,7 @@ use tower::{BoxError, Layer, ServiceExt};
 
 use super::{
     ApiError, Discovery, Resource,
-    request::{ApiRequest, JSON, JSON_PATCH},
+    request::{ApiRequest, JSON_PATCH},
 };
 use crate::model::{
     names,
@@ -223,7 +223,6 @@ impl Api {
         self.fetch(ApiRequest::new(&action, built)?.content_type(JSON_PATCH)).await
     }
 
-    #[allow(dead_code)]
     pub async fn merge_patch_with(
         &self,
         key: &ObjectKey,
@@ -234,63 +233,9 @@ impl Api {
         let built = resource.collection_of(key)?.patch(key.name(), params, &Patch::Merge(patch));
         self.fetch(ApiRequest::new(&action, built)?).await
     }
-
-    /// Applies a JSON Patch as our own field manager. `subresource` is empty, or like `/status`.
-    #[allow(dead_code)]
-    pub async fn patch(
-        &self,
-        key: &ObjectKey,
-        subresource: &str,
-        patch: &json_patch::Patch,
-    ) -> Result<Bytes, ApiError> {
-        let (resource, action) = self.resource("patch", &key.kind())?;
-        let collection = resource.collection_of(key)?;
-        let params = PatchParams { field_manager: Some(names::FIELD_MANAGER.into()), ..Default::default() };
-        // kube has JSON Patch only behind a feature, and it differs from a merge patch only in its content type.
-        let body = Patch::Merge(patch);
-        let built = match subresource.strip_prefix('/') {
-            Some(subresource) => collection.patch_subresource(subresource, key.name(), &params, &body),
-            None => collection.patch(key.name(), &params, &body),
-        };
-        self.fetch(ApiRequest::new(&action, built)?.content_type(JSON_PATCH)).await
-    }
-
-    /// A write that the methods above cannot express. `suffix` is added to the URL of the object, or for a POST to
-    /// that of its collection. It is a subresource, a query, or both.
-    #[allow(dead_code)]
-    pub async fn send(
-        &self,
-        method: Method,
-        key: &ObjectKey,
-        suffix: &str,
-        content_type: &str,
-        body: &Value,
-    ) -> Result<Bytes, ApiError> {
-        let verb = match method {
-            Method::POST => "create",
-            Method::PUT => "update",
-            Method::DELETE => "delete",
-            _ => "patch",
-        };
-        let (resource, action) = self.resource(verb, &key.kind())?;
-        let path = if method == Method::POST {
-            resource.collection(key.namespace()).url_path
-        } else {
-            let get = resource.collection_of(key)?.get(key.name(), &GetParams::default());
-            ApiRequest::new(&action, get)?.path().into()
-        };
-        let built = http::Request::builder()
-            .method(method)
-            .uri(path + suffix)
-            .header(header::CONTENT_TYPE, content_type)
-            .header(header::ACCEPT, JSON)
-            .body(body.to_string().into());
-        self.fetch(ApiRequest::new(&action, built.map_err(kube::core::request::Error::BuildRequest))?).await
-    }
 }
 
 /// The parameters of a create or a replace by our own field manager.
-#[allow(dead_code)]
 pub fn own_post_params() -> PostParams {
     PostParams { field_manager: Some(names::FIELD_MANAGER.into()), ..Default::default() }
 }

@@ -22,7 +22,6 @@ pub mod sync;
 pub mod watch;
 pub mod writer;
 
-#[allow(unused_imports)]
 pub use api::{Api, own_patch_params, own_post_params};
 pub use apply::DryRun;
 pub use error::ApiError;

@@ -9,7 +9,7 @@ use kube::{
 
 use super::ApiError;
 
-pub const JSON: &str = "application/json";
+const JSON: &str = "application/json";
 pub const JSON_PATCH: &str = "application/json-patch+json";
 // Unlike kube's Accept headers, these also allow whole objects. Some aggregated API servers can send nothing else.
 const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
@@ -44,7 +44,7 @@ impl ApiRequest {
     pub fn with_parameter(mut self, parameter: &str) -> Result<Self, ApiError> {
         let present = self.http.uri().query().unwrap_or_default().split('&');
         let parameters: Vec<_> = present.chain([parameter]).filter(|pair| !pair.is_empty()).collect();
-        let mut url = self.path().to_owned();
+        let mut url = self.http.uri().path().to_owned();
         if !parameters.is_empty() {
             url = format!("{url}?{}", parameters.join("&"));
         }
@@ -73,10 +73,6 @@ impl ApiRequest {
 
     pub fn accept_list(self, metadata_only: bool) -> Self {
         self.accept(if metadata_only { METADATA_LIST } else { JSON })
-    }
-
-    pub fn path(&self) -> &str {
-        self.http.uri().path()
     }
 
     pub fn to_http(&self) -> http::Request<Body> {
