@@ -11,6 +11,7 @@ mod inspect;
 #[cfg(test)]
 mod layer_tests;
 mod model;
+mod preview;
 mod repository;
 mod rules;
 mod server;

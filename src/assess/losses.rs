@@ -1,6 +1,6 @@
 //! Says what an operation deletes or takes, so that nothing goes unannounced.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use super::assessment::Assessor;
 use crate::{
@@ -21,7 +21,7 @@ use crate::{
         data::Data,
         object::{CONFIG_MAP, SECRET},
     },
-    simulate::{losses::Harm, workloads},
+    simulate::losses::Harm,
 };
 
 impl Code {
@@ -90,6 +90,15 @@ fn other_owner(ownership: &Ownership, release: &ReleaseId) -> Option<Protection>
     let deployer = || Some(Protection::DeployedBy(ownership.recorded.iter().find(deploys)?.release.clone()));
     let owner = ownership.named.clone().filter(|named| named != release).map(Protection::OwnedBy);
     owner.or_else(deployer).or_else(|| Some(Protection::DeployedByTool(ownership.tool()?.clone())))
+}
+
+/// Who still needs a Secret or ConfigMap that the next manifest lacks, in words that can follow "although".
+fn use_of(live: &Live, harm: Option<&Harm>) -> Option<String> {
+    if let Some(Harm::InUse(reader)) = harm {
+        return Some(format!("{reader} still reads it"));
+    }
+    let controller = live.controller()?;
+    (live.key.is(&SECRET) || live.key.is(&CONFIG_MAP)).then(|| format!("{controller} now controls it"))
 }
 
 impl World<'_> {
@@ -221,7 +230,8 @@ impl Assessor<'_> {
         let keep =
             world.setup.commands.kubectl("annotate", kept, &format!("{}=keep", names::RESOURCE_POLICY));
         let is_own = live.facts.owner().as_ref() == Some(release);
-        let data = world.data(key);
+        let harm = forecast.harmful_deletions.get(key);
+        let data = if let Some(Harm::Deleted(data)) = harm { *data } else { Data::No };
         let held = match (data, policy_advice([key])) {
             (Data::Maybe, Some(policy)) => format!("and may hold data (to settle that, {policy})"),
             _ => format!("with all that it holds{contents}"),
@@ -257,7 +267,7 @@ impl Assessor<'_> {
             _ if deploy.is_uninstall() => return None,
             (Action::Delete, None) if !data.is_possible() => (
                 Code::DeletesInUse,
-                format!("is deleted, although {}; to keep it, first run: {keep}", self.use_of(live)?),
+                format!("is deleted, although {}; to keep it, first run: {keep}", use_of(live, harm)?),
             ),
             _ if !data.is_possible() => return None,
             (Action::Replace, _) => (
@@ -279,39 +289,15 @@ impl Assessor<'_> {
 
     /// What the objects that stay lose, although Helm succeeds.
     fn harmful_updates(&self) -> Vec<Finding> {
-        let judge = self.world.judge();
-        let old: Vec<_> = self.deploy.current_templates().collect();
-        let new: Vec<_> = self.deploy.templates().collect();
-        let by_key: BTreeMap<_, _> = old.iter().map(|object| (&object.key, *object)).collect();
-        let mut harms = Vec::new();
-        for object in &new {
-            let earlier = by_key.get(&object.key).unwrap_or(object);
-            harms.extend(judge.update(earlier, object).map(|harm| (&object.key, harm)));
-        }
-        for (set, mut claims) in judge.stranded(&old, &new) {
-            claims.retain(|claim| !self.forecast.followers.contains_key(claim));
-            if !claims.is_empty() {
-                harms.push((&set.key, Harm::Stranded(claims)));
-            }
-        }
-        let finding = |(key, harm): (&ObjectKey, Harm)| {
+        let finding = |(key, harm): &(ObjectKey, Harm)| {
             let remedy = match harm {
                 Harm::Stranded(_) => "give the chart the former names",
                 Harm::ScaledDown(_) => "keep the replicas, or have the chart set `whenScaled: Retain`",
                 _ => "give the chart the live value",
             };
-            self.finding(Code::of_harm(&harm), key, format!("{}; {remedy}", tell_harm(&harm)))
+            self.finding(Code::of_harm(harm), key, format!("{}; {remedy}", tell_harm(harm)))
         };
-        harms.into_iter().map(finding).collect()
-    }
-
-    /// Who still needs a Secret or ConfigMap that the next manifest lacks, in words that can follow "although".
-    fn use_of(&self, live: &Live) -> Option<String> {
-        if let Some(reader) = workloads::reader_of(&live.key, self.deploy.templates()) {
-            return Some(format!("{reader} still reads it"));
-        }
-        let controller = live.controller()?;
-        (live.key.is(&SECRET) || live.key.is(&CONFIG_MAP)).then(|| format!("{controller} now controls it"))
+        self.forecast.harmful_updates.iter().map(finding).collect()
     }
 
     /// A HelmRelease in the manifests whose change makes Flux uninstall a release.

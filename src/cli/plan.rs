@@ -17,11 +17,11 @@ use crate::{
     change,
     findings::{Finding, Report, counted},
     helm::{
-        Invocation,
         arguments::{Arguments, Flag},
         request,
     },
     model::{object::ReleaseId, text},
+    preview::Invocation,
     simulate::helm::Action,
 };
 

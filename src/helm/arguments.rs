@@ -13,6 +13,7 @@ const WITH_VALUE: [&str; 50] = [
     "alsologtostderrthreshold", "log-backtrace-at", "log-dir", "log-file", "log-file-max-size", "stderrthreshold", "v", "vmodule",
 ];
 
+/// Helm's short flags, and our `-y`.
 const SHORT: [(char, &str); 9] = [
     ('f', "values"),
     ('g', "generate-name"),
@@ -33,15 +34,15 @@ pub struct Flag {
 }
 
 impl Flag {
-    /// As one word.
+    /// The flag as one word, such as `--set=a=b`.
     pub fn word(&self) -> String {
         self.value
             .as_ref()
             .map_or_else(|| format!("--{}", self.name), |value| format!("--{}={value}", self.name))
     }
 
-    /// For Helm, always with a value. A flag that wanted one would otherwise take our `--dry-run` for it.
-    pub fn closed_word(&self) -> String {
+    /// The same, always with a value. Otherwise a flag that wants a value could take our `--dry-run` for it.
+    pub fn word_with_value(&self) -> String {
         format!("--{}={}", self.name, self.value.as_deref().unwrap_or("true"))
     }
 }
@@ -51,6 +52,33 @@ pub struct Arguments {
     /// The first is the operation.
     pub words: Vec<String>,
     pub flags: Vec<Flag>,
+}
+
+/// The flags in one word, each with the value that is attached to it: `--set=a=b`, `-nui` or `-if`.
+fn flags_in(word: &str, takes_value: impl Fn(&str) -> bool) -> Result<Vec<Flag>, String> {
+    let flag = |name: &str, value: Option<&str>| Flag { name: name.into(), value: value.map(String::from) };
+    if let Some(long) = word.strip_prefix("--") {
+        return Ok(vec![match long.split_once('=') {
+            Some((name, value)) => flag(name, Some(value)),
+            None => flag(long, None),
+        }]);
+    }
+    let mut flags = Vec::new();
+    let mut letters = word.strip_prefix('-').unwrap_or_default().chars();
+    while let Some(letter) = letters.next() {
+        let known = SHORT.iter().find(|(short, _)| *short == letter);
+        let (_, name) = known.ok_or_else(|| format!("Helm has no flag -{letter}"))?;
+        let tail = letters.as_str();
+        let value = match tail.strip_prefix('=') {
+            None if !tail.is_empty() && takes_value(name) => Some(tail),
+            value => value,
+        };
+        flags.push(flag(name, value));
+        if value.is_some() {
+            break;
+        }
+    }
+    Ok(flags)
 }
 
 impl Arguments {
@@ -68,38 +96,16 @@ impl Arguments {
             let takes_value = |name: &str| {
                 (WITH_VALUE.contains(&name) || ours.contains(&name)) && !(is_install && name == "server-side")
             };
-            let mut add = |name: &str, attached: Option<&str>| {
-                let value = match attached {
-                    None if takes_value(name) => {
-                        Some(rest.next().ok_or_else(|| format!("--{name} needs a value"))?.clone())
-                    }
-                    attached => attached.map(String::from),
-                };
-                parsed.flags.push(Flag { name: name.into(), value });
-                Ok::<_, String>(())
-            };
-            if let Some(long) = word.strip_prefix("--") {
-                let (name, value) =
-                    long.split_once('=').map_or((long, None), |(name, value)| (name, Some(value)));
-                add(name, value)?;
-            } else if let Some(letters) = word.strip_prefix('-').filter(|letters| !letters.is_empty()) {
-                let mut letters = letters.chars();
-                while let Some(letter) = letters.next() {
-                    let (_, name) = SHORT
-                        .iter()
-                        .find(|(short, _)| *short == letter)
-                        .ok_or_else(|| format!("Helm has no flag -{letter}"))?;
-                    let tail = letters.as_str();
-                    let attached = tail
-                        .strip_prefix('=')
-                        .or(Some(tail).filter(|tail| !tail.is_empty() && takes_value(name)));
-                    add(name, attached)?;
-                    if attached.is_some() {
-                        break;
-                    }
-                }
-            } else {
+            let flags = flags_in(word, takes_value)?;
+            if flags.is_empty() {
                 parsed.words.push(word.clone());
+            }
+            for mut flag in flags {
+                if flag.value.is_none() && takes_value(&flag.name) {
+                    let value = rest.next().ok_or_else(|| format!("--{} needs a value", flag.name))?;
+                    flag.value = Some(value.clone());
+                }
+                parsed.flags.push(flag);
             }
         }
         Ok(parsed)

@@ -13,7 +13,10 @@ pub fn served_versions(api: &Api) -> BTreeSet<String> {
     let mut all = BTreeSet::new();
     for resource in api.discovery().resources() {
         all.extend(
-            resource.versions.iter().flat_map(|it| entries(&resource.kind.group, it, &resource.kind.kind)),
+            resource
+                .versions
+                .iter()
+                .flat_map(|version| entries(&resource.kind.group, version, &resource.kind.kind)),
         );
     }
     all

@@ -21,8 +21,8 @@ pub fn apply(connection: &mut Connection) -> anyhow::Result<()> {
         let value = value.into_string().map_err(|_| anyhow!("{name} is not UTF-8"))?;
         match name {
             "HELM_NAMESPACE" => {
-                _ = namespace
-                    .get_or_insert(namespace_name(&value).map_err(|cause| anyhow!("{name}: {cause}"))?)
+                let value = namespace_name(&value).map_err(|cause| anyhow!("{name}: {cause}"))?;
+                namespace.get_or_insert(value);
             }
             "HELM_KUBECONTEXT" => _ = context.get_or_insert(value),
             "HELM_KUBEAPISERVER" => _ = overrides.api_server.get_or_insert(value),
@@ -30,7 +30,8 @@ pub fn apply(connection: &mut Connection) -> anyhow::Result<()> {
             "HELM_KUBEASUSER" => _ = overrides.as_user.get_or_insert(value),
             "HELM_KUBEASGROUPS" if !overrides.as_groups.is_empty() => {}
             "HELM_KUBEASGROUPS" => {
-                overrides.as_groups = value.split(',').filter(|it| !it.is_empty()).map(Into::into).collect()
+                overrides.as_groups =
+                    value.split(',').filter(|group| !group.is_empty()).map(Into::into).collect()
             }
             "HELM_KUBECAFILE" => _ = overrides.ca_file.get_or_insert(value.into()),
             "HELM_KUBETLS_SERVER_NAME" => _ = overrides.tls_server_name.get_or_insert(value),

@@ -46,8 +46,10 @@ pub fn states(input: &Input, environment: &str) -> anyhow::Result<Vec<StateFile>
             for (state, _) in earlier.iter_mut() {
                 let path = Path::new(&state.path);
                 // A remote state is printed with its path in Helmfile's cache.
-                state.is_filtered |=
-                    nested.path.as_ref().map_or(!path.starts_with(folder), |it| path.starts_with(it));
+                state.is_filtered |= match &nested.path {
+                    Some(nested_path) => path.starts_with(nested_path),
+                    None => !path.starts_with(folder),
+                };
             }
         }
         rest = earlier;
@@ -131,12 +133,17 @@ impl Declaration {
         };
         let needs = list(release, "needs")?.iter().map(need).collect::<Result<_, _>>()?;
         let is_off = release.get("installed") == Some(&Value::Bool(false));
-        let switch = (is_off.then(|| "installed: false".into()))
-            .or(text(release, "condition")?.map(|condition| format!("condition {condition}")));
-        let condition =
-            text(release, "condition")?.map(|path| format!("/renderedvalues/{}", path.replace('.', "/")));
-        let is_passed_over =
-            condition.is_some_and(|path| state.value.pointer(&path) == Some(&Value::Bool(false)));
+        let condition = text(release, "condition")?;
+        let switch = if is_off {
+            Some("installed: false".into())
+        } else {
+            condition.map(|condition| format!("condition {condition}"))
+        };
+        // Helmfile leaves a release alone, and does not uninstall it, if its condition is false.
+        let is_passed_over = condition.is_some_and(|path| {
+            let pointer = format!("/renderedvalues/{}", path.replace('.', "/"));
+            state.value.pointer(&pointer) == Some(&Value::Bool(false))
+        });
         Ok(Self { id, switch, is_uninstalled: is_off && !is_passed_over, needs, place: None })
     }
 }

@@ -4,7 +4,7 @@ use std::{
     collections::BTreeSet,
     fs,
     io::{Read, Write},
-    path::Path,
+    path::{Path, PathBuf},
     process::Output,
 };
 
@@ -19,8 +19,8 @@ use super::{
     chart_files, runner,
 };
 use crate::{
-    cluster::Api,
-    inspect::{probe, rendered},
+    cluster::{Api, sync::Source},
+    inspect::rendered,
     model::{helm::Release, manifest::ManifestObject, object::ObjectKey, text, yaml},
     simulate::helm::Program,
     system::{
@@ -90,8 +90,8 @@ impl HelmRefusal {
 /// What a dry run on the server has printed.
 pub struct Printed {
     pub release: Release,
-    /// The size of its record, if that is large.
-    pub record_bytes: Option<usize>,
+    /// The release as Helm would store it, before it is compressed.
+    pub json: Vec<u8>,
     /// Only Helm 4 says how it applies a release. That spares us a run of `helm version`.
     pub is_helm_4: bool,
 }
@@ -120,8 +120,7 @@ impl Helm {
         let folder = scratch::private_folder()?;
         let mut input = Vec::new();
         for (position, flag) in arguments.flags.iter_mut().enumerate() {
-            let Some(value) = flag.value.as_mut().filter(|_| ["values", "set-file"].contains(&&*flag.name))
-            else {
+            let ("values" | "set-file", Some(value)) = (flag.name.as_str(), &mut flag.value) else {
                 continue;
             };
             if value.split(',').any(|path| path == "-" || path.ends_with("=-")) {
@@ -144,23 +143,21 @@ impl Helm {
     /// Runs `command` with the user's flags but `except`, then `ours`, and then the user's words.
     ///
     /// Of two flags the last counts, and nothing after `--` is one. So no argument can undo `ours`.
-    fn operate(
+    fn run_with_flags(
         &self,
         command: &[String],
         except: &[&str],
         ours: &[&str],
     ) -> anyhow::Result<Result<Vec<u8>, HelmRefusal>> {
-        let flags =
-            self.arguments.flags.iter().filter(|flag| !except.contains(&&*flag.name)).map(Flag::closed_word);
+        let flags = self
+            .arguments
+            .flags
+            .iter()
+            .filter(|flag| !except.contains(&&*flag.name))
+            .map(Flag::word_with_value);
         let ours = ours.iter().chain(&["--"]).map(|word| (*word).into());
-        let output = self.run(
-            command
-                .iter()
-                .cloned()
-                .chain(flags)
-                .chain(ours)
-                .chain(self.arguments.words.iter().skip(1).cloned()),
-        )?;
+        let words = self.arguments.words.iter().skip(1).cloned();
+        let output = self.run(command.iter().cloned().chain(flags).chain(ours).chain(words))?;
         Ok(if output.status.success() { Ok(output.stdout) } else { Err(HelmRefusal(output)) })
     }
 
@@ -171,43 +168,49 @@ impl Helm {
     pub fn ask_version(&self) -> anyhow::Result<Program> {
         let output = self.run(["version".into(), "--short".into()])?;
         let version = String::from_utf8_lossy(&output.stdout);
-        let mut numbers =
-            version.trim().trim_start_matches('v').split(['.', '+', '-']).map(|it| it.parse().unwrap_or(0));
+        let mut numbers = version
+            .trim()
+            .trim_start_matches('v')
+            .split(['.', '+', '-'])
+            .map(|number| number.parse().unwrap_or(0));
         let [major, minor, patch] = [(); 3].map(|()| numbers.next().unwrap_or(0));
         Program::helm((major, minor, patch)).with_context(|| {
             let binary = runner::program().display().to_string();
-let version = text::clipped(version.trim(), 60);
+            let version = text::clipped(version.trim(), 60);
             format!("this needs Helm 3.17 or later, or Helm 4, and `{binary} version --short` says {version:?}; name another in HELM_BIN")
         })
     }
 
     /// Helm reads all flags before it prints its help.
     pub fn check_flags(&self) -> anyhow::Result<()> {
-        let helped = self.operate(self.verb(), &[], &["--dry-run", "--help"])?;
+        let helped = self.run_with_flags(self.verb(), &[], &["--dry-run", "--help"])?;
         helped.map(drop).map_err(|refusal| refusal.into_error("Helm does not take these flags"))
     }
 
     pub fn dry_run(&self) -> anyhow::Result<DryRun> {
-        let printed = match self.operate(self.verb(), &[], &[&ONLINE[..], &["--output=json"]].concat())? {
-            Ok(printed) => printed,
-            Err(refusal) => return Ok(Err(refusal)),
-        };
+        let printed =
+            match self.run_with_flags(self.verb(), &[], &[&ONLINE[..], &["--output=json"]].concat())? {
+                Ok(printed) => printed,
+                Err(refusal) => return Ok(Err(refusal)),
+            };
         // Pulling a chart prints lines of its own first.
         let json =
             printed.split(|byte| *byte == b'\n').rfind(|line| line.starts_with(b"{")).unwrap_or_default();
         let release = Release::read(json.into()).ok().context("Helm's dry run printed no release")?;
         #[derive(Deserialize)]
-        struct Head {
+        struct Helm4Fields {
             apply_method: Option<IgnoredAny>,
         }
-        let is_helm_4 = serde_json::from_slice(json).is_ok_and(|head: Head| head.apply_method.is_some());
-        Ok(Ok(Printed { release, record_bytes: probe::OwnWrites::size_of(json), is_helm_4 }))
+        let is_helm_4 =
+            serde_json::from_slice(json).is_ok_and(|fields: Helm4Fields| fields.apply_method.is_some());
+        Ok(Ok(Printed { release, json: json.into(), is_helm_4 }))
     }
 
     /// True unless the chart is on this machine and has no `crds/`.
     pub fn may_have_crds(&self) -> bool {
-        let chart = self.arguments.words.last().filter(|_| self.arguments.value("repo").is_none());
-        chart.is_none_or(|chart| chart_files::may_have_crds(Path::new(chart)))
+        let is_remote = self.arguments.value("repo").is_some();
+        is_remote
+            || self.arguments.words.last().is_none_or(|chart| chart_files::may_have_crds(Path::new(chart)))
     }
 
     /// The chart with its `crds/`, which no dry run prints and no post-renderer sees.
@@ -215,7 +218,7 @@ let version = text::clipped(version.trim(), 60);
         &self,
         context: &RenderContext<'_>,
     ) -> anyhow::Result<Result<Rendering, HelmRefusal>> {
-        self.template(context, "--include-crds", &POST_RENDERING, [false, true]).await
+        self.template(context, "--include-crds", &POST_RENDERING, false).await
     }
 
     /// The chart without them. With `online_first`, `lookup` sees the cluster if Helm can render that way.
@@ -224,15 +227,14 @@ let version = text::clipped(version.trim(), 60);
         context: &RenderContext<'_>,
         online_first: bool,
     ) -> anyhow::Result<Rendering> {
-        let rendering =
-            self.template(context, "--include-crds=false", &[], [online_first, !online_first]).await?;
+        let rendering = self.template(context, "--include-crds=false", &[], online_first).await?;
         rendering.map_err(HelmRefusal::does_not_render)
     }
 
     /// What the `crds/` of the chart and all its subcharts define, which needs no render.
     pub fn shown_versions(&self) -> anyhow::Result<BTreeSet<String>> {
         let flags = self.arguments.flags.iter().filter(|flag| FOR_FINDING.contains(&&*flag.name));
-        let words = ["show".into(), "crds".into()].into_iter().chain(flags.map(Flag::closed_word));
+        let words = ["show".into(), "crds".into()].into_iter().chain(flags.map(Flag::word_with_value));
         let shown = self.run(words.chain(["--".into()]).chain(self.arguments.words.last().cloned()))?.stdout;
         // Helm 3 prints the files with nothing between them.
         let shown = String::from_utf8_lossy(&shown).replace("\nspec:", "\n---\nspec:");
@@ -240,49 +242,38 @@ let version = text::clipped(version.trim(), 60);
         Ok(crds.flat_map(|crd: Value| versions_defined_by(&crd)).collect())
     }
 
-    /// `helm template`, told all that a dry run would have asked the cluster. It tries the two ways in turn. Only
-    /// online does `lookup` see the cluster, and only offline does Helm 4 cope with kinds that the cluster lacks.
+    /// `helm template`, told all that a dry run would have asked the cluster. It tries both online and offline.
+    /// Only online does `lookup` see the cluster, and only offline does Helm 4 cope with kinds that the cluster lacks.
     async fn template(
         &self,
         context: &RenderContext<'_>,
-        crds: &str,
+        crds_flag: &str,
         except: &[&str],
-        online: [bool; 2],
+        online_first: bool,
     ) -> anyhow::Result<Result<Rendering, HelmRefusal>> {
-        let mut before =
-            vec!["template".into(), format!("--kube-version={}", context.api.version().await?), crds.into()];
-        before.extend(
-            served_versions(context.api).union(&context.coming).map(|it| format!("--api-versions={it}")),
-        );
-
+        let mut command = vec![
+            "template".into(),
+            format!("--kube-version={}", context.api.version().await?),
+            crds_flag.into(),
+        ];
+        let served = served_versions(context.api);
+        command.extend(served.union(&context.coming).map(|version| format!("--api-versions={version}")));
         if let Some(record) = &context.current {
-            before.push("--is-upgrade".into());
-            // An upgrade that is given no values reuses the last ones too.
-            let gives_values =
-                self.arguments.flags.iter().any(|flag| flag.name == "values" || flag.name.starts_with("set"));
-            let reuses =
-                ["reuse-values", "reset-then-reuse-values"].iter().any(|flag| self.arguments.has(flag))
-                    || !gives_values;
-            if reuses && !self.arguments.has("reset-values") {
-                let release: Option<Value> =
-                    serde_json::from_slice(&probe::payload(context.api, record).await?.json()?).ok();
-                let copy = self.folder.path().join("last");
-                fs::write(
-                    &copy,
-                    release.as_ref().and_then(|it| it.get("config")).unwrap_or(&Value::Null).to_string(),
-                )?;
-                before.push(format!("--values={}", copy.display()));
+            command.push("--is-upgrade".into());
+            if self.reuses_values() {
+                let copy = self.copy_stored_values(context.api, record).await?;
+                command.push(format!("--values={}", copy.display()));
             }
         }
         let except = [&NOT_FOR_TEMPLATE[..], except].concat();
-        let attempt =
-            |online| self.operate(&before, &except, if online { &ONLINE } else { &["--dry-run=client"] });
-        let [first, second] = online;
-        let (printed, saw_cluster) = match attempt(first)? {
-            Ok(printed) => (printed, first),
-            Err(_) => match attempt(second)? {
-                Ok(printed) => (printed, second),
-                Err(_) => match self.template_into_files(&before, &except)? {
+        let attempt = |online| {
+            self.run_with_flags(&command, &except, if online { &ONLINE } else { &["--dry-run=client"] })
+        };
+        let (printed, saw_cluster) = match attempt(online_first)? {
+            Ok(printed) => (printed, online_first),
+            Err(_) => match attempt(!online_first)? {
+                Ok(printed) => (printed, !online_first),
+                Err(_) => match self.template_into_files(&command, &except)? {
                     Ok(written) => (written, true),
                     Err(refusal) => return Ok(Err(refusal)),
                 },
@@ -298,6 +289,24 @@ let version = text::clipped(version.trim(), 60);
         Ok(Ok(Rendering { objects, saw_cluster }))
     }
 
+    /// An upgrade that is given no values reuses the last ones too.
+    fn reuses_values(&self) -> bool {
+        let arguments = &self.arguments;
+        let gives_values =
+            arguments.flags.iter().any(|flag| flag.name == "values" || flag.name.starts_with("set"));
+        let is_asked = arguments.has("reuse-values") || arguments.has("reset-then-reuse-values");
+        (is_asked || !gives_values) && !arguments.has("reset-values")
+    }
+
+    /// Writes the values of a stored revision to a file that only the user can read.
+    async fn copy_stored_values(&self, api: &Api, record: &ObjectKey) -> anyhow::Result<PathBuf> {
+        let payload = Source::cluster(api.clone()).payload(record).await?;
+        let release: Value = serde_json::from_slice(&payload.json()?).unwrap_or_default();
+        let copy = self.folder.path().join("last");
+        fs::write(&copy, release.get("config").unwrap_or(&Value::Null).to_string())?;
+        Ok(copy)
+    }
+
     /// For a chart that needs both: Helm does not check the kinds of what it writes to files. It is the last resort,
     /// as it puts the chart's Secrets on disk for a moment.
     fn template_into_files(
@@ -307,7 +316,7 @@ let version = text::clipped(version.trim(), 60);
     ) -> anyhow::Result<Result<Vec<u8>, HelmRefusal>> {
         let folder = scratch::private_folder()?;
         let into = format!("--output-dir={}", folder.path().display());
-        if let Err(refusal) = self.operate(command, except, &[&ONLINE[..], &[&into]].concat())? {
+        if let Err(refusal) = self.run_with_flags(command, except, &[&ONLINE[..], &[&into]].concat())? {
             return Ok(Err(refusal));
         }
         let mut written = Vec::new();

@@ -6,7 +6,7 @@ use anyhow::{Context, bail, ensure};
 
 use super::{arguments::Arguments, environment};
 use crate::{
-    cluster::connection::{Connection, Overrides},
+    cluster::connection::Connection,
     model::{helm::Driver, object::namespace_name},
     simulate::helm::{HelmOptions, Program},
 };
@@ -19,6 +19,8 @@ pub enum Verb {
     Rollback(Option<u32>),
     Uninstall,
 }
+
+const DEFAULT_HISTORY_MAX: usize = 10;
 
 /// Each word for an operation, Helm's aliases included.
 pub const VERBS: [&str; 7] = ["install", "upgrade", "rollback", "uninstall", "un", "del", "delete"];
@@ -49,8 +51,8 @@ pub fn operation(arguments: &Arguments) -> anyhow::Result<(Verb, &str)> {
 pub fn connection(arguments: &Arguments) -> anyhow::Result<Connection> {
     let mut connection = Connection::default();
     for flag in &arguments.flags {
-        let (value, overrides): (_, &mut Overrides) =
-            (flag.value.clone().filter(|value| !value.is_empty()), &mut connection.overrides);
+        let value = flag.value.clone().filter(|value| !value.is_empty());
+        let overrides = &mut connection.overrides;
         match flag.name.as_str() {
             "kubeconfig" => connection.kubeconfig = value.map(Into::into),
             "namespace" => {
@@ -80,15 +82,16 @@ pub fn driver() -> anyhow::Result<Driver> {
     }
 }
 
-pub fn deployer(arguments: &Arguments, program: Program) -> HelmOptions {
+pub fn options(arguments: &Arguments, program: Program) -> HelmOptions {
     HelmOptions {
         program,
         take_ownership: arguments.has("take-ownership"),
         force_conflicts: arguments.has("force-conflicts"),
         overwrites: arguments.has("force") || arguments.has("force-replace"),
-        server_side: arguments
-            .switch("server-side")
-            .filter(|_| arguments.value("server-side") != Some("auto")),
+        server_side: match arguments.value("server-side") {
+            Some("auto") => None,
+            _ => arguments.switch("server-side"),
+        },
         keeps_history: arguments.has("keep-history"),
         orphans: arguments.value("cascade") == Some("orphan"),
         runs_hooks: !arguments.has("no-hooks"),
@@ -109,7 +112,9 @@ pub fn labels(arguments: &Arguments) -> BTreeMap<String, String> {
 
 /// Whether Helm deletes the oldest record before it stores one beside these.
 pub fn prunes(arguments: &Arguments, records: usize) -> bool {
-    let most =
+    let given =
         arguments.value("history-max").map(String::from).or_else(|| std::env::var("HELM_MAX_HISTORY").ok());
-    (1..=records).contains(&most.and_then(|most| most.parse().ok()).unwrap_or(10))
+    let limit = given.and_then(|limit| limit.parse().ok()).unwrap_or(DEFAULT_HISTORY_MAX);
+    // Zero means no limit.
+    limit != 0 && records >= limit
 }

@@ -7,10 +7,14 @@ use crate::{
     model::{
         deployer::{DeletionTrigger, Deployer},
         manifest::ManifestObject,
-        object::{HelmRelease, Live, ObjectKey},
+        object::{HelmRelease, ObjectKey},
         ownership,
     },
-    simulate::helm::{Deploy, Operation},
+    simulate::{
+        Deployed, DeployerRef, Transition,
+        helm::{Deploy, Operation},
+        simulate,
+    },
 };
 
 impl Reader {
@@ -20,16 +24,21 @@ impl Reader {
         let mut pending = vec![deleted.clone()];
         while let Some(key) = pending.pop() {
             let Some(live) = self.world().get(&key) else { continue };
-            let Some(deployer) =
-                Deployer::read(&key, &live.value()).ok().filter(|it| it.deletes(DeletionTrigger::Removed))
+            let Some(deployer) = Deployer::read(&key, &live.value())
+                .ok()
+                .filter(|deployer| deployer.deletes(DeletionTrigger::Removed))
             else {
                 continue;
             };
             let objects = match live.facts.helm_release.clone() {
                 Some(spec) => self.uninstalled(&key, &spec).await?,
-                None => self.pruned(&key, &deployer).await,
+                None => self.pruned(&key, deployer).await,
             };
-            pending.extend(objects.into_iter().filter(|it| it != deleted && lost.insert(it.clone())));
+            for object in objects {
+                if object != *deleted && lost.insert(object.clone()) {
+                    pending.push(object);
+                }
+            }
         }
         Ok(lost)
     }
@@ -40,7 +49,8 @@ impl Reader {
                 .note(format!("{key} deploys to another cluster, so what it deletes there was not read"));
             return Ok(Vec::new());
         }
-        let release = spec.installed.as_ref().map_or_else(|| spec.release(), |it| it.release.clone());
+        let release =
+            spec.installed.as_ref().map_or_else(|| spec.release(), |installed| installed.release.clone());
         self.read_records([&*spec.target.storage_namespace]).await?;
         let id = ownership::history_of(&self.world().view, &release);
         let stored = self.stored(id.as_ref(), &Bodies::All).await?;
@@ -50,26 +60,25 @@ impl Reader {
         Ok(steps.into_iter().filter(|(_, action)| action.destroys()).map(|(key, _)| key).collect())
     }
 
-    async fn pruned(&mut self, tool: &ObjectKey, deployer: &Deployer) -> Vec<ObjectKey> {
+    async fn pruned(&mut self, tool: &ObjectKey, deployer: Deployer) -> Vec<ObjectKey> {
         let inventory = self.world().facts(tool).and_then(|facts| facts.inventory.clone());
-        if inventory.as_ref().is_none_or(|it| it.may_be_remote) {
+        if inventory.as_ref().is_none_or(|inventory| inventory.may_be_remote) {
             self.report.note(format!("{tool} may deploy to another cluster, and only this one was read"));
         }
-        let mut keys = inventory.map(|it| [it.objects, it.dropped].concat()).unwrap_or_default();
+        let keys =
+            inventory.map(|inventory| [inventory.objects, inventory.dropped].concat()).unwrap_or_default();
         self.read_objects(keys.clone()).await;
+
         let world = self.world();
-        keys.retain(|key| {
-            let ownership = world.ownership(key);
-            let is_guarded = world.guards(key) && ownership.current_release().is_some();
-            let is_spared = |live: &Live| {
-                deployer.spares(
-                    &ManifestObject::plain(key.clone()),
-                    live.facts.keep,
-                    DeletionTrigger::Removed,
-                )
-            };
-            ownership.is_marked_by(tool) && !is_guarded && !world.get(key).is_none_or(is_spared)
-        });
-        keys
+        let mut deployed = Deployed::new(DeployerRef::live(tool, deployer));
+        for key in keys {
+            let ownership = world.ownership(&key);
+            let is_guarded = world.guards(&key) && ownership.current_release().is_some();
+            if world.get(&key).is_some() && ownership.is_marked_by(tool) && !is_guarded {
+                deployed.add(ManifestObject::plain(key));
+            }
+        }
+        let outcome = simulate(&world, &[Transition::Removal(&deployed)]);
+        outcome.deletions.into_iter().map(|deletion| deletion.key).collect()
     }
 }

@@ -10,7 +10,6 @@ use super::{
     reader::Reader,
     rendered,
 };
-use crate::simulate::losses::abandoned_claims;
 use crate::{
     assess::{Assessment, next::Revisions},
     model::{
@@ -21,7 +20,10 @@ use crate::{
         object::{CLUSTER_ISSUER, Live, ObjectKey, ReleaseId},
         ownership,
     },
-    simulate::helm::{Cause, Deploy, HelmOptions, Operation, Program, StoredRelease},
+    simulate::{
+        helm::{Cause, Deploy, HelmOptions, Operation, Program, StoredRelease},
+        losses::abandoned_claims,
+    },
     system::progress::progress,
 };
 
@@ -111,29 +113,32 @@ impl Reader {
         let world = self.world();
         let first_forecast = deploy.forecast(&world);
         let deleted: Vec<_> = first_forecast.own_deletions.into_keys().collect();
-        let immutable =
-            first_forecast.failures.into_iter().filter(|it| matches!(it.cause, Cause::Immutable(_)));
+        let immutable = first_forecast
+            .failures
+            .into_iter()
+            .filter(|failure| matches!(failure.cause, Cause::Immutable(_)));
         let recreated: Vec<_> = immutable.filter_map(|failure| failure.key).collect();
         // Reading every record in the cluster is slow, and needless while each object is new, or stays the release's own.
         let is_contested = |live: &Live| {
             let owner = live.facts.owner();
-            let is_nobodys_to_have = owner.is_none() && deploy.is_in_crds(&live.key);
-            (owner.as_ref() != Some(&deploy.release) && !is_nobodys_to_have)
-                || live.facts.flux_origin.is_some()
+            let is_unowned_crd = owner.is_none() && deploy.is_in_crds(&live.key);
+            (owner.as_ref() != Some(&deploy.release) && !is_unowned_crd) || live.facts.flux_origin.is_some()
         };
         if !deleted.is_empty()
             || deploy.take_from.is_some()
             || world.existing().any(is_contested)
             || world.live.keys().any(|key| key.is(&CLUSTER_ISSUER))
         {
-            self.read_records(deploy.take_from.iter().chain([&deploy.release]).map(|it| &*it.namespace))
-                .await?;
+            self.read_records(
+                deploy.take_from.iter().chain([&deploy.release]).map(|release| &*release.namespace),
+            )
+            .await?;
         }
         if let Some(from) = &deploy.take_from {
-            let names_it =
+            let is_named =
                 self.world().existing().any(|live| live.facts.annotated_release().as_ref() == Some(from));
             ensure!(
-                names_it || !ownership::is_gone(&self.world().view, from),
+                is_named || !ownership::is_gone(&self.world().view, from),
                 "--take-from: release {from} is not installed"
             );
         }
@@ -144,8 +149,9 @@ impl Reader {
         let sets = abandoned.into_iter().map(|(set, _)| set.key.clone());
         let left = deploy.left_with_former(&self.world());
         self.read_objects(left.clone()).await;
-        self.read_followers(&Vec::from_iter(deleted.into_iter().chain(sets).chain(recreated).chain(left)))
-            .await;
+        let may_have_followers: Vec<_> =
+            deleted.into_iter().chain(sets).chain(recreated).chain(left).collect();
+        self.read_followers(&may_have_followers).await;
 
         let world = self.world();
         let _bar = progress("Trying each object as a dry run", 1);
@@ -160,7 +166,9 @@ impl Reader {
         key: &ObjectKey,
         policies: &[Document],
     ) -> anyhow::Result<Vec<Revisions>> {
-        self.try_objects([key.clone()]).await.into_iter().next().map_or(Ok(()), Err)?;
+        if let Some(error) = self.try_objects([key.clone()]).await.into_iter().next() {
+            return Err(error);
+        }
         self.load_policies_and_deployers(&[Topic::Definitions, Topic::Remembered]).await;
         rendered::put_policies(&mut self.index, policies)?;
         self.read_owners().await;
@@ -170,30 +178,29 @@ impl Reader {
         self.read_objects(holders.clone()).await;
         // The guard keeps a Namespace or CRD for the sake of what other releases have in it.
         let guarded: Vec<_> =
-            holders.into_iter().chain([key.clone()]).filter(|it| it.namespace().is_empty()).collect();
+            holders.into_iter().chain([key.clone()]).filter(|key| key.namespace().is_empty()).collect();
         self.read_followers(&guarded).await;
 
         let bodies = Bodies::Of { keys: Arc::new([key.clone()].into()), max_bytes: None };
         let mut all = Vec::new();
         for release in self.world().releases_around(key) {
-            let read = async {
-                let id = ownership::history_of(&self.world().view, &release);
-                let stored = self.stored(id.as_ref(), &bodies).await?;
-                let before = |id| {
-                    Some((
-                        id,
-                        self.index.releases.get(id)?.get(stored.as_ref()?.newest.number.checked_sub(1)?)?,
-                    ))
-                };
-                let previous = match id.as_ref().and_then(before) {
-                    Some((id, revision)) => Some(probe::revision(&self.api, id, revision, &bodies).await?),
-                    None => None,
-                };
-                anyhow::Ok(Revisions { release, stored, previous })
-            };
-            let read = read.await.map_err(|cause| format!("{cause:#}"));
+            let read = self.revisions_of(release, &bodies).await.map_err(|cause| format!("{cause:#}"));
             all.extend(self.report.attempt(read));
         }
         Ok(all)
+    }
+
+    /// The revisions that Helm would consult, and the one before the newest, to which a rollback returns.
+    async fn revisions_of(&self, release: ReleaseId, bodies: &Bodies) -> anyhow::Result<Revisions> {
+        let id = ownership::history_of(&self.world().view, &release);
+        let stored = self.stored(id.as_ref(), bodies).await?;
+        let mut previous = None;
+        if let Some(id) = &id
+            && let Some(number) = stored.as_ref().and_then(|stored| stored.newest.number.checked_sub(1))
+            && let Some(revision) = self.index.releases.get(id).and_then(|history| history.get(number))
+        {
+            previous = Some(probe::revision(&self.api, id, revision, bodies).await?);
+        }
+        Ok(Revisions { release, stored, previous })
     }
 }

@@ -19,7 +19,7 @@ use crate::{
         settings::Rule,
         text,
     },
-    simulate::{Deployed, DeployerRef, Doubt, State, StoredObject, losses::Harm, simulate_removal},
+    simulate::{Deployed, DeployerRef, Doubt, State, StoredObject, Transition, losses::Harm, simulate},
 };
 
 const MAX_LIVE_READS: usize = 32;
@@ -141,7 +141,7 @@ impl Lost {
             orphans_on_uninstall: spec.orphans_on_uninstall,
             ..FluxRelease::of(installed.clone())
         };
-        let outcome = simulate_removal(&Cluster(view), &deployed(view, key, release, &id));
+        let outcome = simulate(&Cluster(view), &[Transition::Removal(&deployed(view, key, release, &id))]);
         for unknown in outcome.unknowns {
             if let Doubt::NotFollowed(deployer) = unknown.doubt {
                 lost.unknown.push(deployer);
@@ -172,13 +172,7 @@ impl Lost {
 
 /// The release, with those objects of its newest revision that may hold data. Each costs a live read.
 fn deployed(view: &View, key: &ObjectKey, release: FluxRelease, id: &HistoryId) -> Deployed {
-    let mut deployed = Deployed::new(DeployerRef {
-        id: (String::new(), key.clone()),
-        name: key.to_string(),
-        settings: Deployer::HelmRelease(Box::new(release)),
-        definition: None,
-        destination: String::new(),
-    });
+    let mut deployed = Deployed::new(DeployerRef::live(key, Deployer::HelmRelease(Box::new(release))));
     let newest = view.history(id).and_then(|history| history.active().last());
     let data = |object: &ManifestObject| view.policies().data(&object.key, object.data);
     let listed = newest.iter().flat_map(|newest| &newest.listing.objects);

@@ -11,9 +11,17 @@ pub type Followers = BTreeMap<ObjectKey, BTreeSet<ObjectKey>>;
 impl World<'_> {
     /// The object's Namespace and CRD.
     pub fn containers(&self, key: &ObjectKey) -> impl Iterator<Item = ObjectKey> + use<> {
-        let home = (!key.namespace().is_empty()).then(|| NAMESPACE.key("", key.namespace()));
-        let resource = self.setup.discovery.get(&key.kind()).filter(|_| key.group().contains('.'));
-        home.into_iter().chain(resource.map(|resource| CRD.key("", &resource.to_string())))
+        let mut containers = Vec::new();
+        if !key.namespace().is_empty() {
+            containers.push(NAMESPACE.key("", key.namespace()));
+        }
+        // The group of a CRD always has a dot.
+        if key.group().contains('.')
+            && let Some(resource) = self.setup.discovery.get(&key.kind())
+        {
+            containers.push(CRD.key("", &resource.to_string()));
+        }
+        containers.into_iter()
     }
 
     /// The objects whose deletion the garbage collector may follow with this one's.
@@ -27,40 +35,50 @@ impl World<'_> {
         live.owners().iter().map(|owner| self.setup.discovery.resolve(owner)).collect()
     }
 
-    /// Of the objects that were read, those that go with `deleted`. Unless the deletion `collects` garbage,
+    /// Of the objects that were read, those that go with `deleted`. Unless the deletion `collects_garbage`,
     /// only the contents of a Namespace or CRD do.
-    pub fn followers(&self, deleted: &BTreeSet<ObjectKey>, collects: bool) -> Followers {
+    pub fn followers(&self, deleted: &BTreeSet<ObjectKey>, collects_garbage: bool) -> Followers {
         let mut followers = Followers::new();
+        if deleted.is_empty() {
+            return followers;
+        }
+        // A follower can have followers of its own, so this repeats until it finds nothing new.
         loop {
             let is_doomed = |key: &ObjectKey| deleted.contains(key) || followers.contains_key(key);
-            let roots = |key: ObjectKey| {
-                let further = followers.get(&key).into_iter().flatten().cloned();
-                further.chain(deleted.contains(&key).then_some(key))
+            let deleted_behind = |leader: ObjectKey| {
+                let further = followers.get(&leader).into_iter().flatten().cloned();
+                further.chain(deleted.contains(&leader).then_some(leader))
             };
-            let follow = |live: &Live| {
+            let mut next = Followers::new();
+            for live in self.existing() {
                 let mut leaders: Vec<_> = self.containers(&live.key).filter(is_doomed).collect();
-                if collects {
-                    // One owner that lives on keeps it.
-                    leaders.extend(
-                        Some(self.owners(live)).filter(|all| all.iter().all(is_doomed)).into_iter().flatten(),
-                    );
-                    // A set's controller names it as the claim's owner only once it has got round to that.
-                    let takes_it = |set: &ObjectKey| {
-                        self.get(set)
-                            .is_some_and(|set| set.deletes_volume_claims() && set.made_claim(&live.key))
-                    };
-                    leaders
-                        .extend(live.possible_stateful_sets().into_iter().filter(is_doomed).filter(takes_it));
+                if collects_garbage {
+                    leaders.extend(self.doomed_owners(live, is_doomed));
                 }
-                (!leaders.is_empty())
-                    .then(|| (live.key.clone(), leaders.into_iter().flat_map(roots).collect()))
-            };
-            let next: Followers =
-                self.existing().filter(|_| !deleted.is_empty()).filter_map(follow).collect();
+                if !leaders.is_empty() {
+                    next.insert(live.key.clone(), leaders.into_iter().flat_map(deleted_behind).collect());
+                }
+            }
             if next == followers {
                 return followers;
             }
             followers = next;
         }
+    }
+
+    /// The owners for whose deletion the garbage collector deletes the object.
+    fn doomed_owners(&self, live: &Live, is_doomed: impl Fn(&ObjectKey) -> bool) -> Vec<ObjectKey> {
+        let mut owners = self.owners(live);
+        // One owner that lives on keeps the object.
+        if !owners.iter().all(&is_doomed) {
+            owners.clear();
+        }
+        // A StatefulSet's controller may not have named the set as the claim's owner yet.
+        let takes_claim_along = |set: &ObjectKey| {
+            is_doomed(set)
+                && self.get(set).is_some_and(|set| set.deletes_volume_claims() && set.made_claim(&live.key))
+        };
+        owners.extend(live.possible_stateful_sets().into_iter().filter(takes_claim_along));
+        owners
     }
 }

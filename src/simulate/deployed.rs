@@ -9,7 +9,10 @@ use crate::model::{
     object::ObjectKey,
 };
 
-/// A deployer's own object, and the cluster that has it. That name is empty for the cluster in which it all starts.
+/// The name of the cluster that the kube context reaches, and that has a repository's first deployers.
+pub const HOME_CLUSTER: &str = "";
+
+/// The cluster that has a deployer's own object, and that object.
 pub type DeployerId = (String, ObjectKey);
 
 /// The deployers of one cluster, and of the clusters that it deploys to.
@@ -19,7 +22,7 @@ pub type Deployers = BTreeMap<DeployerId, Deployed>;
 #[derive(Debug)]
 pub struct DeployerRef {
     pub id: DeployerId,
-    /// As messages call it.
+    /// What messages call the deployer.
     pub name: String,
     pub settings: Deployer,
     /// None for the first manifests, which something outside the repository applies.
@@ -29,6 +32,17 @@ pub struct DeployerRef {
 }
 
 impl DeployerRef {
+    /// A deployer that was read from the home cluster, and deploys there.
+    pub fn live(key: &ObjectKey, settings: Deployer) -> Self {
+        Self {
+            id: (HOME_CLUSTER.into(), key.clone()),
+            name: key.to_string(),
+            settings,
+            definition: None,
+            destination: HOME_CLUSTER.into(),
+        }
+    }
+
     /// Whether its `titledeed.dev/accept` lists this finding.
     pub fn accepts(&self, code: &str) -> bool {
         self.definition.as_ref().and_then(ManifestObject::body).is_some_and(|body| body.accepts(code))
@@ -45,11 +59,11 @@ pub struct Deployed {
     pub chart: Option<String>,
     /// Why `objects` may not be all, with the cause in words that can follow "since".
     pub gap: Option<(Incomplete, String)>,
-    /// Of everything that the objects are made from.
+    /// A hash of everything that the objects are made from.
     pub digest: u64,
 }
 
-/// From the least that can be missing to the most.
+/// Why some of a deployer's objects may be unknown, from the fewest that can be missing to the most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Incomplete {
     /// A remote base or a plugin was left out, and the rest was built.
@@ -58,12 +72,14 @@ pub enum Incomplete {
     Elsewhere,
     /// It has a chart, which nobody has needed so far.
     Untried,
+    /// Its chart could not be pulled or rendered.
     Unrendered,
+    /// Its files could not be built.
     Unbuilt,
 }
 
 impl Deployed {
-    /// One that has no objects yet.
+    /// A deployer that has no objects yet.
     pub fn new(deployer: DeployerRef) -> Self {
         Self {
             deployer: Arc::new(deployer),
@@ -120,21 +136,5 @@ impl Deployed {
             _ => true,
         };
         is_left.then_some(object)
-    }
-}
-
-/// One deployer before and after a change. Without `after` it is gone from the files, and without `before` it is new.
-#[derive(Clone, Copy)]
-pub struct Transition<'a> {
-    pub before: Option<&'a Deployed>,
-    pub after: Option<&'a Deployed>,
-}
-
-impl<'a> Transition<'a> {
-    /// One for each deployer on either side. Unchanged ones count too, since another may delete them.
-    pub fn between(before: &'a Deployers, after: &'a Deployers) -> Vec<Self> {
-        let old = before.iter().map(|(id, old)| Self { before: Some(old), after: after.get(id) });
-        let added = after.iter().filter(|(id, _)| !before.contains_key(id));
-        old.chain(added.map(|(_, new)| Self { before: None, after: Some(new) })).collect()
     }
 }

@@ -4,13 +4,14 @@ use std::borrow::Cow;
 
 use serde_json::Value;
 
-use super::{State, StoredObject, World, workloads};
+use super::{HOME_CLUSTER, State, StoredObject, World, workloads};
 use crate::model::{
     data::{self, Data},
     manifest::ManifestObject,
     object::{ObjectKey, claim_stems},
 };
 
+/// What is wrong with what happens to an object.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Harm {
     /// It is deleted, and holds data or may.
@@ -39,7 +40,19 @@ pub struct Judge<'a> {
     pub deployed: &'a dyn Fn(&ObjectKey) -> Option<&'a ManifestObject>,
 }
 
-impl Judge<'_> {
+impl<'a> Judge<'a> {
+    /// For a state that has read the live objects, so that no manifest has to stand in for them.
+    pub fn of_live(state: &'a dyn State) -> Self {
+        Self { state, cluster: HOME_CLUSTER, deployed: &|_| None }
+    }
+
+    /// [`Self::data`] with no manifest at hand. Of an object that has not been read, only the kind tells.
+    pub fn data_by_name(&self, key: &ObjectKey) -> Data {
+        let unread = ManifestObject::plain(key.clone());
+        let stored = self.state.stored(self.cluster, &unread);
+        self.data(key, &stored.unwrap_or_else(|| StoredObject::presumed(&unread)))
+    }
+
     /// Whether deleting the object destroys data. A volume claim that it owns is judged on its own.
     pub fn data(&self, key: &ObjectKey, stored: &StoredObject) -> Data {
         if let Some(declared) = self.state.policies().declared_data(key) {
@@ -100,25 +113,21 @@ pub fn abandoned_claims<'m>(
     new: &[&ManifestObject],
 ) -> Vec<(&'m ManifestObject, ObjectKey)> {
     let stems = |set: &ManifestObject| set.body().map(|body| claim_stems(&set.key, body)).unwrap_or_default();
-    let mut before: Vec<_> =
+    let mut old_stems: Vec<_> =
         old.iter().flat_map(|set| stems(set).into_iter().map(|stem| (*set, stem))).collect();
-    let after: Vec<_> = new.iter().flat_map(|set| stems(set)).collect();
-    let starts_empty = after.iter().any(|stem| before.iter().all(|(_, known)| known != stem));
-    before.retain(|(_, stem)| starts_empty && !after.contains(stem));
-    before
+    let new_stems: Vec<_> = new.iter().flat_map(|set| stems(set)).collect();
+    let one_starts_empty = new_stems.iter().any(|stem| old_stems.iter().all(|(_, known)| known != stem));
+    if !one_starts_empty {
+        return Vec::new();
+    }
+    old_stems.retain(|(_, stem)| !new_stems.contains(stem));
+    old_stems
 }
 
 impl World<'_> {
-    /// A command has read the live objects, so no manifest has to stand in for them.
-    pub fn judge(&self) -> Judge<'_> {
-        Judge { state: self, cluster: "", deployed: &|_| None }
-    }
-
-    /// Whether deleting the object destroys data. Of one that has not been read, only the kind tells.
+    /// Whether deleting the object destroys data.
     pub fn data(&self, key: &ObjectKey) -> Data {
-        let unread = ManifestObject::plain(key.clone());
-        let stored = self.stored("", &unread).unwrap_or_else(|| StoredObject::presumed(&unread));
-        self.judge().data(key, &stored)
+        Judge::of_live(self).data_by_name(key)
     }
 
     /// Whether the object exists, and holds data or may.

@@ -1,17 +1,22 @@
 //! What Helm and each GitOps tool create, refuse and delete, and what that destroys. No I/O.
 //!
+//! Every command, and the webhook's `release-target`, asks [`simulate`]. It takes a [`State`], which is what the caller
+//! knows of the cluster, and some [`Transition`]s.
+//!
 //! ```text
-//! Transition (a deployer before and after) --gitops--> deletions --losses--> Outcome
-//! Deploy (one Helm command) -----------------helm----> deletions --losses--> Forecast
+//! Commit, Removal --gitops--> deletions and updates --losses--> Outcome::losses
+//! Command ---------- helm --> deletions and updates --losses--> Outcome::forecasts
 //! ```
 //!
-//! - [`simulate`] plays what Flux and Argo CD do. `check --base` and the webhook's `release-target` call it.
-//! - [`helm`] plays one Helm command in Helm's own order, for `plan`, `audit` and `explain`.
-//! - [`losses`] says what a deletion or an update destroys. Both of the above ask it, so they agree about data.
-//! - A [`State`] is what a caller knows of the cluster: nothing, the webhook's view, or a [`World`].
+//! - `gitops` plays Flux and Argo CD, which work at the same time and in no order.
+//! - [`helm`] plays one Helm command in Helm's own order.
+//! - [`losses`] says what a deletion or an update destroys, with [`workloads`] and [`cascade`].
+//! - [`redrawn`] finds the passwords that a chart draws anew.
+//! - `state` has the states: only files, a [`World`] that was read from a cluster, or both.
 
 pub mod cascade;
 mod deployed;
+mod engine;
 mod gitops;
 pub mod helm;
 pub mod losses;
@@ -23,8 +28,8 @@ pub mod tests;
 pub mod workloads;
 mod world;
 
-pub use deployed::{Deployed, DeployerId, DeployerRef, Deployers, Incomplete, Transition};
-pub use gitops::{simulate, simulate_removal};
+pub use deployed::{Deployed, DeployerId, DeployerRef, Deployers, HOME_CLUSTER, Incomplete};
+pub use engine::{Transition, simulate};
 pub use outcome::{Deletion, DeployerEdit, Doubt, Loss, Origin, Outcome, Refusal, Unknown};
 pub use state::{FilesOnly, LiveEvidence, State, StoredObject};
 pub use world::{LiveObjects, Setup, Webhook, World};

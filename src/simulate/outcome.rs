@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::{DeployerId, DeployerRef, losses::Harm};
+use super::{DeployerId, DeployerRef, helm::Forecast, losses::Harm};
 use crate::model::{
     manifest::ManifestObject,
     object::{FieldChange, ObjectKey},
@@ -10,6 +10,8 @@ use crate::model::{
 
 #[derive(Debug, Default)]
 pub struct Outcome {
+    /// What each Helm command does, step by step. The other fields tell of the GitOps tools.
+    pub forecasts: Vec<Forecast>,
     /// Every object that is deleted, harmful or not.
     pub deletions: Vec<Deletion>,
     /// The writes that the API server will refuse.
@@ -31,6 +33,7 @@ pub struct Origin {
     pub after: Option<Arc<DeployerRef>>,
 }
 
+/// What happens to a deployer.
 #[derive(Debug, strum::IntoStaticStr)]
 pub enum DeployerEdit {
     /// It is upgraded, or prunes.
@@ -47,6 +50,8 @@ pub enum DeployerEdit {
     Remediation,
     /// It goes to another cluster.
     Leave,
+    /// It is deleted directly, and not by way of the files.
+    Delete,
     /// Its parent prunes it.
     Remove {
         parent: Arc<DeployerRef>,

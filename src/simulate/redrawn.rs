@@ -43,6 +43,7 @@ pub fn redrawn_secrets(
     })
 }
 
+/// `counts` is asked of each replaced value, with its Secret and its key.
 fn find(
     render: &Render,
     stored: impl Fn(&ObjectKey) -> Option<Value>,
@@ -101,7 +102,7 @@ fn reads(field: &str, value: &Value, secret: &str, key: &str) -> bool {
         ("secret", _) => {
             let items = value.get("items").and_then(Value::as_array).filter(|items| !items.is_empty());
             let has_key =
-                |items: &Vec<Value>| items.iter().any(|item| item.get("key").is_some_and(|it| it == key));
+                |items: &Vec<Value>| items.iter().any(|item| item.get("key").is_some_and(|name| name == key));
             (is("secretName", secret) || is("name", secret)) && items.is_none_or(has_key)
         }
         (_, Value::Array(items)) => items.iter().any(|item| reads(field, item, secret, key)),

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::{World, cascade::Followers};
+use super::{HOME_CLUSTER, World, cascade::Followers};
 use crate::model::{
     data::Data,
     manifest::{Keep, ManifestObject},
-    object::{Live, ObjectKey, ReleaseId, claim_stem, volume_of},
+    object::{Kind, Live, ObjectKey, ReleaseId, claim_stem, volume_of},
     policy::Policies,
 };
 
@@ -14,7 +14,7 @@ use crate::model::{
 #[derive(Clone, Debug)]
 pub struct StoredObject {
     pub keep: Keep,
-    /// Before policies are heeded.
+    /// Whether it holds data, before policies are heeded.
     pub data: Data,
     /// The volume that a claim names.
     pub volume: Option<ObjectKey>,
@@ -49,6 +49,21 @@ pub trait State {
         None
     }
 
+    /// Whether the home cluster was asked for the object, and does not have it.
+    fn is_absent(&self, _key: &ObjectKey) -> bool {
+        false
+    }
+
+    /// Whether the home cluster serves the object's kind at its apiVersion, or may.
+    fn serves(&self, _object: &ManifestObject) -> bool {
+        true
+    }
+
+    /// The version of a kind that the home cluster prefers, such as `v1`.
+    fn preferred_version(&self, _kind: &Kind) -> Option<&str> {
+        None
+    }
+
     /// Whether deleting a live volume destroys data. None if it has not been read.
     fn volume_data(&self, cluster: &str, volume: &ObjectKey) -> Option<Data> {
         Some(self.live(cluster, volume)?.facts.data)
@@ -61,6 +76,11 @@ pub trait State {
 
     /// What Kubernetes deletes along with these objects.
     fn followers(&self, _cluster: &str, _deleted: &BTreeSet<ObjectKey>) -> Followers {
+        Followers::new()
+    }
+
+    /// Those of the followers that go even if the deletion orphans: what is in a Namespace, or of a CRD's kind.
+    fn contents(&self, _deleted: &BTreeSet<ObjectKey>) -> Followers {
         Followers::new()
     }
 
@@ -102,6 +122,27 @@ impl State for World<'_> {
         World::followers(self, deleted, true)
     }
 
+    fn contents(&self, deleted: &BTreeSet<ObjectKey>) -> Followers {
+        World::followers(self, deleted, false)
+    }
+
+    fn is_absent(&self, key: &ObjectKey) -> bool {
+        self.live.get(key).is_some_and(Option::is_none)
+    }
+
+    fn serves(&self, object: &ManifestObject) -> bool {
+        World::serves(self, object)
+    }
+
+    fn preferred_version(&self, kind: &Kind) -> Option<&str> {
+        Some(&self.setup.discovery.get(kind)?.version)
+    }
+
+    fn is_guarded(&self, key: &ObjectKey, release: &ReleaseId) -> bool {
+        let created_at = || self.get(key)?.object().metadata.created_at();
+        self.guards(key) && self.ownership(key).protection_from(release, created_at()).is_some()
+    }
+
     fn claims_of(&self, _cluster: &str, stem: &ObjectKey) -> Option<Vec<ObjectKey>> {
         let claims = self.existing().filter(|live| claim_stem(&live.key).as_ref() == Some(stem));
         Some(claims.map(|live| live.key.clone()).collect())
@@ -132,10 +173,10 @@ impl State for LiveEvidence<'_> {
     }
 
     fn live(&self, cluster: &str, key: &ObjectKey) -> Option<&Live> {
-        if cluster.is_empty() { self.world.get(key) } else { None }
+        if cluster == HOME_CLUSTER { self.world.get(key) } else { None }
     }
 
     fn followers(&self, cluster: &str, deleted: &BTreeSet<ObjectKey>) -> Followers {
-        if cluster.is_empty() { self.world.followers(deleted, true) } else { Followers::new() }
+        if cluster == HOME_CLUSTER { self.world.followers(deleted, true) } else { Followers::new() }
     }
 }

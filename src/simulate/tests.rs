@@ -377,3 +377,24 @@ fn a_root_that_applies_its_own_file_prunes_itself() {
     assert_eq!(from(&with(&root, json!({"prune": false})), after), "");
     assert_eq!(from(&root, &[]), "", "a cluster's whole folder is removed");
 }
+
+#[test]
+fn a_removal_deletes_what_the_deployer_lists_unless_a_mark_or_setting_spares_it() {
+    let volume = claim("data");
+    let kept = volume.annotate(names::RESOURCE_POLICY, "keep");
+    for (deployer, object, loses) in [
+        (release("db"), &volume, true),
+        (release("db"), &kept, false),
+        (with(&release("db"), json!({"suspend": true})), &volume, false),
+        (kustomization("db"), &kept, true),
+        (with(&kustomization("db"), json!({"prune": false})), &volume, false),
+        (application("db"), &volume, true),
+        (application("db"), &kept, false),
+    ] {
+        let all = deployers(&[(&deployer, &[object])]);
+        let deployed = all.values().find(|deployed| deployed.deployer.definition.is_some()).unwrap();
+        let outcome = simulate(&FilesOnly(&Policies::default()), &[Transition::Removal(deployed)]);
+        let lost: Vec<_> = outcome.losses.iter().map(|loss| loss.object.key.name()).collect();
+        assert_eq!(lost, Vec::from_iter(loses.then_some("data")), "{deployer} with {object}");
+    }
+}

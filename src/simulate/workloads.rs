@@ -52,7 +52,7 @@ pub fn reads(object: &ManifestObject, key: &ObjectKey) -> bool {
 }
 
 /// Whether the object has an operator make this Secret, as an ExternalSecret, a SealedSecret or a Certificate does.
-fn makes(object: &ManifestObject, secret: &ObjectKey) -> bool {
+fn makes_secret(object: &ManifestObject, secret: &ObjectKey) -> bool {
     let written = |pointer| object.body()?.pointer(pointer)?.as_str();
     let kind = object.key.kind_name();
     let is_maker = kind.ends_with("Secret") || ["Certificate", "OnePasswordItem"].contains(&kind);
@@ -65,7 +65,8 @@ pub fn reader_of<'a>(
     key: &ObjectKey,
     mut remaining: impl Iterator<Item = &'a ManifestObject> + Clone,
 ) -> Option<&'a ObjectKey> {
-    if !(key.is(&SECRET) || key.is(&CONFIG_MAP)) || remaining.clone().any(|object| makes(object, key)) {
+    if !(key.is(&SECRET) || key.is(&CONFIG_MAP)) || remaining.clone().any(|object| makes_secret(object, key))
+    {
         return None;
     }
     remaining.find(|object| reads(object, key)).map(ManifestObject::key)
@@ -75,19 +76,19 @@ pub fn reader_of<'a>(
 #[serde(default, rename_all = "camelCase")]
 struct SetSpec {
     replicas: Option<u32>,
-    ordinals: Option<Ordinals>,
-    persistent_volume_claim_retention_policy: Option<Retention>,
+    ordinals: Option<SetOrdinals>,
+    persistent_volume_claim_retention_policy: Option<ClaimRetention>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Ordinals {
+struct SetOrdinals {
     start: u32,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Retention {
+struct ClaimRetention {
     when_scaled: Option<String>,
 }
 
@@ -96,6 +97,7 @@ impl SetSpec {
         Self::deserialize(set.get("spec")?).ok()
     }
 
+    /// The numbers in the names of its pods.
     fn pods(&self, default_replicas: u32) -> Range<u32> {
         let start = self.ordinals.as_ref().map_or(0, |ordinals| ordinals.start);
         start..start.saturating_add(self.replicas.unwrap_or(default_replicas))

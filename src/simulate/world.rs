@@ -37,8 +37,9 @@ pub struct Setup {
     pub commands: Commands,
     /// The index has every HelmRelease.
     pub knows_flux: bool,
+    /// The index has every Kustomization.
     pub knows_kustomizations: bool,
-    /// Only then does a release with no record count as not installed.
+    /// The records of every namespace were read. Only then does a release with no record count as not installed.
     pub sees_all_records: bool,
     /// Volume claims could not be listed, so any object may own one.
     pub hides_claims: bool,
@@ -48,14 +49,14 @@ pub struct Setup {
 pub enum Webhook {
     #[default]
     Absent,
-    /// It may be there. Its refusals are foreseen, and its protection is not promised.
+    /// The webhook may be installed. Its refusals are predicted, and its protection is not promised.
     Unknown,
-    /// With the resources that it is called for, as RBAC names them.
+    /// The webhook is called for these resources, as RBAC names them.
     Installed(BTreeSet<String>),
 }
 
+/// The HelmRelease that deploys a release.
 pub struct Flux<'a> {
-    /// The HelmRelease.
     pub key: &'a ObjectKey,
     /// None if it could not be read, and only the objects' labels tell of it.
     pub spec: Option<&'a HelmRelease>,
@@ -97,9 +98,11 @@ impl<'a> World<'a> {
         if let Some((key, spec)) = ownership::helm_release_of(&self.view, release) {
             return Some(Flux { key, spec: Some(spec) });
         }
-        let own = self
-            .existing()
-            .filter(|live| !self.setup.knows_flux && live.facts.owner().as_ref() == Some(release));
+        if self.setup.knows_flux {
+            return None;
+        }
+        // HelmReleases could not be listed, so Flux's labels on the release's objects have to tell.
+        let own = self.existing().filter(|live| live.facts.owner().as_ref() == Some(release));
         let mut origins = own.filter_map(|live| live.facts.flux_origin.as_ref());
         origins.find(|key| !self.live.contains_key(key)).map(|key| Flux { key, spec: None })
     }
@@ -111,7 +114,7 @@ impl<'a> World<'a> {
                 .is_some_and(|id| id.namespace() != &*release.namespace)
     }
 
-    /// Who deploys the release next. With no word on which `helm` that would be, the last revision tells.
+    /// Who deploys the release next. Without `helm`, the last revision tells which Helm that is.
     pub fn deployer(
         &self,
         release: &ReleaseId,
@@ -133,9 +136,11 @@ impl<'a> World<'a> {
         match &self.setup.webhook {
             Webhook::Absent => false,
             Webhook::Unknown => true,
-            Webhook::Installed(resources) => {
-                self.setup.discovery.get(&key.kind()).is_none_or(|it| resources.contains(&it.to_string()))
-            }
+            Webhook::Installed(resources) => self
+                .setup
+                .discovery
+                .get(&key.kind())
+                .is_none_or(|resource| resources.contains(&resource.to_string())),
         }
     }
 

@@ -45,7 +45,9 @@ impl Remedy {
     fn of_deletions(origin: &Origin, losses: &[&Loss], them: &str) -> Self {
         let old = &*origin.before;
         match &origin.edit {
-            DeployerEdit::Update | DeployerEdit::Leave => Self::first(marks(losses, them)),
+            DeployerEdit::Update | DeployerEdit::Leave | DeployerEdit::Delete => {
+                Self::first(marks(losses, them))
+            }
             DeployerEdit::Redirect(change) => Self {
                 instead: Some(format!("keep `{}: {}`", change.field, change.from)),
                 ..Self::first(marks(losses, "the data"))

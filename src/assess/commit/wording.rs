@@ -254,6 +254,7 @@ fn cause(origin: &Origin) -> String {
             "{name} has `upgrade.remediation.strategy: uninstall`, so Flux uninstalls it if an upgrade fails"
         ),
         DeployerEdit::Leave => format!("{name} goes to another cluster"),
+        DeployerEdit::Delete => format!("{name} is deleted"),
         DeployerEdit::Move { from, to } => {
             format!(
                 "{name} passes from {0} to {1}, and {0} can delete it first{uninstall}",

@@ -64,14 +64,14 @@ fn without_unknowns(object: &Placed, report: &mut Report) -> Value {
     value
 }
 
-fn unreadable_fields<'a>(object: &Placed<'a>) -> Vec<wrong_type::Field<'a>> {
+fn unreadable_fields<'a>(object: &Placed<'a>) -> Vec<wrong_type::WrongField<'a>> {
     wrong_type::fields(&object.entry.value, |part| facts(&object.key, part.to_string().as_bytes()).is_ok())
 }
 
 fn invalid(object: &Placed, cause: &anyhow::Error) -> Finding {
     let mut fields = unreadable_fields(object);
     fields.retain(|field| !field.value.as_str().is_some_and(is_unknown));
-    let describe = |field: &wrong_type::Field| {
+    let describe = |field: &wrong_type::WrongField| {
         let kind = match field.value {
             Value::Null => "empty",
             Value::Bool(_) => "a boolean",

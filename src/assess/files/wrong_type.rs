@@ -9,7 +9,7 @@ use crate::model::object::{Metadata, Text, flux, wire::Map};
 /// Each field costs one more parse of the object.
 const MAX_FIELDS: usize = 100;
 
-pub struct Field<'a> {
+pub struct WrongField<'a> {
     /// As in `spec.install.disableWait`.
     pub name: String,
     pub pointer: String,
@@ -28,8 +28,8 @@ struct TypedParts<'a, Spec> {
 }
 
 /// `is_readable` is the real parser, which alone decides whether anything is wrong.
-pub fn fields<'a>(object: &'a Value, is_readable: impl Fn(&Value) -> bool) -> Vec<Field<'a>> {
-    let mut found: Vec<Field> = Vec::new();
+pub fn fields<'a>(object: &'a Value, is_readable: impl Fn(&Value) -> bool) -> Vec<WrongField<'a>> {
+    let mut found: Vec<WrongField> = Vec::new();
     if is_readable(object) {
         return found;
     }
@@ -45,7 +45,7 @@ pub fn fields<'a>(object: &'a Value, is_readable: impl Fn(&Value) -> bool) -> Ve
         let is_known =
             found.iter().any(|field| format!("{}/", field.pointer).starts_with(&format!("{pointer}/")));
         if !is_known && let Some(value) = object.pointer(&pointer) {
-            found.push(Field { name: path.to_string(), pointer, value });
+            found.push(WrongField { name: path.to_string(), pointer, value });
         }
         if take_out(&mut remainder, &path).is_none() {
             break;

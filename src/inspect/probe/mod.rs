@@ -22,7 +22,7 @@ mod stored;
 pub use aggregated::ignoring_dry_runs;
 use futures::{Stream, StreamExt};
 pub use own_writes::OwnWrites;
-pub use stored::{Bodies, CannotPreview, objects_in, payload, revision, stored, unnamed_in};
+pub use stored::{Bodies, CannotPreview, objects_in, revision, stored, unnamed_in};
 
 use crate::{
     cluster::Api,

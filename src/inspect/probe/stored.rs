@@ -39,7 +39,7 @@ pub enum Bodies {
 #[error("{0}")]
 pub struct CannotPreview(pub String);
 
-pub async fn payload(api: &Api, record: &ObjectKey) -> anyhow::Result<Payload> {
+async fn payload(api: &Api, record: &ObjectKey) -> anyhow::Result<Payload> {
     Source::cluster(api.clone()).payload(record).await
 }
 

@@ -20,58 +20,53 @@ use successors::Successors;
 
 use super::{
     Deployed, DeployerEdit, DeployerId, DeployerRef, Doubt, Incomplete, Loss, Origin, Outcome, State,
-    Transition, Unknown,
+    Unknown,
     losses::{Harm, Judge},
 };
-use crate::model::{deployer::Deployer, gitops::Tool, manifest::ManifestObject, object::ObjectKey};
+use crate::model::{deployer::DeletionTrigger, manifest::ManifestObject, object::ObjectKey};
 
-pub fn simulate(state: &dyn State, transitions: &[Transition]) -> Outcome {
+/// One deployer in the files, before and after a commit.
+#[derive(Clone, Copy)]
+pub struct Change<'a> {
+    pub before: Option<&'a Deployed>,
+    pub after: Option<&'a Deployed>,
+}
+
+/// `removals` are the deployers that are deleted directly.
+pub fn play(state: &dyn State, changes: &[Change], removals: &[&Deployed]) -> Outcome {
     let added: Vec<_> =
-        transitions.iter().filter(|it| it.before.is_none()).filter_map(|it| it.after).collect();
+        changes.iter().filter(|change| change.before.is_none()).filter_map(|change| change.after).collect();
+    let before = changes.iter().filter_map(|change| change.before).chain(removals.iter().copied());
     let mut simulation = Simulation {
         state,
-        before: Side::of(transitions.iter().filter_map(|transition| transition.before)),
-        after: Side::of(transitions.iter().filter_map(|transition| transition.after)),
+        before: Side::of(before),
+        after: Side::of(changes.iter().filter_map(|change| change.after)),
         successors: Successors::among(&added),
-        removed: BTreeSet::new(),
+        removed: removals.iter().map(|deployed| &deployed.deployer.id).collect(),
         outcome: Outcome::default(),
     };
-    for transition in transitions {
-        if let Some((old, new)) = transition.before.zip(transition.after) {
+    for deployed in removals {
+        if deployed.settings().deletes(DeletionTrigger::Removed) {
+            simulation.delete_all(&Trail::start(DeployerEdit::Delete, deployed, None), false);
+        }
+    }
+    for change in changes {
+        if let (Some(old), Some(new)) = (change.before, change.after) {
             simulation.edit(old, new);
         }
     }
-    for old in transitions
-        .iter()
-        .filter(|transition| transition.after.is_none())
-        .filter_map(|transition| transition.before)
-    {
-        simulation.prune_itself(old);
+    for change in changes {
+        if let (Some(old), None) = (change.before, change.after) {
+            simulation.prune_itself(old);
+        }
     }
-    // What is deleted may be what a new release is meant to take over.
+    // A deleted object may be the very one that a new release is meant to take over.
     if !simulation.outcome.deletions.is_empty() {
-        added.iter().for_each(|new| simulation.want(new));
+        for new in added {
+            simulation.want(new);
+        }
     }
     simulation.outcome
-}
-
-/// What is lost when this one deployer is deleted, or its release is uninstalled.
-pub fn simulate_removal(state: &dyn State, deployed: &Deployed) -> Outcome {
-    // A deployer is deleted by the one that lists it, so this plays a parent that drops it.
-    let parent = || {
-        let (cluster, key) = &deployed.deployer.id;
-        Deployed::new(DeployerRef {
-            id: (cluster.clone(), key.kind().first_key()),
-            name: String::new(),
-            settings: Deployer::Outside(Tool::Kustomization),
-            definition: None,
-            destination: cluster.clone(),
-        })
-    };
-    let mut before = parent();
-    before.add(ManifestObject::plain(deployed.deployer.id.1.clone()));
-    let dropping = Transition { before: Some(&before), after: Some(&parent()) };
-    simulate(state, &[dropping, Transition { before: Some(deployed), after: None }])
 }
 
 struct Simulation<'a> {

@@ -41,13 +41,15 @@ pub struct ClientPatch {
     pub body: Value,
     /// Helm finds nothing to change, and sends nothing.
     pub is_empty: bool,
-    /// False if Helm's own may also remove list items, or the other members of a union.
+    /// False if Helm's own patch may also remove list items, or the other members of a union.
     pub is_exact: bool,
-    /// Helm's own would merge a list in which an id repeats. This one replaces the list.
+    /// Helm's own patch would merge a list in which an id repeats. This patch replaces the list.
     pub garbles: bool,
 }
 
-struct Marker {
+/// Adds to a chart's object the removals that make it a strategic merge patch.
+struct PatchBuilder {
+    /// The lists that are merged item by item.
     lists: &'static [(&'static str, &'static str)],
     garbles: bool,
 }
@@ -56,14 +58,15 @@ impl ClientPatch {
     pub fn new(deploy: &Deploy, object: &ManifestObject, live: &Live, mut body: Value) -> Self {
         let key = object.key();
         let stored = live.value();
-        let earlier = match deploy.current_templates().find(|it| it.key() == key) {
+        let earlier = match deploy.current_templates().find(|listed| listed.key() == key) {
             Some(listed) => listed.written(None),
             // Helm 4 compares with the live object here, so it removes all that the target revision lacks.
             None if matches!(deploy.operation, Operation::Rollback { .. }) => Some(stored.clone()),
             None => None,
         };
         let group = key.group();
-        if group.contains('.') && !group.strip_suffix(".k8s.io").is_some_and(|it| KNOWN_GROUPS.contains(&it))
+        if group.contains('.')
+            && !group.strip_suffix(".k8s.io").is_some_and(|name| KNOWN_GROUPS.contains(&name))
         {
             // Helm does not look at a live custom resource, unless an install takes it. One that is new to the
             // release stands for its own earlier form.
@@ -82,11 +85,16 @@ impl ClientPatch {
             | ("apps", "Deployment" | "StatefulSet" | "DaemonSet" | "ReplicaSet") => &POD_LISTS,
             _ => &[],
         };
-        let mut marker = Marker { lists, garbles: false };
-        marker.map(&earlier.unwrap_or_default(), &stored, &mut body);
+        let mut builder = PatchBuilder { lists, garbles: false };
+        builder.patch_map(&earlier.unwrap_or_default(), &stored, &mut body);
         // A CRD has no list that a patch merges.
-        let is_exact = (!lists.is_empty() || key.is(&CRD)) && !marker.garbles;
-        Self { is_empty: marker.changes_nothing("", &body, &stored), body, is_exact, garbles: marker.garbles }
+        let is_exact = (!lists.is_empty() || key.is(&CRD)) && !builder.garbles;
+        Self {
+            is_empty: builder.changes_nothing("", &body, &stored),
+            body,
+            is_exact,
+            garbles: builder.garbles,
+        }
     }
 }
 
@@ -104,7 +112,7 @@ fn field<'a>(value: &'a Value, name: &str) -> &'a Value {
 }
 
 fn item_like<'a>(list: &'a Value, like: &Value, id: &str) -> &'a Value {
-    list.as_array().into_iter().flatten().find(|it| it.get(id) == like.get(id)).unwrap_or(&Value::Null)
+    list.as_array().into_iter().flatten().find(|item| item.get(id) == like.get(id)).unwrap_or(&Value::Null)
 }
 
 fn remove_the_rest(old: &Value, new: &mut Map<String, Value>) {
@@ -113,64 +121,70 @@ fn remove_the_rest(old: &Value, new: &mut Map<String, Value>) {
     }
 }
 
-impl Marker {
+impl PatchBuilder {
     /// Helm compares the text, so a removal or a value that the server stores in another form counts as a change.
     fn changes_nothing(&self, name: &str, patch: &Value, stored: &Value) -> bool {
         match (patch, stored) {
-            (Value::Object(patch), Value::Object(stored)) => patch
-                .iter()
-                .all(|(name, it)| stored.get(name).is_some_and(|held| self.changes_nothing(name, it, held))),
+            (Value::Object(patch), Value::Object(stored)) => patch.iter().all(|(name, value)| {
+                stored.get(name).is_some_and(|held| self.changes_nothing(name, value, held))
+            }),
             (Value::Array(patch), Value::Array(stored))
                 if self.lists.iter().any(|(list, _)| *list == name) =>
             {
                 patch.len() == stored.len()
-                    && patch.iter().zip(stored).all(|(it, held)| self.changes_nothing("", it, held))
+                    && patch.iter().zip(stored).all(|(item, held)| self.changes_nothing("", item, held))
             }
             _ => patch == stored,
         }
     }
 
-    fn map(&mut self, earlier: &Value, stored: &Value, new: &mut Value) {
+    fn patch_map(&mut self, earlier: &Value, stored: &Value, new: &mut Value) {
         let Some(new) = new.as_object_mut() else { return };
         for (name, value) in new.iter_mut() {
             let earlier = field(earlier, name);
             let stored = field(stored, name);
             let is_union = !self.lists.is_empty() && UNIONS.contains(&name.as_str());
             match self.lists.iter().find(|(list, _)| list == name) {
-                Some((_, id)) if value.is_array() => self.list(id, is_union, earlier, stored, value),
-                _ if is_union => self.union(earlier, stored, value),
-                _ => self.map(earlier, stored, value),
+                Some((_, id)) if value.is_array() => self.patch_list(id, is_union, earlier, stored, value),
+                _ if is_union => self.patch_union(earlier, stored, value),
+                _ => self.patch_map(earlier, stored, value),
             }
         }
         remove_the_rest(earlier, new);
     }
 
-    fn union(&mut self, earlier: &Value, stored: &Value, new: &mut Value) {
-        self.map(earlier, stored, new);
+    fn patch_union(&mut self, earlier: &Value, stored: &Value, new: &mut Value) {
+        self.patch_map(earlier, stored, new);
         // An empty map, as charts often render it, makes no choice.
         if let Some(new) = new.as_object_mut().filter(|new| new.values().any(|value| !value.is_null())) {
             remove_the_rest(stored, new);
         }
     }
 
-    fn list(&mut self, id: &str, is_union: bool, earlier: &Value, stored: &Value, new: &mut Value) {
-        let is_plain = |list: &Value| {
+    fn patch_list(&mut self, id: &str, is_union: bool, earlier: &Value, stored: &Value, new: &mut Value) {
+        let has_unique_ids = |list: &Value| {
             let items = list.as_array().map_or(&[][..], Vec::as_slice);
             let ids: BTreeSet<_> = items.iter().filter_map(|item| Some(item.get(id)?.to_string())).collect();
             ids.len() == items.len()
         };
         // A merge garbles a list in which an id repeats, as a port does for TCP and UDP.
-        if ![earlier, stored, new].into_iter().all(is_plain) {
+        if ![earlier, stored, new].into_iter().all(has_unique_ids) {
             // Helm sends nothing for a list that has not changed.
             self.garbles |= earlier != new;
-            new.as_array_mut().into_iter().for_each(|new| new.push(json!({"$patch": "replace"})));
+            if let Some(new) = new.as_array_mut() {
+                new.push(json!({"$patch": "replace"}));
+            }
             return;
         }
         let Some(new) = new.as_array_mut() else { return };
         for item in new.iter_mut() {
             let earlier = item_like(earlier, item, id);
             let stored = item_like(stored, item, id);
-            if is_union { self.union(earlier, stored, item) } else { self.map(earlier, stored, item) }
+            if is_union {
+                self.patch_union(earlier, stored, item)
+            } else {
+                self.patch_map(earlier, stored, item)
+            }
         }
         let is_gone = |old: &&Value| !new.iter().any(|item| item.get(id) == old.get(id));
         let gone: Vec<_> = earlier.as_array().into_iter().flatten().filter(is_gone).collect();

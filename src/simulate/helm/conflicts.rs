@@ -14,7 +14,7 @@ use crate::model::{
 /// An apply conflicts on each field that it sets to another value than the one that another manager holds.
 pub(super) fn between(written: &Value, stored: &Value, object: &Object) -> Vec<Conflict> {
     let managers = object.metadata.managers();
-    let all: Vec<FieldPath> = managers.iter().flat_map(Manager::fields).collect();
+    let held_paths: Vec<FieldPath> = managers.iter().flat_map(Manager::fields).collect();
     let differs = |path: &FieldPath| match (path.value_in(written), path.value_in(stored)) {
         (None, _) => false,
         // A map is one value only if nobody holds a key inside it, as with a selector.
@@ -22,13 +22,15 @@ pub(super) fn between(written: &Value, stored: &Value, object: &Object) -> Vec<C
             wanted != held
                 && !keys.is_empty()
                 && !is_metadata(path)
-                && !all.iter().any(|other| path.contains(other))
+                && !held_paths.iter().any(|other| path.contains(other))
         }
         (Some(Value::Number(wanted)), Some(Value::Number(held))) => wanted.as_f64() != held.as_f64(),
         (wanted, held) => held.is_some() && wanted != held,
     };
     // With no dry run to say otherwise, the program that applied the release last is taken to deploy it next.
-    let is_deployer = |it: &Manager| it.is_helm_apply() || (&*it.operation == "Apply" && it.embeds_helm());
+    let is_deployer = |manager: &Manager| {
+        manager.is_helm_apply() || (&*manager.operation == "Apply" && manager.embeds_helm())
+    };
     let others = managers.iter().filter(|manager| !is_deployer(manager) && &*manager.subresource != "status");
     let conflict = |manager: &Manager| Conflict {
         manager: manager.manager.to_string(),
@@ -61,9 +63,9 @@ pub fn overwritten_fields(object: &ManifestObject, stored: &Value) -> Vec<String
         match (wanted, held) {
             (Value::Object(wanted), Value::Object(held)) => {
                 for (name, wanted) in wanted {
-                    held.get(name)
-                        .into_iter()
-                        .for_each(|held| compare(&format!("{path}.{name}"), wanted, held, found));
+                    if let Some(held) = held.get(name) {
+                        compare(&format!("{path}.{name}"), wanted, held, found);
+                    }
                 }
             }
             (Value::Array(wanted), Value::Array(held)) if wanted.len() == held.len() => {

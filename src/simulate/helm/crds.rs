@@ -1,5 +1,5 @@
 //! The chart's CRDs against the cluster's. Helm never upgrades `crds/`, so the chart's objects may need a CRD that
-//! is not there. The forecast then goes on with the CRD as the cure leaves it.
+//! is not there. The forecast then goes on with the CRD as `--fix` would leave it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,7 +13,7 @@ use crate::{
         object::{Kind, Live, ObjectKey},
         text,
     },
-    simulate::World,
+    simulate::{HOME_CLUSTER, State},
 };
 
 /// Continues a sentence that starts with a custom resource.
@@ -23,7 +23,7 @@ pub const UNCONVERTIBLE: &str = "has a field that is unknown to an API version a
 /// A CRD that the chart ships.
 #[derive(Debug)]
 pub struct Redefinition {
-    /// In [`Deploy::next`].
+    /// Its index in [`Deploy::next`].
     pub position: usize,
     /// Helm itself writes it.
     pub is_written: bool,
@@ -35,6 +35,7 @@ pub struct Redefinition {
 pub enum CrdNeed {
     /// The cluster does not serve the object's apiVersion.
     Version(String),
+    /// The write is refused for these fields.
     Refused(BTreeSet<String>),
     /// The write succeeds without these fields.
     Dropped(BTreeSet<String>),
@@ -43,8 +44,16 @@ pub enum CrdNeed {
 /// For each object, the fields at which a dry run has met a rule that the chart's CRD changes.
 pub type Outdated = BTreeMap<ObjectKey, BTreeSet<String>>;
 
+/// The fields of an object that do not fit a CRD.
+struct UnfitFields {
+    /// The API server refuses the write for these.
+    refused: BTreeSet<String>,
+    /// The API server stores the object without these.
+    dropped: BTreeSet<String>,
+}
+
 impl Redefinition {
-    /// Whether the chart's objects will meet it, by Helm's doing or the cure's.
+    /// Whether the chart's objects will meet this CRD, because Helm or `--fix` writes it.
     pub fn comes(&self) -> bool {
         self.is_written || !self.needs.is_empty()
     }
@@ -93,13 +102,17 @@ impl Forecast {
         }
     }
 
-    pub(super) fn compare_crds(&mut self, world: &World, deploy: &Deploy, outdated: &Outdated) {
-        // What Helm is sure to write counts before `crds/`.
-        let (left, written): (Vec<_>, Vec<_>) =
+    pub(super) fn compare_crds(&mut self, state: &dyn State, deploy: &Deploy, outdated: &Outdated) {
+        // A CRD among the templates or hooks is sure to be written, so it counts before one in `crds/`.
+        let (in_folder, others): (Vec<_>, Vec<_>) =
             deploy.next.iter().enumerate().partition(|(_, object)| object.role == Role::Crd);
-        for (position, crd) in written.into_iter().chain(left) {
+        for (position, crd) in others.into_iter().chain(in_folder) {
             let (Some(kind), Some(new)) = (crd.defines(), crd.body()) else { continue };
-            let Some(live) = world.live.get(crd.key()).filter(|_| world.serves(crd)) else { continue };
+            let live = state.live(HOME_CLUSTER, crd.key());
+            let was_read = live.is_some() || state.is_absent(crd.key());
+            if !was_read || !state.serves(crd) {
+                continue;
+            }
             let is_written = match crd.role {
                 Role::Crd => self.writes_crd(deploy, live.is_some()),
                 _ => self.runs(deploy, crd),
@@ -108,56 +121,75 @@ impl Forecast {
             if is_settled || !(is_written || crd.role == Role::Crd) {
                 continue;
             }
-            let mut objects: Vec<_> =
-                deploy.next.iter().filter(|it| it.key().is(&kind) && self.runs(deploy, it)).collect();
-            let mut change = Redefinition { position, is_written, needs: BTreeMap::new() };
-            let old = live.as_ref().filter(|_| !objects.is_empty()).map(Live::value).unwrap_or_default();
-            let [old, new] = [&old, new].map(Definition);
-            // Where nothing changes, the dry runs judge better than we can.
+            let mut objects: Vec<_> = deploy
+                .next
+                .iter()
+                .filter(|object| object.key().is(&kind) && self.runs(deploy, object))
+                .collect();
+            // A CRD can be large, so it is parsed only if the chart has an object of its kind.
+            let old = match live {
+                Some(live) if !objects.is_empty() => live.value(),
+                _ => Value::Null,
+            };
+            let old = Definition(&old);
+            let new = Definition(new);
+            // Where the CRD does not change, the dry runs judge better than we can.
             if old.is_like(new) {
                 objects.clear();
             }
-            for object in objects.iter().filter(|_| !is_written) {
-                let need = self.need(world, deploy, object, [old, new], outdated);
-                change.needs.extend(need.map(|need| (object.key().clone(), need)));
+            let mut change = Redefinition { position, is_written, needs: BTreeMap::new() };
+            if !is_written {
+                for object in &objects {
+                    let need = self.need(state, deploy, object, [old, new], outdated);
+                    change.needs.extend(need.map(|need| (object.key().clone(), need)));
+                }
             }
             if change.stops_helm() {
                 self.fail(crd.key(), Cause::StaleCrd);
             }
-            for object in objects.into_iter().filter(|_| change.comes()) {
-                let (refused, _) = self.verdict(world, deploy, object, new);
-                if !refused.is_empty() {
-                    let why = format!("does not fit the chart's own CRD at {}", text::first_few(refused));
-                    self.fail(object.key(), Cause::Rejected(why));
-                } else if self.server_side && misfits_an_earlier_version(world, object, new) {
-                    self.fail(object.key(), Cause::Rejected(UNCONVERTIBLE.into()));
-                } else if self.server_side
-                    && world.get(object.key()).is_some_and(|live| names_lost_version(live, new))
-                {
-                    self.fail(object.key(), Cause::StaleManagedFields);
+            if change.comes() {
+                for object in objects {
+                    self.check_fit(state, deploy, object, new);
                 }
             }
             self.redefinitions.insert(kind, change);
         }
     }
 
+    /// Fails the object if even the chart's own CRD would not take it.
+    fn check_fit(&mut self, state: &dyn State, deploy: &Deploy, object: &ManifestObject, crd: Definition) {
+        let live = state.live(HOME_CLUSTER, object.key());
+        let refused = self.unfit_fields(state, deploy, object, crd).refused;
+        if !refused.is_empty() {
+            let reason = format!("does not fit the chart's own CRD at {}", text::first_few(refused));
+            self.fail(object.key(), Cause::Rejected(reason));
+        } else if self.server_side && live.is_some_and(|live| misfits_an_earlier_version(live, object, crd)) {
+            self.fail(object.key(), Cause::Rejected(UNCONVERTIBLE.into()));
+        } else if self.server_side && live.is_some_and(|live| names_lost_version(live, crd)) {
+            self.fail(object.key(), Cause::StaleManagedFields);
+        }
+    }
+
     /// What the `new` CRD would take of the object, and the `old` one does not.
     fn need(
         &self,
-        world: &World,
+        state: &dyn State,
         deploy: &Deploy,
         object: &ManifestObject,
         [old, new]: [Definition; 2],
         outdated: &Outdated,
     ) -> Option<CrdNeed> {
-        if !old.serves(object.api_version()) || !new.serves(object.api_version()) {
-            return new
-                .serves(object.api_version())
-                .then(|| CrdNeed::Version(object.api_version().to_owned()));
+        let version = object.api_version();
+        if !new.serves(version) {
+            return None;
         }
-        let [before, after] = [old, new].map(|crd| self.verdict(world, deploy, object, crd));
-        let refused = &before.0 - &after.0;
-        let dropped = &before.1 - &after.1;
+        if !old.serves(version) {
+            return Some(CrdNeed::Version(version.to_owned()));
+        }
+        let before = self.unfit_fields(state, deploy, object, old);
+        let after = self.unfit_fields(state, deploy, object, new);
+        let refused = &before.refused - &after.refused;
+        let dropped = &before.dropped - &after.dropped;
         match outdated.get(object.key()) {
             _ if !refused.is_empty() => Some(CrdNeed::Refused(refused)),
             Some(fields) => Some(CrdNeed::Refused(fields.clone())),
@@ -165,19 +197,21 @@ impl Forecast {
         }
     }
 
-    /// The fields for which `crd` refuses the object, and those that it drops.
-    fn verdict(
+    fn unfit_fields(
         &self,
-        world: &World,
+        state: &dyn State,
         deploy: &Deploy,
         object: &ManifestObject,
         crd: Definition,
-    ) -> (BTreeSet<String>, BTreeSet<String>) {
-        let live = world.get(object.key());
+    ) -> UnfitFields {
+        let live = state.live(HOME_CLUSTER, object.key());
         let version = object.api_version();
         let mut found = crd.misfits(version, object.body().unwrap_or(&Value::Null));
         // An update may leave a field as invalid as it was, or rely on another writer's value for a required one.
-        if let Some(mut stored) = live.map(Live::value).filter(|_| !found.invalid.is_empty()) {
+        if let Some(live) = live
+            && !found.invalid.is_empty()
+        {
+            let mut stored = live.value();
             let before = crd.misfits(version, &stored).invalid;
             json_patch::merge(&mut stored, object.body().unwrap_or(&Value::Null));
             found.invalid = &crd.misfits(version, &stored).invalid - &before;
@@ -187,26 +221,28 @@ impl Forecast {
         if self.is_strict(deploy, object, live.is_some()) {
             found.invalid.append(&mut found.unknown);
         }
-        (found.invalid, found.unknown)
+        UnfitFields { refused: found.invalid, dropped: found.unknown }
     }
 
     /// Whether the cluster's CRD has refused a dry run at `fields` only for rules that the chart's CRD changes.
     /// The API server names no field where one is unknown or has the wrong type.
     pub fn is_outdated(
         &self,
-        world: &World,
+        state: &dyn State,
         deploy: &Deploy,
         object: &ManifestObject,
         fields: &[String],
     ) -> bool {
         let Some((crd, _)) = self.redefinition(deploy, &object.key().kind()) else { return false };
-        let (Some(old), Some(new)) = (world.get(crd.key()).map(Live::value), crd.body()) else {
+        let (Some(old), Some(new)) = (state.live(HOME_CLUSTER, crd.key()).map(Live::value), crd.body())
+        else {
             return false;
         };
         let old = Definition(&old);
         let new = Definition(new);
         if fields.is_empty() {
-            let [(before, _), (after, _)] = [old, new].map(|crd| self.verdict(world, deploy, object, crd));
+            let before = self.unfit_fields(state, deploy, object, old).refused;
+            let after = self.unfit_fields(state, deploy, object, new).refused;
             return !before.is_subset(&after);
         }
         fields.iter().all(|field| !old.rules_alike(new, object.api_version(), field))
@@ -214,8 +250,8 @@ impl Forecast {
 }
 
 /// To merge an apply, the API server converts the object to each writer's version. With no webhook it stays as it is.
-fn misfits_an_earlier_version(world: &World, object: &ManifestObject, crd: Definition) -> bool {
-    let Some((live, body)) = world.get(object.key()).zip(object.body()) else { return false };
+fn misfits_an_earlier_version(live: &Live, object: &ManifestObject, crd: Definition) -> bool {
+    let Some(body) = object.body() else { return false };
     crd.converter().is_none()
         && written_at(&live.value())
             .any(|version| crd.version(version).is_some() && !crd.misfits(version, body).unknown.is_empty())

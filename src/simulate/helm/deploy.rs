@@ -39,7 +39,7 @@ pub struct Deploy {
     pub stored: Option<StoredRelease>,
     /// The next manifest with its hooks and `crds/`. An uninstall has none.
     pub next: Vec<ManifestObject>,
-    /// Its objects with only a `generateName`.
+    /// The objects of the next manifest that have only a `generateName`.
     pub unnamed: Vec<ManifestObject>,
     /// `next` is only the stored manifest again, and not what a chart has rendered.
     pub repeats_stored: bool,
@@ -59,19 +59,18 @@ impl Deploy {
         deployer: HelmOptions,
         stored: Option<StoredRelease>,
     ) -> Self {
-        let (next, unnamed, coming_namespaces, coming_kinds) = Default::default();
         Self {
             release: release.clone(),
             operation,
             deployer,
             stored,
-            next,
-            unnamed,
+            next: Vec::new(),
+            unnamed: Vec::new(),
             repeats_stored: false,
             take_from: None,
             adopts_all: false,
-            coming_namespaces,
-            coming_kinds,
+            coming_namespaces: BTreeSet::new(),
+            coming_kinds: BTreeSet::new(),
         }
     }
 
@@ -94,7 +93,10 @@ impl Deploy {
 
     /// Every object that the operation may touch.
     pub fn keys(&self) -> BTreeSet<ObjectKey> {
-        let stored = self.stored.iter().flat_map(|it| it.newest.objects.iter().chain(&it.current().objects));
+        let stored = self
+            .stored
+            .iter()
+            .flat_map(|stored| stored.newest.objects.iter().chain(&stored.current().objects));
         self.next.iter().chain(stored).map(|object| object.key().clone()).collect()
     }
 
@@ -116,17 +118,17 @@ impl Deploy {
     pub fn takes_over(&self, world: &World, key: &ObjectKey) -> bool {
         let Some(from) = &self.take_from else { return false };
         let ownership = world.ownership(key);
-        let is_its = match &ownership.named {
+        let belongs_to_former = match &ownership.named {
             Some(named) if *named != self.release => named == from,
             _ => ownership.recorded_by(from).is_some(),
         };
-        is_its && self.templates().any(|object| object.key() == key)
+        belongs_to_former && self.templates().any(|object| object.key() == key)
     }
 
-    /// Whose fields will have been freed by the time that Helm writes the object.
-    pub fn frees(&self, world: &World, live: &Live, needs_cure: bool) -> DropManagers {
+    /// The field managers that a fix will have dropped by the time that Helm writes the object.
+    pub fn frees(&self, world: &World, live: &Live, needs_fix: bool) -> DropManagers {
         let ownership = world.ownership(&live.key);
-        match (self.takes_over(world, &live.key), needs_cure || self.adopts_all) {
+        match (self.takes_over(world, &live.key), needs_fix || self.adopts_all) {
             (true, _) => DropManagers::by_handover(&ownership, live, &self.release),
             (false, true) => DropManagers::by_adoption(&ownership, live, &self.release),
             (false, false) => DropManagers::None,
@@ -138,7 +140,9 @@ impl Deploy {
         let (Operation::Upgrade { or_install: true }, Some(stored)) = (self.operation, &self.stored) else {
             return self.operation;
         };
-        match if self.deployer.program.sorts_history { stored.newest.status } else { stored.last_by_name } {
+        let status =
+            if self.deployer.program.sorts_history { stored.newest.status } else { stored.last_by_name };
+        match status {
             Status::Uninstalled => Operation::Install { replace: true },
             _ => Operation::Upgrade { or_install: false },
         }
@@ -156,7 +160,10 @@ impl Deploy {
 
     /// The templates of [`Self::current`].
     pub fn current_templates(&self) -> impl Iterator<Item = &ManifestObject> {
-        self.current().into_iter().flat_map(|current| &current.objects).filter(|it| it.role == Role::Template)
+        self.current()
+            .into_iter()
+            .flat_map(|current| &current.objects)
+            .filter(|object| object.role == Role::Template)
     }
 
     /// The revision that Helm compares with. None for an install.

@@ -1,5 +1,6 @@
 //! The programs that deploy, each as a row of what it does. Code asks for a capability, and never for a name.
 
+/// One release of Helm, or Flux's helm-controller.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Program {
     /// The name under which the API server records its writes.
@@ -8,6 +9,7 @@ pub struct Program {
     pub applies_on_server: bool,
     /// It takes over fields that others hold, with no flag.
     pub forces_conflicts: bool,
+    /// It skips the ownership check, with no flag.
     pub takes_ownership: bool,
     /// It marks a pending revision as failed by itself.
     pub unlocks: bool,
@@ -70,7 +72,7 @@ impl Program {
         ..Self::HELM_4
     };
 
-    /// None before 3.17, which cannot render over an object that is not the release's, and after 4.
+    /// None for a version after 4. Also for one before 3.17, which cannot render over an object of another owner.
     pub fn helm(version: (u32, u32, u32)) -> Option<Self> {
         match version {
             (3, 17.., _) => Some(Self::HELM_3),

@@ -1,4 +1,4 @@
-//! Which writers lose their hold on an object's fields when it is cured. The commands that write and the
+//! Which writers lose their hold on an object's fields when it is adopted or handed over. The commands that write and the
 //! forecast both go by this, because Helm 4 removes a field that the chart lacks only if Helm alone holds it.
 
 use crate::model::{
@@ -40,17 +40,19 @@ impl Live {
 }
 
 impl DropManagers {
-    /// What `adopt` frees when it gives the object to `release`.
+    /// The managers that `adopt` drops when it gives the object to `release`.
     pub fn by_adoption(ownership: &Ownership, live: &Live, release: &ReleaseId) -> Self {
         let is_own = live.facts.owner().as_ref() == Some(release) && !live.is_unwritten_by_helm();
-        match ownership.recorded_by(release).filter(|claim| is_own && claim.is_deployed()) {
+        match ownership.recorded_by(release) {
             // It is the release's already. A controller's hold on its fields is between Helm and that controller.
-            Some(claim) => Self::ManualEdits { in_helms_name: claim.active.listing.server_side },
-            None => Self::AllButHelm,
+            Some(claim) if is_own && claim.is_deployed() => {
+                Self::ManualEdits { in_helms_name: claim.active.listing.server_side }
+            }
+            _ => Self::AllButHelm,
         }
     }
 
-    /// What a handover to `release` frees.
+    /// The managers that a handover to `release` drops.
     pub fn by_handover(ownership: &Ownership, live: &Live, release: &ReleaseId) -> Self {
         let is_named = live.facts.owner().as_ref() == Some(release);
         if is_named && ownership.is_deployed_by(release) { Self::None } else { Self::AllButHelm }

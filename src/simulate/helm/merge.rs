@@ -16,7 +16,11 @@ impl Forecast {
         let earlier = deploy.current_templates().find(|object| object.key() == key);
         let earlier = earlier.and_then(|object| object.as_stored()).unwrap_or_default();
         let mut result = three_way(&earlier, stored, &written);
-        for path in immutable::atomic_fields(key).filter(|_| self.server_side) {
+        if !self.server_side {
+            return result;
+        }
+        // A server-side apply replaces these fields whole.
+        for path in immutable::atomic_fields(key) {
             let pointer = format!("/{}", path.replace('.', "/"));
             if let Some((target, value)) = result.pointer_mut(&pointer).zip(written.pointer(&pointer)) {
                 target.clone_from(value);

@@ -1,9 +1,11 @@
 //! What an install, upgrade, rollback or uninstall will do: an action for each object, and every reason
 //! for which it fails. It does no I/O. docs/contributing.md works through an example.
 //!
-//! A [`Deploy`] is what is asked for, and `run` plays it through to a [`Forecast`]. `conflicts`, `crds` and `merge` find
-//! the faults that need no dry run. `client_patch` and `patch` make the bodies of the dry runs, whose answers come back
-//! as [`Trials`]. `recreate` and `managers` say what a fix would change.
+//! - A [`Deploy`] is what is asked for, and `run` plays it through to a [`Forecast`].
+//! - `conflicts`, `crds`, `merge` and `unnamed` find the faults that need no dry run.
+//! - `client_patch` and `patch` make the bodies of the dry runs, whose answers come back as [`Trials`].
+//! - `changes` names the fields that a write changes.
+//! - `recreate` and `managers` say what a fix would change.
 
 mod changes;
 mod client_patch;
@@ -33,12 +35,13 @@ pub use deployer::{HelmOptions, Program};
 pub use managers::DropManagers;
 pub use manifest::{StoredRelease, StoredRevision};
 pub use recreate::{Obstacle, Recreation};
+pub(super) use run::play;
 pub use trials::{CrdTrial, DryRunAnswer, RecreationTrial, Trials};
 
-use super::cascade::Followers;
+use super::{cascade::Followers, losses::Harm};
 use crate::model::object::{Kind, ObjectKey};
 
-/// These names are public: `plan -o json` prints them.
+/// What happens to an object. These names are public: `plan -o json` prints them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
@@ -69,6 +72,7 @@ pub struct Conflict {
     pub fields: Vec<String>,
 }
 
+/// Why an operation fails.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Cause {
     /// The release's newest revision is pending or uninstalling.
@@ -119,7 +123,7 @@ pub struct Failure {
 /// One object that Helm sends to the API server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PlannedWrite {
-    /// In [`Deploy::objects`].
+    /// Its index in [`Deploy::objects`].
     pub position: usize,
     /// False if the object that was read is gone by then, or there was none.
     pub meets_live: bool,
@@ -140,13 +144,17 @@ pub struct Forecast {
     pub redefinitions: BTreeMap<Kind, Redefinition>,
     /// The objects that Helm means to delete, and that the delete guard keeps.
     pub guarded: BTreeSet<ObjectKey>,
+    /// What is lost with each object that Helm or Kubernetes means to delete, where anything is.
+    pub harmful_deletions: BTreeMap<ObjectKey, Harm>,
+    /// What the objects that stay lose.
+    pub harmful_updates: Vec<(ObjectKey, Harm)>,
     pub is_install: bool,
     /// What follows `pre-` and `post-` in the names of the hooks that run.
     pub event: &'static str,
     pub server_side: bool,
     /// Helm 4 first takes over the fields that it wrote on the client, so those cause no conflict.
     pub takes_own_fields: bool,
-    /// The deployer's `overwrites`, where Helm allows it.
+    /// Existing templates are overwritten whole, which Helm allows only on the client.
     pub overwrites: bool,
 }
 

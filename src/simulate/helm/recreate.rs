@@ -120,6 +120,7 @@ impl Recreation {
         Ok(recreation)
     }
 
+    /// Works out the labels with which the next workload adopts the pods that the deleted one leaves.
     fn keep_pods(
         &mut self,
         world: &World,
@@ -136,7 +137,7 @@ impl Recreation {
         if deploy.deployer.cleans_up_on_failure {
             return Err(Obstacle::CleanedUpOnFailure);
         }
-        if let Some(count) = old.replicas.filter(|count| *count > 1 && new.replicas.is_none()) {
+        if let (Some(count @ 2..), None) = (old.replicas, new.replicas) {
             self.effects
                 .push(format!("The chart sets no replicas, so it starts with 1 in place of {count}."));
         }
@@ -175,9 +176,9 @@ impl Recreation {
                 service_selects(&selector, old_labels) && !service_selects(&selector, &new_labels);
             let is_own = service.facts.owner().as_ref() == Some(&deploy.release)
                 || deploy.takes_over(world, &service.key);
-            let is_meant_to = next_selectors(deploy, namespace)
+            let chart_deselects_them = next_selectors(deploy, namespace)
                 .any(|(key, next)| *key == service.key && !service_selects(&next, &new_labels));
-            if loses_pods && is_own && !is_meant_to {
+            if loses_pods && is_own && !chart_deselects_them {
                 let mut next = new_labels.clone();
                 next.retain(|key, _| selector.contains_key(key) || self.labels.contains_key(key));
                 self.services.push((service.key.clone(), next));
@@ -186,12 +187,14 @@ impl Recreation {
     }
 }
 
+/// The chart's Services in the namespace, each with its selector.
 fn next_selectors<'a>(
     deploy: &'a Deploy,
     namespace: &'a str,
 ) -> impl Iterator<Item = (&'a ObjectKey, Labels)> {
-    let services =
-        deploy.templates().filter(move |it| it.key().is(&SERVICE) && it.key().namespace() == namespace);
+    let services = deploy
+        .templates()
+        .filter(move |object| object.key().is(&SERVICE) && object.key().namespace() == namespace);
     services.filter_map(|service| Some((service.key(), service_selector(service.body()?))))
 }
 

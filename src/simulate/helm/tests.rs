@@ -8,12 +8,13 @@ use super::*;
 use crate::{
     model::{
         cache::{Index, View},
+        data::Data,
         helm::Status,
         kinds::Resource,
         manifest::{Hook, ManifestObject, Section},
         object::{Live, ReleaseId},
     },
-    simulate::{LiveObjects, Setup, World},
+    simulate::{LiveObjects, Setup, World, losses::Harm},
     testing::*,
 };
 
@@ -382,4 +383,34 @@ fn each_version_of_helm_4_has_its_own_faults() {
         );
     }
     assert_eq!([(3, 16, 4), (5, 0, 0)].map(Program::helm), [None; 2]);
+}
+
+#[test]
+fn a_command_is_judged_for_what_it_deletes_and_for_what_it_updates() {
+    use crate::simulate::tests::{claim, object, with};
+    let volume = claim("data");
+    let secret = object("v1", "Secret", "password", Value::Null);
+    let unread = object("v1", "ConfigMap", "unread", Value::Null);
+    let set = object(
+        "apps/v1",
+        "StatefulSet",
+        "db",
+        json!({
+            "replicas": 2,
+            "persistentVolumeClaimRetentionPolicy": {"whenScaled": "Delete"},
+            "volumeClaimTemplates": [{"metadata": {"name": "data"}}],
+            "template": {"spec": {"volumes": [{"secret": {"secretName": "password"}}]}},
+        }),
+    );
+    let listed = [&volume, &secret, &unread, &set];
+    let live = listed.map(|object| object.owned_by("ui/web"));
+    let scene = Scene::new(Status::Deployed, &listed, &live.each_ref());
+
+    let next = [shipped(&with(&set, json!({"replicas": 1})))];
+    let forecast = scene.after(UPGRADE, HelmOptions::new(Program::HELM_3), &next);
+    assert_eq!(
+        forecast.harmful_deletions,
+        [(key(&volume), Harm::Deleted(Data::Yes)), (key(&secret), Harm::InUse(key(&set)))].into()
+    );
+    assert_eq!(forecast.harmful_updates, [(key(&set), Harm::ScaledDown(vec![key(&claim("data-db-1"))]))]);
 }

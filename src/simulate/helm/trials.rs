@@ -16,7 +16,7 @@ pub struct Trials {
     /// How much goes with each deleted object that holds data, such as "2 objects".
     pub contents: BTreeMap<ObjectKey, String>,
     pub outdated: Outdated,
-    /// Each CRD that Helm or the cure would write.
+    /// Each CRD that Helm or `--fix` would write.
     pub crds: BTreeMap<ObjectKey, CrdTrial>,
     /// Each object with an immutable field that might be recreated.
     pub recreations: BTreeMap<ObjectKey, RecreationTrial>,
@@ -27,7 +27,7 @@ pub struct Trials {
 /// What stands against a chart's CRD. Each is a clause of its own.
 #[derive(Default)]
 pub struct CrdTrial {
-    /// Why the API server refuses the cure's write.
+    /// Why the API server refuses the write of `--fix`.
     pub refusal: Option<String>,
     /// What stored objects lose.
     pub loss: Option<String>,
@@ -77,13 +77,17 @@ impl Forecast {
                 });
                 self.add_conflicts(object, answer.conflicts);
             }
-            answer.cause.into_iter().for_each(|cause| self.fail(object.key(), cause));
+            if let Some(cause) = answer.cause {
+                self.fail(object.key(), cause);
+            }
             report.absorb(answer.report);
         }
         for cause in trials.own_failures {
             // Report a missing namespace once, not for each object.
-            let is_there = |key: &ObjectKey| key.namespace() == &*deploy.release.namespace;
-            self.failures.retain(|it| !(it.cause == cause && it.key.as_ref().is_some_and(is_there)));
+            let is_in_namespace = |key: &ObjectKey| key.namespace() == &*deploy.release.namespace;
+            self.failures.retain(|failure| {
+                !(failure.cause == cause && failure.key.as_ref().is_some_and(is_in_namespace))
+            });
             self.fail_whole(cause);
         }
         report

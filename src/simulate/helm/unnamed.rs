@@ -4,7 +4,7 @@ use super::{Action, Cause, Deploy, Forecast};
 use crate::model::manifest::Role;
 
 impl Forecast {
-    /// The key of each of them has the prefix for a name.
+    /// In the key of such an object, the `generateName` stands for the name.
     pub(super) fn check_unnamed(&mut self, deploy: &Deploy) {
         let updates = !self.is_install
             || self.steps.values().any(|action| matches!(action, Action::Adopt | Action::Take));

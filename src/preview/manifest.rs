@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::{
-    capabilities::{served_versions, versions_defined_by},
-    render::{DryRun, Helm, HelmRefusal, Printed, RenderContext},
-};
 use crate::{
+    helm::{
+        capabilities::{served_versions, versions_defined_by},
+        render::{DryRun, Helm, HelmRefusal, Printed, RenderContext},
+    },
     inspect::{
         probe::{self, Bodies},
         reader::Reader,
@@ -16,7 +16,7 @@ use crate::{
         manifest::{ManifestObject, Role},
         object::ObjectKey,
     },
-    simulate::helm::{Cause, Deploy, Operation, StoredRelease},
+    simulate::helm::{Cause, Deploy, Operation},
 };
 
 /// Gives the deploy its next manifest. Returns the refusal of the dry run, if the forecast does not know the reason.
@@ -54,17 +54,23 @@ pub async fn render(
         }
         Err(refusal) => return Err(dry_run.err().unwrap_or(refusal).does_not_render()),
     };
-    let (crds, without): (Vec<_>, Vec<_>) = objects.into_iter().partition(|it| it.role == Role::Crd);
+    let (crds, first_render): (Vec<_>, Vec<_>) =
+        objects.into_iter().partition(|object| object.role == Role::Crd);
     // An install applies `crds/` before it renders, and a dry run does not.
-    let bodies = crds.iter().filter(|_| installs_crds).filter_map(|it| it.body());
-    context.coming = &BTreeSet::from_iter(bodies.flat_map(versions_defined_by)) - &served_versions(api);
+    context.coming.clear();
+    if installs_crds {
+        let defined: BTreeSet<_> =
+            crds.iter().filter_map(ManifestObject::body).flat_map(versions_defined_by).collect();
+        context.coming = &defined - &served_versions(api);
+    }
 
     match &dry_run {
         Ok(Printed { release, .. }) => {
             deploy.next = probe::objects_in(release, &reader.setup.discovery, &Bodies::All)?;
             deploy.unnamed = probe::unnamed_in(release);
             if !context.coming.is_empty() {
-                carry_over(&without, helm.templates(&context, false).await?.objects, &mut deploy.next);
+                let second_render = helm.templates(&context, false).await?.objects;
+                carry_over(&first_render, second_render, &mut deploy.next);
             }
         }
         Err(_) => {
@@ -79,26 +85,25 @@ pub async fn render(
     }
     deploy.next.extend(crds);
 
-    let stops = |cause: &Cause| {
+    let stops_dry_run = |cause: &Cause| {
         matches!(
             cause,
             Cause::Busy | Cause::NotInstalled | Cause::NameInUse | Cause::StoredKindNotServed { .. }
         )
     };
     let world = reader.world();
-    let is_explained = || {
-        !context.coming.is_empty()
-            || deploy.templates().any(|object| !world.serves(object))
-            || deploy.forecast(&world).failures.iter().any(|it| stops(&it.cause))
-    };
-    Ok(dry_run.err().filter(|_| !is_explained()))
+    let Err(refusal) = dry_run else { return Ok(None) };
+    let is_explained = !context.coming.is_empty()
+        || deploy.templates().any(|object| !world.serves(object))
+        || deploy.forecast(&world).failures.iter().any(|failure| stops_dry_run(&failure.cause));
+    Ok((!is_explained).then_some(refusal))
 }
 
 /// The record of the revision that an upgrade starts from. None for an install.
 fn current_record(id: &HistoryId, deploy: &Deploy) -> Option<ObjectKey> {
     let is_upgrade = matches!(deploy.operation, Operation::Upgrade { .. });
-    let stored = deploy.stored.as_ref().filter(|it| is_upgrade && it.newest.status != Status::Uninstalled);
-    stored.map(StoredRelease::current).map(|revision| id.record(revision.number))
+    let stored = deploy.stored.as_ref()?;
+    (is_upgrade && stored.newest.status != Status::Uninstalled).then(|| id.record(stored.current().number))
 }
 
 /// The templates and hooks of a second render, which shows the values that the chart draws at random.
@@ -123,13 +128,14 @@ pub async fn render_again(
     Ok(rendering.objects)
 }
 
-/// Gives `next` the objects that `with` has gained over `without`, and takes away those that it has lost. The rest of
-/// `next` stays, since only there has `lookup` seen the cluster.
-fn carry_over(without: &[ManifestObject], with: Vec<ManifestObject>, next: &mut Vec<ManifestObject>) {
+/// The chart was rendered `before` and `after` its `crds/` counted as served. This gives `next` the objects that the
+/// chart has gained, and takes away those that it has lost. The rest stays, since only `next` has seen the cluster.
+fn carry_over(before: &[ManifestObject], after: Vec<ManifestObject>, next: &mut Vec<ManifestObject>) {
     let has = |all: &[ManifestObject], object: &ManifestObject| {
-        all.iter().any(|it| it.key() == object.key() && it.api_version() == object.api_version())
+        all.iter().any(|other| other.key() == object.key() && other.api_version() == object.api_version())
     };
-    next.retain(|it| has(&with, it) || !has(without, it));
-    let gained: Vec<_> = with.into_iter().filter(|it| !has(without, it) && !has(next, it)).collect();
+    next.retain(|object| has(&after, object) || !has(before, object));
+    let gained: Vec<_> =
+        after.into_iter().filter(|object| !has(before, object) && !has(next, object)).collect();
     next.extend(gained);
 }
