@@ -171,7 +171,7 @@ impl Assessor<'_> {
         let obstacle =
             ownership::history_of(&world.view, release).and_then(|id| world.handover_obstacle(release, &id));
         let (advice, is_safe) = match (obstacle, successor) {
-            // A new revision would also change which one a rollback returns to.
+            // A new revision would change which revision the rollback returns to.
             _ if matches!(self.deploy.operation, Operation::Rollback { .. }) => {
                 ("upgrade to the older chart instead".into(), false)
             }

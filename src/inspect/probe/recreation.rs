@@ -32,9 +32,10 @@ pub async fn try_out(
     let mut found = BTreeMap::new();
     for (write, answer) in &trials.answers {
         let Some(object) = deploy.objects().get(write.position) else { continue };
-        let (Some(Cause::Immutable(_)), Some(live)) = (&answer.cause, world.get(object.key())) else {
+        if !matches!(answer.cause, Some(Cause::Immutable(_))) {
             continue;
-        };
+        }
+        let Some(live) = world.get(object.key()) else { continue };
         let Ok(recreation) = Recreation::of(world, deploy, live) else { continue };
         let Some(body) = object.written(Some(&deploy.release)) else { continue };
         let mut trial = RecreationTrial::default();
