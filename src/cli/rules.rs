@@ -1,13 +1,12 @@
 //! The rule flags of a command. They override those of the webhook that is installed.
 
 use clap::{ArgMatches, Args, Command, FromArgMatches, parser::ValueSource};
-use serde_json::Value;
 
 use super::flags::{self, RuleFlags};
 use crate::{
     cluster::connection::Connection,
     inspect::{
-        installed::{self, items},
+        installed::{self, WebhookContainer},
         reader::Reader,
     },
 };
@@ -104,26 +103,21 @@ impl Rules {
     }
 }
 
-/// The rule flags of the webhook's container, as `--flag=value`.
-fn rule_flags_of(container: &Value) -> Vec<String> {
-    let words: Vec<_> = items(container, "/args").filter_map(Value::as_str).collect();
+/// The rule flags of the webhook's container, as `--flag=value`. An argument wins over an environment variable.
+fn rule_flags_of(container: &WebhookContainer) -> Vec<String> {
     let mut found = Vec::new();
     for flag in rule_flags().get_arguments() {
         let long = format!("--{}", flag.get_long().unwrap_or_default());
-        let mut values: Vec<_> = (words.iter().enumerate())
-            .filter_map(|(at, word)| {
-                if *word == long {
-                    words.get(at + 1).copied()
-                } else {
-                    word.strip_prefix(&long)?.strip_prefix('=')
-                }
-            })
-            .collect();
+        let mut values = Vec::new();
+        for (position, word) in container.args.iter().enumerate() {
+            if *word == long {
+                values.extend(container.args.get(position + 1).map(String::as_str));
+            } else {
+                values.extend(word.strip_prefix(&long).and_then(|rest| rest.strip_prefix('=')));
+            }
+        }
         if values.is_empty() {
-            let variable = flag.get_env().and_then(|name| name.to_str());
-            let is_for_flag = |entry: &&Value| entry.get("name").and_then(Value::as_str) == variable;
-            let mut entries = items(container, "/env").filter(is_for_flag);
-            values.extend(entries.find_map(|entry| entry.get("value")?.as_str()));
+            values.extend(flag.get_env().and_then(|name| container.variable(name.to_str()?)));
         }
         found.extend(values.iter().map(|value| format!("{long}={value}")));
     }

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::Value;
+use k8s_openapi::api::admissionregistration::v1::ValidatingWebhookConfiguration;
+use serde::Deserialize;
 
 use crate::{
     cluster::{Api, ApiError, Query},
@@ -20,12 +21,31 @@ pub struct InstalledWebhook {
     pub webhook: Webhook,
     pub namespace: String,
     /// The webhook's container in its Deployment, if there is one. An error says why it could not be read.
-    pub container: Result<Option<Value>, String>,
+    pub container: Result<Option<WebhookContainer>, String>,
 }
 
-/// The items of the array at `pointer`. Empty if there is no such array.
-pub fn items<'a>(value: &'a Value, pointer: &str) -> impl Iterator<Item = &'a Value> + use<'a> {
-    value.pointer(pointer).and_then(Value::as_array).into_iter().flatten()
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct WebhookContainer {
+    name: String,
+    pub args: Vec<String>,
+    env: Vec<ContainerVariable>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ContainerVariable {
+    name: String,
+    /// None if the variable has a `valueFrom`.
+    value: Option<String>,
+}
+
+impl WebhookContainer {
+    /// The value of an environment variable, if the Deployment itself gives it.
+    pub fn variable(&self, name: &str) -> Option<&str> {
+        let mut variables = self.env.iter().filter(|variable| variable.name == name);
+        variables.find_map(|variable| variable.value.as_deref())
+    }
 }
 
 /// `namespace` is where to look if the webhook's registration does not say.
@@ -35,13 +55,12 @@ pub async fn find(api: &Api, namespace: &str) -> InstalledWebhook {
         metadata_only: false,
         ..Query::metadata(CONFIGURATION)
     };
-    let registered = api
-        .list(&query)
-        .await
-        .map(|all| all.iter().find_map(|json| serde_json::from_slice::<Value>(json).ok()));
-    let service = registered.iter().flatten().find_map(|configuration| {
-        configuration.pointer("/webhooks/0/clientConfig/service/namespace")?.as_str()
+    let registered = api.list(&query).await.map(|configurations| {
+        configurations
+            .iter()
+            .find_map(|json| serde_json::from_slice::<ValidatingWebhookConfiguration>(json).ok())
     });
+    let service = registered.iter().flatten().find_map(service_namespace);
     let namespace = service.unwrap_or(namespace).to_owned();
     let webhook = match &registered {
         Ok(Some(configuration)) => Webhook::Installed(resources(configuration)),
@@ -50,11 +69,7 @@ pub async fn find(api: &Api, namespace: &str) -> InstalledWebhook {
         _ => Webhook::Absent,
     };
     let container = match api.get(&DEPLOYMENT.key(&namespace, NAME)).await {
-        Ok(Some(json)) => {
-            let deployment = serde_json::from_slice(&json).unwrap_or_default();
-            let mut containers = items(&deployment, "/spec/template/spec/containers");
-            Ok(containers.find(|container| container.get("name").is_some_and(|name| name == NAME)).cloned())
-        }
+        Ok(Some(json)) => Ok(container_in(&json)),
         _ if webhook == Webhook::Absent => Ok(None),
         Ok(None) => Err(format!("there is no Deployment {namespace}/{NAME}")),
         Err(ApiError { code: 403, action, .. }) => Err(format!("no permission to {action}")),
@@ -63,12 +78,26 @@ pub async fn find(api: &Api, namespace: &str) -> InstalledWebhook {
     InstalledWebhook { webhook, namespace, container }
 }
 
+fn container_in(deployment: &[u8]) -> Option<WebhookContainer> {
+    let deployment: serde_json::Value = serde_json::from_slice(deployment).ok()?;
+    let containers = deployment.pointer("/spec/template/spec/containers")?;
+    let containers = Vec::<WebhookContainer>::deserialize(containers).ok()?;
+    containers.into_iter().find(|container| container.name == NAME)
+}
+
+/// None if the webhook is registered by URL.
+fn service_namespace(configuration: &ValidatingWebhookConfiguration) -> Option<&str> {
+    let first = configuration.webhooks.as_ref()?.first()?;
+    Some(&first.client_config.service.as_ref()?.namespace)
+}
+
 /// The resources for which the webhook is registered, as `PLURAL.GROUP`.
-fn resources(configuration: &Value) -> BTreeSet<String> {
+fn resources(configuration: &ValidatingWebhookConfiguration) -> BTreeSet<String> {
     let mut resources = BTreeSet::new();
-    for rule in items(configuration, "/webhooks").flat_map(|webhook| items(webhook, "/rules")) {
-        for group in items(rule, "/apiGroups").filter_map(Value::as_str) {
-            for plural in items(rule, "/resources").filter_map(Value::as_str) {
+    let webhooks = configuration.webhooks.iter().flatten();
+    for rule in webhooks.flat_map(|webhook| webhook.rules.iter().flatten()) {
+        for group in rule.api_groups.iter().flatten() {
+            for plural in rule.resources.iter().flatten() {
                 resources.insert(format!("{plural}.{group}").trim_end_matches('.').into());
             }
         }
