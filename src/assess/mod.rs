@@ -20,6 +20,7 @@ mod failures;
 pub mod files;
 mod gate;
 pub mod handover;
+mod harm;
 mod immutable;
 mod losses;
 pub mod next;
@@ -27,5 +28,6 @@ pub mod owners;
 mod redrawn;
 mod rename;
 mod tools;
+mod wrongful_deletions;
 
 pub use assessment::{Assessment, PreviewStep};
