@@ -61,6 +61,39 @@ fn a_claim_survives_a_take_back_rollbacks_and_a_failed_upgrade() {
 }
 
 #[test]
+fn after_two_failed_upgrades_and_a_move_an_uninstall_still_deletes_only_what_the_release_made() {
+    let cluster = Cluster::start();
+    let _titledeed = cluster.titledeed(json!({}));
+    let wait_until_older_than_now = |object: &Value| {
+        let created = cluster.get(object).ok()["metadata"]["creationTimestamp"].take();
+        eventually("the next second has begun", || created.as_str().unwrap() < &*ago(0));
+    };
+    for (helm, namespace) in each_helm("copied") {
+        let web = cluster.release(helm, &namespace, "web");
+        let settings = config_map(&namespace, "settings");
+        let [made, found] = ["made", "found"].map(|name| pvc(&namespace, name));
+        let invalid = merged(service(&namespace, "invalid"), json!({"spec": {"type": "NoSuch"}}));
+        let failing = hook(&invalid, "post-upgrade");
+        web.install(&[&settings]).ok();
+        web.upgrade(&[&settings, &made, &failing]).fails_with("NoSuch");
+        cluster.create(&found).ok();
+        wait_until_older_than_now(&found);
+        web.with_chart("upgrade", &[&settings, &made, &found, &failing], &["--take-ownership"])
+            .fails_with("NoSuch");
+
+        let command = |args: &[&str]| run(cluster.command("titledeed").args(args).arg("--yes")).ok();
+        let hand_over =
+            ["move", "configmap/settings", "-n", &namespace, "--to", &format!("{namespace}/other")];
+        command(&hand_over);
+        command(&["undo"]);
+        assert_eq!(web.records().len(), 3);
+        command(&hand_over);
+        web.uninstall().ok();
+        assert_eq!([&made, &found, &settings].map(|object| cluster.is_intact(object)), [false, true, true]);
+    }
+}
+
+#[test]
 fn a_crd_or_namespace_stays_for_what_it_holds_and_a_forged_record_delays_only_a_person() {
     let cluster = Cluster::start();
     let titledeed = cluster.titledeed(json!({}));
