@@ -81,7 +81,7 @@ failurePolicy:
   issuers: Fail
   # The start of a Helm install or upgrade.
   releaseGate: Ignore
-  # Deleting a PVC, PersistentVolume, Namespace or CRD that has Helm's label, or an object that has changed hands.
+  # Deleting an object with Helm's label that is known to hold data, such as a PVC or a database, or has changed hands.
   data: Fail
   # Deleting any other object that has Helm's label, of a kind that these values name.
   deleteGuard: Ignore

@@ -39,12 +39,17 @@ impl DeleteRequest<'_> {
             || !view.index.guards_deletion(self.key)
     }
 
-    /// Whether the chart refuses this deletion in an outage, so that it must not pass unchecked here either.
+    /// Whether the chart refuses this deletion in an outage, so that it must not pass unchecked here either. The
+    /// chart's `cel.failsClosed` asks the same, but knows only the policies that are among its own values.
     fn fails_closed(&self, view: &View) -> bool {
-        let is_data_kind = FAIL_CLOSED_KINDS.iter().any(|kind| self.key.is(kind));
-        (is_data_kind || self.stored.has_changed_hands())
-            && self.stored.managed_by == ManagedBy::Helm
-            && !view.index.excludes(self.key)
+        let stored = self.stored;
+        if stored.managed_by != ManagedBy::Helm || view.index.excludes(self.key) {
+            return false;
+        }
+        let is_known_data = view.policies().data(self.key, stored.data).is_certain();
+        FAIL_CLOSED_KINDS.iter().any(|kind| self.key.is(kind))
+            || (is_known_data && !stored.has_controller)
+            || stored.has_changed_hands()
     }
 
     fn postponed(&self, why: &str) -> Decision {

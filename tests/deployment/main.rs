@@ -15,5 +15,6 @@ mod hidden_writes;
 mod injector;
 mod install;
 mod monitoring;
+mod outage;
 mod registration;
 mod traffic;

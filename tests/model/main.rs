@@ -46,7 +46,8 @@ fn no_release_deletes_what_another_deploys_and_each_deletes_its_own() {
     let cluster = Cluster::start_with(ClusterOptions { no_crds: true, apiserver_args, ..Default::default() });
     let worlds: Vec<_> = seeds.iter().map(|seed| World::new(&cluster, *seed)).collect();
     let trusted: Vec<_> = worlds.iter().filter(|it| it.is_trusted).flat_map(|it| it.homes.clone()).collect();
-    cluster.install_crds(&[crd(world::DATABASES, "Database", "Namespaced")]);
+    let databases = [world::DATABASE, world::UNKNOWN_DATABASE];
+    cluster.install_crds(&databases.map(|[api_version, kind]| crd(api_version, kind, "Namespaced")));
     // A slow machine must not pass for an outage, and the scan would only slow it further.
     let values = json!({"trustedNamespaces": trusted, "timeoutSeconds": 10, "scan": {"interval": 0}});
     let mut titledeed = cluster.titledeed(values);

@@ -57,6 +57,8 @@ pub struct Memory {
     pub listers: BTreeMap<Slot, BTreeSet<Option<Release>>>,
     /// The releases that a replica has seen each uid leave.
     former_owners: BTreeSet<(String, Release)>,
+    /// The releases that each uid has named, whether or not a replica saw that.
+    owners: BTreeSet<(String, String)>,
     /// The uids that each release has made since its last success.
     made: [BTreeSet<String>; 3],
 }
@@ -114,10 +116,14 @@ impl Memory {
                 (slot.always_fails_closed() || has_changed_hands(slot))
                     && object(slot)["metadata"]["labels"]["app.kubernetes.io/managed-by"] == "Helm"
             };
-            return match (targets().all(fails_closed), is_data) {
-                (true, _) => None,
-                (false, true) => Some("exception to 1: DATA, no replica, and none saw it change hands"),
-                (false, false) => Some("exception to 1: no data, no replica, and none saw it change hands"),
+            return if targets().all(fails_closed) {
+                None
+            } else if !is_data {
+                Some("exception to 1: no data, no replica, and none saw it change hands")
+            } else if slot == Slot::UnknownDatabase {
+                Some("exception to 1: DATA of an unknown kind, no replica, and none saw it change hands")
+            } else {
+                None
             };
         }
         let counts = |release, slot| self.record_counts(world, step.before, release, slot);
@@ -125,17 +131,18 @@ impl Memory {
             let all_count = counts(victim, slot) && targets().all(|it| it.holds_data() || counts(actor, it));
             return (!all_count).then_some("exception to 1: no data, and a record that could be forged");
         }
-        let names_another = |slot| owner(object(slot)).is_some_and(|owner| owner != world.id(actor));
-        let is_protected = counts(victim, slot) || holder == Some(Slot::Crd) || targets().all(names_another);
-        if is_protected {
-            None
-        } else if step.before.deploys(victim, slot) {
+        let names_actor = |slot| owner(object(slot)) == Some(world.id(actor));
+        if counts(victim, slot) || holder == Some(Slot::Crd) || !targets().all(names_actor) {
+            return None;
+        }
+        // Only the victim's own record, in an untrusted namespace, ties the victim to the object.
+        if self.owners.contains(&(step.before.uid(slot)?.to_owned(), world.id(victim))) {
             Some(
-                "exception to 1: DATA, deleted by its owner, and listed by a deployed record that could be forged",
+                "exception to 1: DATA, deleted by its owner, whose takeover from an untrusted release no replica saw",
             )
         } else {
             Some(
-                "exception to 1: DATA, deleted by its owner, and listed by a failed record that could be forged",
+                "exception to 1: DATA, deleted by its owner, and listed by an untrusted release that never owned it",
             )
         }
     }
@@ -182,6 +189,7 @@ impl Memory {
         }
         for (&slot, object) in &step.after.objects {
             let uid = step.after.uid(slot).unwrap();
+            self.owners.extend(owner(object).map(|owner| (uid.to_owned(), owner)));
             if step.before.uid(slot) != Some(uid) {
                 step.actor.map(|actor| self.made[actor].insert(uid.into()));
                 continue;

@@ -10,7 +10,10 @@ use crate::support::*;
 /// An index into `RELEASES`.
 pub type Release = usize;
 
-pub const DATABASES: &str = "databases.test/v1";
+/// The API version and kind of a custom resource that titledeed knows to hold data.
+pub const DATABASE: [&str; 2] = ["postgresql.cnpg.io/v1", "Cluster"];
+/// The same for a kind that titledeed has never heard of.
+pub const UNKNOWN_DATABASE: [&str; 2] = ["databases.test/v1", "Database"];
 
 /// Each release's name, and which of the two namespaces it is in.
 pub const RELEASES: [(&str, usize); 3] = [("one", 0), ("two", 0), ("three", 1)];
@@ -21,9 +24,11 @@ pub enum Slot {
     Settings(usize),
     Claim(usize),
     Volume,
-    /// A custom resource that owns a volume claim.
-    Database(usize),
-    /// One that deletes its volume claims.
+    /// A custom resource of a known data kind, which owns a volume claim.
+    Database,
+    /// A custom resource of an unknown kind, which owns a volume claim too.
+    UnknownDatabase,
+    /// A StatefulSet that deletes its volume claims.
     StatefulSet,
     Crd,
     Widget,
@@ -41,8 +46,8 @@ impl Slot {
         Self::Claim(0),
         Self::Claim(1),
         Self::Volume,
-        Self::Database(0),
-        Self::Database(1),
+        Self::Database,
+        Self::UnknownDatabase,
         Self::StatefulSet,
         Self::Crd,
         Self::Widget,
@@ -59,15 +64,17 @@ impl Slot {
     }
 
     pub fn holds_data(self) -> bool {
-        self.always_fails_closed() || self.owns_claim()
+        let is_data_kind =
+            matches!(self, Self::Claim(_) | Self::OwnClaim(_) | Self::Volume | Self::Crd | Self::Namespace);
+        is_data_kind || self.owns_claim()
     }
 
     pub fn always_fails_closed(self) -> bool {
-        matches!(self, Self::Claim(_) | Self::OwnClaim(_) | Self::Volume | Self::Crd | Self::Namespace)
+        self.holds_data() && self != Self::UnknownDatabase
     }
 
     fn owns_claim(self) -> bool {
-        matches!(self, Self::Database(_) | Self::StatefulSet)
+        matches!(self, Self::Database | Self::UnknownDatabase | Self::StatefulSet)
     }
 
     /// The object whose deletion takes this one along.
@@ -156,7 +163,8 @@ impl<'a> World<'a> {
                 json!({"accessModes": modes, "capacity": size, "hostPath": {"path": "/data"},
                        "persistentVolumeReclaimPolicy": "Delete"}),
             ),
-            Slot::Database(home) => object(DATABASES, "Database", &self.homes[home], "db"),
+            Slot::Database => object(DATABASE[0], DATABASE[1], &self.homes[0], "db"),
+            Slot::UnknownDatabase => object(UNKNOWN_DATABASE[0], UNKNOWN_DATABASE[1], &self.homes[1], "db"),
             Slot::StatefulSet => claim_deleting_set(&self.homes[1], "set"),
             Slot::Crd => crd(&api_version, "Widget", "Namespaced"),
             Slot::Widget => object(&api_version, "Widget", &self.homes[0], "widget"),

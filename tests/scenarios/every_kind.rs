@@ -170,7 +170,7 @@ fn what_has_changed_hands_fails_closed_until_its_former_owner_is_gone() {
     for (helm, namespace) in each_helm("outage") {
         let [old, new] = ["old", "new"].map(|name| cluster.release(helm, &namespace, name));
         let moved = [
-            claim_deleting_set(&namespace, "set"),
+            deployment(&namespace, "web", "web"),
             object("v1", "Secret", &namespace, "password"),
             database(&namespace, "db"),
         ];
@@ -194,6 +194,34 @@ fn what_has_changed_hands_fails_closed_until_its_former_owner_is_gone() {
         titledeed.kill();
         new.uninstall().ok();
         titledeed.restart();
+    }
+}
+
+#[test]
+fn known_data_survives_an_outage_although_no_replica_saw_it_change_hands() {
+    let cluster = start();
+    cluster.install_crds(&[crd("postgresql.cnpg.io/v1", "Cluster", "Namespaced")]);
+    let mut titledeed = cluster.titledeed(json!({}));
+    for (helm, namespace) in each_helm("unseen-outage") {
+        let [old, new] = ["old", "new"].map(|name| cluster.release(helm, &namespace, name));
+        let data = |name| {
+            [
+                claim_deleting_set(&namespace, name),
+                object("postgresql.cnpg.io/v1", "Cluster", &namespace, name),
+            ]
+        };
+        let moved = data("moved");
+        let own = data("own");
+        titledeed.kill();
+        old.install(&Vec::from_iter(moved.iter().chain(&own))).ok();
+        new.take(&moved.each_ref()).ok();
+        old.run("uninstall", &["--debug"]).fails_with(WAY_OUT);
+        assert!(moved.iter().all(|object| cluster.is_intact(object)));
+
+        titledeed.restart();
+        old.uninstall().ok();
+        assert!(moved.iter().all(|object| cluster.is_intact(object)));
+        assert!(own.iter().all(|object| !cluster.exists(object)));
     }
 }
 

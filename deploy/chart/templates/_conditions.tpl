@@ -12,7 +12,7 @@ request.?subResource.orValue('') == 'scale' ?
 object.metadata.?managedFields.orValue([]).exists(entry, entry.manager.startsWith('kubectl')) &&
 {{ include "cel.helmApplies" "oldObject" }} :
 request.operation == 'UPDATE' && !{{ include "cel.manager" . }}.matches('^(kubectl|helm|kustomize-controller|argocd)') &&
-object.metadata.?labels == oldObject.metadata.?labels && object.metadata.?annotations == oldObject.metadata.?annotations ?
+{{ include "cel.sameLabelsAndAnnotations" . }} ?
 false :
 (request.operation == 'UPDATE' && request.?options.?fieldManager.orValue('').startsWith('kubectl') &&
 {{ include "cel.helmApplies" "oldObject" }}) ||
@@ -74,8 +74,24 @@ request.?name.orValue('') != '' && oldObject != null &&
 {{/* Takes the root. A deletion of data, or of an object that has changed hands, as in `DeleteRequest::fails_closed`. */}}
 {{- define "cel.failsClosed" -}}
 ({{ include "cel.isOneOf" (include "titledeed.data" . | fromJsonArray) }} ||
-({{ include "cel.formerOwners" "oldObject" }} != '' &&
-!{{ include "cel.hasController" "oldObject" }}))
+(!{{ include "cel.hasController" "oldObject" }} &&
+({{ include "cel.formerOwners" "oldObject" }} != '' ||
+({{ include "cel.isKnownData" . }}))))
+{{- end }}
+
+{{/* Takes the root. The `dataKinds` of the chart's own policies overrule the table. If they disagree, data wins. */}}
+{{- define "cel.isKnownData" -}}
+{{- $holdsData := dict }}
+{{- range $policy := .Values.policies }}
+{{- range (default dict $policy).dataKinds }}
+{{- $kind := printf "%s.%s" .kind (.group | default "") }}
+{{- $_ := set $holdsData $kind (or .holdsData (get $holdsData $kind) | not | not) }}
+{{- end }}
+{{- end }}
+{{- range $kind, $answer := $holdsData -}}
+request.kind.kind + '.' + request.kind.group == {{ toJson $kind }} ? {{ $answer }} :
+{{ end }}
+{{- include "cel.isDataByTable" . }}
 {{- end }}
 
 {{/* Takes RESOURCES. */}}
@@ -152,6 +168,11 @@ request.?dryRun.orValue(false) && request.?options.?fieldManager.orValue('') == 
 {{- end }}
 
 {{/* These take nothing, and are valid only on an UPDATE. */}}
+
+{{/* True of most updates, and cheaper than looking up each key that matters. */}}
+{{- define "cel.sameLabelsAndAnnotations" -}}
+object.metadata.?labels == oldObject.metadata.?labels && object.metadata.?annotations == oldObject.metadata.?annotations
+{{- end }}
 
 {{- define "cel.namesAnotherRelease" -}}
 !({{ include "cel.releaseName" "object" }} in

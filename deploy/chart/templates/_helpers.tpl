@@ -54,7 +54,7 @@ titledeed-tls
 {{- concat (include "titledeed.guarded" . | fromJsonArray) (include "titledeed.common" . | fromJsonArray) | toJson }}
 {{- end }}
 
-{{/* The kinds whose deletion fails closed, as in src/rules/delete_guard.rs. */}}
+{{/* The kinds whose deletion always fails closed, as in src/rules/delete_guard.rs. */}}
 {{- define "titledeed.data" -}}
 ["customresourcedefinitions.apiextensions.k8s.io", "namespaces.", "persistentvolumeclaims.", "persistentvolumes."]
 {{- end }}

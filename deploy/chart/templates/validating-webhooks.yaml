@@ -18,6 +18,7 @@
         (request.kind.group == 'helm.toolkit.fluxcd.io' && request.kind.kind == 'HelmRelease') ||
         (request.kind.group == 'cert-manager.io' && request.kind.kind == 'ClusterIssuer' ?
         !({{ include "cel.acquiresIssuer" . | indent 8 | trim }}) :
+        !({{ include "cel.sameLabelsAndAnnotations" . | indent 8 | trim }}) &&
         {{ include "cel.hasIdentity" "oldObject" | indent 8 | trim }} &&
         ({{ include "cel.namesAnotherRelease" . | indent 8 | trim }} ||
         {{ include "cel.changesToolMarks" . | indent 8 | trim }}))

@@ -6,7 +6,7 @@
 
 #[cfg(test)]
 mod reference_tests;
-mod table;
+pub mod table;
 #[cfg(test)]
 mod tests;
 

@@ -29,18 +29,18 @@ pub struct Row {
 }
 
 /// It holds if all of its tests do.
-type Condition = Vec<Test>;
+pub type Condition = Vec<Test>;
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Test {
     /// A JSON pointer, in which `*` stands for any item of a list.
-    at: String,
+    pub at: String,
     /// Empty if any value will do.
     #[serde(default)]
-    is: Vec<Value>,
+    pub is: Vec<Value>,
     #[serde(default)]
-    not: bool,
+    pub not: bool,
 }
 
 #[derive(Default)]

@@ -235,8 +235,22 @@ fn only_a_record_that_anyone_could_have_written_runs_out() {
 
 #[test]
 fn data_is_not_deleted_unchecked() {
-    let app = app(&[], &[]);
+    let data_kinds = json!([
+        {"group": "example.test", "kind": "Ledger", "holdsData": true},
+        {"group": "longhorn.io", "kind": "Volume", "holdsData": false},
+    ]);
+    let app = app(&[], &[policy(json!({"dataKinds": data_kinds}))]);
     let index = app.cache.read();
+    let database = custom("postgresql.cnpg.io/v1", "Cluster").owned_by("ui/web");
+    let mut operators_database = database.clone();
+    operators_database["metadata"]["ownerReferences"] = json!([{"controller": true}]);
+    let stateful_set = |when_deleted: &str| {
+        let mut set = custom("apps/v1", "StatefulSet").owned_by("ui/web");
+        let retention = json!({"whenDeleted": when_deleted});
+        set["spec"] =
+            json!({"volumeClaimTemplates": [{}], "persistentVolumeClaimRetentionPolicy": retention});
+        set
+    };
     let owned = claim_in("ui").owned_by("ui/web");
     let moved = config_map("ui", "a").owned_by("ui/web").annotate(FORMER_OWNERS, "ui/old");
     let mut controlled = moved.clone();
@@ -251,6 +265,13 @@ fn data_is_not_deleted_unchecked() {
         (claim_in("kube-system").owned_by("ui/web"), "someone", false),
         (moved.clone(), "someone", true),
         (controlled, "someone", false),
+        (database, "someone", true),
+        (operators_database, "someone", false),
+        (stateful_set("Delete"), "someone", true),
+        (stateful_set("Retain"), "someone", false),
+        (custom("example.test/v1", "Widget").owned_by("ui/web"), "someone", false),
+        (custom("example.test/v1", "Ledger").owned_by("ui/web"), "someone", true),
+        (custom("longhorn.io/v1", "Volume").owned_by("ui/web"), "someone", false),
         (config_map("ui", "a").owned_by("ui/web"), "someone", false),
     ] {
         let key = key(&object);

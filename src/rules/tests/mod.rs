@@ -1,5 +1,6 @@
 //! Tables of cases, run through the same path as a real review.
 
+mod chart;
 mod conflicts;
 mod delete_guard;
 mod flux_guard;
