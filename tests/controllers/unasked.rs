@@ -3,14 +3,16 @@
 use crate::{commits::*, harness::*};
 
 /// No controller binds a claim here, so deploys do not wait. An uninstall waits for the claim that the guard keeps.
-fn brief(spec: Value) -> Value {
+fn with_short_waits(spec: Value) -> Value {
     let at_once = json!({"disableWait": true});
     merged(spec, json!({"install": at_once, "upgrade": at_once, "uninstall": {"timeout": "3s"}}))
 }
 
 /// Waits until the HelmRelease is ready with a chart of this name.
 fn runs_chart(release: &HelmRelease, name: &str) {
-    release.until("runs the chart", |it| is_ready(it) && it["status"]["history"][0]["chartName"] == name);
+    release.until("runs the chart", |stored| {
+        is_ready(stored) && stored["status"]["history"][0]["chartName"] == name
+    });
 }
 
 #[test]
@@ -28,17 +30,19 @@ fn a_chart_that_gets_another_name_keeps_its_claim() {
         json!({"chart": null, "chartRef": {"kind": "HelmChart", "namespace": "flux-system", "name": "db"}});
     let [kept, accepted] = ["kept", "accepted"].map(|namespace| {
         let objects = [&claim(namespace), &config_map(namespace, "settings")];
-        fleet.deploy(&format!("{namespace}/db"), &objects, brief(by_reference.clone()))
+        fleet.deploy(&format!("{namespace}/db"), &objects, with_short_waits(by_reference.clone()))
     });
     runs_chart(&kept, "objects");
     runs_chart(&accepted, "objects");
     let accepting = json!({"metadata": {"annotations": {"titledeed.dev/accept": "deletes-data"}}});
     fleet.patch(&accepted.object, accepting).ok();
-    let before = [claim("kept"), config_map("kept", "settings")].map(|it| identity(&fleet, &it));
+    let before = [claim("kept"), config_map("kept", "settings")].map(|object| identity(&fleet, &object));
 
     fleet.patch(&chart, json!({"spec": {"chart": "./charts/other"}})).ok();
     // The version is the same, so Flux would notice only at its next interval.
-    until(&fleet, &chart, "is built", |it| is_ready(it) && it["status"]["observedChartName"] == "other");
+    until(&fleet, &chart, "is built", |stored| {
+        is_ready(stored) && stored["status"]["observedChartName"] == "other"
+    });
     for release in [&kept, &accepted] {
         fleet
             .patch(
@@ -63,7 +67,7 @@ fn a_chart_that_gets_another_name_keeps_its_claim() {
 fn the_remediation_of_a_failed_upgrade_keeps_the_claim_and_that_of_a_first_install_does_not() {
     let flux = Flux::start();
     let _titledeed = flux.titledeed(json!({}));
-    let spec = brief(json!({
+    let spec = with_short_waits(json!({
         "install": {"remediation": {"remediateLastFailure": true}},
         "upgrade": {"remediation": {"strategy": "uninstall", "remediateLastFailure": true}},
     }));
@@ -94,7 +98,7 @@ fn one_commit_moves_data_from_a_kustomization_to_a_new_helm_release() {
     fleet.install_crds(&[crd("postgresql.cnpg.io/v1", "Cluster", "Namespaced")]);
     let data = |ns: &str| [claim(ns), object("postgresql.cnpg.io/v1", "Cluster", ns, "db")];
     let write = |ns: &str, objects: &[Value]| _ = fleet.git.deploy(ns, &[objects.into(), Vec::new()]);
-    let identities = |ns| data(ns).map(|it| identity(&fleet, &it));
+    let identities = |ns| data(ns).map(|object| identity(&fleet, &object));
     for ns in ["harm-moved", "moved", "removed"] {
         fleet.namespace(ns);
         write(ns, &data(ns));
@@ -112,7 +116,7 @@ fn one_commit_moves_data_from_a_kustomization_to_a_new_helm_release() {
     write("removed", &[release("removed", "web", &[&config_map("removed", "web")], json!({}))]);
     fleet.merge();
     assert_eq!(identities("moved"), before[1]);
-    assert!(data("moved").iter().all(|it| owner(&fleet.get(it).ok()).as_deref() == Some("moved/db")));
+    assert!(data("moved").iter().all(|object| owner(&fleet.get(object).ok()).as_deref() == Some("moved/db")));
     assert_eq!(identities("removed"), [None, None]);
     assert!(
         titledeed

@@ -35,10 +35,12 @@ struct State {
 impl Balancer {
     /// Like kube-proxy, it follows readiness, never retries, and leaves open connections alone.
     pub fn start() -> Self {
-        let (port, slots) = (free_port(), [(); SLOTS].map(|()| [free_port(), free_port()]));
+        let port = free_port();
+        let slots = [(); SLOTS].map(|()| [free_port(), free_port()]);
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).unwrap();
         let state = Arc::<State>::default();
-        let (probed, served) = (state.clone(), state.clone());
+        let probed = state.clone();
+        let served = state.clone();
         thread::spawn(move || probe(slots.map(|[_, admin]| admin), &probed));
         thread::spawn(move || serve(&listener, slots.map(|[webhook, _]| webhook), &served));
         Self { port, slots, state }
@@ -71,7 +73,7 @@ fn probe(ports: [u16; SLOTS], state: &State) {
     }
 }
 
-/// Gives connections to the ready backends in turn. One that no backend takes is closed.
+/// Gives connections to the ready backends in turn. A connection that no backend takes is closed.
 fn serve(listener: &TcpListener, ports: [u16; SLOTS], state: &State) {
     let mut turns = (0..SLOTS).cycle();
     for client in listener.incoming().flatten().take_while(|_| !state.stopped.load(Relaxed)) {
@@ -84,7 +86,8 @@ fn serve(listener: &TcpListener, ports: [u16; SLOTS], state: &State) {
 }
 
 fn forward(from: &TcpStream, to: &TcpStream) {
-    let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
+    let mut from = from.try_clone().unwrap();
+    let mut to = to.try_clone().unwrap();
     thread::spawn(move || {
         // Either side may close or reset at any time, and the other then sees the stream end.
         let _ = to.set_nodelay(true);

@@ -31,7 +31,8 @@ fn valid_for_days(authority: &Authority, from: i64, to: i64) -> Pair {
 /// Whether the replica's certificate is good for the Service's name under this bundle.
 fn is_trusted(replica: &Server, bundle: &str) -> bool {
     let roots = reqwest::Certificate::from_pem_bundle(bundle.as_bytes()).unwrap();
-    let (name, address) = ("titledeed.titledeed.svc", ([127, 0, 0, 1], replica.port).into());
+    let name = "titledeed.titledeed.svc";
+    let address = ([127, 0, 0, 1], replica.port).into();
     let client = reqwest::blocking::Client::builder().no_proxy().tls_certs_only(roots).resolve(name, address);
     client.build().unwrap().get(format!("https://{name}:{}/", replica.port)).send().is_ok()
 }
@@ -41,7 +42,8 @@ fn settled(install: &Install, replicas: &[Server]) -> Value {
     eventually_some("the Secret, caBundle and the replicas agree", || {
         let secret = Some(install.cluster.get(&certificate_secret())).filter(Reply::succeeded)?.body;
         let bundle = decode(&secret["data"]["ca.crt"]);
-        let agree = install.bundle()?.contains(&bundle) && replicas.iter().all(|it| is_trusted(it, &bundle));
+        let agree = install.bundle()?.contains(&bundle)
+            && replicas.iter().all(|replica| is_trusted(replica, &bundle));
         agree.then_some(secret)
     })
 }
@@ -167,8 +169,8 @@ fn a_secret_of_the_users_or_from_cert_manager_is_served() {
         cluster.get(&object("cert-manager.io/v1", kind, NAMESPACE, name.as_str().unwrap())).ok()["spec"]
             .take()
     };
-    let (leaf, ca) =
-        (named("Certificate", &json!("titledeed")), named("Certificate", &json!("titledeed-ca")));
+    let leaf = named("Certificate", &json!("titledeed"));
+    let ca = named("Certificate", &json!("titledeed-ca"));
     assert_eq!(named("Issuer", &leaf["issuerRef"]["name"])["ca"]["secretName"], ca["secretName"]);
     assert_eq!(named("Issuer", &ca["issuerRef"]["name"]), json!({"selfSigned": {}}));
     let issuer = Authority::generate();

@@ -119,7 +119,10 @@ fn helm_4_drops_webhooks_that_cert_managers_injector_has_written_to() {
     for (next, before) in [(values("cert-manager", "Ignore"), 12), (values("self-managed", "Ignore"), 10)] {
         inject(&install.cluster, &ca);
         assert_eq!(install.bundle().as_ref(), Some(&ca));
-        let counts = install.configurations().into_iter().map(|it| it["webhooks"].as_array().unwrap().len());
+        let counts = install
+            .configurations()
+            .into_iter()
+            .map(|configuration| configuration["webhooks"].as_array().unwrap().len());
         assert_eq!(counts.sum::<usize>(), before);
         install.helm("upgrade", next);
         assert_eq!(install.configurations().len(), 2);
@@ -165,7 +168,7 @@ fn the_api_server_accepts_every_option_and_the_pod_is_restricted() {
 fn the_usual_values_reach_their_objects() {
     let rendered = render(&every_option());
     let pod = &find(&rendered, "Deployment")["spec"]["template"];
-    for object in rendered.iter().filter(|it| it["kind"] != "CustomResourceDefinition").chain([pod]) {
+    for object in rendered.iter().filter(|object| object["kind"] != "CustomResourceDefinition").chain([pod]) {
         let labels = &object["metadata"]["labels"];
         assert!(labels["cost-center"] == "42" && labels["app.kubernetes.io/name"] == "titledeed", "{object}");
     }
@@ -200,8 +203,8 @@ fn rendering_is_deterministic_and_leaves_the_bundle_out() {
     for values in [json!({}), every_option()] {
         let renderings = [Helm::V3, Helm::V4, Helm::V4].map(|helm| try_render(helm, &values).ok());
         let [v3, v4] = [0, 1].map(|index| parse_yaml(&renderings[index]));
-        // The two order their output differently.
-        assert!(v3.len() == v4.len() && v3.iter().all(|it| v4.contains(it)), "Helm 3 and 4 disagree");
+        // Helm 3 and Helm 4 order their output differently.
+        assert!(v3.len() == v4.len() && v3.iter().all(|object| v4.contains(object)), "Helm 3 and 4 disagree");
         assert_eq!(renderings[1], renderings[2]);
         assert!(!renderings[1].contains("caBundle:"));
     }
@@ -211,13 +214,15 @@ fn rendering_is_deterministic_and_leaves_the_bundle_out() {
 fn only_issuers_and_data_fail_closed_and_not_in_audit_mode() {
     let closed = |values: Value| {
         let configurations = render(&values).into_iter().filter(is_webhook_configuration);
-        let webhooks = configurations.flat_map(|it| it["webhooks"].as_array().unwrap().clone());
-        webhooks.filter(|it| it["failurePolicy"] != "Ignore").map(|it| it["name"].clone()).collect::<Value>()
+        let webhooks =
+            configurations.flat_map(|configuration| configuration["webhooks"].as_array().unwrap().clone());
+        webhooks
+            .filter(|webhook| webhook["failurePolicy"] != "Ignore")
+            .map(|webhook| webhook["name"].clone())
+            .collect::<Value>()
     };
-    let (issuers, data) = (
-        "issuers.retry-or-annotate-titledeed.dev-ignore-true.titledeed.dev",
-        "retry-or-annotate-titledeed.dev-ignore-true.titledeed.dev",
-    );
+    let issuers = "issuers.retry-or-annotate-titledeed.dev-ignore-true.titledeed.dev";
+    let data = "retry-or-annotate-titledeed.dev-ignore-true.titledeed.dev";
     assert_eq!(closed(json!({})), json!([issuers, data]));
     assert_eq!(closed(json!({"auditRules": ["delete-guard"]})), json!([issuers]));
     for (key, name) in [

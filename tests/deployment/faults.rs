@@ -106,7 +106,7 @@ fn the_cache_converges_after_a_lost_watch_and_an_api_server_restart() {
 
     install.cluster.kill_apiserver();
     eventually("the replicas notice", || {
-        replicas.iter().all(|it| it.metric("titledeed_watch_errors_total", &[]) > 0.0)
+        replicas.iter().all(|replica| replica.metric("titledeed_watch_errors_total", &[]) > 0.0)
     });
     assert!(replicas.iter().all(Server::is_ready), "the last cache stays in service");
     install.cluster.restart_apiserver();
@@ -161,8 +161,8 @@ fn a_missing_permission_is_named_and_awaited() {
             rules.iter_mut().filter(|rule| rule["resources"].as_array().unwrap().contains(&json!(resource)))
         {
             let mut narrowed = merged(rule.clone(), json!({"resources": [resource]}));
-            rule["resources"].as_array_mut().unwrap().retain(|it| it != resource);
-            narrowed["verbs"].as_array_mut().unwrap().retain(|it| it != verb);
+            rule["resources"].as_array_mut().unwrap().retain(|listed| listed != resource);
+            narrowed["verbs"].as_array_mut().unwrap().retain(|listed| listed != verb);
             rest.push(narrowed);
         }
         rules.extend(rest);

@@ -82,7 +82,8 @@ fn record(release: &str, status: &str, objects: &[Value]) -> Value {
 
 /// All that titledeed can change about an answer, less the name of the webhook.
 fn outcome(reply: &Reply) -> Value {
-    let (metadata, warnings) = (&reply.body["metadata"], BTreeSet::from_iter(&reply.warnings));
+    let metadata = &reply.body["metadata"];
+    let warnings = BTreeSet::from_iter(&reply.warnings);
     let refusal = reply.message().split_once("denied the request").map(|(_, reason)| reason);
     json!([reply.code, refusal, warnings, metadata["labels"], metadata["annotations"]])
 }
@@ -103,41 +104,48 @@ fn call_for_everything(cluster: &Cluster) {
 
 #[test]
 fn no_selector_or_condition_hides_a_write_that_a_rule_would_act_on() {
-    let (cluster, dice) = (Cluster::start(), &mut Dice(1));
+    let cluster = Cluster::start();
+    let dice = &mut Dice(1);
     ["app", "far"].iter().for_each(|name| cluster.namespace(name));
     let ignored = json!({"metadata": {"labels": {"titledeed.dev/ignore": "true"}}});
     cluster.create(&merged(object("v1", "Namespace", "", "ignored"), ignored)).ok();
     // The first half exists, and the second is there to be created.
     let bare: Vec<_> = (0..2 * STORED).map(|n| any_object(dice, &format!("o{n}"))).collect();
-    let stored: Vec<_> =
-        bare[..STORED].iter().map(|it| cluster.manager("helm").apply(&marked(dice, it)).ok()).collect();
+    let stored: Vec<_> = bare[..STORED]
+        .iter()
+        .map(|object| cluster.manager("helm").apply(&marked(dice, object)).ok())
+        .collect();
     for (release, status, chance) in
         [("app/web", "deployed", 70), ("app/leaving", "uninstalling", 30), ("far/web", "deployed", 30)]
     {
         let listed: Vec<_> = bare.iter().filter(|_| dice.percent(chance)).cloned().collect();
         cluster.create(&record(release, status, &listed)).ok();
     }
-    let declared = bare.iter().filter(|it| it["kind"] == "ConfigMap" && dice.percent(40)).map(|it| {
-        let object = merged(it["metadata"].clone(), json!({"kind": "ConfigMap"}));
-        json!({"object": object, "release": {"namespace": "app", "name": "web"}})
-    });
+    let declared =
+        bare.iter().filter(|object| object["kind"] == "ConfigMap" && dice.percent(40)).map(|object| {
+            let object = merged(object["metadata"].clone(), json!({"kind": "ConfigMap"}));
+            json!({"object": object, "release": {"namespace": "app", "name": "web"}})
+        });
     let policies = json!({"declared": {"claims": Vec::from_iter(declared)}});
     let values = json!({"policies": policies, "auditRules": ["backfill"], "trustedNamespaces": ["app"], "scan": {"interval": 0}, "timeoutSeconds": 10});
     let titledeed = cluster.titledeed(values);
 
     let send_all = || {
-        let (dice, mut sent) = (&mut Dice(2), Vec::new());
+        let dice = &mut Dice(2);
+        let mut sent = Vec::new();
         for _ in 0..WRITES {
-            let (user, manager) =
-                (dice.pick(&USERS), dice.pick(&["operator", "kubectl-edit", "helm-controller"]));
+            let user = dice.pick(&USERS);
+            let manager = dice.pick(&["operator", "kubectl-edit", "helm-controller"]);
             let api = cluster.dry_run().as_user(user).manager(manager);
-            let (at, operation) = (dice.below(STORED), dice.pick(&["create", "update", "update", "delete"]));
+            let at = dice.below(STORED);
+            let operation = dice.pick(&["create", "update", "update", "delete"]);
             let new = marked(dice, &bare[if operation == "create" { at + STORED } else { at }]);
-            let lacks_keys = |it: &Value| owner(it).is_none_or(|owner| owner.ends_with('/'));
+            let lacks_keys = |object: &Value| owner(object).is_none_or(|owner| owner.ends_with('/'));
             let reply = match operation {
                 "create" => api.create(&new),
                 "delete" => api.delete(&new),
-                // The one exception, or each update of anything outside Helm would make a call. Backfill stamps these.
+                // This write alone is hidden on purpose, and left to backfill. Otherwise every update of an object outside
+                // Helm would make a call.
                 _ if lacks_keys(&stored[at]) && lacks_keys(&new) && new["kind"] != "HelmRelease" => continue,
                 _ => api.replace(&new),
             };
@@ -153,7 +161,8 @@ fn no_selector_or_condition_hides_a_write_that_a_rule_would_act_on() {
         sent
     };
     let calls = || titledeed.metric("titledeed_reviews_total", &[]);
-    let (shipped, shipped_calls) = (send_all(), calls());
+    let shipped = send_all();
+    let shipped_calls = calls();
     call_for_everything(&cluster);
     let hidden: Vec<_> = (shipped.iter().zip(send_all()))
         .filter(|((_, got), (_, due))| got != due)

@@ -11,8 +11,8 @@ pub fn inject(api: &Api, ca: &str) {
         let api_version = "admissionregistration.k8s.io/v1";
         for stored in api.list(api_version, kind, "", "app.kubernetes.io/name=titledeed") {
             let webhooks = stored["webhooks"].as_array().unwrap();
-            if webhooks.iter().any(|it| it["clientConfig"]["caBundle"].is_null()) {
-                let entry = |it: &Value| json!({"name": it["name"], "clientConfig": {"caBundle": BASE64_STANDARD.encode(ca)}});
+            if webhooks.iter().any(|webhook| webhook["clientConfig"]["caBundle"].is_null()) {
+                let entry = |webhook: &Value| json!({"name": webhook["name"], "clientConfig": {"caBundle": BASE64_STANDARD.encode(ca)}});
                 let name = object(api_version, kind, "", stored["metadata"]["name"].as_str().unwrap());
                 let entries = json!({"webhooks": webhooks.iter().map(entry).collect::<Value>()});
                 api.manager("cert-manager-cainjector").force().apply(&merged(name, entries)).ok();

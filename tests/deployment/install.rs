@@ -42,7 +42,8 @@ impl Install {
     pub fn helm(&self, verb: &str, values: Value) {
         let file = self.cluster.folder().join("values.json");
         fs::write(&file, merged(values, json!({"port": self.balancer.port})).to_string()).unwrap();
-        let (chart, file) = (self.chart.to_str().unwrap(), file.to_str().unwrap());
+        let chart = self.chart.to_str().unwrap();
+        let file = file.to_str().unwrap();
         let args = [verb, "titledeed", chart, "-n", NAMESPACE, "--create-namespace", "-f", file];
         self.cluster.helm(self.helm, &args).ok();
         self.cluster.wait_for_webhook_changes();
@@ -100,7 +101,8 @@ impl Install {
     /// The `caBundle` that every webhook has, if they agree.
     pub fn bundle(&self) -> Option<String> {
         let configurations = self.configurations();
-        let webhooks = configurations.iter().flat_map(|it| it["webhooks"].as_array().unwrap());
+        let webhooks =
+            configurations.iter().flat_map(|configuration| configuration["webhooks"].as_array().unwrap());
         let mut bundles: Vec<_> = webhooks.map(|webhook| &webhook["clientConfig"]["caBundle"]).collect();
         bundles.dedup();
         (bundles.len() == 1 && bundles[0].is_string()).then(|| decode(bundles[0]))

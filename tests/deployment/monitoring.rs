@@ -20,7 +20,8 @@ fn the_alerts_pass_their_unit_tests() {
 #[test]
 fn an_alert_covers_every_finding_that_loses_something() {
     let read = |path| fs::read_to_string(repository().join(path)).unwrap();
-    let (findings, alerts) = (read("docs/reference/findings.md"), read("deploy/chart/files/alerts.yaml"));
+    let findings = read("docs/reference/findings.md");
+    let alerts = read("deploy/chart/files/alerts.yaml");
     let table = findings.split("\n## ").find(|section| section.starts_with("Something is lost")).unwrap();
     let codes: BTreeSet<_> =
         table.lines().filter_map(|row| row.strip_prefix("| `")?.split('`').next()).collect();

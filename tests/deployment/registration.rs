@@ -11,7 +11,7 @@ const DATA: &str = "retry-or-annotate-titledeed.dev-ignore-true";
 /// Registers one rendered webhook alone, failing closed, at a port where nothing listens. A write then
 /// fails if and only if it makes the call, and a condition that cannot be evaluated shows too.
 fn register_only(cluster: &Cluster, rendered: &[Value], name: &str, port: u16) {
-    for mut configuration in rendered.iter().filter(|it| is_webhook_configuration(it)).cloned() {
+    for mut configuration in rendered.iter().filter(|object| is_webhook_configuration(object)).cloned() {
         let webhooks = configuration["webhooks"].as_array_mut().unwrap();
         webhooks.retain(|webhook| webhook["name"] == format!("{name}.titledeed.dev"));
         for webhook in webhooks {
@@ -39,9 +39,11 @@ fn a_write_calls_only_the_webhooks_that_can_act_on_it() {
     let ignored = labelled(object("v1", "Namespace", "", "ignored"), json!({"titledeed.dev/ignore": "true"}));
     cluster.create(&ignored).ok();
 
-    let (new, bare) = (config_map("app", "new"), config_map("app", "bare"));
+    let new = config_map("app", "new");
+    let bare = config_map("app", "bare");
     let owned = owned_by(config_map("app", "owned"), "app/a");
-    let (bare_issuer, issuer) = (cluster_issuer("bare"), owned_by(cluster_issuer("owned"), "app/a"));
+    let bare_issuer = cluster_issuer("bare");
+    let issuer = owned_by(cluster_issuer("owned"), "app/a");
     let role = owned_by(object("rbac.authorization.k8s.io/v1", "Role", "app", "owned"), "app/a");
     let release = helm_release("app", "stored");
     let stored_record = labelled(
@@ -60,7 +62,8 @@ fn a_write_calls_only_the_webhooks_that_can_act_on_it() {
     );
     cluster.install_crds(&[crd("example.test/v1", "Widget", "Namespaced")]);
     let widget = |name: &str| object("example.test/v1", "Widget", "app", name);
-    let (bare_widget, owned_widget) = (widget("bare"), owned_by(widget("owned"), "app/a"));
+    let bare_widget = widget("bare");
+    let owned_widget = owned_by(widget("owned"), "app/a");
     let moved = annotated(owned_by(widget("moved"), "app/a"), "titledeed.dev/former-owners", "app/old");
     let flux =
         json!({"kustomize.toolkit.fluxcd.io/name": "apps", "kustomize.toolkit.fluxcd.io/namespace": "flux"});
@@ -78,7 +81,8 @@ fn a_write_calls_only_the_webhooks_that_can_act_on_it() {
     let create = |object: Value| Box::new(move || api.create(&object)) as Box<dyn Fn() -> Reply>;
     let put = |object: Value| Box::new(move || api.replace(&object)) as Box<dyn Fn() -> Reply>;
     let delete = |user: &str, object: &Value| {
-        let (api, object) = (api.as_user(user), object.clone());
+        let api = api.as_user(user);
+        let object = object.clone();
         Box::new(move || api.delete(&object)) as Box<dyn Fn() -> Reply>
     };
     let edited = |object: &Value| annotated(object.clone(), "note", "edited");
@@ -95,11 +99,13 @@ fn a_write_calls_only_the_webhooks_that_can_act_on_it() {
     let owner = json!({"apiVersion": "v1", "kind": "Pod", "name": "a", "uid": "1", "controller": true});
     let controlled = json!({"metadata": {"ownerReferences": [owner]}});
     let edit_by = |manager: &str, object: &Value| {
-        let (api, object) = (api.manager(manager), object.clone());
+        let api = api.manager(manager);
+        let object = object.clone();
         Box::new(move || api.patch(&object, edited(&json!({})))) as Box<dyn Fn() -> Reply>
     };
     let scale_by = |manager: &str| {
-        let (api, scale) = (api.manager(manager), object("apps/v1", "Deployment", "app", "applied/scale"));
+        let api = api.manager(manager);
+        let scale = object("apps/v1", "Deployment", "app", "applied/scale");
         Box::new(move || api.patch(&scale, json!({"spec": {"replicas": 5}}))) as Box<dyn Fn() -> Reply>
     };
     let ownership_and_issuers = format!("ownership {ISSUERS}");
@@ -182,8 +188,9 @@ fn a_write_calls_only_the_webhooks_that_can_act_on_it() {
 
     let rendered = render(&json!({"guard": [{"kind": "ServiceAccount", "resource": "serviceaccounts"}]}));
     let port = free_port();
-    let configurations = rendered.iter().filter(|it| is_webhook_configuration(it));
-    let webhooks: Vec<_> = configurations.flat_map(|it| it["webhooks"].as_array().unwrap()).collect();
+    let configurations = rendered.iter().filter(|object| is_webhook_configuration(object));
+    let webhooks: Vec<_> =
+        configurations.flat_map(|configuration| configuration["webhooks"].as_array().unwrap()).collect();
     assert_eq!(webhooks.len(), 10);
     for webhook in webhooks {
         let name = webhook["name"].as_str().unwrap().trim_end_matches(".titledeed.dev");
@@ -192,7 +199,11 @@ fn a_write_calls_only_the_webhooks_that_can_act_on_it() {
             let reply = write();
             let called = reply.message().contains("failed calling webhook");
             assert!(called || reply.succeeded(), "{case}, {name}: {}", reply.message());
-            assert_eq!(called, expected.split(' ').any(|it| it == name), "does {case:?} call {name}?");
+            assert_eq!(
+                called,
+                expected.split(' ').any(|webhook| webhook == name),
+                "does {case:?} call {name}?"
+            );
         }
     }
 }

@@ -47,8 +47,11 @@ pub struct Tally {
 
 impl Traffic {
     pub fn start(api: &Api) -> Self {
-        let (stop, writes) = (Arc::<AtomicBool>::default(), Arc::<AtomicUsize>::default());
-        let (api, stopped, count) = (api.manager("operator"), stop.clone(), writes.clone());
+        let stop = Arc::<AtomicBool>::default();
+        let writes = Arc::<AtomicUsize>::default();
+        let api = api.manager("operator");
+        let stopped = stop.clone();
+        let count = writes.clone();
         let thread = thread::spawn(move || {
             let mut tally = Tally::default();
             while !stopped.load(Relaxed) && tally.writes < MAX_WRITES {

@@ -45,14 +45,16 @@ fn no_release_deletes_what_another_deploys_and_each_deletes_its_own() {
     let apiserver_args = vec!["--disable-admission-plugins=StorageObjectInUseProtection".into()];
     let cluster = Cluster::start_with(ClusterOptions { no_crds: true, apiserver_args, ..Default::default() });
     let worlds: Vec<_> = seeds.iter().map(|seed| World::new(&cluster, *seed)).collect();
-    let trusted: Vec<_> = worlds.iter().filter(|it| it.is_trusted).flat_map(|it| it.homes.clone()).collect();
+    let trusted: Vec<_> =
+        worlds.iter().filter(|world| world.is_trusted).flat_map(|world| world.homes.clone()).collect();
     let databases = [world::DATABASE, world::UNKNOWN_DATABASE];
     cluster.install_crds(&databases.map(|[api_version, kind]| crd(api_version, kind, "Namespaced")));
     // A slow machine must not pass for an outage, and the scan would only slow it further.
     let values = json!({"trustedNamespaces": trusted, "timeoutSeconds": 10, "scan": {"interval": 0}});
     let mut titledeed = cluster.titledeed(values);
 
-    let (mut tally, mut failed) = (Tally::new(), Vec::new());
+    let mut tally = Tally::new();
+    let mut failed = Vec::new();
     for (seed, world) in seeds.iter().zip(&worlds) {
         let mut story = Story::new(world, &mut titledeed, &helms, *seed, &mut tally);
         match story.play() {

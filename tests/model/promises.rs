@@ -47,7 +47,9 @@ impl Step<'_> {
     }
 
     fn is_actors(&self, slot: Slot) -> bool {
-        self.actor.is_some_and(|actor| self.before.revisions[actor].iter().any(|it| it.lists.contains(&slot)))
+        self.actor.is_some_and(|actor| {
+            self.before.revisions[actor].iter().any(|revision| revision.lists.contains(&slot))
+        })
     }
 }
 
@@ -67,14 +69,20 @@ impl Memory {
     pub fn check(&mut self, world: &World, step: &Step, tally: &mut Tally) -> Result<(), String> {
         let mut count = |event: &str| *tally.entry(event.into()).or_default() += 1;
         for &slot in step.before.objects.keys() {
-            for victim in step.other_deployers(slot).filter(|_| step.loses(slot)) {
+            for victim in step.other_deployers(slot) {
+                if !step.loses(slot) {
+                    continue;
+                }
                 let excuse = self.excuse_for_loss(world, step, slot, victim);
                 let loss = format!("{slot:?} was deleted, and {} lists it", world.id(victim));
                 let excuse = excuse.ok_or_else(|| loss.clone())?;
                 println!("{loss}; it named {:?}; {excuse}", owner(&step.before.objects[&slot]));
                 count(excuse);
             }
-            let Some(actor) = step.actor.filter(|_| step.doomed.contains(&slot)) else { continue };
+            let Some(actor) = step.actor else { continue };
+            if !step.doomed.contains(&slot) {
+                continue;
+            }
             if step.other_deployers(slot).next().is_some() && !step.loses(slot) {
                 count(SPARED);
             }
@@ -96,9 +104,9 @@ impl Memory {
         victim: Release,
     ) -> Option<&'static str> {
         let actor = step.actor?;
-        // With its holder gone too, Helm may have deleted either.
+        // If its Namespace or CRD is gone too, Helm may have deleted either object.
         let holder = slot.holder().filter(|holder| step.loses(*holder));
-        let targets = || holder.into_iter().chain(Some(slot).filter(|_| !step.loses_holder(slot)));
+        let targets = || holder.into_iter().chain((!step.loses_holder(slot)).then_some(slot));
         let object = |slot| &step.before.objects[&slot];
         let is_opted_out =
             |slot| match object(slot)["metadata"]["annotations"]["titledeed.dev/ignore"].as_str() {
@@ -128,7 +136,8 @@ impl Memory {
         }
         let counts = |release, slot| self.record_counts(world, step.before, release, slot);
         if !is_data {
-            let all_count = counts(victim, slot) && targets().all(|it| it.holds_data() || counts(actor, it));
+            let all_count =
+                counts(victim, slot) && targets().all(|target| target.holds_data() || counts(actor, target));
             return (!all_count).then_some("exception to 1: no data, and a record that could be forged");
         }
         let names_actor = |slot| owner(object(slot)) == Some(world.id(actor));
@@ -149,7 +158,8 @@ impl Memory {
 
     /// Whether anything but the release's own word ties it to the object.
     fn record_counts(&self, world: &World, state: &State, release: Release, slot: Slot) -> bool {
-        let (object, home) = (&state.objects[&slot], world.home(release));
+        let object = &state.objects[&slot];
+        let home = world.home(release);
         world.is_trusted
             || object["metadata"]["namespace"] == home
             || object["metadata"]["annotations"]["meta.helm.sh/release-namespace"] == home
@@ -157,10 +167,11 @@ impl Memory {
     }
 
     fn excuse_for_keeping(&self, step: &Step, slot: Slot, actor: Release) -> Option<&'static str> {
-        let mut inside = Slot::SHARED.into_iter().filter(|it| it.holder() == Some(slot));
+        let mut inside = Slot::SHARED.into_iter().filter(|inner| inner.holder() == Some(slot));
         // titledeed may not read a Widget, so there a release's list is enough.
-        let is_needed = |it| {
-            (it == Slot::Widget || step.before.uid(it).is_some()) && step.other_listers(it).next().is_some()
+        let is_needed = |inner| {
+            (inner == Slot::Widget || step.before.uid(inner).is_some())
+                && step.other_listers(inner).next().is_some()
         };
         if slot.always_fails_closed() && !step.has_replica {
             Some("exception to 2: data, and no replica")
@@ -175,12 +186,14 @@ impl Memory {
 
     fn learn(&mut self, world: &World, step: &Step) {
         for (release, revisions) in step.after.revisions.iter().enumerate() {
-            for slot in revisions.iter().flat_map(|it| &it.lists) {
+            for slot in revisions.iter().flat_map(|revision| &revision.lists) {
                 self.listers.entry(*slot).or_default().insert(Some(release));
             }
             // A revision that follows an uninstall finds the objects there, whoever made them.
             let before = &step.before.revisions[release];
-            if before.last().is_some_and(|it| it.uninstall_began) && revisions.len() > before.len() {
+            if before.last().is_some_and(|revision| revision.uninstall_began)
+                && revisions.len() > before.len()
+            {
                 self.made[release].clear();
             }
             if revisions.is_empty() {
@@ -191,24 +204,29 @@ impl Memory {
             let uid = step.after.uid(slot).unwrap();
             self.owners.extend(owner(object).map(|owner| (uid.to_owned(), owner)));
             if step.before.uid(slot) != Some(uid) {
-                step.actor.map(|actor| self.made[actor].insert(uid.into()));
+                if let Some(actor) = step.actor {
+                    self.made[actor].insert(uid.into());
+                }
                 continue;
             }
-            let (was, is) = (owner(&step.before.objects[&slot]), owner(object));
+            let was = owner(&step.before.objects[&slot]);
+            let is = owner(object);
             if was == is {
                 continue;
             }
             self.former_owners
                 .retain(|(other, former)| other != uid || (is.is_some() && Some(world.id(*former)) != is));
-            let former = (0..RELEASES.len()).find(|it| Some(world.id(*it)) == was);
-            if let Some(former) = former.filter(|it| !step.after.revisions[*it].is_empty())
+            let former = (0..RELEASES.len()).find(|release| Some(world.id(*release)) == was);
+            if let Some(former) = former.filter(|former| !step.after.revisions[*former].is_empty())
                 && step.has_replica
                 && is.is_some()
             {
                 self.former_owners.insert((uid.to_owned(), former));
             }
         }
-        if let Some(actor) = step.actor.filter(|_| step.succeeded) {
+        if step.succeeded
+            && let Some(actor) = step.actor
+        {
             self.made[actor].clear();
         }
     }

@@ -55,8 +55,9 @@ impl<'a> Story<'a> {
             } else {
                 self.act(release, &before)
             };
-            let (after, succeeded) = (self.world.state(), output.succeeded());
-            let actor = Some(release).filter(|_| verb != "command");
+            let after = self.world.state();
+            let succeeded = output.succeeded();
+            let actor = (verb != "command").then_some(release);
             let doomed = if succeeded { doomed(verb, release, &before, &after) } else { BTreeSet::new() };
 
             self.count("steps");
@@ -69,8 +70,10 @@ impl<'a> Story<'a> {
                 self.count("steps with no replica");
             }
             self.log.extend(output.stderr.lines().map(|line| format!("      {line:.300}")));
-            let owners =
-                after.objects.iter().map(|(slot, it)| format!("{slot:?}={}", owner(it).unwrap_or_default()));
+            let owners = after
+                .objects
+                .iter()
+                .map(|(slot, object)| format!("{slot:?}={}", owner(object).unwrap_or_default()));
             self.log.push(format!("    -> {succeeded}: {}", owners.collect::<Vec<_>>().join(" ")));
             let step = Step {
                 before: &before,
@@ -99,22 +102,23 @@ impl<'a> Story<'a> {
 
     fn act(&mut self, release: Release, state: &State) -> (&'static str, Output) {
         let revisions = &state.revisions[release];
-        let (roll, status) = (self.dice.below(100), revisions.last().map(|it| it.status.as_str()));
-        // The odds of a rollback, and of a rollback or an uninstall.
-        let (back, away) = match status {
+        let roll = self.dice.below(100);
+        let status = revisions.last().map(|revision| revision.status.as_str());
+        // A roll below the first number makes a rollback, and one below the second an uninstall.
+        let (rollback_below, uninstall_below) = match status {
             None => (0, 0),
             Some("failed") => (35, 60),
             Some("uninstalled") => (35, 45),
             Some("uninstalling") => (0, 60),
             _ => (20, 40),
         };
-        if roll < back {
+        if roll < rollback_below {
             let target = revisions[self.dice.below(revisions.len())].number.to_string();
             ("rollback", self.helm(release, "rollback", &[&target], ""))
-        } else if roll < away {
+        } else if roll < uninstall_below {
             let flags: &[_] = if self.dice.percent(25) { &["--keep-history"] } else { &[] };
             ("uninstall", self.helm(release, "uninstall", flags, ""))
-        } else if status.is_some_and(|it| it == "uninstalling" || it.starts_with("pending")) {
+        } else if status.is_some_and(|status| status == "uninstalling" || status.starts_with("pending")) {
             ("command", self.command(&["unlock", &self.world.id(release), "--older-than=0s"]))
         } else if roll >= 90 && !state.objects.is_empty() {
             ("command", self.hand_over(release, state))
@@ -128,40 +132,43 @@ impl<'a> Story<'a> {
         // Helm cannot make a CRD and an object of its kind in one go.
         let has_namespace = slots.contains(&Slot::Namespace);
         slots.retain(|slot| {
-            slot.holder().is_none_or(|it| state.uid(it).is_some() || (it == Slot::Namespace && has_namespace))
+            slot.holder().is_none_or(|holder| {
+                state.uid(holder).is_some() || (holder == Slot::Namespace && has_namespace)
+            })
         });
         slots.extend(Slot::own(release).into_iter().filter(|_| self.dice.percent(60)));
-        let mut said = format!("{slots:?}");
+        let mut summary = format!("{slots:?}");
         // Helm sends nothing for an object that has not changed.
         let label = json!({"metadata": {"labels": {"step": self.dice.below(3).to_string()}}});
         let mut objects: Vec<_> =
-            slots.iter().map(|it| merged(self.world.object(*it), label.clone())).collect();
+            slots.iter().map(|slot| merged(self.world.object(*slot), label.clone())).collect();
 
         if self.dice.percent(20) {
             let slot = Slot::Settings(self.dice.below(2));
             let events =
                 self.dice.pick(&["pre-install,pre-upgrade", "post-install,post-upgrade", "pre-rollback"]);
             objects.push(hook(self.world.object(slot), events));
-            said += &format!(", {slot:?} as {events}");
+            summary += &format!(", {slot:?} as {events}");
         }
         if self.dice.percent(25) {
             let invalid =
                 merged(service(self.world.home(release), "invalid"), json!({"spec": {"type": "NoSuch"}}));
             let when = self.dice.pick(&["pre-install,pre-upgrade", "midway", "post-install,post-upgrade"]);
             objects.push(if when == "midway" { invalid } else { hook(invalid, when) });
-            said += &format!(", failing {when}");
+            summary += &format!(", failing {when}");
         }
         let chart = Chart::new(&objects);
         let mut args = vec![chart.path(), "--install", "--disable-openapi-validation"];
         args.extend(self.dice.percent(85).then_some("--take-ownership"));
         args.extend(self.dice.percent(15).then_some("--cleanup-on-fail"));
-        self.helm(release, "upgrade", &args, &said)
+        self.helm(release, "upgrade", &args, &summary)
     }
 
     fn hand_over(&mut self, release: Release, state: &State) -> Output {
         let slot = self.dice.pick(&state.objects.keys().copied().collect::<Vec<_>>());
         self.memory.listers.entry(slot).or_default().insert(None);
-        let (object, id) = (self.world.object(slot), self.world.id(release));
+        let object = self.world.object(slot);
+        let id = self.world.id(release);
         let text = |value: &Value| value.as_str().unwrap_or("default").to_owned();
         let group = text(&object["apiVersion"]).split_once('/').map(|(group, _)| format!(".{group}"));
         let name = format!(
@@ -187,9 +194,10 @@ impl<'a> Story<'a> {
         run(self.world.cluster.command("titledeed").args(args).arg("--yes"))
     }
 
-    fn helm(&mut self, release: Release, verb: &str, args: &[&str], said: &str) -> Output {
-        let (program, name) = (self.helms[release], RELEASES[release].0);
-        self.log.push(format!("{program} {verb} {name} {} {said}", args.join(" ")));
+    fn helm(&mut self, release: Release, verb: &str, args: &[&str], summary: &str) -> Output {
+        let program = self.helms[release];
+        let name = RELEASES[release].0;
+        self.log.push(format!("{program} {verb} {name} {} {summary}", args.join(" ")));
         self.count(&format!("steps by {program}"));
         let mut helm = self.world.cluster.command(program);
         // A hook waits this long for an object that the guard has spared.
@@ -209,12 +217,13 @@ fn hook(object: Value, events: &str) -> Value {
 /// What an operation that succeeds deletes, with no webhook.
 fn doomed(verb: &str, release: Release, before: &State, after: &State) -> BTreeSet<Slot> {
     let newest = before.revisions[release].last();
-    let lists = |revision: Option<&Revision>| revision.map(|it| it.lists.clone()).unwrap_or_default();
-    let is_installed = newest.is_some_and(|it| it.status != "uninstalled");
+    let lists =
+        |revision: Option<&Revision>| revision.map(|revision| revision.lists.clone()).unwrap_or_default();
+    let is_installed = newest.is_some_and(|revision| revision.status != "uninstalled");
     let from = match verb {
         "uninstall" if is_installed => return lists(newest),
         "deploy" if is_installed => {
-            before.revisions[release].iter().rfind(|it| it.status == "deployed").or(newest)
+            before.revisions[release].iter().rfind(|revision| revision.status == "deployed").or(newest)
         }
         "rollback" => newest,
         _ => None,

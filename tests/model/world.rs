@@ -107,19 +107,25 @@ impl State {
 
     /// A failed rollback supersedes a revision and deploys none in its place, so that one is still in force.
     pub fn deployed(&self, release: Release) -> Option<&Revision> {
-        let since_uninstall = || self.revisions[release].iter().rev().take_while(|it| !it.uninstall_began);
-        ["deployed", "superseded"].iter().find_map(|status| since_uninstall().find(|it| it.status == *status))
+        let since_uninstall =
+            || self.revisions[release].iter().rev().take_while(|revision| !revision.uninstall_began);
+        ["deployed", "superseded"]
+            .iter()
+            .find_map(|status| since_uninstall().find(|revision| revision.status == *status))
     }
 
     /// Whether the deployed revision lists it, or a later one that failed. Such a release may run all the same.
     pub fn lists(&self, release: Release, slot: Slot) -> bool {
         let first = self.deployed(release).map_or(0, |deployed| deployed.number);
-        let since_uninstall = self.revisions[release].iter().rev().take_while(|it| !it.uninstall_began);
-        since_uninstall.filter(|it| it.number >= first).any(|it| it.lists.contains(&slot))
+        let since_uninstall =
+            self.revisions[release].iter().rev().take_while(|revision| !revision.uninstall_began);
+        since_uninstall
+            .filter(|revision| revision.number >= first)
+            .any(|revision| revision.lists.contains(&slot))
     }
 
     pub fn deploys(&self, release: Release, slot: Slot) -> bool {
-        self.deployed(release).is_some_and(|it| it.lists.contains(&slot))
+        self.deployed(release).is_some_and(|revision| revision.lists.contains(&slot))
     }
 }
 
@@ -152,9 +158,11 @@ impl<'a> World<'a> {
     }
 
     pub fn object(&self, slot: Slot) -> Value {
-        let (name, api_version) = (&self.name, format!("{}/v1", self.group()));
+        let name = &self.name;
+        let api_version = format!("{}/v1", self.group());
         let with_spec = |object, spec| merged(object, json!({"spec": spec}));
-        let (modes, size) = (["ReadWriteOnce"], json!({"storage": "1Gi"}));
+        let modes = ["ReadWriteOnce"];
+        let size = json!({"storage": "1Gi"});
         match slot {
             Slot::Settings(home) => config_map(&self.homes[home], "settings"),
             Slot::Claim(home) => pvc(&self.homes[home], "data"),
@@ -234,13 +242,14 @@ impl<'a> World<'a> {
     }
 
     fn revisions(&self, release: Release) -> Vec<Revision> {
-        let name = |it: &Value| {
-            [&it["kind"], &it["metadata"]["namespace"], &it["metadata"]["name"]].map(Value::clone)
+        let name = |object: &Value| {
+            [&object["kind"], &object["metadata"]["namespace"], &object["metadata"]["name"]].map(Value::clone)
         };
         let revision = |record: &Value| {
             let stored = release_in(record);
             let manifest = parse_yaml(stored["manifest"].as_str().unwrap_or_default());
-            let is_listed = |slot: &Slot| manifest.iter().any(|it| name(it) == name(&self.object(*slot)));
+            let is_listed =
+                |slot: &Slot| manifest.iter().any(|object| name(object) == name(&self.object(*slot)));
             Revision {
                 number: stored["version"].as_u64().unwrap(),
                 status: stored["info"]["status"].as_str().unwrap().into(),

@@ -52,7 +52,7 @@ fn an_existing_object_is_stamped_and_helm_meets_no_conflict_of_ours() {
             .ok();
     }
 
-    // As a replica leaves it that dies between its two writes.
+    // A replica that dies between its two writes leaves the object like this.
     let cut_short = owned_by(config_map("default", "cut-short"), "default/web");
     cluster.manager("titledeed").create(&cut_short).ok();
     within(BACKFILL, "our entry is removed", || managers(&cluster.get(&cut_short).ok()) == ["unmanaged"]);
@@ -158,7 +158,7 @@ fn a_claim_that_was_deleted_while_its_watch_lagged_stamps_nothing() {
     proxy.hold_only("/ownershippolicies");
     cluster.delete(&policy("withdrawn", json!({}))).ok();
     for object in [&withdrawn, &standing] {
-        // The opt-out gets it past admission, so that only backfill can stamp it.
+        // The opt-out gets the object past admission, so that only backfill can stamp it.
         cluster.create(&annotated(object, IGNORE, "true")).ok();
         cluster.annotate(object, IGNORE, Value::Null).ok();
     }
@@ -210,12 +210,12 @@ fn a_wait_rule_that_was_deleted_while_its_watch_was_down_changes_nothing() {
     eventually("it is stale", || titledeed.metric("titledeed_cache_stale", &[("source", "policies")]) == 1.0);
     cluster.delete(&policy("withdrawn", json!({}))).ok();
 
-    // The opt-out gets it past admission.
+    // The opt-out gets the object past admission.
     let flux = helm_release("ui", "db");
     cluster.create(&annotated(&flux, IGNORE, "true")).ok();
     cluster.annotate(&flux, IGNORE, Value::Null).ok();
 
-    // Removing our own entry rests on no policy. The second removal shows that the first one's turn has ended.
+    // Removing our own entry rests on no policy. Once the second removal is done, backfill has finished the first.
     for name in ["first", "second"] {
         let cut_short = owned_by(config_map("ui", name), "ui/web");
         cluster.manager("titledeed").create(&cut_short).ok();
@@ -244,7 +244,8 @@ fn declared_claims_share_one_confirmation_of_the_policies() {
 fn a_namespace_that_is_no_longer_excluded_is_backfilled() {
     let cluster = Cluster::start();
     let _titledeed = cluster.titledeed(json!({}));
-    let (web, namespace) = (cluster.release(Helm::V4, "ui", "web"), object("v1", "Namespace", "", "ui"));
+    let web = cluster.release(Helm::V4, "ui", "web");
+    let namespace = object("v1", "Namespace", "", "ui");
     let bare = config_map("ui", "settings");
     cluster.create(&bare).ok();
     cluster.patch(&namespace, json!({"metadata": {"labels": {IGNORE: "true"}}})).ok();

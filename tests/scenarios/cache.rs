@@ -108,7 +108,7 @@ fn until_it_has_synced_it_only_preserves_and_asks_issuers_to_retry() {
             .admin("/readyz")
             .is_some_and(|(code, body)| code == 503 && body.contains("cannot list secrets"))
     });
-    assert_eq!([&unsynced, &*titledeed].map(|it| it.metric("titledeed_ready", &[])), [0.0, 1.0]);
+    assert_eq!([&unsynced, &*titledeed].map(|replica| replica.metric("titledeed_ready", &[])), [0.0, 1.0]);
     titledeed.route_to(&unsynced);
     cluster.create(&owned_by(owned.clone(), "ui/web")).ok();
     assert_eq!(owner(&cluster.replace(&owned).ok()), Some(web.id()));
@@ -140,7 +140,8 @@ fn after_random_helm_operations_the_index_equals_a_fresh_replicas() {
         (0..2usize, 0..10, proptest::sample::subsequence(objects.clone(), 1..4)),
         60,
     );
-    let (mut succeeded, mut most_claims) = (0, 0.0f64);
+    let mut succeeded = 0;
+    let mut most_claims = 0.0f64;
     for (number, (which, step, shipped)) in
         steps.new_tree(&mut TestRunner::deterministic()).unwrap().current().iter().enumerate()
     {
@@ -182,7 +183,7 @@ fn after_etcd_is_restored_the_cache_shows_the_backup_and_follows_again() {
     let release = |name: &str, object| record("default", &format!("default/{name}"), "deployed", &[object]);
     cluster.create(&release("saved", &saved)).ok();
     let running = cluster.titledeed(json!({}));
-    // This one sleeps through the outage, so only the version can tell it what happened.
+    // This replica is stopped during the outage, so only the resourceVersion can tell it what happened.
     let frozen = running.replica();
     cluster.back_up_etcd();
 

@@ -18,13 +18,16 @@ fn they_keep_working_through_an_overwrite_and_a_recreate() {
     let cluster = Cluster::start();
     let harmed = cluster.release(Helm::V4, "harm", "web");
     harmed.install(&four_kinds("harm", "chart").each_ref()).ok();
-    four_kinds("harm", "operator").iter().for_each(|it| drop(cluster.manager("operator").replace(it).ok()));
+    four_kinds("harm", "operator")
+        .iter()
+        .for_each(|object| drop(cluster.manager("operator").replace(object).ok()));
     harmed.upgrade(&four_kinds("harm", "chart").each_ref()).fails_with("conflict with \"operator\"");
 
     let titledeed = cluster.titledeed(json!({}));
     for (helm, namespace) in each_helm("cure") {
         let web = cluster.release(helm, &namespace, "web");
-        let (shipped, operators) = (four_kinds(&namespace, "chart"), four_kinds(&namespace, "operator"));
+        let shipped = four_kinds(&namespace, "chart");
+        let operators = four_kinds(&namespace, "operator");
         web.install(&shipped.each_ref()).ok();
         cluster.catch_up(&titledeed);
         for object in &operators {
@@ -35,7 +38,9 @@ fn they_keep_working_through_an_overwrite_and_a_recreate() {
             assert_eq!(owner(&cluster.recreate(object).ok()), Some(web.id()), "{object}");
         }
         web.upgrade(&shipped.each_ref()).ok();
-        assert!(shipped.iter().all(|it| cluster.get(it).ok()["metadata"]["labels"]["writer"] == "chart"));
+        assert!(
+            shipped.iter().all(|object| cluster.get(object).ok()["metadata"]["labels"]["writer"] == "chart")
+        );
     }
     assert_eq!(titledeed.metric("titledeed_backfill_writes_total", &[]), 0.0);
 }
@@ -44,7 +49,8 @@ fn they_keep_working_through_an_overwrite_and_a_recreate() {
 fn one_value_turns_them_off() {
     let cluster = Cluster::start_without_crds();
     let _titledeed = cluster.titledeed(json!({"commonKinds": []}));
-    let (web, secret) = (cluster.release(Helm::V4, "ui", "web"), object("v1", "Secret", "ui", "app"));
+    let web = cluster.release(Helm::V4, "ui", "web");
+    let secret = object("v1", "Secret", "ui", "app");
     web.install(&[&secret]).ok();
     assert_eq!(owner(&cluster.replace(&secret).ok()), None);
 }

@@ -18,8 +18,8 @@ fn take_ownership_warns_or_is_refused_with_nothing_left() {
     titledeed.reconfigure(json!({"onTakeover": "deny"}));
     for (helm, namespace) in each_helm("deny") {
         let [first, second] = ["first", "second"].map(|name| cluster.release(helm, &namespace, name));
-        let (shared, account) =
-            (first.config("shared", json!({})), object("v1", "ServiceAccount", &namespace, "unguarded"));
+        let shared = first.config("shared", json!({}));
+        let account = object("v1", "ServiceAccount", &namespace, "unguarded");
         let own = second.config("own", json!({}));
         first.install(&[&shared, &account]).ok();
         cluster.catch_up(&titledeed);
@@ -30,8 +30,8 @@ fn take_ownership_warns_or_is_refused_with_nothing_left() {
         );
         assert!(second.records().is_empty() && !cluster.exists(&own));
 
-        let stranger = cluster.release(helm, &format!("{namespace}-elsewhere"), "stranger");
-        assert!(!stranger.take(&[&shared]).fails_with("belongs to another release").contains(&first.id()));
+        let outsider = cluster.release(helm, &format!("{namespace}-elsewhere"), "outsider");
+        assert!(!outsider.take(&[&shared]).fails_with("belongs to another release").contains(&first.id()));
         cluster.replace(&owned_by(shared.clone(), &second.id())).fails_with(403, "titledeed.dev/transfer-to");
 
         cluster.annotate(&shared, TRANSFER_TO, second.id()).ok();
@@ -127,9 +127,10 @@ fn with_the_watch_held_back_nothing_legitimate_is_refused_and_moved_objects_surv
     };
     for (helm, name) in each_helm("stale") {
         let [old, new] = ["old", "new"].map(|release| cluster.release(helm, &name, release));
-        let (kept, plain) =
-            (annotated(&old.config("kept", json!({})), KEEP, "keep"), old.config("plain", json!({})));
-        let (issuer, unreserved) = (cluster_issuer(&name), cluster_issuer(&format!("{name}-freed")));
+        let kept = annotated(&old.config("kept", json!({})), KEEP, "keep");
+        let plain = old.config("plain", json!({}));
+        let issuer = cluster_issuer(&name);
+        let unreserved = cluster_issuer(&format!("{name}-freed"));
         let flux = helm_release(&name, "before");
         old.install(&[&kept, &plain, &issuer]).ok();
         cluster.create(&flux).ok();
@@ -173,8 +174,10 @@ fn a_second_helm_release_for_one_stored_release_is_denied() {
     let cluster = Cluster::start();
     ["apps", "other"].iter().for_each(|namespace| cluster.namespace(namespace));
     let aimed = |namespace, name, spec: Value| merged(helm_release(namespace, name), json!({"spec": spec}));
-    let (first, second) = (helm_release("apps", "db"), aimed("apps", "db-2", json!({"releaseName": "db"})));
-    let (old, twin) = (helm_release("apps", "old"), aimed("apps", "twin", json!({"releaseName": "old"})));
+    let first = helm_release("apps", "db");
+    let second = aimed("apps", "db-2", json!({"releaseName": "db"}));
+    let old = helm_release("apps", "old");
+    let twin = aimed("apps", "twin", json!({"releaseName": "old"}));
     for object in [&first, &old, &twin] {
         cluster.create(object).ok();
     }

@@ -18,7 +18,7 @@ fn a_month_old_release_cannot_delete_what_another_has_taken() {
         new.take(&[&dropped, &uninstalled]).ok();
         dropping.upgrade(&[]).ok();
         old.uninstall().ok();
-        assert_eq!([&dropped, &uninstalled, &own].map(|it| cluster.exists(it)), [true, true, false]);
+        assert_eq!([&dropped, &uninstalled, &own].map(|object| cluster.exists(object)), [true, true, false]);
     }
 }
 
@@ -79,13 +79,11 @@ fn a_crd_that_passed_to_another_namespace_survives_even_after_a_restart() {
     let cluster = Cluster::start();
     let mut titledeed = cluster.titledeed(json!({}));
     for (helm, name) in each_helm("crd") {
-        let (old, new) = (
-            cluster.release(helm, &format!("{name}-a"), "old"),
-            cluster.release(helm, &format!("{name}-b"), "new"),
-        );
+        let old = cluster.release(helm, &format!("{name}-a"), "old");
+        let new = cluster.release(helm, &format!("{name}-b"), "new");
         let api_version = format!("{name}.test/v1");
-        let (widgets, widget) =
-            (crd(&api_version, "Widget", "Namespaced"), object(&api_version, "Widget", "default", "w"));
+        let widgets = crd(&api_version, "Widget", "Namespaced");
+        let widget = object(&api_version, "Widget", "default", "w");
         old.install(&[&widgets]).ok();
         eventually("the kind is served", || cluster.create(&widget).succeeded());
         new.take(&[&widgets]).ok();
@@ -112,7 +110,8 @@ fn uninstalling_a_failed_install_spares_what_was_there_first() {
     }
     let survivors = |(helm, namespace): &(Helm, String)| {
         let [service, theirs] = existing(namespace);
-        let (web, own) = (cluster.release(*helm, namespace, "web"), config_map(namespace, "own"));
+        let web = cluster.release(*helm, namespace, "web");
+        let own = config_map(namespace, "own");
         let chart = [&service, &deployment(namespace, "web", "chart"), &own];
         if namespace.starts_with("atomic") {
             let flags: &[_] = if *helm == Helm::V3 {
@@ -142,7 +141,8 @@ fn the_gate_keeps_a_release_in_kube_system_off_anothers_issuer() {
     let cluster = Cluster::start();
     let _titledeed = cluster.titledeed(json!({}));
     for (helm, name) in each_helm("system") {
-        let (pki, stray) = (cluster.release(helm, &name, "pki"), cluster.release(helm, "kube-system", &name));
+        let pki = cluster.release(helm, &name, "pki");
+        let stray = cluster.release(helm, "kube-system", &name);
         let issuer = cluster_issuer(&name);
         pki.install(&[&issuer]).ok();
         stray.take(&[&issuer]).fails_with(&format!("belongs to release {}", pki.id()));
@@ -158,7 +158,8 @@ fn an_issuer_that_was_refused_in_an_outage_survives_the_uninstall() {
         each_helm("down").into_iter().flat_map(|case| [(case.clone(), false), (case, true)])
     {
         let name = format!("{name}-{stays_down}");
-        let (pki, stray) = (cluster.release(helm, &name, "pki"), cluster.release(helm, "tenant", &name));
+        let pki = cluster.release(helm, &name, "pki");
+        let stray = cluster.release(helm, "tenant", &name);
         let issuer = cluster_issuer(&name);
         pki.install(&[&issuer]).ok();
         titledeed.kill();
@@ -186,7 +187,8 @@ fn a_release_whose_uninstall_was_unlocked_still_counts_as_deployed() {
     let cluster = Cluster::start();
     cluster.namespace("ui");
     let titledeed = cluster.titledeed(json!({}));
-    let (settings, adopted) = (config_map("ui", "settings"), service("ui", "adopted"));
+    let settings = config_map("ui", "settings");
+    let adopted = service("ui", "adopted");
     cluster.create(&owned_by(adopted.clone(), "ui/web")).ok();
     cluster.wait_until_established(&adopted);
     let chart = Chart::new(&[settings.clone(), adopted.clone()]);

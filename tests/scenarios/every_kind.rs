@@ -30,8 +30,8 @@ fn a_database_and_its_claims_survive_the_release_that_lost_it() {
         let [dropped, uninstalled, own] =
             ["dropped", "uninstalled", "own"].map(|name| database(namespace, name));
         old.install(&[&dropped, &uninstalled, &own]).ok();
-        let [dropped_claim, uninstalled_claim, own_claim] =
-            [&dropped, &uninstalled, &own].map(|it| cluster.create(&claim_of(&cluster.get(it).ok())).ok());
+        let [dropped_claim, uninstalled_claim, own_claim] = [&dropped, &uninstalled, &own]
+            .map(|object| cluster.create(&claim_of(&cluster.get(object).ok())).ok());
         new.take(&[&dropped, &uninstalled]).ok();
         old.upgrade(&[&own, &uninstalled]).ok();
         old.uninstall().ok();
@@ -69,9 +69,9 @@ fn data_that_crossed_namespaces_before_titledeed_was_there_survives() {
     let _titledeed = cluster.titledeed(json!({}));
     for (old, new, objects) in &cases {
         old.uninstall().ok();
-        assert_eq!(objects.each_ref().map(|it| cluster.is_intact(it)), [true; 4]);
+        assert_eq!(objects.each_ref().map(|object| cluster.is_intact(object)), [true; 4]);
         new.uninstall().ok();
-        assert_eq!(objects.each_ref().map(|it| cluster.is_intact(it)), [false; 4]);
+        assert_eq!(objects.each_ref().map(|object| cluster.is_intact(object)), [false; 4]);
     }
 }
 
@@ -82,14 +82,15 @@ fn a_namespace_and_a_crd_stay_for_a_release_whose_first_install_failed() {
     for (helm, name) in each_helm("failed") {
         let base = cluster.release(helm, "ops", &name);
         let api_version = format!("{name}.test/v1");
-        let [for_claim, for_database, empty] =
-            ["claim", "database", "empty"].map(|it| object("v1", "Namespace", "", &format!("{name}-{it}")));
+        let [for_claim, for_database, empty] = ["claim", "database", "empty"]
+            .map(|suffix| object("v1", "Namespace", "", &format!("{name}-{suffix}")));
         let widgets = crd(&api_version, "Widget", "Namespaced");
         base.install(&[&for_claim, &for_database, &empty, &widgets]).ok();
         let widget = object(&api_version, "Widget", "ops", "w");
         eventually("the kind is served", || cluster.dry_run().create(&widget).succeeded());
 
-        let (claims, databases) = (format!("{name}-claim"), format!("{name}-database"));
+        let claims = format!("{name}-claim");
+        let databases = format!("{name}-database");
         for (namespace, object) in
             [(&*claims, pvc(&claims, "data")), (&databases, database(&databases, "db")), ("ops", widget)]
         {
@@ -98,7 +99,7 @@ fn a_namespace_and_a_crd_stay_for_a_release_whose_first_install_failed() {
         }
         cluster.catch_up(&titledeed);
         base.uninstall().ok();
-        let left = [&for_claim, &for_database, &widgets, &empty].map(|it| cluster.is_intact(it));
+        let left = [&for_claim, &for_database, &widgets, &empty].map(|object| cluster.is_intact(object));
         assert_eq!(left, [true, true, true, false]);
     }
     assert!(!titledeed.logs().contains("forbidden"));
@@ -129,7 +130,8 @@ fn neither_a_test_hook_nor_an_uninstalls_first_hook_deletes_what_another_release
     let titledeed = cluster.titledeed(json!({}));
     for (helm, namespace) in each_helm("late") {
         let [early, web] = ["early", "web"].map(|name| cluster.release(helm, &namespace, name));
-        let (settings, data) = (config_map(&namespace, "settings"), pvc(&namespace, "data"));
+        let settings = config_map(&namespace, "settings");
+        let data = pvc(&namespace, "data");
         let hook = |object, event| annotated(object, "helm.sh/hook", event);
         early.install(&[&hook(&settings, "test"), &hook(&data, "pre-delete")]).ok();
         web.install(&[&settings, &data]).ok();
@@ -150,13 +152,13 @@ fn releases_in_kube_system_are_guarded_and_never_held_up_by_an_outage() {
     let mut titledeed = cluster.titledeed(json!({}));
     for (helm, name) in each_helm("system") {
         let [old, new] =
-            ["old", "new"].map(|it| cluster.release(helm, "kube-system", &format!("{name}-{it}")));
+            ["old", "new"].map(|suffix| cluster.release(helm, "kube-system", &format!("{name}-{suffix}")));
         let objects = [pvc("kube-system", &name), config_map("kube-system", &name)];
         old.install(&objects.each_ref()).ok();
         new.take(&objects.each_ref()).ok();
         cluster.catch_up(&titledeed);
         old.uninstall().ok();
-        assert!(objects.iter().all(|it| cluster.is_intact(it)));
+        assert!(objects.iter().all(|object| cluster.is_intact(object)));
         titledeed.kill();
         new.uninstall().ok();
         titledeed.restart();
@@ -180,16 +182,18 @@ fn what_has_changed_hands_fails_closed_until_its_former_owner_is_gone() {
 
         titledeed.kill();
         old.run("uninstall", &["--debug"]).fails_with(WAY_OUT);
-        assert!(moved.iter().all(|it| cluster.is_intact(it)));
-        assert!(own.iter().all(|it| !cluster.exists(it)), "what never changed hands fails open");
+        assert!(moved.iter().all(|object| cluster.is_intact(object)));
+        assert!(own.iter().all(|object| !cluster.exists(object)), "what never changed hands fails open");
         titledeed.restart();
         old.uninstall().ok();
-        assert!(moved.iter().all(|it| cluster.is_intact(it)));
+        assert!(moved.iter().all(|object| cluster.is_intact(object)));
 
         cluster.catch_up(&titledeed);
-        new.upgrade(&moved.each_ref().map(|it| labelled(it, "v", "2")).each_ref()).ok();
+        new.upgrade(&moved.each_ref().map(|object| labelled(object, "v", "2")).each_ref()).ok();
         assert!(
-            moved.iter().all(|it| cluster.get(it).ok()["metadata"]["annotations"][FORMER_OWNERS].is_null())
+            moved
+                .iter()
+                .all(|object| cluster.get(object).ok()["metadata"]["annotations"][FORMER_OWNERS].is_null())
         );
         titledeed.kill();
         new.uninstall().ok();
@@ -241,7 +245,7 @@ fn an_upgrade_from_kept_history_deletes_nothing_that_another_release_has_made_si
         let hook = annotated(&objects[0], "helm.sh/hook", "pre-install");
         old.with_chart("upgrade", &[&hook], &["--install"]).fails_with("rename the hook");
         assert!(old.with_chart("upgrade", &[], &["--install"]).ok().contains("has been upgraded"));
-        assert!(objects.iter().all(|it| cluster.exists(it)));
+        assert!(objects.iter().all(|object| cluster.exists(object)));
     }
 }
 
@@ -250,7 +254,8 @@ fn an_upgrade_from_a_revision_that_an_uninstall_left_deployed_deletes_nothing_of
     let cluster = start();
     let titledeed = cluster.titledeed(json!({}));
     let [old, new] = ["old", "new"].map(|name| cluster.release(Helm::V3, "ui", name));
-    let (settings, data) = (config_map("ui", "settings"), pvc("ui", "data"));
+    let settings = config_map("ui", "settings");
+    let data = pvc("ui", "data");
     old.install(&[&settings, &data]).ok();
     old.upgrade(&[&invalid_hook("ui", "pre-upgrade,pre-rollback")]).fails_with("NoSuch");
     old.run("uninstall", &["--keep-history"]).ok();

@@ -15,7 +15,7 @@ fn drift(cluster: &Cluster, release: &Release, listed: &Value) -> Vec<String> {
     let [answer, stored] = [drift_check(cluster, release, listed), cluster.get(listed)]
         .map(|reply| merged(reply.ok(), json!({"metadata": {"managedFields": null}})));
     let mut fields: Vec<_> =
-        [&answer, &stored].iter().flat_map(|it| it.as_object().unwrap().keys()).collect();
+        [&answer, &stored].iter().flat_map(|object| object.as_object().unwrap().keys()).collect();
     fields.sort();
     fields.dedup();
     fields.into_iter().filter(|field| answer[field] != stored[field]).cloned().collect()
@@ -42,7 +42,8 @@ fn an_object_that_has_moved_is_not_the_old_releases_drift() {
     for on_takeover in ["warn", "deny"] {
         titledeed.reconfigure(json!({"onTakeover": on_takeover}));
         let [old, new] = ["old", "new"].map(|name| cluster.release(Helm::V4, on_takeover, name));
-        let (listed, moved) = (objects(on_takeover, true), objects(on_takeover, false));
+        let listed = objects(on_takeover, true);
+        let moved = objects(on_takeover, false);
         old.install(&listed.each_ref()).ok();
         for object in &listed {
             cluster.annotate(object, TRANSFER_TO, new.id()).ok();
@@ -150,8 +151,8 @@ fn rolling_back_a_failed_upgrade_spares_what_it_took_from_another_release() {
     let cluster = Cluster::start();
     let _titledeed = cluster.titledeed(json!({}));
     for (helm, name) in each_helm("rollback") {
-        let (new, old) =
-            (cluster.release(helm, &name, "new"), cluster.release(helm, &format!("{name}-old"), "old"));
+        let new = cluster.release(helm, &name, "new");
+        let old = cluster.release(helm, &format!("{name}-old"), "old");
         let kept = config_map(&name, "kept");
         new.install(&[&kept]).ok();
         let taken = [
@@ -165,10 +166,12 @@ fn rolling_back_a_failed_upgrade_spares_what_it_took_from_another_release() {
         let taking: &[_] = if helm == Helm::V4 { &AS_FLUX } else { &["--take-ownership"] };
         let flags = [taking, &["--wait", "--timeout=1s"]].concat();
         new.with_chart("upgrade", &[&kept, &own, &taken[0], &taken[1]], &flags).fails_with("UPGRADE FAILED");
-        assert!(cluster.exists(&own) && taken.iter().all(|it| cluster.owner_of(it) == Some(new.id())));
+        assert!(
+            cluster.exists(&own) && taken.iter().all(|object| cluster.owner_of(object) == Some(new.id()))
+        );
 
         new.run("rollback", &["1"]).ok();
-        assert!(taken.iter().all(|it| cluster.exists(it)), "the old release still lists them");
+        assert!(taken.iter().all(|object| cluster.exists(object)), "the old release still lists them");
         assert!(!cluster.exists(&own), "what the upgrade made itself goes");
     }
 }

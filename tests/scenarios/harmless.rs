@@ -4,11 +4,11 @@ use crate::steps::*;
 
 const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 
-/// A PUT with no resourceVersion and no uid, as an operator sends that builds the object afresh.
+/// A PUT with no resourceVersion and no uid, as sent by an operator that builds the object afresh.
 fn overwrite(cluster: &Cluster, object: &Value) -> Value {
     let path = format!("{}?fieldManager=operator", cluster.path(object));
     let reply = cluster.request(reqwest::Method::PUT, &path).json(object).send().unwrap();
-    // Custom resources want the version.
+    // A custom resource takes no PUT without a resourceVersion.
     if reply.status() == 422 {
         cluster.manager("operator").replace(object).ok()
     } else {
@@ -32,7 +32,8 @@ fn every_repair_can_be_repeated_and_helm_still_upgrades() {
                 name(helm_release(&namespace, "child")),
             ]
         };
-        let (shipped, operators) = (version("chart"), version("operator"));
+        let shipped = version("chart");
+        let operators = version("operator");
         let claim = merged(web.claim(&shipped[1]), json!({"restoreData": true}));
         let rule = json!({"selector": {}, "namespaces": [namespace], "wait": "Disabled"});
         cluster.declare(&namespace, json!({"claims": [claim], "waitRules": [rule]}));
@@ -44,7 +45,7 @@ fn every_repair_can_be_repeated_and_helm_still_upgrades() {
                     cluster.recreate(object).ok();
                 }
                 let stored = [(); 3].map(|()| overwrite(&cluster, object));
-                assert!(stored.iter().all(|it| owner(it) == Some(web.id())), "{stored:?}");
+                assert!(stored.iter().all(|object| owner(object) == Some(web.id())), "{stored:?}");
                 assert_eq!(stored[1], stored[2], "the same write changes nothing");
             }
             web.upgrade(&shipped.each_ref()).ok();
@@ -52,8 +53,8 @@ fn every_repair_can_be_repeated_and_helm_still_upgrades() {
         }
 
         // The note of a former owner is a repair too.
-        let (new, role) =
-            (cluster.release(helm, &format!("{namespace}-new"), "new"), cluster_role(&namespace));
+        let new = cluster.release(helm, &format!("{namespace}-new"), "new");
+        let role = cluster_role(&namespace);
         web.upgrade(&[&role]).ok();
         new.take(&[&labelled(&role, "writer", "chart")]).ok();
         let stored = [(); 3].map(|()| overwrite(&cluster, &labelled(&role, "writer", "operator")));
@@ -77,7 +78,7 @@ fn an_object_of_another_tool_is_stamped_only_on_a_declared_claim() {
     for object in &operators {
         assert_eq!(cluster.recreate(object).ok()["metadata"]["labels"], object["metadata"]["labels"]);
     }
-    // The opt-out gets it past admission. Backfill goes in key order, so it has then passed the other.
+    // The opt-out gets the object past admission. Backfill goes in key order, so this object comes last.
     cluster.recreate(&annotated(last, IGNORE, "true")).ok();
     cluster.annotate(last, IGNORE, Value::Null).ok();
     eventually("backfill has made a pass", || cluster.owner_of(last).is_some());
@@ -104,11 +105,11 @@ fn a_write_that_is_bound_to_fail_is_no_repair() {
         assert_eq!(titledeed.metric(metric, &[]), 0.0);
     }
 
-    // One that follows a deletion at once does count. Events go out in order.
+    // A create that follows a deletion at once does count as a repair. Events go out in order.
     cluster.recreate(&last).ok();
     assert_eq!(decisions(&titledeed, "stamp", "repaired"), 1.0);
     let events = eventually_some("there is an Event", || {
-        Some(cluster.list("v1", "Event", "ui", "")).filter(|it| !it.is_empty())
+        Some(cluster.list("v1", "Event", "ui", "")).filter(|events| !events.is_empty())
     });
     assert!(events.iter().all(|event| event["involvedObject"]["name"] == "last"), "{events:?}");
 }
@@ -129,7 +130,7 @@ fn a_duplicate_in_another_namespace_is_named_by_that_namespace_alone() {
         eventually_some("there is an Event", || cluster.list("v1", "Event", "shop", "").pop()).to_string();
     assert!(event.contains("in namespace bank") && !(refusal + &event).contains("secret-merger"));
 
-    // Two that store a release in a third namespace only get a warning, and then the scan's finding.
+    // Two HelmReleases that store a release in a third namespace only get a warning, and then the scan's finding.
     for release in [&theirs, &ours] {
         let mut other = merged(release.clone(), json!({"spec": {"storageNamespace": "default"}}));
         other["metadata"]["name"] = format!("{}-2", release["metadata"]["name"].as_str().unwrap()).into();
@@ -170,7 +171,8 @@ fn helm_4_still_stops_before_it_puts_back_a_secret_that_was_rotated() {
         let secret = merged(object("v1", "Secret", "ui", "db"), json!({"data": {"password": password}}));
         labelled(&secret, "writer", writer)
     };
-    let (shipped, rotated) = (secret("chart", "b2xk"), secret("operator", "bmV3"));
+    let shipped = secret("chart", "b2xk");
+    let rotated = secret("operator", "bmV3");
     web.install(&[&shipped]).ok();
     cluster.catch_up(&titledeed);
     for is_recreated in [false, true] {

@@ -43,7 +43,7 @@ fn a_reserved_name_is_for_its_external_owner() {
     let titledeed = cluster.titledeed(json!({}));
     reserve(&cluster, json!({}));
 
-    // The violation that was there first stays editable and deletable, and its identity can be removed.
+    // An issuer that predates the reservation can still be edited and deleted, and its keys can be removed.
     cluster.annotate(&issuer, "note", "edited").warns(RESERVED);
     assert!(stray.upgrade(&[&issuer]).ok().contains(RESERVED));
     assert_eq!(owner(&cluster.replace(&issuer).ok()), None);
@@ -76,7 +76,8 @@ fn an_issuer_changes_hands_only_by_handover() {
     let cluster = Cluster::start();
     let mut titledeed = cluster.titledeed(json!({}));
     reserve(&cluster, json!({}));
-    let (reserved, external) = (cluster_issuer("corp-ca"), cluster_issuer("external"));
+    let reserved = cluster_issuer("corp-ca");
+    let external = cluster_issuer("external");
     cluster.create(&reserved).ok();
     cluster.create(&external).ok();
     let hostile = |issuer: &Value| {

@@ -7,7 +7,8 @@ fn audit_mode_changes_and_denies_nothing_whether_whole_per_rule_or_paused() {
     let cluster = Cluster::start();
     let mut titledeed = cluster.titledeed(json!({"mode": "audit"}));
     let web = cluster.release(Helm::V4, "ui", "web");
-    let (bare, issuer) = (config_map("ui", "settings"), owned_by(cluster_issuer("corp-ca"), "ui/web"));
+    let bare = config_map("ui", "settings");
+    let issuer = owned_by(cluster_issuer("corp-ca"), "ui/web");
     let existing = cluster.create(&config_map("ui", "existing")).ok();
     cluster.declare(
         "p",
@@ -49,7 +50,8 @@ fn audit_mode_changes_and_denies_nothing_whether_whole_per_rule_or_paused() {
 #[test]
 fn decisions_show_in_events_and_the_audit_log_but_a_dry_run_raises_no_event() {
     let folder = tempfile::tempdir().unwrap();
-    let (rules, log) = (folder.path().join("policy.yaml"), folder.path().join("audit.log"));
+    let rules = folder.path().join("policy.yaml");
+    let log = folder.path().join("audit.log");
     let audit = "apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{level: Metadata, namespaces: [ui]}]";
     std::fs::write(&rules, audit).unwrap();
     let apiserver_args = vec![
@@ -144,21 +146,22 @@ fn a_policy_is_validated_explained_and_reports_on_each_entry() {
 fn a_policys_status_is_right_again_after_a_change_and_its_reversal() {
     let cluster = Cluster::start();
     let (_titledeed, proxy) = cluster.titledeed_behind_proxy(json!({}));
-    let (web, claimed) = (cluster.release(Helm::V4, "ui", "web"), config_map("ui", "claimed"));
+    let web = cluster.release(Helm::V4, "ui", "web");
+    let claimed = config_map("ui", "claimed");
     cluster.declare("p", json!({"claims": [web.claim(&claimed)]}));
-    let witness = config_map("ui", "witness");
-    cluster.declare("witness", json!({"claims": [web.claim(&witness)]}));
+    let marker = config_map("ui", "marker");
+    cluster.declare("marker", json!({"claims": [web.claim(&marker)]}));
     let state_of = |name| cluster.get(&policy(name, json!({}))).ok()["status"]["entries"][0]["state"].take();
     let state = || state_of("p");
-    // A watch keeps order, so once this has a status, the replica has seen the two before it.
+    // A watch keeps order, so once this policy has a status, the replica has seen the two changes before it.
     cluster.declare("marker", json!({}));
     // The replica does not see the status that it writes for the change until after the reversal.
     proxy.hold_only("/ownershippolicies");
     cluster.create(&claimed).ok();
     eventually("the change is reported", || state() == "InForce");
     cluster.delete(&claimed).ok();
-    cluster.create(&witness).ok();
-    eventually("a later change is reported", || state_of("witness") == "InForce");
+    cluster.create(&marker).ok();
+    eventually("a later change is reported", || state_of("marker") == "InForce");
     proxy.release();
     eventually("the reversal is reported", || state() == "Unmatched");
 }

@@ -1,4 +1,4 @@
-//! The ways round a guard that asks only whom an object names, and what becomes of data with no replica.
+//! Deletions that an object's own keys cannot judge, and what becomes of data while no replica is up.
 
 use std::process::Command;
 
@@ -26,7 +26,9 @@ fn a_claim_survives_a_take_back_rollbacks_and_a_failed_upgrade() {
     for (helm, namespace) in each_helm("ways") {
         let release = |name| cluster.release(helm, &namespace, name);
 
-        let (old, new, claim) = (release("old"), release("new"), pvc(&namespace, "taken-back"));
+        let old = release("old");
+        let new = release("new");
+        let claim = pvc(&namespace, "taken-back");
         old.install(&[&claim]).ok();
         new.take(&[&claim]).ok();
         old.upgrade(&[&claim]).ok();
@@ -36,7 +38,9 @@ fn a_claim_survives_a_take_back_rollbacks_and_a_failed_upgrade() {
 
         // Only Helm 4 rolls back onto an object that exists.
         if helm == Helm::V4 {
-            let (old, new, claim) = (release("rolling"), release("taker"), pvc(&namespace, "rolled"));
+            let old = release("rolling");
+            let new = release("taker");
+            let claim = pvc(&namespace, "rolled");
             old.install(&[&claim]).ok();
             new.take(&[&claim]).ok();
             old.upgrade(&[]).ok();
@@ -56,7 +60,11 @@ fn a_claim_survives_a_take_back_rollbacks_and_a_failed_upgrade() {
         web.with_chart("upgrade", &[&found, &made, &hook(&invalid, "post-upgrade")], &["--take-ownership"])
             .fails_with("NoSuch");
         web.run("rollback", &["1"]).ok();
-        assert_eq!([&found, &made].map(|it| cluster.is_intact(it)), [true, false], "the failed upgrade");
+        assert_eq!(
+            [&found, &made].map(|object| cluster.is_intact(object)),
+            [true, false],
+            "the failed upgrade"
+        );
     }
 }
 
@@ -99,12 +107,14 @@ fn a_crd_or_namespace_stays_for_what_it_holds_and_a_forged_record_delays_only_a_
     let titledeed = cluster.titledeed(json!({}));
     cluster.namespace("tenant");
     for (helm, name) in each_helm("holds") {
-        let (base, web) = (cluster.release(helm, "ops", &name), cluster.release(helm, "apps", &name));
+        let base = cluster.release(helm, "ops", &name);
+        let web = cluster.release(helm, "apps", &name);
         let api_version = format!("{name}.test/v1");
         let [used, unused] = ["Widget", "Gadget"].map(|kind| crd(&api_version, kind, "Namespaced"));
         let [full, empty] =
-            ["full", "empty"].map(|it| object("v1", "Namespace", "", &format!("{name}-{it}")));
-        let (role, data) = (cluster_role(&name), pvc("ops", &name));
+            ["full", "empty"].map(|suffix| object("v1", "Namespace", "", &format!("{name}-{suffix}")));
+        let role = cluster_role(&name);
+        let data = pvc("ops", &name);
         base.install(&[&used, &unused, &full, &empty, &role, &data]).ok();
         let widget = object(&api_version, "Widget", "apps", "w");
         eventually("the kind is served", || cluster.dry_run().create(&widget).succeeded());
@@ -130,8 +140,8 @@ fn a_crd_or_namespace_stays_for_what_it_holds_and_a_forged_record_delays_only_a_
         }
 
         base.uninstall().ok();
-        assert_eq!([&used, &widget, &full].map(|it| cluster.is_intact(it)), [true; 3]);
-        assert_eq!([&unused, &empty, &role, &data].map(|it| cluster.is_intact(it)), [false; 4]);
+        assert_eq!([&used, &widget, &full].map(|object| cluster.is_intact(object)), [true; 3]);
+        assert_eq!([&unused, &empty, &role, &data].map(|object| cluster.is_intact(object)), [false; 4]);
     }
     assert!(titledeed.logs().contains("it holds Widget apps/w"));
 }
@@ -187,7 +197,7 @@ fn objects_survive_releases_and_rollbacks_that_the_watch_has_not_delivered() {
     new.take(&[&shared]).ok();
     old.upgrade(&[&shared, &own]).ok();
     old.uninstall().ok();
-    assert_eq!([&shared, &own].map(|it| cluster.is_intact(it)), [true, false]);
+    assert_eq!([&shared, &own].map(|object| cluster.is_intact(object)), [true, false]);
 
     proxy.refuse_only("/secrets");
     cluster.delete(&shared).fails_with(403, "cannot be checked, as Helm's records could not be read");
@@ -208,7 +218,7 @@ fn with_no_replica_data_stays_and_each_way_out_works() {
         assert!(cluster.is_intact(&taken) && cluster.is_intact(&own));
         titledeed.restart();
         old.uninstall().ok();
-        assert_eq!([&taken, &own].map(|it| cluster.is_intact(it)), [true, false]);
+        assert_eq!([&taken, &own].map(|object| cluster.is_intact(object)), [true, false]);
     }
 
     cluster.namespace("app");
@@ -221,7 +231,7 @@ fn with_no_replica_data_stays_and_each_way_out_works() {
     ];
     let inside = owned_by(pvc("app", "inside"), "app/web");
     titledeed.kill();
-    for object in data.map(|it| owned_by(it, "app/web")) {
+    for object in data.map(|object| owned_by(object, "app/web")) {
         cluster.create(&object).ok();
         cluster.delete(&object).fails_with(500, WAY_OUT);
         cluster.annotate(&object, IGNORE, "true").ok();
@@ -285,7 +295,7 @@ fn five_hundred_claims_survive_whether_calls_are_answered_or_time_out() {
     new.with_chart("install", &Vec::from_iter(&claims), &["--take-ownership", "--qps=1000"]).ok();
     let intact = || {
         let stored = cluster.list("v1", "PersistentVolumeClaim", "big", "");
-        stored.iter().filter(|it| it["metadata"]["deletionTimestamp"].is_null()).count()
+        stored.iter().filter(|claim| claim["metadata"]["deletionTimestamp"].is_null()).count()
     };
     let uninstall = || old.run("uninstall", &["--qps=1000", "--burst-limit=1000", "--debug"]);
 

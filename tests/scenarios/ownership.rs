@@ -85,7 +85,8 @@ fn a_recreated_object_gets_its_identity_and_keep_in_the_creates_own_reply() {
         cluster.create(&record).ok();
         check();
 
-        let (other, stored) = (web.config("other", json!({})), format!("{namespace}/stored"));
+        let other = web.config("other", json!({}));
+        let stored = format!("{namespace}/stored");
         let chart = Chart::new(std::slice::from_ref(&other));
         let args = ["install", "stored", chart.path(), "-n", &namespace];
         run(cluster.command(helm.program()).env("HELM_DRIVER", "configmap").args(args)).ok();
@@ -151,7 +152,8 @@ fn restore_data_adds_missing_keys_and_overwrites_none() {
 
         // Backfill would back off from the third repair of one object.
         for _ in 0..5 {
-            let (reply, start) = (cluster.recreate(&operators), std::time::Instant::now());
+            let reply = cluster.recreate(&operators);
+            let start = std::time::Instant::now();
             assert!(reply.ok()["data"] == operators["data"] && !reply.warnings.concat().contains("hunter2"));
             within(BACKFILL, "the data is restored", || restored(&cluster.get(&shipped).ok()));
             println!("restored after {:?}", start.elapsed());

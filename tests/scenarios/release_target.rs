@@ -28,7 +28,7 @@ fn deployed(cluster: &Cluster, namespace: &str, objects: &[&Value], chart: Value
 }
 
 fn has_event(cluster: &Cluster, namespace: &str, reason: &str, text: &str) {
-    let fits = |it: &Value| it["reason"] == reason && it["message"].as_str().unwrap().contains(text);
+    let fits = |event: &Value| event["reason"] == reason && event["message"].as_str().unwrap().contains(text);
     eventually(&format!("there is a {reason} Event"), || {
         cluster.list("v1", "Event", namespace, "").iter().any(fits)
     });
@@ -47,7 +47,7 @@ fn an_edit_that_would_uninstall_data_is_refused_until_that_is_accepted() {
     for field in ["releaseName", "targetNamespace", "storageNamespace"] {
         let refusal = edit(json!({field: "other"})).fails_with(403, &format!("changes its {field}"));
         let [loses, keeps, accepts] = [LOSES, "keep releaseName: db, targetNamespace: shop", ACCEPT]
-            .map(|it| refusal.find(it).unwrap());
+            .map(|phrase| refusal.find(phrase).unwrap());
         assert!(loses < keeps && keeps < accepts, "{refusal}");
     }
     has_event(&cluster, "shop", "Refused", LOSES);
@@ -76,7 +76,7 @@ fn an_edit_that_would_uninstall_data_is_refused_until_that_is_accepted() {
     assert!(edit(json!({"interval": "1h"})).succeeded(), "what was accepted is not judged again");
 
     let from_git = deployed(&cluster, "git", &[&claim("git")], chart("./charts/test", "GitRepository"));
-    // Only the chart itself has its name, so no path and no `chartRef` is refused.
+    // Only the chart itself tells its name, so a new path or `chartRef` is never refused.
     let by_reference = json!({"chart": null, "chartRef": {"kind": "OCIRepository", "name": "other"}});
     for place in [chart("./apps/test", "GitRepository"), chart("./apps/other", "GitRepository"), by_reference]
     {

@@ -47,11 +47,12 @@ fn the_claim_holds_while_the_uninstall_runs_and_every_replica_has_it() {
         let objects: Vec<_> = objects.iter().collect();
         web.install(&objects).ok();
         cluster.catch_up(&titledeed);
-        let (api, bare) = (cluster.manager("operator"), objects[0]);
+        let api = cluster.manager("operator");
+        let bare = objects[0];
         std::thread::scope(|scope| {
             let operator = scope.spawn(|| {
                 let start = std::time::Instant::now();
-                // As fast as it can, so that it lands in the middle of the uninstall.
+                // The operator writes as fast as it can, so that a write lands in the middle of the uninstall.
                 while api.exists(bare) && start.elapsed().as_secs() < 60 {}
                 api.create(bare).ok()
             });

@@ -38,7 +38,7 @@ fn conflicts(server: &Server) -> f64 {
 }
 
 fn events(cluster: &Cluster) -> Vec<Value> {
-    cluster.list("v1", "Event", "ui", "").into_iter().filter(|it| it["reason"] == "Finding").collect()
+    cluster.list("v1", "Event", "ui", "").into_iter().filter(|event| event["reason"] == "Finding").collect()
 }
 
 #[test]
@@ -124,7 +124,7 @@ fn reports_start_with_their_crd_are_not_rewritten_and_go_with_the_cure() {
     let read = || reports.each_ref().map(|report| cluster.get(report).ok());
     let before = read();
     assert_eq!(
-        before.each_ref().map(|it| it["results"][0]["policy"].clone()),
+        before.each_ref().map(|report| report["results"][0]["policy"].clone()),
         ["field-conflict", "orphaned"]
     );
     assert_eq!(before[0]["results"][0]["resources"][0]["apiVersion"], "apps/v1");
@@ -153,7 +153,7 @@ fn a_release_that_it_cannot_compare_is_named_and_holds_up_no_other() {
     let aliases = format!("a: &a [{}]\nb: [{}]\n", "{k: 1},".repeat(100), "*a,".repeat(100));
     release_with_hooks(&cluster, "aliases", &aliases, 3);
     release_with_hooks(&cluster, "one-list", &format!("values:\n{}", "- 1\n".repeat(100_001)), 1);
-    // As charts ship them: many lines and brackets, and all in one string.
+    // Real charts ship such files: many lines and brackets, all in one string.
     let panels = "    {\"id\": 1, \"targets\": [{}]},\n".repeat(8_000);
     release_with_hooks(&cluster, "dashboards", &format!("data:\n  dashboard.json: |\n{panels}"), 2);
 

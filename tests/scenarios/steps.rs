@@ -115,7 +115,8 @@ impl Release<'_> {
     /// The entry of a policy that gives `object` to this release.
     pub fn claim(&self, object: &Value) -> Value {
         let group = object["apiVersion"].as_str().unwrap().split_once('/').map_or("", |(group, _)| group);
-        let (meta, kind) = (&object["metadata"], &object["kind"]);
+        let meta = &object["metadata"];
+        let kind = &object["kind"];
         let namespace = meta["namespace"].as_str().unwrap_or_default();
         json!({
             "object": {"group": group, "kind": kind, "namespace": namespace, "name": meta["name"]},

@@ -26,15 +26,17 @@ fn pairs(prefix: &str) -> impl Iterator<Item = (Tool, Helm, String)> {
 fn a_stale_release_deletes_nothing_that_a_tool_deploys() {
     let cluster = Cluster::start();
     let migrate = |tool, helm, name: &str| {
-        let (old, git) = (cluster.release(helm, name, "old"), cluster.git_ops(tool, name));
+        let old = cluster.release(helm, name, "old");
+        let git = cluster.git_ops(tool, name);
         let widgets = crd(&format!("{name}.example.com/v1"), "Widget", "Namespaced");
         let moved = [claim(name), config_map(name, "a"), cluster_role(&format!("{name}:reader")), widgets];
-        let (copied, home) = (git.marked(&config_map(name, "copied")), format!("{name}-home"));
+        let copied = git.marked(&config_map(name, "copied"));
+        let home = format!("{name}-home");
         let left = [copied, object("v1", "Namespace", "", &home)];
         old.install(&Vec::from_iter(moved.iter().chain(&left))).ok();
         cluster.age(&old.id());
-        let (inside, edited) =
-            (config_map(&home, "inside"), moved.each_ref().map(|it| labelled(it, "from", "git")));
+        let inside = config_map(&home, "inside");
+        let edited = moved.each_ref().map(|object| labelled(object, "from", "git"));
         git.deploy(&Vec::from_iter(edited.iter().chain([&inside])));
         old.uninstall().ok();
         assert!(!cluster.exists(&left[0]), "a mark alone holds up no deletion");
@@ -55,7 +57,8 @@ fn a_stale_release_deletes_nothing_that_a_tool_deploys() {
     }
 
     // One commit gives Flux the object and ends the release, so the uninstall comes before Flux's new list.
-    let (old, git) = (cluster.release(Helm::V4, "race", "old"), cluster.git_ops(Tool::Flux, "race"));
+    let old = cluster.release(Helm::V4, "race", "old");
+    let git = cluster.git_ops(Tool::Flux, "race");
     old.install(&[&claim("race")]).ok();
     git.set_working(true);
     git.apply(&claim("race")).ok();
@@ -67,7 +70,8 @@ fn a_stale_release_deletes_nothing_that_a_tool_deploys() {
 fn a_prune_deletes_nothing_that_a_release_has_taken() {
     let cluster = Cluster::start();
     let take = |tool, helm, name: &str| {
-        let (new, git) = (cluster.release(helm, name, "new"), cluster.git_ops(tool, name));
+        let new = cluster.release(helm, name, "new");
+        let git = cluster.git_ops(tool, name);
         let objects = [&claim(name), &config_map(name, "a")];
         git.deploy(&objects);
         new.take(&objects).ok();
@@ -98,8 +102,10 @@ fn a_prune_deletes_nothing_that_a_release_has_taken() {
             "{tool:?}"
         );
 
-        // The other way round the release is stale, and the prune is what the commit asked for.
-        let (old, own) = (cluster.release(helm, &name, "old"), config_map(&name, "own"));
+        // When the tool takes the object from the release, the release is stale,
+        // and the prune is what the commit asked for.
+        let old = cluster.release(helm, &name, "old");
+        let own = config_map(&name, "own");
         old.install(&[&own]).ok();
         cluster.age(&old.id());
         git.deploy(&[&own]);
@@ -112,11 +118,12 @@ fn only_a_declared_claim_holds_an_object_against_a_tool() {
     let cluster = Cluster::start();
     let titledeed = start(&cluster);
     for (tool, helm, name) in pairs("claims") {
-        let (old, git) = (cluster.release(helm, &name, "old"), cluster.git_ops(tool, &name));
+        let old = cluster.release(helm, &name, "old");
+        let git = cluster.git_ops(tool, &name);
         let recorded = [cluster_issuer(&name), config_map(&name, "recorded")];
         let declared = [cluster_issuer(&format!("{name}-declared")), config_map(&name, "declared")];
         old.install(&Vec::from_iter(recorded.iter().chain(&declared))).ok();
-        cluster.declare(&name, json!({"claims": declared.each_ref().map(|it| old.claim(it))}));
+        cluster.declare(&name, json!({"claims": declared.each_ref().map(|object| old.claim(object))}));
         cluster.catch_up(&titledeed);
 
         recorded.iter().for_each(|object| _ = cluster.delete(object).ok());
@@ -136,8 +143,10 @@ fn only_a_declared_claim_holds_an_object_against_a_tool() {
         }
     }
 
-    // An Application in another cluster has only its annotation and field manager to show. A copied mark is nothing.
-    let (old, issuer) = (cluster.release(Helm::V4, "remote", "old"), cluster_issuer("remote"));
+    // An Application in another cluster has only its annotation and field manager to show. A copied mark alone
+    // does not count.
+    let old = cluster.release(Helm::V4, "remote", "old");
+    let issuer = cluster_issuer("remote");
     old.install(&[&issuer]).ok();
     cluster.catch_up(&titledeed);
     cluster.delete(&issuer).ok();
@@ -165,7 +174,8 @@ fn only_a_declared_claim_holds_an_object_against_a_tool() {
 #[test]
 fn a_large_stale_release_in_two_namespaces_loses_nothing() {
     let cluster = Cluster::start();
-    let (old, git) = (cluster.release(Helm::V4, "large", "old"), cluster.git_ops(Tool::Flux, "large"));
+    let old = cluster.release(Helm::V4, "large", "old");
+    let git = cluster.git_ops(Tool::Flux, "large");
     cluster.namespace("beside");
     let objects = Vec::from_iter((0..200).map(|n| config_map(["large", "beside"][n % 2], &format!("c{n}"))));
     old.install(&Vec::from_iter(&objects)).ok();
@@ -188,7 +198,9 @@ fn a_tool_that_overwrites_a_releases_issuer_is_warned_and_an_event_says_so() {
         git.apply(&cluster_issuer(&name)).warns(&why);
         eventually("an Event says so", || {
             let events = cluster.list("v1", "Event", "default", "");
-            events.iter().any(|it| it["reason"] == "TakenOver" && it["message"].to_string().contains(&why))
+            events
+                .iter()
+                .any(|event| event["reason"] == "TakenOver" && event["message"].to_string().contains(&why))
         });
     }
 }
@@ -202,7 +214,8 @@ fn what_git_removes_is_pruned_again_once_the_release_that_took_it_is_gone() {
         let web = cluster.release(helm, &name, "web");
         let role = json!({"roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "view"}});
         let binding = merged(object("rbac.authorization.k8s.io/v1", "RoleBinding", &name, "access"), role);
-        let (data, settings) = (claim(&name), config_map(&name, "settings"));
+        let data = claim(&name);
+        let settings = config_map(&name, "settings");
         let objects = [&binding, &data, &settings];
         let is_marked =
             |object: &Value| cluster.get(object).ok().to_string().contains("titledeed.dev/prune-mark");
@@ -231,7 +244,8 @@ fn the_guard_protects_a_disowned_object_again_once_it_has_an_owner() {
     let _titledeed = start(&cluster);
     let git = cluster.git_ops(Tool::Flux, "again");
     let [new, newer] = ["new", "newer"].map(|name| cluster.release(Helm::V4, "again", name));
-    let (data, web) = (claim("again"), service("again", "web"));
+    let data = claim("again");
+    let web = service("again", "web");
     for object in [&data, &web] {
         cluster.create(&annotated(object, IGNORE, "disowned")).ok();
     }

@@ -64,7 +64,8 @@ fn existing_releases_follow_their_source_and_others_never_change() {
     define(&cluster, "VM", None);
     define(&cluster, "Bucket", None);
     let _titledeed = cluster.titledeed(json!({}));
-    let (vm, own) = (application("VM", "vm"), merged(application("VM", "a-own"), both(true)));
+    let vm = application("VM", "vm");
+    let own = merged(application("VM", "a-own"), both(true));
     let bystanders = [
         application("Bucket", "bucket"),
         merged(application("Bucket", "by-choice"), both(true)),

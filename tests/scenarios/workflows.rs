@@ -77,14 +77,14 @@ fn restoring_a_backup_rolling_back_and_running_hooks() {
             let server_side = json!({"uid": null, "resourceVersion": null, "creationTimestamp": null, "managedFields": null});
             merged(cluster.get(object).ok(), json!({"metadata": server_side}))
         };
-        let (objects, records) =
-            ([saved(&first), saved(&issuer)], web.records().iter().map(saved).collect::<Vec<_>>());
+        let objects = [saved(&first), saved(&issuer)];
+        let records = web.records().iter().map(saved).collect::<Vec<_>>();
         for with_records in [true, false] {
             web.records().iter().chain(&objects).for_each(|object| drop(cluster.delete(object).ok()));
-            objects
-                .iter()
-                .chain(records.iter().filter(|_| with_records))
-                .for_each(|o| drop(cluster.create(o).ok()));
+            let restored_records = if with_records { &records[..] } else { &[] };
+            for object in objects.iter().chain(restored_records) {
+                cluster.create(object).ok();
+            }
             web.with_chart("upgrade", &[&first, &issuer, &hook], &["--install"]).ok();
         }
     });
