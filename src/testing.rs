@@ -72,7 +72,7 @@ pub fn record(storage: &str, release: &str, revision: u32, status: &str, objects
     record_started(&ago(0), storage, release, revision, status, objects)
 }
 
-/// A time so many seconds in the past.
+/// The time `seconds` ago, as Kubernetes writes it.
 pub fn ago(seconds: i64) -> String {
     k8s_openapi::jiff::Timestamp::from_second(crate::model::clock::now() / 1000 - seconds)
         .unwrap()
@@ -104,12 +104,13 @@ pub fn record_started(
     })
 }
 
+/// Builders that return a changed copy of an object.
 pub trait Marking {
     fn label(&self, key: &str, value: &str) -> Value;
     fn annotate(&self, key: &str, value: &str) -> Value;
     fn aged(&self, seconds: i64) -> Value;
 
-    /// With the identity of `release` (NAMESPACE/NAME).
+    /// A copy with the ownership keys of `release` (NAMESPACE/NAME).
     fn owned_by(&self, release: &str) -> Value {
         let (namespace, name) = release.split_once('/').unwrap();
         let labelled = self.label(crate::model::names::MANAGED_BY, "Helm");

@@ -18,18 +18,19 @@ pub enum Effect {
     Warn,
     /// A warning that a check could not be made, so the write passes unchecked.
     Unchecked,
-    /// For the log alone.
+    /// Only logged.
     Note,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Verdict {
     pub rule: Rule,
-    /// The rule that this one acts for. If either is in audit mode, nothing happens.
+    /// The rule on whose behalf `rule` acts. If either is in audit mode, nothing happens.
     pub within: Option<Rule>,
     pub effect: Effect,
-    /// Names the object and the parties. Not yet safe to print.
+    /// Names the object and the parties. It can hold users' text, and must be escaped before it is printed.
     pub message: String,
+    /// Audit mode holds the effect back.
     pub audited: bool,
     /// A denial that Helm must not take for "already gone".
     pub retry: bool,
@@ -107,7 +108,8 @@ impl Decision {
         if !write.new.fields_held && !is_new_and_empty {
             return;
         }
-        // Helm 4 stops at a conflict. Without one, it would silently put back a credential that was rotated.
+        // A Secret's data stays held, so that Helm 4 stops at the conflict. Otherwise it would silently
+        // put back a credential that was rotated.
         let has_secret_data =
             write.key.is(&SECRET) && write.object.is_none_or(|object| object.data.is_some());
         let (edit, fields) = if has_secret_data {
@@ -119,7 +121,7 @@ impl Decision {
         self.add(Rule::FreeFields, Effect::Repair { edits: vec![edit], warn: false }, message).within(within);
     }
 
-    /// Marks what the mode holds back. `via` is backfill, when that is the caller.
+    /// Marks the verdicts that audit mode holds back. Backfill passes itself as `via`, since it can be audited too.
     pub fn with_mode(mut self, index: &Index, via: Option<Rule>) -> Self {
         for verdict in &mut self.verdicts {
             verdict.audited =

@@ -1,10 +1,10 @@
 //! Delete guard: Helm deletes whatever a manifest lists, whoever needs it now.
 //!
-//! A DELETE does not say that Helm sent it, so the records must: a release with no right to delete the object is
-//! removing it at this moment, and none with that right is. A wrong refusal leaves an object behind, and a wrong pass
-//! destroys one. So where the two conflict, data wins.
+//! A DELETE does not say that Helm sent it, so the guard asks the records. It refuses if a release that must not delete
+//! the object is removing it at this moment, unless a release that may delete it is removing it too. A wrong refusal
+//! leaves an object behind, and a wrong pass destroys one. So where the two conflict, data wins.
 
-use super::{Decision, Effect, flux_guard, kubernetes::is_kubernetes, opt_out, tools};
+use super::{Decision, Effect, flux_guard, kubernetes::is_kubernetes, opt_out_advice, tools};
 use crate::model::{
     cache::{Need, Unconfirmed, View},
     clock::Millis,
@@ -16,6 +16,7 @@ use crate::model::{
     settings::Rule,
 };
 
+/// How many histories of one sort a deletion may read from the API server.
 const MAX_LIVE_READS: usize = 16;
 /// The kinds that the chart's `titledeed.data` lists.
 static FAIL_CLOSED_KINDS: [Kind; 4] = [CRD, NAMESPACE, Kind::known("", "PersistentVolume"), VOLUME_CLAIM];
@@ -52,12 +53,13 @@ impl DeleteRequest<'_> {
             || stored.has_changed_hands()
     }
 
+    /// A refusal that asks the sender to retry.
     fn postponed(&self, why: &str) -> Decision {
         let mut decision = Decision::default();
         let message = format!(
             "{} cannot be checked, as {why}; retry in a few seconds, or to delete it unchecked, {}",
             self.key,
-            opt_out()
+            opt_out_advice()
         );
         decision.add(Rule::DeleteGuard, Effect::Deny, message).retry();
         decision
@@ -69,7 +71,9 @@ struct Deleter<'a> {
     claim: &'a Recorded<'a>,
     /// Its record is in a place that ties it to the object. Otherwise anyone could have written it.
     is_heeded: bool,
+    /// Why this release must not delete the object.
     protection: Option<Protection>,
+    /// The operation by which it may be deleting the object now.
     removal: Option<Removal>,
 }
 
@@ -78,9 +82,13 @@ impl Deleter<'_> {
         self.removal.as_ref().map(|removal| removal.activity)
     }
 
-    /// Whether it is deleting the object, and may.
+    fn is_uninstalling_or_dropping(&self) -> bool {
+        matches!(self.activity(), Some(Activity::Uninstall | Activity::Drop))
+    }
+
+    /// Whether the release is deleting the object, and has the right to.
     fn is_rightful(&self) -> bool {
-        self.protection.is_none() && matches!(self.activity(), Some(Activity::Uninstall | Activity::Drop))
+        self.protection.is_none() && self.is_uninstalling_or_dropping()
     }
 }
 
@@ -98,53 +106,63 @@ pub fn delete_guard(view: &View, deletion: &DeleteRequest) -> Decision {
         return Decision::default();
     }
     let ownership = Ownership::of(view, key, Some(stored));
-    let holds_data = ownership.holds_data();
     let hooks = ownership.hooks();
     let deleters = deleters(deletion, &ownership, &hooks);
     let confirmed = confirm(view, deletion, &ownership, &deleters);
 
-    let rightful: Vec<_> = deleters.iter().filter(|deleter| deleter.is_rightful()).collect();
-    let refusal = if rightful.is_empty() {
-        deleters.iter().find_map(|deleter| Some((deleter, refusal(view, deletion, &ownership, deleter)?)))
-    } else {
+    let has_rightful_deleter = deleters.iter().any(Deleter::is_rightful);
+    let refusal = if has_rightful_deleter {
         None
+    } else {
+        deleters.iter().find_map(|deleter| Some((deleter, refusal(view, deletion, &ownership, deleter)?)))
     };
-    let mut decision = Decision::default();
     match (refusal, confirmed) {
-        (Some((deleter, message)), Ok(())) => refuse(deleter, message, &mut decision),
+        (Some((deleter, message)), Ok(())) => refuse(deleter, message),
         (Some((deleter, message)), Err(failure)) if failure.is_watched => {
-            let message = format!("{message} (decided from the cache, as the live read failed: {failure})");
-            refuse(deleter, message, &mut decision);
+            refuse(deleter, format!("{message} (decided from the cache, as the live read failed: {failure})"))
         }
         // Under load the cache may not show yet that an operation has begun.
         (_, Err(failure)) if deletion.fails_closed(view) => {
-            return deletion.postponed(&format!("Helm's records could not be read ({failure})"));
+            deletion.postponed(&format!("Helm's records could not be read ({failure})"))
         }
-        (Some((deleter, message)), Err(_)) if holds_data => refuse(deleter, message, &mut decision),
+        (Some((deleter, message)), Err(_)) if ownership.holds_data() => refuse(deleter, message),
         (Some(_), Err(failure)) => {
             let message = format!(
                 "{key} is deleted although another owner may need it: that could not be confirmed ({failure})"
             );
+            let mut decision = Decision::default();
             decision.add(Rule::DeleteGuard, Effect::Unchecked, message);
+            decision
         }
-        (None, _) => match rightful[..] {
-            [] => {
-                decision = tools::refuse_prune(&ownership, stored);
-                if decision.verdicts.is_empty() {
-                    decision = flux_guard::early_prune(view, &ownership, stored);
-                }
-            }
-            _ if holds_data => {
-                let uninstalls =
-                    rightful.iter().filter(|deleter| deleter.activity() == Some(Activity::Uninstall));
-                let mut decisions =
-                    uninstalls.map(|it| flux_guard::unasked_uninstall(view, &ownership, stored, it.claim));
-                decision = decisions.find(Decision::denies).unwrap_or_default();
-            }
-            _ => {}
-        },
+        (None, _) if has_rightful_deleter => judge_own_uninstall(&ownership, stored, &deleters),
+        (None, _) => judge_prune(&ownership, stored),
     }
-    decision
+}
+
+/// A release that has the right is deleting the object. Data still stays if nobody asked for that uninstall.
+fn judge_own_uninstall(ownership: &Ownership, stored: &Facts, deleters: &[Deleter]) -> Decision {
+    if !ownership.holds_data() {
+        return Decision::default();
+    }
+    for deleter in deleters {
+        if deleter.is_rightful() && deleter.activity() == Some(Activity::Uninstall) {
+            let decision = flux_guard::unasked_uninstall(ownership.view, ownership, stored, deleter.claim);
+            if decision.denies() {
+                return decision;
+            }
+        }
+    }
+    Decision::default()
+}
+
+/// No release is deleting the object, but a Kustomization or an Application may be pruning it.
+fn judge_prune(ownership: &Ownership, stored: &Facts) -> Decision {
+    let decision = tools::refuse_prune(ownership, stored);
+    if decision.verdicts.is_empty() {
+        flux_guard::early_prune(ownership.view, ownership, stored)
+    } else {
+        decision
+    }
 }
 
 /// The releases that list the object or have a hook of its name, those that are removing it first.
@@ -168,7 +186,7 @@ fn deleters<'a>(
     deleters
 }
 
-/// Has everything read live that the decision rests on, since a watch can lag.
+/// Asks for a live read of everything that the decision rests on, since a watch can lag.
 fn confirm(
     view: &View,
     deletion: &DeleteRequest,
@@ -176,14 +194,15 @@ fn confirm(
     deleters: &[Deleter],
 ) -> Result<(), Unconfirmed> {
     let DeleteRequest { key, stored, .. } = *deletion;
-    let is_helms = stored.managed_by == ManagedBy::Helm || !deleters.is_empty();
-    let is_precious = deletion.fails_closed(view) || (is_helms && ownership.holds_data());
-    // Catching up finds more releases, which a refusal does not need. Helm sends hundreds of deletions at once.
-    let is_refused = !deleters.iter().any(Deleter::is_rightful)
-        && deleters.iter().any(|deleter| {
-            deleter.is_heeded && matches!(deleter.activity(), Some(Activity::Uninstall | Activity::Drop))
-        });
-    let caught_up = if is_precious && !is_refused { catch_up(view, ownership, stored) } else { Ok(()) };
+    let concerns_helm = stored.managed_by == ManagedBy::Helm || !deleters.is_empty();
+    let needs_current_records = deletion.fails_closed(view) || (concerns_helm && ownership.holds_data());
+    let has_rightful_deleter = deleters.iter().any(Deleter::is_rightful);
+    // Catching up finds more releases, which a refusal does not need. Skipping it matters, because Helm sends hundreds
+    // of deletions at once.
+    let is_refused = !has_rightful_deleter
+        && deleters.iter().any(|deleter| deleter.is_heeded && deleter.is_uninstalling_or_dropping());
+    let caught_up =
+        if needs_current_records && !is_refused { catch_up(view, ownership, stored) } else { Ok(()) };
 
     if deleters.iter().any(|deleter| deleter.removal.is_some()) {
         // A tool may have listed the object, or dropped it, a moment ago. If that cannot be read, the cache decides.
@@ -203,14 +222,15 @@ fn confirm(
     };
     if deleters.iter().all(|deleter| deleter.protection.is_none()) {
         // Flux stores a release beside its HelmRelease, where `catch_up` does not look.
-        let elsewhere = records(true).filter(|claim| is_precious && claim.id.namespace() != key.home());
+        let elsewhere =
+            records(true).filter(|claim| needs_current_records && claim.id.namespace() != key.home());
         return ownership.confirm(elsewhere, []).and(caught_up);
     }
     let owner = stored.owner();
     let heeded = ownership.confirm(records(true), &owner).and(caught_up);
     let others = ownership.confirm(records(false), []);
-    // A stranger's record that is slow to read must not hold up the owner's own uninstall.
-    if deleters.iter().any(Deleter::is_rightful) { heeded } else { heeded.and(others) }
+    // An untrusted record that is slow to read must not hold up the owner's own uninstall.
+    if has_rightful_deleter { heeded } else { heeded.and(others) }
 }
 
 /// Reads the records most likely to list the object, which a lagging cache may not have at all.
@@ -231,14 +251,14 @@ fn refusal(
     let protection = deleter.protection.as_ref()?;
     let Removal { activity, started_at } = deleter.removal.as_ref()?;
     let is_unannounced = *activity == Activity::UnannouncedHook;
-    // Such slight evidence may delay a person, but neither a tool's prune nor a release that replaces its own hook.
-    let is_slight = is_unannounced || (!deleter.is_heeded && !deletion.key.is(&CLUSTER_ISSUER));
-    if is_slight && (ownership.may_be_pruned_now() || deletion.stored.is_hook) {
+    // Weak evidence may delay a person, but neither a tool's prune nor a release that replaces its own hook.
+    let is_weak_evidence = is_unannounced || (!deleter.is_heeded && !deletion.key.is(&CLUSTER_ISSUER));
+    if is_weak_evidence && (ownership.may_be_pruned_now() || deletion.stored.is_hook) {
         return None;
     }
-    // Either way: the record's writer sets the time, and one in the future must not last for ever.
+    // The record's writer sets the time. A start in the future counts as old too, or it would never run out.
     let is_old = view.now.abs_diff(*started_at) >= STUCK_AFTER.unsigned_abs();
-    // A hook can run for hours. Only a record that anyone could have written runs out, and not for data.
+    // A hook can run for hours. So only an untrusted record stops counting with age, and never for data.
     if is_old && !deleter.is_heeded && !ownership.holds_data() {
         return None;
     }
@@ -246,7 +266,7 @@ fn refusal(
     let mut message = format!(
         "{} still exists and was not deleted: it {protection}, and release {release} {activity}; to delete it anyway, {}",
         deletion.key,
-        opt_out()
+        opt_out_advice()
     );
     if is_old && !is_unannounced {
         message += &format!("; if that operation is stuck, run: titledeed unlock {release}");
@@ -254,10 +274,12 @@ fn refusal(
     Some(message)
 }
 
-fn refuse(deleter: &Deleter, message: String, decision: &mut Decision) {
+fn refuse(deleter: &Deleter, message: String) -> Decision {
+    let mut decision = Decision::default();
     decision.add(Rule::DeleteGuard, Effect::Deny, message);
     // Told that the object is gone, Helm 4 would apply the hook on top of it.
     if deleter.claim.listed.is_hook() {
         decision.retry();
     }
+    decision
 }

@@ -12,11 +12,12 @@ use crate::model::{
     settings::Rule,
 };
 
-/// A verdict that is enforced means: answer with the stored object.
+/// If the decision has an enforced verdict, the caller answers with the stored object.
 pub fn drift_check(view: &View, write: &Write) -> Decision {
     let mut decision = Decision::default();
     let Write { key, new, old: Some(stored), .. } = *write else { return decision };
-    let Some((owner, checker)) = stored.owner().zip(new.owner()) else { return decision };
+    let Some(owner) = stored.owner() else { return decision };
+    let Some(checker) = new.owner() else { return decision };
     if owner == checker || !write.may_mutate(view) {
         return decision;
     }

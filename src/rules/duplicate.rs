@@ -7,6 +7,9 @@ use crate::model::{
     settings::Rule,
 };
 
+/// Bounds the live reads when one tenant has made very many duplicates.
+const MAX_LIVE_READS: usize = 16;
+
 pub fn duplicate(view: &View, write: &Write, decision: &mut Decision) {
     let Write { key, new, old, .. } = *write;
     let Some(target) = new.helm_release.as_ref().map(|release| &release.target) else { return };
@@ -21,11 +24,9 @@ pub fn duplicate(view: &View, write: &Write, decision: &mut Decision) {
     let is_existing = old.is_some_and(|old| is_active(old, target));
     let objects = &view.index.objects;
     let others = objects.with_target(target).iter().filter(|other| *other != key);
+    let active = others.filter(|other| objects.existing(other).is_some_and(|facts| is_active(facts, target)));
     let mut warning = None;
-    // Bounds the live reads when one tenant has made very many.
-    for other in
-        others.filter(|other| objects.existing(other).is_some_and(|facts| is_active(facts, target))).take(16)
-    {
+    for other in active.take(MAX_LIVE_READS) {
         let rival = if write.hides_other_namespaces && other.namespace() != key.namespace() {
             format!("a HelmRelease in namespace {}", other.namespace())
         } else {
@@ -42,9 +43,9 @@ pub fn duplicate(view: &View, write: &Write, decision: &mut Decision) {
         };
         let message = format!("{key} and {rival} both manage {target}; {way_out}");
         // Anyone can aim a HelmRelease at another namespace's storage, which must not lock its owner out.
-        if is_existing
-            || !(other.namespace() == target.storage_namespace || view.settings.trusts(other.namespace()))
-        {
+        let is_trusted =
+            other.namespace() == target.storage_namespace || view.settings.trusts(other.namespace());
+        if is_existing || !is_trusted {
             warning.get_or_insert(message);
             continue;
         }
@@ -58,7 +59,7 @@ pub fn duplicate(view: &View, write: &Write, decision: &mut Decision) {
     }
 }
 
-/// One that is being deleted counts too: unless it is suspended, Flux is uninstalling its release.
+/// A HelmRelease that is being deleted counts too: unless it is suspended, Flux is uninstalling its release.
 fn is_active(facts: &Facts, target: &Target) -> bool {
     facts.helm_release.as_ref().is_some_and(|release| !release.suspended && release.target == *target)
 }

@@ -1,5 +1,7 @@
 //! Edit warning: tells a person at the terminal that their edit will make Helm 4's next upgrade fail.
 
+use std::collections::BTreeSet;
+
 use super::{Decision, Effect};
 use crate::model::{
     cache::View,
@@ -20,15 +22,16 @@ pub fn edit_warning(
     decision: &mut Decision,
 ) {
     let is_kubectl = |manager: &Manager| manager.manager.starts_with("kubectl");
-    let opts_out = new.metadata.annotations.as_ref().is_some_and(|it| it.ignore.as_deref() == Some("true"));
+    let opts_out = new.metadata.annotations.as_ref().is_some_and(|all| all.ignore.as_deref() == Some("true"));
     if opts_out || !new.metadata.managers().iter().any(is_kubectl) || view.index.excludes(key) {
         return;
     }
-    let held = |object: &Object, by: fn(&Manager) -> bool| -> std::collections::BTreeSet<FieldPath> {
+    let held = |object: &Object, by: fn(&Manager) -> bool| -> BTreeSet<FieldPath> {
         object.metadata.managers().iter().filter(|manager| by(manager)).flat_map(Manager::fields).collect()
     };
-    // A write takes a field from Helm only by changing its value. One that removes it leaves no holder.
-    let lost = &held(old, |it| it.is_helm_apply()) - &held(new, |it| it.is_helm_apply());
+    // A write takes a field from Helm only by changing its value. A field that is removed has no manager at all.
+    let is_helm = |manager: &Manager| manager.is_helm_apply();
+    let lost = &held(old, is_helm) - &held(new, is_helm);
     let taken = &lost & &held(new, is_kubectl);
     if taken.is_empty() {
         return;

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use super::{
-    Decision, Effect, opt_out,
+    Decision, Effect, opt_out_advice,
     release_target::{DELETES_DATA, accepts_loss},
 };
 use crate::model::{
@@ -44,17 +44,16 @@ pub fn unasked_uninstall(view: &View, ownership: &Ownership, stored: &Facts, cla
     let mut active = Vec::new();
     for key in candidates {
         let Some(facts) = view.latest(key) else { continue };
-        if let Some(spec) =
-            facts.helm_release.as_deref().filter(|spec| !spec.suspended && manages_release(spec))
-        {
+        let Some(spec) = facts.helm_release.as_deref() else { continue };
+        if !spec.suspended && manages_release(spec) {
             active.push((key, facts, spec));
         }
     }
     let is_asked_for = |facts: &Facts| facts.deleting || facts.opted_out || accepts_loss(facts);
     let Some((helm_release, _, spec)) = active.first() else { return decision };
     // The retry of a failed first install deletes only what that install has made.
-    let was_deployed =
-        spec.was_deployed || claim.history.deployed().is_some_and(|it| it.stage == Stage::Deployed);
+    let was_deployed = spec.was_deployed
+        || claim.history.deployed().is_some_and(|deployed| deployed.stage == Stage::Deployed);
     if !was_deployed || active.iter().any(|(_, facts, _)| is_asked_for(facts)) {
         return decision;
     }
@@ -77,7 +76,7 @@ pub fn unasked_uninstall(view: &View, ownership: &Ownership, stored: &Facts, cla
 pub fn early_prune(view: &View, ownership: &Ownership, stored: &Facts) -> Decision {
     let mut decision = Decision::default();
     let key = ownership.key;
-    // Git asks for the deletion of a deployer, and its successor may not get ready until it is gone.
+    // The prune of a HelmRelease or a tool is never held, since its successor may not get ready until it is gone.
     let is_deployer = key.is(&HELM_RELEASE) || TOOLS.contains(&key.kind());
     if stored.tracking.kustomization.is_none() || is_deployer || !ownership.holds_data() {
         return decision;
@@ -101,7 +100,7 @@ pub fn early_prune(view: &View, ownership: &Ownership, stored: &Facts) -> Decisi
         "{key} was not deleted: it holds data, {tool} is pruning it, and {reason}; Flux will try again. To keep it, \
          annotate it {}=disabled, or to delete it now, {}",
         names::FLUX_PRUNE,
-        opt_out()
+        opt_out_advice()
     );
     decision.add(Rule::DeleteGuard, Effect::Deny, message).retry();
     decision
@@ -113,7 +112,8 @@ fn installing_release<'a>(
     tool: &ObjectKey,
     facts: &Facts,
 ) -> Result<Option<&'a ObjectKey>, String> {
-    let mut applied = BTreeSet::from_iter(view.helm_releases_applied_by(tool).map_err(|it| it.cause)?);
+    let mut applied =
+        BTreeSet::from_iter(view.helm_releases_applied_by(tool).map_err(|failure| failure.cause)?);
     applied.retain(|key| {
         let cached = view.index.objects.existing(key).and_then(|facts| facts.helm_release.as_deref());
         cached.is_none_or(|spec| !spec.was_deployed)
@@ -122,10 +122,11 @@ fn installing_release<'a>(
     let _ = view.confirm(reads);
 
     Ok(applied.into_iter().find(|key| {
-        // One that could not be read, and that the cache lacks, is new.
+        // A HelmRelease that could not be read, and that the cache lacks, is new.
         let Some(release) = view.latest(key) else { return !view.has_read_object(key) };
         let Some(spec) = release.helm_release.as_deref() else { return false };
-        // Anyone can copy the labels, so after a while the Kustomization has to list it. It does so once it has pruned.
+        // Anyone can copy the labels, so an older HelmRelease counts only if the Kustomization lists it. A new one is
+        // listed only after the prune.
         let is_new = spec.created_at.is_some_and(|created_at| view.now - created_at < STUCK_AFTER);
         let is_listed = facts.inventory.as_ref().is_some_and(|inventory| inventory.lists(key));
         let will_install_here = !release.deleting && !spec.suspended && spec.target.cluster.is_none();

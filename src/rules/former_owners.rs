@@ -20,7 +20,7 @@ pub fn note(view: &View, write: &Write, decision: &mut Decision) {
     if !is_new_release && !goes_to_tool && old.former_owners.is_empty() {
         return;
     }
-    // An object that leaves Helm, as by `disown`, is rid of the note too.
+    // A write that takes the object out of Helm, as `disown` does, may drop the annotation too.
     let is_preserved = decision.verdicts.iter().any(|verdict| verdict.rule == Rule::Preserve);
     if new.managed_by != ManagedBy::Helm && new.former_owners.is_empty() && !is_preserved && !goes_to_tool {
         return;
@@ -30,21 +30,22 @@ pub fn note(view: &View, write: &Write, decision: &mut Decision) {
     // A chart can ship a tool's labels too, and Helm writes only while its record is pending.
     let is_helms_write = goes_to_tool && {
         let _ = ownership.confirm([], &next);
-        next.as_ref()
-            .and_then(|release| ownership.recorded_by(release))
-            .is_some_and(|claim| claim.is_deploying())
+        let claim = next.as_ref().and_then(|release| ownership.recorded_by(release));
+        claim.is_some_and(|claim| claim.is_deploying())
     };
     let mut wanted = ownership.former_owners_with(is_new_release || (goes_to_tool && !is_helms_write));
     if is_new_release {
         wanted.retain(|former| Some(&former.release) != next.as_ref());
     }
-    // The cache may not yet have a release that was installed a moment ago.
     wanted.retain(|former| {
-        ownership.has_records(former)
-            || (view.confirm(HistoryId::of_former(former).map(Need::History)).is_err()
-                && !write.is_first_look())
+        if ownership.has_records(former) {
+            return true;
+        }
+        // The cache may not yet have a release that was installed a moment ago, so only a live read shows it gone.
+        let is_gone = view.confirm(HistoryId::of_former(former).map(Need::History)).is_ok();
+        !is_gone && !write.is_precheck()
     });
-    // What the writer adds is theirs to add.
+    // An entry that the writer adds is kept.
     for added in new.former_owners.iter().filter(|former| !old.former_owners.contains(former)) {
         if !wanted.contains(added) {
             wanted.push(added.clone());

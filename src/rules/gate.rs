@@ -19,7 +19,7 @@ use crate::model::{
 
 /// How many objects one review may read from the API server.
 const MAX_LIVE_READS: usize = 100;
-/// How many of the releases that list one of them it may read.
+/// How many of the releases that list one such object a review may read.
 const MAX_RIVALS: usize = 4;
 
 /// `resolve` gives the key under which a listed object is stored, which depends on its kind's scope.
@@ -30,19 +30,23 @@ pub fn gate(
     resolve: &dyn Fn(&ObjectKey) -> ObjectKey,
 ) -> Decision {
     let release = &listing.release;
-    // A release in an excluded namespace is left alone, but for what it does outside any namespace.
+    // A release in an excluded namespace is left alone, except for its cluster-scoped objects.
     let is_excluded = view.index.excludes(&history.record(0));
     if is_excluded && !view.settings.lists_as_excluded(history.namespace()) {
         return Decision::default();
     }
-    let mut candidates: Vec<_> = (listing.objects.iter())
-        .map(|listed| (resolve(&listed.key), listed))
-        .filter(|(key, _)| !is_excluded || key.namespace().is_empty())
-        .filter(|(key, _)| !view.index.excludes(key))
-        .filter(|(key, listed)| {
-            (listed.is_hook() && key.is(&NAMESPACE)) || is_candidate(view, key, history, release)
-        })
-        .collect();
+    let mut candidates = Vec::new();
+    for listed in &listing.objects {
+        let key = resolve(&listed.key);
+        if (is_excluded && !key.namespace().is_empty()) || view.index.excludes(&key) {
+            continue;
+        }
+        let is_namespace_hook = listed.is_hook() && key.is(&NAMESPACE);
+        if is_namespace_hook || may_conflict(view, &key, history, release) {
+            candidates.push((key, listed));
+        }
+    }
+    // Issuers go first, so that the limit on live reads never leaves one unchecked.
     candidates.sort_by_cached_key(|(key, listed)| (!key.is(&CLUSTER_ISSUER), key.clone(), listed.is_hook()));
     candidates.dedup_by_key(|(key, listed)| (key.clone(), listed.is_hook()));
 
@@ -55,16 +59,16 @@ pub fn gate(
             Ok(Some(live)) => {
                 let name =
                     if key.namespace() == history.namespace() { OwnerName::Shown } else { OwnerName::Hidden };
-                if !(listed.is_hook() && refuse_hook(view, key, live, release, name, &mut decision)) {
+                let is_refused_hook =
+                    listed.is_hook() && refuse_hook(view, key, live, release, name, &mut decision);
+                if !is_refused_hook {
                     takeover(view, key, live, release, name, &mut decision)
                 }
             }
             Ok(None) => {}
-            Err(cause) => drop(decision.add(
-                Rule::ReleaseGate,
-                Effect::Unchecked,
-                format!("{key} was not checked: {cause}"),
-            )),
+            Err(cause) => {
+                decision.add(Rule::ReleaseGate, Effect::Unchecked, format!("{key} was not checked: {cause}"));
+            }
         }
     }
     if let Some(unread @ 1..) = candidates.len().checked_sub(MAX_LIVE_READS) {
@@ -72,23 +76,21 @@ pub fn gate(
             format!("release {release}: {unread} more objects that others may own were not checked");
         decision.add(Rule::ReleaseGate, Effect::Unchecked, message);
     }
-    // The gate answers in its own name, and stays quiet about a rule that is in audit mode.
+    // Each verdict becomes the gate's own. It is still held back if the rule that made it is in audit mode.
     for verdict in &mut decision.verdicts {
         verdict.within = Some(std::mem::replace(&mut verdict.rule, Rule::ReleaseGate));
     }
     decision
 }
 
-fn is_candidate(view: &View, key: &ObjectKey, history: &HistoryId, release: &ReleaseId) -> bool {
+/// Whether the cache gives a reason to read the object live.
+fn may_conflict(view: &View, key: &ObjectKey, history: &HistoryId, release: &ReleaseId) -> bool {
     let index = view.index;
+    let cached_owner = index.objects.existing(key).and_then(|facts| facts.annotated_release());
     key.is(&CLUSTER_ISSUER)
         || view.policies().declared(key).iter().any(|claim| claim.release != *release)
         || index.releases.listing(key).any(|other| other != history)
-        || index
-            .objects
-            .existing(key)
-            .and_then(|facts| facts.annotated_release())
-            .is_some_and(|owner| owner != *release)
+        || cached_owner.is_some_and(|owner| owner != *release)
 }
 
 /// Helm deletes whatever has a hook's name, with no check of its owner. Returns whether there is a verdict.
@@ -123,20 +125,23 @@ fn check_issuer(
     listed: &ManifestObject,
     decision: &mut Decision,
 ) {
-    let hook = listed.is_hook();
-    // A hook arrives with no identity, and replaces whatever has its name.
+    let is_hook = listed.is_hook();
+    // A hook arrives with no ownership keys, and replaces whatever has its name.
     let arriving =
-        if hook { Facts { is_hook: true, ..Facts::default() } } else { Facts::default().stamped(release) };
-    let write = Write { old: live.filter(|_| !hook), ..Write::create(key, &arriving) };
-    let mut own = Decision::default();
-    issuer::reserved(view, &write, &mut own);
-    if let Some(live) = live.filter(|_| !own.denies()) {
-        takeover(view, key, live, release, OwnerName::Shown, &mut own);
+        if is_hook { Facts { is_hook, ..Facts::default() } } else { Facts::default().stamped(release) };
+    let old = if is_hook { None } else { live };
+    let write = Write { old, ..Write::create(key, &arriving) };
+    let mut issuer_decision = Decision::default();
+    issuer::reserved(view, &write, &mut issuer_decision);
+    if !issuer_decision.denies()
+        && let Some(live) = live
+    {
+        takeover(view, key, live, release, OwnerName::Shown, &mut issuer_decision);
     }
-    if !own.denies() {
-        issuer::claimed(view, &write, &mut own);
+    if !issuer_decision.denies() {
+        issuer::claimed(view, &write, &mut issuer_decision);
     }
-    let is_unowned = |live: &Facts| live.annotated_release().is_none() && !(hook && live.is_hook);
+    let is_unowned = |live: &Facts| live.annotated_release().is_none() && !(is_hook && live.is_hook);
     let ownership = Ownership::of(view, key, live);
     let may_adopt = |live: &Facts| {
         live.opted_out
@@ -147,14 +152,14 @@ fn check_issuer(
                 claim.is_deployed() && (claim.is_authoritative() || ownership.tool().is_none())
             })
     };
-    if !own.denies() && live.is_some_and(|live| is_unowned(live) && !may_adopt(live)) {
+    if !issuer_decision.denies() && live.is_some_and(|live| is_unowned(live) && !may_adopt(live)) {
         view.refresh_policies();
         let message = format!(
             "{key} exists and belongs to no release, and release {release} would replace it; \
              rename it in the chart, or hand it over: annotate it {}={release}",
             names::TRANSFER_TO
         );
-        own.add(Rule::ReleaseGate, Effect::Deny, message);
+        issuer_decision.add(Rule::ReleaseGate, Effect::Deny, message);
     }
-    decision.verdicts.append(&mut own.verdicts);
+    decision.verdicts.append(&mut issuer_decision.verdicts);
 }

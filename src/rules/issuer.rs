@@ -26,7 +26,7 @@ pub fn not_ready(write: &Write) -> Decision {
     }
     let why = format!(
         "titledeed is not ready; retry in a few seconds, or to write it unchecked, {}",
-        super::opt_out()
+        super::opt_out_advice()
     );
     cannot_check(write.key, &why)
 }
@@ -47,6 +47,7 @@ fn acquires(old: &Facts, new: &Facts) -> bool {
         || (new.release_namespace.is_some() && new.release_namespace != old.release_namespace)
 }
 
+/// Refuses an issuer whose name a policy reserves.
 pub fn reserved(view: &View, write: &Write, decision: &mut Decision) {
     let Write { key, new, old, user, .. } = *write;
     let ownership = Ownership::of(view, key, old);
@@ -55,18 +56,19 @@ pub fn reserved(view: &View, write: &Write, decision: &mut Decision) {
         return;
     }
     let is_new = old.is_none_or(|old| acquires(old, new));
-    let outsider =
-        user.filter(|user| !reservation.users.is_empty() && !reservation.users.iter().any(|u| u == user));
+    let lists_users = !reservation.users.is_empty();
+    let unlisted_user =
+        user.filter(|user| lists_users && !reservation.users.iter().any(|listed| listed == user));
     // Argo CD leaves a chart's labels on what it renders, so where users are listed they alone decide.
-    let is_vouched_for = !reservation.users.is_empty() && !new.is_hook && (user.is_some() || !is_new);
+    let users_decide = lists_users && !new.is_hook && (user.is_some() || !is_new);
     let reason =
         if reservation.reason.is_empty() { String::new() } else { format!(" ({})", reservation.reason) };
     let reserved = format!("{key} is reserved by OwnershipPolicy {}{reason}", reservation.policy);
-    let message = match (new.annotated_release(), outsider) {
+    let message = match (new.annotated_release(), unlisted_user) {
         (Some(release), _) => format!(
             "{reserved} and may not come from release {release}; rename it in the chart, or declare a claim on it in a policy"
         ),
-        _ if new.comes_from_helm() && !is_vouched_for => {
+        _ if new.comes_from_helm() && !users_decide => {
             format!("{reserved} and may not come from a Helm chart or hook; rename it in the chart")
         }
         (_, Some(user)) if is_new => format!(
@@ -81,14 +83,15 @@ pub fn reserved(view: &View, write: &Write, decision: &mut Decision) {
     decision.add(Rule::ReservedIssuer, if is_new { Effect::Deny } else { Effect::Warn }, message);
 }
 
+/// Refuses an issuer whose name another release claims.
 pub fn claimed(view: &View, write: &Write, decision: &mut Decision) {
     let Write { key, new, old, .. } = *write;
     let writer = new.owner();
-    let handed_over =
-        |old: &Facts| new.annotated_release().is_some_and(|release| old.hands_over_to(&release));
-    if old.is_some_and(|old| old.opted_out || (write.changes_owner() && writer.is_some() && handed_over(old)))
-    {
-        return;
+    if let Some(old) = old {
+        let is_handed_over = writer.as_ref().is_some_and(|writer| old.hands_over_to(writer));
+        if old.opted_out || (write.changes_owner() && is_handed_over) {
+            return;
+        }
     }
     let ownership = Ownership::of(view, key, old);
     let is_writer = |release: &ReleaseId| writer.as_ref() == Some(release);
@@ -106,7 +109,7 @@ pub fn claimed(view: &View, write: &Write, decision: &mut Decision) {
     let message = |rival: &ReleaseId, how: &str| {
         let way_out = match (old, &writer) {
             (Some(_), Some(writer)) => format!("annotate it {}={writer} first", names::TRANSFER_TO),
-            (Some(_), None) => format!("{} first", super::opt_out()),
+            (Some(_), None) => format!("{} first", super::opt_out_advice()),
             (None, _) => "use another name".into(),
         };
         let party = writer
@@ -117,8 +120,8 @@ pub fn claimed(view: &View, write: &Write, decision: &mut Decision) {
         )
     };
 
-    let rival_policy = declared.iter().find(|claim| !is_writer(&claim.release));
-    if let Some(rival) = rival_policy.filter(|_| !declared.iter().any(|claim| is_writer(&claim.release))) {
+    let is_declared_for_writer = declared.iter().any(|claim| is_writer(&claim.release));
+    if !is_declared_for_writer && let Some(rival) = declared.first() {
         let effect = if write.changes_owner() { Effect::Deny } else { Effect::Warn };
         if effect == Effect::Deny {
             view.refresh_policies();
@@ -126,7 +129,7 @@ pub fn claimed(view: &View, write: &Write, decision: &mut Decision) {
         let how = format!("declared in OwnershipPolicy {}", rival.policy);
         decision.add(Rule::ClaimedIssuer, effect, message(&rival.release, &how));
     } else if let Some(rival) = ownership.recorded.iter().find(is_rival) {
-        // A record can be stale, so it holds no name against a tool.
+        // A record can be stale, so it does not keep a Kustomization or an Application from using the name.
         let by_tool = if writer.is_none() { write.is_deployed_by_existing_tool(view) } else { Ok(false) };
         if by_tool == Ok(true) {
             return;

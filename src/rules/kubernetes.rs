@@ -1,6 +1,6 @@
 //! Kubernetes' own components. The chart's `cel.isKubernetes` skips the call for the same users.
 
-/// Those of kube-controller-manager's accounts that write or delete objects with Helm's label. Other accounts in
+/// The service accounts of kube-controller-manager that write or delete objects with Helm's label. Other accounts in
 /// kube-system may well run Helm.
 const CONTROLLERS: [&str; 22] = [
     "clusterrole-aggregation-controller",

@@ -26,8 +26,9 @@ pub fn end_opt_out(view: &View, write: &Write, decision: &mut Decision) {
     }
 }
 
-/// Keeps a tool from pruning an object for as long as a release needs it. Neither tool settles after a refused
-/// prune, and both do on their own mark. `stamped` is the release for which we add the keys ourselves.
+/// Keeps a tool from pruning an object for as long as a release needs it. Flux and Argo CD retry a refused
+/// prune for ever, but accept their own annotation against pruning.
+/// `stamped` is the release for which we add the keys ourselves.
 pub fn against_pruning(view: &View, write: &Write, stamped: Option<&ReleaseId>, decision: &mut Decision) {
     if !add_prune_mark(view, write, stamped, decision) {
         review_prune_mark(view, write, decision);
@@ -56,6 +57,7 @@ fn add_prune_mark(view: &View, write: &Write, stamped: Option<&ReleaseId>, decis
     true
 }
 
+/// Removes our mark against pruning once no release needs it.
 fn review_prune_mark(view: &View, write: &Write, decision: &mut Decision) {
     let Write { key, new, old: Some(old), .. } = *write else { return };
     let Some(mark) = new.prune_mark.as_deref() else { return };
@@ -84,12 +86,12 @@ fn review_prune_mark(view: &View, write: &Write, decision: &mut Decision) {
         return;
     }
     // Argo CD still tracks what Git has dropped, and without the mark would prune what an uninstall has kept.
-    let is_applied_from_afar = ownership.unseen_application().is_some() && write.user.is_some();
-    if ownership.tool().is_none() && !is_applied_from_afar {
+    let is_applied_by_remote_argo = ownership.unseen_application().is_some() && write.user.is_some();
+    if ownership.tool().is_none() && !is_applied_by_remote_argo {
         return;
     }
     let confirmed = ownership.confirm(ownership.recorded.iter().take(MAX_LIVE_READS), &named);
-    if confirmed.is_ok() || write.is_first_look() {
+    if confirmed.is_ok() || write.is_precheck() {
         let message = format!("{key}: remove titledeed's mark against pruning, as no release lists it now");
         decision.add(Rule::DeleteGuard, Effect::Repair { edits: mark.removal(), warn: false }, message);
     }

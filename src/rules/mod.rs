@@ -37,7 +37,7 @@ pub use release_target::{accepts_loss, deleted_helm_release};
 
 use crate::model::{
     cache::View,
-    object::{CLUSTER_ISSUER, Facts, Object, ObjectKey, ReleaseId},
+    object::{CLUSTER_ISSUER, Facts, ManagedBy, Object, ObjectKey, ReleaseId},
     settings::Settings,
 };
 
@@ -65,11 +65,12 @@ impl<'a> Write<'a> {
     }
 
     fn may_mutate(&self, view: &View) -> bool {
-        let exempt = |facts: &Facts| facts.opted_out || facts.is_hook || facts.is_storage;
-        !(exempt(self.new) || self.old.is_some_and(|old| old.opted_out) || view.index.excludes(self.key))
+        let is_opted_out = self.new.opted_out || self.old.is_some_and(|old| old.opted_out);
+        let is_exempt = is_opted_out || self.new.is_hook || self.new.is_storage;
+        !is_exempt && !view.index.excludes(self.key)
     }
 
-    /// On a common kind, what a controller owns or Kubernetes itself writes is their business.
+    /// An object of a common kind is left alone if a controller owns it, or if Kubernetes itself writes it.
     fn may_repair(&self, view: &View) -> bool {
         let is_common = || {
             view.settings.watches(self.key)
@@ -81,7 +82,7 @@ impl<'a> Write<'a> {
 
     /// Whether the caller only asks if the stored object needs work. Backfill decides again before it writes, with
     /// the whole object and with live reads.
-    fn is_first_look(&self) -> bool {
+    fn is_precheck(&self) -> bool {
         self.object.is_none()
     }
 
@@ -117,13 +118,15 @@ fn repair(view: &View, write: &Write, decision: &mut Decision) -> Option<Release
     stamped
 }
 
-/// What is safe on a cache that is not yet whole.
+/// The one repair that is safe before the cache has synced: `preserve`, where it needs no claim.
 pub fn mutate_unsynced(view: &View, write: &Write) -> Decision {
     let mut decision = Decision::default();
     // An issuer's name might be reserved, and another tool's label needs a claim to overrule it.
-    let needs_cache =
-        write.key.is(&CLUSTER_ISSUER) || write.new.managed_by == crate::model::object::ManagedBy::AnotherTool;
-    if let Some(owner) = write.old.and_then(Facts::owner).filter(|_| !needs_cache && write.may_repair(view)) {
+    let needs_cache = write.key.is(&CLUSTER_ISSUER) || write.new.managed_by == ManagedBy::AnotherTool;
+    if !needs_cache
+        && write.may_repair(view)
+        && let Some(owner) = write.old.and_then(Facts::owner)
+    {
         preserve::preserve(view, write, &owner, &mut decision);
     }
     decision
@@ -162,21 +165,25 @@ pub fn backfills(settings: &Settings, key: &ObjectKey) -> bool {
     settings.guards(key) && key.group() != "rbac.authorization.k8s.io"
 }
 
-/// What backfill would do to a stored object, mode aside.
+/// What backfill would do to a stored object, before audit mode is applied.
 pub fn backfill(view: &View, key: &ObjectKey, facts: &Facts, object: Option<&Object>) -> Decision {
     let mut decision = Decision::default();
     if facts.deleting || !backfills(view.settings, key) || view.index.namespace(key.namespace()).terminating {
         return decision;
     }
     let write = &Write { object, ..Write::unchanged(key, facts) };
-    let awaiting = || facts.owner().filter(|_| facts.awaits_data && write.may_repair(view));
-    if let Some(release) = repair(view, write, &mut decision).or_else(awaiting) {
+    let mut restore_for = repair(view, write, &mut decision);
+    // Admission may have stamped the object already, and left its data to us.
+    if restore_for.is_none() && facts.awaits_data && write.may_repair(view) {
+        restore_for = facts.owner();
+    }
+    if let Some(release) = restore_for {
         restore_data::restore(view, write, &release, &mut decision);
     }
     decision
 }
 
-/// The command that lifts the rules for one object.
-fn opt_out() -> String {
+/// The words that tell a user how to lift the rules for one object.
+fn opt_out_advice() -> String {
     format!("annotate it {}=true", crate::model::names::IGNORE)
 }

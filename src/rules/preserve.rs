@@ -1,6 +1,6 @@
-//! Preserve: put back the identity keys that an update drops.
+//! Preserve: put back the ownership keys that an update drops.
 
-use super::{Decision, Effect, Write, opt_out};
+use super::{Decision, Effect, Write, opt_out_advice};
 use crate::model::{
     cache::View,
     edit::Edit,
@@ -10,11 +10,11 @@ use crate::model::{
     settings::Rule,
 };
 
-/// `owner` is the stored object's identity.
+/// `owner` is the release that the stored object names.
 pub fn preserve(view: &View, write: &Write, owner: &ReleaseId, decision: &mut Decision) {
     let Write { key, new, old, .. } = *write;
-    // A write that names another release is a move. It gets only the keys that it dropped, so that it
-    // stays a whole identity which the takeover rule can judge.
+    // A write that names another release is a move. It gets back only the keys that it dropped, so that the object has
+    // all three keys and the takeover rule can judge it.
     let release = old.and_then(|old| new.release_after(old)).unwrap_or_else(|| owner.clone());
     let mut edits = Edit::identity(new, &release);
     if edits.is_empty() || new.left_for_gitops() {
@@ -28,14 +28,14 @@ pub fn preserve(view: &View, write: &Write, owner: &ReleaseId, decision: &mut De
     {
         return;
     }
-    if let Some(policy) =
-        write.old.and_then(|old| old.resource_policy.as_ref()).filter(|_| new.resource_policy.is_none())
+    if new.resource_policy.is_none()
+        && let Some(policy) = old.and_then(|old| old.resource_policy.as_ref())
     {
         edits.push(Edit::Annotation(names::RESOURCE_POLICY, Some(policy.to_string())));
     }
     let message = format!(
         "{key}: keep the ownership keys of release {release}; to disown it on purpose, {}",
-        opt_out()
+        opt_out_advice()
     );
     decision.add(Rule::Preserve, Effect::Repair { edits, warn: true }, message);
     decision.free_fields(write, Rule::Preserve);

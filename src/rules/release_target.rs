@@ -32,9 +32,12 @@ pub fn accepts_loss(facts: &Facts) -> bool {
 
 pub fn release_target(view: &View, write: &Write, decision: &mut Decision) {
     let Write { key, new: facts, old: Some(stored), .. } = *write else { return };
-    let Some((old, new)) = stored.helm_release.as_deref().zip(facts.helm_release.as_deref()) else { return };
-    let is_edited = (&old.target, &old.release_namespace, &old.chart, old.renames_chart_in_place())
-        != (&new.target, &new.release_namespace, &new.chart, new.renames_chart_in_place());
+    let Some(old) = stored.helm_release.as_deref() else { return };
+    let Some(new) = facts.helm_release.as_deref() else { return };
+    let is_edited = old.target != new.target
+        || old.release_namespace != new.release_namespace
+        || old.chart != new.chart
+        || old.renames_chart_in_place() != new.renames_chart_in_place();
     let is_resumed = old.suspended && !new.suspended;
     if facts.deleting || !(is_edited || is_resumed) {
         return;
@@ -45,11 +48,12 @@ pub fn release_target(view: &View, write: &Write, decision: &mut Decision) {
         return warn_of_new_chart(view, key, old, new, decision);
     };
 
-    let lost = Lost::by_uninstall(view, key, old);
+    let lost = UninstallLoss::by_uninstall(view, key, old);
     let when = if new.suspended { " once it is resumed" } else { "" };
     let cause =
         format!("{key} changes its {field}, so Flux will uninstall release {}{when}", installed.release);
-    let is_allowed = new.suspended || [stored, facts].iter().any(|it| it.opted_out || accepts_loss(it));
+    let allows_loss = |facts: &Facts| facts.opted_out || accepts_loss(facts);
+    let is_allowed = new.suspended || allows_loss(stored) || allows_loss(facts);
     let Some(loss) = lost.describe() else {
         let effect = if lost.confirmed.is_ok() { Effect::Warn } else { Effect::Unchecked };
         decision.add(
@@ -79,7 +83,7 @@ pub fn release_target(view: &View, write: &Write, decision: &mut Decision) {
     decision.deny_if(Rule::ReleaseTarget, lost.confirmed, message);
 }
 
-/// Nothing here tells the name of the chart behind a new path or `chartRef`.
+/// Warns of a new path or `chartRef`, since the HelmRelease does not tell the name of the chart behind it.
 fn warn_of_new_chart(
     view: &View,
     key: &ObjectKey,
@@ -92,7 +96,9 @@ fn warn_of_new_chart(
     if !is_unnamed || old.chart == new.chart || new.renames_chart_in_place() {
         return;
     }
-    let loss = Lost::by_uninstall(view, key, old).describe().unwrap_or_else(|| "deletes its objects".into());
+    let loss = UninstallLoss::by_uninstall(view, key, old)
+        .describe()
+        .unwrap_or_else(|| "deletes its objects".into());
     let message = format!(
         "{key} gets its chart from another place. Unless that chart is named {} too, Flux will uninstall release {}, \
          which {loss} where the delete guard does not stop it",
@@ -101,14 +107,14 @@ fn warn_of_new_chart(
     decision.add(Rule::ReleaseTarget, Effect::Warn, message);
 }
 
-/// Someone asked for this deletion, so it passes.
+/// Warns of the data that goes with a deleted HelmRelease. Someone asked for this deletion, so it passes.
 pub fn deleted_helm_release(view: &View, key: &ObjectKey, stored: &Facts) -> Decision {
     let mut decision = Decision::default();
     let is_judged = !(stored.deleting || stored.opted_out || view.index.excludes(key));
     if let Some(spec) = stored.helm_release.as_deref()
         && is_judged
         && !spec.suspended
-        && let Some(loss) = Lost::by_uninstall(view, key, spec).describe()
+        && let Some(loss) = UninstallLoss::by_uninstall(view, key, spec).describe()
     {
         let message = format!("deleting {key} makes Flux uninstall its release, which {loss}");
         decision.add(Rule::ReleaseTarget, Effect::Warn, message);
@@ -117,7 +123,7 @@ pub fn deleted_helm_release(view: &View, key: &ObjectKey, stored: &Facts) -> Dec
 }
 
 /// What Flux's uninstall deletes, and the delete guard would not keep for another owner.
-struct Lost {
+struct UninstallLoss {
     data: Vec<ObjectKey>,
     /// Custom resources that may hold data.
     unknown: Vec<ObjectKey>,
@@ -125,7 +131,7 @@ struct Lost {
     confirmed: Result<(), Unconfirmed>,
 }
 
-impl Lost {
+impl UninstallLoss {
     fn by_uninstall(view: &View, key: &ObjectKey, spec: &HelmRelease) -> Self {
         let mut lost = Self { data: Vec::new(), unknown: Vec::new(), confirmed: Ok(()) };
         let Some(installed) = spec.installed.as_ref() else { return lost };
@@ -134,14 +140,13 @@ impl Lost {
         }
         let id = HistoryId::new(Driver::Secret, &installed.storage_namespace, &installed.release.name);
         // A wrong pass destroys data, so a cache that is up to date decides if the live read fails.
-        lost.confirmed = view
-            .confirm([Need::History(id.clone())])
-            .or_else(|it| if it.is_watched { Ok(()) } else { Err(it) });
+        lost.confirmed = view.confirm([Need::History(id.clone())]).or_else(Unconfirmed::unless_watched);
         let release = FluxRelease {
             orphans_on_uninstall: spec.orphans_on_uninstall,
             ..FluxRelease::of(installed.clone())
         };
-        let outcome = simulate(&Cluster(view), &[Transition::Removal(&deployed(view, key, release, &id))]);
+        let outcome =
+            simulate(&WebhookState(view), &[Transition::Removal(&deployed(view, key, release, &id))]);
         for unknown in outcome.unknowns {
             if let Doubt::NotFollowed(deployer) = unknown.doubt {
                 lost.unknown.push(deployer);
@@ -160,7 +165,7 @@ impl Lost {
         lost
     }
 
-    /// In words that can follow "which". None if no data is at stake.
+    /// What the uninstall does, such as "deletes PersistentVolumeClaim ui/data". None if no data is at stake.
     fn describe(&self) -> Option<String> {
         if !self.data.is_empty() {
             return Some(format!("deletes {}", text::listed_up_to(MAX_NAMED, &self.data)));
@@ -176,9 +181,9 @@ fn deployed(view: &View, key: &ObjectKey, release: FluxRelease, id: &HistoryId) 
     let newest = view.history(id).and_then(|history| history.active().last());
     let data = |object: &ManifestObject| view.policies().data(&object.key, object.data);
     let listed = newest.iter().flat_map(|newest| &newest.listing.objects);
-    let mut candidates: Vec<_> =
-        listed.filter(|it| !it.is_hook() && !it.keep.on_uninstall && data(it).is_possible()).collect();
-    // Built-in kinds come first among equals, and the volume claims lead those.
+    let deleted = listed.filter(|object| !object.is_hook() && !object.keep.on_uninstall);
+    let mut candidates: Vec<_> = deleted.filter(|object| data(object).is_possible()).collect();
+    // The reads are limited, so certain data goes first, and within that the namespaced objects such as volume claims.
     candidates.sort_by_key(|object| (!data(object).is_certain(), object.key.is_cluster_scoped_data()));
     for object in candidates.into_iter().take(MAX_LIVE_READS) {
         let key = if object.key.is_cluster_scoped_data() {
@@ -192,9 +197,9 @@ fn deployed(view: &View, key: &ObjectKey, release: FluxRelease, id: &HistoryId) 
 }
 
 /// The cluster, as the webhook sees it.
-struct Cluster<'a>(&'a View<'a>);
+struct WebhookState<'a>(&'a View<'a>);
 
-impl State for Cluster<'_> {
+impl State for WebhookState<'_> {
     fn policies(&self) -> &Policies {
         self.0.policies()
     }

@@ -36,15 +36,18 @@ pub fn postpone(view: &View, write: &Write, release: &ReleaseId, decision: &mut 
     }
 }
 
-/// For backfill alone. The mark stays, or is set, for as long as the record cannot be read.
+/// Adds the missing keys. Only backfill calls this. While the record cannot be read, the object keeps or gets the mark.
 pub fn restore(view: &View, write: &Write, release: &ReleaseId, decision: &mut Decision) {
     let mut edits = Vec::new();
-    if let Some((object, record)) = write.object.zip(source(view, write, release)) {
-        match view.shipped_data(record, write.key.clone()).map(|data| data.map(|data| missing(object, data)))
-        {
+    if let Some(object) = write.object
+        && let Some(record) = source(view, write, release)
+    {
+        match view.shipped_data(record, write.key.clone()) {
             Ok(None) => {}
-            Ok(Some(Ok(keys))) => edits = keys,
-            Ok(Some(Err(cause))) => give_up(write, Effect::Warn, cause, decision),
+            Ok(Some(shipped)) => match missing(object, shipped) {
+                Ok(keys) => edits = keys,
+                Err(cause) => give_up(write, Effect::Warn, cause, decision),
+            },
             Err(failure) => {
                 give_up(write, Effect::Unchecked, &failure.cause, decision);
                 return postpone(view, write, release, decision);
@@ -52,7 +55,9 @@ pub fn restore(view: &View, write: &Write, release: &ReleaseId, decision: &mut D
         }
     }
     let message = format!("{}: add {} missing key(s) from release {release}", write.key, edits.len());
-    edits.extend(write.new.awaits_data.then_some(Edit::Annotation(names::RESTORE_DATA, None)));
+    if write.new.awaits_data {
+        edits.push(Edit::Annotation(names::RESTORE_DATA, None));
+    }
     if !edits.is_empty() {
         repair(edits, message, decision);
     }
@@ -61,8 +66,10 @@ pub fn restore(view: &View, write: &Write, release: &ReleaseId, decision: &mut D
 /// The record to restore from, if a policy asks for that.
 fn source(view: &View, write: &Write, release: &ReleaseId) -> Option<ObjectKey> {
     let ownership = Ownership::of(view, write.key, write.old);
-    ownership.declared.iter().find(|claim| claim.restore_data && claim.release == *release)?;
-    // Data may be secret, so it never comes from a record that only the object vouches for.
+    if !ownership.declared.iter().any(|claim| claim.restore_data && claim.release == *release) {
+        return None;
+    }
+    // Data may be secret, so the record must be stored beside the ConfigMap or in a trusted namespace.
     let mut placed = ownership.recorded.iter().filter(|claim| claim.is_authoritative());
     Some(placed.find(|claim| claim.is_deployed() && claim.release == release)?.record())
 }
@@ -74,20 +81,28 @@ fn missing(object: &Object, shipped: &ConfigMapData) -> Result<Vec<Edit>, &'stat
     // JSON is never shorter than the value that it spells, so this errs on the safe side.
     let mut size: usize = text.values().chain(binary.values()).map(|value| value.get().len()).sum();
     let mut edits = Vec::new();
-    let shipped_binary =
-        shipped.binary.iter().filter(|(k, v)| !shipped.text.contains_key(*k) && STANDARD.decode(v).is_ok());
-    for ((name, value), is_binary) in
-        shipped.text.iter().map(|e| (e, false)).chain(shipped_binary.map(|e| (e, true)))
-    {
+    let mut add = |name: &String, value: &String, is_binary| {
         if is_key(name) && !text.contains_key(name.as_str()) && !binary.contains_key(name.as_str()) {
             size += value.len();
             edits.push(Edit::Data { binary: is_binary, key: name.clone(), value: value.clone() });
         }
+    };
+    for (name, value) in &shipped.text {
+        add(name, value, false);
     }
-    match edits.is_empty() {
-        false if size > MAX_BYTES => Err("the ConfigMap would pass 1 MiB"),
-        false if object.is_frozen => Err(IMMUTABLE),
-        _ => Ok(edits),
+    for (name, value) in &shipped.binary {
+        if !shipped.text.contains_key(name) && STANDARD.decode(value).is_ok() {
+            add(name, value, true);
+        }
+    }
+    if edits.is_empty() {
+        Ok(edits)
+    } else if size > MAX_BYTES {
+        Err("the ConfigMap would pass 1 MiB")
+    } else if object.is_frozen {
+        Err(IMMUTABLE)
+    } else {
+        Ok(edits)
     }
 }
 

@@ -1,6 +1,6 @@
-//! Stamp: give an object with no identity that of the one release that claims it.
+//! Stamp: give an object that has no ownership keys those of the one release that claims it.
 
-use super::{Decision, Effect, Write, opt_out};
+use super::{Decision, Effect, Write, opt_out_advice};
 use crate::model::{
     cache::View,
     edit::Edit,
@@ -11,7 +11,7 @@ use crate::model::{
     text,
 };
 
-/// Returns the release, if it stamps.
+/// Returns the release for which the object is stamped.
 pub fn stamp(view: &View, write: &Write, decision: &mut Decision) -> Option<ReleaseId> {
     let Write { key, new, old, .. } = *write;
     if new.owner().is_some() || new.deleting || new.left_for_gitops() || key.name().is_empty() {
@@ -56,7 +56,7 @@ pub fn stamp(view: &View, write: &Write, decision: &mut Decision) -> Option<Rele
     let message = if uninstalled {
         format!(
             "{key}: stamp for uninstalled release {release}, which may overwrite or delete it if reinstalled; to prevent that, {}",
-            opt_out()
+            opt_out_advice()
         )
     } else {
         format!("{key}: stamp for release {release} ({} claim)", basis.name())
@@ -66,7 +66,7 @@ pub fn stamp(view: &View, write: &Write, decision: &mut Decision) -> Option<Rele
     Some(release.clone())
 }
 
-/// `kubectl apply` is no such tool: it is how a person puts an object of the release back.
+/// `kubectl apply` does not count as another tool, because it is how a person puts an object of the release back.
 fn names_another_tool(facts: &Facts) -> bool {
     facts.managed_by == ManagedBy::AnotherTool
         || facts.has_controller

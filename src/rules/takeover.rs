@@ -24,9 +24,10 @@ pub fn takeover(
     name: OwnerName,
     decision: &mut Decision,
 ) {
-    let Some(owner) = stored.owner().filter(|_| !stored.opted_out && !stored.hands_over_to(taker)) else {
+    if stored.opted_out || stored.hands_over_to(taker) {
         return;
-    };
+    }
+    let Some(owner) = stored.owner() else { return };
     let ownership = Ownership::of(view, key, Some(stored));
     if ownership.reserved_against(&owner).is_some() {
         return;
@@ -35,25 +36,26 @@ pub fn takeover(
     let denies = declared || key.is(&CLUSTER_ISSUER) || view.settings.on_takeover == OnTakeover::Deny;
     if denies {
         view.refresh_policies();
-        // Even where the cache shows no claim: the owner may have been installed a moment ago.
+        // The owner's records are read even if the cache shows no claim, as it may have been installed a moment ago.
         let _ = ownership.confirm([], [&owner]);
     }
-    let best = ownership.recorded_by(&owner).filter(|claim| claim.is_trusted());
 
     let party = if name == OwnerName::Shown { format!("release {owner}") } else { "another release".into() };
-    let message = |tie: &str| {
+    let message = |evidence: &str| {
         format!(
-            "{key} belongs to {party}, {tie}, and release {taker} takes it; to hand it over, first annotate it {}={taker}",
+            "{key} belongs to {party}, {evidence}, and release {taker} takes it; to hand it over, first annotate it {}={taker}",
             names::TRANSFER_TO
         )
     };
-    match best {
-        _ if declared => drop(decision.add(Rule::Takeover, Effect::Deny, message("by a declared claim"))),
-        Some(claim) if denies && claim.trust == Trust::Full => {
-            let confirmed = ownership.confirm([claim], []);
-            decision.deny_if(Rule::Takeover, confirmed, message("which still lists it"));
-        }
-        Some(_) => drop(decision.add(Rule::Takeover, Effect::Warn, message("which still lists it"))),
-        None => {}
+    if declared {
+        decision.add(Rule::Takeover, Effect::Deny, message("by a declared claim"));
+        return;
+    }
+    let Some(claim) = ownership.recorded_by(&owner).filter(|claim| claim.is_trusted()) else { return };
+    let message = message("which still lists it");
+    if denies && claim.trust == Trust::Full {
+        decision.deny_if(Rule::Takeover, ownership.confirm([claim], []), message);
+    } else {
+        decision.add(Rule::Takeover, Effect::Warn, message);
     }
 }

@@ -1,6 +1,6 @@
 //! Objects that pass between a release and a Flux Kustomization or an Argo CD Application.
 
-use super::{Decision, Effect, Write, opt_out};
+use super::{Decision, Effect, Write, opt_out_advice};
 use crate::model::{
     cache::{Unconfirmed, View},
     names,
@@ -10,7 +10,7 @@ use crate::model::{
 };
 
 impl Write<'_> {
-    /// The tool whose marks this write brings. It lists the object only once the write has passed.
+    /// The tool whose marks this write brings. The tool lists the object only after the write has passed.
     pub(super) fn arriving_tool(&self) -> Option<&ObjectKey> {
         self.new.tracking.gained_since(self.old.map(|old| &old.tracking))
     }
@@ -25,12 +25,12 @@ impl Write<'_> {
         let tracking = &self.new.tracking;
         // An Application may be in another cluster, so Argo CD's field manager has to stand in for it.
         let exists = |application| view.index.objects.covered_by(application).next().is_some();
-        let is_argos = match &tracking.application {
+        let is_from_argo = match &tracking.application {
             Some(application) if tracking.is_written_by_argo => tracking.is_argos_mark || exists(application),
             Some(application) => self.arriving_tool() == Some(application) && exists(application),
             None => false,
         };
-        if is_argos || Ownership::of(view, self.key, Some(self.new)).tool().is_some() {
+        if is_from_argo || Ownership::of(view, self.key, Some(self.new)).tool().is_some() {
             return Ok(true);
         }
         match self.arriving_tool() {
@@ -42,13 +42,12 @@ impl Write<'_> {
 
 /// A declared claim wins over a tool, so a tool that takes such an object is refused as a release would be.
 pub fn takeover(view: &View, write: &Write, decision: &mut Decision) {
-    let Some((tool, old)) = write.arriving_tool().zip(write.old) else { return };
+    let Some(tool) = write.arriving_tool() else { return };
+    let Some(old) = write.old else { return };
     let key = write.key;
     let ownership = Ownership::of(view, write.key, Some(old));
-    let Some(owner) = old.owner().filter(|owner| ownership.is_declared_for(owner) && !old.opted_out) else {
-        return;
-    };
-    if is_handed_over(old, tool) {
+    let Some(owner) = old.owner() else { return };
+    if !ownership.is_declared_for(&owner) || old.opted_out || is_handed_over(old, tool) {
         return;
     }
     view.refresh_policies();
@@ -68,7 +67,8 @@ pub fn takeover(view: &View, write: &Write, decision: &mut Decision) {
     decision.add(Rule::Takeover, Effect::Deny, message);
 }
 
-/// Warns when a tool takes a ClusterIssuer that a release deploys. It passes, as that is how an issuer leaves Helm.
+/// Warns when a tool takes a ClusterIssuer that a release deploys. The write passes, as that is how
+/// an issuer leaves Helm.
 pub fn issuer_taken(view: &View, write: &Write, decision: &mut Decision) {
     let Write { key, new, old, .. } = *write;
     // Argo CD can also track by a label that most charts set, which counts only if the Application exists.
@@ -105,10 +105,8 @@ fn is_handed_over(stored: &Facts, tool: &ObjectKey) -> bool {
 /// The refusal of a prune, for an object that a release took without getting the tool's mark.
 pub fn refuse_prune(ownership: &Ownership, stored: &Facts) -> Decision {
     let mut decision = Decision::default();
-    let Some(((tool, edits), claim)) = ownership.against_pruning(stored).zip(ownership.current_release())
-    else {
-        return decision;
-    };
+    let Some((tool, edits)) = ownership.against_pruning(stored) else { return decision };
+    let Some(claim) = ownership.current_release() else { return decision };
     let confirmed = ownership.confirm_tools().and(ownership.confirm([claim], []));
     if ownership.is_at_work(tool) {
         let message = format!(
@@ -117,12 +115,12 @@ pub fn refuse_prune(ownership: &Ownership, stored: &Facts) -> Decision {
             ownership.key,
             claim.release,
             Vec::from_iter(edits.iter().filter_map(|edit| edit.assignment())).join(" "),
-            opt_out()
+            opt_out_advice()
         );
         // A wrong pass destroys the object, so a cache that is up to date decides if a live read fails.
-        let confirmed = confirmed.or_else(|failure| if failure.is_watched { Ok(()) } else { Err(failure) });
+        let confirmed = confirmed.or_else(Unconfirmed::unless_watched);
         decision.deny_if(Rule::DeleteGuard, confirmed, message);
-        // Neither tool takes a 404 for done.
+        // Neither Flux nor Argo CD takes a 404 to mean that the prune is done.
         decision.retry();
     }
     decision

@@ -18,13 +18,13 @@ const GROUP_LABEL: &str = "apps.cozystack.io/application.group";
 #[derive(Debug, PartialEq, Eq)]
 pub enum WaitSource {
     Nothing,
-    /// With the name of the policy or definition.
+    /// The setting, and the name of the policy or definition that asks for it.
     Says(Wait, String),
-    /// With the reason. Treated as `Preserved`.
+    /// The sources disagree or cannot be read, for this reason. That counts as `Preserved`.
     Unclear(String),
 }
 
-/// Reads the annotation as Cozystack does: `1`, `yes` and `on` are errors. Empty is no source.
+/// Reads the annotation as Cozystack does: `1`, `yes` and `on` are errors. An empty value says nothing.
 pub fn parse_annotation(value: &str) -> Result<Option<Wait>, String> {
     match value.trim().to_ascii_lowercase().as_str() {
         "" => Ok(None),
@@ -40,9 +40,10 @@ pub fn source(view: &View, key: &ObjectKey, release: &HelmRelease) -> WaitSource
         rules.iter().map(|rule| (rule.wait, format!("OwnershipPolicy/{}", rule.policy))).collect();
     let label = |name| release.labels.get(name).map(String::as_str);
     if sources.is_empty() && label(GROUP_LABEL) == Some("apps.cozystack.io") {
-        let definitions = view.index.definitions.iter();
-        for (name, definition) in definitions.filter(|(_, d)| label(KIND_LABEL) == Some(&d.application_kind))
-        {
+        for (name, definition) in &view.index.definitions {
+            if label(KIND_LABEL) != Some(&definition.application_kind) {
+                continue;
+            }
             match parse_annotation(&definition.disable_wait) {
                 Ok(wait) => sources.extend(wait.map(|wait| (wait, format!("ApplicationDefinition/{name}")))),
                 Err(cause) => return WaitSource::Unclear(format!("ApplicationDefinition/{name}: {cause}")),
@@ -60,7 +61,10 @@ pub fn source(view: &View, key: &ObjectKey, release: &HelmRelease) -> WaitSource
 
 pub fn wait(view: &View, write: &Write, decision: &mut Decision) {
     let key = write.key;
-    let Some(new) = write.new.helm_release.as_deref().filter(|_| !write.new.deleting) else { return };
+    if write.new.deleting {
+        return;
+    }
+    let Some(new) = write.new.helm_release.as_deref() else { return };
     let old = write.old.and_then(|old| old.helm_release.as_deref());
     let mut warn = false;
     let (edits, message) = match source(view, key, new) {
@@ -73,9 +77,9 @@ pub fn wait(view: &View, write: &Write, decision: &mut Decision) {
             (edits, format!("turn waiting off, as {source} says{aside}"))
         }
         WaitSource::Says(Wait::Enabled, source) => {
-            let is_writers =
+            let is_set_by_writer =
                 |action| new.disable_wait(action) == Some(true) && !new.disabled_by_us.has(action);
-            warn = FluxAction::BOTH.into_iter().any(is_writers);
+            warn = FluxAction::BOTH.into_iter().any(is_set_by_writer);
             let aside = if warn { ", overriding disableWait: true" } else { "" };
             (clear(new, |_| true), format!("turn waiting on, as {source} says{aside}"))
         }
@@ -88,13 +92,8 @@ pub fn wait(view: &View, write: &Write, decision: &mut Decision) {
         }
         WaitSource::Nothing if new.wait_disabled_by.is_some() => {
             let ownership = Ownership::of(view, key, write.old);
-            // Helm 3 and older versions of Flux patch, which leaves no trace of a value that was there already.
-            let is_shipped = |action| {
-                let own = ownership.recorded.iter().filter(|it| Some(it.release) == ownership.named.as_ref());
-                own.flat_map(|claim| claim.history.active().filter_map(|it| it.listing.find(key)))
-                    .any(|listed| listed.disables_wait.has(action))
-            };
-            let edits = clear(new, |action| new.disabled_by_us.has(action) && !is_shipped(action));
+            let edits =
+                clear(new, |action| new.disabled_by_us.has(action) && !chart_disables(&ownership, action));
             (edits, "undo its own disableWait, as the source that asked for it is gone".into())
         }
         WaitSource::Nothing => return,
@@ -104,6 +103,16 @@ pub fn wait(view: &View, write: &Write, decision: &mut Decision) {
     }
 }
 
+/// Whether the chart that deploys this HelmRelease sets `disableWait` itself. Only its record can tell: Helm 3 and older
+/// versions of Flux send a patch, which leaves no trace of a value that the object already had.
+fn chart_disables(ownership: &Ownership, action: FluxAction) -> bool {
+    let own = ownership.recorded.iter().filter(|claim| Some(claim.release) == ownership.named.as_ref());
+    let revisions = own.flat_map(|claim| claim.history.active());
+    let mut listed = revisions.filter_map(|active| active.listing.find(ownership.key));
+    listed.any(|object| object.disables_wait.has(action))
+}
+
+/// Sets or removes the annotation that says which source made us disable waiting.
 fn note(source: Option<&str>) -> Edit {
     Edit::Annotation(names::WAIT_DISABLED_BY, source.map(Into::into))
 }
@@ -120,25 +129,35 @@ fn disable(new: &HelmRelease, source: &str) -> Vec<Edit> {
     edits
 }
 
+/// The writer's settings that lose their effect when `edits` turn waiting off.
 fn overridden(new: &HelmRelease, edits: &[Edit]) -> Vec<&'static str> {
-    let changes = edits.iter().any(|edit| matches!(edit, Edit::DisableWait(..)));
-    let explicit = FluxAction::BOTH.iter().any(|action| new.disable_wait(*action) == Some(false));
-    [
-        (explicit, "disableWait: false"),
-        (new.has_health_checks, "healthCheckExprs"),
-        (new.has_wait_strategy, "waitStrategy"),
-    ]
-    .into_iter()
-    .filter_map(|(present, what)| (changes && present).then_some(what))
-    .collect()
+    let mut settings = Vec::new();
+    if !edits.iter().any(|edit| matches!(edit, Edit::DisableWait(..))) {
+        return settings;
+    }
+    if FluxAction::BOTH.iter().any(|action| new.disable_wait(*action) == Some(false)) {
+        settings.push("disableWait: false");
+    }
+    if new.has_health_checks {
+        settings.push("healthCheckExprs");
+    }
+    if new.has_wait_strategy {
+        settings.push("waitStrategy");
+    }
+    settings
 }
 
 fn clear(new: &HelmRelease, may_clear: impl Fn(FluxAction) -> bool) -> Vec<Edit> {
-    (FluxAction::BOTH.into_iter())
-        .filter(|action| new.disable_wait(*action) == Some(true) && may_clear(*action))
-        .map(|action| Edit::DisableWait(action, None))
-        .chain(new.wait_disabled_by.as_ref().map(|_| note(None)))
-        .collect()
+    let mut edits = Vec::new();
+    for action in FluxAction::BOTH {
+        if new.disable_wait(action) == Some(true) && may_clear(action) {
+            edits.push(Edit::DisableWait(action, None));
+        }
+    }
+    if new.wait_disabled_by.is_some() {
+        edits.push(note(None));
+    }
+    edits
 }
 
 fn keep_stored(new: &HelmRelease, old: Option<&HelmRelease>) -> Vec<Edit> {

@@ -7,7 +7,7 @@ use tokio::sync::Notify;
 
 use crate::model::object::{ObjectKey, ReleaseId};
 
-/// Past this many, looking at everything is about as quick, and needs no memory.
+/// With more pending changes than this, looking at everything is about as quick, and needs no memory.
 const MAX_PENDING: usize = 10_000;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

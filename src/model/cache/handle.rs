@@ -22,16 +22,16 @@ const WRITER_PAUSE: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Default)]
 pub struct FeedHealth {
-    /// Has been listed in full at least once.
+    /// The feed has been listed in full at least once.
     pub synced: bool,
-    /// Why it is not following the API server now.
+    /// Why the feed is not following the API server now.
     pub fault: Option<String>,
-    /// A common kind. Those fail open, so a fault in its feed holds nothing else up.
+    /// The feed is of a common kind. Those fail open, so a fault in this feed does not hold up readiness.
     pub optional: bool,
 }
 
 impl FeedHealth {
-    /// Whether readiness still waits for it.
+    /// Whether readiness still waits for this feed.
     pub fn is_awaited(&self) -> bool {
         !(self.synced || (self.optional && self.fault.is_some()))
     }
@@ -47,7 +47,7 @@ pub struct Cache {
 }
 
 impl Cache {
-    /// The cache counts as synced once each of `topics` has been.
+    /// The cache counts as synced once each of `topics` has been listed in full.
     pub fn new(index: Index, topics: &[Topic]) -> Self {
         let guarded = index.settings.guarded_kinds();
         let health = |topic: &Topic| FeedHealth {
@@ -99,7 +99,7 @@ impl Cache {
         }
     }
 
-    /// Its first change is [`IndexChange::Everything`].
+    /// A new subscriber's first change is [`IndexChange::Everything`].
     pub fn subscribe(&self) -> Arc<Subscription> {
         let subscription = Arc::new(Subscription::new());
         self.subscriptions.lock().push(subscription.clone());
@@ -124,17 +124,17 @@ impl Cache {
         self.feeds.lock().clone()
     }
 
-    /// Returns whether this is news.
+    /// Records a feed's state. Returns whether that state has changed.
     pub fn report(&self, topic: &Topic, fault: Option<String>) -> bool {
         let mut feeds = self.feeds.lock();
         let feed = feeds.entry(topic.clone()).or_default();
-        let is_news = feed.fault != fault || (fault.is_none() && !feed.synced);
+        let has_changed = feed.fault != fault || (fault.is_none() && !feed.synced);
         feed.synced |= fault.is_none();
         feed.fault = fault;
-        if is_news {
+        if has_changed {
             self.synced.fetch_or(feeds.values().all(|feed| !feed.is_awaited()), Ordering::Release);
             self.publish(&[IndexChange::Health]);
         }
-        is_news
+        has_changed
     }
 }

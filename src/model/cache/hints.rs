@@ -9,7 +9,7 @@ use std::{
 use crate::model::object::ObjectKey;
 
 /// The number under which `Releases` keeps a history.
-pub type Slot = u32;
+pub type HistorySlot = u32;
 
 /// The low bits of a hint's hash come from the namespace, so that one range finds a name in every namespace.
 const NAMESPACE_BITS: u32 = 0x3ff;
@@ -19,7 +19,7 @@ const LISTS: u64 = 1024;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Hint {
     hash: u32,
-    slot: Slot,
+    slot: HistorySlot,
 }
 
 #[derive(Debug, Default)]
@@ -32,7 +32,7 @@ pub struct Hints {
 
 impl Hints {
     /// The list that `key` belongs in, and its hint there.
-    fn place(&self, key: &ObjectKey, slot: Slot) -> (u64, Hint) {
+    fn place(&self, key: &ObjectKey, slot: HistorySlot) -> (u64, Hint) {
         let name = self.hasher.hash_one(key.without_namespace());
         let namespace = self.hasher.hash_one(key.namespace());
         let hash = ((name >> 32) as u32 & !NAMESPACE_BITS) | (namespace as u32 & NAMESPACE_BITS);
@@ -43,7 +43,7 @@ impl Hints {
         self.lists.values().map(Vec::len).sum()
     }
 
-    pub fn insert(&mut self, key: &ObjectKey, slot: Slot) {
+    pub fn insert(&mut self, key: &ObjectKey, slot: HistorySlot) {
         let (list, hint) = self.place(key, slot);
         let list = self.lists.entry(list).or_default();
         if let Err(position) = list.binary_search(&hint) {
@@ -55,7 +55,7 @@ impl Hints {
     }
 
     /// Two keys can share a hint, so remove all of a slot's keys before inserting those that remain.
-    pub fn remove(&mut self, key: &ObjectKey, slot: Slot) {
+    pub fn remove(&mut self, key: &ObjectKey, slot: HistorySlot) {
         let (list, hint) = self.place(key, slot);
         if let Some(list) = self.lists.get_mut(&list)
             && let Ok(position) = list.binary_search(&hint)
@@ -65,11 +65,13 @@ impl Hints {
     }
 
     /// A key with no namespace finds its name in all of them.
-    pub fn find(&self, key: &ObjectKey) -> impl Iterator<Item = Slot> + use<'_> {
+    pub fn find(&self, key: &ObjectKey) -> impl Iterator<Item = HistorySlot> + use<'_> {
         let (list, Hint { hash, .. }) = self.place(key, 0);
-        let any = if key.namespace().is_empty() { NAMESPACE_BITS } else { 0 };
+        let ignored_bits = if key.namespace().is_empty() { NAMESPACE_BITS } else { 0 };
+        let lowest = hash & !ignored_bits;
+        let highest = hash | ignored_bits;
         let list = self.lists.get(&list).map_or(&[][..], Vec::as_slice);
-        let from_first = list.iter().skip(list.partition_point(|hint| hint.hash < hash & !any));
-        from_first.take_while(move |hint| hint.hash <= hash | any).map(|hint| hint.slot)
+        let from_lowest = list.iter().skip(list.partition_point(|hint| hint.hash < lowest));
+        from_lowest.take_while(move |hint| hint.hash <= highest).map(|hint| hint.slot)
     }
 }

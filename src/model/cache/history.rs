@@ -7,10 +7,12 @@ use crate::model::{
     helm::{Listing, RecordHead, Status},
 };
 
+/// What is known of a record's manifest.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Contents {
     /// Not decoded, or dropped again. Most revisions are old and never need reading.
     Unread,
+    /// The record cannot be decoded.
     Broken,
     Read(Arc<Listing>),
 }
@@ -38,18 +40,19 @@ impl Revision {
 
     /// When its operation began: the install, upgrade or rollback that made it, or its uninstall.
     pub fn started_at(&self) -> Millis {
-        let deleted =
-            self.listing().filter(|_| self.status == Status::Uninstalling).and_then(|it| it.times.deleted);
-        deleted.unwrap_or(self.created_at)
+        match self.listing().and_then(|listing| listing.times.deleted) {
+            Some(deleted) if self.status == Status::Uninstalling => deleted,
+            _ => self.created_at,
+        }
     }
 
-    /// Its uninstall is under way, or was cut short and then marked as failed by `titledeed unlock`.
+    /// Whether its uninstall is under way, or was cut short and then marked as failed by `titledeed unlock`.
     fn uninstall_began(&self) -> bool {
         let is_unlocked = || self.listing().is_some_and(|listing| listing.times.deleted.is_some());
         self.status == Status::Uninstalling || (self.status == Status::Failed && is_unlocked())
     }
 
-    /// A superseded or uninstalling revision was deployed once. One that is broken hides those before it.
+    /// A superseded revision was deployed once. So was an uninstalling one, unless we saw it pending or failed before.
     fn was_deployed(&self) -> bool {
         match self.status {
             Status::Deployed | Status::Superseded => true,
@@ -108,10 +111,11 @@ impl History {
 
     pub fn put(&mut self, head: RecordHead, contents: Contents) {
         use Status::{Failed, Superseded, Uninstalled, Uninstalling};
-        let before = self.get(head.number).filter(|_| matches!(head.status, Uninstalling | Failed));
-        let before_uninstall = before.and_then(|before| {
-            if before.uninstall_began() { before.before_uninstall } else { Some(before.status) }
-        });
+        let before_uninstall = match (head.status, self.get(head.number)) {
+            (Uninstalling | Failed, Some(known)) if known.uninstall_began() => known.before_uninstall,
+            (Uninstalling | Failed, Some(known)) => Some(known.status),
+            _ => None,
+        };
         let was_uninstalled = matches!(&contents, Contents::Read(listing) if listing.times.deleted.is_some());
         let revision = Revision {
             number: head.number,
@@ -139,8 +143,8 @@ impl History {
 
     /// Index of the first revision since the release was last installed.
     fn installed_at(&self) -> usize {
-        // An uninstall marks only the newest revision. If that one had failed, an older one stays `deployed`, and a
-        // later upgrade deletes what the older one lists.
+        // An uninstall marks only the newest revision. If the newest had failed, an older revision stays `deployed`,
+        // and a later upgrade deletes what the older revision lists.
         let is_upgrading = self.newest().is_some_and(|newest| newest.status == Status::PendingUpgrade);
         let deployed = self.revisions.iter().rposition(|revision| revision.status == Status::Deployed);
         match deployed {
@@ -150,26 +154,31 @@ impl History {
     }
 
     fn after_last_uninstall(&self) -> usize {
-        // A rollback from an uninstalled revision deletes what that one lists. So does an upgrade, which Helm allows
-        // once a refused reinstall has marked the revision as superseded.
+        // A rollback from an uninstalled revision deletes what that revision lists. So does an upgrade, which Helm
+        // allows once a refused reinstall has marked the revision as superseded.
         if let [.., from, to] = &*self.revisions
             && from.ended
             && matches!(to.status, Status::PendingRollback | Status::PendingUpgrade)
         {
             return self.revisions.len() - 2;
         }
-        let life = self.revisions.iter().enumerate().rev().find_map(|(position, revision)| {
-            let begins = (revision.status == Status::PendingInstall).then_some(position);
-            revision.ended.then_some(position + 1).or(begins)
-        });
-        life.unwrap_or(0)
+        for (position, revision) in self.revisions.iter().enumerate().rev() {
+            if revision.ended {
+                return position + 1;
+            }
+            if revision.status == Status::PendingInstall {
+                return position;
+            }
+        }
+        0
     }
 
     /// Index of the last deployed revision. Older ones no longer affect ownership.
     fn last_deployed(&self) -> Option<usize> {
-        let life = self.installed_at();
-        let newest =
-            |test: fn(&Revision) -> bool| self.revisions.iter().rposition(test).filter(|at| *at >= life);
+        let installed_at = self.installed_at();
+        let newest = |test: fn(&Revision) -> bool| {
+            self.revisions.iter().rposition(test).filter(|position| *position >= installed_at)
+        };
         // A failed rollback marks a failed revision superseded, so `deployed` goes first.
         newest(|revision| revision.status == Status::Deployed && revision.contents != Contents::Broken)
             .or_else(|| newest(Revision::was_deployed))
@@ -189,22 +198,24 @@ impl History {
     /// The last deployed revision, then each newer pending or failed one.
     pub fn active(&self) -> impl Iterator<Item = Active<'_>> {
         let deployed = self.last_deployed();
-        let life = self.installed_at();
-        self.revisions.iter().enumerate().skip(deployed.unwrap_or(life)).filter_map(
-            move |(index, revision)| {
-                let is_only_witness = || {
-                    revision.uninstall_began()
-                        && revision.before_uninstall.is_none()
-                        && !self.revisions.iter().take(index).skip(life).any(Revision::was_deployed)
-                };
-                let stage = match deployed {
-                    Some(deployed) if deployed == index && is_only_witness() => Stage::Unknown,
-                    Some(deployed) if deployed == index => Stage::Deployed,
-                    _ => Stage::NeverDeployed,
-                };
-                Some(Active { revision, listing: revision.listing()?, stage })
-            },
-        )
+        let first = deployed.unwrap_or_else(|| self.installed_at());
+        self.revisions.iter().enumerate().skip(first).filter_map(move |(position, revision)| {
+            let stage = if deployed != Some(position) {
+                Stage::NeverDeployed
+            } else if self.may_never_have_been_deployed(position, revision) {
+                Stage::Unknown
+            } else {
+                Stage::Deployed
+            };
+            Some(Active { revision, listing: revision.listing()?, stage })
+        })
+    }
+
+    /// Whether the revision was already uninstalling when we first saw it, and no earlier revision was deployed.
+    fn may_never_have_been_deployed(&self, position: usize, revision: &Revision) -> bool {
+        revision.uninstall_began()
+            && revision.before_uninstall.is_none()
+            && !self.revisions.iter().take(position).skip(self.installed_at()).any(Revision::was_deployed)
     }
 
     pub fn deployed(&self) -> Option<Active<'_>> {
@@ -217,8 +228,8 @@ impl History {
 
     /// The active revisions that have not been read.
     pub fn wanted(&self) -> impl Iterator<Item = u32> {
-        let in_play = self.revisions.iter().skip(self.first_active());
-        in_play.filter(|revision| revision.contents == Contents::Unread).map(|revision| revision.number)
+        let active = self.revisions.iter().skip(self.first_active());
+        active.filter(|revision| revision.contents == Contents::Unread).map(|revision| revision.number)
     }
 
     /// Whether Helm's next operation could start from a revision that an uninstall has left behind.

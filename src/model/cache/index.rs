@@ -34,7 +34,7 @@ pub struct Index {
     pub definitions: BTreeMap<String, ApplicationDefinition>,
     /// Where a command was not allowed to list records. A release there may well exist.
     pub unread_namespaces: BTreeSet<String>,
-    /// Only those of which something is true.
+    /// Only the namespaces that are excluded, paused or terminating.
     namespaces: BTreeMap<String, NamespaceFacts>,
     /// Collected only while a cache with subscribers is changing the index.
     pub(super) changes: Option<Vec<IndexChange>>,
@@ -129,7 +129,7 @@ impl Index {
         match topic {
             Topic::Records(_) => {
                 let Some((id, number)) = HistoryId::of_record(key) else { return };
-                // The purge that ends an uninstall. Otherwise it is history pruning, or a deletion by hand.
+                // An uninstall ends by deleting the records. Any other deletion is history pruning, or done by hand.
                 if self.releases.get(&id).is_some_and(History::is_uninstalling) {
                     self.remember(&id, now);
                 }
@@ -151,38 +151,34 @@ impl Index {
         match topic {
             Topic::Records(driver) => {
                 let histories = self.releases.iter().filter(|(id, _)| id.driver() == *driver);
-                Box::new(
-                    histories
-                        .flat_map(|(id, history)| history.revisions().iter().map(|it| id.record(it.number))),
-                )
+                Box::new(histories.flat_map(|(id, history)| {
+                    history.revisions().iter().map(|revision| id.record(revision.number))
+                }))
             }
             Topic::Policies => Box::new(self.policies.keys().map(|name| POLICY.key("", name))),
             Topic::Definitions => Box::new(self.definitions.keys().map(|name| DEFINITION.key("", name))),
             Topic::Namespaces => Box::new(self.namespaces.keys().map(|name| NAMESPACE.key("", name))),
             Topic::Remembered => {
-                let stored = self
-                    .remembered
-                    .namespaces()
-                    .into_iter()
-                    .filter(|it| self.remembered.stored(it).is_some());
+                let namespaces = self.remembered.namespaces().into_iter();
+                let stored = namespaces.filter(|namespace| self.remembered.stored(namespace).is_some());
                 Box::new(stored.map(|namespace| self.remembered_key(namespace)))
             }
             Topic::Objects(kind) => Box::new(self.objects.of_kind(kind).map(|(key, _)| key.clone())),
         }
     }
 
-    /// How much the place of history `id` says for its claim on `key`.
+    /// Where the history `id` is stored, in relation to its release and to the object `key` that it lists.
     pub fn placement(&self, id: &HistoryId, release: &ReleaseId, key: &ObjectKey) -> Placement {
-        let of = |id: &HistoryId| match id.namespace() {
+        let own_placement = |id: &HistoryId| match id.namespace() {
             storage if storage == key.namespace() || self.settings.trusts(storage) => {
                 Placement::Authoritative
             }
             storage if storage == &*release.namespace => Placement::ReleaseNamespace,
             _ => Placement::Elsewhere,
         };
-        match of(id) {
+        match own_placement(id) {
             Placement::Elsewhere
-                if self.releases.named(release).any(|other| of(other) > Placement::Elsewhere) =>
+                if self.releases.named(release).any(|other| own_placement(other) > Placement::Elsewhere) =>
             {
                 Placement::Shadowed
             }
@@ -202,14 +198,21 @@ impl Index {
 
     fn set_policy(&mut self, name: &str, policy: Option<OwnershipPolicy>) {
         let before = self.policies.remove(name);
-        let [old, new] = [&before, &policy].map(|policy| policy.as_ref().map(|policy| &policy.spec));
+        let old = before.as_ref().map(|policy| &policy.spec);
+        let new = policy.as_ref().map(|policy| &policy.spec);
         // Most updates are of the status alone.
         if old != new {
-            old.inspect(|spec| self.merged.remove(name, spec));
-            new.inspect(|spec| self.merged.add(name, spec));
+            if let Some(spec) = old {
+                self.merged.remove(name, spec);
+            }
+            if let Some(spec) = new {
+                self.merged.add(name, spec);
+            }
             for spec in [old, new].into_iter().flatten() {
                 self.note(spec.keys().map(IndexChange::Object));
-                self.note((!spec.wait_rules.is_empty()).then_some(IndexChange::WaitSources));
+                if !spec.wait_rules.is_empty() {
+                    self.note([IndexChange::WaitSources]);
+                }
             }
         }
         self.policies.extend(policy.map(|policy| (name.into(), policy)));
@@ -242,7 +245,7 @@ impl Index {
     fn put_record(&mut self, head: RecordHead, mut contents: Contents, now: Millis) {
         let id = head.history.clone();
         let before = self.releases.get(&id).and_then(|history| history.get(head.number));
-        // Only a change that we witness: a release first seen uninstalled may have gone long ago.
+        // Only an uninstall that we see begin or end counts. A release first seen uninstalled may have gone long ago.
         if matches!(head.status, Status::Uninstalling | Status::Uninstalled)
             && before.is_some_and(|before| before.status != head.status)
         {
@@ -263,12 +266,13 @@ impl Index {
 
     fn edit_history(&mut self, id: &HistoryId, change: impl FnOnce(&mut History)) {
         let edited = self.releases.edit(id, change);
-        self.note(
-            edited.before.iter().chain(&edited.after).map(|it| IndexChange::Release(it.release.clone())),
-        );
-        let unlisted = edited.ended().flat_map(|listing| &listing.objects);
-        for listed in unlisted.filter(|listed| !edited.after.iter().any(|it| it.find(&listed.key).is_some()))
-        {
+        let listings = edited.before.iter().chain(&edited.after);
+        self.note(listings.map(|listing| IndexChange::Release(listing.release.clone())));
+        for listed in edited.ended().flat_map(|listing| &listing.objects) {
+            if edited.after.iter().any(|listing| listing.find(&listed.key).is_some()) {
+                continue;
+            }
+            // A deleted object is kept as evidence of its owner only while some release lists it.
             for key in [listed.key.clone(), listed.key.cluster_scoped()] {
                 let is_evidence = self.objects.get(&key).is_some_and(|seen| !seen.exists);
                 if is_evidence && !self.releases.is_listed(&key) {
@@ -279,12 +283,12 @@ impl Index {
         }
     }
 
-    /// Notes the claims that a release holds now, as of now.
+    /// Remembers what a release that is being uninstalled owns.
     fn remember(&mut self, id: &HistoryId, now: Millis) {
-        let deployed = self.releases.get(id).and_then(History::deployed);
-        let Some(Active { listing, .. }) = deployed.filter(|_| !self.settings.remember.is_zero()) else {
+        if self.settings.remember.is_zero() {
             return;
-        };
+        }
+        let Some(Active { listing, .. }) = self.releases.get(id).and_then(History::deployed) else { return };
         let mut by_namespace = BTreeMap::<String, Vec<Remembered>>::new();
         for listed in &listing.objects {
             let key = &listed.key;
@@ -297,11 +301,10 @@ impl Index {
                 None => placement == Placement::Authoritative,
             };
             if was_its_own {
-                let [group, kind, name] = [key.group(), key.kind_name(), key.name()].map(Into::into);
                 by_namespace.entry(key.namespace().into()).or_default().push(Remembered {
-                    group,
-                    kind,
-                    name,
+                    group: key.group().into(),
+                    kind: key.kind_name().into(),
+                    name: key.name().into(),
                     keep: listed.keep.is_asked,
                 });
             }

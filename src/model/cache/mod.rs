@@ -1,4 +1,9 @@
-//! The release-identity cache. It keeps names and identities, never bodies.
+//! The cache of releases and objects. It keeps names and ownership keys, never bodies.
+//!
+//! - `index` holds it all: `releases` (each a `history`, found through `hints`), `objects` and `remembered` claims.
+//! - `update` reads one watched object into what the index keeps, and `placement` weighs a record's namespace.
+//! - `handle` puts the index behind a lock, and `changes` tells the background tasks what has changed.
+//! - `view` is what a rule sees: the index, and whatever was read live for one decision.
 
 mod changes;
 mod handle;

@@ -8,12 +8,13 @@ use std::{
 
 use crate::model::object::{Facts, Inventory, Kind, ObjectKey, ReleaseId, TOOLS, Target};
 
+/// One object, as the watch last showed it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Seen {
     pub facts: Arc<Facts>,
-    /// The release that it named before the one that it names now.
+    /// The release that the object named before its present owner.
     pub former: Option<Box<ReleaseId>>,
-    /// False once deleted. It is kept while a release lists it, as evidence of who owned it.
+    /// False once the object is deleted. The entry stays while a release lists the object, as evidence of its owner.
     pub exists: bool,
     /// Matches `--object-selector`.
     pub selected: bool,
@@ -25,7 +26,7 @@ pub struct Seen {
 pub struct Objects {
     seen: BTreeMap<ObjectKey, Seen>,
     by_target: BTreeMap<Target, Vec<ObjectKey>>,
-    /// Most objects have the same facts as many others.
+    /// One copy of each distinct set of facts, since most objects have the same facts as many others.
     shared: HashSet<Arc<Facts>>,
     /// The bytes that the inventories in each namespace take.
     weights: BTreeMap<String, usize>,
@@ -76,7 +77,7 @@ impl Objects {
 
     /// The bytes that the inventories of the other objects in the namespace of `key` take.
     pub fn weight_beside(&self, key: &ObjectKey) -> usize {
-        let own = self.get(key).and_then(|seen| seen.facts.inventory.as_ref()).map_or(0, |it| it.weight());
+        let own = self.get(key).and_then(|seen| seen.facts.inventory.as_deref()).map_or(0, Inventory::weight);
         self.weights.get(key.namespace()).map_or(0, |all| all.saturating_sub(own))
     }
 
@@ -95,7 +96,7 @@ impl Objects {
             return false;
         }
         let former = self.take(&key).and_then(|before| match before.facts.annotated_release() {
-            // A move made one annotation at a time passes through a release that never was.
+            // A move that changes one annotation at a time briefly names a release that does not exist.
             Some(named)
                 if Some(&named) != facts.annotated_release().as_ref() && !is_halfway(&before, &facts) =>
             {
@@ -117,7 +118,8 @@ impl Objects {
     }
 
     pub fn remove(&mut self, key: &ObjectKey, keep_as_evidence: bool) {
-        if let Some(mut seen) = self.take(key).filter(|_| keep_as_evidence) {
+        let Some(mut seen) = self.take(key) else { return };
+        if keep_as_evidence {
             if seen.facts.inventory.is_some() {
                 Arc::make_mut(&mut seen.facts).inventory = None;
             }
@@ -141,7 +143,7 @@ impl Objects {
                 self.by_target.remove(&release.target);
             }
         }
-        // The set's reference and this one are the last two.
+        // No other object has these facts if only `shared` and `seen` refer to them.
         if Arc::strong_count(&seen.facts) <= 2 {
             self.shared.remove(&seen.facts);
         }
@@ -151,11 +153,9 @@ impl Objects {
 
 /// Whether `before` had the new release's name or namespace and the former release's other half.
 fn is_halfway(before: &Seen, now: &Facts) -> bool {
-    let (Some(former), Some(middle), Some(last)) =
-        (&before.former, before.facts.annotated_release(), now.annotated_release())
-    else {
-        return false;
-    };
+    let Some(former) = &before.former else { return false };
+    let Some(middle) = before.facts.annotated_release() else { return false };
+    let Some(last) = now.annotated_release() else { return false };
     former.name != last.name
         && former.namespace != last.namespace
         && ((middle.name == last.name && middle.namespace == former.namespace)

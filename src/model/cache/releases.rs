@@ -8,7 +8,7 @@ use std::{
 
 use super::{
     History,
-    hints::{Hints, Slot},
+    hints::{Hints, HistorySlot},
 };
 use crate::model::{
     helm::{Driver, HistoryId, Listing},
@@ -19,34 +19,34 @@ use crate::model::{
 #[derive(Debug, Default)]
 pub struct Releases {
     slots: Vec<Option<(HistoryId, History)>>,
-    vacant: Vec<Slot>,
-    by_id: BTreeMap<HistoryId, Slot>,
+    vacant: Vec<HistorySlot>,
+    by_id: BTreeMap<HistoryId, HistorySlot>,
     by_object: Hints,
     by_hook: Hints,
-    by_identity: BTreeSet<(ReleaseId, Slot)>,
+    by_identity: BTreeSet<(ReleaseId, HistorySlot)>,
     /// The weight of the listings stored in each namespace.
     weights: BTreeMap<String, usize>,
 }
 
 /// The listings that counted before and after a change to a history.
-pub struct Edited {
+pub struct ListingChange {
     pub before: Vec<Arc<Listing>>,
     pub after: Vec<Arc<Listing>>,
 }
 
-impl Edited {
-    /// Those that no longer count.
+impl ListingChange {
+    /// The listings that no longer count.
     pub fn ended(&self) -> impl Iterator<Item = &Arc<Listing>> {
         self.before.iter().filter(|old| !self.after.iter().any(|new| Arc::ptr_eq(old, new)))
     }
 }
 
 impl Releases {
-    fn at(&self, slot: Slot) -> Option<&(HistoryId, History)> {
+    fn at(&self, slot: HistorySlot) -> Option<&(HistoryId, History)> {
         self.slots.get(slot as usize)?.as_ref()
     }
 
-    fn history_at(&self, slot: Slot) -> &History {
+    fn history_at(&self, slot: HistorySlot) -> &History {
         static EMPTY: History = History::EMPTY;
         self.at(slot).map_or(&EMPTY, |(_, history)| history)
     }
@@ -68,7 +68,7 @@ impl Releases {
         self.by_id.range((start, Bound::Unbounded)).map(|(id, slot)| (id, self.history_at(*slot)))
     }
 
-    /// The histories in `namespace` of which a rollback or upgrade could delete objects that the index has no names for.
+    /// The histories in `namespace` whose next rollback or upgrade could start from a revision that has not been read.
     pub fn unread_in<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = &'a HistoryId> {
         let stored = Driver::BOTH.into_iter().flat_map(move |driver| {
             self.after(Some(&HistoryId::new(driver, namespace, "")))
@@ -110,7 +110,7 @@ impl Releases {
 
     /// The histories of `release`, in order.
     pub fn named(&self, release: &ReleaseId) -> impl Iterator<Item = &HistoryId> + use<'_> {
-        let slots = self.by_identity.range((release.clone(), 0)..=(release.clone(), Slot::MAX));
+        let slots = self.by_identity.range((release.clone(), 0)..=(release.clone(), HistorySlot::MAX));
         slots.filter_map(|(_, slot)| Some(&self.at(*slot)?.0)).collect::<BTreeSet<_>>().into_iter()
     }
 
@@ -121,15 +121,15 @@ impl Releases {
     }
 
     /// Changes one history and the lookups with it.
-    pub fn edit(&mut self, id: &HistoryId, change: impl FnOnce(&mut History)) -> Edited {
+    pub fn edit(&mut self, id: &HistoryId, change: impl FnOnce(&mut History)) -> ListingChange {
         let listings = |history: &History| history.active().map(|active| active.listing.clone()).collect();
         let slot = self.by_id.get(id).copied().unwrap_or_else(|| self.occupy(id));
         let Some(Some((_, history))) = self.slots.get_mut(slot as usize) else {
-            return Edited { before: Vec::new(), after: Vec::new() };
+            return ListingChange { before: Vec::new(), after: Vec::new() };
         };
         let before = listings(history);
         change(history);
-        let edited = Edited { before, after: listings(history) };
+        let edited = ListingChange { before, after: listings(history) };
         if history.revisions().is_empty() {
             self.vacate(id, slot);
         }
@@ -139,10 +139,11 @@ impl Releases {
         edited
     }
 
-    fn occupy(&mut self, id: &HistoryId) -> Slot {
+    /// Gives a new, empty history a slot.
+    fn occupy(&mut self, id: &HistoryId) -> HistorySlot {
         let slot = self.vacant.pop().unwrap_or_else(|| {
             self.slots.push(None);
-            (self.slots.len() - 1) as Slot
+            (self.slots.len() - 1) as HistorySlot
         });
         if let Some(place) = self.slots.get_mut(slot as usize) {
             *place = Some((id.clone(), History::EMPTY));
@@ -151,7 +152,7 @@ impl Releases {
         slot
     }
 
-    fn vacate(&mut self, id: &HistoryId, slot: Slot) {
+    fn vacate(&mut self, id: &HistoryId, slot: HistorySlot) {
         if let Some(place) = self.slots.get_mut(slot as usize) {
             *place = None;
         }
@@ -159,7 +160,12 @@ impl Releases {
         self.vacant.push(slot);
     }
 
-    fn reindex(&mut self, namespace: &str, slot: Slot, Edited { before, after }: &Edited) {
+    fn reindex(
+        &mut self,
+        namespace: &str,
+        slot: HistorySlot,
+        ListingChange { before, after }: &ListingChange,
+    ) {
         let weigh =
             |listings: &[Arc<Listing>]| listings.iter().map(|listing| listing.weight()).sum::<usize>();
         match (self.weight(namespace) + weigh(after)).saturating_sub(weigh(before)) {
@@ -210,7 +216,9 @@ mod tests {
             releases.edit(id, |history| history.put(head, Ok(listing).into()));
         }
         let (gone, kept) = ids.split_at(1000);
-        gone.iter().for_each(|id| drop(releases.edit(id, |history| history.retain(|_| false))));
+        for id in gone {
+            releases.edit(id, |history| history.retain(|_| false));
+        }
         assert!(gone.iter().all(|id| !releases.is_listed(&key(id))));
         assert!(kept.iter().all(|id| releases.listing(&key(id)).eq([id])));
         assert_eq!(

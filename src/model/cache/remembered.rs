@@ -41,11 +41,15 @@ pub struct Remembered {
 impl Uninstall {
     pub fn find(&self, key: &ObjectKey) -> Option<&Remembered> {
         let name = key.name();
-        self.objects.iter().find(|o| o.name == name && o.kind == key.kind_name() && o.group == key.group())
+        self.objects.iter().find(|object| {
+            object.name == name && object.kind == key.kind_name() && object.group == key.group()
+        })
     }
 
     pub fn keys(&self, namespace: &str) -> impl Iterator<Item = ObjectKey> {
-        self.objects.iter().map(move |it| ObjectKey::new(&it.group, &it.kind, namespace, &it.name))
+        self.objects
+            .iter()
+            .map(move |object| ObjectKey::new(&object.group, &object.kind, namespace, &object.name))
     }
 
     fn supersedes(&self, other: &Self) -> bool {
@@ -64,20 +68,20 @@ pub enum FormatError {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Stored<R> {
+struct StoredClaims<R> {
     format: u32,
     releases: R,
 }
 
 pub fn decode(json: &str) -> Result<Vec<Uninstall>, FormatError> {
-    match serde_json::from_str::<Stored<Option<serde::de::IgnoredAny>>>(json)?.format {
-        ..=FORMAT => Ok(serde_json::from_str::<Stored<_>>(json)?.releases),
+    match serde_json::from_str::<StoredClaims<Option<serde::de::IgnoredAny>>>(json)?.format {
+        ..=FORMAT => Ok(serde_json::from_str::<StoredClaims<_>>(json)?.releases),
         newer => Err(FormatError::Newer(newer)),
     }
 }
 
 pub fn encode(releases: &[Uninstall]) -> serde_json::Result<String> {
-    serde_json::to_string(&Stored { format: FORMAT, releases })
+    serde_json::to_string(&StoredClaims { format: FORMAT, releases })
 }
 
 /// Keeps the latest uninstall of each release, newest first, up to the cap.
@@ -109,7 +113,8 @@ pub struct RememberedClaims {
 #[derive(Debug, Default)]
 struct InNamespace {
     stored: Option<Vec<Uninstall>>,
-    /// Seen here but not yet read back from the cluster. They count at once, so that there is no gap.
+    /// Uninstalls that this replica saw and has not yet read back from the cluster. They
+    /// count at once, so that there is no gap.
     unsaved: Vec<Uninstall>,
     /// The latest uninstall of each release. Positions count through `stored` and on through `unsaved`.
     latest: Vec<usize>,
@@ -139,18 +144,23 @@ impl InNamespace {
                 latest.insert(&uninstall.release, (position, uninstall));
             }
         }
-        let names =
-            latest.values().flat_map(|(at, it)| it.objects.iter().map(|object| (hash(&object.name), *at)));
-        let by_name = names.collect::<BTreeSet<_>>().into_iter().collect();
-        (self.latest, self.by_name) = (latest.into_values().map(|(position, _)| position).collect(), by_name);
+        let mut positions = Vec::with_capacity(latest.len());
+        let mut by_name = BTreeSet::new();
+        for (position, uninstall) in latest.into_values() {
+            positions.push(position);
+            by_name.extend(uninstall.objects.iter().map(|object| (hash(&object.name), position)));
+        }
+        self.latest = positions;
+        self.by_name = by_name.into_iter().collect();
     }
 }
 
 impl RememberedClaims {
     fn edit(&mut self, namespace: &str, change: impl FnOnce(&mut InNamespace)) {
         let mut claims = self.namespaces.remove(namespace).unwrap_or_default();
-        let releases =
-            |claims: &InNamespace| claims.all().map(|it| it.release.clone()).collect::<BTreeSet<_>>();
+        let releases = |claims: &InNamespace| {
+            claims.all().map(|uninstall| uninstall.release.clone()).collect::<BTreeSet<_>>()
+        };
         let before = releases(&claims);
         change(&mut claims);
         claims.reindex();
@@ -177,16 +187,17 @@ impl RememberedClaims {
     /// Drops the unsaved uninstalls of the releases in `over`, and those that would add nothing to the store.
     pub fn settle(&mut self, namespace: &str, over: &BTreeSet<ReleaseId>) {
         self.edit(namespace, |claims| {
-            claims.unsaved.retain(|one| !over.contains(&one.release));
+            claims.unsaved.retain(|uninstall| !over.contains(&uninstall.release));
             let stored = claims.stored.as_deref().unwrap_or_default();
-            let known: BTreeSet<_> = stored.iter().map(|one| (&one.release, one.at)).collect();
-            let merged = merge(stored.into(), &claims.unsaved);
-            let new: BTreeSet<_> = merged
-                .iter()
-                .filter(|one| !known.contains(&(&one.release, one.at)))
-                .map(|one| &one.release)
-                .collect();
-            claims.unsaved.retain(|one| new.contains(&one.release));
+            let known: BTreeSet<_> =
+                stored.iter().map(|uninstall| (&uninstall.release, uninstall.at)).collect();
+            let mut worth_saving = BTreeSet::new();
+            for uninstall in merge(stored.into(), &claims.unsaved) {
+                if !known.contains(&(&uninstall.release, uninstall.at)) {
+                    worth_saving.insert(uninstall.release);
+                }
+            }
+            claims.unsaved.retain(|uninstall| worth_saving.contains(&uninstall.release));
         });
     }
 
@@ -214,7 +225,7 @@ impl RememberedClaims {
         claims.flat_map(|claims| claims.latest.iter().filter_map(|position| claims.at(*position)))
     }
 
-    /// Those of them that hold `key`, each with its entry for it.
+    /// The latest uninstalls that owned `key`, each with its entry for that object.
     pub fn listing(&self, key: &ObjectKey) -> impl Iterator<Item = (&Uninstall, &Remembered)> {
         self.namespaces.get(key.namespace()).into_iter().flat_map(move |claims| {
             let wanted = hash(key.name());

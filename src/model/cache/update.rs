@@ -46,13 +46,11 @@ impl Topic {
 
     /// Everything that the rules read, given which kinds' objects matter.
     pub fn all(kinds: impl IntoIterator<Item = Kind>) -> Vec<Self> {
-        let fixed = [Self::Policies, Self::Definitions, Self::Namespaces, Self::Remembered];
-        Driver::BOTH
-            .map(Self::Records)
-            .into_iter()
-            .chain(fixed)
-            .chain(BTreeSet::from_iter(kinds.into_iter().chain(TOOLS.clone())).into_iter().map(Self::Objects))
-            .collect()
+        let kinds: BTreeSet<_> = kinds.into_iter().chain(TOOLS.clone()).collect();
+        let mut topics = Vec::from(Driver::BOTH.map(Self::Records));
+        topics.extend([Self::Policies, Self::Definitions, Self::Namespaces, Self::Remembered]);
+        topics.extend(kinds.into_iter().map(Self::Objects));
+        topics
     }
 }
 
@@ -86,6 +84,7 @@ pub struct NamespaceFacts {
     pub terminating: bool,
 }
 
+/// What the index keeps of one watched object.
 pub enum Update {
     Record(RecordHead, Contents),
     Policy(Box<OwnershipPolicy>),
@@ -112,7 +111,7 @@ impl Update {
             Topic::Definitions => Self::Definition(ApplicationDefinition::read(object)?),
             Topic::Namespaces => Self::Namespace(NamespaceFacts {
                 excluded: meta.label(names::IGNORE) == Some("true") || !settings.selects_namespace(meta),
-                paused: annotations.and_then(|a| a.paused.as_deref()) == Some("true"),
+                paused: annotations.and_then(|all| all.paused.as_deref()) == Some("true"),
                 terminating: meta.deletion_timestamp.is_some(),
             }),
             Topic::Remembered => Self::Remembered(read_remembered(object)?),
@@ -144,16 +143,16 @@ impl ApplicationDefinition {
     pub fn read(object: &Object) -> serde_json::Result<Self> {
         #[derive(Default, Deserialize)]
         #[serde(default)]
-        struct Spec {
-            application: Application,
+        struct DefinitionSpec {
+            application: DefinedApplication,
         }
         #[derive(Default, Deserialize)]
         #[serde(default)]
-        struct Application {
+        struct DefinedApplication {
             kind: String,
         }
-        let spec: Spec = serde_json::from_slice(object.spec.unwrap_or(b"{}"))?;
-        let annotation = object.metadata.annotations.as_ref().and_then(|a| a.disable_wait.as_deref());
+        let spec: DefinitionSpec = serde_json::from_slice(object.spec.unwrap_or(b"{}"))?;
+        let annotation = object.metadata.annotations.as_ref().and_then(|all| all.disable_wait.as_deref());
         Ok(Self {
             application_kind: spec.application.kind,
             disable_wait: annotation.unwrap_or_default().into(),

@@ -38,6 +38,7 @@ pub enum Need {
     },
 }
 
+/// What the API server said about one [`Need`].
 pub enum Answer {
     Policies(Box<Policies>),
     /// The API server has the same policies as the cache.
@@ -58,12 +59,20 @@ pub struct Unconfirmed {
     pub is_watched: bool,
 }
 
+impl Unconfirmed {
+    /// Succeeds if the watch is healthy, so that the cache decides in place of the live read.
+    pub fn unless_watched(self) -> Result<(), Self> {
+        if self.is_watched { Ok(()) } else { Err(self) }
+    }
+}
+
 impl fmt::Display for Unconfirmed {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.cause)
     }
 }
 
+/// What has been read live for one decision.
 pub type Fresh = BTreeMap<Need, Arc<Answer>>;
 
 static NOTHING_READ: Fresh = Fresh::new();
@@ -73,7 +82,7 @@ pub struct View<'a> {
     pub settings: &'a Settings,
     pub now: Millis,
     fresh: &'a Fresh,
-    /// The index was read from the API server a moment ago, so it answers for it.
+    /// The index was read from the API server a moment ago, so nothing needs to be read again.
     is_snapshot: bool,
     needs: RefCell<BTreeSet<Need>>,
 }
@@ -83,7 +92,7 @@ impl<'a> View<'a> {
         Self { index, settings: &index.settings, now, fresh, is_snapshot: false, needs: RefCell::default() }
     }
 
-    /// For a report or a first look. Nothing in it counts as confirmed.
+    /// For a report, or to see whether an object needs work. Nothing in this view counts as confirmed.
     pub fn of_cache(index: &'a Index) -> Self {
         Self::new(index, &NOTHING_READ, clock::now())
     }
@@ -115,9 +124,12 @@ impl<'a> View<'a> {
 
     /// Succeeds only if this view shows all of `needs` as they are on the API server.
     pub fn confirm(&self, needs: impl IntoIterator<Item = Need>) -> Result<(), Unconfirmed> {
-        // Asks for all of them, even after one fails, so that they are read together.
-        let failures =
-            needs.into_iter().filter(|_| !self.is_snapshot).filter_map(|need| self.ask(need).err());
+        if self.is_snapshot {
+            return Ok(());
+        }
+        // Every need is asked for, even after one fails, so that they are read together.
+        let failures = needs.into_iter().filter_map(|need| self.ask(need).err());
+        // A failure that no healthy watch makes up for is the one to report.
         failures.min_by_key(|failure| failure.is_watched).map_or(Ok(()), Err)
     }
 
@@ -129,7 +141,7 @@ impl<'a> View<'a> {
         }
     }
 
-    /// A refusal that rests on a policy stands even if the policies cannot be read again.
+    /// Asks for a live read of the policies. A refusal that rests on a policy stands even if that read fails.
     pub fn refresh_policies(&self) {
         let _ = self.confirm([Need::Policies]);
     }

@@ -13,25 +13,23 @@ use crate::model::{
 /// Helm's clock and the API server's may differ by this much.
 pub(super) const CLOCK_MARGIN: Millis = 10_000;
 
-/// Displays as the rest of a sentence that starts with the object.
+/// Why an object is kept from a release. It prints as what is said of the object, such as "belongs to release ui/web".
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Protection {
+    /// The object's keys name this other release.
     OwnedBy(ReleaseId),
     /// An issuer whose name a policy reserves.
     Reserved,
     /// The release never deployed the object, and only found it there.
     ThereFirst,
-    /// This other release lists it: in its deployed revision or, for data, in any that still counts.
+    /// This other release lists the object: in its deployed revision or, for data, in any that still counts.
     DeployedBy(ReleaseId),
     /// The same release is also stored in this namespace, as after a restore of its records into another.
     StoredElsewhere(String),
-    /// This Kustomization or Application lists it.
+    /// This Kustomization or Application lists the object.
     DeployedByTool(ObjectKey),
     /// A CRD or Namespace, which would take this object along.
-    Holds {
-        object: ObjectKey,
-        owner: Owner,
-    },
+    Holds { object: ObjectKey, owner: Owner },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -76,10 +74,10 @@ impl<'a> Ownership<'a> {
     /// The same for one record of the release.
     pub fn denies_deletion_to(&self, claim: &Recorded, created_at: Option<Millis>) -> Option<Protection> {
         let stored = self.stored?;
-        // A forged record can then delay a person's deletion of data, which is the lesser harm.
+        // For data any record counts. A forged one can then delay a person's deletion, which is the lesser harm.
         let is_believed = self.heeds(claim.id) || self.holds_data();
         if claim.listed.is_hook() {
-            return is_believed.then(|| self.needed_by_another(claim.release))?;
+            return if is_believed { self.needed_by_another(claim.release) } else { None };
         }
         if self.named.as_ref() != Some(claim.release) {
             let is_reserved =
@@ -95,10 +93,13 @@ impl<'a> Ownership<'a> {
         if !is_believed && !is_refused_issuer {
             return None;
         }
-        let was_there_first = created_at.is_some_and(|created_at| self.was_there_first(claim, created_at));
-        self.needed_by_another(claim.release)
-            .or_else(|| self.stored_elsewhere(claim))
-            .or(was_there_first.then_some(Protection::ThereFirst))
+        if let Some(protection) = self.needed_by_another(claim.release) {
+            return Some(protection);
+        }
+        if let Some(protection) = self.stored_elsewhere(claim) {
+            return Some(protection);
+        }
+        self.was_there_first(claim, created_at?).then_some(Protection::ThereFirst)
     }
 
     /// Whether the guard treats the object as data. An unknown custom resource counts if it has a finalizer, or if it
@@ -130,7 +131,8 @@ impl<'a> Ownership<'a> {
         }
     }
 
-    /// Where data is at stake, a failed or pending revision counts too: an install that timed out runs all the same.
+    /// A release other than `release`, or a tool, that deploys the object. Where data is at stake, a failed or pending
+    /// revision counts too, because an install that timed out runs all the same.
     pub(super) fn other_deployer(&self, release: &ReleaseId, is_data_at_stake: bool) -> Option<Owner> {
         let other = self.recorded.iter().find(|other| {
             other.release != release
@@ -140,8 +142,8 @@ impl<'a> Ownership<'a> {
         if let Some(other) = other {
             return Some(Owner::Release(other.release.clone()));
         }
-        // We may not patch a role or binding, so one that outlived its release would keep our mark against pruning,
-        // and grant access after Git had revoked it. It goes as it would without us, and the tool creates it again.
+        // We may not patch a role or binding. If it outlived its release, it would keep our mark against pruning, and
+        // grant access after Git had revoked it. So the release may delete it, and the tool creates it again.
         let would_keep_our_mark = self.key.grants_access()
             && self.named.as_ref() == Some(release)
             && self.stored.is_some_and(|stored| stored.prune_mark.is_some());
@@ -151,6 +153,7 @@ impl<'a> Ownership<'a> {
         Some(Owner::Tool(self.tool()?.clone()))
     }
 
+    /// Protects the object if `claim` is a copy of a record that is still in force in another namespace.
     fn stored_elsewhere(&self, claim: &Recorded) -> Option<Protection> {
         let original = self.recorded.iter().find(|other| {
             other.release == claim.release
@@ -166,29 +169,31 @@ impl<'a> Ownership<'a> {
         if other.history.is_uninstalling() || self.reserved_against(other.release).is_some() {
             return false;
         }
-        // Otherwise a tenant could keep an access that is being revoked, by listing it in a release of their own.
+        // Only a trusted record may keep a role or binding from its owner. Otherwise a tenant could keep access that is
+        // being revoked, by listing the binding in a release of their own.
         let is_revoking = self.key.grants_access()
             && self.named.as_ref() == Some(release)
             && self.recorded_by(release).is_some_and(Recorded::is_deployed);
         if is_revoking { self.view.settings.trusts(other.id.namespace()) } else { self.heeds(other.id) }
     }
 
+    /// Whether the object is older than the deploy that listed it and never succeeded.
     fn was_there_first(&self, claim: &Recorded, created_at: Millis) -> bool {
         let revision = claim.active.revision;
         let times = claim.active.listing.times;
         let is_before = |time: Option<Millis>, margin| time.is_some_and(|time| created_at + margin <= time);
         let predates_release = is_before(times.first_deployed, CLOCK_MARGIN);
-        let is_anothers_issuer = self.key.is(&CLUSTER_ISSUER)
+        let is_other_owners_issuer = self.key.is(&CLUSTER_ISSUER)
             && self.named.as_ref() != Some(claim.release)
             && is_before(times.last_deployed, 0);
-        // By the API server's clock and by Helm's, since a record can be a later copy: `move` makes one, as does a
-        // restore from a backup. An object's time is cut to whole seconds.
+        // Both the API server's clock and Helm's must agree, because `move` or a restore from a backup can make a later
+        // copy of the record. An object's creation time is cut to whole seconds.
         let predates_revision = created_at < revision.created_at && is_before(times.last_deployed, 1000);
         match claim.active.stage {
             Stage::Deployed => false,
-            // Earlier revisions may have listed it, and been pruned.
-            Stage::Unknown => predates_release || is_anothers_issuer,
-            Stage::NeverDeployed => predates_release || is_anothers_issuer || predates_revision,
+            // Earlier revisions may have listed the object, and Helm may have pruned their records.
+            Stage::Unknown => predates_release || is_other_owners_issuer,
+            Stage::NeverDeployed => predates_release || is_other_owners_issuer || predates_revision,
         }
     }
 }

@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use super::{Ownership, Recorded, is_gone};
 use crate::model::{
     cache::{Placement, View, remembered::Uninstall},
-    helm::Status,
     object::{CONFIG_MAP, ReleaseId},
 };
 
+/// The sort of claim that makes a release the holder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
 pub enum Basis {
@@ -27,8 +27,9 @@ impl Basis {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Holder<'a> {
     Nobody,
-    /// Claimed only by a record that may not speak for it.
+    /// Only an untrusted record lists the object.
     Untrusted(&'a ReleaseId),
+    /// These releases have equally good claims.
     Tie(BTreeSet<&'a ReleaseId>),
     Release {
         release: &'a ReleaseId,
@@ -60,16 +61,14 @@ impl<'a> Ownership<'a> {
         // An object that an upgrade is dropping is about to be nobody's.
         let is_dropping = |claim: &Recorded| {
             let newest = claim.history.active().last();
-            newest.is_some_and(|it| it.revision.status.is_pending() && it.listing.find(self.key).is_none())
+            newest.is_some_and(|newest| {
+                newest.revision.status.is_pending() && newest.listing.find(self.key).is_none()
+            })
         };
         let trusted = || self.recorded.iter().filter(|claim| claim.is_trusted());
         let deployed = || trusted().filter(|claim| claim.is_deployed() && !is_dropping(claim));
-        let claimants: BTreeSet<_> = self
-            .declared
-            .iter()
-            .map(|claim| &claim.release)
-            .chain(deployed().map(|claim| claim.release))
-            .collect();
+        let mut claimants: BTreeSet<_> = self.declared.iter().map(|claim| &claim.release).collect();
+        claimants.extend(deployed().map(|claim| claim.release));
         if claimants.len() > 1 {
             return Holder::Tie(claimants);
         }
@@ -84,58 +83,62 @@ impl<'a> Ownership<'a> {
                 uninstalled,
             };
         }
-        match self.remembered() {
-            // It yields even to an install that is still under way.
-            Some((release, keep)) if trusted().all(|claim| claim.release == release) => {
-                Holder::Release { release, basis: Basis::Remembered, keep, uninstalled: true }
-            }
-            _ => (self.recorded.iter().find(|claim| !claim.is_trusted() && claim.is_deployed()))
-                .map_or(Holder::Nobody, |claim| Holder::Untrusted(claim.release)),
+        // A remembered claim yields to any other release's record, even to an install that is still under way.
+        if let Some((release, keep)) = self.remembered()
+            && trusted().all(|claim| claim.release == release)
+        {
+            return Holder::Release { release, basis: Basis::Remembered, keep, uninstalled: true };
+        }
+        match self.recorded.iter().find(|claim| !claim.is_trusted() && claim.is_deployed()) {
+            Some(claim) => Holder::Untrusted(claim.release),
+            None => Holder::Nobody,
         }
     }
 
-    /// The release that owned the object most lately before an uninstall, and whether it had `keep`.
+    /// The last uninstalled release that owned the object, and whether its manifest gave the object `keep`.
     pub fn remembered(&self) -> Option<(&'a ReleaseId, bool)> {
         let view = self.view;
-        let namespace = self.key.namespace();
-        (view.index.remembered.listing(self.key))
-            .map(|(uninstall, object)| (uninstall, object.keep))
-            .filter(|(uninstall, _)| !view.index.expired(uninstall, view.now))
-            .max_by_key(|(uninstall, _)| (uninstall.at, &uninstall.release))
-            .filter(|(uninstall, _)| !is_reinstalled(view, uninstall, namespace))
-            .map(|(uninstall, keep)| (&uninstall.release, keep))
+        let remembered = view.index.remembered.listing(self.key);
+        let unexpired = remembered.filter(|(uninstall, _)| !view.index.expired(uninstall, view.now));
+        let (latest, object) = unexpired.max_by_key(|(uninstall, _)| (uninstall.at, &uninstall.release))?;
+        if is_reinstalled(view, latest, self.key.namespace()) {
+            return None;
+        }
+        Some((&latest.release, object.keep))
     }
 
-    /// Who else has a better right to the existing object than `release`. Only a command can ask: it has read
-    /// every record, and so knows that an owner with none is gone.
+    /// Who has a better right to the existing object than `release`. Only a command can ask this: it has read every
+    /// record, and so knows that an owner without records is gone.
     pub fn rival(&self, release: &ReleaseId) -> Option<Rival<'_>> {
         if self.stored?.owner().as_ref() == Some(release) {
             return None;
         }
-        if let Some(owner) =
-            self.named.as_ref().filter(|owner| *owner != release && !is_gone(self.view, owner))
+        if let Some(owner) = &self.named
+            && owner != release
+            && !is_gone(self.view, owner)
         {
             return Some(Rival::Owner(owner));
         }
         if self.is_declared_for(release) {
             return None;
         }
-        let declared =
-            self.declared.first().map(|it| Rival::Declared { release: &it.release, policy: &it.policy });
-        let lists = || self.recorded.iter().find(|claim| claim.is_deployed() && claim.release != release);
-        declared.or_else(|| Some(Rival::Lists(lists()?.release)))
+        if let Some(claim) = self.declared.first() {
+            return Some(Rival::Declared { release: &claim.release, policy: &claim.policy });
+        }
+        let other = self.recorded.iter().find(|claim| claim.is_deployed() && claim.release != release)?;
+        Some(Rival::Lists(other.release))
     }
 }
 
-/// Whether the release has been deployed again since, which makes its records the better witness.
+/// Whether the release has been deployed again since the uninstall. Its records then replace the remembered claims.
 pub fn is_reinstalled(view: &View, uninstall: &Uninstall, namespace: &str) -> bool {
     let release = &uninstall.release;
     let any_object = CONFIG_MAP.key(namespace, "");
     view.index.releases.named(release).any(|id| {
-        let deployed = view.history(id).filter(|history| history.deployed().is_some());
-        view.index.placement(id, release, &any_object) > Placement::Elsewhere
-            && deployed
-                .and_then(|history| history.newest())
-                .is_some_and(|it| it.status != Status::Uninstalling)
+        let is_well_placed = view.index.placement(id, release, &any_object) > Placement::Elsewhere;
+        let is_deployed = view
+            .history(id)
+            .is_some_and(|history| history.deployed().is_some() && !history.is_uninstalling());
+        is_well_placed && is_deployed
     })
 }

@@ -1,6 +1,13 @@
 //! Who owns one object: the release that it names, every claim with its evidence, and the holder.
 //!
 //! The rules and the commands all ask here, so they cannot disagree about whom to trust.
+//!
+//! - `holder`: which claim prevails on an object that has no ownership keys.
+//! - `removal`: whether Helm is deleting the object now. `deletion`: why it must not.
+//! - `contents`: what a deleted Namespace or CRD would take along.
+//! - `trusted_records`: whose records the delete guard believes.
+//! - `tools`: Kustomizations and Applications as owners.
+//! - `releases`: finds a release's records by its name.
 
 mod contents;
 mod deletion;
@@ -8,7 +15,7 @@ mod holder;
 mod releases;
 pub mod removal;
 mod tools;
-mod witnesses;
+mod trusted_records;
 
 use std::collections::BTreeSet;
 
@@ -24,12 +31,14 @@ use super::{
     policy::{Declared, Reservation},
 };
 
+/// How far a record's claim on an object is believed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Trust {
-    /// Nothing shows that the record may speak for the object.
+    /// Neither the record's namespace nor the object's keys support the claim.
     SetAside,
     /// The object names the release, but the record is stored where anyone could have put it.
     Weak,
+    /// The record is stored beside the object, in a trusted namespace, or with the release that the object names.
     Full,
 }
 
@@ -61,7 +70,7 @@ impl Recorded<'_> {
         self.trust > Trust::SetAside
     }
 
-    /// Trusted for where it is stored alone, whatever the object says.
+    /// Whether the record's namespace alone makes it trusted, whichever release the object names.
     pub fn is_authoritative(&self) -> bool {
         self.placement == Placement::Authoritative
     }
@@ -79,7 +88,7 @@ pub struct Ownership<'a> {
     pub named: Option<ReleaseId>,
     pub reservation: Option<&'a Reservation>,
     pub declared: &'a [Declared],
-    /// The most trusted come first.
+    /// The records that list the object, the most trusted first.
     pub recorded: Vec<Recorded<'a>>,
 }
 
@@ -96,7 +105,7 @@ impl<'a> Ownership<'a> {
         ownership
     }
 
-    /// The releases that have a hook of the object's name. Helm deletes whatever has that name before it runs one.
+    /// The releases that have a hook of the object's name. Helm deletes the object before it runs such a hook.
     pub fn hooks(&self) -> Vec<Recorded<'a>> {
         self.claims(self.view.index.releases.hooking(self.key), Listing::find_hook)
     }
@@ -133,7 +142,8 @@ impl<'a> Ownership<'a> {
 
     /// The reservation, if the name is reserved and `release` has no declared claim on it.
     pub fn reserved_against(&self, release: &ReleaseId) -> Option<&'a Reservation> {
-        self.reservation.filter(|_| !self.is_declared_for(release))
+        let reservation = self.reservation?;
+        if self.is_declared_for(release) { None } else { Some(reservation) }
     }
 
     /// The most trusted of the records of `release` that list the object.
@@ -155,7 +165,7 @@ impl<'a> Ownership<'a> {
         claims
     }
 
-    /// Has these claims read live, with the records of `releases` wherever they may be stored.
+    /// Asks for a live read of these claims' records, and of the records of `releases` wherever they may be stored.
     pub fn confirm<'c>(
         &self,
         claims: impl IntoIterator<Item = &'c Recorded<'c>>,
@@ -164,10 +174,11 @@ impl<'a> Ownership<'a> {
         let index = self.view.index;
         let mut ids: BTreeSet<_> = claims.into_iter().map(|claim| claim.id.clone()).collect();
         for release in releases {
-            let known = index.releases.named(release);
-            ids.extend(
-                known.filter(|id| index.placement(id, release, self.key) > Placement::Shadowed).cloned(),
-            );
+            for id in index.releases.named(release) {
+                if index.placement(id, release, self.key) > Placement::Shadowed {
+                    ids.insert(id.clone());
+                }
+            }
             ids.extend(HistoryId::usual(release));
         }
         self.view.confirm(ids.into_iter().map(Need::History))

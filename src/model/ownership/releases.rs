@@ -10,28 +10,30 @@ use crate::model::{
 
 /// Where the release is stored, unless it has been uninstalled or never was installed.
 pub fn history_of(view: &View, release: &ReleaseId) -> Option<HistoryId> {
-    let is_its = |id: &HistoryId| {
+    let is_installed_there = |id: &HistoryId| {
         view.history(id).is_some_and(|history| {
-            // Under Flux, a record here can be that of a release of the same name elsewhere.
+            // Under Flux, a record here can belong to a release of the same name in another namespace.
             history.newest().is_some_and(|newest| newest.status != Status::Uninstalled)
                 && history.active().all(|active| active.listing.release == *release)
         })
     };
     HistoryId::usual(release)
         .into_iter()
-        .find(is_its)
+        .find(is_installed_there)
         .or_else(|| view.index.releases.named(release).next().cloned())
 }
 
-/// Whether the release is known to have no record. One that is unreadable might be its.
+/// Whether the release is known to have no record. An unreadable record of the same name might belong to it.
 pub fn is_gone(view: &View, release: &ReleaseId) -> bool {
-    let mut namesakes = view.index.releases.iter().filter(|(id, _)| id.name() == &*release.name);
+    let mut same_name = view.index.releases.iter().filter(|(id, _)| id.name() == &*release.name);
+    let is_broken =
+        |history: &History| history.newest().is_some_and(|newest| newest.contents == Contents::Broken);
     history_of(view, release).is_none()
         && !view.index.unread_namespaces.contains(&*release.namespace)
-        && !namesakes.any(|(_, history)| history.newest().is_some_and(|it| it.contents == Contents::Broken))
+        && !same_name.any(|(_, history)| is_broken(history))
 }
 
-/// The HelmRelease that deploys the release. One that is not suspended comes first.
+/// The HelmRelease that deploys the release. If several do, an active one is preferred.
 pub fn helm_release_of<'a>(view: &View<'a>, release: &ReleaseId) -> Option<(&'a ObjectKey, &'a HelmRelease)> {
     let objects = &view.index.objects;
     let storage = history_of(view, release).map_or(release.namespace.to_string(), |id| id.namespace().into());
@@ -60,7 +62,9 @@ pub fn damaged_records(id: &HistoryId, history: &History) -> Vec<(ObjectKey, Str
 /// When the operation on a busy revision began. A restore from a backup makes a record young again, so the
 /// time that Helm wrote into it counts too.
 pub fn busy_since(revision: &Revision) -> Millis {
-    let noted =
-        revision.listing().filter(|_| revision.status.is_pending()).and_then(|it| it.times.last_deployed);
-    noted.map_or(revision.started_at(), |noted| noted.min(revision.started_at()))
+    let started_at = revision.started_at();
+    match revision.listing().and_then(|listing| listing.times.last_deployed) {
+        Some(noted) if revision.status.is_pending() => noted.min(started_at),
+        _ => started_at,
+    }
 }

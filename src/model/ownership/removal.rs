@@ -24,12 +24,12 @@ pub fn dropping_deletes(live: &Facts) -> bool {
 }
 
 impl<'a> Recorded<'a> {
-    /// The object in the newest revision, which is the one that an uninstall goes by.
+    /// The object as the newest revision lists it. An uninstall deletes what that revision lists.
     pub fn in_newest(&self, key: &ObjectKey) -> Option<&'a ManifestObject> {
         self.history.active().last()?.listing.find(key)
     }
 
-    /// False if only a failed revision lists the object, and a later one has taken its place.
+    /// False if only a failed revision lists the object, and a later revision no longer does.
     pub fn is_current(&self, key: &ObjectKey) -> bool {
         self.is_deployed() || self.in_newest(key).is_some()
     }
@@ -46,7 +46,7 @@ pub enum Activity {
     UnannouncedHook,
 }
 
-/// Continues a sentence that starts with the release.
+/// Prints what is said of the release, such as "is being uninstalled".
 impl fmt::Display for Activity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
@@ -58,13 +58,18 @@ impl fmt::Display for Activity {
     }
 }
 
+/// An operation that deletes the object.
 pub struct Removal {
     pub activity: Activity,
     pub started_at: Millis,
 }
 
+/// The operation by which the release of `claim` may be deleting the object now.
 pub fn under_way(claim: &Recorded, key: &ObjectKey, live: &Facts) -> Option<Removal> {
-    let newest = claim.history.active().last().filter(|newest| newest.listing.release == *claim.release)?;
+    let newest = claim.history.active().last()?;
+    if newest.listing.release != *claim.release {
+        return None;
+    }
     let status = newest.revision.status;
     let activity = if claim.listed.is_hook() {
         match newest.listing.find_hook(key)?.role {

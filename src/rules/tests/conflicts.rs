@@ -13,7 +13,8 @@ use crate::{
 /// "deny: RULE", "warn: RULE", "would deny: RULE" or "".
 pub fn verdict(flags: &[&str], cache: &[Value], new: Option<&Value>, old: Option<&Value>) -> String {
     let response = review(&app(flags, cache), Route::Validate, new, old);
-    let Some((rule, outcome)) = response["auditAnnotations"].as_object().and_then(|it| it.iter().next_back())
+    let Some((rule, outcome)) =
+        response["auditAnnotations"].as_object().and_then(|all| all.iter().next_back())
     else {
         return String::new();
     };

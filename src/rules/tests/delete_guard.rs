@@ -282,7 +282,8 @@ fn data_is_not_deleted_unchecked() {
             rules::delete_guard(&View::of_cache(&index), &deletion),
             rules::not_ready_to_delete(&View::of_cache(&index), &deletion),
         ] {
-            let asks_to_retry = decision.denials().any(|it| it.retry && it.message.contains(IGNORE));
+            let asks_to_retry =
+                decision.denials().any(|denial| denial.retry && denial.message.contains(IGNORE));
             assert_eq!((decision.denies(), asks_to_retry), (postponed, postponed), "{key} by {user}");
         }
     }
@@ -363,19 +364,19 @@ fn for_data_any_record_that_is_removing_it_counts_and_only_delays_a_person() {
         ("beside a claim that has an owner", widget.clone(), vec![owned_claim], true),
         ("by a policy", widget, vec![declared], true),
     ] {
-        let stranger = record_started(&ago(5 * 3600), "far", "far/old", 1, "uninstalling", &[&object]);
+        let untrusted = record_started(&ago(5 * 3600), "far", "far/old", 1, "uninstalling", &[&object]);
         let message = |records: &[Value]| {
             let app = app(&["--common-kinds=PersistentVolumeClaim"], &[&more, records].concat());
             review(&app, Route::Validate, None, Some(&object.owned_by("ui/new")))["status"]["message"].take()
         };
-        let refusal = message(std::slice::from_ref(&stranger)).to_string();
+        let refusal = message(std::slice::from_ref(&untrusted)).to_string();
         assert_eq!(refusal.contains("it belongs to release ui/new"), is_data, "{case}: {refusal}");
 
         let forged = record("far", "far/keeper", 1, "deployed", &[&object]);
         let [before, own] =
             ["deployed", "uninstalling"].map(|status| record("ui", "ui/new", 1, status, &[&object]));
         assert_eq!(
-            message(&[stranger, forged, before, own]),
+            message(&[untrusted, forged, before, own]),
             Value::Null,
             "{case}: the owner's own uninstall"
         );

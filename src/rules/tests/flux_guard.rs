@@ -26,7 +26,7 @@ fn an_uninstall_keeps_data_while_its_helm_release_stays() {
     let map = config_map("ui", "a");
     let from_flux = |object: &Value| object.owned_by("ui/db").label("helm.toolkit.fluxcd.io/name", "db");
     let alive = db("deployed", json!({}));
-    let stranger = helm_release("far", "db", json!({"storageNamespace": "ui"}));
+    let untrusted = helm_release("far", "db", json!({"storageNamespace": "ui"}));
     for (case, before, helm_release, object, expected) in [
         ("alive", Some("deployed"), alive.clone(), from_flux(&data), REFUSED),
         ("after a restart", None, alive.clone(), from_flux(&data), REFUSED),
@@ -45,10 +45,12 @@ fn an_uninstall_keeps_data_while_its_helm_release_stays() {
         ("suspended", None, db("deployed", json!({"spec": {"suspend": true}})), from_flux(&data), ""),
         ("accepted", None, alive.annotate(ACCEPT, "deletes-data"), from_flux(&data), ""),
         ("accepted on the object", None, alive, from_flux(&data).annotate(ACCEPT, "deletes-data"), ""),
-        ("a stranger's", Some("deployed"), stranger, data.owned_by("ui/db"), ""),
+        ("a HelmRelease in an untrusted namespace", Some("deployed"), untrusted, data.owned_by("ui/db"), ""),
     ] {
-        let records =
-            before.into_iter().chain(["uninstalling"]).map(|it| record("ui", "ui/db", 1, it, &[&data, &map]));
+        let records = before
+            .into_iter()
+            .chain(["uninstalling"])
+            .map(|status| record("ui", "ui/db", 1, status, &[&data, &map]));
         let cache = Vec::from_iter(records.chain([helm_release]));
         assert_eq!(verdict(&[], &cache, None, Some(&object)), expected, "{case}");
     }
@@ -82,6 +84,6 @@ fn a_prune_of_data_waits_for_the_first_install_of_the_kustomizations_helm_releas
     assert_eq!(
         verdict(&[], &[working, forged], None, Some(&data)),
         "",
-        "a stranger's record holds up no prune"
+        "an untrusted record holds up no prune"
     );
 }

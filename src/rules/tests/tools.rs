@@ -11,7 +11,7 @@ pub fn merged(mut base: Value, patch: Value) -> Value {
     base
 }
 
-/// It lists ConfigMap `ui/a`, but for what `patch` changes.
+/// A Kustomization that lists ConfigMap `ui/a`, with `patch` merged into it.
 pub fn kustomization(patch: Value) -> Value {
     let object = json!({
         "apiVersion": "kustomize.toolkit.fluxcd.io/v1", "kind": "Kustomization",
@@ -38,7 +38,7 @@ pub fn by_flux(object: &Value) -> Value {
 }
 
 pub fn progressing(types: &[&str]) -> Value {
-    Value::from_iter(types.iter().map(|it| json!({"type": it, "reason": "Progressing"})))
+    Value::from_iter(types.iter().map(|name| json!({"type": name, "reason": "Progressing"})))
 }
 
 #[test]
@@ -82,7 +82,7 @@ fn an_uninstall_spares_what_has_a_tools_mark_and_is_in_its_list() {
         assert_eq!(verdict(&[], &cache, None, Some(object)), expected, "{case}");
     }
     let forged = [kustomization(json!({})), record("far", "far/old", 1, "uninstalling", &[&bare])];
-    assert_eq!(verdict(&[], &forged, None, Some(&flux)), "", "a stranger's record holds up nobody");
+    assert_eq!(verdict(&[], &forged, None, Some(&flux)), "", "an untrusted record holds up nobody");
 }
 
 #[test]

@@ -29,7 +29,7 @@ struct Response<'a> {
     uid: &'a str,
     allowed: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
-    status: Option<Status>,
+    status: Option<DenialStatus>,
     #[serde(skip_serializing_if = "Option::is_none")]
     patch_type: Option<&'static str>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -41,7 +41,7 @@ struct Response<'a> {
 }
 
 #[derive(Serialize)]
-struct Status {
+struct DenialStatus {
     code: u16,
     reason: &'static str,
     message: String,
@@ -56,10 +56,9 @@ pub fn encode(uid: &str, decision: &Decision, patch: &[impl Serialize]) -> serde
         warnings.push(format!("titledeed: {more} more warnings are in its log"));
     }
     let mut audit_annotations = BTreeMap::new();
-    // A denial goes last, so that it stands for its rule.
-    for verdict in
-        decision.verdicts.iter().filter(|verdict| verdict.effect != Effect::Note).chain(decision.denials())
-    {
+    // Each rule has one annotation. Denials are added again at the end, so that they replace a rule's other verdicts.
+    let verdicts = decision.verdicts.iter().filter(|verdict| verdict.effect != Effect::Note);
+    for verdict in verdicts.chain(decision.denials()) {
         let fields = text::listed(verdict.edits());
         let value = if fields.is_empty() {
             verdict.outcome().into()
@@ -74,7 +73,7 @@ pub fn encode(uid: &str, decision: &Decision, patch: &[impl Serialize]) -> serde
     serde_json::to_vec(&Envelope { api_version: API_VERSION, kind: "AdmissionReview", response })
 }
 
-fn refusal(decision: &Decision) -> Option<Status> {
+fn refusal(decision: &Decision) -> Option<DenialStatus> {
     let denials: Vec<_> = decision.denials().collect();
     let messages: Vec<_> =
         denials.iter().map(|verdict| clipped(&printable(&verdict.message), 1000).into_owned()).collect();
@@ -83,13 +82,13 @@ fn refusal(decision: &Decision) -> Option<Status> {
         [only] => only.clone(),
         all => format!("{} conflicts:\n- {}", all.len(), all.join("\n- ")),
     };
-    // With `force`, Flux deletes and recreates an object whose error has one of these phrases. Flux also
-    // does that on a 409 or 422, and a reservation's reason is free text.
+    // With `force`, Flux deletes and recreates an object whose error is a 409 or 422, or has one of these phrases. A
+    // reservation's reason is free text, and so could have one.
     let message =
         message.replace("is immutable", "is-immutable").replace("immutable field", "immutable-field");
     let is_delete = denials.iter().all(|verdict| verdict.poses_as_not_found());
     let (code, reason) = if is_delete { (404, "NotFound") } else { (403, "Forbidden") };
-    Some(Status { code, reason, message })
+    Some(DenialStatus { code, reason, message })
 }
 
 fn warning(verdict: &Verdict) -> Option<String> {
@@ -136,8 +135,12 @@ mod tests {
             decision.add(Rule::Takeover, Effect::Warn, "\u{1b}".repeat(500));
         }
         let response = response(&decision);
-        let all: String =
-            response["warnings"].as_array().unwrap().iter().map(|w| w.as_str().unwrap()).collect();
+        let all: String = response["warnings"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|warning| warning.as_str().unwrap())
+            .collect();
         assert!(
             all.len() < 4096 && !all.contains('\u{1b}') && all.ends_with("40 more warnings are in its log")
         );

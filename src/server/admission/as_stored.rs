@@ -7,39 +7,39 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 /// An object's top-level fields. Values stay as JSON, so a large object is neither built nor altered.
-type Fields<'a> = BTreeMap<String, Option<&'a RawValue>>;
+type TopLevelFields<'a> = BTreeMap<String, Option<&'a RawValue>>;
 
 #[derive(Deserialize)]
 struct Review<'a> {
     #[serde(borrow)]
-    request: Update<'a>,
+    request: UpdateRequest<'a>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
-struct Update<'a> {
-    object: Fields<'a>,
-    old_object: Fields<'a>,
+struct UpdateRequest<'a> {
+    object: TopLevelFields<'a>,
+    old_object: TopLevelFields<'a>,
 }
 
 #[derive(Serialize)]
 #[serde(tag = "op", rename_all = "lowercase")]
-pub enum Operation<'a> {
+pub enum PatchOperation<'a> {
     Add { path: PointerBuf, value: &'a RawValue },
     Remove { path: PointerBuf },
 }
 
 /// Goes field by field, and treats null as absent, so that it needs only the plainest operations: a patch
 /// that the API server cannot apply fails the request.
-pub fn patch(review: &[u8]) -> serde_json::Result<Vec<Operation<'_>>> {
-    let Review { request: Update { object, old_object } } = serde_json::from_slice(review)?;
+pub fn patch(review: &[u8]) -> serde_json::Result<Vec<PatchOperation<'_>>> {
+    let Review { request: UpdateRequest { object, old_object } } = serde_json::from_slice(review)?;
     let path = |field: &str| PointerBuf::from_tokens([field]);
-    let has = |fields: &Fields, field: &str| fields.get(field).is_some_and(Option::is_some);
+    let has = |fields: &TopLevelFields, field: &str| fields.get(field).is_some_and(Option::is_some);
     let added = object.keys().filter(|field| has(&object, field) && !has(&old_object, field));
-    let removals = added.map(|field| Operation::Remove { path: path(field) });
+    let removals = added.map(|field| PatchOperation::Remove { path: path(field) });
     let restorations = old_object
         .iter()
-        .filter_map(|(field, value)| Some(Operation::Add { path: path(field), value: (*value)? }));
+        .filter_map(|(field, value)| Some(PatchOperation::Add { path: path(field), value: (*value)? }));
     Ok(removals.chain(restorations).collect())
 }
 

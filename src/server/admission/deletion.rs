@@ -4,7 +4,7 @@ use tokio::time::Instant;
 
 use super::{
     judge::{Route, report, run},
-    review::Request,
+    review::AdmissionRequest,
 };
 use crate::{
     model::object::Facts,
@@ -16,14 +16,15 @@ use crate::{
 pub async fn decide(
     app: &App,
     route: Route,
-    request: &Request<'_>,
+    request: &AdmissionRequest<'_>,
     deadline: Instant,
 ) -> serde_json::Result<Decision> {
     // Deleting a whole collection names no object, and Helm never does it.
     let is_judged = route == Route::Validate && !request.name.is_empty() && request.sub_resource.is_empty();
-    let Some(object) = request.old_object.as_ref().filter(|_| is_judged) else {
+    if !is_judged {
         return Ok(Decision::default());
-    };
+    }
+    let Some(object) = &request.old_object else { return Ok(Decision::default()) };
     let key = &request.key(object);
     let stored = &Facts::read(key, object)?;
     let deletion = DeleteRequest {
@@ -35,7 +36,7 @@ pub async fn decide(
 
     let synced = app.cache.is_synced();
     let decision = if synced {
-        // Helm sends hundreds of deletions at once, and an answer that comes late counts as none.
+        // Helm sends hundreds of deletions at once, and a late answer counts as none. So reads get half the time.
         let deadline = deadline - deadline.saturating_duration_since(Instant::now()) / 2;
         run(app, deadline, |view| rules::delete_guard(view, &deletion)).await
     } else {

@@ -6,14 +6,14 @@ use tokio::time::Instant;
 use super::{
     answer, as_stored, deletion,
     judge::{Route, report, run},
-    review::{self, NotAReview, Request},
+    review::{self, AdmissionRequest, NotAReview},
 };
 use crate::{
     cluster::sync::{Source, decode},
     model::{
         cache::View,
         edit::Edit,
-        helm::{Payload, RecordHead, Status},
+        helm::{Payload, RecordError, RecordHead, Status},
         object::{Facts, HELM_RELEASE, Object, ObjectKey},
         patch,
         settings::Rule,
@@ -32,12 +32,13 @@ pub async fn respond(app: &App, route: Route, body: &[u8], deadline: Instant) ->
         let patch = if decision.enforced().next().is_some() { as_stored::patch(body)? } else { Vec::new() };
         return Ok(answer::encode(&request.uid, &decision, &patch)?);
     }
-    let outcome = if request.is_odd { None } else { decide(app, route, &request, deadline).await.ok() };
+    let outcome =
+        if request.has_malformed_object { None } else { decide(app, route, &request, deadline).await.ok() };
     let (decision, patch) = outcome.unwrap_or_else(|| (unreadable(app, route, &request), Patch::default()));
     Ok(answer::encode(&request.uid, &decision, &patch)?)
 }
 
-fn unreadable(app: &App, route: Route, request: &Request) -> Decision {
+fn unreadable(app: &App, route: Route, request: &AdmissionRequest) -> Decision {
     let key = &request.key(&Object::default());
     let operation = &*request.operation;
     let is_judged = route == Route::Validate && matches!(operation, "CREATE" | "UPDATE");
@@ -54,9 +55,10 @@ fn unreadable(app: &App, route: Route, request: &Request) -> Decision {
 }
 
 /// None unless the object has moved to another release. Every other drift check is an ordinary write.
-async fn drift_check(app: &App, request: &Request<'_>, deadline: Instant) -> Option<Decision> {
-    let (object, stored) = request.object.as_ref().zip(request.old_object.as_ref())?;
-    // The answer shows the stored object. Whoever may apply sees that anyway, but the right to a PUT shows nothing.
+async fn drift_check(app: &App, request: &AdmissionRequest<'_>, deadline: Instant) -> Option<Decision> {
+    let object = request.object.as_ref()?;
+    let stored = request.old_object.as_ref()?;
+    // The answer shows the stored object. A user who may apply can see that anyway, but one who may only PUT cannot.
     if !app.cache.is_synced() || !request.sub_resource.is_empty() || !request.applies_release() {
         return None;
     }
@@ -70,9 +72,12 @@ async fn drift_check(app: &App, request: &Request<'_>, deadline: Instant) -> Opt
 }
 
 /// Names the data that goes with a deleted HelmRelease.
-async fn uninstall_warning(app: &App, request: &Request<'_>, deadline: Instant) -> Option<Decision> {
+async fn uninstall_warning(app: &App, request: &AdmissionRequest<'_>, deadline: Instant) -> Option<Decision> {
     let object = request.old_object.as_ref()?;
-    let key = Some(request.key(object)).filter(|key| key.is(&HELM_RELEASE))?;
+    let key = request.key(object);
+    if !key.is(&HELM_RELEASE) {
+        return None;
+    }
     let stored = Facts::read(&key, object).ok()?;
     let decision = run(app, deadline, |view| rules::deleted_helm_release(view, &key, &stored)).await;
     report(app, request, &key, object, &decision);
@@ -80,7 +85,7 @@ async fn uninstall_warning(app: &App, request: &Request<'_>, deadline: Instant) 
 }
 
 /// `kubectl scale` writes a Scale, which stands for the workload of the same name.
-fn scale(app: &App, request: &Request, objects: [&Object; 2]) -> Decision {
+fn scale(app: &App, request: &AdmissionRequest, objects: [&Object; 2]) -> Decision {
     let mut decision = Decision::default();
     let kind = match (&*request.resource.group, &*request.resource.resource) {
         ("apps", "deployments") => "Deployment",
@@ -96,7 +101,7 @@ fn scale(app: &App, request: &Request, objects: [&Object; 2]) -> Decision {
 async fn decide(
     app: &App,
     route: Route,
-    request: &Request<'_>,
+    request: &AdmissionRequest<'_>,
     deadline: Instant,
 ) -> serde_json::Result<(Decision, Patch)> {
     let operation = &*request.operation;
@@ -105,18 +110,22 @@ async fn decide(
         ("UPDATE", Some(object), Some(old)) => (object, Some(old)),
         ("DELETE", ..) => {
             let mut decision = deletion::decide(app, route, request, deadline).await?;
-            if route == Route::Validate && !decision.denies() {
-                decision.verdicts.extend(
-                    uninstall_warning(app, request, deadline).await.into_iter().flat_map(|it| it.verdicts),
-                );
+            if route == Route::Validate
+                && !decision.denies()
+                && let Some(warning) = uninstall_warning(app, request, deadline).await
+            {
+                decision.verdicts.extend(warning.verdicts);
             }
             return Ok((decision, Patch::default()));
         }
         _ => return Ok(Default::default()),
     };
     if !request.sub_resource.is_empty() {
-        let old = old_object.filter(|_| route == Route::Mutate && &*request.sub_resource == "scale");
-        return Ok((old.map(|old| scale(app, request, [old, object])).unwrap_or_default(), Patch::default()));
+        let decision = match (route, &*request.sub_resource, old_object) {
+            (Route::Mutate, "scale", Some(old)) => scale(app, request, [old, object]),
+            _ => Decision::default(),
+        };
+        return Ok((decision, Patch::default()));
     }
     let key = &request.key(object);
     let user = &*request.user_info.username;
@@ -158,10 +167,10 @@ async fn decide(
         app.metrics.failed_open.with_label_values(&["not_ready"]).inc();
     }
     let patch = patch::build(object, &facts, decision.edits());
-    // A write that will fail is no repair to report. It keeps its patch, in case it is stored after all.
+    // The repair of a write that will fail is not reported. The patch is still sent, in case the write succeeds.
     if route == Route::Mutate
         && !decision.verdicts.is_empty()
-        && is_doomed(app, key, object, old_object, deadline).await
+        && will_fail_anyway(app, key, object, old_object, deadline).await
     {
         return Ok((Decision::default(), patch));
     }
@@ -170,7 +179,7 @@ async fn decide(
 }
 
 /// Whether the write is about to fail with AlreadyExists or Conflict. The API server checks those after admission.
-async fn is_doomed(
+async fn will_fail_anyway(
     app: &App,
     key: &ObjectKey,
     new: &Object<'_>,
@@ -189,18 +198,14 @@ async fn is_doomed(
 
 async fn gate(app: &App, key: &ObjectKey, record: &Object<'_>, deadline: Instant) -> Decision {
     let mut decision = Decision::default();
-    let head = RecordHead::read(key, &record.metadata).ok();
-    let Some(head) =
-        head.filter(|head| matches!(head.status, Status::PendingInstall | Status::PendingUpgrade))
-    else {
+    let Ok(head) = RecordHead::read(key, &record.metadata) else { return decision };
+    if !matches!(head.status, Status::PendingInstall | Status::PendingUpgrade) {
         return decision;
-    };
+    }
     let decoding =
         decode::listing(Payload::of(head.history.driver(), record), &head.history, Some(deadline.into_std()));
-    match tokio::time::timeout_at(deadline, decoding)
-        .await
-        .unwrap_or(Err(crate::model::helm::RecordError::OutOfTime))
-    {
+    let decoded = tokio::time::timeout_at(deadline, decoding).await.unwrap_or(Err(RecordError::OutOfTime));
+    match decoded {
         Ok(listing) => {
             run(app, deadline, |view| {
                 rules::gate(view, &head.history, &listing, &|key| app.source.resolve(key))

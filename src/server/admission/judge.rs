@@ -2,7 +2,7 @@
 
 use tokio::time::Instant;
 
-use super::review::Request;
+use super::review::AdmissionRequest;
 use crate::{
     model::{
         cache::View,
@@ -26,7 +26,13 @@ pub(super) async fn run(app: &App, deadline: Instant, rule: impl Fn(&View) -> De
     app.source.decide(&app.cache, deadline, |view| rule(view).with_mode(view.index, None)).await
 }
 
-pub(super) fn report(app: &App, request: &Request, key: &ObjectKey, object: &Object, decision: &Decision) {
+pub(super) fn report(
+    app: &App,
+    request: &AdmissionRequest,
+    key: &ObjectKey,
+    object: &Object,
+    decision: &Decision,
+) {
     let subject = Subject { api_version: &object.api_version, uid: &object.metadata.uid };
     let operation = &*request.operation;
     let user = &*request.user_info.username;

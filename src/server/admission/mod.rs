@@ -1,4 +1,8 @@
 //! From an AdmissionReview to its answer.
+//!
+//! - `review` parses the request, `handler` and `deletion` send it to the rules, and `answer` encodes the response.
+//! - `judge` runs a rule with live reads, and reports its decision.
+//! - `as_stored` makes the patch that answers Flux's drift check.
 
 mod answer;
 mod as_stored;

@@ -57,7 +57,8 @@ fn object(is_release: bool) -> impl Strategy<Value = Value> {
 
 fn cache() -> impl Strategy<Value = Vec<Value>> {
     let mut shipped = config_map("ui", "a").annotate(RESOURCE_POLICY, "keep");
-    (shipped["data"], shipped["binaryData"]) = (json!({"shipped": "1"}), json!({"blob": "AA=="}));
+    shipped["data"] = json!({"shipped": "1"});
+    shipped["binaryData"] = json!({"blob": "AA=="});
     let release = helm_release("ui", "a", json!({}));
     let mut restoring = claim(&shipped, "ui/web");
     restoring["restoreData"] = true.into();
@@ -99,7 +100,7 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
     #[test]
-    fn patches_apply_stay_in_their_lane_and_are_idempotent(
+    fn patches_apply_change_only_their_own_fields_and_are_idempotent(
         cache in cache(),
         (new, old) in any::<bool>().prop_flat_map(|kind| (object(kind), proptest::option::of(object(kind)))),
     ) {

@@ -20,7 +20,7 @@ pub enum NotAReview {
 }
 
 #[derive(Default)]
-pub struct Request<'a> {
+pub struct AdmissionRequest<'a> {
     pub uid: Text<'a>,
     pub kind: GroupKind<'a>,
     pub resource: GroupResource<'a>,
@@ -34,7 +34,7 @@ pub struct Request<'a> {
     pub object: Option<Object<'a>>,
     pub old_object: Option<Object<'a>>,
     /// The review is sound, but one of its objects is not shaped like an object.
-    pub is_odd: bool,
+    pub has_malformed_object: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -63,10 +63,10 @@ pub struct Options<'a> {
     pub field_manager: Text<'a>,
 }
 
-pub fn parse(body: &[u8]) -> Result<Request<'_>, NotAReview> {
+pub fn parse(body: &[u8]) -> Result<AdmissionRequest<'_>, NotAReview> {
     let mut api_version = Text::default();
     let mut kind = Text::default();
-    let mut request = Request::default();
+    let mut request = AdmissionRequest::default();
     Skimmer::whole(body, |json| {
         json.members(|json, key| match key {
             b"apiVersion" => json.parse().map(|text| api_version = text),
@@ -85,7 +85,7 @@ pub fn parse(body: &[u8]) -> Result<Request<'_>, NotAReview> {
     if request.uid.is_empty() { Err(NotAReview::NoRequest) } else { Ok(request) }
 }
 
-impl<'a> Request<'a> {
+impl<'a> AdmissionRequest<'a> {
     fn read(&mut self, json: &mut Skimmer<'a>, key: &[u8]) -> serde_json::Result<()> {
         match key {
             b"uid" => self.uid = json.parse()?,
@@ -108,7 +108,8 @@ impl<'a> Request<'a> {
     fn read_object(&mut self, json: &mut Skimmer<'a>) -> serde_json::Result<Option<Object<'a>>> {
         let start = *json;
         json.optional(Object::read).or_else(|_| {
-            (*json, self.is_odd) = (start, true);
+            *json = start;
+            self.has_malformed_object = true;
             json.skip().map(|_| None)
         })
     }
@@ -125,7 +126,7 @@ impl<'a> Request<'a> {
         let keys = [names::RELEASE_NAME, names::RELEASE_NAMESPACE];
         let paths = keys.map(|key| FieldPath::of(&["metadata", "annotations", key]));
         let managers = self.object.iter().flat_map(|object| object.metadata.managers());
-        let mut applied = managers.filter(|it| &*it.operation == "Apply").map(Manager::fields);
+        let mut applied = managers.filter(|manager| &*manager.operation == "Apply").map(Manager::fields);
         applied.any(|fields| paths.iter().all(|path| fields.contains(path)))
     }
 
