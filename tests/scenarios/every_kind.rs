@@ -106,6 +106,32 @@ fn a_namespace_and_a_crd_stay_for_a_release_whose_first_install_failed() {
 }
 
 #[test]
+fn an_untrusted_record_keeps_a_namespace_only_where_a_custom_resource_may_own_a_claim() {
+    let cluster = start();
+    let base = cluster.release(Helm::V4, "ops", "base");
+    let names = ["own-set", "database", "operators-set"];
+    let namespaces = names.map(|name| object("v1", "Namespace", "", name));
+    base.install(&namespaces.each_ref()).ok();
+
+    let own_set = cluster.create(&claim_deleting_set("own-set", "set")).ok();
+    let direct_owner = cluster.create(&database("database", "db")).ok();
+    let indirect_owner = cluster.create(&database("operators-set", "db")).ok();
+    let references = &claim_of(&indirect_owner)["metadata"]["ownerReferences"];
+    let owned = json!({"metadata": {"ownerReferences": references}});
+    let operators_set = cluster.create(&merged(claim_deleting_set("operators-set", "set"), owned)).ok();
+    for owner in [&own_set, &direct_owner, &operators_set] {
+        cluster.create(&claim_of(owner)).ok();
+    }
+    cluster.namespace("tenant");
+    let listed = names.map(|name| database(name, "db"));
+    cluster.create(&record("tenant", "tenant/web", "deployed", &listed.each_ref())).ok();
+
+    let _titledeed = cluster.titledeed(json!({}));
+    base.uninstall().ok();
+    assert_eq!(namespaces.each_ref().map(|namespace| cluster.is_intact(namespace)), [false, true, true]);
+}
+
+#[test]
 fn uninstalling_a_restored_copy_of_a_record_spares_the_originals_claim() {
     let cluster = start();
     let titledeed = cluster.titledeed(json!({}));

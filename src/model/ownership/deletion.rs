@@ -7,7 +7,8 @@ use crate::model::{
     cache::{Placement, Stage},
     clock::Millis,
     data::Data,
-    object::{CLUSTER_ISSUER, ObjectKey, ReleaseId, VOLUME_CLAIM},
+    object::{CLUSTER_ISSUER, ObjectKey, ReleaseId, STATEFUL_SET, VOLUME_CLAIM},
+    workload::POD,
 };
 
 /// Helm's clock and the API server's may differ by this much.
@@ -113,13 +114,24 @@ impl<'a> Ownership<'a> {
         }
     }
 
-    /// Whether a volume claim in `namespace` may have an owner. Whose it is in the end is unknown, since the chain of
-    /// owners can pass through kinds that we may not read.
+    /// Whether a custom resource may own a volume claim in `namespace`. Which resource that is stays unknown, since the
+    /// chain of owners can pass through kinds that we may not read.
     pub(super) fn may_have_owned_claims(&self, namespace: &str) -> bool {
+        let objects = &self.view.index.objects;
         let kind = VOLUME_CLAIM;
-        let mut claims = self.view.index.objects.of_kind(&kind);
-        !self.view.settings.watches(&kind.first_key())
-            || claims.any(|(key, seen)| seen.facts.has_owner_reference && key.is_within(namespace))
+        if !self.view.settings.watches(&kind.first_key()) {
+            return true;
+        }
+        let may_lead_to_custom_resource = |owner: &ObjectKey| {
+            if owner.is(&STATEFUL_SET) {
+                objects.get(owner).is_none_or(|set| set.facts.has_owner_reference)
+            } else {
+                // A pod's own claim is an ephemeral volume.
+                !owner.is(&POD)
+            }
+        };
+        let claims = objects.of_kind(&kind).filter(|(key, _)| key.is_within(namespace));
+        claims.flat_map(|(_, claim)| &claim.facts.data_owners).any(may_lead_to_custom_resource)
     }
 
     /// Whether deleting the object would destroy something that an owner other than `release` deploys.
