@@ -45,7 +45,7 @@ fn each_layer_uses_only_those_below_it() {
         ("assess", &["model", "findings", "simulate", "rules"]),
         ("cluster", &["model", "system"]),
         ("inspect", &["model", "findings", "system", "simulate", "rules", "assess", "cluster"]),
-        ("helm", &["model", "system", "simulate", "cluster", "inspect"]),
+        ("helm", &["model", "system", "simulate", "cluster"]),
         ("preview", &["model", "findings", "system", "simulate", "assess", "inspect", "helm"]),
         ("repository", &["model", "findings", "system", "simulate", "helm"]),
         (

@@ -24,6 +24,7 @@ mod model {
     pub mod gitops;
     pub mod helm;
     pub mod immutable;
+    pub mod kinds;
     pub mod manifest;
     pub mod names;
     pub mod object;

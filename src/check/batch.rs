@@ -8,13 +8,15 @@ use crate::{
     assess::files::Bundle,
     findings::Report,
     helm::helmfile,
-    inspect::rendered,
     model::{
         entry::{Document, Place},
         helm::helmfile::StateFile,
     },
     repository::{self, Repository, graph::ClusterGraph},
-    system::input::{self, Input},
+    system::{
+        input::{self, Input},
+        manifests,
+    },
 };
 
 /// What is checked in one go: the paths on the command line, or one Helmfile environment.
@@ -34,7 +36,7 @@ impl Batch {
         for cluster in repository.graphs.iter().flat_map(ClusterGraph::clusters) {
             let mut bundles = Vec::new();
             for (deployer, documents) in cluster {
-                let objects = rendered::objects(Input { documents, ..Input::default() })?;
+                let objects = manifests::manifest(Input { documents, ..Input::default() })?;
                 let deployer = deployer.map(|deployer| deployer.key("", |_| None));
                 bundles.push(Bundle { by: deployer, objects, ..Bundle::default() });
             }
@@ -78,10 +80,10 @@ pub fn read(
         }
     }
     for path in &files {
-        let mut input = rendered::read(path)?;
+        let mut input = manifests::read(path)?;
         let states = locate(helmfile::states(&input, "default")?);
         input.documents.retain(|document| !helmfile::is_state(document));
-        let objects = rendered::objects(input)?;
+        let objects = manifests::manifest(input)?;
         let is_empty = objects.is_empty() && states.iter().all(|state| state.releases.is_empty());
         ensure!(!is_empty, "{} holds no objects and declares no releases", path.display());
         batch.states.extend(states);
@@ -94,7 +96,7 @@ pub fn read(
 /// People also give a Flux Kustomization, which is an object, the name `kustomization.yaml`.
 fn holds_objects(path: &Path) -> bool {
     let is_object = |entry: &Document| !entry.text("/apiVersion").starts_with("kustomize.config.k8s.io/");
-    rendered::read(path).and_then(Input::objects).is_ok_and(|objects| objects.iter().any(is_object))
+    manifests::read(path).and_then(Input::objects).is_ok_and(|objects| objects.iter().any(is_object))
 }
 
 /// Finds the line of each state's file that names each release, or the first line if a template makes the name.

@@ -8,11 +8,11 @@ use super::{
 use crate::{
     assess::{
         commit::{self, TRAILER},
-        files::{helmfile, manifests},
+        files::{Member, helmfile, manifests},
     },
     cluster::Api,
     findings::{Accepted, Report},
-    inspect::{reader::Reader, rendered},
+    inspect::reader::Reader,
     model::{cache::Index, entry::Document, settings::Settings},
     repository::{change::Change, demand::Demand},
     simulate::helm::Program,
@@ -38,8 +38,8 @@ impl Checker {
         for (_, bundles) in &batch.clusters {
             let mut own = Report::default();
             helmfile::note_uninstalls(bundles, &mut own);
-            let placed = rendered::place(bundles, None, self.namespace.as_deref());
-            manifests::check(&mut Index::new(self.settings.clone()), &placed, &self.policies, &mut own);
+            let members = Member::all(bundles, None, self.namespace.as_deref());
+            manifests::check(&mut Index::new(self.settings.clone()), &members, &self.policies, &mut own);
             manifests::accept_annotated(bundles, &mut own);
             report.absorb(own);
         }

@@ -1,7 +1,7 @@
 //! Turns what was built of one cluster into the deployers that the engine compares.
 
 use crate::{
-    inspect::rendered::Scopes,
+    model::manifest::Scopes,
     model::{
         deployer::Deployer,
         gitops::Tool,
@@ -18,7 +18,7 @@ pub fn first_id() -> DeployerId {
 }
 
 pub fn deployers(graph: &ClusterGraph) -> Deployers {
-    let scopes = Scopes::new(None, []);
+    let scopes = Scopes::default();
     let is_argo = |node: &DeployerNode| matches!(node.tool(), Some(Tool::Application | Tool::ApplicationSet));
     let outside = if graph.nodes.iter().any(is_argo) { Tool::Application } else { Tool::Kustomization };
     let mut deployers = Deployers::new();
@@ -40,7 +40,11 @@ pub fn deployers(graph: &ClusterGraph) -> Deployers {
             graph.objects(node, |object| Some(object.clone())).map(|object| (object, Section::Templates));
         let objects = objects.chain(graph.hooks(node).map(|hook| (hook, Section::Hooks)));
         for (object, section) in objects.filter(|(object, _)| !object.text("/metadata/name").is_empty()) {
-            deployed.add(ManifestObject::whole(scopes.key(&object, "default"), object, section));
+            deployed.add(ManifestObject::whole(
+                object.key("default", |kind| Some(scopes.is_namespaced(kind))),
+                object,
+                section,
+            ));
         }
     }
     deployers

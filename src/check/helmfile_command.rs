@@ -10,8 +10,8 @@ use crate::{
     cluster::connection::Connection,
     findings::shell,
     helm::helmfile,
-    inspect::rendered,
     model::helm::helmfile::{Declaration, StateFile},
+    system::manifests,
     system::{input, progress::progress, scratch},
 };
 
@@ -111,7 +111,7 @@ impl Helmfile<'_> {
             let environment =
                 self.environment.map(|name| format!(" in environment {name}")).unwrap_or_default();
             let label = format!("{} of release {name}{environment}", template.join("/"));
-            let objects = rendered::objects(input::from_reader(&label, fs::File::open(&file)?)?)?;
+            let objects = manifests::manifest(input::from_reader(&label, fs::File::open(&file)?)?)?;
             by_release.entry((context, namespace, name, state.to_string())).or_default().extend(objects);
         }
 

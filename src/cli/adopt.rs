@@ -11,7 +11,11 @@ use super::{
     flags::{Accept, HelmVersion},
     rules::Rules,
 };
-use crate::{change::Plan, inspect::rendered, model::object::ReleaseId};
+use crate::{
+    change::Plan,
+    model::{manifest::Scopes, object::ReleaseId},
+    system::manifests,
+};
 
 #[derive(Args, Debug)]
 pub struct AdoptArgs {
@@ -43,7 +47,7 @@ impl AdoptArgs {
         let (files, names): (Vec<_>, Vec<_>) = self.inputs.into_iter().partition(is_file);
         let mut objects = Vec::new();
         for file in files {
-            let in_file = rendered::objects(rendered::read(Path::new(&file))?)?;
+            let in_file = manifests::manifest(manifests::read(Path::new(&file))?)?;
             ensure!(!in_file.is_empty(), "{file} holds no objects");
             objects.extend(in_file);
         }
@@ -54,8 +58,9 @@ impl AdoptArgs {
             reader.resolve(name).with_context(|| format!("{name} is neither a file nor an object"))?;
         }
         let named = reader.read_named(&names).await?;
-        let next = rendered::shipped_to(&reader.api, &release.namespace, &objects);
-        let mut plan = Plan::adopting(&mut reader, &release, named, next, self.helm_version.into()).await?;
+        Scopes::resolve_all(&reader.api.discovery(), &release.namespace, &mut objects);
+        let mut plan =
+            Plan::adopting(&mut reader, &release, named, objects, self.helm_version.into()).await?;
         self.accept.apply(&mut plan.report);
         self.consent.carry_out(plan, &mut reader, ()).await
     }

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     change::Plan,
     findings::{Report, counted},
-    inspect::{patches, rendered},
+    inspect::{patches, policy_files},
     model::text,
 };
 
@@ -62,7 +62,7 @@ struct AuditOutput {
 
 impl AuditArgs {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        let policies = rendered::policies(&self.policy)?;
+        let policies = policy_files::read(&self.policy)?;
         let mut reader = self.rules.open(&self.cluster_flags.connection()?).await?;
         let scope = self.selection.scope(&reader)?;
         let namespace = scope.namespace.clone();

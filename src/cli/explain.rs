@@ -16,7 +16,7 @@ use crate::{
         explain::{ClaimRow, Explanation},
         next::NextOperation,
     },
-    inspect::rendered,
+    inspect::policy_files,
     model::{object::ObjectKey, policy::ObjectRef, text},
 };
 
@@ -53,7 +53,7 @@ struct ExplainOutput {
 
 impl ExplainArgs {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        let policies = rendered::policies(&self.policy)?;
+        let policies = policy_files::read(&self.policy)?;
         let mut reader = self.rules.open(&self.cluster_flags.connection()?).await?;
         let key = reader.resolve(&self.object)?;
         let releases = reader.read_around(&key, &policies).await?;

@@ -20,11 +20,15 @@ use super::{
 };
 use crate::{
     cluster::{Api, sync::Source},
-    inspect::rendered,
-    model::{helm::Release, manifest::ManifestObject, object::ObjectKey, text, yaml},
+    model::{
+        helm::Release,
+        manifest::{ManifestObject, Scopes},
+        object::ObjectKey,
+        text, yaml,
+    },
     simulate::helm::Program,
     system::{
-        input,
+        input, manifests,
         scratch::{self, PrivateFolder},
     },
 };
@@ -280,12 +284,12 @@ impl Helm {
             },
         };
         // The parser's own message could quote a value.
-        let objects = input::from_reader("", &*printed)
-            .and_then(rendered::objects)
+        let mut objects = input::from_reader("", &*printed)
+            .and_then(manifests::manifest)
             .ok()
             .context("what Helm rendered cannot be read")?;
-        let shipped = rendered::shipped_to(context.api, context.namespace, &objects).into_iter();
-        let objects = shipped.map(|object| object.at(None)).collect();
+        Scopes::resolve_all(&context.api.discovery(), context.namespace, &mut objects);
+        let objects = objects.into_iter().map(|object| object.at(None)).collect();
         Ok(Ok(Rendering { objects, saw_cluster }))
     }
 

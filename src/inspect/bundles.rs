@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::{reader::Reader, rendered};
+use super::reader::Reader;
 use crate::{
-    assess::files::{Bundle, Placed, helmfile, manifests},
+    assess::files::{Bundle, Member, helmfile, manifests, put_policy},
     findings::Report,
     model::{
         cache::Topic,
@@ -16,20 +16,20 @@ use crate::{
 
 impl Reader {
     pub async fn check(mut self, bundles: &[Bundle], policies: &[Document], helm: Program) -> Report {
-        let objects = rendered::place(bundles, Some(&self.api), Some(&self.namespace));
-        let releases: BTreeSet<_> = objects.iter().filter_map(|object| object.release.as_ref()).collect();
+        let members = Member::all(bundles, Some(&self.api.discovery()), Some(&self.namespace));
+        let releases: BTreeSet<_> = members.iter().filter_map(|member| member.release.as_ref()).collect();
         self.load_policies_and_deployers(&[]).await;
         // Here a policy or a duplicate decides the verdict, so a missing permission is more than a note.
         for (kind, topic) in [(CLUSTER_ISSUER, Topic::Policies), (HELM_RELEASE, Topic::Objects(HELM_RELEASE))]
         {
-            if objects.iter().any(|object| object.key.is(&kind)) {
+            if members.iter().any(|member| member.key().is(&kind)) {
                 let loaded = self.load(topic).await;
                 self.report.attempt(loaded);
             }
         }
         for policy in policies {
             // `manifests::check` reports a policy that is not valid.
-            let _ = rendered::put_policy(&mut self.index, policy);
+            let _ = put_policy(&mut self.index, &policy.value);
         }
         let uninstalled: Vec<_> = (bundles.iter())
             .filter(|bundle| bundle.is_uninstalled)
@@ -46,9 +46,9 @@ impl Reader {
                 let found = if self.index.unread_namespaces.contains(&*release.namespace) {
                     Err(anyhow::anyhow!("its records could not be read"))
                 } else if is_uninstall {
-                    self.check_uninstall(release, &objects, helm).await
+                    self.check_uninstall(release, &members, helm).await
                 } else {
-                    self.check_release(release, &objects, helm).await
+                    self.check_release(release, &members, helm).await
                 };
                 match found {
                     Ok(found) => self.report.absorb(found),
@@ -61,7 +61,7 @@ impl Reader {
         let mut report = self.take_report();
         self.index.settings.exclude_namespaces = Default::default();
         self.index.settings.own_namespace = Default::default();
-        manifests::check(&mut self.index, &objects, policies, &mut report);
+        manifests::check(&mut self.index, &members, policies, &mut report);
         report.drop_repeats();
         report
     }
@@ -69,7 +69,7 @@ impl Reader {
     async fn check_uninstall(
         &mut self,
         release: &ReleaseId,
-        objects: &[Placed<'_>],
+        members: &[Member<'_>],
         helm: Program,
     ) -> anyhow::Result<Report> {
         let operation = Operation::Uninstall { ignore_missing: true };
@@ -78,7 +78,7 @@ impl Reader {
             return Ok(Report::default());
         }
         let mut assessment = self.assess(&deploy, None).await?;
-        helmfile::uninstall_losses(&mut assessment, &self.world(), release, objects);
+        helmfile::uninstall_losses(&mut assessment, &self.world(), release, members);
         assessment.note_deletions(&self.world(), release);
         let steps = assessment.forecast.steps.iter();
         let deleted: Vec<_> =
@@ -95,24 +95,23 @@ impl Reader {
     async fn check_release(
         &mut self,
         release: &ReleaseId,
-        objects: &[Placed<'_>],
+        members: &[Member<'_>],
         helm: Program,
     ) -> anyhow::Result<Report> {
         let (own, others): (Vec<_>, Vec<_>) =
-            objects.iter().partition(|object| object.release.as_ref() == Some(release));
-        let next =
-            own.iter().map(|object| rendered::shipped(&object.key, object.entry, object.role)).collect();
+            members.iter().partition(|member| member.release.as_ref() == Some(release));
+        let next = own.iter().map(|member| member.object.clone()).collect();
         let mut deploy = self.deploy_of(release, next, helm).await?;
         // Helmfile may deploy the other releases first, with their namespaces and CRDs.
-        for object in &others {
-            if object.key.is(&NAMESPACE) {
-                deploy.coming_namespaces.insert(object.key.name().into());
-            } else if object.key.is(&CRD) {
-                deploy.coming_kinds.extend([rendered::defined_by(object.entry)]);
+        for member in &others {
+            if member.key().is(&NAMESPACE) {
+                deploy.coming_namespaces.insert(member.key().name().into());
+            } else if member.key().is(&CRD) {
+                deploy.coming_kinds.extend(member.object.defines());
             }
         }
         let namespace = NAMESPACE.key("", &release.namespace);
-        if !others.iter().any(|object| object.key == namespace)
+        if !others.iter().any(|member| *member.key() == namespace)
             && matches!(self.api.get_as(&namespace, true).await, Ok(None))
         {
             self.report.note(format!(

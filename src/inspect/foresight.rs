@@ -6,9 +6,9 @@ use anyhow::ensure;
 use serde::Deserialize;
 
 use super::{
+    policy_files,
     probe::{self, Bodies, OwnWrites},
     reader::Reader,
-    rendered,
 };
 use crate::{
     assess::{Assessment, next::Revisions},
@@ -170,7 +170,7 @@ impl Reader {
             return Err(error);
         }
         self.load_policies_and_deployers(&[Topic::Definitions, Topic::Remembered]).await;
-        rendered::put_policies(&mut self.index, policies)?;
+        policy_files::put_all(&mut self.index, policies)?;
         self.read_owners().await;
         self.read_records([key.namespace()]).await?;
         let listed = |key: &ObjectKey| self.index.releases.is_listed(key);

@@ -9,9 +9,10 @@ use anyhow::ensure;
 use bytes::Bytes;
 use futures::StreamExt;
 
-use super::{auditor::Auditor, probe::PARALLEL_READS, reader::Reader, rendered};
+use super::{auditor::Auditor, policy_files, probe::PARALLEL_READS, reader::Reader};
 use crate::{
     assess::audit::{AuditedSpec, KINDS_READ_WHOLE, Scope},
+    assess::files,
     cluster::{ApiError, Query, Resource, watch::Pages},
     findings::{Report, counted},
     model::{
@@ -54,7 +55,7 @@ impl Reader {
         if let Some(release) = &scope.release {
             ensure!(!ownership::is_gone(&self.world().view, release), "release {release} is not installed");
         }
-        rendered::put_policies(&mut self.index, policies)?;
+        policy_files::put_all(&mut self.index, policies)?;
         if self.skipped_records > 0 && scope.namespace.is_none() {
             let count = counted(self.skipped_records, "object");
             self.report.note(format!(
@@ -160,7 +161,7 @@ impl Reader {
             || !self.world().view.policies().declared(key).is_empty()
             || self.index.releases.is_listed(key);
         if is_relevant && !facts.is_storage {
-            self.report.attempt(rendered::put(&mut self.index, &Topic::Objects(kind.clone()), key, json));
+            self.report.attempt(files::put(&mut self.index, &Topic::Objects(kind.clone()), key, json));
             if is_whole && let Some(seen) = self.index.objects.get(key) {
                 listed_kinds.specs.insert(key.clone(), AuditedSpec::read(key, seen.version, json));
             }

@@ -2,7 +2,7 @@
 //!
 //! - [`reader`] loads records, policies and objects into the index. [`installed`] finds the webhook's settings.
 //! - [`probe`] reads single objects and stored manifests, and sends dry runs.
-//! - [`rendered`] reads manifests and policies from files.
+//! - [`policy_files`] reads the policies of `--policy`.
 //! - The other files each load what one question needs: `foresight` for a deploy, `bundles` for `check --cluster`,
 //!   `inventory` and [`auditor`] for `audit`, `list` and the scan, and [`patches`] for `audit --plan`.
 //! - `followers` loads what Kubernetes deletes along with an object, and `casualties` what Flux or Argo CD do.
@@ -15,6 +15,6 @@ mod foresight;
 pub mod installed;
 mod inventory;
 pub mod patches;
+pub mod policy_files;
 pub mod probe;
 pub mod reader;
-pub mod rendered;

@@ -6,8 +6,9 @@ use anyhow::{Context, bail};
 use futures::StreamExt;
 use serde_json::json;
 
-use super::{probe, rendered};
+use super::probe;
 use crate::{
+    assess::files,
     cluster::{Api, ApiError, Resource, connection::Connection, sync},
     findings::{Commands, Report},
     model::{
@@ -129,7 +130,7 @@ impl Reader {
     pub fn add(&mut self, key: ObjectKey, live: Option<Live>) {
         if let Some(live) = &live {
             // `Live` has read the same facts, so this cannot fail.
-            let _ = rendered::put(&mut self.index, &Topic::Objects(key.kind()), &key, &live.json);
+            let _ = files::put(&mut self.index, &Topic::Objects(key.kind()), &key, &live.json);
         }
         self.live.insert(key, live);
     }
@@ -310,7 +311,7 @@ impl Reader {
             }});
             // Add the issuer and delete it again, which is what the webhook's index would have seen.
             let topic = Topic::Objects(CLUSTER_ISSUER);
-            if rendered::put(&mut self.index, &topic, &key, issuer.to_string().as_bytes()).is_ok() {
+            if files::put(&mut self.index, &topic, &key, issuer.to_string().as_bytes()).is_ok() {
                 self.index.remove(&topic, &key, clock::now());
             }
         }

@@ -64,7 +64,7 @@ impl Document {
 
     /// kustomize leaves such an object out of its build.
     pub fn is_local_config(&self) -> bool {
-        !["", "false"].contains(&self.annotation("config.kubernetes.io/local-config"))
+        self.value.is_local_config()
     }
 
     /// Argo CD treats Helm's hooks as its own.

@@ -1,12 +1,31 @@
-//! Sorts what Helm has rendered into templates, hooks and the files of `crds/`.
+//! Reads manifests, and sorts their objects into templates, hooks and the files of `crds/`.
 
+use std::path::Path;
+
+use anyhow::ensure;
 use serde_json::Value;
 
-use super::input::Input;
+use super::input::{self, Input};
 use crate::model::{
     entry::Document,
-    manifest::{Hook, Section},
+    manifest::{Hook, ManifestObject, Section},
 };
+
+/// Empty input is what a failed command leaves in a pipe, so it is never a pass.
+pub fn read(path: &Path) -> anyhow::Result<Input> {
+    let input = input::read(path)?;
+    let name = if path.as_os_str() == "-" { "standard input".into() } else { path.display().to_string() };
+    ensure!(!input.documents.is_empty(), "{name} is empty; did the command that made it fail?");
+    Ok(input)
+}
+
+/// Each object has its key as it is written. [`Scopes`](crate::model::manifest::Scopes) gives the stored one.
+pub fn manifest(input: Input) -> anyhow::Result<Vec<ManifestObject>> {
+    let read = |(document, section): (Document, Section)| {
+        ManifestObject::whole(document.key("", |_| Some(true)), document, section)
+    };
+    Ok(objects(input)?.into_iter().map(read).collect())
+}
 
 /// Each object of the input, with the items of a list in the place of the list.
 pub fn objects(input: Input) -> anyhow::Result<Vec<(Document, Section)>> {

@@ -1,6 +1,6 @@
 //! Faults in Helmfile states that Helmfile itself does not report.
 
-use super::{Bundle, Placed};
+use super::{Bundle, Member};
 use crate::{
     assess::Assessment,
     findings::{Code, Finding, Report},
@@ -79,14 +79,15 @@ pub fn note_uninstalls(bundles: &[Bundle], report: &mut Report) {
 
 /// Adds the data that `installed: false` deletes. Nobody typed an uninstall, so it may not be meant: often the
 /// release is only being replaced by one of the others, whose objects are `coming`.
-pub fn uninstall_losses(assessment: &mut Assessment, world: &World, release: &ReleaseId, coming: &[Placed]) {
+pub fn uninstall_losses(assessment: &mut Assessment, world: &World, release: &ReleaseId, coming: &[Member]) {
     let deleted = assessment.forecast.steps.iter().filter(|(_, action)| action.destroys());
     for live in deleted.filter_map(|(key, _)| world.get(key)).filter(|live| world.holds_data(&live.key)) {
         let key = &live.key;
         if assessment.report.findings.iter().any(|finding| finding.key().as_ref() == Some(key)) {
             continue;
         }
-        let heir = coming.iter().find(|object| object.key == *key).and_then(|object| object.release.as_ref());
+        let heir =
+            coming.iter().find(|member| member.key() == key).and_then(|member| member.release.as_ref());
         let anew = heir.map(|heir| format!(", before release {heir} makes an empty one")).unwrap_or_default();
         let why = format!(
             "is deleted with all that it holds when Helmfile uninstalls release {release} for its `installed: false`{anew}; \

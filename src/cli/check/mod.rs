@@ -21,7 +21,7 @@ use crate::{
     },
     cluster::connection::Connection,
     findings::{Report, counted, counted_together},
-    inspect::rendered,
+    inspect::policy_files,
     model::text::printable,
 };
 
@@ -84,7 +84,7 @@ pub struct Check {
 impl Check {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         let checker = Checker {
-            policies: rendered::policies(&self.policy)?,
+            policies: policy_files::read(&self.policy)?,
             settings: flags::default_settings()?,
             api_versions: self.api_versions.clone(),
             namespace: self.cluster_flags.connection()?.namespace,

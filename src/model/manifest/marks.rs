@@ -16,6 +16,11 @@ pub trait Marks {
         self.label(name).is_some_and(matches) || self.annotation(name).is_some_and(matches)
     }
 
+    /// kustomize leaves such an object out of its build.
+    fn is_local_config(&self) -> bool {
+        !matches!(self.annotation("config.kubernetes.io/local-config"), None | Some("" | "false"))
+    }
+
     /// The options in Argo CD's annotation, such as `Prune=false`.
     fn sync_options(&self) -> impl Iterator<Item = &str> {
         self.annotation(names::ARGO_SYNC_OPTIONS).unwrap_or_default().split(',').map(str::trim)

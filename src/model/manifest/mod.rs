@@ -3,11 +3,13 @@
 //! - [`ManifestObject`] is what the webhook's index, `plan` and `check` all hold.
 //! - [`Keep`] is what spares an object from each tool's deletions.
 //! - [`Role`] tells Helm's templates from its hooks and from the files of `crds/`.
+//! - [`Scopes`] knows which kinds have no namespace.
 //! - [`Marks`] reads labels and annotations, and `written` gives the body that Helm would send.
 
 mod keep;
 mod marks;
 mod role;
+mod scopes;
 mod written;
 
 use std::sync::Arc;
@@ -15,6 +17,7 @@ use std::sync::Arc;
 pub use keep::Keep;
 pub use marks::{Marks, accepts};
 pub use role::{Hook, Role};
+pub use scopes::Scopes;
 use serde_json::Value;
 
 use crate::model::{
