@@ -22,6 +22,16 @@ pub struct Resource {
     pub verbs: Vec<String>,
 }
 
+impl Resource {
+    /// The `apiVersion` of its objects at the preferred version, such as `apps/v1`.
+    pub fn api_version(&self) -> String {
+        match &*self.kind.group {
+            "" => self.version.clone(),
+            group => format!("{group}/{}", self.version),
+        }
+    }
+}
+
 /// The name that RBAC uses, such as `deployments.apps`.
 impl fmt::Display for Resource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -9,7 +9,7 @@
 
 pub mod decode;
 #[cfg(test)]
-mod fake_server;
+pub(super) mod fake_server;
 pub mod feed;
 pub mod files;
 mod intake;

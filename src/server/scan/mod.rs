@@ -187,12 +187,7 @@ impl LocatedFinding {
     }
 
     fn api_version(&self, api: &Api) -> String {
-        let discovery = api.discovery();
-        let Some(resource) = discovery.get(&self.subject.kind()) else { return String::new() };
-        match &*resource.kind.group {
-            "" => resource.version.clone(),
-            group => format!("{group}/{}", resource.version),
-        }
+        api.discovery().get(&self.subject.kind()).map(|resource| resource.api_version()).unwrap_or_default()
     }
 
     fn reference(&self, api: &Api) -> serde_json::Value {
