@@ -14,12 +14,13 @@ use crate::{
         Audit, AuditedSpec, KINDS_READ_WHOLE, Scope,
         next_deploy::{self, NextDeploy},
     },
-    cluster::Api,
+    cluster::{Api, Prefetched, Query},
     findings::{Code, Finding, Report},
     model::{
         cache::{Cache, View},
         helm::HistoryId,
-        object::{Live, ObjectKey},
+        names,
+        object::{CONFIG_MAP, Live, ObjectKey},
     },
     simulate::{LiveObjects, Setup, World},
 };
@@ -30,6 +31,9 @@ const CHUNK: usize = 64;
 /// What the scan may hold of one revision, and of its live objects. Any tenant can store a release that would
 /// otherwise take more memory than the webhook has.
 const SCAN_BYTES: usize = 12 << 20;
+
+/// The most that a command holds of the ConfigMaps that it reads ahead.
+const PREFETCH_BYTES: usize = 128 << 20;
 
 /// The findings of a release's next deploy.
 struct CachedPreview {
@@ -114,9 +118,10 @@ impl Auditor {
         let served_kinds = hasher.finish();
         let jobs: Vec<_> = ids.into_iter().map(|id| (self.previews.remove(&id), id)).collect();
         let this = &*self;
+        let prefetched = &self.prefetch_config_maps().await;
         let refresh = |(earlier, id)| {
             async move {
-                let preview = this.refresh_preview(cache, &id, earlier, served_kinds).await?;
+                let preview = this.refresh_preview(cache, prefetched, &id, earlier, served_kinds).await?;
                 Some((id, preview))
             }
             .boxed()
@@ -130,10 +135,25 @@ impl Auditor {
         }
     }
 
+    /// A preview reads each ConfigMap of its release, so an audit of all releases lists them once. The scan does not:
+    /// it has little memory, and after its first run it previews only the releases that have changed.
+    async fn prefetch_config_maps(&self) -> Prefetched {
+        if self.scope.is_scan || self.scope.release.is_some() {
+            return Prefetched::default();
+        }
+        let query = Query {
+            namespace: self.scope.namespace.clone().unwrap_or_default(),
+            labels: format!("{}=Helm", names::MANAGED_BY),
+            ..Query::metadata(CONFIG_MAP)
+        };
+        Prefetched::list(&self.api, query, PREFETCH_BYTES).await
+    }
+
     /// Returns `earlier` if nothing that it depends on has changed. None if the release has no next deploy to preview.
     async fn refresh_preview(
         &self,
         cache: &Cache,
+        prefetched: &Prefetched,
         id: &HistoryId,
         earlier: Option<CachedPreview>,
         served_kinds: u64,
@@ -146,7 +166,7 @@ impl Auditor {
         if !is_busy && earlier.as_ref().is_some_and(|earlier| earlier.inputs == inputs) {
             return earlier;
         }
-        Some(match self.preview(cache, id, &next).await {
+        Some(match self.preview(cache, prefetched, id, &next).await {
             Ok(report) => CachedPreview { inputs, report: report.into() },
             // Reporting this as unchecked would leave every scan incomplete, so one tenant could freeze all reports.
             Err(cause) if self.scope.is_scan && cause.is::<CannotPreview>() => {
@@ -167,7 +187,13 @@ impl Auditor {
         })
     }
 
-    async fn preview(&self, cache: &Cache, id: &HistoryId, next: &NextDeploy) -> anyhow::Result<Report> {
+    async fn preview(
+        &self,
+        cache: &Cache,
+        prefetched: &Prefetched,
+        id: &HistoryId,
+        next: &NextDeploy,
+    ) -> anyhow::Result<Report> {
         let max_bytes = self.scope.is_scan.then_some(SCAN_BYTES);
         let bodies = Bodies::Of { keys: Arc::new(next.keys.clone()), max_bytes };
         let Some(stored) = probe::stored(&self.api, id, &next.history, &bodies).await? else {
@@ -176,7 +202,7 @@ impl Auditor {
         let mut live = LiveObjects::new();
         let mut bytes = 0;
         for key in &next.keys {
-            let json = self.api.get(key).await?;
+            let json = prefetched.get(&self.api, key).await?;
             bytes += json.as_ref().map_or(0, |json| json.len());
             anyhow::ensure!(
                 max_bytes.is_none_or(|max| bytes <= max),
