@@ -108,9 +108,14 @@ impl Document {
         Ok(())
     }
 
+    /// The value at a JSON pointer; null if there is none.
+    pub fn at(&self, pointer: &str) -> &Value {
+        value_at(&self.value, pointer).unwrap_or(&Value::Null)
+    }
+
     /// The string at a JSON pointer; empty if there is none.
     pub fn text(&self, pointer: &str) -> &str {
-        self.value.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+        self.at(pointer).as_str().unwrap_or_default()
     }
 
     pub fn kind(&self) -> Kind {
@@ -132,5 +137,33 @@ impl Document {
 
     pub fn json(&self) -> Vec<u8> {
         self.value.to_string().into()
+    }
+}
+
+/// The same as [`Value::pointer`], which allocates two strings for each step. That took a sixth of the time of `check`.
+fn value_at<'v>(root: &'v Value, pointer: &str) -> Option<&'v Value> {
+    if !pointer.starts_with('/') || pointer.contains('~') {
+        return root.pointer(pointer);
+    }
+    let mut value = root;
+    for step in pointer.split('/').skip(1) {
+        value = match value {
+            Value::Array(_) => value.pointer(&format!("/{step}"))?,
+            _ => value.get(step)?,
+        };
+    }
+    Some(value)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pointer_finds_what_serde_json_finds() {
+        let value = serde_json::json!({"a": {"b": [1, {"c": 2}], "0": 3, "": 4}, "x/y": 5});
+        for pointer in "|/|a|/a|/a/|/a/0|/a/b/1/c|/a/b/01|/a/b/2|/a/b/c|/a/0/z|/x~1y|/z".split('|') {
+            assert_eq!(value_at(&value, pointer), value.pointer(pointer), "{pointer}");
+        }
     }
 }

@@ -1,7 +1,5 @@
 //! The kinds with which Flux and Argo CD deploy from Git, and the marks that they read on the objects that they deploy.
 
-use serde_json::Value;
-
 use super::{
     entry::Document,
     manifest::{Keep, Marks},
@@ -34,11 +32,6 @@ impl Tool {
 impl Document {
     pub fn tool(&self) -> Option<Tool> {
         Tool::of(&self.kind())
-    }
-
-    /// The value at a JSON pointer; null if there is none.
-    pub fn at(&self, pointer: &str) -> &Value {
-        self.value.pointer(pointer).unwrap_or(&Value::Null)
     }
 
     /// The items of the list at a JSON pointer, each as a document with the same place.
