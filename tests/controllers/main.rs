@@ -2,7 +2,8 @@
 //! harm, the test first shows the harm without it.
 //!
 //! `helm-controller`, `source-controller`, `kustomize-controller`, `argocd-application-controller`,
-//! `argocd-repo-server`, `redis-server`, `cert-manager-controller` and `cert-manager-cainjector` must be on PATH.
+//! `argocd-applicationset-controller`, `argocd-repo-server`, `redis-server`, `cert-manager-controller` and
+//! `cert-manager-cainjector` must be on PATH.
 //! They run as local processes, with every port on loopback or turned off. Argo CD cannot be held to that, so its
 //! tests run in a network namespace of their own, which takes `unshare` and `ip`.
 
@@ -15,6 +16,7 @@ mod support;
 mod commits;
 mod harness;
 
+mod application_sets;
 mod applications;
 mod bootstrap;
 mod certificates;
@@ -26,5 +28,6 @@ mod migrations;
 mod moves;
 mod renames;
 mod retargets;
+mod settings;
 mod unasked;
 mod wait;

@@ -190,7 +190,8 @@ impl Chart {
             output = RENDERED.get(self, || self.make());
         }
         for object in output.objects.iter_mut().chain(&mut output.hooks) {
-            object.place = Place { list: object.place.list.take(), ..self.place.clone() };
+            // Flux's post-renderer and Argo CD take the items out of a `kind: List`, so only their own marks count.
+            object.place = Place { list: None, ..self.place.clone() };
         }
         // Until a change depends on the chart, its failure is no more than a note.
         if charts == ChartAccess::Local && (output.gap.take().is_some() || !self.is_local()) {

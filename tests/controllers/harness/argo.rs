@@ -15,12 +15,13 @@ use crate::{commits::Git, support::*};
 
 const VERSION: &str = "argoproj.io/v1alpha1";
 const REFRESH: &str = "argocd.argoproj.io/refresh";
+const REFRESH_SET: &str = "argocd.argoproj.io/application-set-refresh";
 
 /// Dereferences to its `Cluster`.
 pub struct Argo {
-    _processes: [Process; 4],
+    _processes: [Process; 5],
     pub git: Git,
-    url: String,
+    pub url: String,
     cluster: Cluster,
 }
 
@@ -49,7 +50,11 @@ impl Argo {
         // With no polling, it sees a commit only when `sync` says so, and a test decides who is first.
         controller.args(["--namespace=argocd", "--app-resync=0", "--metrics-port=0", &cache_flag]);
         controller.arg(format!("--repo-server=127.0.0.1:{repository}")).env("ARGOCD_FAKE_IN_CLUSTER", "true");
-        let _processes = [Process::spawn(controller, 20), account::collector(&cluster), server, redis];
+        let mut sets = account::administrator(&cluster, "argocd", "argocd-applicationset-controller");
+        sets.args(["--namespace=argocd", "--metrics-addr=0", "--probe-addr=0", "--webhook-addr=127.0.0.1:0"]);
+        sets.args(["--enable-scm-providers=false", &format!("--argocd-repo-server=127.0.0.1:{repository}")]);
+        let _processes =
+            [Process::spawn(controller, 20), Process::spawn(sets, 20), account::collector(&cluster), server, redis];
         let argo = Self { _processes, url: serve_git(git.path()), git, cluster };
 
         let root =
@@ -71,10 +76,21 @@ impl Argo {
         merged(named(name), json!({"metadata": {"finalizers": finalizers}, "spec": spec}))
     }
 
-    /// Commits, and lets each Application settle on the commit: the root, and then the others by name.
-    pub fn merge(&self) {
+    /// Commits, and returns the commit once the root Application and each ApplicationSet have acted on it.
+    pub fn push(&self) -> String {
         let revision = self.git.commit("Change");
         self.sync("root", &revision);
+        for listed in self.list(VERSION, "ApplicationSet", "argocd", "") {
+            let set = object(VERSION, "ApplicationSet", "argocd", listed["metadata"]["name"].as_str().unwrap());
+            self.patch(&set, json!({"metadata": {"annotations": {REFRESH_SET: "true"}}})).ok();
+            until(self, &set, "is refreshed", |set| set["metadata"]["annotations"][REFRESH_SET].is_null());
+        }
+        revision
+    }
+
+    /// Pushes, and then lets the other Applications settle on the commit, in the order of their names.
+    pub fn merge(&self) {
+        let revision = self.push();
         for application in self.list(VERSION, "Application", "argocd", "") {
             let name = application["metadata"]["name"].as_str().unwrap();
             match is_deleted(&application) {
@@ -121,6 +137,7 @@ fn configure(cluster: &Cluster) {
     // Argo CD writes the status with the rest of the object.
     crds.iter_mut().for_each(|crd| crd["spec"]["versions"][0]["subresources"] = json!({}));
     cluster.install_crds(&crds);
+    cluster.install_crds(&[crd(VERSION, "ApplicationSet", "Namespaced")]);
     cluster.namespace("argocd");
     let own = json!({"metadata": {"labels": {"app.kubernetes.io/part-of": "argocd"}}});
     let secret = merged(object("v1", "Secret", "argocd", "argocd-secret"), own.clone());
