@@ -50,7 +50,8 @@ impl Batch {
     }
 }
 
-/// The files' objects go into `own`. If that names a release, a folder stands for the manifests in it.
+/// Loads the paths. The objects of single files go into the bundle `own`. If that bundle names a release, so do the
+/// manifests of folders.
 pub fn read(
     paths: &[PathBuf],
     mut own: Bundle,

@@ -14,7 +14,7 @@ use crate::{
 const DIFF_TIME: Duration = Duration::from_millis(200);
 
 struct ChangedFile {
-    /// As a [`Place`] names it.
+    /// The file's name, as it is written in a [`Place`].
     name: String,
     /// The first line of each run of lines that is added or edited.
     written: Vec<usize>,

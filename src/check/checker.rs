@@ -1,4 +1,4 @@
-//! Takes what `check` loaded through the assessment: on its own, against a cluster, or against a Git revision.
+//! Assesses what `check` has loaded: on its own, against a cluster, or against a Git revision.
 
 use std::path::Path;
 
@@ -21,9 +21,9 @@ use crate::{
 pub struct Checker {
     pub policies: Vec<Document>,
     pub settings: Settings,
-    /// For objects that name none.
+    /// The namespace of the objects that name none.
     pub namespace: Option<String>,
-    /// Those that the user adds for charts.
+    /// The API versions that the user adds for charts.
     pub api_versions: Vec<String>,
 }
 
@@ -32,7 +32,7 @@ impl Checker {
         manifests::validate_policies(&mut Index::new(self.settings.clone()), &self.policies, report);
     }
 
-    /// What the files alone show.
+    /// Finds the faults that show without a cluster.
     pub fn check(&self, batch: &Batch) -> Report {
         let mut report = check_states(batch);
         for (_, bundles) in &batch.clusters {
@@ -80,16 +80,16 @@ impl Checker {
             return Ok(0);
         }
         change.set_api_versions(&self.api_versions);
-        let deployed = api.map(|api| LiveCluster { api, settings: &self.settings });
+        let live = api.map(|api| LiveCluster { api, settings: &self.settings });
         let engine = Engine { policies: &self.policies, cluster: api.map(|api| (api, &self.settings)) };
         // The variable is there to show that building less never changes the result.
-        let builds_all = deployed.is_some() || std::env::var_os("TITLEDEED_BUILD_ALL").is_some();
+        let builds_all = live.is_some() || std::env::var_os("TITLEDEED_BUILD_ALL").is_some();
         let mut demand = if builds_all { Demand::Everything } else { change.least_demand() };
         loop {
             let mut comparison = Comparison::build(&change, &mut demand)?;
             let before = Batch::of(&comparison.before)?;
             let after = Batch::of(&comparison.after)?;
-            let merges = comparison.merges(deployed.as_ref(), &engine).await?;
+            let merges = comparison.merges(live.as_ref(), &engine).await?;
             if comparison.widen(&mut demand, &merges) {
                 continue;
             }

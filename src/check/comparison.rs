@@ -1,4 +1,4 @@
-//! Builds the base and the change, pairs their sets, and renders the charts that the engine asks for.
+//! Builds the base and the change, pairs their clusters, and renders the charts that the engine asks for.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -29,7 +29,7 @@ pub struct Comparison {
     pub after: Repository,
 }
 
-/// One set, before and after the change.
+/// One cluster's graph, before and after the change.
 struct GraphPair<'a> {
     old: &'a mut ClusterGraph,
     new: &'a mut ClusterGraph,
@@ -68,7 +68,7 @@ impl Comparison {
         demand.widen(sides)
     }
 
-    /// What merging does to each set.
+    /// What merging does to each cluster, with the cluster's name.
     pub async fn merges(
         &mut self,
         deployed: Option<&LiveCluster<'_>>,
@@ -114,8 +114,8 @@ impl Comparison {
         Ok(merges)
     }
 
-    /// Whether the objects of a set count as removed if the change has no such set. Where the repository shows whole
-    /// clusters, they do only if something that we do not follow may deploy them.
+    /// Whether the objects of a graph count as deleted when the change no longer has that graph. If the repository
+    /// shows whole clusters, they count only if something that we do not follow may deploy them.
     fn is_removal(&self, graph: &ClusterGraph, written: &BTreeSet<String>) -> bool {
         let base = &self.before;
         let may_be_deployed = |file: &PathBuf| {
@@ -134,11 +134,16 @@ impl Comparison {
                 || own_file.is_some_and(may_be_deployed))
     }
 
-    /// For each set that there was, the position of what it has become: the one of its name, or else the new one
-    /// that has most of its objects.
+    /// For each graph of the base, the position of its counterpart in the change. That is the graph of the same name,
+    /// or else the new graph that has most of its objects.
     fn pairs(&self) -> Vec<Option<usize>> {
         let keys = |graph: &ClusterGraph| -> BTreeSet<_> {
-            graph.nodes.iter().flat_map(|node| &node.output.objects).map(|it| it.key("", |_| None)).collect()
+            graph
+                .nodes
+                .iter()
+                .flat_map(|node| &node.output.objects)
+                .map(|object| object.key("", |_| None))
+                .collect()
         };
         let mut named: BTreeMap<_, _> =
             self.after.graphs.iter().enumerate().map(|(at, graph)| (&graph.name, (at, graph))).collect();
@@ -177,15 +182,16 @@ fn allow_fetches(before: &Repository, after: &Repository) -> bool {
         needs
     });
     let trusted: BTreeSet<_> = before.nodes().flat_map(|(_, node)| &node.inputs.repositories).collect();
-    let mut is_news = false;
+    let mut has_new = false;
     for (_, remote) in old.symmetric_difference(&new).filter(|(_, (url, _))| trusted.contains(url)) {
-        is_news |= revisions.allow(remote);
+        has_new |= revisions.allow(remote);
     }
-    is_news
+    has_new
 }
 
 impl GraphPair<'_> {
-    /// Also returns the deployers whose charts were rendered for it.
+    /// Simulates the merge, and renders charts until the engine asks for no more. Also returns the deployers whose
+    /// charts were rendered.
     async fn merge(
         &mut self,
         deployed: Option<&LiveCluster<'_>>,
@@ -195,7 +201,7 @@ impl GraphPair<'_> {
         unchecked::deployers(self.old, self.new, &mut report);
         let mut rendered = BTreeSet::new();
         let mut merge = loop {
-            let (before, merge) = self.ask(engine).await;
+            let (before, merge) = self.simulate(engine).await;
             let wanted: BTreeSet<_> = merge.outcome.wanted.difference(&rendered).cloned().collect();
             if wanted.is_empty() {
                 break merge;
@@ -219,7 +225,7 @@ impl GraphPair<'_> {
         if may_be_stale
             && packaged_charts::use_packaged_charts(self.old, self.new, self.old_tree, &mut report)
         {
-            let (_, as_packaged) = self.ask(engine).await;
+            let (_, as_packaged) = self.simulate(engine).await;
             if has_loss(&as_packaged) {
                 report.note(
                     "Flux deploys a chart in Git as it was when it got its version, and so it was compared",
@@ -231,7 +237,7 @@ impl GraphPair<'_> {
         Ok((merge, rendered))
     }
 
-    async fn ask(&self, engine: &Engine<'_>) -> (Deployers, Merge) {
+    async fn simulate(&self, engine: &Engine<'_>) -> (Deployers, Merge) {
         let mut before = deployers(self.old);
         let after = deployers(self.new);
         self.forget_relisted(&mut before, &after);
@@ -239,8 +245,9 @@ impl GraphPair<'_> {
         (before, merge)
     }
 
-    /// Takes out of the first manifests what has not gone, but is now reached in another way: a plain file that a
-    /// kustomization lists, or an overlay that a deployer applies.
+    /// Takes the objects that are still deployed in another way out of the base's first manifests, so that they do not
+    /// seem deleted. Examples are a plain file that a kustomization now lists, and an overlay that a deployer now
+    /// applies.
     fn forget_relisted(&self, before: &mut Deployers, after: &Deployers) {
         let Some(first) = before.get_mut(&first_id()) else { return };
         let Some(inputs) = self.old.nodes.first().map(|first| &first.inputs) else { return };

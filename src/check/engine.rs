@@ -20,9 +20,9 @@ use crate::{
 
 /// What the engine is told besides the deployers.
 pub struct Engine<'a> {
-    /// Those of `--policy`.
+    /// The policies of `--policy`.
     pub policies: &'a [Document],
-    /// That of `--cluster`.
+    /// The cluster of `--cluster`.
     pub cluster: Option<(&'a Api, &'a Settings)>,
 }
 
@@ -54,7 +54,7 @@ impl Engine<'_> {
         merge
     }
 
-    /// Adds those of `--policy` and those that either side deploys. A kind that one of them says holds data does.
+    /// Adds the policies of `--policy`, and those that either side deploys. A kind holds data if any of them says so.
     fn with_policies(&self, mut policies: Policies, sides: [&Deployers; 2]) -> Policies {
         let objects =
             sides.into_iter().flat_map(Deployers::values).flat_map(|deployed| deployed.objects.values());

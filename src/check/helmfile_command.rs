@@ -120,7 +120,8 @@ impl Helmfile<'_> {
             // A release without a context of its own has its environment's.
             let declared = states.iter().flat_map(|state| &state.releases).map(|release| &release.id);
             let alike: Vec<_> = declared.filter(|id| id.name == name && id.namespace == namespace).collect();
-            if let Some(id) = alike.first().filter(|_| alike.iter().all(|id| id.context != context)) {
+            let has_own_context = alike.iter().any(|id| id.context == context);
+            if !has_own_context && let Some(id) = alike.first() {
                 context.clone_from(&id.context);
             }
             let namespace = Some(namespace).filter(|name| !name.is_empty());
@@ -132,10 +133,10 @@ impl Helmfile<'_> {
             });
         }
         for Declaration { id, .. } in
-            states.iter().flat_map(|state| &state.releases).filter(|it| it.is_uninstalled)
+            states.iter().flat_map(|state| &state.releases).filter(|release| release.is_uninstalled)
         {
-            let (name, namespace) =
-                (Some(id.name.clone()), Some(id.namespace.clone()).filter(|name| !name.is_empty()));
+            let name = Some(id.name.clone());
+            let namespace = Some(id.namespace.clone()).filter(|name| !name.is_empty());
             by_context.entry(id.context.clone()).or_default().push(Bundle {
                 name,
                 namespace,

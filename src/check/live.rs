@@ -61,8 +61,10 @@ impl LiveCluster<'_> {
         };
         let mut nodes = std::mem::take(&mut graph.nodes);
         for node in nodes.iter_mut().filter(|node| is_among(node, wanted) && node.home.is_empty()) {
-            let Some(definition) = node.definition.as_ref().filter(|_| !node.inputs.missing.is_empty())
-            else {
+            if node.inputs.missing.is_empty() {
+                continue;
+            }
+            let Some(definition) = &node.definition else {
                 continue;
             };
             for key in node.inputs.missing.iter().filter(may_read) {
@@ -78,7 +80,7 @@ impl LiveCluster<'_> {
         Ok(())
     }
 
-    /// Puts what each release's record lists in the place of what its chart rendered.
+    /// Replaces what each wanted release's chart rendered by what the release's record in the cluster lists.
     pub async fn recall(
         &self,
         graph: &mut ClusterGraph,
@@ -119,12 +121,13 @@ impl LiveCluster<'_> {
                 .objects
                 .iter()
                 .chain(&stored.newest.objects)
-                .filter(|it| it.role == Role::Template);
+                .filter(|object| object.role == Role::Template);
             let entry = |value| Document { place: definition.place.clone(), value };
-            node.output.objects = shipped.filter_map(|it| it.body().cloned().map(entry)).collect();
+            node.output.objects = shipped.filter_map(|object| object.body().cloned().map(entry)).collect();
             node.output.objects.iter_mut().for_each(|object| node.inputs.finish(object));
             node.output.gap = None;
-            // The chart may be the same on both sides, and yet not what is deployed.
+            // The stored release may differ from its chart, so the two sides must be compared even if their charts are
+            // the same.
             node.inputs.depend_on("stored");
         }
         Ok(())

@@ -52,13 +52,13 @@ pub fn use_packaged_charts(
         let meant_to_keep = kept(after);
         differs |= render_with(after, &packaged);
         if is_edited {
-            tell(after, &base.name(&folder), &meant_to_keep, report);
+            report_undeployed_edit(after, &base.name(&folder), &meant_to_keep, report);
         }
     }
     differs
 }
 
-/// Returns whether that is another chart, and could be rendered.
+/// Renders the release with the chart from `origin`. Returns whether that is another chart, and could be rendered.
 fn render_with(node: &mut DeployerNode, origin: &ChartOrigin) -> bool {
     let Some(chart) = node.inputs.chart_mut().filter(|chart| digest(&chart.origin) != digest(origin)) else {
         return false;
@@ -85,7 +85,12 @@ fn kept(node: &DeployerNode) -> BTreeSet<ObjectKey> {
         .collect()
 }
 
-fn tell(release: &DeployerNode, chart: &str, meant_to_keep: &BTreeSet<ObjectKey>, report: &mut Report) {
+fn report_undeployed_edit(
+    release: &DeployerNode,
+    chart: &str,
+    meant_to_keep: &BTreeSet<ObjectKey>,
+    report: &mut Report,
+) {
     const CURE: &str = "Raise the chart's version in the same commit, or set `reconcileStrategy: Revision`.";
     let Some(definition) = &release.definition else { return };
     let key = definition.key("", |_| None);

@@ -3,7 +3,7 @@
 //! 1. Every changed file is read by a deployer that was compared, or nothing in the repository could deploy it.
 //! 2. Every field of a deployer or a source is modelled or harmless, or the deployer is unchanged.
 //! 3. A deployer that cannot be built is unchanged, with all that it may read. The engine applies this rule to the
-//!    recipes' digests. Here it is applied to the parts of a build that were left out.
+//!    digests of the builds' inputs. Here it is applied to the parts of a build that were left out.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -25,7 +25,7 @@ use crate::{
 /// How many files or fields a message names before it only counts them.
 const MAX_NAMED: usize = 3;
 
-/// `predicate` continues a sentence that starts with the deployer.
+/// A finding whose message is the deployer's name followed by `predicate`.
 fn finding(graph: &ClusterGraph, node: &DeployerNode, predicate: String) -> Finding {
     match &node.definition {
         Some(definition) => {
@@ -35,7 +35,7 @@ fn finding(graph: &ClusterGraph, node: &DeployerNode, predicate: String) -> Find
     }
 }
 
-/// Rules 2 and 3, for one set before and after the change.
+/// Applies rules 2 and 3 to one cluster's graph before and after the change.
 pub fn deployers(old: &ClusterGraph, new: &ClusterGraph, report: &mut Report) {
     let mut later = BTreeMap::<_, Vec<_>>::new();
     new.nodes.iter().for_each(|node| later.entry(node.id()).or_default().push(node));
@@ -45,14 +45,14 @@ pub fn deployers(old: &ClusterGraph, new: &ClusterGraph, report: &mut Report) {
         let is_alike =
             |after: &&&DeployerNode| after.cluster == before.cluster && after.path() == before.path();
         let after = candidates.iter().find(is_alike).or(candidates.first()).copied();
-        if let Some(predicate) = doubt(old, before, after.map(|after| (new, after))) {
+        if let Some(predicate) = reason_for_doubt(old, before, after.map(|after| (new, after))) {
             let (graph, subject) = after.map_or((old, before), |after| (new, after));
             report.add(finding(graph, subject, predicate));
         }
     }
 }
 
-fn doubt(
+fn reason_for_doubt(
     old: &ClusterGraph,
     before: &DeployerNode,
     after: Option<(&ClusterGraph, &DeployerNode)>,
@@ -93,12 +93,12 @@ pub fn files(changed: &BTreeSet<PathBuf>, sides: [&Repository; 2], report: &mut 
     let [before, after] = sides;
     let read = sides.map(Repository::paths_read);
     let has_deployers = sides.iter().any(|side| side.nodes().any(|(_, node)| node.definition.is_some()));
-    let doubters = sides
+    let unbuilt = sides
         .map(|side| side.nodes().filter(|(_, node)| !node.inputs.may_read.is_empty()).collect::<Vec<_>>());
     let folder = after.tree.relative(&after.tree.folder);
     let idle: BTreeSet<_> =
         after.idle.iter().flat_map(|inputs| &inputs.files).map(|file| after.tree.relative(file)).collect();
-    // Another cluster's manifest, or one that nothing deploys, deploys nothing here.
+    // A mention counts only if it is in a manifest that is deployed with the checked folder.
     let counts = |file: &Path| {
         !idle.contains(file) && (file.starts_with(folder) || read.iter().any(|read| read.contains(file)))
     };
@@ -114,13 +114,16 @@ pub fn files(changed: &BTreeSet<PathBuf>, sides: [&Repository; 2], report: &mut 
             continue;
         }
         let is_read = read.iter().any(|read| path.ancestors().any(|above| read.contains(above)));
-        let Some(kind) = deployable(path, &before.tree, &after.tree).filter(|_| !is_read) else { continue };
-        let reader = sides.iter().zip(&doubters).find_map(|(side, doubters)| {
+        if is_read {
+            continue;
+        }
+        let Some(kind) = deployable(path, &before.tree, &after.tree) else { continue };
+        let reader = sides.iter().zip(&unbuilt).find_map(|(side, unbuilt)| {
             let file = side.tree.root.join(path);
-            doubters
+            unbuilt
                 .iter()
                 .find(|(_, node)| node.inputs.may_read.iter().any(|folder| file.starts_with(folder)))
-                .map(|(graph, node)| (*graph, *node, is_held_to_rule_3(&side.tree, node, &file)))
+                .map(|(graph, node)| (*graph, *node, is_in_digest(&side.tree, node, &file)))
         });
         let mentions = after.mentions.as_deref();
         let naming = mentions.and_then(|mentions| mentions.manifests_naming(path).find(|file| counts(file)));
@@ -163,7 +166,7 @@ pub fn files(changed: &BTreeSet<PathBuf>, sides: [&Repository; 2], report: &mut 
 }
 
 /// Whether the file is in the digest of a deployer that was not built at all, so that the engine reports it.
-fn is_held_to_rule_3(tree: &Tree, node: &DeployerNode, file: &Path) -> bool {
+fn is_in_digest(tree: &Tree, node: &DeployerNode, file: &Path) -> bool {
     node.inputs.ready.gap.as_ref().is_some_and(|(gap, _)| *gap != Incomplete::Partial)
         && node.inputs.may_read.iter().any(|folder| *folder != tree.root && file.starts_with(folder))
 }
@@ -182,7 +185,7 @@ enum Deployable {
     Values,
 }
 
-/// What a file that no deployer reads might be to one.
+/// Which kind of input a file could be, although no deployer that we follow reads it.
 fn deployable(path: &Path, before: &Tree, after: &Tree) -> Option<Deployable> {
     let of_side = |tree: &Tree| {
         let file = tree.root.join(path);
@@ -197,7 +200,10 @@ fn deployable(path: &Path, before: &Tree, after: &Tree) -> Option<Deployable> {
         if ["jsonnet", "libsonnet", "cue", "gotmpl"].iter().any(|known| ending == *known) {
             return Some(Deployable::Values);
         }
-        match tree.resolve(&file).filter(|_| tree::is_data(path)).map(|real| tree.passed_over(&real))? {
+        if !tree::is_data(path) {
+            return None;
+        }
+        match tree.passed_over(&tree.resolve(&file)?) {
             Some(NotManifest::Helmfile) => {
                 before.has_file(&before.root.join(path)).then_some(Deployable::Helmfile)
             }

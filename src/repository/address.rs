@@ -8,10 +8,13 @@ use super::{git::GitReference, glob};
 pub fn remote(reference: &str) -> Option<&str> {
     let start = reference.split('/').next()?;
     let is_host = !start.starts_with('.') && start.contains(['.', ':']) && reference.contains(['/', ':']);
+    if !is_host {
+        return None;
+    }
     let address = reference.split(['?', '#']).next()?;
     let address = address.split_once("://").map_or(address, |(_, rest)| rest);
     let user = address.split('/').next()?.rfind('@').map_or(0, |at| at + 1);
-    address.get(user..).filter(|_| is_host)
+    address.get(user..)
 }
 
 /// The Git revision and the path in it that a remote base names. None for a plain download.

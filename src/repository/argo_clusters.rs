@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{memo::Memo, referenced::ReferencedObjects, tree::Tree, values};
 use crate::model::entry::Document;
 
-/// With the value `cluster`, it makes a Secret a cluster of Argo CD's.
+/// A Secret that has this label with the value `cluster` registers a cluster with Argo CD.
 pub const CLUSTER_LABEL: &str = "argocd.argoproj.io/secret-type";
 
 fn is_cluster(object: &Document) -> bool {
@@ -13,7 +13,7 @@ fn is_cluster(object: &Document) -> bool {
         && object.at("/metadata/labels").get(CLUSTER_LABEL) == Some(&"cluster".into())
 }
 
-/// Those that the cluster's deployers apply, or else those that someone applies by hand.
+/// The cluster Secrets that deployers apply. If there are none, all those in the repository, which a person applies.
 pub fn cluster_secrets(tree: &Tree, referenced: &ReferencedObjects) -> Vec<Document> {
     static WRITTEN: Memo<Vec<Document>> = Memo::new();
     let applied: Vec<_> = referenced.all("Secret").filter(|secret| is_cluster(secret)).cloned().collect();

@@ -1,7 +1,7 @@
-//! How a deployer's objects are made: from plain files, by kustomize or by Helm.
+//! What a deployer's objects are built from: plain files, kustomizations and charts.
 //!
-//! A recipe is cheap, and holds all that the objects depend on. So two recipes tell whether a change reaches a
-//! deployer, before any program runs.
+//! The inputs are cheap to collect, and hold all that the objects depend on. So comparing their digests tells whether a
+//! change reaches a deployer, before any program runs.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -27,7 +27,7 @@ use crate::{
     system::progress::progress,
 };
 
-/// In one set. It also limits what one generator gives.
+/// The limit for one cluster's graph, and for the rows of one generator.
 pub const MAX_DEPLOYERS: usize = 10_000;
 /// Each run of kustomize or Helm takes about 100 MB.
 const MAX_PARALLEL: usize = 8;
@@ -41,7 +41,7 @@ pub enum BuildStep {
 
 #[derive(Default)]
 pub struct BuildInputs {
-    /// What takes no program to make.
+    /// The objects and faults that are known without running a program.
     pub ready: BuildOutput,
     pub steps: Vec<BuildStep>,
     /// The namespace of the objects that name none.
@@ -51,24 +51,26 @@ pub struct BuildInputs {
     /// The digest of anything else whose change can change the objects.
     pub settings: u64,
 
-    /// The manifests and kustomizations that it reads.
+    /// The manifests and kustomizations that the build reads.
     pub files: Vec<PathBuf>,
-    /// The other files and folders that it reads, such as charts and their values.
+    /// The other files and folders that the build reads, such as charts and their values.
     pub other_paths: Vec<PathBuf>,
-    /// The checkout's counterparts of what it reads from another revision.
+    /// The paths that the build reads from another revision, as they are named in the checkout.
     pub pinned: Vec<PathBuf>,
     /// The folders that a part which could not be built may read.
     pub may_read: Vec<PathBuf>,
 
-    /// Objects that it needs and that the repository does not have in readable form.
+    /// The sources, ConfigMaps and Secrets that the deployer needs, and that are absent from the repository or
+    /// encrypted.
     pub missing: Vec<ObjectKey>,
-    /// The URLs of the Git repositories that it names, and the revisions that it lacks until they are fetched.
+    /// The URLs of the Git repositories that the deployer names, and the revisions that must still be fetched.
     pub repositories: Vec<String>,
     pub unfetched: Vec<RemoteRevision>,
 
     /// The fields of the deployer and its sources that we do not know, with the digests of their values.
     pub unknown: BTreeMap<String, u64>,
-    /// What we cannot look into, each as a phrase with a digest. It does no harm for as long as it stays the same.
+    /// The parts that we cannot look into, such as a plugin, each with its description and digest. A part that stays
+    /// the same does not make a change "not checked".
     pub opaque: BTreeMap<String, u64>,
 }
 
@@ -77,9 +79,10 @@ impl BuildInputs {
         self.settings = digest((self.settings, setting));
     }
 
-    /// For a deployer that cannot be built, and that may read a file or folder.
+    /// Records that a deployer which cannot be built may read this file or folder.
     pub fn depend_on_folder(&mut self, tree: &Tree, folder: &Path) {
-        // That would be every change. Only those that no other deployer accounts for are held against it.
+        // A digest of the whole repository would change with every commit. For the top folder, `check::unchecked`
+        // reports only the changed files that no other deployer reads.
         if folder != tree.root {
             self.depend_on(tree.digest_under(folder));
         }
@@ -93,7 +96,7 @@ impl BuildInputs {
         for file in &files {
             match &*tree.content(file) {
                 Content::Broken(cause, bytes) => {
-                    self.ready.fails(format!("cannot check {cause}"));
+                    self.ready.mark_failed(format!("cannot check {cause}"));
                     self.depend_on(bytes);
                 }
                 content => {
@@ -109,7 +112,7 @@ impl BuildInputs {
     pub fn lacks_submodules(&mut self, tree: &Tree, folder: &Path) {
         for submodule in tree.absent_submodules().filter(|submodule| submodule.starts_with(folder)) {
             let what = format!("the submodule {}, which is not checked out", tree.name(submodule));
-            self.ready.leaves_out(Incomplete::Partial, &what);
+            self.ready.mark_left_out(Incomplete::Partial, &what);
         }
     }
 
@@ -122,7 +125,7 @@ impl BuildInputs {
     }
 
     pub fn render(&mut self, chart: Chart) {
-        // A chart that a deployer reads is no root.
+        // Listing Chart.yaml keeps the chart from being checked as a root of its own.
         self.files.extend(chart.folders().iter().map(|folder| folder.join("Chart.yaml")));
         self.other_paths.extend(chart.folders().iter().cloned());
         self.steps.push(BuildStep::Chart(chart.into()));
@@ -148,7 +151,7 @@ impl BuildInputs {
         })
     }
 
-    /// Those of its kustomizations too.
+    /// The deployer's own charts, and those under `helmCharts` in its kustomizations.
     pub fn charts(&self) -> impl Iterator<Item = &Chart> {
         let own = self.steps.iter().filter_map(|step| match step {
             BuildStep::Chart(chart) => Some(&**chart),
@@ -185,7 +188,7 @@ impl BuildInputs {
             BuildStep::Chart(chart) => digest(chart),
         };
         let steps: Vec<_> = self.steps.iter().map(of_step).collect();
-        // A gap's words name the deployer's file, and moving that changes nothing.
+        // The gap's message is left out: it names the deployer's file, and moving that file changes nothing.
         let gap = self.ready.gap.as_ref().map(|(gap, _)| gap);
         digest((&self.ready.objects, gap, steps, &self.namespace, &self.metadata, self.settings))
     }
@@ -224,13 +227,13 @@ impl BuildInputs {
     }
 }
 
-/// In parallel, and in the order of `builds`.
+/// Runs the builds in parallel, and returns their outputs in the same order.
 pub fn make_all(builds: &[(&BuildInputs, ChartAccess)]) -> Vec<BuildOutput> {
     if builds.iter().filter(|(inputs, _)| inputs.runs_a_program()).count() < 2 {
         return builds.iter().map(|(inputs, charts)| inputs.make(*charts)).collect();
     }
     let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_PARALLEL);
-    // This fails once the pool exists.
+    // Only the first call can build the pool, so the error of later calls is ignored.
     let _ = rayon::ThreadPoolBuilder::new().num_threads(threads).build_global();
     let bar = progress("Rendering", builds.len());
     builds.par_iter().map(|(inputs, charts)| inputs.make(*charts)).inspect(|_| bar.inc(1)).collect()

@@ -1,4 +1,4 @@
-//! What a build gives.
+//! The objects that a deployer's build gives, and what is missing from them.
 
 use crate::{findings::Report, model::entry::Document, simulate::Incomplete};
 
@@ -12,7 +12,7 @@ pub enum ChartAccess {
 #[derive(Clone, Default)]
 pub struct BuildOutput {
     pub objects: Vec<Document>,
-    /// The hooks of its charts.
+    /// The Helm hooks of the deployer's charts.
     pub hooks: Vec<Document>,
     pub report: Report,
     pub gap: Option<(Incomplete, String)>,
@@ -21,19 +21,19 @@ pub struct BuildOutput {
 }
 
 impl BuildOutput {
-    /// `cause` is a clause that can follow "since".
-    pub fn lacks(&mut self, gap: Incomplete, cause: impl ToString) {
+    /// Records why objects may be missing, unless a graver reason is known. Messages print `cause` after "since".
+    pub fn mark_incomplete(&mut self, gap: Incomplete, cause: impl ToString) {
         self.gap = self.gap.take().max(Some((gap, cause.to_string())));
     }
 
-    pub fn fails(&mut self, cause: impl ToString) {
+    pub fn mark_failed(&mut self, cause: impl ToString) {
         self.report.skip(cause.to_string());
-        self.lacks(Incomplete::Unbuilt, cause);
+        self.mark_incomplete(Incomplete::Unbuilt, cause);
     }
 
-    pub fn leaves_out(&mut self, gap: Incomplete, what: &str) {
+    pub fn mark_left_out(&mut self, gap: Incomplete, what: &str) {
         self.report.note(format!("not rendered: {what}"));
-        self.lacks(gap, format!("this was not rendered: {what}"));
+        self.mark_incomplete(gap, format!("this was not rendered: {what}"));
     }
 
     pub fn absorb(&mut self, other: Self) {

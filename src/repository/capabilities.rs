@@ -8,8 +8,9 @@ use crate::model::object::CRD;
 /// Far more than a cluster serves, and few enough for a command line.
 const MAX_VERSIONS: usize = 4_000;
 
-/// Those that the user gives, those of the repository's CRDs, and those of its custom resources, whose CRDs often
-/// come from charts that are not pulled. The base and the change get the same, so that these are no difference.
+/// The API versions that the user gives, those of the repository's CRDs, and those of its custom resources, whose CRDs
+/// often come from charts that are not pulled. The base and the change get the same list, so that it causes no
+/// difference.
 pub fn api_versions(trees: &[&Tree], given: &[String]) -> Arc<[String]> {
     let mut groups = BTreeSet::new();
     let mut kinds = BTreeSet::new();

@@ -61,9 +61,9 @@ impl Change {
         [&self.before, &self.after]
     }
 
-    /// Whether no build can read any of the changed files, as far as that shows without one.
+    /// Whether it is sure, without running a build, that no build reads any of the changed files.
     pub fn deploys_nothing(&self) -> bool {
-        if !self.files.iter().all(|path| self.is_bystander(path)) {
+        if !self.files.iter().all(|path| self.is_never_read_unasked(path)) {
             return false;
         }
         let tree = &self.after;
@@ -76,20 +76,21 @@ impl Change {
             signs.insert(b"argoproj.io");
         }
         let has_sign = |bytes: Vec<u8>| signs.iter().any(|sign| memmem::find(&bytes, sign).is_some());
-        // A folder with no manifest is an error, which the whole check gives.
+        // A folder with no manifest must not pass here, since the full check reports it as an error.
         let is_manifest = |file: &PathBuf| file.starts_with(&tree.folder) && tree.passed_over(file).is_none();
         manifests.iter().any(is_manifest)
             && !manifests.iter().filter_map(|file| tree.bytes(file)).any(has_sign)
     }
 
-    /// Whether a changed file is of no kind that a tool reads unasked.
-    fn is_bystander(&self, path: &Path) -> bool {
+    /// Whether Flux and Argo CD would read this changed file only if a manifest named it.
+    fn is_never_read_unasked(&self, path: &Path) -> bool {
         self.sides().iter().all(|tree| {
             let file = tree.root.join(path);
             let is_manifest = tree::is_data(path)
                 && (!tree::is_plainly_not_deployed(path)
                     || tree.has_file(&file) && !tree.content(&file).objects().is_empty());
-            // A folder that comes or goes is one that a git generator lists, or that a deployer's path names.
+            // Adding or removing a folder matters even if its files do not, since a git generator or a deployer's path
+            // may name it.
             let has_its_folder =
                 file.parent().is_some_and(|folder| tree.entries_under(folder).next().is_some());
             has_its_folder

@@ -18,11 +18,11 @@ pub enum NotManifest {
 
 #[derive(Hash)]
 pub enum Content {
-    /// Some may be encrypted: a kustomization can still patch those, so they are kept until it is built.
-    /// With the line of a repeated key, for which kustomize refuses the file.
+    /// The objects, and the line of a repeated key, for which kustomize may refuse the file. Encrypted objects are
+    /// included, since a kustomization can still patch them.
     Objects(Vec<Document>, Option<usize>),
     Other(NotManifest),
-    /// It is meant as a manifest, and cannot be read. With the digest of its bytes.
+    /// The file is meant as a manifest, and cannot be read. This has the error, and the digest of the file.
     Broken(String, u64),
 }
 
@@ -88,7 +88,7 @@ fn has_actions(text: &str) -> bool {
 }
 
 pub fn classify(name: &str, bytes: &[u8]) -> Content {
-    // Some other program's file need not be text, nor small.
+    // Search the bytes first, since another program's file may be large or binary.
     let has = |word: &str| memchr::memmem::find(bytes, word.as_bytes()).is_some();
     let starts_a_line = |word: &str| bytes.starts_with(word.as_bytes()) || has(&format!("\n{word}"));
     if !(has("kind") && (has("apiVersion") || starts_a_line("metadata:")) || has("k\0i\0n\0d")) {

@@ -14,15 +14,15 @@ use super::{
 };
 use crate::model::{entry::Document, gitops::Tool};
 
-/// Other objects are judged by all objects of these kinds, and not by one of a certain name.
+/// Every object of these kinds is read, whatever its name, so a deployer that lists one is never deferred.
 const READ_BY_KIND: [&str; 3] = ["ArtifactGenerator", "OwnershipPolicy", "ResourceSetInputProvider"];
 
 pub enum Demand {
     Everything,
     Only {
-        /// In the base and in the change.
+        /// The changed files, with their paths in both revisions.
         changed_files: BTreeSet<PathBuf>,
-        /// By their digests.
+        /// The digests of the inputs of other deployers that must be built.
         builds: BTreeSet<u64>,
     },
 }
@@ -37,7 +37,7 @@ impl Demand {
     }
 }
 
-/// Whether the objects may include one that leads to other files, or that others are judged by.
+/// Whether the objects may include a deployer, a source or another object that decides what else is deployed.
 fn may_lead_further(inputs: &BuildInputs) -> bool {
     let leads_further = |object: &Document| match object.tool() {
         Some(Tool::HelmRelease) => {

@@ -20,9 +20,9 @@ const DEFAULT_RULES: &str = ".github/\n.circleci/\n.travis.yml\n.gitlab-ci.yml\n
                              .sops.yaml\n.flux.yaml";
 
 pub struct Exclusions {
-    /// The first that has a verdict decides.
+    /// The first set of rules that matches a file decides.
     rules: Vec<Gitignore>,
-    /// Submodules, unless the source recurses into them.
+    /// The folders of the submodules, unless the source recurses into them.
     folders: Vec<PathBuf>,
     /// The folders of a sparse checkout. Empty for a whole one.
     only: Vec<PathBuf>,

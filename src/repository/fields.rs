@@ -12,16 +12,16 @@ use crate::model::entry::Document;
 
 struct KindFields {
     kind: &'static str,
-    /// Read by the builds here, or by the rules of what each tool deletes.
+    /// The fields that our builds, or our rules of what each tool deletes, take into account.
     modelled: &'static str,
-    /// They decide when, how or with which rights objects are applied, and never which ones.
+    /// The fields that decide when, how or with which rights objects are applied, and never which objects.
     harmless: &'static str,
 }
 
 /// These are harmless wherever they are. People often put them in the wrong place, where the API server drops them.
 const TIMING: [&str; 5] = ["interval", "retries", "retry", "retryInterval", "timeout"];
 
-/// Those of `ARGO_SOURCE` are under each of these.
+/// The paths in an Application under which the fields of `ARGO_SOURCE` stand.
 const ARGO_SOURCES: [&str; 3] = ["source.", "sources.", "sourceHydrator.drySource."];
 const ARGO_SOURCE: KindFields = KindFields {
     kind: "",

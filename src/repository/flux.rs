@@ -32,16 +32,19 @@ const INSTANCE: Kind = Kind::known("fluxcd.controlplane.io", "FluxInstance");
 
 /// The deployer that an object is, or that the Flux Operator makes of it.
 pub fn deployer(object: &Document) -> Option<Document> {
-    object
-        .tool()
-        .filter(|tool| *tool != Tool::HelmRelease)
-        .map(|_| object.clone())
-        .or_else(|| instance(object))
+    match object.tool() {
+        Some(Tool::HelmRelease) => None,
+        Some(_) => Some(object.clone()),
+        None => instance(object),
+    }
 }
 
 /// The Kustomization that the Flux Operator makes of a FluxInstance.
 fn instance(object: &Document) -> Option<Document> {
-    let path = object.value.pointer("/spec/sync/path").filter(|_| object.kind() == INSTANCE)?;
+    if object.kind() != INSTANCE {
+        return None;
+    }
+    let path = object.value.pointer("/spec/sync/path")?;
     let source = ["kind", "url", "ref"].map(|field| object.text(&format!("/spec/sync/{field}"))).join(" ");
     let namespace = object.text("/metadata/namespace");
     let value = json!({
@@ -65,7 +68,7 @@ pub fn build_inputs(sources: SourceResolver, kustomization: &Document) -> BuildI
     let (tree, folder) = match sources.folder(&reference, kustomization.text("/spec/path"), &mut inputs) {
         Ok(found) => found,
         Err(cause) => {
-            inputs.ready.leaves_out(Incomplete::Elsewhere, &format!("{key} in {file}, since {cause:#}"));
+            inputs.ready.mark_left_out(Incomplete::Elsewhere, &format!("{key} in {file}, since {cause:#}"));
             let others = ["sourceRef", "postBuild", "force"].iter();
             inputs.depend_on(
                 EDITS
@@ -125,7 +128,7 @@ fn edits(tree: &Tree, kustomization: &Document, folder: &Path) -> Edits {
             let folders = file.ancestors().skip(1).take_while(|above| *above != folder);
             match folders.filter(|above| tree.kustomization_in(above).is_some()).last() {
                 Some(outermost) => Some(outermost.to_owned()),
-                None if file.extension().is_some_and(|it| it == "json") => None,
+                None if file.extension().is_some_and(|ending| ending == "json") => None,
                 None => matches!(tree.passed_over(&file), None | Some(tree::NotManifest::Encrypted))
                     .then_some(file),
             }

@@ -159,7 +159,10 @@ fn insert_fields(pieces: &[Piece], dialect: Dialect, data: &Value) -> Option<Str
                 Dialect::ResourceSet => action.trim(),
             };
             let is_name = |name: &str| name.chars().all(|c| c.is_alphanumeric() || c == '_');
-            path.split('.').try_fold(data, |value, name| value.get(name).filter(|_| is_name(name)))?.as_str()
+            if !path.split('.').all(is_name) {
+                return None;
+            }
+            path.split('.').try_fold(data, |value, name| value.get(name))?.as_str()
         }
     });
     inserted.collect()

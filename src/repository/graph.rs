@@ -25,7 +25,8 @@ use crate::{
     simulate::DeployerId,
 };
 
-/// How often a cluster is followed. A deployer can refer to a source that only a later one turns out to apply.
+/// How often a cluster's deployers are followed at most. A deployer can refer to a source that a later deployer
+/// applies, and must then be built again.
 const MAX_PASSES: usize = 4;
 /// A Kustomization that applies itself under a new name each time would never end.
 const MAX_DEPTH: usize = 12;
@@ -33,20 +34,22 @@ const MAX_DEPTH: usize = 12;
 /// What one deployer applies.
 #[derive(Default)]
 pub struct DeployerNode {
-    /// None for the first manifests, which a person applies.
+    /// The deployer's own object. None for the first manifests, which a person applies.
     pub definition: Option<Document>,
-    /// The cluster that has `definition`, and the one that gets the objects. Empty for the one in which it all starts.
+    /// `home` is the cluster that has the deployer, and `cluster` the one that gets its objects. An empty name stands
+    /// for the cluster of the first manifests.
     pub home: String,
     pub cluster: String,
-    /// Names the suspended Kustomization that it is or is under. That applies nothing, so it is checked apart.
+    /// The suspended Kustomization that this deployer is, or is under. Its objects are not applied, so they cannot
+    /// clash with those of active deployers.
     suspension: String,
     depth: usize,
     pub inputs: BuildInputs,
-    /// Before variables are substituted.
+    /// The objects as they are before Flux substitutes variables.
     pub output: BuildOutput,
-    /// Its charts have been pulled and rendered, or that has failed.
+    /// The deployer's charts have been pulled and rendered, or that has failed.
     pub is_rendered: bool,
-    /// The change cannot affect it, so it was not built.
+    /// The change cannot affect the deployer, so it was not built.
     pub is_deferred: bool,
 }
 
@@ -78,7 +81,7 @@ pub struct ClusterGraph {
     pub nodes: Vec<DeployerNode>,
     /// The files that its deployers read.
     pub sources: BTreeSet<PathBuf>,
-    /// It has a deployer that another applies, which shows that it is a cluster's own and in use.
+    /// One of the deployers applies another, which shows that this is the root of a cluster in use.
     pub is_cluster_root: bool,
     pub referenced: ReferencedObjects,
     seen: BTreeSet<(String, Option<DeployerId>, String)>,
@@ -112,7 +115,7 @@ impl ClusterGraph {
         let first_objects = self.nodes.first().map(|first| first.output.objects.clone()).unwrap_or_default();
         self.follow(tree, demand);
         for _ in 1..MAX_PASSES {
-            if !self.referenced.take_late_answer() {
+            if !self.referenced.take_late_arrival() {
                 break;
             }
             self.nodes.truncate(1);
@@ -160,8 +163,8 @@ impl ClusterGraph {
         ))
     }
 
-    /// Level by level, so that the builds of one level run in parallel. It can be called again, for what charts
-    /// have added since.
+    /// Builds the deployers level by level, so that those of one level run in parallel. Call it again to follow the
+    /// deployers that charts have rendered since.
     pub fn follow(&mut self, tree: &Tree, demand: &Demand) {
         let mut done = 0;
         while done < self.nodes.len() {
@@ -182,27 +185,28 @@ impl ClusterGraph {
             make(tree, &mut level, demand);
             self.nodes.extend(level);
         }
-        // After a bootstrap, Flux applies the first manifests too. They count once.
+        // After a bootstrap, a Kustomization applies the first manifests too. They must not count twice.
         let followed: BTreeSet<_> = self.sources.iter().map(|path| tree.name(path)).collect();
         if let Some(first) = self.nodes.first_mut() {
             first.output.objects.retain(|object| !followed.contains(&*object.place.file));
         }
     }
 
-    /// A deployer that applies its own file applies its neighbours too, with its variables and patches. So they
-    /// are followed as it makes them, and not as they are written.
+    /// A deployer that applies its own file also applies the deployers beside it, with its variables and patches. This
+    /// takes those out of the first level, so that they are followed as that deployer builds them.
     fn leave_to_bootstrap(&mut self, tree: &Tree, level: &mut Vec<DeployerNode>) {
-        let file = |child: &DeployerNode| {
+        let file_of = |child: &DeployerNode| {
             child.definition.as_ref().map(|definition| definition.place.file.to_string()).unwrap_or_default()
         };
-        let reads = |child: &DeployerNode| {
+        let files_read = |child: &DeployerNode| {
             child.inputs.files.iter().map(|path| tree.name(path)).collect::<BTreeSet<_>>()
         };
+        let applies_itself = |child: &DeployerNode| files_read(child).contains(&file_of(child));
         let bootstrapped: BTreeSet<_> =
-            level.iter().filter(|it| reads(it).contains(&file(it))).flat_map(reads).collect();
-        for child in
-            level.extract_if(.., |it| bootstrapped.contains(&file(it)) && !reads(it).contains(&file(it)))
-        {
+            level.iter().filter(|child| applies_itself(child)).flat_map(files_read).collect();
+        let is_neighbour =
+            |child: &mut DeployerNode| bootstrapped.contains(&file_of(child)) && !applies_itself(child);
+        for child in level.extract_if(.., is_neighbour) {
             self.seen.remove(&child.identity());
         }
     }
@@ -223,7 +227,7 @@ impl ClusterGraph {
         inputs
     }
 
-    /// The deployers, not seen before, among the objects of those from `start` on.
+    /// The new deployers among the objects of the nodes from position `start` on.
     fn children(&mut self, tree: &Tree, start: usize) -> Vec<DeployerNode> {
         let mut level = Vec::new();
         for parent in self.nodes.iter().skip(start) {
@@ -289,10 +293,11 @@ impl ClusterGraph {
                 Some(Tool::Kustomization) if object.is_left_alone_by_flux() => false,
                 // Applications take a shared object from each other, even if they agree on it.
                 Some(Tool::Application) if object.kind() != CRD => !object.is_argo_hook(),
-                // Kustomizations that share a file, such as a component, and make the same of it do not disagree.
+                // Kustomizations may share a file, such as a component. If they build the same object from it, it
+                // counts once.
                 _ => *first_applier.entry((cluster, digest(object))).or_insert(applier) == applier,
             };
-            let objects: Vec<_> = self.objects(node, |it| Some(it.clone())).filter(counts).collect();
+            let objects: Vec<_> = self.objects(node, |object| Some(object.clone())).filter(counts).collect();
             if !objects.is_empty() {
                 clusters.entry(cluster).or_default().push((node.definition.as_ref(), objects));
             }
@@ -301,7 +306,7 @@ impl ClusterGraph {
     }
 }
 
-/// Builds those that are needed now. A HelmRelease's chart waits until the engine asks for it.
+/// Builds the deployers that `demand` asks for. A HelmRelease's chart waits until the engine asks for it.
 fn make(tree: &Tree, level: &mut [DeployerNode], demand: &Demand) {
     let mut due = Vec::new();
     for node in level {

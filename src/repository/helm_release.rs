@@ -42,7 +42,7 @@ pub fn build_inputs(sources: SourceResolver, release: &Document) -> BuildInputs 
             inputs.render(chart);
         }
         Err(cause) => {
-            inputs.ready.lacks(Incomplete::Unrendered, format!("{cause:#}"));
+            inputs.ready.mark_incomplete(Incomplete::Unrendered, format!("{cause:#}"));
             for name in ["chart", "chartRef", "values", "valuesFrom", "postRenderers"] {
                 inputs.depend_on(release.at(&format!("/spec/{name}")));
             }
@@ -54,7 +54,7 @@ pub fn build_inputs(sources: SourceResolver, release: &Document) -> BuildInputs 
 impl Resolver<'_> {
     fn chart(&mut self) -> anyhow::Result<Chart> {
         let release = self.release;
-        // Both are read before either may fail, so that the recipe depends on all that they read.
+        // Read both before returning an error, so that the digest of the inputs covers both.
         let values = self.values();
         let chart = self.chart_without_values();
         let values = values?;
@@ -117,7 +117,7 @@ impl Resolver<'_> {
         ChartOrigin::folder(tree, folder).inspect_err(|_| self.inputs.depend_on_folder(tree, folder))
     }
 
-    /// From the spec of a HelmChart, which is at `spec`.
+    /// Reads the chart from a HelmChart's spec. `spec` is the JSON pointer to that spec in the object `of`.
     fn helm_chart(&mut self, of: &Document, spec: &str) -> anyhow::Result<Chart> {
         let field = |name: &str| of.text(&format!("{spec}/{name}"));
         let reference = SourceKey::of(of, &format!("{spec}/sourceRef"));
@@ -215,7 +215,7 @@ impl Resolver<'_> {
         if holder.is_none() && reference.at("/optional") == true {
             return None;
         }
-        // So that a change of encrypted values is at least mentioned.
+        // SOPS's checksum changes with the values, so that an edit of encrypted values counts as a change.
         self.inputs.depend_on(holder.map(|holder| holder.at("/sops/mac")));
         if !reference.text("/targetPath").is_empty() {
             return Some(STAND_IN.into());

@@ -48,9 +48,9 @@ impl Build {
     fn make(&self, charts: ChartAccess) -> BuildOutput {
         let mut output = BuildOutput::default();
         let Self { stage, name, by_hand } = self;
-        stage.left_out.iter().for_each(|what| output.leaves_out(Incomplete::Partial, what));
+        stage.left_out.iter().for_each(|what| output.mark_left_out(Incomplete::Partial, what));
         if !stage.faults.is_empty() {
-            stage.faults.iter().for_each(|fault| output.fails(format!("cannot build {name}: {fault}")));
+            stage.faults.iter().for_each(|fault| output.mark_failed(format!("cannot build {name}: {fault}")));
             return output;
         }
         let mut rendered = Vec::new();
@@ -69,28 +69,30 @@ impl Build {
             Ok(Err(message)) => match self.listed_twice(&message) {
                 Some(finding) => {
                     output.report.add(finding);
-                    output
-                        .leaves_out(Incomplete::Unbuilt, &format!("{name}, until it lists each object once"));
+                    output.mark_left_out(
+                        Incomplete::Unbuilt,
+                        &format!("{name}, until it lists each object once"),
+                    );
                 }
                 None if output.gap.is_some() => {
-                    // If a chart is missing, that is the cause to give.
+                    // The weaker gap lets a chart that could not be rendered remain the reported cause.
                     let is_remote = output.gap.as_ref().is_some_and(|(gap, _)| *gap == Incomplete::Partial);
-                    output.leaves_out(
+                    output.mark_left_out(
                         if is_remote { Incomplete::Unbuilt } else { Incomplete::Partial },
                         &format!("{name}, which does not build without what was left out"),
                     );
                 }
                 None if stage.has_secret() => {
-                    output.fails(format!("kustomize cannot build {name}; to see why, run: {by_hand}"));
+                    output.mark_failed(format!("kustomize cannot build {name}; to see why, run: {by_hand}"));
                 }
                 None => {
                     let message = programs::last_words(&message);
-                    output.fails(format!(
+                    output.mark_failed(format!(
                         "kustomize cannot build {name}: {message}; to see more, run: {by_hand}"
                     ));
                 }
             },
-            Err(cause) => output.fails(format!("{cause:#}")),
+            Err(cause) => output.mark_failed(format!("{cause:#}")),
         }
         output
     }
@@ -126,18 +128,18 @@ impl Build {
         Ok(Ok(objects))
     }
 
-    /// kustomize stops at an object that is listed twice, which to us is a finding.
+    /// Turns kustomize's error about an object that is listed twice into a finding.
     fn listed_twice(&self, message: &str) -> Option<Finding> {
         let alike: Vec<&Document> = if let Some((_, rest)) = message.rsplit_once("already registered id: ") {
             // KIND.VERSION.GROUP/NAME.NAMESPACE
             let (kind, rest) = rest.split(['\'', '"', ' ', '\n']).next()?.split_once('/')?;
             let kind = kind.split('.').next()?;
             let (name, namespace) = rest.trim_end_matches(':').rsplit_once('.')?;
-            let is_it = |object: &&Document| {
+            let is_match = |object: &&Document| {
                 (object.text("/kind"), object.text("/metadata/name")) == (kind, name)
                     && [namespace, ""].contains(&object.text("/metadata/namespace"))
             };
-            self.stage.objects().filter(is_it).collect()
+            self.stage.objects().filter(is_match).collect()
         } else {
             // This message prints the objects, our annotation included.
             let (_, objects) = message.split_once("produces ID conflict")?;

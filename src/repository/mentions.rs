@@ -32,11 +32,11 @@ impl Mentions {
         let is_prose = own
             .extension()
             .is_some_and(|ending| ["md", "rst", "adoc", "txt"].iter().any(|prose| ending == *prose));
-        let is_a_bots =
+        let is_bot_settings =
             ["renovate", "dependabot", "label", "CODEOWNERS", "ignore", "lint", ".sops", ".vscode"]
                 .iter()
                 .any(|word| own.to_string_lossy().contains(word) && tree::is_plainly_not_deployed(own));
-        if is_prose || is_a_bots || is_understood(tree, file) {
+        if is_prose || is_bot_settings || is_understood(tree, file) {
             return;
         }
         let Some(bytes) = tree.bytes(file).filter(|bytes| bytes.len() <= MAX_BYTES) else { return };
@@ -49,7 +49,7 @@ impl Mentions {
                 word.strip_prefix('$').and_then(|word| word.split_once('/')).map_or(word, |(_, rest)| rest);
             for path in [glob::fixed_start(word), glob::fixed_start(&format!("{}/{word}", folder.display()))]
             {
-                // A path that leads to the file's own surroundings says nothing.
+                // A path to one of the file's own parent folders would match nearly everything.
                 if !own.starts_with(&path) && tree.revisions().is_some_and(|all| all.has_path(&path)) {
                     found.entry(path).or_default().insert(own.into());
                 }

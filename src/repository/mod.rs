@@ -85,7 +85,7 @@ pub struct Repository {
     pub idle: Vec<BuildInputs>,
     /// With `--base`: the paths that the repository's files name.
     pub mentions: Option<Arc<Mentions>>,
-    /// What reading it has turned up.
+    /// The notes and faults that were found while reading the repository.
     pub report: Report,
 }
 
@@ -99,7 +99,7 @@ impl Repository {
         repository.report.absorb(report);
         let Self { tree, graphs, used, report, .. } = &mut repository;
         note_charts(graphs, report);
-        // A patch or a generator's input is no manifest either, but it was used.
+        // Patches and generators' inputs are not manifests, but the note must not count them as passed over.
         let is_unused =
             |file: &PathBuf| !used.contains(file) && (!is_kustomization(file) || tree.is_in_chart(file));
         let counts =
@@ -135,11 +135,12 @@ impl Repository {
         self.objects().all(tree::is_encrypted) && !self.nodes().any(|(_, node)| node.is_deferred)
     }
 
-    /// The files and folders that some recipe reads, from the top of the repository.
+    /// The files and folders that any build reads, from the top of the repository.
     pub fn paths_read(&self) -> BTreeSet<&Path> {
         let builds = self.nodes().map(|(_, node)| &node.inputs);
         let other_paths = builds.clone().flat_map(|inputs| &inputs.other_paths);
-        // A folder among the files stands for the kustomization that Flux makes up for it.
+        // A folder is among the `files` when Flux generates a kustomization for it. That does not read all that is in
+        // it.
         let files = builds.chain(&self.idle).flat_map(|inputs| &inputs.files).chain(&self.used);
         files
             .filter(|file| self.tree.has_file(file))
@@ -152,7 +153,7 @@ impl Repository {
         ensure_result(!self.is_empty() || !self.report.is_clean(), folder, &self.report)
     }
 
-    /// The files that it reads, and the [`origin`] of each object.
+    /// The names of the files that the builds read, and the [`origin`] of each object.
     pub fn written(&self) -> BTreeSet<String> {
         let builds = self.nodes().map(|(_, node)| &node.inputs).chain(&self.idle);
         let files = builds.flat_map(|inputs| &inputs.files);
@@ -164,7 +165,7 @@ impl Repository {
     }
 }
 
-/// Tells an object from others by where it is written, whichever namespace it is then given.
+/// Identifies an object by its file, kind and name. Unlike its key, this stays the same when a namespace is set.
 fn origin(object: &Document) -> String {
     origin_of(&object.place, object.text("/kind"), object.text("/metadata/name"))
 }
@@ -183,49 +184,70 @@ pub fn manifest_files(folder: &Path, report: &mut Report) -> anyhow::Result<Vec<
     ensure_result(!manifests.is_empty(), folder, report).map(|()| manifests)
 }
 
-/// A set for each root that no other root leads to.
+/// A root whose deployers have been followed.
+struct Cluster {
+    /// Its position among the roots.
+    order: usize,
+    root: Root,
+    graph: ClusterGraph,
+}
+
+impl Cluster {
+    /// Whether it is a folder of Applications that nothing in the repository applies.
+    fn has_only_loose_applications(&self) -> bool {
+        !self.root.checked_alone
+            && !self.graph.is_cluster_root
+            && self.root.deployers.iter().all(|deployer| deployer.tool() == Some(Tool::Application))
+    }
+}
+
+/// A graph for each root that no other root leads to.
 fn clusters(tree: &Tree, roots: Vec<Root>, demand: &Demand) -> Vec<ClusterGraph> {
-    let (mut started, mut followed) =
-        (BTreeMap::<PathBuf, (usize, Root, ClusterGraph)>::new(), BTreeSet::new());
+    let mut by_first_file = BTreeMap::<PathBuf, Cluster>::new();
+    let mut followed = BTreeSet::new();
     for (order, mut root) in roots::outermost_first(tree, roots).into_iter().enumerate() {
-        let Some(first) =
-            root.files.first().cloned().filter(|_| !root.files.iter().all(|it| followed.contains(it)))
-        else {
+        let Some(first_file) = root.files.first().cloned() else { continue };
+        if root.files.iter().all(|file| followed.contains(file)) {
             continue;
-        };
+        }
         let graph = follow(tree, &mut root, demand);
-        // The order is a guess: a path that a patch or a variable sets shows only once it is built.
+        // The order is a guess, since a path that a patch or a variable sets shows only in a build. So this graph may
+        // turn out to include an earlier root.
+        let is_included =
+            |earlier: &Cluster| earlier.root.files.iter().all(|file| graph.sources.contains(file));
         for file in &graph.sources {
-            if started
-                .get(file)
-                .is_some_and(|(_, earlier, _)| earlier.files.iter().all(|it| graph.sources.contains(it)))
-            {
-                started.remove(file);
+            if by_first_file.get(file).is_some_and(is_included) {
+                by_first_file.remove(file);
             }
         }
         followed.extend(graph.sources.iter().cloned());
-        started.insert(first, (order, root, graph));
+        by_first_file.insert(first_file, Cluster { order, root, graph });
     }
-    let mut started: Vec<_> = started.into_values().collect();
-    started.sort_by_key(|(order, ..)| *order);
-    // One Argo CD often has a folder for each Application. A name that repeats shows that there are several.
-    let is_loose = |(_, root, graph): &(_, Root, ClusterGraph)| {
-        !root.checked_alone
-            && !graph.is_cluster_root
-            && root.deployers.iter().all(|it| it.tool() == Some(Tool::Application))
-    };
+    let mut clusters: Vec<_> = by_first_file.into_values().collect();
+    clusters.sort_by_key(|cluster| cluster.order);
+    let joined = join_loose_applications(tree, &mut clusters, demand);
+    clusters.into_iter().map(|cluster| cluster.graph).chain(joined).collect()
+}
+
+/// One Argo CD often has a folder for each Application. This takes such folders out of `clusters`, and returns one
+/// graph for them all. If a name repeats, there are several Argo CDs, and the folders stay apart.
+fn join_loose_applications(
+    tree: &Tree,
+    clusters: &mut Vec<Cluster>,
+    demand: &Demand,
+) -> Option<ClusterGraph> {
     let mut names = BTreeSet::new();
-    let mut loose = started.iter().filter(|it| is_loose(it)).flat_map(|(_, root, _)| &root.deployers);
-    if loose.all(|application| names.insert(application.key("", |_| None))) && !names.is_empty() {
-        let files = started.extract_if(.., |it| is_loose(it)).flat_map(|(_, root, _)| root.files).collect();
-        let mut root = Root {
-            name: "the list of Applications".into(),
-            ..Root::plain(tree, &tree.root, &tree.root, files)
-        };
-        let graph = follow(tree, &mut root, demand);
-        started.push((0, root, graph));
+    let loose = clusters.iter().filter(|cluster| cluster.has_only_loose_applications());
+    let mut applications = loose.flat_map(|cluster| &cluster.root.deployers);
+    let are_unique = applications.all(|application| names.insert(application.key("", |_| None)));
+    if !are_unique || names.is_empty() {
+        return None;
     }
-    started.into_iter().map(|(.., graph)| graph).collect()
+    let loose = clusters.extract_if(.., |cluster| cluster.has_only_loose_applications());
+    let files = loose.flat_map(|cluster| cluster.root.files).collect();
+    let mut root =
+        Root { name: "the list of Applications".into(), ..Root::plain(tree, &tree.root, &tree.root, files) };
+    Some(follow(tree, &mut root, demand))
 }
 
 fn follow(tree: &Tree, root: &mut Root, demand: &Demand) -> ClusterGraph {
@@ -235,7 +257,8 @@ fn follow(tree: &Tree, root: &mut Root, demand: &Demand) -> ClusterGraph {
         ClusterGraph::of_roots(tree, vec![(root.name.clone(), inputs)], demand).pop().unwrap_or_default()
     };
     let graph = start(inputs);
-    // A chart that deploys itself shows with which namespace and values it is installed.
+    // If one of the chart's own deployers installs the chart, render it again with that deployer's namespace and
+    // values.
     let is_own = |chart: &&Chart| chart.folders().first() == Some(&root.folder);
     let own = graph.nodes.iter().skip(1).flat_map(|node| node.inputs.charts()).find(is_own).cloned();
     let Some((own, place)) = own.zip(place) else { return graph };
@@ -244,8 +267,8 @@ fn follow(tree: &Tree, root: &mut Root, demand: &Demand) -> ClusterGraph {
     start(inputs)
 }
 
-/// Where the repository shows a whole cluster, a file that nothing deploys fails nothing. Takes such files out of
-/// `others`, which no deployer leads to, and returns the recipes of those that could have been built.
+/// If the repository shows a whole cluster, a file that nothing deploys must not fail the check. `others` are the roots
+/// that no deployer leads to. This takes such files out of them, and returns the inputs of those that could be built.
 fn set_aside(
     tree: &Tree,
     mentions: Option<&Mentions>,
@@ -291,8 +314,9 @@ fn undeployed_roots(tree: &Tree, mut roots: Vec<Root>, folder: &Path) -> Vec<(St
         .map(|root| (root.checked_alone, root.name.clone(), root.build_inputs(tree)))
         .collect();
     // Applications in one namespace, or with one chart repository, often each bring a copy of it.
-    let is_common =
-        |it: &Document| it.kind() == NAMESPACE || it.text("/apiVersion").starts_with("source.toolkit.");
+    let is_common = |object: &Document| {
+        object.kind() == NAMESPACE || object.text("/apiVersion").starts_with("source.toolkit.")
+    };
     let mut homes = BTreeMap::new();
     let are_alternatives =
         builds.iter().filter(|(checked_alone, ..)| !checked_alone).any(|(_, name, inputs)| {
@@ -305,9 +329,14 @@ fn undeployed_roots(tree: &Tree, mut roots: Vec<Root>, folder: &Path) -> Vec<(St
         let mut whole = BuildInputs::default();
         let mut common = BTreeSet::new();
         for (_, _, mut inputs) in builds.extract_if(.., |(checked_alone, ..)| !*checked_alone) {
-            inputs.ready.objects.retain(|it| !common.contains(&memo::digest(&it.value)));
+            inputs.ready.objects.retain(|object| !common.contains(&memo::digest(&object.value)));
             common.extend(
-                inputs.ready.objects.iter().filter(|it| is_common(it)).map(|it| memo::digest(&it.value)),
+                inputs
+                    .ready
+                    .objects
+                    .iter()
+                    .filter(|object| is_common(object))
+                    .map(|object| memo::digest(&object.value)),
             );
             whole.ready.absorb(inputs.ready);
             whole.files.extend(inputs.files);
@@ -355,7 +384,7 @@ fn note_passed_over<'a>(
     }
 }
 
-/// A folder with nothing to check is never a pass.
+/// Fails if the folder has nothing to check, so that a wrong path cannot pass.
 fn ensure_result(has_result: bool, folder: &Path, report: &Report) -> anyhow::Result<()> {
     let notes: String = report.notes.iter().map(|note| format!("; {note}")).collect();
     ensure!(has_result, "{} holds no Kubernetes manifest{notes}", folder.display());

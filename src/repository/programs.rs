@@ -28,7 +28,7 @@ const GO_SETTINGS: [(&str, &str); 2] = [("GOGC", "400"), ("GOMEMLIMIT", "1GiB")]
 const MAX_ERROR: usize = 400;
 
 const PROGRAMS: [[&str; 2]; 2] = [["kustomize", "build"], ["kubectl", "kustomize"]];
-/// Flux builds with this too. The copy has no reference that leads out of it.
+/// Flux builds with this flag too. It is safe, because no reference leads out of our copy.
 pub const ANY_FOLDER: &str = "--load-restrictor=LoadRestrictionsNone";
 
 pub fn helm(
@@ -76,7 +76,7 @@ pub fn patch(objects: Vec<Document>, patches: &Value, has_secret: bool) -> anyho
     )?;
     fs::write(
         copy.path().join("objects"),
-        objects.iter().map(|it| format!("---\n{}\n", it.value)).collect::<String>(),
+        objects.iter().map(|object| format!("---\n{}\n", object.value)).collect::<String>(),
     )?;
     let output = kustomize(copy.path())?;
     if !output.status.success() {
@@ -91,9 +91,10 @@ pub fn patch(objects: Vec<Document>, patches: &Value, has_secret: bool) -> anyho
 /// the managers of their versions, need to start.
 fn is_passed_on((name, _): &(OsString, OsString)) -> bool {
     let name = name.to_string_lossy().to_ascii_uppercase();
-    let is_a_managers = ["AQUA_", "ASDF_", "MISE_", "XDG_"].iter().any(|start| name.starts_with(start));
+    let is_version_manager_setting =
+        ["AQUA_", "ASDF_", "MISE_", "XDG_"].iter().any(|start| name.starts_with(start));
     ["PATH", "HOME", "LANG", "LANGUAGE", "SYSTEMROOT", "USERPROFILE"].contains(&&*name)
-        || (is_a_managers && !name.contains("TOKEN") && !name.contains("KEY"))
+        || (is_version_manager_setting && !name.contains("TOKEN") && !name.contains("KEY"))
 }
 
 pub fn kustomize(folder: &Path) -> anyhow::Result<Output> {

@@ -25,9 +25,9 @@ pub type Name = (String, String);
 pub struct ReferencedObjects {
     /// By kind, name, namespace and cluster.
     objects: BTreeMap<[String; 4], Document>,
-    /// What was looked up. An empty name stands for all of the kind.
+    /// The kinds and names that were looked up. An empty name stands for every object of the kind.
     asked: Mutex<BTreeSet<Name>>,
-    has_late_answer: bool,
+    has_late_arrival: bool,
 }
 
 impl ReferencedObjects {
@@ -45,12 +45,12 @@ impl ReferencedObjects {
         let asked = self.asked.get_mut();
         let was_asked = [key[1], ""].iter().any(|name| asked.contains(&(key[0].into(), (*name).into())));
         let is_new = self.objects.insert(key.map(String::from), object).is_none();
-        self.has_late_answer |= is_new && was_asked;
+        self.has_late_arrival |= is_new && was_asked;
     }
 
     /// Whether, since the last call, an object has turned up that had been looked for.
-    pub fn take_late_answer(&mut self) -> bool {
-        std::mem::take(&mut self.has_late_answer)
+    pub fn take_late_arrival(&mut self) -> bool {
+        std::mem::take(&mut self.has_late_arrival)
     }
 
     /// The names that were looked up, whether or not they were found.
@@ -72,7 +72,7 @@ impl ReferencedObjects {
         later.take_while(move |([own, ..], _)| own == kind).map(|(_, object)| object)
     }
 
-    /// In whichever namespace, for a repository that does not say where its objects go.
+    /// Finds an object in any namespace, for a repository that does not say where its objects go.
     pub fn named(&self, kind: &str, name: &str) -> Option<&Document> {
         self.asked.lock().insert((kind.into(), name.into()));
         let ([own_kind, own_name, ..], object) =

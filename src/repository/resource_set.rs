@@ -25,7 +25,7 @@ pub fn build_inputs(tree: &Tree, set: &Document, referenced: &ReferencedObjects)
         Ok(objects) => build_inputs.ready.objects = objects,
         Err(cause) => {
             let what = format!("{} in {}, since {cause:#}", set.key("", |_| None), set.place.file);
-            build_inputs.ready.leaves_out(Incomplete::Unbuilt, &what);
+            build_inputs.ready.mark_left_out(Incomplete::Unbuilt, &what);
             build_inputs.depend_on(set.at("/spec"));
             for provider in providers(set, referenced).unwrap_or_default() {
                 build_inputs.depend_on(provider.at("/spec"));
@@ -56,7 +56,7 @@ fn paths(value: &Value) -> Vec<String> {
     }
 }
 
-/// In the order of their names.
+/// The input providers that the set refers to, in the order of their names.
 fn providers<'a>(set: &Document, referenced: &'a ReferencedObjects) -> anyhow::Result<Vec<&'a Document>> {
     let mut providers = Vec::new();
     for reference in set.items("/spec/inputsFrom") {

@@ -28,7 +28,7 @@ pub struct OtherRevision {
 
 pub struct OtherRevisions {
     checkout: PathBuf,
-    /// As the user gave it, and as a commit.
+    /// The base as the user named it, and its commit.
     base: String,
     base_commit: String,
     /// The files of the base and of the change, from the top of the repository.
@@ -36,7 +36,7 @@ pub struct OtherRevisions {
     own_branches: OnceLock<BTreeSet<String>>,
     commits: Memo<Option<String>>,
     opened: Memo<Result<OtherRevision, String>>,
-    /// Nothing is fetched until the result depends on it.
+    /// The revisions that may be fetched. One is added only when the result depends on it.
     allowed: Mutex<BTreeSet<RemoteRevision>>,
     /// The folders that hold revisions of this repository.
     own_roots: Mutex<Vec<PathBuf>>,
@@ -80,7 +80,7 @@ impl OtherRevisions {
         Some(self.open(&commit, None, || CommitFiles::of(&self.checkout, &commit)))
     }
 
-    /// None until [`Self::allow`] has been called for it.
+    /// Downloads a revision. None until [`Self::allow`] has been called for it.
     pub fn fetched(&self, remote: &RemoteRevision, is_ours: bool) -> Option<anyhow::Result<OtherRevision>> {
         if !self.allowed.lock().contains(remote) {
             return None;
@@ -91,12 +91,12 @@ impl OtherRevisions {
         Some(self.open(&format!("{url}\n{reference:?}"), name, || git::fetch(url, address, reference)))
     }
 
-    /// How many may be fetched. It only grows.
+    /// How many revisions may be fetched. The number only grows, so caches use it as part of their key.
     pub fn allowed(&self) -> usize {
         self.allowed.lock().len()
     }
 
-    /// Returns whether that is news.
+    /// Lets the revision be fetched. Returns false if that was allowed already.
     pub fn allow(&self, remote: &RemoteRevision) -> bool {
         self.allowed.lock().insert(remote.clone())
     }

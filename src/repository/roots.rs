@@ -25,14 +25,14 @@ pub struct Root {
     pub folder: PathBuf,
     /// The kustomization's own file, or the plain files.
     pub files: Vec<PathBuf>,
-    /// The file or the folder, whichever it is the whole of.
+    /// The name of its folder, or of its file if the folder has several roots.
     pub name: String,
     /// Both are None for plain files.
     pub build: Option<Build>,
     pub chart: Option<Chart>,
     /// The Kustomizations, Applications and ApplicationSets in it, as they are written.
     pub deployers: Vec<Document>,
-    /// It is not deployed with the plain files of other folders.
+    /// The root is not deployed together with the plain files of other folders.
     pub checked_alone: bool,
 }
 
@@ -48,7 +48,7 @@ pub fn find(tree: &Tree) -> (Vec<Root>, BTreeSet<PathBuf>) {
         let build = Build::new(tree, &folder, &Edits::default());
         let stage = &build.stage;
         listed.extend(stage.objects().map(kind_and_name));
-        // In a circle each includes the other, and the fault must still be reported.
+        // Kustomizations that include each other all stay roots, so that the fault is reported.
         let is_hidden =
             |path: &&PathBuf| *path != file && !(stage.has_circle && tree::is_kustomization(path));
         included.extend(stage.sources().filter(is_hidden).cloned());
@@ -114,7 +114,7 @@ fn join_subfolders(tree: &Tree, roots: &mut Vec<Root>) {
     let is_free =
         |root: &Root| is_flux(root) && !root.folder.ancestors().any(|above| targets.contains(above));
     let mut groups: Vec<Vec<Root>> = Vec::new();
-    // They are in the order of their folders, so a folder comes right before those under it.
+    // The roots are sorted by folder, so a folder comes right before its subfolders.
     for root in roots.extract_if(.., |root| is_free(root)) {
         match groups.last_mut() {
             Some(group) if group.first().is_some_and(|top| root.folder.starts_with(&top.folder)) => {
@@ -155,7 +155,8 @@ fn paths(deployer: &Document) -> Vec<String> {
 impl Root {
     pub fn plain(tree: &Tree, folder: &Path, whole_of: &Path, files: Vec<PathBuf>) -> Self {
         let contents: Vec<_> = files.iter().map(|file| tree.content(file)).collect();
-        let deployers = contents.iter().flat_map(|it| it.objects()).filter_map(flux::deployer).collect();
+        let deployers =
+            contents.iter().flat_map(|content| content.objects()).filter_map(flux::deployer).collect();
         Self {
             folder: folder.into(),
             files,
@@ -189,7 +190,7 @@ impl Root {
         chart.renders_deployers().then_some(Self { chart: Some(chart), checked_alone: true, ..root })
     }
 
-    /// Whether deployers may be among its objects.
+    /// Whether the root's objects may include deployers.
     pub fn starts_a_cluster(&self) -> bool {
         let charts = self.build.iter().flat_map(|build| build.stage.charts());
         !self.deployers.is_empty() || charts.chain(&self.chart).any(Chart::renders_deployers)
@@ -205,7 +206,8 @@ impl Root {
         inputs
     }
 
-    /// As in `clusters/staging.yaml` and `clusters/production.yaml`: one Kustomization, with two paths.
+    /// Whether two files define one Kustomization with different paths, as `clusters/staging.yaml` and
+    /// `clusters/production.yaml` do.
     fn has_a_file_for_each_cluster(&self) -> bool {
         let mut first = BTreeMap::new();
         self.deployers.iter().any(|this| {

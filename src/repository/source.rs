@@ -52,7 +52,7 @@ pub fn open(
     };
     inputs.repositories.push(url.into());
     if is_ours {
-        // That the URL means this repository is a guess, so another URL may mean another repository.
+        // We only guess that this URL means the checkout. So a change of the URL is not checked.
         if !url.is_empty() && !is_a_remote(tree, url) {
             let address = super::address::remote(url).unwrap_or_default();
             let name = project(address).into_iter().rev().collect::<Vec<_>>().join("/");
@@ -81,7 +81,7 @@ pub struct SourceKey<'a> {
 }
 
 impl<'a> SourceKey<'a> {
-    /// The one at `pointer`.
+    /// Reads the reference at `pointer` in the object.
     pub fn of(object: &'a Document, pointer: &str) -> Self {
         Self::read(object, pointer, object.text("/metadata/namespace"))
     }
@@ -113,7 +113,7 @@ impl<'a> SourceResolver<'a> {
             .referenced
             .get(self.cluster, kind, namespace, name)
             .or_else(|| self.referenced.named(kind, name));
-        // Each cluster has its own source of that name.
+        // Each cluster has a `flux-system` of its own, so another cluster's must not stand in.
         if found.is_none() && name != OWN_SOURCE {
             found = self.tree.written_sources().named(kind, name);
         }
@@ -175,7 +175,7 @@ impl<'a> SourceResolver<'a> {
             let reference = self.tree.revisions().map_or(GitReference::guess(""), |_| git_reference(source));
             open(self.tree, source.text("/spec/url"), &reference, is_ours, inputs)?
         } else {
-            // A pipeline is taken to publish the checkout there.
+            // For an OCIRepository or a Bucket, we assume that a pipeline publishes the checkout there.
             ensure!(is_ours, ELSEWHERE);
             let what = format!("the artifact of {}", source.key("", |_| None));
             inputs.opaque.insert(what, artifact_settings(source));
@@ -232,7 +232,7 @@ pub fn artifact_settings(source: &Document) -> u64 {
     digest(names.map(|name| source.at(&format!("/spec/{name}"))))
 }
 
-/// In the order of precedence that source-controller gives the fields.
+/// The revision that a GitRepository names. The fields take precedence in the order that source-controller uses.
 fn git_reference(source: &Document) -> GitReference {
     let field = |name: &str| {
         Some(source.text(&format!("/spec/ref/{name}")).to_owned()).filter(|text| !text.is_empty())

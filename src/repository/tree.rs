@@ -32,7 +32,8 @@ use crate::{
 /// The names under which kustomize looks for a kustomization.
 const KUSTOMIZATIONS: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
 
-/// A revision as one reader sees it. All paths in and out are absolute, with symbolic links resolved.
+/// The files of a revision, as one source or file may refer to them. All paths are absolute, with symbolic links
+/// resolved.
 #[derive(Clone)]
 pub struct Tree {
     revision: Arc<RevisionFiles>,
@@ -48,7 +49,7 @@ pub struct RevisionFiles {
     /// The folder to check.
     pub folder: PathBuf,
     pub listing: FileListing,
-    /// The checkout. It differs from `root` for another revision, whose files are named as if they were there.
+    /// The user's checkout. Another revision has a `root` of its own, but messages name its files as if they were here.
     pub checkout: PathBuf,
     current: PathBuf,
     contents: Memo<Arc<Content>>,
@@ -183,7 +184,7 @@ impl Tree {
         Self { referrer, ..self.clone() }
     }
 
-    /// Tells this view of this revision from others.
+    /// A key for caches, which differs between two trees that can see different files.
     pub fn identity(&self) -> u64 {
         let referrer = if self.listing.untracked.is_empty() { None } else { self.referrer.as_ref() };
         digest((&self.root, self.exclusions.as_ref().map(|exclusions| exclusions.digest), referrer))
@@ -216,7 +217,7 @@ impl Tree {
         })
     }
 
-    /// Changes with any file under the path that could be deployed.
+    /// A digest of every file under the path that could be deployed.
     pub fn digest_under(&self, path: &Path) -> u64 {
         self.digests.get(path, || {
             let files = self.listing.under(path).map(|(file, _)| (self.relative(file), file));
@@ -284,7 +285,8 @@ impl Tree {
         path.strip_prefix(&self.root).unwrap_or(path)
     }
 
-    /// The path as it is shown: from the current folder, if it is under that. It can be a word of a command.
+    /// The path for messages, which is relative to the current folder if it is under that. It never starts with `-`, so
+    /// it is safe in a printed command.
     pub fn name(&self, path: &Path) -> String {
         let path: PathBuf = self.checkout.join(self.relative(path)).components().collect();
         let shown = path.strip_prefix(&self.current).unwrap_or(&path).display().to_string();
@@ -333,7 +335,7 @@ impl Tree {
         input::text(&name, fs::File::open(path).with_context(|| format!("cannot open {name}"))?)
     }
 
-    /// Each file is parsed once, also if two revisions have it. `path` is one that was listed or resolved.
+    /// Parses a file that was listed or resolved. A file that is the same in two revisions is parsed once.
     pub fn content(&self, path: &Path) -> Arc<Content> {
         static PARSED: Memo<Arc<Content>> = Memo::new();
         self.contents.get(path, || {
@@ -350,7 +352,7 @@ impl Tree {
         })
     }
 
-    /// A folder that was asked for by name is read even if it is part of a chart.
+    /// Whether the file is in a chart's `templates` or `crds`. That does not count if the user named that very folder.
     pub fn is_in_chart(&self, path: &Path) -> bool {
         let mut folders =
             path.ancestors().take_while(|above| above.starts_with(&self.root) && *above != self.folder);
@@ -360,7 +362,7 @@ impl Tree {
         })
     }
 
-    /// Why a file that no kustomization lists is no manifest, if it is none.
+    /// Why a file that no kustomization lists is not taken for a manifest. None if it is a manifest.
     pub fn passed_over(&self, path: &Path) -> Option<NotManifest> {
         if self.is_in_chart(path) {
             return Some(NotManifest::Template);
@@ -385,7 +387,8 @@ pub fn is_data(path: &Path) -> bool {
         || is_kustomization(path)
 }
 
-/// Documentation, CI, Terraform and the settings of editors and bots. `path` is from the top of the repository.
+/// Whether the file is documentation, CI, Terraform, or the settings of an editor or a bot. `path` is from the top of
+/// the repository.
 pub fn is_plainly_not_deployed(path: &Path) -> bool {
     const ENDINGS: [&str; 20] = [
         ".adoc",
@@ -413,16 +416,16 @@ pub fn is_plainly_not_deployed(path: &Path) -> bool {
         ["codeowners", "justfile", "license", "makefile", "mkdocs.yml", "readme", "taskfile.yml"];
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
     let top = path.iter().next().unwrap_or_default().to_string_lossy();
-    let steers_a_tool =
+    let is_read_by_deployer =
         [".sourceignore", ".helmignore", ".argocd"].iter().any(|start| name.starts_with(start));
     // Some repositories keep their manifests in a folder such as `.k8s`.
-    let deployed_by_gitops =
+    let is_in_tool_folder =
         [".git", ".circleci", ".devcontainer", ".forgejo", ".mise", ".renovate", ".task", ".vscode"]
             .iter()
             .any(|start| top.starts_with(start) && top != ".gitops");
     let is_hidden_at_top = top.starts_with('.') && path.iter().count() == 1;
-    !steers_a_tool
-        && (deployed_by_gitops
+    !is_read_by_deployer
+        && (is_in_tool_folder
             || is_hidden_at_top
             || NAMES.contains(&&*name)
             || ENDINGS.iter().any(|end| name.ends_with(end)))

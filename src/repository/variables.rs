@@ -12,7 +12,7 @@ const MAX_VALUE: usize = 253;
 
 #[derive(Default, Hash)]
 pub struct Variables {
-    /// None is a value that exists and is not for us to read.
+    /// None stands for a value that exists and that we must not use, such as a Secret's.
     values: BTreeMap<String, Option<String>>,
     /// Every source was found, so a variable that none of them sets takes its default, or else is empty.
     /// From version 1.9, kustomize-controller fails the build instead. Empty is the worse outcome.
@@ -61,8 +61,10 @@ impl Variables {
     pub fn apply(&self, mut object: Document) -> Document {
         let applies =
             (self.is_complete || !self.values.is_empty()) && !object.has_flux_mark("substitute", "disabled");
-        for (name, value) in object.value.as_object_mut().filter(|_| applies).into_iter().flatten() {
-            self.apply_within(value, name == "spec");
+        if applies && let Some(fields) = object.value.as_object_mut() {
+            for (name, value) in fields {
+                self.apply_within(value, name == "spec");
+            }
         }
         object
     }
@@ -85,7 +87,8 @@ impl Variables {
                     digits if is_typed && let Ok(number) = digits.parse::<serde_json::Number>() => {
                         number.into()
                     }
-                    _ => unquoted.filter(|_| is_bare).unwrap_or(&text).into(),
+                    _ if is_bare && let Some(unquoted) = unquoted => unquoted.into(),
+                    _ => text.as_str().into(),
                 };
             }
             _ => {}

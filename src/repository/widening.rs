@@ -12,7 +12,7 @@ use super::{
 };
 use crate::model::{entry::Document, gitops::Tool, object::ObjectKey};
 
-/// What the deletion of one of these destroys depends on objects of other names.
+/// Whether deleting an object of these kinds does harm depends on other objects, so all deployers are built for it.
 const DELETED_WITH_OTHERS: [&str; 7] = [
     "ConfigMap",
     "CustomResourceDefinition",
@@ -24,7 +24,7 @@ const DELETED_WITH_OTHERS: [&str; 7] = [
 ];
 
 impl Demand {
-    /// Adds what the two sides, as far as they are built, show to be needed. Returns whether there was any.
+    /// Adds the deployers that the builds so far show to be needed. Returns whether any was added.
     pub fn widen(&mut self, sides: [&Repository; 2]) -> bool {
         let Self::Only { builds, .. } = self else { return false };
         let [old, new] = sides.map(|side| -> BTreeMap<_, _> {
@@ -42,7 +42,7 @@ impl Demand {
         for graph in sides.iter().flat_map(|side| &side.graphs) {
             let asked = graph.referenced.asked();
             let providers =
-                deferred(graph).filter(|(_, sketch)| asked.iter().any(|name| sketch.may_list(name)));
+                deferred(graph).filter(|(_, possible)| asked.iter().any(|name| possible.may_list(name)));
             builds.extend(providers.map(|(node, _)| node.inputs.digest()));
         }
         // Until both sides of a deployer are built, its objects would seem to come or go.
@@ -54,8 +54,8 @@ impl Demand {
             *self = Self::Everything;
             return was_deferred;
         };
-        for (node, sketch) in sides.iter().flat_map(|side| &side.graphs).flat_map(deferred) {
-            if difference.concerns(&sketch) {
+        for (node, possible) in sides.iter().flat_map(|side| &side.graphs).flat_map(deferred) {
+            if difference.concerns(&possible) {
                 builds.insert(node.inputs.digest());
             }
         }
@@ -67,13 +67,14 @@ fn deferred(graph: &ClusterGraph) -> impl Iterator<Item = (&DeployerNode, Possib
     graph.nodes.iter().filter(|node| node.is_deferred).map(|node| (node, PossibleObjects::of(graph, node)))
 }
 
-/// What can be told of a deployer's objects without a build. It errs towards "may".
+/// The objects that a deployer may list, as far as that shows without a build. It may name too many, but never too few.
 struct PossibleObjects {
-    /// As they are written. A prefix, a suffix or a hash may be added. An empty name may become any.
+    /// Their kinds and names as written. A build may add a prefix, a suffix or a hash. An empty name stands for any
+    /// name.
     names: Vec<Name>,
     /// A chart may list anything.
     has_chart: bool,
-    /// The text of its HelmReleases, and of what may edit them.
+    /// The text of the deployer's HelmReleases, and of the patches that may edit them.
     releases: String,
 }
 
@@ -120,7 +121,7 @@ struct Difference {
 }
 
 impl Difference {
-    /// None if an object goes whose deletion any other can bear on.
+    /// None if the change deletes an object whose loss depends on other objects, so that everything must be built.
     fn of(
         old: &[(&ClusterGraph, &DeployerNode)],
         new: &[(&ClusterGraph, &DeployerNode)],
@@ -171,11 +172,11 @@ impl Difference {
         Some(difference)
     }
 
-    fn concerns(&self, sketch: &PossibleObjects) -> bool {
-        self.came_or_went.iter().any(|name| sketch.may_list(name))
-            // Two Kustomizations may share an object for as long as they make the same of it.
-            || self.edited.iter().any(|name| sketch.has_written(name))
-            || self.referred_to.iter().any(|name| sketch.releases.contains(name))
+    fn concerns(&self, possible: &PossibleObjects) -> bool {
+        self.came_or_went.iter().any(|name| possible.may_list(name))
+            // Two Kustomizations may share an object only for as long as both build it alike.
+            || self.edited.iter().any(|name| possible.has_written(name))
+            || self.referred_to.iter().any(|name| possible.releases.contains(name))
     }
 }
 

@@ -28,7 +28,8 @@ fn write(argo: &Argo, namespace: &str, is_changed: bool) {
         ("element", _) => of_list(remaining, json!({})),
         ("preserved", _) => of_list(remaining, json!({"syncPolicy": {"preserveResourcesOnDeletion": true}})),
         ("folder", _) => {
-            let git = json!({"repoURL": argo.url, "revision": "main", "directories": [{"path": "apps/folder/*"}]});
+            let git =
+                json!({"repoURL": argo.url, "revision": "main", "directories": [{"path": "apps/folder/*"}]});
             application_set(argo, namespace, json!({"git": git}), "{{ .path.basename }}", json!({}))
         }
         ("renamed-set", true) => merged(of_list(&both, json!({})), json!({"metadata": {"name": "another"}})),

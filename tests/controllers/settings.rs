@@ -52,7 +52,8 @@ fn write_case(fleet: &Fleet, namespace: &str, is_changed: bool) {
         }
         "hook" => {
             let hook = marked(&data, "helm.sh/hook", "pre-install,pre-upgrade");
-            let settings = merged(config_map(namespace, "db"), json!({"data": {"changed": is_changed.to_string()}}));
+            let settings =
+                merged(config_map(namespace, "db"), json!({"data": {"changed": is_changed.to_string()}}));
             (json!({}), vec![release(namespace, "db", &[&hook, &settings], json!({}))])
         }
         "ignore" => (own_source(json!({"ignore": "objects.yaml"})), vec![data]),
@@ -70,7 +71,10 @@ fn write_case(fleet: &Fleet, namespace: &str, is_changed: bool) {
         "target-path" => {
             let switch = merged(config_map(namespace, "switch"), json!({"data": {"disk": "false"}}));
             let from = json!({"kind": "ConfigMap", "name": "switch", "valuesKey": "disk", "targetPath": "disk.enabled"});
-            (json!({}), vec![switch, release_of_db(namespace, either(json!({}), json!({"valuesFrom": [from]})))])
+            (
+                json!({}),
+                vec![switch, release_of_db(namespace, either(json!({}), json!({"valuesFrom": [from]})))],
+            )
         }
         "values-files" => {
             fleet.git.text("values/small.yaml", "replicas: 1");
@@ -104,7 +108,9 @@ fn each_foretold_loss_happens() {
     assert_eq!(namespaces_of_lost_claims(git), CASES);
     fleet.push();
     for (namespace, uid) in CASES.iter().zip(uids) {
-        until(&fleet, &claim(namespace), "is deleted", |stored| is_deleted(stored) || stored["metadata"]["uid"] != uid);
+        until(&fleet, &claim(namespace), "is deleted", |stored| {
+            is_deleted(stored) || stored["metadata"]["uid"] != uid
+        });
     }
 }
 

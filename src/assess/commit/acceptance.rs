@@ -11,7 +11,7 @@ use crate::{
     },
 };
 
-type Target<'a> = (&'a ObjectKey, Option<&'a str>);
+type ObjectInCluster<'a> = (&'a ObjectKey, Option<&'a str>);
 
 /// The trailers and flags that count.
 pub struct Acceptances {
@@ -22,7 +22,7 @@ pub struct Acceptances {
 }
 
 impl Acceptances {
-    /// One that fits several objects or deployers accepts none of them, and gets a note.
+    /// An acceptance that fits several objects or deployers accepts none of them, and gets a note.
     pub fn new(
         accepted: &[Accepted],
         concerns: &[Concern],
@@ -31,25 +31,26 @@ impl Acceptances {
     ) -> Self {
         let objects = concerns.iter().map(|concern| (concern.key(), concern.cluster.as_deref()));
         let deployers = clusters.deployers.iter().map(|(key, cluster)| (key, cluster.as_deref()));
-        let mut by_name = HashMap::<_, BTreeSet<Target>>::new();
+        let mut by_name = HashMap::<_, BTreeSet<ObjectInCluster>>::new();
         for target in objects.chain(deployers) {
             by_name.entry(target.0.name()).or_default().insert(target);
         }
         let mut acceptances = Self { whole: BTreeSet::new(), named: BTreeSet::new() };
-        for one in accepted {
-            let Some(name) = one.name() else {
-                acceptances.whole.insert(one.code());
+        for acceptance in accepted {
+            let Some(name) = acceptance.name() else {
+                acceptances.whole.insert(acceptance.code());
                 continue;
             };
             let candidates = by_name.get(name).into_iter().flatten();
-            let fitting: Vec<_> = candidates.filter(|(key, cluster)| one.names(key, *cluster)).collect();
+            let fitting: Vec<_> =
+                candidates.filter(|(key, cluster)| acceptance.names(key, *cluster)).collect();
             match fitting.as_slice() {
                 [] => {}
                 [(key, cluster)] => {
-                    _ = acceptances.named.insert((one.code(), (*key).clone(), cluster.map(Into::into)))
+                    _ = acceptances.named.insert((acceptance.code(), (*key).clone(), cluster.map(Into::into)))
                 }
                 several => report.note(format!(
-                    "`{one}` accepts nothing, as it fits {} objects; name the namespace and the cluster",
+                    "`{acceptance}` accepts nothing, as it fits {} objects; name the namespace and the cluster",
                     several.len()
                 )),
             }

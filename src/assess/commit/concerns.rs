@@ -65,7 +65,7 @@ impl Concern<'_> {
 
 /// Names the clusters of a repository that has several.
 pub struct Clusters {
-    /// The folder that needs no name, as it is the only one, or the only one with deployers.
+    /// The folder that messages do not name, as it is the only one, or the only one with deployers.
     main_folder: Option<String>,
     has_remote_cluster: bool,
     /// Every deployer of the repository, with its cluster.
@@ -114,7 +114,7 @@ pub fn of<'a>(outcome: &'a Outcome, folder: &str, clusters: &Clusters) -> Vec<Co
         let cluster = before.or(after).and_then(|deployer| clusters.name(folder, &deployer.id.0));
         CausingDeployer { before, after, cluster }
     };
-    // That a release is installed anew is no news beside the data that this costs.
+    // A reinstall, or an object that is not restored, is left out if the same edit also loses data.
     let is_minor = |loss: &Loss| matches!(loss.harm, Harm::Reinstalled | Harm::NotRestored);
     let grave: HashSet<_> =
         outcome.losses.iter().filter(|loss| !is_minor(loss)).map(|loss| Arc::as_ptr(&loss.origin)).collect();
@@ -177,7 +177,8 @@ pub fn grouped(concerns: Vec<Concern>) -> Vec<Group> {
     let mut groups = BTreeMap::<_, Group>::new();
     for concern in concerns {
         let cause = concern.origin().map(|origin| (origin.before.id.1.clone(), <&str>::from(&origin.edit)));
-        // Deletions are told together. Each other concern has particulars of its own.
+        // Deletions with one cause make one finding. Any other concern has details of its own, and gets its own
+        // finding.
         let is_deletion = matches!(concern.detail, ConcernDetail::Loss(loss) if matches!(loss.harm, Harm::Deleted(_) | Harm::NotRestored | Harm::Reinstalled));
         let object = (!is_deletion).then(|| concern.key().clone());
         let identity = (concern.code(), cause, object);

@@ -9,7 +9,9 @@ use crate::{
 
 /// The faults that are `now` in the files and were not `before`. Older ones must not fail a harmless change.
 pub fn new_faults(before: &Report, now: Report) -> Report {
-    let identity = |it: &Finding| (it.code, it.key(), it.place.as_ref().map(|place| place.file.clone()));
+    let identity = |finding: &Finding| {
+        (finding.code, finding.key(), finding.place.as_ref().map(|place| place.file.clone()))
+    };
     let mut known = BTreeMap::<_, usize>::new();
     before.findings.iter().for_each(|finding| *known.entry(identity(finding)).or_default() += 1);
     let mut report = Report::default();

@@ -42,8 +42,8 @@ pub fn conclude(merges: Vec<(String, Merge)>, faults: Report, accepted: &[Accept
     let mut others = Report::default();
     merges.into_iter().for_each(|(_, merge)| others.absorb(merge.report));
     others.absorb(faults);
-    others.accept(|finding| accepted.iter().any(|one| one.covers(finding)));
-    findings.extend(others.findings.drain(..).map(wording::with_way_past));
+    others.accept(|finding| accepted.iter().any(|acceptance| acceptance.covers(finding)));
+    findings.extend(others.findings.drain(..).map(wording::with_acceptance));
     report.absorb(others);
 
     for finding in findings {

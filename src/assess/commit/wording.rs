@@ -1,4 +1,4 @@
-//! Makes the sentences of `check --base`. Nothing reads them again.
+//! Writes the messages of `check --base`. They are only printed, and never compared or parsed.
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
@@ -50,9 +50,9 @@ pub fn finding(group: &Group) -> Finding {
     if !clusters.is_empty() {
         cause = format!("In {}: {cause}", first_few(clusters));
     }
-    let way_out =
+    let remedy_sentence =
         remedy.as_ref().map(|(purpose, remedy)| format!(" {purpose}, {remedy}.")).unwrap_or_default();
-    let way_past = match code {
+    let purpose_of_accepting = match code {
         Code::NotChecked => "To merge it unchecked",
         Code::ImmutableField => "If you will recreate it yourself",
         _ => "To accept the loss",
@@ -66,7 +66,7 @@ pub fn finding(group: &Group) -> Finding {
     } else {
         format!("put `{accept}` in a commit message")
     };
-    let message = format!("{cause} {effect}{way_out} {way_past}, {how}.");
+    let message = format!("{cause} {effect}{remedy_sentence} {purpose_of_accepting}, {how}.");
     let steps = remedy.map(|(_, remedy)| remedy.steps()).unwrap_or_default();
     let lost = group.concerns().filter_map(lost_object).collect();
     let advice = Advice { cause, effect, steps, accept, is_annotation, lost };
@@ -78,8 +78,8 @@ pub fn finding(group: &Group) -> Finding {
     finding
 }
 
-/// Adds the trailer that gets past a finding of the repository's loader, if it is one that is not checked.
-pub fn with_way_past(mut finding: Finding) -> Finding {
+/// Adds the trailer that accepts a `not-checked` finding which did not come from the engine.
+pub fn with_acceptance(mut finding: Finding) -> Finding {
     if finding.code == Code::NotChecked {
         let accepted = Accepted::of(&finding);
         let message = finding.message.trim_end_matches('.');
@@ -169,11 +169,11 @@ fn deletions(losses: &[&Loss], them: &str) -> String {
         parts.push(format!("{}, which may hold data", listed_up_to(MAX_NAMED, unknown.iter().map(name))));
     }
     let lost = parts.join(", and ");
-    // The cause has named a release's successor already.
-    let is_news = |loss: &&&Loss| {
+    // If the cause already names the deployer that takes the object, the effect need not name it again.
+    let has_unnamed_taker = |loss: &&&Loss| {
         !matches!(loss.origin.edit, DeployerEdit::Move { .. }) && successor_release(&loss.origin).is_none()
     };
-    match losses.iter().filter(is_news).find_map(|loss| Some((loss, loss.taker.as_ref()?))) {
+    match losses.iter().filter(has_unnamed_taker).find_map(|loss| Some((loss, loss.taker.as_ref()?))) {
         Some((loss, taker)) => {
             let taken = if losses.len() == 1 { them.into() } else { loss.object.key.to_string() };
             format!("That can delete {lost}, although {} now deploys {taken}.", taker.name)
@@ -273,7 +273,9 @@ fn cause(origin: &Origin) -> String {
 pub fn notes(outcome: &Outcome) -> Vec<String> {
     let harmful: HashSet<_> = outcome.losses.iter().map(|loss| Arc::as_ptr(&loss.origin)).collect();
     let mut harmless = HashMap::<_, (&Origin, Vec<&ObjectKey>)>::new();
-    for deletion in outcome.deletions.iter().filter(|it| !harmful.contains(&Arc::as_ptr(&it.origin))) {
+    for deletion in
+        outcome.deletions.iter().filter(|deletion| !harmful.contains(&Arc::as_ptr(&deletion.origin)))
+    {
         harmless
             .entry(Arc::as_ptr(&deletion.origin))
             .or_insert((&deletion.origin, Vec::new()))

@@ -72,7 +72,7 @@ pub struct Check {
 
     /// How to print the result. sarif is for code scanning, github for annotations in GitHub Actions, and markdown for a comment or a job's summary
     #[arg(short, long, value_enum, default_value = "table", value_name = "FORMAT")]
-    output: formats::Format,
+    output: formats::ReportFormat,
 
     #[command(flatten)]
     cluster_flags: ClusterFlags,
@@ -142,7 +142,7 @@ impl Check {
             name: given
                 .map(|release| flags::release(release, "default"))
                 .transpose()?
-                .map(|it| it.name.to_string()),
+                .map(|release| release.name.to_string()),
             namespace: given.and_then(|release| Some(release.split_once('/')?.0.into())),
             ..Bundle::default()
         };

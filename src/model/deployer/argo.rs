@@ -13,16 +13,16 @@ pub(super) const HOOK: &str = "argocd.argoproj.io/hook";
 
 #[derive(Clone, Debug)]
 pub struct Application {
-    /// It prunes with no person's word.
+    /// The Application prunes automatically.
     pub prunes: bool,
-    /// It also does so when that leaves it with no object.
+    /// It prunes automatically even if no object would be left.
     pub may_become_empty: bool,
     pub heals: bool,
     /// Its deletion deletes what it has deployed.
     pub has_finalizer: bool,
     /// What its sync options spare, unless an object has options of its own.
     pub keep: Keep,
-    /// Of its destination.
+    /// The namespace of its destination.
     pub namespace: Option<String>,
     /// The release name with which it renders a chart. Most charts name their objects after it.
     pub release_name: String,
@@ -33,8 +33,8 @@ pub struct Application {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct ApplicationSpec {
-    source: Option<Source>,
-    sources: Option<Vec<Source>>,
+    source: Option<ApplicationSource>,
+    sources: Option<Vec<ApplicationSource>>,
     destination: Option<Destination>,
     sync_policy: Option<SyncPolicy>,
     ignore_differences: Option<Vec<IgnoredDifference>>,
@@ -42,7 +42,7 @@ struct ApplicationSpec {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Source {
+struct ApplicationSource {
     helm: Option<HelmSource>,
 }
 
@@ -84,7 +84,8 @@ impl Application {
     pub(super) fn read(key: &ObjectKey, object: &Value) -> Result<Self, String> {
         let spec: ApplicationSpec = spec_of(object)?;
         let policy = spec.sync_policy.unwrap_or_default();
-        let automated = policy.automated.filter(|it| it.enabled != Switch::Off).unwrap_or_default();
+        let automated =
+            policy.automated.filter(|automated| automated.enabled != Switch::Off).unwrap_or_default();
         let options = policy.sync_options.unwrap_or_default();
         let sources = spec.sources.unwrap_or_else(|| Vec::from_iter(spec.source));
         let release_name = sources.into_iter().find_map(|source| source.helm?.release_name);
@@ -141,7 +142,8 @@ impl ApplicationSet {
         Ok(Self { has_finalizer: finalizers(object).next().is_some(), ..spec_of(object)? })
     }
 
-    /// Whether its controller lets go of its Applications when it is deleted. That needs a finalizer to give it time.
+    /// Whether the controller takes its owner references off the Applications when the set is deleted. It has time for
+    /// that only if the set has a finalizer.
     pub(super) fn releases_applications(&self) -> bool {
         self.has_finalizer && !self.deletes_applications()
     }
@@ -161,7 +163,7 @@ fn finalizers(object: &Value) -> impl Iterator<Item = &str> {
         .filter_map(Value::as_str)
 }
 
-/// An object that Argo CD runs as a hook. It takes Helm's hooks for its own.
+/// An object that Argo CD runs as a hook. Argo CD treats Helm's hooks as hooks too.
 #[derive(Clone, Copy, Debug)]
 pub struct ArgoHook {
     /// Each sync that succeeds runs it.

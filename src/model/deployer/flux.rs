@@ -80,13 +80,13 @@ struct ChartTemplate {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct ChartSpec {
-    source_ref: SourceRef,
+    source_ref: ChartSourceRef,
     reconcile_strategy: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct SourceRef {
+struct ChartSourceRef {
     kind: String,
 }
 
@@ -122,7 +122,7 @@ struct DriftDetection {
 impl Upgrade {
     fn uninstalls_on_failure(&self) -> bool {
         let only_retries =
-            self.strategy.as_ref().is_some_and(|it| it.name.as_deref() == Some("RetryOnFailure"));
+            self.strategy.as_ref().is_some_and(|strategy| strategy.name.as_deref() == Some("RetryOnFailure"));
         let Some(remediation) = &self.remediation else { return false };
         let has_retries = !remediation.retries.is_null() && remediation.retries != 0;
         !only_retries

@@ -91,7 +91,7 @@ impl Deployer {
         }
     }
 
-    /// Whether it deletes any object at all for this reason. A suspended one still drops objects once it is resumed.
+    /// Whether the deployer deletes objects for this reason. A suspended deployer still prunes once it is resumed.
     pub fn deletes(&self, trigger: DeletionTrigger) -> bool {
         if trigger == DeletionTrigger::Removed && self.is_suspended() {
             return false;
@@ -107,7 +107,7 @@ impl Deployer {
         }
     }
 
-    /// Whether it deletes an object and leaves those that the object owns.
+    /// Whether the deployer's deletions leave behind the objects that the deleted ones own.
     pub fn orphans(&self, trigger: DeletionTrigger) -> bool {
         match (self, trigger) {
             (Self::HelmRelease(release), DeletionTrigger::Removed) => release.orphans_on_uninstall,
@@ -118,16 +118,18 @@ impl Deployer {
         }
     }
 
-    /// Whether what it has deployed stays when `parent` prunes it, although it [`deletes`](Self::deletes) otherwise.
+    /// Whether the deployer's objects stay when `parent` prunes it, although it [`deletes`](Self::deletes) them
+    /// otherwise.
     pub fn is_orphaned_by(&self, parent: &Self) -> bool {
         let Self::ApplicationSet(set) = self else { return false };
         // A deletion in the foreground takes the Applications before their controller can let go of them.
-        let is_in_foreground =
-            parent.as_application().is_some_and(|it| !it.has_option("PrunePropagationPolicy=background"));
+        let is_in_foreground = parent
+            .as_application()
+            .is_some_and(|application| !application.has_option("PrunePropagationPolicy=background"));
         parent.orphans(DeletionTrigger::Dropped) || (set.releases_applications() && !is_in_foreground)
     }
 
-    /// Whether a mark keeps it from deleting an object that it lists. `live` has the marks of the live object.
+    /// Whether a mark keeps the deployer from deleting a listed object. `live` has the marks of the live object.
     pub fn spares(&self, listed: &ManifestObject, live: Keep, trigger: DeletionTrigger) -> bool {
         let defaults = self.as_application().map(|application| application.keep).unwrap_or_default();
         match (self.tool(), trigger) {
@@ -148,7 +150,7 @@ impl Deployer {
         }
     }
 
-    /// The mark for which it does not write this object over a live one, if the object has such a mark.
+    /// The mark, if the object has one, that keeps the deployer from updating the live object.
     pub fn skipping_mark(&self, object: &ManifestObject) -> Option<&'static str> {
         let body = object.body()?;
         match self.tool() {
@@ -163,7 +165,8 @@ impl Deployer {
         }
     }
 
-    /// Both tools heed a forcing mark on either copy of the object: the live one, or the one in Git.
+    /// When the deployer deletes the object in order to write it. `copies` are the live object and the one in Git,
+    /// since both tools heed a forcing mark on either.
     pub fn recreation(&self, key: &ObjectKey, copies: [&Value; 2]) -> Recreation {
         let has_flux_mark = |name| copies.iter().any(|copy| copy.has_flux_mark(name, "enabled"));
         let has_option = |option: &str| {
@@ -190,7 +193,7 @@ impl Deployer {
         if is_forced { Recreation::OnRefusal } else { Recreation::Never }
     }
 
-    /// Whether it puts back an object that someone else has deleted.
+    /// Whether the deployer restores an object that someone else has deleted.
     pub fn heals(&self) -> bool {
         match self {
             Self::HelmRelease(release) => release.corrects_drift,

@@ -43,7 +43,7 @@ const SETTINGS: [(&str, &[&str]); 5] = [
 
 pub struct ParameterRow {
     pub parameters: Value,
-    /// That of the generator, which is laid over the set's.
+    /// The generator's own template, which overrides fields of the set's template.
     pub template: Value,
 }
 
@@ -52,7 +52,7 @@ pub struct Generators<'a> {
     referenced: &'a ReferencedObjects,
     syntax: Syntax,
     inputs: &'a mut BuildInputs,
-    /// A `clusters` generator has only the row of Argo CD's own cluster, and may well have more.
+    /// The repository has no cluster Secrets, so a `clusters` generator gave only the row of Argo CD's own cluster.
     pub lacks_clusters: bool,
 }
 
@@ -225,7 +225,7 @@ impl<'a> Generators<'a> {
                 rows.push(own);
                 continue;
             }
-            // A file's values become parts of names, so the rule for references holds.
+            // A file's values become parts of printed names, so only a file that a commit may refer to is read.
             let Some(file) = tree.resolve(&tree.root.join(path)) else { continue };
             let content = values::first_document(&tree.text(&file)?);
             let content = content.with_context(|| format!("{} is not YAML", tree.name(&file)))?;

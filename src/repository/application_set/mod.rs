@@ -38,7 +38,7 @@ pub fn build_inputs(tree: &Tree, set: &Document, referenced: &ReferencedObjects)
         }
         Err(cause) => {
             let key = set.key("", |_| None);
-            inputs.ready.fails(format!("{key} in {} cannot be expanded: {cause:#}", set.place.file));
+            inputs.ready.mark_failed(format!("{key} in {} cannot be expanded: {cause:#}", set.place.file));
             inputs.depend_on(deciding_fields(set));
             for folder in reach(tree, set) {
                 inputs.depend_on_folder(tree, &folder);
@@ -69,10 +69,10 @@ fn reach(tree: &Tree, set: &Document) -> Vec<PathBuf> {
 fn applications(set: &Document, rows: &[ParameterRow]) -> anyhow::Result<Vec<Document>> {
     let syntax = Syntax::of(set);
     let mut applications = Vec::new();
-    for rows in rows.chunk_by(|one, next| one.template == next.template) {
+    for rows in rows.chunk_by(|row, next| row.template == next.template) {
         let mut template = set.at("/spec/template").clone();
         rows.iter().take(1).for_each(|row| lay_over(&mut template, &row.template));
-        // This decides nothing here, so it does not matter if it cannot be filled in.
+        // `info` cannot decide a loss, so an error in its templates must not fail the set.
         json_patch::merge(&mut template, &json!({"spec": {"info": null}}));
         let both = json!([template, set.at("/spec/templatePatch")]);
         let parameters: Vec<_> = rows.iter().map(|row| row.parameters.clone()).collect();

@@ -68,7 +68,7 @@ pub fn build_inputs(tree: &Tree, application: &Document) -> BuildInputs {
         if let Err(cause) = add_source(tree, application, source, &mut inputs) {
             let what =
                 format!("{} in {}, since {cause:#}", application.key("", |_| None), application.place.file);
-            inputs.ready.leaves_out(Incomplete::Elsewhere, &what);
+            inputs.ready.mark_left_out(Incomplete::Elsewhere, &what);
             inputs.depend_on(sources.iter().map(|source| &source.value).collect::<Vec<_>>());
             for folder in reach(tree, source) {
                 inputs.depend_on_folder(tree, &folder);
@@ -78,7 +78,7 @@ pub fn build_inputs(tree: &Tree, application: &Document) -> BuildInputs {
     inputs
 }
 
-/// The files and folders of this repository that a source may read. It may be a template.
+/// The files and folders of this repository that a source may read. The source may be an ApplicationSet's template.
 pub fn reach(tree: &Tree, source: &Document) -> Vec<PathBuf> {
     let url = source.text("/repoURL");
     let path = source.text("/path");
@@ -127,7 +127,7 @@ fn add_source(
 
     // Most plugins wrap kustomize or Helm, so the folder still tells most of what is deployed.
     if !source.at("/plugin").is_null() {
-        inputs.ready.leaves_out(
+        inputs.ready.mark_left_out(
             Incomplete::Partial,
             &format!("the plugin of an Application in {}", application.place.file),
         );
@@ -239,7 +239,7 @@ fn add_manifests(
     for (file, kind) in tree.entries_under(folder).filter(|(file, _)| is_taken(file)) {
         if file.extension().is_some_and(|extension| extension == "jsonnet") {
             let what = format!("the Jsonnet in {}", tree.name(folder));
-            inputs.ready.leaves_out(Incomplete::Partial, &what);
+            inputs.ready.mark_left_out(Incomplete::Partial, &what);
             // It can import from anywhere.
             inputs.opaque.insert(what, digest((source.at("/directory"), tree.digest_under(folder))));
             inputs.may_read.push(tree.root.clone());
@@ -252,7 +252,7 @@ fn add_manifests(
         let Some(real) = real else { continue };
         inputs.other_paths.push(file.clone());
         if tree.bytes(&real).is_some_and(|bytes| memchr::memmem::find(&bytes, SKIP_MARKER).is_some()) {
-            // The file is accounted for, and is no root of its own.
+            // Listing the skipped file keeps it from being checked as a root of its own.
             inputs.files.push(real);
         } else if matches!(tree.passed_over(&real), None | Some(NotManifest::Encrypted)) {
             files.push(real);

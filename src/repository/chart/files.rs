@@ -29,7 +29,7 @@ const MAX_ENTRIES: usize = 20_000;
 #[derive(Default)]
 pub struct ChartFiles {
     pub files: Vec<(PathBuf, Vec<u8>)>,
-    /// The dependencies that it does not bring along, each with the folder to put it in.
+    /// The dependencies that must be pulled, each with the folder to put it in.
     pub missing: Vec<(PathBuf, RemoteChart)>,
     /// The folders of the repository that it comes from, and the targets of its links.
     pub sources: Vec<PathBuf>,
@@ -103,7 +103,7 @@ impl ChartFiles {
         Some(self.document(Path::new("Chart.yaml"))?.text(pointer).into())
     }
 
-    /// Helm follows symbolic links. `links` is how many have led here.
+    /// Adds a folder's files, and follows symbolic links as Helm does. `links` counts those that have led here.
     fn add(&mut self, tree: &Tree, folder: &Path, to: &Path, links: usize) -> anyhow::Result<()> {
         ensure!(links < MAX_DEPTH, "its links are nested more than {MAX_DEPTH} deep");
         self.sources.push(folder.into());
@@ -141,7 +141,7 @@ impl ChartFiles {
         ensure!(depth < MAX_DEPTH, "its dependencies are nested more than {MAX_DEPTH} deep");
         self.add(tree, folder, to, 0)?;
         let dependencies = |file: &str| {
-            self.document(&to.join(file)).map(|it| it.items("/dependencies").collect::<Vec<_>>())
+            self.document(&to.join(file)).map(|document| document.items("/dependencies").collect::<Vec<_>>())
         };
         // A lock counts only as long as it agrees with the chart, as Helm demands.
         let locked = dependencies("Chart.lock").unwrap_or_default();
@@ -174,7 +174,7 @@ impl ChartFiles {
                 let lock = locked.get(number).filter(|lock| is_range && lock.text("/name") == name);
                 self.missing.push((
                     home,
-                    RemoteChart::new(repository, name, lock.map_or(version, |it| it.text("/version"))),
+                    RemoteChart::new(repository, name, lock.map_or(version, |lock| lock.text("/version"))),
                 ));
             }
         }

@@ -78,11 +78,11 @@ pub struct Chart {
     pub lacks_values: bool,
     /// The chart's folder from the top of the repository, if Flux packages it only when its version changes.
     pub built_by_version: Option<PathBuf>,
-    /// Of the object that asks for the chart.
+    /// Where the HelmRelease, Application or kustomization that asks for the chart is written.
     pub place: Place,
 }
 
-// A chart is the same wherever it is asked for, and all charts get the same API versions.
+// The hash leaves out the place that asks for the chart, and the API versions, which are the same for all charts.
 impl Hash for Chart {
     fn hash<H: Hasher>(&self, state: &mut H) {
         let Self {
@@ -112,7 +112,7 @@ impl ChartOrigin {
         ChartFiles::of_folder(tree, folder).map(Self::Folder)
     }
 
-    /// That of a chart in the repository.
+    /// The version of a chart in the repository. None for a chart that Helm pulls.
     pub fn version(&self) -> Option<String> {
         match self {
             Self::Folder(files) => files.metadata("/version"),
@@ -167,7 +167,8 @@ impl Chart {
         }
     }
 
-    /// Such a chart is rendered whether or not it has changed, since its deployers may read what has.
+    /// Whether the chart renders deployers. Such a chart is always rendered, since its deployers may read a changed
+    /// file.
     pub fn renders_deployers(&self) -> bool {
         let is_known_to = match &self.origin {
             ChartOrigin::Folder(files) => {
@@ -195,7 +196,7 @@ impl Chart {
         }
         // Until a change depends on the chart, its failure is no more than a note.
         if charts == ChartAccess::Local && (output.gap.take().is_some() || !self.is_local()) {
-            output.leaves_out(
+            output.mark_left_out(
                 Incomplete::Untried,
                 &format!("the chart of release {} in {}", self.release, self.place.file),
             );
@@ -232,7 +233,7 @@ impl Chart {
         match rendered {
             Ok((objects, hooks)) => BuildOutput { objects, hooks, ..output },
             Err(cause) => {
-                output.lacks(Incomplete::Unrendered, format!("{cause:#}"));
+                output.mark_incomplete(Incomplete::Unrendered, format!("{cause:#}"));
                 output
             }
         }
@@ -244,7 +245,7 @@ impl Chart {
         files.write(folder)?;
         self.replace_defaults(folder)?;
         let mut output = self.run_helm(folder)?;
-        // What the chart requires may well be among the values that we cannot read.
+        // The chart may require one of the values that we cannot read, so try again without its requirements.
         if !output.status.success() && self.lacks_values {
             drop_requirements(folder)?;
             output = self.run_helm(folder)?;
@@ -295,7 +296,7 @@ impl Chart {
         helm(words, self.values.to_string().as_bytes(), Limit::TEMPLATE)
     }
 
-    /// The objects, and the hooks.
+    /// Applies the post-renderers' patches. Returns the objects, and the hooks.
     fn post_render(
         &self,
         rendered: Vec<(Document, Section)>,
@@ -307,7 +308,7 @@ impl Chart {
         let patch = |objects| {
             self.patches.iter().try_fold(objects, |all, own| programs::patch(all, own, self.has_secret))
         };
-        // Hooks may share a name, which kustomize refuses. Older controllers never gave it any.
+        // kustomize refuses hooks that share a name. Then only the objects are patched, as older controllers do.
         if self.patches_hooks
             && !self.patches.is_empty()
             && !hooks.is_empty()

@@ -13,7 +13,7 @@ use crate::{
 
 #[derive(Clone, Hash)]
 pub struct RemoteChart {
-    /// Of the repository, or with `oci://` of the chart itself.
+    /// The URL of the chart repository. With `oci://`, it is the URL of the chart itself.
     url: String,
     pub name: String,
     version: String,
@@ -56,15 +56,15 @@ impl RemoteChart {
             .ok()
         };
         let text = |item: &Value, field| Some(item.get(field)?.as_str()?.trim_end_matches('/').to_owned());
-        let is_it = |item: &&Value| text(item, "url").as_deref() == Some(self.url.trim_end_matches('/'));
-        text(LISTED.get((), || list().unwrap_or_default()).iter().find(is_it)?, "name")
+        let is_match = |item: &&Value| text(item, "url").as_deref() == Some(self.url.trim_end_matches('/'));
+        text(LISTED.get((), || list().unwrap_or_default()).iter().find(is_match)?, "name")
     }
 
     pub fn is_named(&self, name: &str) -> bool {
         self.name == name || self.url.rsplit('/').next() == Some(name)
     }
 
-    /// Whether it names one chart for good.
+    /// Whether this names a digest or an exact version, so that the chart can be cached.
     fn is_pinned(&self) -> bool {
         self.url.contains("@sha256:") || semver::Version::parse(self.version.trim_start_matches('v')).is_ok()
     }

@@ -21,7 +21,7 @@ pub enum FileKind {
 #[derive(Clone, PartialEq, Eq)]
 pub struct Submodule {
     pub commit: String,
-    /// Its files are listed. A plain clone has only an empty folder.
+    /// The submodule is checked out, so its files are listed. A plain clone has only an empty folder for it.
     pub is_at_hand: bool,
 }
 

@@ -29,8 +29,8 @@ impl fmt::Display for GitReference {
 }
 
 impl GitReference {
-    /// For a name that may be any of them, as Argo CD's `targetRevision` is. Git finds a tag under a branch's
-    /// name too, so a wrong guess only decides what is cached.
+    /// Reads a name that may be a branch, a tag, a commit or a range, as Argo CD's `targetRevision` may. Git looks a
+    /// branch's name up among the tags too, so a wrong guess only decides what is cached.
     pub fn guess(name: &str) -> Self {
         let is_version = name.trim_start_matches('v').starts_with(|c: char| c.is_ascii_digit());
         if let Some(tag) = name.strip_prefix("refs/tags/") {
@@ -46,7 +46,7 @@ impl GitReference {
         }
     }
 
-    /// None if this clone lacks it.
+    /// The commit that the reference names. None if this clone lacks it.
     pub fn commit_in(&self, repository: &Path) -> Option<String> {
         let candidates = match self {
             Self::Commit(name) | Self::Tag(name) => vec![format!("refs/tags/{name}"), name.clone()],
@@ -79,7 +79,7 @@ fn highest<'a>(range: &str, tags: impl Iterator<Item = &'a str>) -> Option<&'a s
             let number = word.trim_start_matches(['<', '>', '=', '^', '~']);
             operator.push_str(word.strip_suffix(number).unwrap_or_default());
             if !number.is_empty() {
-                // To the crate, a bare version would be a range.
+                // The semver crate would read a bare version as `^VERSION`.
                 let is_bare = operator.is_empty() && !number.contains(['*', 'x', 'X']);
                 let sign = if is_bare { "=".into() } else { std::mem::take(&mut operator) };
                 comparisons.push(format!("{sign}{}", number.trim_start_matches('v')));

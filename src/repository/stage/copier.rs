@@ -113,7 +113,7 @@ impl Copier<'_> {
         self.tree.name(&self.tree.kustomization_in(&folder).unwrap_or(folder))
     }
 
-    /// `settings` are what decides its objects.
+    /// Records a part that is not built. `settings` are all that decides the objects of that part.
     fn leave_out(&mut self, what: &str, settings: impl Hash) {
         self.stage.left_out.insert(format!("{what} in {}", self.current()));
         let sum = self.stage.unseen.entry(what.into()).or_default();
@@ -146,7 +146,7 @@ impl Copier<'_> {
             Document { place: place.clone(), value: written.remove("helmcharts").unwrap_or_default() };
         let home = written
             .get("helmglobals")
-            .and_then(|it| it.get("chartHome")?.as_str())
+            .and_then(|globals| globals.get("chartHome")?.as_str())
             .unwrap_or("charts")
             .to_owned();
         for (name, value) in written.into_iter().filter(|(_, value)| !value.is_null()) {
@@ -165,7 +165,7 @@ impl Copier<'_> {
         self.add(file.as_deref().unwrap_or(folder), Staged::Kustomization(fields, place))
     }
 
-    /// None if its files are not in the repository.
+    /// Reads an item of `helmCharts`. None if its chart or values are not in the repository.
     fn chart(&mut self, item: &Document, home: &str) -> Option<Chart> {
         let name = item.text("/name");
         let origin = match item.text("/repo") {
@@ -221,7 +221,8 @@ impl Copier<'_> {
     /// The field's value in the copy. A field that is unknown here might name a URL, so it is refused.
     fn field(&mut self, name: &str, value: Value) -> anyhow::Result<Option<Value>> {
         let each: fn(&mut Self, Value) -> anyhow::Result<Option<Value>> = match name {
-            // These can only refuse a build, or serve charts, which kustomize gets rendered.
+            // Validators can only refuse a build. `helmGlobals` is for charts, and kustomize gets those already
+            // rendered.
             "validators" | "helmglobals" => return Ok(None),
             _ if PLAIN_FIELDS.iter().any(|plain| plain.eq_ignore_ascii_case(name)) => return Ok(Some(value)),
             "helmchartinflationgenerator" => {
@@ -269,7 +270,7 @@ impl Copier<'_> {
         }
     }
 
-    /// None if it is remote.
+    /// The file or folder that a reference names. None if the reference is a URL.
     fn locate(&mut self, reference: &Value) -> anyhow::Result<Option<PathBuf>> {
         let reference = reference.as_str().context("a path is not a string")?;
         if let Some(path) = self.local(reference) {
@@ -330,7 +331,7 @@ impl Copier<'_> {
                 }
                 Content::Other(NotManifest::NoObject)
                     if yaml::documents(&self.tree.text(&path)?)
-                        .any(|it| !it.text.contains("kustomize.config.k8s.io/")) =>
+                        .any(|document| !document.text.contains("kustomize.config.k8s.io/")) =>
                 {
                     self.stage
                         .faults
@@ -366,7 +367,7 @@ impl Copier<'_> {
     /// What a generator reads never decides who owns an object, so a missing file stops nothing.
     fn generator_input(&mut self, reference: Value) -> anyhow::Result<Option<Value>> {
         let path =
-            self.local(reference.as_str().context("a path is not a string")?).filter(|it| it.is_file());
+            self.local(reference.as_str().context("a path is not a string")?).filter(|path| path.is_file());
         let item = path.as_deref().map_or(Staged::Empty, copy_of);
         Ok(Some(self.add(&path.unwrap_or_default(), item).into()))
     }

@@ -34,7 +34,7 @@ type JsonMap = Map<String, Value>;
 #[derive(Hash)]
 enum Staged {
     Objects(Arc<Content>),
-    /// With the digest of the file.
+    /// A file that kustomize reads as it is, such as a patch. This has its digest.
     Copy(u64),
     Chart(Box<Chart>),
     /// A patch or a plugin's settings that the kustomization has in place.
@@ -50,11 +50,11 @@ pub struct Stage {
     items: Vec<(PathBuf, Staged)>,
     /// Remote bases, charts and plugins, each as a phrase.
     pub left_out: BTreeSet<String>,
-    /// Why it cannot be built.
+    /// The reasons why the kustomization cannot be built.
     pub faults: Vec<String>,
     /// One of the faults is that a kustomization includes itself.
     pub has_circle: bool,
-    /// Of everything that the build depends on.
+    /// The digest of everything that the build depends on.
     pub digest: u64,
     /// The revisions of other repositories that it includes, whether or not they were fetched.
     pub remote_bases: Vec<RemoteRevision>,
@@ -80,7 +80,7 @@ pub struct Edits {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Patches {
     AsWritten,
-    /// One whose object is missing does nothing.
+    /// A patch whose object is missing does nothing.
     Optional,
 }
 
@@ -122,7 +122,8 @@ impl Stage {
                 .any(|(at, _)| edits.get(at + "/metadata".len()..).is_none_or(|rest| !rest.starts_with('/')))
     }
 
-    /// What was left out, each with a digest that changes if other objects may come of it.
+    /// The remote references and plugins that were left out, each with a digest that changes if it may give other
+    /// objects.
     pub fn opaque(&self) -> impl Iterator<Item = (String, u64)> {
         let naming = |fields: &JsonMap| {
             ["namespace", "nameprefix", "namesuffix"].map(|name| fields.get(name).cloned())
@@ -167,7 +168,7 @@ impl Stage {
         }
     }
 
-    /// Those of `helmCharts`. kustomize gets them rendered, as it would download them itself.
+    /// The charts under `helmCharts`. We render them for kustomize, which would otherwise download them itself.
     pub fn charts(&self) -> impl Iterator<Item = &Chart> {
         self.items
             .iter()
@@ -183,7 +184,7 @@ impl Stage {
     pub fn objects(&self) -> impl Iterator<Item = &Document> {
         self.items
             .iter()
-            .flat_map(|(_, item)| if let Staged::Objects(it) = item { it.objects() } else { &[] })
+            .flat_map(|(_, item)| if let Staged::Objects(content) = item { content.objects() } else { &[] })
     }
 
     /// A Component is a part for other kustomizations, and cannot be built alone.
@@ -244,7 +245,10 @@ impl Stage {
                 Staged::Text(text) => fs::write(file, text)?,
                 Staged::Chart(_) => {
                     let objects = charts.next().into_iter().flatten();
-                    fs::write(file, objects.map(|it| format!("---\n{}\n", it.value)).collect::<String>())?;
+                    fs::write(
+                        file,
+                        objects.map(|object| format!("---\n{}\n", object.value)).collect::<String>(),
+                    )?;
                 }
                 // kustomize refuses some repeated keys and takes others.
                 Staged::Objects(content) if content.repeated_key().is_some() => _ = fs::copy(path, file)?,
@@ -287,12 +291,12 @@ fn aim_patches(fields: &mut JsonMap, folder: &Path) {
             Some(path) => input::read(&folder.join(path)),
             None => input::parse("", text("patch").unwrap_or_default()),
         };
-        match read.and_then(input::Input::objects).ok().filter(|_| item.get("target").is_none()) {
-            Some(patches) => aimed.extend(patches.iter().map(|patch| {
-                let [kind, name, namespace] = ["/kind", "/metadata/name", "/metadata/namespace"].map(|it| patch.text(it));
+        match read.and_then(input::Input::objects) {
+            Ok(patches) if item.get("target").is_none() => aimed.extend(patches.iter().map(|patch| {
+                let [kind, name, namespace] = ["/kind", "/metadata/name", "/metadata/namespace"].map(|field| patch.text(field));
                 json!({"patch": patch.value.to_string(), "target": {"kind": kind, "name": name, "namespace": namespace}})
             })),
-            None => aimed.push(item),
+            _ => aimed.push(item),
         }
     }
     fields.insert("patches".into(), aimed.into());

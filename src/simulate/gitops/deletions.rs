@@ -55,15 +55,18 @@ impl<'a> Simulation<'a> {
         for object in objects {
             let key = &object.key;
             let child = self.before.deployer(cluster, key);
-            // The caller has vouched for each deployer, so the cluster is not asked whether one exists.
+            // The caller has listed the deployers that exist, so the cluster is asked only about other objects.
             let stored = if child.is_some() {
                 Some(StoredObject::presumed(object))
             } else {
                 self.state.stored(cluster, object)
             };
             let Some(stored) = stored else { continue };
-            let is_guarded =
-                || deployer.as_release().is_some_and(|it| self.state.is_guarded(key, &it.target.release));
+            let is_guarded = || {
+                deployer
+                    .as_release()
+                    .is_some_and(|release| self.state.is_guarded(key, &release.target.release))
+            };
             if deployer.spares(object, stored.keep, trigger) || is_guarded() {
                 continue;
             }
@@ -141,15 +144,16 @@ impl<'a> Simulation<'a> {
         self.outcome.losses.push(Loss { taker, ..trail.loss(object, harm) });
     }
 
-    /// A name may only have moved into a variable of unknown value, or out of one.
+    /// Whether the object may still be there, with part of its name moved into or out of a variable of unknown value.
     fn may_keep_its_name(&self, trail: &Trail, key: &ObjectKey) -> bool {
-        let is_vague = |key: &ObjectKey| is_unknown(key.name()) || is_unknown(key.namespace());
+        let has_unknown_variable = |key: &ObjectKey| is_unknown(key.name()) || is_unknown(key.namespace());
         let kind = key.kind();
         let of_kind =
             trail.new.iter().flat_map(|new| new.objects.range(kind.first_key()..)).map(|(key, _)| key);
-        let mut added =
-            of_kind.take_while(|it| it.is(&kind)).filter(|it| !trail.old.objects.contains_key(it));
-        added.any(|added| is_vague(key) || is_vague(added))
+        let mut added = of_kind
+            .take_while(|other| other.is(&kind))
+            .filter(|other| !trail.old.objects.contains_key(other));
+        added.any(|added| has_unknown_variable(key) || has_unknown_variable(added))
     }
 
     /// Reports the data that Kubernetes deletes along with objects that do not show it themselves.
@@ -180,7 +184,7 @@ impl<'a> Simulation<'a> {
             self.want(old);
             self.want(successor.deployed);
         }
-        // Under a deployer that is deleted whole, everything has that one cause.
+        // If the parent is itself being deleted, that stays the cause of every loss below it.
         let is_own_edit = matches!(parent.origin.edit, DeployerEdit::Update);
         let trail = match taker {
             _ if !is_own_edit => parent.down_to(old, stays),
@@ -213,8 +217,8 @@ impl<'a> Simulation<'a> {
         let is_listed = |key| self.after.object(&old.deployer.destination, key).is_some();
         let release_name =
             |deployed: &Deployed| Some(deployed.settings().as_application()?.release_name.clone());
-        let loses_release_name =
-            old.chart.is_some() && successor.is_some_and(|it| release_name(it.deployed) != release_name(old));
+        let loses_release_name = old.chart.is_some()
+            && successor.is_some_and(|successor| release_name(successor.deployed) != release_name(old));
         DeployerEdit::Remove {
             parent: parent.old.deployer.clone(),
             is_taken_over: successor.is_some() || old.objects.keys().any(is_listed),

@@ -1,4 +1,4 @@
-//! A deployer that is there before and after the change.
+//! Simulates a deployer that exists both before and after the change.
 
 use super::{Simulation, Trail};
 use crate::{
@@ -37,8 +37,9 @@ impl<'a> Simulation<'a> {
             old,
             Some(new),
         );
-        let prunes_unmarked =
-            |side: &Deployed| side.settings().as_application().map(|it| it.prunes_unmarked_objects());
+        let prunes_unmarked = |side: &Deployed| {
+            side.settings().as_application().map(|application| application.prunes_unmarked_objects())
+        };
         if (prunes_unmarked(old), prunes_unmarked(new)) == (Some(false), Some(true)) {
             self.doubt(&trail, Doubt::PruningStarts);
         }
@@ -57,8 +58,8 @@ impl<'a> Simulation<'a> {
         self.write_again(&trail, new);
 
         // Argo CD does not by itself sync an Application to nothing.
-        let is_held =
-            new.objects.is_empty() && new.settings().as_application().is_some_and(|it| !it.may_become_empty);
+        let is_held = new.objects.is_empty()
+            && new.settings().as_application().is_some_and(|application| !application.may_become_empty);
         // The deployer may see the new revision before its own new settings.
         let prunes = [old, new].iter().any(|side| side.settings().deletes(DeletionTrigger::Dropped));
         if prunes && !is_held {
@@ -66,15 +67,17 @@ impl<'a> Simulation<'a> {
         } else if !dropped.is_empty() {
             self.outcome
                 .orphans
-                .push((trail.origin.clone(), dropped.iter().map(|it| it.key.clone()).collect()));
+                .push((trail.origin.clone(), dropped.iter().map(|object| object.key.clone()).collect()));
         }
         self.strand(&trail, new);
     }
 
-    /// Nothing shows whether an upgrade will fail, so the data of a release that is uninstalled for that is at risk.
+    /// With `remediation.strategy: uninstall`, Flux uninstalls a release whose upgrade fails. Any upgrade may fail, so
+    /// the release's data counts as lost.
     fn remediate(&mut self, old: &'a Deployed, new: &'a Deployed) {
-        let uninstalls =
-            |side: &Deployed| side.settings().as_release().is_some_and(|it| it.uninstalls_on_failure);
+        let uninstalls = |side: &Deployed| {
+            side.settings().as_release().is_some_and(|release| release.uninstalls_on_failure)
+        };
         if !uninstalls(new) || (uninstalls(old) && old.digest == new.digest) {
             return;
         }
@@ -82,7 +85,7 @@ impl<'a> Simulation<'a> {
         let trail = Trail::start(DeployerEdit::Remediation, old, Some(new));
         // The uninstall goes by the manifest of the revision that has failed.
         let existing =
-            new.objects.values().filter(|it| old.gap.is_some() || old.objects.contains_key(&it.key));
+            new.objects.values().filter(|object| old.gap.is_some() || old.objects.contains_key(&object.key));
         for object in existing.filter(|object| !object.keep.on_uninstall) {
             let data = self.data(trail.cluster(), object);
             if data.is_possible() {
@@ -96,10 +99,14 @@ impl<'a> Simulation<'a> {
         let old: Vec<_> = trail.old.objects.values().collect();
         let new: Vec<_> = successor.objects.values().collect();
         for (set, claims) in self.judge(trail.cluster(), |judge| judge.stranded(&old, &new)) {
-            // A set that takes its claims along has lost them, and one that moves to another deployer has not.
+            // A StatefulSet that deletes its claims is reported as a deletion. One that moves to another deployer keeps
+            // them.
             let is_lost = !successor.objects.contains_key(&set.key) && set.data.is_certain();
-            let has_moved =
-                self.after.listers(trail.cluster(), &set.key).iter().any(|it| !std::ptr::eq(*it, successor));
+            let has_moved = self
+                .after
+                .listers(trail.cluster(), &set.key)
+                .iter()
+                .any(|lister| !std::ptr::eq(*lister, successor));
             if !is_lost && !has_moved {
                 self.outcome.losses.push(trail.loss(set, Harm::Stranded(claims)));
             }

@@ -9,7 +9,7 @@ use crate::{model::deployer::Deployer, simulate::Deployed};
 #[derive(Clone, Copy)]
 pub struct Successor<'a> {
     pub deployed: &'a Deployed,
-    /// It is a HelmRelease that manages the very release of the old one.
+    /// The successor is a HelmRelease that manages the same Helm release as the old one.
     pub has_same_release: bool,
 }
 
@@ -49,7 +49,7 @@ impl<'a> Successors<'a> {
     }
 }
 
-/// The surest comes first.
+/// The traits by which a successor is recognised, the most reliable first.
 fn likenesses(deployed: &Deployed) -> Vec<Likeness<'_>> {
     let destination = deployed.deployer.destination.as_str();
     let definition = deployed.deployer.definition.as_ref();
@@ -57,7 +57,7 @@ fn likenesses(deployed: &Deployed) -> Vec<Likeness<'_>> {
         (Deployer::HelmRelease(release), _) => {
             let target = &release.target;
             let chart = release.chart_reference.as_deref();
-            let values = definition.and_then(|it| it.body()?.pointer("/spec/values"));
+            let values = definition.and_then(|definition| definition.body()?.pointer("/spec/values"));
             let mut all = vec![
                 Likeness::Release {
                     namespace: &target.release.namespace,
@@ -69,7 +69,9 @@ fn likenesses(deployed: &Deployed) -> Vec<Likeness<'_>> {
                 Likeness::ChartAndValues(chart, values),
             ];
             all.extend(
-                definition.and_then(|it| it.place()).map(|place| Likeness::ChartAndFile(chart, &place.file)),
+                definition
+                    .and_then(|definition| definition.place())
+                    .map(|place| Likeness::ChartAndFile(chart, &place.file)),
             );
             all
         }

@@ -17,7 +17,7 @@ use crate::{
 impl<'a> Simulation<'a> {
     pub(super) fn write_again(&mut self, trail: &Trail<'a>, new: &'a Deployed) {
         let old = trail.old;
-        // With the same objects, only a change of the hooks or of the inputs makes a deploy.
+        // If the inputs, the hooks and the objects are all unchanged, nothing is deployed.
         if old.digest == new.digest && old.objects.len() == new.objects.len() && old.hooks == new.hooks {
             let is_same = |(a, b): (&ManifestObject, &ManifestObject)| a.body() == b.body();
             if old.objects.values().zip(new.objects.values()).all(is_same) {
@@ -65,7 +65,7 @@ impl<'a> Simulation<'a> {
         let mut fields = immutable::changed_fields(key, before, after);
         let has_variable =
             |field: &String| [before, after].iter().any(|body| is_unknown(&at(body, field).to_string()));
-        let is_vague = fields.extract_if(.., |field| has_variable(field)).count() > 0;
+        let has_unknown_variable = fields.extract_if(.., |field| has_variable(field)).count() > 0;
         if recreation == Recreation::Never {
             if !fields.is_empty() && meets_old_value(new.settings(), next, after) {
                 self.outcome.refusals.push(Refusal {
@@ -81,7 +81,7 @@ impl<'a> Simulation<'a> {
             && key.group().contains('.')
             && before.get("spec") != after.get("spec");
         if fields.is_empty() && self.data(forcing.cluster(), deployed).is_certain() {
-            if is_vague {
+            if has_unknown_variable {
                 self.doubt(forcing, Doubt::VariableEdit);
             } else if may_be_refused {
                 self.doubt(forcing, Doubt::ForcedCustomResource(key.clone()));
@@ -110,12 +110,13 @@ impl<'a> Simulation<'a> {
     }
 }
 
-/// Whether the write is sure to meet the values of the earlier manifest.
+/// Whether the live object is sure to still have the earlier manifest's values when the write arrives.
 fn meets_old_value(deployer: &Deployer, next: &ManifestObject, body: &Value) -> bool {
     let deletes_itself = body.pointer("/spec/ttlSecondsAfterFinished").is_some();
     // SOPS gives an unchanged value another ciphertext.
     let is_encrypted = body.get("sops").is_some();
-    let keeps_live_fields = deployer.as_application().is_some_and(|it| it.keeps_live_fields_of(&next.key));
+    let keeps_live_fields =
+        deployer.as_application().is_some_and(|application| application.keeps_live_fields_of(&next.key));
     !(deletes_itself || is_encrypted || keeps_live_fields)
 }
 

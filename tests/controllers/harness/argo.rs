@@ -53,8 +53,13 @@ impl Argo {
         let mut sets = account::administrator(&cluster, "argocd", "argocd-applicationset-controller");
         sets.args(["--namespace=argocd", "--metrics-addr=0", "--probe-addr=0", "--webhook-addr=127.0.0.1:0"]);
         sets.args(["--enable-scm-providers=false", &format!("--argocd-repo-server=127.0.0.1:{repository}")]);
-        let _processes =
-            [Process::spawn(controller, 20), Process::spawn(sets, 20), account::collector(&cluster), server, redis];
+        let _processes = [
+            Process::spawn(controller, 20),
+            Process::spawn(sets, 20),
+            account::collector(&cluster),
+            server,
+            redis,
+        ];
         let argo = Self { _processes, url: serve_git(git.path()), git, cluster };
 
         let root =
@@ -81,7 +86,8 @@ impl Argo {
         let revision = self.git.commit("Change");
         self.sync("root", &revision);
         for listed in self.list(VERSION, "ApplicationSet", "argocd", "") {
-            let set = object(VERSION, "ApplicationSet", "argocd", listed["metadata"]["name"].as_str().unwrap());
+            let set =
+                object(VERSION, "ApplicationSet", "argocd", listed["metadata"]["name"].as_str().unwrap());
             self.patch(&set, json!({"metadata": {"annotations": {REFRESH_SET: "true"}}})).ok();
             until(self, &set, "is refreshed", |set| set["metadata"]["annotations"][REFRESH_SET].is_null());
         }

@@ -14,7 +14,7 @@ use crate::{
 };
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
-pub enum Format {
+pub enum ReportFormat {
     Table,
     Json,
     Sarif,
@@ -22,7 +22,7 @@ pub enum Format {
     Markdown,
 }
 
-impl Format {
+impl ReportFormat {
     pub fn print(self, report: &Report, summary: &str) -> anyhow::Result<()> {
         match self {
             Self::Table => {
@@ -52,7 +52,12 @@ fn position(finding: &Finding) -> Option<(PathBuf, usize)> {
 /// The message, with what these formats have no field for.
 fn text(finding: &Finding) -> String {
     let is_pointed_to = position(finding).is_some() && finding.object.is_some();
-    let location = finding.location.iter().filter(|_| !is_pointed_to).map(|at| format!(" ({at})"));
-    let fix = FixCommand::merged(&finding.fix).into_iter().map(|command| format!(". To fix: {command}"));
-    [finding.message.clone()].into_iter().chain(location).chain(fix).collect()
+    let mut text = finding.message.clone();
+    if !is_pointed_to && let Some(location) = &finding.location {
+        text += &format!(" ({location})");
+    }
+    for command in FixCommand::merged(&finding.fix) {
+        text += &format!(". To fix: {command}");
+    }
+    text
 }
