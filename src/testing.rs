@@ -12,7 +12,7 @@ use crate::{
     },
     model::{
         cache::{Cache, Index},
-        entry::{Document, Place},
+        document::{Document, Place},
         object::{Facts, Object, ObjectKey},
         settings::Settings,
     },

@@ -172,7 +172,7 @@ impl Assessment {
 impl Deploy {
     /// The fields that the chart changes. This is the fallback for an object without a successful dry run.
     fn changes_in_manifest(&self, world: &World, key: &ObjectKey) -> Option<Vec<String>> {
-        let next = self.shipped(key)?;
+        let next = self.next_object(key)?;
         match self.current_templates().find(|earlier| earlier.key() == key) {
             Some(earlier) => Some(changed_paths(&earlier.as_stored()?, &next.as_stored()?)),
             None => Some(overwritten_fields(next, &world.get(key)?.value())),
@@ -182,7 +182,7 @@ impl Deploy {
     /// Turns a finding into a note if its object accepts it by annotation, in the cluster or in the chart.
     pub fn accept_annotated(&self, world: &World, report: &mut Report) {
         report.accept_annotated(|key| world.facts(key)?.accepted.clone());
-        report.accept_annotated(|key| self.shipped(key)?.body()?.annotation(names::ACCEPT));
+        report.accept_annotated(|key| self.next_object(key)?.body()?.annotation(names::ACCEPT));
     }
 }
 
@@ -196,7 +196,7 @@ impl Assessor<'_> {
     pub fn with_context(&self, finding: Finding, key: &ObjectKey) -> Finding {
         let owner = self.world.facts(key).and_then(|facts| facts.annotated_release());
         let finding = finding.owner(owner).of_release(&self.deploy.release);
-        match self.deploy.shipped(key).and_then(|object| object.place()) {
+        match self.deploy.next_object(key).and_then(|object| object.place()) {
             Some(place) => finding.at(place),
             None => finding,
         }

@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// What the user can do about a finding, and the fix if that can be done without thought.
-type Remedy = (String, Option<Fix>);
+type AdviceAndFix = (String, Option<Fix>);
 
 /// The text follows the object's name, as in "ConfigMap ui/web belongs to release ui/old".
 impl fmt::Display for Rival<'_> {
@@ -104,7 +104,7 @@ impl Assessor<'_> {
         Some(if is_in_crds { self.with_crd_fix(finding, key) } else { self.with_fix(finding, fix) })
     }
 
-    fn conflict_remedy(&self, key: &ObjectKey, conflicts: &[Conflict]) -> Option<Remedy> {
+    fn conflict_remedy(&self, key: &ObjectKey, conflicts: &[Conflict]) -> Option<AdviceAndFix> {
         let Self { world, deploy, forecast, .. } = self;
         let release = &self.deploy.release;
         let commands = &world.setup.commands;
@@ -136,7 +136,7 @@ impl Assessor<'_> {
         if world.flux(release).is_some() {
             return by_hand("Flux deploys this release, so make the change in its HelmRelease");
         }
-        match deploy.shipped(key).map(|object| &object.role) {
+        match deploy.next_object(key).map(|object| &object.role) {
             Some(Role::Crd) => return by_hand("pass --skip-crds to keep it as it is"),
             Some(Role::Hook(_)) | None => return by_hand(self.hook_advice(key)),
             Some(Role::Template) => {}

@@ -82,7 +82,7 @@ impl Assessor<'_> {
         let ownership = self.world.ownership(key);
         let release = &self.deploy.release;
         let facts = self.world.facts(key);
-        if !self.deploy.deployer.installs_crds {
+        if !self.deploy.options.installs_crds {
             return Some("--skip-crds, or Flux's `crds: Skip`, leaves it to you to apply the chart's".into());
         }
         if let Some(rival) = ownership.rival(release) {
@@ -127,7 +127,7 @@ impl Assessor<'_> {
         let is_of_kind = |object: &&ManifestObject| object.key().is(&kind);
         deploy.next.iter().chain(deploy.current_templates()).filter(is_of_kind).all(|object| {
             let names_lost = world.get(object.key()).is_some_and(|live| names_lost_version(live, new));
-            let is_next = deploy.shipped(object.key()).is_some_and(|next| std::ptr::eq(next, object));
+            let is_next = deploy.next_object(object.key()).is_some_and(|next| std::ptr::eq(next, object));
             let misfits = object.body().map(|body| new.misfits(object.api_version(), body));
             let fits = misfits.is_none_or(|misfits| misfits.invalid.is_empty() && misfits.unknown.is_empty());
             new.serves(object.api_version()) && !names_lost && (fits || !is_next)
@@ -159,7 +159,7 @@ impl Assessor<'_> {
                 // This is among the failures already.
             } else if change.comes() {
                 report.findings.extend(self.stale_crd(key));
-            } else if self.deploy.deployer.installs_crds {
+            } else if self.deploy.options.installs_crds {
                 let old = self.world.get(key).map(Live::value).unwrap_or_default();
                 if crd.body().is_some_and(|new| !Definition(new).is_like(Definition(&old))) {
                     unapplied.push(key.name());

@@ -37,7 +37,7 @@ impl Assessor<'_> {
     fn withhold_unsafe_adoptions(&self, failures: &mut [Finding]) {
         let warning = if failures.iter().any(|failure| !failure.is_fixable) {
             "mend the other findings first, since undoing a failed deploy deletes what it adopted"
-        } else if self.deploy.deployer.undoes_failure {
+        } else if self.deploy.options.undoes_failure {
             "first drop --atomic or --rollback-on-failure, with which a failed deploy deletes what it adopted"
         } else {
             return;
@@ -121,7 +121,7 @@ impl Assessor<'_> {
             Cause::Immutable(fields) => return Some(self.immutable_field(key, fields)),
             Cause::StaleManagedFields => return Some(self.stale_managed_fields(key)),
             Cause::AlreadyExists
-                if deploy.shipped(key).is_none_or(|object| object.role != Role::Template) =>
+                if deploy.next_object(key).is_none_or(|object| object.role != Role::Template) =>
             {
                 let advice = self.hook_advice(key);
                 (Code::AlreadyExists, format!("exists, so the hook of that name cannot be created; {advice}"))
@@ -133,7 +133,7 @@ impl Assessor<'_> {
             }
             Cause::WrittenTwice
                 if *key == NAMESPACE.key("", &deploy.release.namespace)
-                    && deploy.deployer.creates_namespace =>
+                    && deploy.options.creates_namespace =>
             {
                 let advice = self.own_namespace_advice();
                 let why =
@@ -207,7 +207,7 @@ impl Assessor<'_> {
         }
         let is_shipped = self
             .deploy
-            .shipped(&NAMESPACE.key("", namespace))
+            .next_object(&NAMESPACE.key("", namespace))
             .is_some_and(|object| object.role == Role::Template);
         let advice = match (namespace == &*self.deploy.release.namespace, is_shipped) {
             (true, true) if !self.forecast.server_side => format!("; {}", self.own_namespace_advice()),

@@ -61,8 +61,11 @@ impl Assessor<'_> {
     fn size_advice(&self, claim: &Live) -> String {
         let stored = claim.value();
         let size = stored.get("spec").map(requested_size);
-        let next =
-            self.deploy.shipped(&claim.key).and_then(|object| object.body()?.get("spec")).map(requested_size);
+        let next = self
+            .deploy
+            .next_object(&claim.key)
+            .and_then(|object| object.body()?.get("spec"))
+            .map(requested_size);
         let shown = size.and_then(|size| size.as_str()).unwrap_or_default();
         if next.and_then(quantity) > size.and_then(quantity) {
             format!("only a bound claim can grow, so wait for that, or give the chart {shown}")

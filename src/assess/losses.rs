@@ -46,7 +46,7 @@ impl Assessor<'_> {
         }
         report.findings.extend(deploy.next.iter().filter_map(|object| self.retargeted(object)));
         report.findings.extend(self.harmful_updates());
-        if deploy.deployer.undoes_failure {
+        if deploy.options.undoes_failure {
             self.note_deletions_on_failure(report);
         }
     }
@@ -111,7 +111,7 @@ impl Assessor<'_> {
         };
         // Only `helm test` creates a test hook. If the object has become one, a deploy treats it as dropped.
         let is_deployed = |role: &&Role| !matches!(role, Role::Hook(hook) if hook.is_only_a_test());
-        let role = deploy.shipped(key).map(|object| &object.role).filter(is_deployed);
+        let role = deploy.next_object(key).map(|object| &object.role).filter(is_deployed);
         let (code, why) = match (action, role) {
             (Action::Delete, Some(Role::Crd)) => {
                 let why = format!(
@@ -121,7 +121,7 @@ impl Assessor<'_> {
                 (Code::DeletesShipped, why)
             }
             (Action::Delete, Some(Role::Template))
-                if is_deleted_by_helm && deploy.deployer.program.deletes_on_new_version =>
+                if is_deleted_by_helm && deploy.options.program.deletes_on_new_version =>
             {
                 let why = format!(
                     "has a new apiVersion, for which this Helm deletes it{contents}; use Helm 4.1.1 or later"

@@ -45,8 +45,8 @@ pub fn of(world: &World, key: &ObjectKey, releases: &[Revisions]) -> Vec<NextOpe
     let mut rows = Vec::new();
     for Revisions { release, stored, previous } in releases.iter().chain([&any_other]) {
         let mut add = |action, operation, next| {
-            let deployer = world.deployer(release, stored.as_ref(), None);
-            let deploy = Deploy { next, ..Deploy::new(release, operation, deployer, stored.clone()) };
+            let options = world.helm_options(release, stored.as_ref(), None);
+            let deploy = Deploy { next, ..Deploy::new(release, operation, options, stored.clone()) };
             let (outcome, message) = outcome(world, &deploy, key);
             rows.push(NextOperation { release: Some(release.clone()), action, outcome, message });
         };

@@ -78,7 +78,8 @@ impl Plan {
         for change in &self.changes {
             let live = &change.live;
             let key = &live.key;
-            let Some(shipped) = deploy.shipped(key).filter(|shipped| shipped.role == Role::Template) else {
+            let Some(shipped) = deploy.next_object(key).filter(|shipped| shipped.role == Role::Template)
+            else {
                 continue;
             };
             let object = live.object();
@@ -93,12 +94,12 @@ impl Plan {
                 ));
             }
             // `--force` replaces the live object by the chart's, which drops our `keep` unless the chart has it too.
-            if deploy.deployer.overwrites && live.facts.data.is_certain() && !shipped.keep.is_asked {
+            if deploy.options.overwrites && live.facts.data.is_certain() && !shipped.keep.is_asked {
                 self.report.note(format!(
                     "--force takes {} off {key} again; drop that flag",
                     names::RESOURCE_POLICY
                 ));
-            } else if !deploy.deployer.overwrites && !stays.is_empty() {
+            } else if !deploy.options.overwrites && !stays.is_empty() {
                 self.report.note(format!(
                     "{key} keeps settings that the chart does not have: {}",
                     text::first_few(&stays)

@@ -20,7 +20,7 @@ use crate::{
 
 impl Plan {
     pub(super) fn apply_crd(&mut self, world: &World, deploy: &Deploy, key: &ObjectKey) {
-        let Some(crd) = deploy.shipped(key) else { return };
+        let Some(crd) = deploy.next_object(key) else { return };
         let Some(body) = crd.written(None) else { return };
         let Some(kind) = crd.defines() else { return };
         let live = world.get(key);
@@ -30,7 +30,7 @@ impl Plan {
             None => body,
         };
         // An install by Helm 4 applies the CRD again, and must not conflict with its earlier field managers.
-        let helm_applies_crd = deploy.current().is_none() && deploy.deployer.program.updates_crds;
+        let helm_applies_crd = deploy.current().is_none() && deploy.options.program.updates_crds;
         let drop_managers = if helm_applies_crd { DropManagers::AllButHelm } else { DropManagers::None };
         let managers = live.map(|live| kept_managers(live, drop_managers)).unwrap_or_default();
         self.track_release(world, &deploy.release);
@@ -47,7 +47,7 @@ impl Plan {
             world.setup.discovery.serves(&resource.kind, version)
                 && next_crd.is_none_or(|crd| crd.version(version).is_some())
         };
-        let in_chart = deploy.shipped(key).map(|object| object.api_version().to_owned());
+        let in_chart = deploy.next_object(key).map(|object| object.api_version().to_owned());
         let served = resource.versions.iter().map(|version| format!("{}/{version}", key.group()));
         let Some(successor) = in_chart.into_iter().chain(served).find(|version| survives_deploy(version))
         else {

@@ -21,7 +21,7 @@ use crate::{
     cluster::Api,
     findings::{Code, Finding, Report, counted},
     model::{
-        cache::{History, Revision, Stage},
+        cache::{DeployState, History, Revision},
         edit::Edit,
         helm::{Status, rewrite::NextRevision},
         names,
@@ -211,7 +211,7 @@ fn first_listers<'a>(history: &'a History, newest: &Revision) -> Vec<&'a Revisio
     for object in newest.listing().iter().flat_map(|listing| &listing.objects) {
         let first = history.active().find(|active| active.listing.find(&object.key).is_some());
         if let Some(first) = first
-            && first.stage == Stage::NeverDeployed
+            && first.stage == DeployState::NeverDeployed
             && first.revision.number < newest.number
         {
             numbers.insert(first.revision.number);

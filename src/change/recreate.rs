@@ -28,7 +28,7 @@ impl Plan {
         // An object that is deleted needs no new owner.
         self.changes.retain(|change| change.key() != key);
         self.report.note(format!("if {key} is recreated: {}", recreation.effects.join(" ")));
-        if deploy.deployer.undoes_failure {
+        if deploy.options.undoes_failure {
             self.report
                 .note("if the deploy fails, Helm's rollback will fail too, on the same immutable fields");
         }

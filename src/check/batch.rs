@@ -9,7 +9,7 @@ use crate::{
     findings::Report,
     helm::helmfile,
     model::{
-        entry::{Document, Place},
+        document::{Document, Place},
         helm::helmfile::StateFile,
     },
     repository::{self, Repository, graph::ClusterGraph},
@@ -38,7 +38,7 @@ impl Batch {
             for (deployer, documents) in cluster {
                 let objects = manifests::manifest(Input { documents, ..Input::default() })?;
                 let deployer = deployer.map(|deployer| deployer.key("", |_| None));
-                bundles.push(Bundle { by: deployer, objects, ..Bundle::default() });
+                bundles.push(Bundle { deployer, objects, ..Bundle::default() });
             }
             batch.clusters.push((String::new(), bundles));
         }

@@ -6,7 +6,7 @@ use similar::{DiffOp, TextDiff};
 
 use crate::{
     findings::{Finding, Report},
-    model::entry::Place,
+    model::document::Place,
     repository::change::Change,
 };
 

@@ -13,7 +13,7 @@ use crate::{
     cluster::Api,
     findings::{Accepted, Report},
     inspect::reader::Reader,
-    model::{cache::Index, entry::Document, settings::Settings},
+    model::{cache::Index, document::Document, settings::Settings},
     repository::{change::Change, demand::Demand},
     simulate::helm::Program,
 };

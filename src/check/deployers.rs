@@ -28,12 +28,12 @@ pub fn deployers(graph: &ClusterGraph) -> Deployers {
             .entry(node.id().unwrap_or_else(first_id))
             .or_insert_with(|| without_objects(node, &graph.name, outside));
         let is_untried = node.tool() == Some(Tool::HelmRelease) && !node.is_rendered;
-        let gap = if is_untried {
+        let incomplete = if is_untried {
             Some((Incomplete::Untried, "its chart was not rendered".into()))
         } else {
-            node.output.gap.clone()
+            node.output.incomplete.clone()
         };
-        deployed.gap = deployed.gap.take().max(gap);
+        deployed.incomplete = deployed.incomplete.take().max(incomplete);
         deployed.digest = deployed.digest.wrapping_add(node.inputs.digest());
 
         let objects =
@@ -57,7 +57,7 @@ fn without_objects(node: &DeployerNode, folder: &str, outside: Tool) -> Deployed
         Some(definition) => Deployer::read(&id.1, &definition.value),
         None => Ok(Deployer::Outside(outside)),
     };
-    let gap = settings.clone().err().map(|cause| (Incomplete::Unbuilt, cause));
+    let incomplete = settings.clone().err().map(|cause| (Incomplete::Unbuilt, cause));
     let deployer = DeployerRef {
         name: if node.definition.is_some() { id.1.to_string() } else { folder.into() },
         settings: settings.unwrap_or(Deployer::Outside(node.tool().unwrap_or(outside))),
@@ -68,5 +68,5 @@ fn without_objects(node: &DeployerNode, folder: &str, outside: Tool) -> Deployed
         destination: node.cluster.clone(),
         id,
     };
-    Deployed { chart: node.output.chart.clone(), gap, ..Deployed::new(deployer) }
+    Deployed { chart: node.output.chart.clone(), incomplete, ..Deployed::new(deployer) }
 }

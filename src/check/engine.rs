@@ -9,7 +9,7 @@ use crate::{
     inspect::reader::Reader,
     model::{
         cache::Topic,
-        entry::Document,
+        document::Document,
         manifest::ManifestObject,
         object::{POLICY, VOLUME_CLAIM},
         policy::{Policies, PolicySpec},

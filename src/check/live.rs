@@ -9,7 +9,7 @@ use crate::{
     inspect::probe::{self, Bodies},
     model::{
         cache::{Index, Topic},
-        entry::Document,
+        document::Document,
         helm::{Driver, HistoryId},
         manifest::Role,
         object::{CONFIG_MAP, ObjectKey, SECRET},
@@ -125,7 +125,7 @@ impl LiveCluster<'_> {
             let entry = |value| Document { place: definition.place.clone(), value };
             node.output.objects = shipped.filter_map(|object| object.body().cloned().map(entry)).collect();
             node.output.objects.iter_mut().for_each(|object| node.inputs.finish(object));
-            node.output.gap = None;
+            node.output.incomplete = None;
             // The stored release may differ from its chart, so the two sides must be compared even if their charts are
             // the same.
             node.inputs.depend_on("stored");

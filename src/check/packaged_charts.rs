@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
     findings::{Code, Finding, Report},
-    model::{entry::Document, manifest::Keep, object::ObjectKey, text::first_few},
+    model::{document::Document, manifest::Keep, object::ObjectKey, text::first_few},
     repository::{
         build_output::ChartAccess,
         chart::ChartOrigin,
@@ -65,7 +65,7 @@ fn render_with(node: &mut DeployerNode, origin: &ChartOrigin) -> bool {
     };
     chart.origin = origin.clone();
     let output = node.inputs.make(ChartAccess::Pulled);
-    let is_rendered = output.gap.is_none();
+    let is_rendered = output.incomplete.is_none();
     if is_rendered {
         node.output = output;
     }

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::{
     findings::Report,
-    model::{entry::Document, gitops::Tool, object::ObjectKey},
+    model::{document::Document, gitops::Tool, object::ObjectKey},
     repository::{
         chart::Chart,
         graph::{ClusterGraph, DeployerNode},

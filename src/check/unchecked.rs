@@ -12,7 +12,7 @@ use std::{
 
 use crate::{
     findings::{Code, Finding, Report},
-    model::{entry::Place, text::listed_up_to},
+    model::{document::Place, text::listed_up_to},
     repository::{
         Repository,
         graph::{ClusterGraph, DeployerNode},
@@ -167,7 +167,7 @@ pub fn files(changed: &BTreeSet<PathBuf>, sides: [&Repository; 2], report: &mut 
 
 /// Whether the file is in the digest of a deployer that was not built at all, so that the engine reports it.
 fn is_in_digest(tree: &Tree, node: &DeployerNode, file: &Path) -> bool {
-    node.inputs.ready.gap.as_ref().is_some_and(|(gap, _)| *gap != Incomplete::Partial)
+    node.inputs.ready.incomplete.as_ref().is_some_and(|(extent, _)| *extent != Incomplete::Partial)
         && node.inputs.may_read.iter().any(|folder| *folder != tree.root && file.starts_with(folder))
 }
 

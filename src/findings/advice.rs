@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::model::{entry::Place, policy::ObjectRef};
+use crate::model::{document::Place, policy::ObjectRef};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Advice {

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::{Advice, Code, Fix, FixCommand};
 use crate::model::{
-    entry::Place,
+    document::Place,
     object::{ObjectKey, ReleaseId},
     policy::ObjectRef,
 };

@@ -7,8 +7,8 @@ use serde_json::Value;
 
 use crate::{
     model::{
-        entry::Document,
-        helm::helmfile::{Declaration, ReleaseId, StateFile},
+        document::Document,
+        helm::helmfile::{Declaration, DeclaredId, StateFile},
     },
     system::input::Input,
 };
@@ -118,7 +118,7 @@ impl Declaration {
         namespace: Option<&str>,
         state: &Document,
     ) -> anyhow::Result<Self> {
-        let id = ReleaseId {
+        let id = DeclaredId {
             context: text(release, "kubeContext")?.or(context).unwrap_or_default().into(),
             namespace: namespace.or(text(release, "namespace")?).unwrap_or_default().into(),
             name: text(release, "name")?.context("name is missing")?.into(),
@@ -129,7 +129,7 @@ impl Declaration {
                 need.as_str().context("needs holds something that is not a string")?.rsplitn(3, '/');
             let [name, namespace, context] =
                 [&id.name, &id.namespace, &id.context].map(|own| parts.next().unwrap_or(own).to_owned());
-            anyhow::Ok(ReleaseId { context, namespace, name })
+            anyhow::Ok(DeclaredId { context, namespace, name })
         };
         let needs = list(release, "needs")?.iter().map(need).collect::<Result<_, _>>()?;
         let is_off = release.get("installed") == Some(&Value::Bool(false));

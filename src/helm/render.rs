@@ -100,7 +100,7 @@ pub struct Printed {
     pub is_helm_4: bool,
 }
 
-pub type DryRun = Result<Printed, HelmRefusal>;
+pub type DryRunResult = Result<Printed, HelmRefusal>;
 
 pub struct Rendering {
     pub objects: Vec<ManifestObject>,
@@ -191,7 +191,7 @@ impl Helm {
         helped.map(drop).map_err(|refusal| refusal.into_error("Helm does not take these flags"))
     }
 
-    pub fn dry_run(&self) -> anyhow::Result<DryRun> {
+    pub fn dry_run(&self) -> anyhow::Result<DryRunResult> {
         let printed =
             match self.run_with_flags(self.verb(), &[], &[&ONLINE[..], &["--output=json"]].concat())? {
                 Ok(printed) => printed,

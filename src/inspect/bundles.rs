@@ -8,7 +8,7 @@ use crate::{
     findings::Report,
     model::{
         cache::Topic,
-        entry::Document,
+        document::Document,
         object::{CLUSTER_ISSUER, CRD, HELM_RELEASE, NAMESPACE, ReleaseId},
     },
     simulate::helm::{Deploy, Operation, Program},

@@ -17,7 +17,7 @@ use crate::{
     findings::{Report, counted},
     model::{
         cache::Topic,
-        entry::Document,
+        document::Document,
         object::{Kind, Live, NAMESPACE, Object, ObjectKey},
         ownership, text,
     },
@@ -26,7 +26,7 @@ use crate::{
 
 /// What listing the kinds yields, besides the objects that go into the index.
 #[derive(Default)]
-struct ListedKinds {
+struct KindListing {
     count: usize,
     specs: BTreeMap<ObjectKey, AuditedSpec>,
 }
@@ -86,10 +86,10 @@ impl Reader {
     }
 
     /// Lists every kind. A forbidden kind counts as not checked if `is_required`, and is otherwise only a note.
-    async fn read_kinds(&mut self, scope: &Scope, is_required: impl Fn(&Kind) -> bool) -> ListedKinds {
+    async fn read_kinds(&mut self, scope: &Scope, is_required: impl Fn(&Kind) -> bool) -> KindListing {
         let api = self.api.clone();
         let discovery = self.api.discovery();
-        let mut listed_kinds = ListedKinds::default();
+        let mut listed_kinds = KindListing::default();
         for group in discovery.stale_groups() {
             self.report.skip(format!("API group {group} does not answer discovery"));
         }
@@ -142,7 +142,7 @@ impl Reader {
         listed_kinds
     }
 
-    fn keep_if_relevant(&mut self, listed_kinds: &mut ListedKinds, kind: &Kind, json: Bytes) {
+    fn keep_if_relevant(&mut self, listed_kinds: &mut KindListing, kind: &Kind, json: Bytes) {
         listed_kinds.count += 1;
         let Ok(key) = Object::parse(&json).map(|object| object.metadata.key(kind)) else {
             return self.report.skip(format!("a {kind} has metadata that cannot be read"));

@@ -3,15 +3,15 @@
 //! - [`reader`] loads records, policies and objects into the index. [`installed`] finds the webhook's settings.
 //! - [`probe`] reads single objects and stored manifests, and sends dry runs.
 //! - [`policy_files`] reads the policies of `--policy`.
-//! - The other files each load what one question needs: `foresight` for a deploy, `bundles` for `check --cluster`,
+//! - The other files each load what one question needs: `deploys` for a deploy, `bundles` for `check --cluster`,
 //!   `inventory` and [`auditor`] for `audit`, `list` and the scan, and [`patches`] for `audit --plan`.
-//! - `followers` loads what Kubernetes deletes along with an object, and `casualties` what Flux or Argo CD do.
+//! - `followers` loads what Kubernetes deletes along with an object, and `gitops_deletions` what Flux or Argo CD do.
 
 pub mod auditor;
 mod bundles;
-mod casualties;
+mod deploys;
 mod followers;
-mod foresight;
+mod gitops_deletions;
 pub mod installed;
 mod inventory;
 pub mod patches;

@@ -6,7 +6,7 @@ use anyhow::{Context, bail, ensure};
 
 use crate::{
     assess::files::put_policy,
-    model::{cache::Index, entry::Document, object::POLICY},
+    model::{cache::Index, document::Document, object::POLICY},
     system::manifests,
 };
 

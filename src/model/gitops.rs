@@ -1,7 +1,7 @@
 //! The kinds with which Flux and Argo CD deploy from Git, and the marks that they read on the objects that they deploy.
 
 use super::{
-    entry::Document,
+    document::Document,
     manifest::{Keep, Marks},
     object::{APPLICATION, HELM_RELEASE, KUSTOMIZATION, Kind},
 };

@@ -1,7 +1,7 @@
 //! Objects, release records, policies and the index over them, and who owns what. No I/O.
 //!
 //! - [`object`] is a Kubernetes object, reduced to what the rules read.
-//! - [`yaml`] splits and parses YAML, and [`entry`] is one parsed document with its place in a file.
+//! - [`yaml`] splits and parses YAML, and [`document`] is one parsed document with its place in a file.
 //! - [`helm`] decodes Helm's release records, and [`manifest`] is one object that a release or a tool lists.
 //! - [`deployer`] and [`gitops`] are the objects with which Flux and Argo CD deploy.
 //! - [`data`] says what holds data, [`immutable`] which fields cannot change, and [`crd`] what a CRD's schema allows.
@@ -17,8 +17,8 @@ pub mod clock;
 pub mod crd;
 pub mod data;
 pub mod deployer;
+pub mod document;
 pub mod edit;
-pub mod entry;
 pub mod gitops;
 pub mod helm;
 pub mod immutable;

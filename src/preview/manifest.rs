@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crate::{
     helm::{
         capabilities::{served_versions, versions_defined_by},
-        render::{DryRun, Helm, HelmRefusal, Printed, RenderContext},
+        render::{DryRunResult, Helm, HelmRefusal, Printed, RenderContext},
     },
     inspect::{
         probe::{self, Bodies},
@@ -22,7 +22,7 @@ use crate::{
 /// Gives the deploy its next manifest. Returns the refusal of the dry run, if the forecast does not know the reason.
 pub async fn render(
     helm: &Helm,
-    dry_run: DryRun,
+    dry_run: DryRunResult,
     reader: &mut Reader,
     id: &HistoryId,
     deploy: &mut Deploy,
@@ -35,7 +35,7 @@ pub async fn render(
         return Ok(None);
     }
     let current = current_record(id, deploy);
-    let installs_crds = current.is_none() && deploy.deployer.installs_crds;
+    let installs_crds = current.is_none() && deploy.options.installs_crds;
     let api = &reader.api;
     let mut context =
         RenderContext { api, namespace: &deploy.release.namespace, current, coming: BTreeSet::new() };

@@ -16,7 +16,7 @@ use crate::{
     findings::{Code, Finding},
     helm::{
         arguments::Arguments,
-        render::{DryRun, Helm},
+        render::{DryRunResult, Helm},
         request::{self, Verb},
     },
     inspect::{
@@ -45,7 +45,7 @@ pub struct Invocation<'a> {
 
 struct FirstRun {
     /// None for an operation that renders nothing.
-    dry_run: Option<DryRun>,
+    dry_run: Option<DryRunResult>,
     /// None if all that is known is that it is Helm 4.
     program: Option<Program>,
 }
@@ -106,7 +106,7 @@ impl<'a> Invocation<'a> {
         let mut record_bytes = None;
         let mut refusal = None;
         let FirstRun { dry_run, program } = rendering.await??;
-        deploy.deployer.program = program.unwrap_or(Program::HELM_4);
+        deploy.options.program = program.unwrap_or(Program::HELM_4);
         match (dry_run, verb) {
             (Some(dry_run), _) => {
                 record_bytes = dry_run.as_ref().ok().and_then(|printed| OwnWrites::size_of(&printed.json));
@@ -116,7 +116,7 @@ impl<'a> Invocation<'a> {
             (None, _) => {}
         }
         if program.is_none() && deploy.depends_on_minor_version() {
-            deploy.deployer.program = helm.ask_version()?;
+            deploy.options.program = helm.ask_version()?;
         }
         drop(bar);
         let records = reader.index.releases.get(&id).map_or(0, |history| history.revisions().len());

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{memo::Memo, referenced::ReferencedObjects, tree::Tree, values};
-use crate::model::entry::Document;
+use crate::model::document::Document;
 
 /// A Secret that has this label with the value `cluster` registers a cluster with Argo CD.
 pub const CLUSTER_LABEL: &str = "argocd.argoproj.io/secret-type";

@@ -22,7 +22,7 @@ use super::{
     tree::{Content, Tree},
 };
 use crate::{
-    model::{entry::Document, object::ObjectKey},
+    model::{document::Document, object::ObjectKey},
     simulate::Incomplete,
     system::progress::progress,
 };
@@ -188,9 +188,9 @@ impl BuildInputs {
             BuildStep::Chart(chart) => digest(chart),
         };
         let steps: Vec<_> = self.steps.iter().map(of_step).collect();
-        // The gap's message is left out: it names the deployer's file, and moving that file changes nothing.
-        let gap = self.ready.gap.as_ref().map(|(gap, _)| gap);
-        digest((&self.ready.objects, gap, steps, &self.namespace, &self.metadata, self.settings))
+        // The message is left out: it names the deployer's file, and moving that file changes nothing.
+        let extent = self.ready.incomplete.as_ref().map(|(extent, _)| extent);
+        digest((&self.ready.objects, extent, steps, &self.namespace, &self.metadata, self.settings))
     }
 
     pub fn make(&self, charts: ChartAccess) -> BuildOutput {

@@ -1,6 +1,6 @@
 //! The objects that a deployer's build gives, and what is missing from them.
 
-use crate::{findings::Report, model::entry::Document, simulate::Incomplete};
+use crate::{findings::Report, model::document::Document, simulate::Incomplete};
 
 /// Whether charts may be downloaded.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -15,15 +15,15 @@ pub struct BuildOutput {
     /// The Helm hooks of the deployer's charts.
     pub hooks: Vec<Document>,
     pub report: Report,
-    pub gap: Option<(Incomplete, String)>,
+    pub incomplete: Option<(Incomplete, String)>,
     /// The name of the chart.
     pub chart: Option<String>,
 }
 
 impl BuildOutput {
     /// Records why objects may be missing, unless a graver reason is known. Messages print `cause` after "since".
-    pub fn mark_incomplete(&mut self, gap: Incomplete, cause: impl ToString) {
-        self.gap = self.gap.take().max(Some((gap, cause.to_string())));
+    pub fn mark_incomplete(&mut self, extent: Incomplete, cause: impl ToString) {
+        self.incomplete = self.incomplete.take().max(Some((extent, cause.to_string())));
     }
 
     pub fn mark_failed(&mut self, cause: impl ToString) {
@@ -31,16 +31,16 @@ impl BuildOutput {
         self.mark_incomplete(Incomplete::Unbuilt, cause);
     }
 
-    pub fn mark_left_out(&mut self, gap: Incomplete, what: &str) {
+    pub fn mark_left_out(&mut self, extent: Incomplete, what: &str) {
         self.report.note(format!("not rendered: {what}"));
-        self.mark_incomplete(gap, format!("this was not rendered: {what}"));
+        self.mark_incomplete(extent, format!("this was not rendered: {what}"));
     }
 
     pub fn absorb(&mut self, other: Self) {
         self.objects.extend(other.objects);
         self.hooks.extend(other.hooks);
         self.report.absorb(other.report);
-        self.gap = self.gap.take().max(other.gap);
+        self.incomplete = self.incomplete.take().max(other.incomplete);
         self.chart = other.chart.or(self.chart.take());
     }
 }

@@ -3,7 +3,7 @@
 use super::memo::digest;
 use crate::{
     helm::helmfile,
-    model::{entry::Document, yaml},
+    model::{document::Document, yaml},
     system::input,
 };
 

@@ -12,7 +12,7 @@ use super::{
     chart::{self, Chart},
     flux,
 };
-use crate::model::{entry::Document, gitops::Tool};
+use crate::model::{document::Document, gitops::Tool};
 
 /// Every object of these kinds is read, whatever its name, so a deployer that lists one is never deferred.
 const READ_BY_KIND: [&str; 3] = ["ArtifactGenerator", "OwnershipPolicy", "ResourceSetInputProvider"];

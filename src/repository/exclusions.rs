@@ -12,7 +12,7 @@ use super::{
     git::{FileKind, FileListing},
     memo::{Memo, digest},
 };
-use crate::{model::entry::Document, system::input};
+use crate::{model::document::Document, system::input};
 
 /// The YAML files that source-controller leaves out when it is given no rule at all.
 const DEFAULT_RULES: &str = ".github/\n.circleci/\n.travis.yml\n.gitlab-ci.yml\nappveyor.yml\n.drone.yml\n\

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::memo::digest;
-use crate::model::entry::Document;
+use crate::model::document::Document;
 
 struct KindFields {
     kind: &'static str,
@@ -162,7 +162,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::model::entry::Place;
+    use crate::model::document::Place;
 
     #[test]
     fn only_a_field_that_is_set_and_in_no_list_is_unknown() {

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     findings::shell,
     model::{
-        entry::Document,
+        document::Document,
         gitops::Tool,
         object::{Kind, NAMESPACE},
     },

@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     findings::Report,
-    model::{entry::Document, gitops::Tool, object::CRD},
+    model::{document::Document, gitops::Tool, object::CRD},
     simulate::DeployerId,
 };
 
@@ -324,7 +324,7 @@ fn make(tree: &Tree, level: &mut [DeployerNode], demand: &Demand) {
         build_inputs::make_all(&due.iter().map(|(node, charts)| (&node.inputs, *charts)).collect::<Vec<_>>());
     for ((node, charts), output) in due.into_iter().zip(output) {
         node.is_rendered = charts == ChartAccess::Pulled;
-        if node.is_rendered && output.gap.is_some() {
+        if node.is_rendered && output.incomplete.is_some() {
             // The deployers that the chart would have rendered may read anything.
             node.inputs.may_read.push(tree.root.clone());
         }

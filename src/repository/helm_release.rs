@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     model::{
-        entry::Document,
+        document::Document,
         object::{Kind, Live},
     },
     simulate::Incomplete,

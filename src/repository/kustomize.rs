@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     findings::{Code, Finding, shell},
-    model::entry::Document,
+    model::document::Document,
     simulate::Incomplete,
     system::{input, scratch},
 };
@@ -61,7 +61,7 @@ impl Build {
         }
         let built = match self.kustomize(&rendered, Patches::AsWritten) {
             // A patch for an object that was left out finds nothing to patch.
-            Ok(Err(_)) if output.gap.is_some() => self.kustomize(&rendered, Patches::Optional),
+            Ok(Err(_)) if output.incomplete.is_some() => self.kustomize(&rendered, Patches::Optional),
             built => built,
         };
         match built {
@@ -74,9 +74,10 @@ impl Build {
                         &format!("{name}, until it lists each object once"),
                     );
                 }
-                None if output.gap.is_some() => {
-                    // The weaker gap lets a chart that could not be rendered remain the reported cause.
-                    let is_remote = output.gap.as_ref().is_some_and(|(gap, _)| *gap == Incomplete::Partial);
+                None if output.incomplete.is_some() => {
+                    // The weaker reason lets a chart that could not be rendered remain the reported cause.
+                    let is_remote =
+                        output.incomplete.as_ref().is_some_and(|(extent, _)| *extent == Incomplete::Partial);
                     output.mark_left_out(
                         if is_remote { Incomplete::Unbuilt } else { Incomplete::Partial },
                         &format!("{name}, which does not build without what was left out"),

@@ -12,7 +12,7 @@ use super::{
     glob,
     tree::{self, NotManifest, Tree},
 };
-use crate::model::{entry::Document, gitops::Tool};
+use crate::model::{document::Document, gitops::Tool};
 
 /// A larger file is data, such as a dashboard or a CRD.
 const MAX_BYTES: usize = 256 << 10;

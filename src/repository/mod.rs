@@ -65,7 +65,7 @@ use self::{
 use crate::{
     findings::{Report, counted},
     model::{
-        entry::{Document, Place},
+        document::{Document, Place},
         gitops::Tool,
         object::{HELM_RELEASE, NAMESPACE},
         text::{listed, listed_up_to},
@@ -296,7 +296,12 @@ fn set_aside(
     // A pipeline may publish any folder as the artifact that a deployer reads.
     let reads_an_artifact = |node: &DeployerNode| {
         node.inputs.repositories.is_empty()
-            && node.inputs.ready.gap.as_ref().is_some_and(|(gap, _)| *gap == Incomplete::Elsewhere)
+            && node
+                .inputs
+                .ready
+                .incomplete
+                .as_ref()
+                .is_some_and(|(extent, _)| *extent == Incomplete::Elsewhere)
     };
     if clusters.iter().flat_map(|graph| &graph.nodes).any(reads_an_artifact) {
         return Vec::new();

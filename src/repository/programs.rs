@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use crate::{
     helm::runner,
-    model::entry::Document,
+    model::document::Document,
     system::{
         input,
         scratch::{self, Limit},

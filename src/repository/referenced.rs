@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use parking_lot::Mutex;
 
-use crate::model::entry::Document;
+use crate::model::document::Document;
 
 const KINDS: [&str; 9] = [
     "ArtifactGenerator",

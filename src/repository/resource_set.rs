@@ -14,7 +14,7 @@ use super::{
     tree::Tree,
     values,
 };
-use crate::{model::entry::Document, simulate::Incomplete, system::input};
+use crate::{model::document::Document, simulate::Incomplete, system::input};
 
 const PROVIDER: &str = "ResourceSetInputProvider";
 

@@ -16,7 +16,7 @@ use super::{
     tree::{self, Tree},
 };
 use crate::model::{
-    entry::{Document, Place},
+    document::{Document, Place},
     gitops::Tool,
     object::HELM_RELEASE,
 };

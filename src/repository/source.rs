@@ -8,7 +8,7 @@ use super::{
     build_inputs::BuildInputs, fields, git::GitReference, glob, memo::digest, referenced::ReferencedObjects,
     tree::Tree,
 };
-use crate::model::{entry::Document, object::Kind};
+use crate::model::{document::Document, object::Kind};
 
 /// The name of the source that `flux bootstrap` and the Flux Operator make for a cluster's own repository.
 const OWN_SOURCE: &str = "flux-system";

@@ -25,7 +25,7 @@ use super::{
 };
 use crate::{
     findings::Report,
-    model::entry::{Document, Place},
+    model::document::{Document, Place},
     system::input,
 };
 

@@ -3,7 +3,7 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
-use crate::model::{entry::Document, yaml};
+use crate::model::{document::Document, yaml};
 
 /// Takes the place of a value that only a Secret holds.
 pub const STAND_IN: &str = "secret-value";

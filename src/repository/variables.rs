@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::referenced::ReferencedObjects;
-use crate::model::entry::{Document, is_unknown};
+use crate::model::document::{Document, is_unknown};
 
 /// The longest name of an object. A longer value cannot decide a finding, and would only cost memory.
 const MAX_VALUE: usize = 253;

@@ -10,7 +10,7 @@ use super::{
     memo::digest,
     referenced::{Name, ReferencedObjects, without_hash},
 };
-use crate::model::{entry::Document, gitops::Tool, object::ObjectKey};
+use crate::model::{document::Document, gitops::Tool, object::ObjectKey};
 
 /// Whether deleting an object of these kinds does harm depends on other objects, so all deployers are built for it.
 const DELETED_WITH_OTHERS: [&str; 7] = [

@@ -3,7 +3,7 @@
 use super::{Decision, Effect, Write};
 use crate::model::{
     cache::View,
-    object::{Facts, Target},
+    object::{Facts, ReleaseTarget},
     settings::Rule,
 };
 
@@ -60,6 +60,6 @@ pub fn duplicate(view: &View, write: &Write, decision: &mut Decision) {
 }
 
 /// A HelmRelease that is being deleted counts too: unless it is suspended, Flux is uninstalling its release.
-fn is_active(facts: &Facts, target: &Target) -> bool {
+fn is_active(facts: &Facts, target: &ReleaseTarget) -> bool {
     facts.helm_release.as_ref().is_some_and(|release| !release.suspended && release.target == *target)
 }

@@ -10,9 +10,9 @@ use super::{
     release_target::{DELETES_DATA, accepts_loss},
 };
 use crate::model::{
-    cache::{Need, Stage, View},
+    cache::{DeployState, Need, View},
     names,
-    object::{Facts, HELM_RELEASE, HelmRelease, KUSTOMIZATION, ObjectKey, TOOLS, Target},
+    object::{Facts, HELM_RELEASE, HelmRelease, KUSTOMIZATION, ObjectKey, ReleaseTarget, TOOLS},
     ownership::{Ownership, Recorded, removal::STUCK_AFTER},
     settings::Rule,
 };
@@ -26,8 +26,11 @@ pub fn unasked_uninstall(view: &View, ownership: &Ownership, stored: &Facts, cla
         return decision;
     }
     let storage = claim.id.namespace();
-    let target =
-        Target { cluster: None, storage_namespace: storage.into(), release_name: claim.id.name().into() };
+    let target = ReleaseTarget {
+        cluster: None,
+        storage_namespace: storage.into(),
+        release_name: claim.id.name().into(),
+    };
     // Anyone can aim a HelmRelease at another namespace's storage, which must not hold up its owner's uninstall.
     let aimed = view.index.objects.with_target(&target).iter();
     let aimed = aimed.filter(|key| key.namespace() == storage || view.settings.trusts(key.namespace()));
@@ -53,7 +56,7 @@ pub fn unasked_uninstall(view: &View, ownership: &Ownership, stored: &Facts, cla
     let Some((helm_release, _, spec)) = active.first() else { return decision };
     // The retry of a failed first install deletes only what that install has made.
     let was_deployed = spec.was_deployed
-        || claim.history.deployed().is_some_and(|deployed| deployed.stage == Stage::Deployed);
+        || claim.history.deployed().is_some_and(|deployed| deployed.stage == DeployState::Deployed);
     if !was_deployed || active.iter().any(|(_, facts, _)| is_asked_for(facts)) {
         return decision;
     }

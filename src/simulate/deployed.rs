@@ -58,7 +58,7 @@ pub struct Deployed {
     /// The name of its chart, if that is known.
     pub chart: Option<String>,
     /// Why `objects` may not be all, with the cause in words that can follow "since".
-    pub gap: Option<(Incomplete, String)>,
+    pub incomplete: Option<(Incomplete, String)>,
     /// A hash of everything that the objects are made from.
     pub digest: u64,
 }
@@ -86,7 +86,7 @@ impl Deployed {
             objects: BTreeMap::new(),
             hooks: Vec::new(),
             chart: None,
-            gap: None,
+            incomplete: None,
             digest: 0,
         }
     }
@@ -103,8 +103,8 @@ impl Deployed {
         &self.deployer.settings
     }
 
-    pub fn has_gap(&self, gap: Incomplete) -> bool {
-        self.gap.as_ref().is_some_and(|(own, _)| *own == gap)
+    pub fn is_incomplete_as(&self, extent: Incomplete) -> bool {
+        self.incomplete.as_ref().is_some_and(|(own, _)| *own == extent)
     }
 
     /// The hooks that its next upgrade or sync runs, and that delete an object of their name.
@@ -124,7 +124,7 @@ impl Deployed {
     }
 
     /// The object of this name that its deploys have left in the cluster, as an ordinary object or as a hook.
-    pub(super) fn lasting(&self, key: &ObjectKey) -> Option<&ManifestObject> {
+    pub(super) fn left_in_cluster(&self, key: &ObjectKey) -> Option<&ManifestObject> {
         let object = self.objects.get(key).or_else(|| self.hooks.iter().find(|hook| hook.key == *key))?;
         let is_left = match (self.settings().tool(), object.role) {
             (Tool::Application, _) => {

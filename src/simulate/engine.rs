@@ -34,7 +34,7 @@ pub fn simulate(state: &dyn State, transitions: &[Transition]) -> Outcome {
     let mut forecasts = Vec::new();
     for transition in transitions {
         match *transition {
-            Transition::Commit { before, after } => changes.push(gitops::Change { before, after }),
+            Transition::Commit { before, after } => changes.push(gitops::DeployerChange { before, after }),
             Transition::Removal(deployed) => removals.push(deployed),
             Transition::Command { deploy, outdated } => forecasts.push(helm::play(state, deploy, outdated)),
         }

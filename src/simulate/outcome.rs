@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use super::{DeployerId, DeployerRef, helm::Forecast, losses::Harm};
 use crate::model::{
     manifest::ManifestObject,
-    object::{FieldChange, ObjectKey},
+    object::{FieldEdit, ObjectKey},
 };
 
 #[derive(Debug, Default)]
@@ -39,9 +39,9 @@ pub enum DeployerEdit {
     /// It is upgraded, or prunes.
     Update,
     /// An Application gives its objects other names or another namespace, and so prunes the old ones.
-    Redirect(FieldChange),
+    Redirect(FieldEdit),
     /// A HelmRelease names another release or chart, so Flux uninstalls the old one.
-    Retarget(FieldChange),
+    Retarget(FieldEdit),
     /// It deletes objects to create them again.
     Force,
     /// Its hooks delete the objects of their names.

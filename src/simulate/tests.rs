@@ -68,7 +68,7 @@ pub fn deployers(layout: Layout) -> Deployers {
         let mut objects = Vec::new();
         entry(value).flatten(&mut objects).unwrap();
         let section = if Hook::is_declared_in(value) { Section::Hooks } else { Section::Templates };
-        let key = |object: &crate::model::entry::Document| {
+        let key = |object: &crate::model::document::Document| {
             object.key("", |kind| Some(kind.kind != "PersistentVolume"))
         };
         objects.into_iter().map(move |object| ManifestObject::whole(key(&object), object, section))

@@ -114,8 +114,8 @@ impl<'a> World<'a> {
                 .is_some_and(|id| id.namespace() != &*release.namespace)
     }
 
-    /// Who deploys the release next. Without `helm`, the last revision tells which Helm that is.
-    pub fn deployer(
+    /// The program and options that deploy the release next. Without `helm`, the last revision tells which Helm that is.
+    pub fn helm_options(
         &self,
         release: &ReleaseId,
         stored: Option<&StoredRelease>,

@@ -7,7 +7,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde_json::Value;
 
 use crate::model::{
-    entry::{Document, Place},
+    document::{Document, Place},
     yaml,
 };
 

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::input::{self, Input};
 use crate::model::{
-    entry::Document,
+    document::Document,
     manifest::{Hook, ManifestObject, Section},
 };
 

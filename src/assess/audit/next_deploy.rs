@@ -81,12 +81,12 @@ impl Audit<'_> {
 
 /// Assesses an upgrade to the stored manifest. `world` must have the objects of [`NextDeploy::keys`].
 pub fn assess(world: &World, release: &ReleaseId, stored: StoredRelease) -> Report {
-    let deployer = world.deployer(release, Some(&stored), None);
+    let options = world.helm_options(release, Some(&stored), None);
     let upgrade = Operation::Upgrade { or_install: false };
     let deploy = Deploy {
         next: stored.current().objects.clone(),
         repeats_stored: true,
-        ..Deploy::new(release, upgrade, deployer, Some(stored.clone()))
+        ..Deploy::new(release, upgrade, options, Some(stored.clone()))
     };
     let findings = Assessment::of(world, &deploy).into_report().findings;
     let mut report = Report { findings, ..Report::default() };

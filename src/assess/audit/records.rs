@@ -5,7 +5,7 @@ use crate::{
     findings::{Code, Finding, Report},
     model::{
         helm::HistoryId,
-        object::{CRD, Target},
+        object::{CRD, ReleaseTarget},
         ownership::damaged_records,
     },
 };
@@ -25,7 +25,7 @@ impl Audit<'_> {
         let release = &newest.listing.release;
 
         // Flux can store records outside their release's namespace. With -n, we may not have read its HelmRelease.
-        let target = Target {
+        let target = ReleaseTarget {
             cluster: None,
             storage_namespace: id.namespace().into(),
             release_name: id.name().into(),

@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::{
     findings::Finding,
     model::{
-        entry::Place,
+        document::Place,
         kinds::Discovery,
         manifest::{ManifestObject, Scopes},
         object::{ObjectKey, ReleaseId},
@@ -16,7 +16,7 @@ use crate::{
 #[derive(Default)]
 pub struct Bundle {
     /// The Kustomization or Application that deploys them.
-    pub by: Option<ObjectKey>,
+    pub deployer: Option<ObjectKey>,
     pub name: Option<String>,
     /// None leaves it to `-n`, and then to the kube context.
     pub namespace: Option<String>,
@@ -36,7 +36,7 @@ impl Bundle {
 pub struct Member<'a> {
     /// It has the key under which it would be stored.
     pub object: ManifestObject,
-    pub by: Option<&'a ObjectKey>,
+    pub deployer: Option<&'a ObjectKey>,
     pub release: Option<ReleaseId>,
     /// Nothing says which namespace it goes to, so it can clash only with its own file's objects.
     pub namespace_unknown: bool,
@@ -55,7 +55,7 @@ impl<'a> Member<'a> {
                 let gets_default = written.key.namespace().is_empty() && !key.namespace().is_empty();
                 members.push(Self {
                     object: ManifestObject { key, ..written.clone() },
-                    by: bundle.by.as_ref(),
+                    deployer: bundle.deployer.as_ref(),
                     release: bundle.release(default_namespace),
                     namespace_unknown: is_guessed && gets_default,
                 });

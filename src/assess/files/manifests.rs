@@ -12,10 +12,12 @@ use crate::{
     findings::{Code, Finding, Report},
     model::{
         cache::{Index, Topic, View},
-        entry::{Document, Place, is_unknown},
+        document::{Document, Place, is_unknown},
         manifest::{Keep, Marks, Role},
         names,
-        object::{CLUSTER_ISSUER, DEFINITION, Facts, HELM_RELEASE, ManagedBy, ObjectKey, POLICY, Target},
+        object::{
+            CLUSTER_ISSUER, DEFINITION, Facts, HELM_RELEASE, ManagedBy, ObjectKey, POLICY, ReleaseTarget,
+        },
         settings::Rule,
         text,
     },
@@ -193,7 +195,7 @@ fn invalid_wait_annotation(index: &Index, key: &ObjectKey) -> Option<Finding> {
 }
 
 /// One finding for all the HelmReleases of one release. `in_files` are those among the manifests.
-fn duplicate(index: &Index, target: &Target, in_files: &[&Member]) -> Option<Finding> {
+fn duplicate(index: &Index, target: &ReleaseTarget, in_files: &[&Member]) -> Option<Finding> {
     const CODE: Code = Code::DuplicateHelmRelease;
     // The annotation on any of them accepts the finding.
     let subject = in_files.iter().find(|member| member.body().accepts(CODE.name())).or(in_files.last())?;
@@ -242,7 +244,7 @@ fn listed_twice(members: &[&Member], report: &mut Report) {
         };
         let is_same_place = first.object.place() == place;
         let location = first.location();
-        let predicate = match first.by.zip(member.by).filter(|(one, other)| one != other) {
+        let predicate = match first.deployer.zip(member.deployer).filter(|(one, other)| one != other) {
             Some((one, other)) if is_same_place => format!("is deployed by both {one} and {other}"),
             Some((one, other)) => format!("is deployed by {other}, and by {one} from {location}"),
             None if is_same_place && first.body() != member.body() => {

@@ -13,7 +13,7 @@ use crate::{
     model::{
         cache::{Index, Topic, Update},
         clock,
-        entry::Document,
+        document::Document,
         helm::{Driver, Payload},
         names,
         object::{CONFIG_MAP, DEFINITION, Facts, NAMESPACE, Object, ObjectKey, POLICY},

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     model::{
-        cache::{Cache, Index, Releases, Stage, Topic},
+        cache::{Cache, DeployState, Index, Releases, Topic},
         helm::{Driver, HistoryId, Status},
         object::{CONFIG_MAP, ReleaseId},
     },
@@ -153,7 +153,9 @@ fn answers(releases: &Releases) -> String {
     let histories = releases.iter().map(|(id, history)| {
         let active: Vec<_> = history
             .active()
-            .map(|active| (active.revision.number, active.listing, active.stage == Stage::NeverDeployed))
+            .map(|active| {
+                (active.revision.number, active.listing, active.stage == DeployState::NeverDeployed)
+            })
             .collect();
         let heads: Vec<_> = history
             .revisions()

@@ -45,7 +45,7 @@ pub async fn try_out(
     own_writes: Option<&OwnWrites>,
 ) -> Trials {
     // An apply removes the fields that its own manager held, so the answer depends on who asks.
-    let api = &api.with_field_manager(deploy.deployer.program.field_manager);
+    let api = &api.with_field_manager(deploy.options.program.field_manager);
     let mut trials = dry_run::dry_run(api, world, deploy, forecast).await;
     trials.recreations = recreation::try_out(api, world, deploy, forecast, &trials).await;
     trials.crds = crds::try_out(api, world, deploy, forecast, &trials.outdated, &mut trials.report).await;
@@ -54,7 +54,7 @@ pub async fn try_out(
     }
     for (key, action) in &forecast.steps {
         let Some(live) = world.get(key) else { continue };
-        let keeps_claims = deploy.deployer.orphans && live.deletes_volume_claims();
+        let keeps_claims = deploy.options.orphans && live.deletes_volume_claims();
         if action.destroys()
             && world.holds_data(&live.key)
             && !keeps_claims

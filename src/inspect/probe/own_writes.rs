@@ -49,7 +49,7 @@ impl OwnWrites {
             return;
         }
         if !deploy.is_uninstall() {
-            let creates_namespace = forecast.is_install && deploy.deployer.creates_namespace;
+            let creates_namespace = forecast.is_install && deploy.options.creates_namespace;
             if creates_namespace {
                 self.try_namespace(api, deploy, forecast, trials).await;
             }
@@ -73,7 +73,7 @@ impl OwnWrites {
         let error = match api.dry_run(&key, &body, how).await {
             Err(error) => error,
             // A chart that has the Namespace writes it again straight away.
-            Ok(_) if deploy.shipped(&key).is_some() => return,
+            Ok(_) if deploy.next_object(&key).is_some() => return,
             Ok(applied) => {
                 let Ok(Some(now)) = api.get(&key).await else { return };
                 let lost = replacement::resets(&now, &applied);
@@ -192,7 +192,7 @@ impl OwnWrites {
         let is_uninstall = deploy.is_uninstall();
 
         // An upgrade by some versions of Helm goes on when a deletion fails, unless that is the deletion of a hook.
-        let any_refusal_fails = is_uninstall || deploy.deployer.program.minds_failed_deletions;
+        let any_refusal_fails = is_uninstall || deploy.options.program.minds_failed_deletions;
         let mut deleted = Vec::new();
         for (key, action) in &forecast.own_deletions {
             if any_refusal_fails || *action == Action::Replace {
@@ -201,7 +201,7 @@ impl OwnWrites {
         }
         if let Some(stored) = &deploy.stored
             && is_uninstall
-            && !deploy.deployer.keeps_history
+            && !deploy.options.keeps_history
         {
             deleted.push(self.history.record(stored.newest.number));
         }

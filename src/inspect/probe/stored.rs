@@ -12,7 +12,7 @@ use crate::{
     },
     model::{
         cache::{History, Revision},
-        entry::{Document, Place},
+        document::{Document, Place},
         helm::{HistoryId, Payload, Release, Status, manifest, rewrite},
         manifest::{ManifestObject, Section},
         object::ObjectKey,

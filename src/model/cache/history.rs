@@ -66,7 +66,7 @@ impl Revision {
 
 /// Whether a revision was ever deployed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stage {
+pub enum DeployState {
     Deployed,
     /// It was already uninstalling when first seen, and no other revision was deployed.
     Unknown,
@@ -79,7 +79,7 @@ pub enum Stage {
 pub struct Active<'a> {
     pub revision: &'a Revision,
     pub listing: &'a Arc<Listing>,
-    pub stage: Stage,
+    pub stage: DeployState,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -201,11 +201,11 @@ impl History {
         let first = deployed.unwrap_or_else(|| self.installed_at());
         self.revisions.iter().enumerate().skip(first).filter_map(move |(position, revision)| {
             let stage = if deployed != Some(position) {
-                Stage::NeverDeployed
+                DeployState::NeverDeployed
             } else if self.may_never_have_been_deployed(position, revision) {
-                Stage::Unknown
+                DeployState::Unknown
             } else {
-                Stage::Deployed
+                DeployState::Deployed
             };
             Some(Active { revision, listing: revision.listing()?, stage })
         })
@@ -219,7 +219,7 @@ impl History {
     }
 
     pub fn deployed(&self) -> Option<Active<'_>> {
-        self.active().find(|active| active.stage != Stage::NeverDeployed)
+        self.active().find(|active| active.stage != DeployState::NeverDeployed)
     }
 
     pub fn newest(&self) -> Option<&Revision> {

@@ -19,7 +19,7 @@ mod view;
 
 pub use changes::{IndexChange, Subscription};
 pub use handle::Cache;
-pub use history::{Active, Contents, History, Revision, Stage};
+pub use history::{Active, Contents, DeployState, History, Revision};
 pub use index::Index;
 pub use objects::{Objects, Seen};
 pub use placement::Placement;

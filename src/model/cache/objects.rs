@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use crate::model::object::{Facts, Inventory, Kind, ObjectKey, ReleaseId, TOOLS, Target};
+use crate::model::object::{Facts, Inventory, Kind, ObjectKey, ReleaseId, ReleaseTarget, TOOLS};
 
 /// One object, as the watch last showed it.
 #[derive(Clone, Debug, PartialEq)]
@@ -25,7 +25,7 @@ pub struct Seen {
 #[derive(Debug, Default)]
 pub struct Objects {
     seen: BTreeMap<ObjectKey, Seen>,
-    by_target: BTreeMap<Target, Vec<ObjectKey>>,
+    by_target: BTreeMap<ReleaseTarget, Vec<ObjectKey>>,
     /// One copy of each distinct set of facts, since most objects have the same facts as many others.
     shared: HashSet<Arc<Facts>>,
     /// The bytes that the inventories in each namespace take.
@@ -81,7 +81,7 @@ impl Objects {
         self.weights.get(key.namespace()).map_or(0, |all| all.saturating_sub(own))
     }
 
-    pub fn with_target(&self, target: &Target) -> &[ObjectKey] {
+    pub fn with_target(&self, target: &ReleaseTarget) -> &[ObjectKey] {
         self.by_target.get(target).map_or(&[], Vec::as_slice)
     }
 

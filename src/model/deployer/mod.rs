@@ -41,7 +41,7 @@ pub enum DeletionTrigger {
 
 /// When a deployer deletes an object in order to create it again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Recreation {
+pub enum RecreatePolicy {
     Never,
     /// If the API server finds the update invalid.
     OnRefusal,
@@ -167,7 +167,7 @@ impl Deployer {
 
     /// When the deployer deletes the object in order to write it. `copies` are the live object and the one in Git,
     /// since both tools heed a forcing mark on either.
-    pub fn recreation(&self, key: &ObjectKey, copies: [&Value; 2]) -> Recreation {
+    pub fn recreation(&self, key: &ObjectKey, copies: [&Value; 2]) -> RecreatePolicy {
         let has_flux_mark = |name| copies.iter().any(|copy| copy.has_flux_mark(name, "enabled"));
         let has_option = |option: &str| {
             self.as_application().is_some_and(|application| application.has_option(option))
@@ -181,16 +181,16 @@ impl Deployer {
                 // Under `Replace`, Argo CD updates these two kinds in place, for the sake of what they hold.
                 if has_option("Replace=true") && has_option("Force=true") {
                     return if key.is(&CRD) || key.is(&NAMESPACE) {
-                        Recreation::Never
+                        RecreatePolicy::Never
                     } else {
-                        Recreation::OnEachSync
+                        RecreatePolicy::OnEachSync
                     };
                 }
                 has_option("Force=true")
             }
             _ => false,
         };
-        if is_forced { Recreation::OnRefusal } else { Recreation::Never }
+        if is_forced { RecreatePolicy::OnRefusal } else { RecreatePolicy::Never }
     }
 
     /// Whether the deployer restores an object that someone else has deleted.

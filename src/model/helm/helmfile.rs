@@ -2,17 +2,17 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use crate::model::entry::Place;
+use crate::model::document::Place;
 
 /// What makes two declarations the same release. Empty parts are those that the state leaves open.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct ReleaseId {
+pub struct DeclaredId {
     pub context: String,
     pub namespace: String,
     pub name: String,
 }
 
-impl fmt::Display for ReleaseId {
+impl fmt::Display for DeclaredId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let slash = if self.namespace.is_empty() { "" } else { "/" };
         write!(f, "{}{slash}{}", self.namespace, self.name)?;
@@ -23,12 +23,12 @@ impl fmt::Display for ReleaseId {
 /// One item of a state file's `releases`.
 #[derive(Debug)]
 pub struct Declaration {
-    pub id: ReleaseId,
+    pub id: DeclaredId,
     /// What can switch the release off, such as `condition a.enabled`.
     pub switch: Option<String>,
     /// The release has `installed: false`, and no condition makes Helmfile skip it.
     pub is_uninstalled: bool,
-    pub needs: Vec<ReleaseId>,
+    pub needs: Vec<DeclaredId>,
     /// The line in the state file, if that file could be read.
     pub place: Option<Place>,
 }
@@ -46,7 +46,7 @@ pub type Site<'a> = (&'a StateFile, &'a Declaration);
 
 /// Where each release is declared. A release that is switched off counts too: Helmfile uninstalls a release with
 /// `installed: false`, and a change of one value can make a condition true.
-pub fn sites(states: &[StateFile]) -> BTreeMap<&ReleaseId, Vec<Site<'_>>> {
+pub fn sites(states: &[StateFile]) -> BTreeMap<&DeclaredId, Vec<Site<'_>>> {
     let mut sites = BTreeMap::<_, Vec<_>>::new();
     for state in states {
         for release in &state.releases {

@@ -22,7 +22,7 @@ use serde_json::Value;
 
 use crate::model::{
     data::Data,
-    entry::{Document, Place},
+    document::{Document, Place},
     object::{CRD, FluxActions, HELM_RELEASE, Kind, ObjectKey},
 };
 

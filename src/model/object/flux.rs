@@ -79,7 +79,7 @@ pub struct HelmRelease {
     pub suspended: bool,
     /// The uninstall has `deletionPropagation: orphan`, and so leaves the dependents of the release's objects.
     pub orphans_on_uninstall: bool,
-    pub target: Target,
+    pub target: ReleaseTarget,
     /// The namespace that the release is installed in.
     pub release_namespace: String,
     pub chart: Option<ChartName>,
@@ -124,20 +124,20 @@ pub struct Installed {
 
 /// An edit of one field.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct FieldChange {
+pub struct FieldEdit {
     pub field: &'static str,
     pub from: String,
     pub to: String,
 }
 
-impl FieldChange {
+impl FieldEdit {
     /// None if the value stays.
     pub fn of(field: &'static str, from: &str, to: &str) -> Option<Self> {
         if from == to { None } else { Some(Self { field, from: from.into(), to: to.into() }) }
     }
 }
 
-impl fmt::Display for FieldChange {
+impl fmt::Display for FieldEdit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "changes its {} from {} to {}", self.field, self.from, self.to)
     }
@@ -146,14 +146,12 @@ impl fmt::Display for FieldChange {
 impl Installed {
     /// The change that makes Flux uninstall this release before it installs `next`, if there is one. Under
     /// `InPlaceUpdate`, a chart with another name is upgraded in place.
-    pub fn change_to(&self, next: &Self, renames_chart_in_place: bool) -> Option<FieldChange> {
+    pub fn change_to(&self, next: &Self, renames_chart_in_place: bool) -> Option<FieldEdit> {
         let compares_charts = !(renames_chart_in_place || self.chart.is_empty() || next.chart.is_empty());
-        FieldChange::of("targetNamespace", &self.release.namespace, &next.release.namespace)
-            .or_else(|| FieldChange::of("storageNamespace", &self.storage_namespace, &next.storage_namespace))
-            .or_else(|| FieldChange::of("releaseName", &self.release.name, &next.release.name))
-            .or_else(
-                || if compares_charts { FieldChange::of("chart", &self.chart, &next.chart) } else { None },
-            )
+        FieldEdit::of("targetNamespace", &self.release.namespace, &next.release.namespace)
+            .or_else(|| FieldEdit::of("storageNamespace", &self.storage_namespace, &next.storage_namespace))
+            .or_else(|| FieldEdit::of("releaseName", &self.release.name, &next.release.name))
+            .or_else(|| if compares_charts { FieldEdit::of("chart", &self.chart, &next.chart) } else { None })
     }
 
     fn read(status: &[u8]) -> Option<Self> {
@@ -186,14 +184,14 @@ impl Installed {
 
 /// Where Flux stores the release. Two HelmReleases with one target overwrite each other.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Target {
+pub struct ReleaseTarget {
     /// The kubeconfig reference of a remote cluster.
     pub cluster: Option<String>,
     pub storage_namespace: String,
     pub release_name: String,
 }
 
-impl fmt::Display for Target {
+impl fmt::Display for ReleaseTarget {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "release {} stored in {}", self.release_name, self.storage_namespace)
     }
@@ -297,7 +295,7 @@ impl HelmRelease {
                 .is_some_and(|policy| policy == "orphan"),
             suspended: spec.suspend == Some(true),
             release_namespace: target_namespace.unwrap_or_else(|| key.namespace().into()),
-            target: Target {
+            target: ReleaseTarget {
                 cluster,
                 storage_namespace: non_empty(spec.storage_namespace)
                     .unwrap_or_else(|| key.namespace().into()),

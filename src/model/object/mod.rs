@@ -25,7 +25,7 @@ pub mod wire;
 
 pub use facts::{Facts, ManagedBy, MarkingTool, volume_of};
 pub use fields::{FieldPath, is_person};
-pub use flux::{FieldChange, FluxAction, FluxActions, HelmRelease, Installed, Target};
+pub use flux::{FieldEdit, FluxAction, FluxActions, HelmRelease, Installed, ReleaseTarget};
 pub use former_owner::FormerOwner;
 pub use identity::{ReleaseId, namespace_name};
 pub use inventory::Inventory;

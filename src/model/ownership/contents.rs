@@ -18,13 +18,13 @@ const MAX_KINDS: usize = 100;
 
 /// What a Namespace or CRD would take along.
 #[derive(Clone, Copy)]
-enum Scope<'a> {
+enum Container<'a> {
     Namespace(&'a str),
     /// The kind that a CRD defines.
     Kind(&'a Kind),
 }
 
-impl<'a> Scope<'a> {
+impl<'a> Container<'a> {
     /// Empty for the whole cluster.
     fn namespace(self) -> &'a str {
         match self {
@@ -44,7 +44,7 @@ impl<'a> Scope<'a> {
         self.has_kind_of(key) && key.is_within(self.namespace())
     }
 
-    /// The objects of a manifest that are in this scope, but not its hooks.
+    /// The objects of a manifest that are in this container, but not its hooks.
     fn objects_of(self, listing: &Listing) -> impl Iterator<Item = &ManifestObject> {
         let first = match self {
             Self::Namespace(_) => Kind::new("", "").first_key(),
@@ -56,7 +56,7 @@ impl<'a> Scope<'a> {
     }
 }
 
-/// The kinds that other owners list in a scope. A kind has an object beside it if a list that we believe names one.
+/// The kinds that other owners list in a container. A kind has an object beside it if a list that we believe names one.
 /// That object is presumed to exist if the kind cannot be read.
 #[derive(Default)]
 struct ListedKinds(BTreeMap<Kind, Option<(ObjectKey, Owner)>>);
@@ -78,16 +78,16 @@ impl ListedKinds {
 impl Ownership<'_> {
     /// An object inside this Namespace or CRD that an owner other than `release` deploys.
     pub(super) fn holds_for_another(&self, release: &ReleaseId) -> Option<Protection> {
-        let scope = match self.stored?.defines.as_deref() {
-            Some(kind) => Scope::Kind(kind),
-            None if self.key.is(&NAMESPACE) => Scope::Namespace(self.key.name()),
+        let container = match self.stored?.defines.as_deref() {
+            Some(kind) => Container::Kind(kind),
+            None if self.key.is(&NAMESPACE) => Container::Namespace(self.key.name()),
             None => return None,
         };
         // Every kind is asked for before any is looked at, so that they are read together.
         let mut existing = Vec::new();
         let mut presumed = None;
-        for (kind, listed) in self.listed_kinds(scope, release).0 {
-            match self.view.listed_objects(&kind, scope.namespace()) {
+        for (kind, listed) in self.listed_kinds(container, release).0 {
+            match self.view.listed_objects(&kind, container.namespace()) {
                 Ok(objects) => existing.extend(objects),
                 Err(_) => presumed = presumed.or(listed),
             }
@@ -104,11 +104,12 @@ impl Ownership<'_> {
         Some(Protection::Holds { object, owner })
     }
 
-    /// What owners other than `release` list in `scope`.
-    fn listed_kinds(&self, scope: Scope, release: &ReleaseId) -> ListedKinds {
+    /// What owners other than `release` list in `container`.
+    fn listed_kinds(&self, container: Container, release: &ReleaseId) -> ListedKinds {
         let view = self.view;
         let may_be_data = |key: &ObjectKey, own: Data| view.policies().data(key, own).is_possible();
-        let has_owned_claims = matches!(scope, Scope::Namespace(name) if self.may_have_owned_claims(name));
+        let has_owned_claims =
+            matches!(container, Container::Namespace(name) if self.may_have_owned_claims(name));
         let mut kinds = ListedKinds::default();
 
         let cached = view.index.releases.iter().filter(|(id, _)| !view.has_read(id));
@@ -116,14 +117,14 @@ impl Ownership<'_> {
             if history.is_uninstalling() {
                 continue;
             }
-            let is_well_placed = match scope {
-                Scope::Namespace(name) => id.namespace() == name || view.settings.trusts(id.namespace()),
+            let is_well_placed = match container {
+                Container::Namespace(name) => id.namespace() == name || view.settings.trusts(id.namespace()),
                 // Any tenant can deploy an object of a CRD's kind to their own namespace, so every record counts.
-                Scope::Kind(_) => true,
+                Container::Kind(_) => true,
             };
             let listings = history.active().map(|active| active.listing);
             for listing in listings.filter(|listing| listing.release != *release) {
-                for object in scope.objects_of(listing) {
+                for object in container.objects_of(listing) {
                     let is_believed =
                         is_well_placed || (has_owned_claims && may_be_data(&object.key, object.data));
                     kinds.add(&object.key, is_believed.then(|| Owner::Release(listing.release.clone())));
@@ -131,7 +132,7 @@ impl Ownership<'_> {
             }
         }
         for (tool, inventory) in view.index.objects.inventories() {
-            for key in inventory.objects.iter().filter(|key| scope.contains(key)) {
+            for key in inventory.objects.iter().filter(|key| container.contains(key)) {
                 let is_believed =
                     !inventory.may_be_remote || may_be_data(key, Data::of(key, &serde_json::Value::Null));
                 kinds.add(key, is_believed.then(|| Owner::Tool(tool.clone())));

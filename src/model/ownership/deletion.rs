@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::{Ownership, Recorded};
 use crate::model::{
-    cache::{Placement, Stage},
+    cache::{DeployState, Placement},
     clock::Millis,
     data::Data,
     object::{CLUSTER_ISSUER, ObjectKey, ReleaseId, STATEFUL_SET, VOLUME_CLAIM},
@@ -90,7 +90,7 @@ impl<'a> Ownership<'a> {
             }
         }
         // Our own refusal of an issuer makes Flux roll back or uninstall, which must not delete that issuer.
-        let is_refused_issuer = self.key.is(&CLUSTER_ISSUER) && claim.active.stage != Stage::Deployed;
+        let is_refused_issuer = self.key.is(&CLUSTER_ISSUER) && claim.active.stage != DeployState::Deployed;
         if !is_believed && !is_refused_issuer {
             return None;
         }
@@ -202,10 +202,10 @@ impl<'a> Ownership<'a> {
         // copy of the record. An object's creation time is cut to whole seconds.
         let predates_revision = created_at < revision.created_at && is_before(times.last_deployed, 1000);
         match claim.active.stage {
-            Stage::Deployed => false,
+            DeployState::Deployed => false,
             // Earlier revisions may have listed the object, and Helm may have pruned their records.
-            Stage::Unknown => predates_release || is_other_owners_issuer,
-            Stage::NeverDeployed => predates_release || is_other_owners_issuer || predates_revision,
+            DeployState::Unknown => predates_release || is_other_owners_issuer,
+            DeployState::NeverDeployed => predates_release || is_other_owners_issuer || predates_revision,
         }
     }
 }

@@ -24,7 +24,7 @@ pub use holder::{Basis, Holder, Rival, is_reinstalled};
 pub use releases::{busy_since, damaged_records, helm_release_of, history_of, is_gone};
 
 use super::{
-    cache::{Active, History, Need, Placement, Stage, Unconfirmed, View},
+    cache::{Active, DeployState, History, Need, Placement, Unconfirmed, View},
     helm::{HistoryId, Listing},
     manifest::ManifestObject,
     object::{Facts, ObjectKey, ReleaseId},
@@ -58,7 +58,7 @@ pub struct Recorded<'a> {
 impl Recorded<'_> {
     /// False if only a newer pending or failed revision lists the object.
     pub fn is_deployed(&self) -> bool {
-        self.active.stage != Stage::NeverDeployed
+        self.active.stage != DeployState::NeverDeployed
     }
 
     /// Whether an install, upgrade or rollback of the release is under way.

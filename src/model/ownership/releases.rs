@@ -4,7 +4,7 @@ use crate::model::{
     cache::{Contents, History, Revision, View},
     clock::Millis,
     helm::{HistoryId, Status},
-    object::{HelmRelease, ObjectKey, ReleaseId, Target},
+    object::{HelmRelease, ObjectKey, ReleaseId, ReleaseTarget},
     text,
 };
 
@@ -37,7 +37,8 @@ pub fn is_gone(view: &View, release: &ReleaseId) -> bool {
 pub fn helm_release_of<'a>(view: &View<'a>, release: &ReleaseId) -> Option<(&'a ObjectKey, &'a HelmRelease)> {
     let objects = &view.index.objects;
     let storage = history_of(view, release).map_or(release.namespace.to_string(), |id| id.namespace().into());
-    let target = Target { cluster: None, storage_namespace: storage, release_name: release.name.to_string() };
+    let target =
+        ReleaseTarget { cluster: None, storage_namespace: storage, release_name: release.name.to_string() };
     let specs = objects
         .with_target(&target)
         .iter()

@@ -13,7 +13,7 @@ use serde_json::{Map, Value, json};
 
 use super::syntax::Syntax;
 use crate::{
-    model::entry::Document,
+    model::document::Document,
     repository::{
         argo_clusters::cluster_secrets,
         build_inputs::{BuildInputs, MAX_DEPLOYERS},

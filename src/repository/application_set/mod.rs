@@ -15,7 +15,7 @@ use self::{
     syntax::Syntax,
 };
 use super::{argo, build_inputs::BuildInputs, referenced::ReferencedObjects, tree::Tree, values};
-use crate::model::entry::Document;
+use crate::model::document::Document;
 
 const FINALIZER: &str = "resources-finalizer.argocd.argoproj.io";
 

@@ -4,7 +4,7 @@ use anyhow::ensure;
 use serde_json::Value;
 
 use crate::{
-    model::entry::Document,
+    model::document::Document,
     repository::go_template::{self, Dialect, NO_VALUE},
 };
 

@@ -6,7 +6,7 @@ use anyhow::{Context, ensure};
 use serde_json::Value;
 
 use crate::{
-    model::entry::Document,
+    model::document::Document,
     repository::{
         build_inputs::BuildInputs,
         chart::{Chart, ChartOrigin},

@@ -23,7 +23,7 @@ use super::{
     values,
 };
 use crate::{
-    model::{entry::Document, gitops::Tool},
+    model::{document::Document, gitops::Tool},
     simulate::Incomplete,
 };
 

@@ -11,7 +11,7 @@ use anyhow::{Context, anyhow, ensure};
 
 use super::remote::RemoteChart;
 use crate::{
-    model::entry::Document,
+    model::document::Document,
     repository::{
         git::{FileKind, FileListing},
         memo::{Memo, digest},

@@ -29,7 +29,7 @@ use super::{
 };
 use crate::{
     model::{
-        entry::{Document, Place},
+        document::{Document, Place},
         gitops::Tool,
         manifest::{Hook, Section},
         object::Kind,
@@ -195,7 +195,7 @@ impl Chart {
             object.place = Place { list: None, ..self.place.clone() };
         }
         // Until a change depends on the chart, its failure is no more than a note.
-        if charts == ChartAccess::Local && (output.gap.take().is_some() || !self.is_local()) {
+        if charts == ChartAccess::Local && (output.incomplete.take().is_some() || !self.is_local()) {
             output.mark_left_out(
                 Incomplete::Untried,
                 &format!("the chart of release {} in {}", self.release, self.place.file),

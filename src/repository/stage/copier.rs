@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::{Edits, JsonMap, Stage, Staged};
 use crate::{
     model::{
-        entry::{Document, Place},
+        document::{Document, Place},
         yaml,
     },
     repository::{

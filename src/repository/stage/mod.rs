@@ -22,7 +22,7 @@ use super::{
     tree::{Content, Tree},
 };
 use crate::{
-    model::entry::{Document, Place},
+    model::document::{Document, Place},
     system::input,
 };
 

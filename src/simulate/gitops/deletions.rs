@@ -7,7 +7,7 @@ use crate::{
     model::{
         data::Data,
         deployer::DeletionTrigger,
-        entry::is_unknown,
+        document::is_unknown,
         gitops::Tool,
         manifest::ManifestObject,
         object::{Kind, ObjectKey, STATEFUL_SET},
@@ -29,7 +29,7 @@ impl<'a> Simulation<'a> {
     pub(super) fn delete_all(&mut self, trail: &Trail<'a>, is_unintended: bool) {
         let old = trail.old;
         self.want(old);
-        let objects = old.objects.keys().filter_map(|key| old.lasting(key)).collect();
+        let objects = old.objects.keys().filter_map(|key| old.left_in_cluster(key)).collect();
         self.delete(trail, DeletionTrigger::Removed, objects);
         if let Some(definition) = &old.deployer.definition
             && is_unintended
@@ -38,7 +38,7 @@ impl<'a> Simulation<'a> {
             let cluster = old.deployer.id.0.clone();
             self.outcome.losses.push(Loss { cluster, ..trail.loss(definition, Harm::Reinstalled) });
         }
-        if let Some((_, cause)) = &old.gap {
+        if let Some((_, cause)) = &old.incomplete {
             self.doubt(trail, Doubt::Unbuilt(cause.clone()));
         }
     }
@@ -160,7 +160,7 @@ impl<'a> Simulation<'a> {
     fn follow(&mut self, trail: &Trail<'a>, deleted: &BTreeSet<ObjectKey>) {
         let cluster = trail.cluster();
         for (key, owners) in self.state.followers(cluster, deleted) {
-            let owners: Vec<_> = owners.iter().filter_map(|owner| trail.old.lasting(owner)).collect();
+            let owners: Vec<_> = owners.iter().filter_map(|owner| trail.old.left_in_cluster(owner)).collect();
             let follower = ManifestObject::plain(key);
             if deleted.contains(&follower.key)
                 || owners.iter().any(|owner| self.data(cluster, owner).is_certain())

@@ -4,8 +4,8 @@ use super::{Simulation, Trail};
 use crate::{
     model::{
         deployer::DeletionTrigger,
-        entry::is_unknown,
-        object::{FieldChange, Installed},
+        document::is_unknown,
+        object::{FieldEdit, Installed},
     },
     simulate::{Deployed, DeployerEdit, Doubt, Incomplete, losses::Harm},
 };
@@ -47,11 +47,11 @@ impl<'a> Simulation<'a> {
 
         let dropped: Vec<_> =
             old.objects.values().filter(|object| !new.objects.contains_key(&object.key)).collect();
-        match old.gap.iter().chain(&new.gap).max() {
+        match old.incomplete.iter().chain(&new.incomplete).max() {
             None => {}
             // The parts that were built can be compared, unless what is dropped may have moved into another part.
             Some((Incomplete::Partial, _))
-                if old.gap == new.gap || new.gap.is_none() || dropped.is_empty() => {}
+                if old.incomplete == new.incomplete || new.incomplete.is_none() || dropped.is_empty() => {}
             Some(_) if old.digest == new.digest => return,
             Some((_, cause)) => return self.doubt(&trail, Doubt::Unbuilt(cause.clone())),
         }
@@ -84,8 +84,10 @@ impl<'a> Simulation<'a> {
         self.want(new);
         let trail = Trail::start(DeployerEdit::Remediation, old, Some(new));
         // The uninstall goes by the manifest of the revision that has failed.
-        let existing =
-            new.objects.values().filter(|object| old.gap.is_some() || old.objects.contains_key(&object.key));
+        let existing = new
+            .objects
+            .values()
+            .filter(|object| old.incomplete.is_some() || old.objects.contains_key(&object.key));
         for object in existing.filter(|object| !object.keep.on_uninstall) {
             let data = self.data(trail.cluster(), object);
             if data.is_possible() {
@@ -115,7 +117,7 @@ impl<'a> Simulation<'a> {
 }
 
 /// The edit for which Flux uninstalls a HelmRelease's release.
-fn retargeting(old: &Deployed, new: &Deployed) -> Option<FieldChange> {
+fn retargeting(old: &Deployed, new: &Deployed) -> Option<FieldEdit> {
     let target = |side: &Deployed| {
         let target = side.settings().as_release()?.target.clone();
         Some(Installed { chart: side.chart.clone().unwrap_or(target.chart), ..target })
@@ -124,13 +126,13 @@ fn retargeting(old: &Deployed, new: &Deployed) -> Option<FieldChange> {
 }
 
 /// The edit that gives an Application's objects other names or another namespace.
-fn redirection(old: &Deployed, new: &Deployed) -> Option<FieldChange> {
+fn redirection(old: &Deployed, new: &Deployed) -> Option<FieldEdit> {
     let was = old.settings().as_application()?;
     let is = new.settings().as_application()?;
     let namespaces = was.namespace.as_ref().zip(is.namespace.as_ref());
     let has_charts = old.chart.is_some() && new.chart.is_some();
     let release_names = has_charts.then_some((&was.release_name, &is.release_name));
     namespaces
-        .and_then(|(from, to)| FieldChange::of("destination.namespace", from, to))
-        .or_else(|| release_names.and_then(|(from, to)| FieldChange::of("releaseName", from, to)))
+        .and_then(|(from, to)| FieldEdit::of("destination.namespace", from, to))
+        .or_else(|| release_names.and_then(|(from, to)| FieldEdit::of("releaseName", from, to)))
 }

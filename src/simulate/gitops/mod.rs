@@ -27,13 +27,13 @@ use crate::model::{deployer::DeletionTrigger, manifest::ManifestObject, object::
 
 /// One deployer in the files, before and after a commit.
 #[derive(Clone, Copy)]
-pub struct Change<'a> {
+pub struct DeployerChange<'a> {
     pub before: Option<&'a Deployed>,
     pub after: Option<&'a Deployed>,
 }
 
 /// `removals` are the deployers that are deleted directly.
-pub fn play(state: &dyn State, changes: &[Change], removals: &[&Deployed]) -> Outcome {
+pub fn play(state: &dyn State, changes: &[DeployerChange], removals: &[&Deployed]) -> Outcome {
     let added: Vec<_> =
         changes.iter().filter(|change| change.before.is_none()).filter_map(|change| change.after).collect();
     let before = changes.iter().filter_map(|change| change.before).chain(removals.iter().copied());
@@ -166,7 +166,7 @@ impl<'a> Trail<'a> {
 impl<'a> Simulation<'a> {
     /// Asks the caller to render the deployer's chart, if it has not tried to.
     fn want(&mut self, deployed: &Deployed) {
-        if deployed.has_gap(Incomplete::Untried) {
+        if deployed.is_incomplete_as(Incomplete::Untried) {
             self.outcome.wanted.insert(deployed.deployer.id.clone());
         }
     }

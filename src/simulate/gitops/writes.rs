@@ -5,8 +5,8 @@ use serde_json::Value;
 use super::{Simulation, Trail};
 use crate::{
     model::{
-        deployer::{ArgoHook, DeletionTrigger, Deployer, Recreation},
-        entry::is_unknown,
+        deployer::{ArgoHook, DeletionTrigger, Deployer, RecreatePolicy},
+        document::is_unknown,
         gitops::Tool,
         immutable,
         manifest::ManifestObject,
@@ -25,7 +25,7 @@ impl<'a> Simulation<'a> {
             }
         }
         let replaced: Vec<_> =
-            new.deleting_hooks().into_iter().filter_map(|hook| old.lasting(&hook.key)).collect();
+            new.deleting_hooks().into_iter().filter_map(|hook| old.left_in_cluster(&hook.key)).collect();
         self.recreate(&Trail::start(DeployerEdit::Hooks, old, Some(new)), &replaced);
 
         let forcing = Trail::start(DeployerEdit::Force, old, Some(new));
@@ -56,17 +56,17 @@ impl<'a> Simulation<'a> {
         let Some((before, after)) = deployed.body().zip(next.body()) else { return false };
         // The deployer may see the new revision before its own new settings.
         let recreation = match new.settings().recreation(key, [before, after]) {
-            Recreation::Never => forcing.old.settings().recreation(key, [before, after]),
+            RecreatePolicy::Never => forcing.old.settings().recreation(key, [before, after]),
             recreation => recreation,
         };
-        if recreation == Recreation::OnEachSync || before == after {
-            return recreation == Recreation::OnEachSync;
+        if recreation == RecreatePolicy::OnEachSync || before == after {
+            return recreation == RecreatePolicy::OnEachSync;
         }
         let mut fields = immutable::changed_fields(key, before, after);
         let has_variable =
             |field: &String| [before, after].iter().any(|body| is_unknown(&at(body, field).to_string()));
         let has_unknown_variable = fields.extract_if(.., |field| has_variable(field)).count() > 0;
-        if recreation == Recreation::Never {
+        if recreation == RecreatePolicy::Never {
             if !fields.is_empty() && meets_old_value(new.settings(), next, after) {
                 self.outcome.refusals.push(Refusal {
                     object: next.clone(),

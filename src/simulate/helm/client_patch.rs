@@ -48,7 +48,7 @@ pub struct ClientPatch {
 }
 
 /// Adds to a chart's object the removals that make it a strategic merge patch.
-struct PatchBuilder {
+struct RemovalMarker {
     /// The lists that are merged item by item.
     lists: &'static [(&'static str, &'static str)],
     garbles: bool,
@@ -70,7 +70,7 @@ impl ClientPatch {
         {
             // Helm does not look at a live custom resource, unless an install takes it. One that is new to the
             // release stands for its own earlier form.
-            let is_taken = deploy.current().is_none() && deploy.deployer.take_ownership;
+            let is_taken = deploy.current().is_none() && deploy.options.take_ownership;
             if !is_taken {
                 body = earlier.map_or(json!({}), |earlier| difference(&earlier, &body));
             }
@@ -85,7 +85,7 @@ impl ClientPatch {
             | ("apps", "Deployment" | "StatefulSet" | "DaemonSet" | "ReplicaSet") => &POD_LISTS,
             _ => &[],
         };
-        let mut builder = PatchBuilder { lists, garbles: false };
+        let mut builder = RemovalMarker { lists, garbles: false };
         builder.patch_map(&earlier.unwrap_or_default(), &stored, &mut body);
         // A CRD has no list that a patch merges.
         let is_exact = (!lists.is_empty() || key.is(&CRD)) && !builder.garbles;
@@ -121,7 +121,7 @@ fn remove_the_rest(old: &Value, new: &mut Map<String, Value>) {
     }
 }
 
-impl PatchBuilder {
+impl RemovalMarker {
     /// Helm compares the text, so a removal or a value that the server stores in another form counts as a change.
     fn changes_nothing(&self, name: &str, patch: &Value, stored: &Value) -> bool {
         match (patch, stored) {

@@ -92,9 +92,9 @@ fn is_ownership_key(field: &str) -> bool {
 
 impl Forecast {
     /// Helm's `--force-conflicts` does not reach hooks.
-    pub fn meets_conflicts(&self, object: &ManifestObject, deployer: &HelmOptions) -> bool {
-        let is_forced = deployer.force_conflicts && !matches!(object.role, Role::Hook(_));
-        self.server_side && !is_forced && !deployer.program.forces_conflicts
+    pub fn meets_conflicts(&self, object: &ManifestObject, options: &HelmOptions) -> bool {
+        let is_forced = options.force_conflicts && !matches!(object.role, Role::Hook(_));
+        self.server_side && !is_forced && !options.program.forces_conflicts
     }
 
     /// False for a conflict with fields that Helm takes over first.

@@ -84,20 +84,20 @@ impl Forecast {
     /// Whether the write is refused for a field that its kind lacks. Otherwise the field is dropped.
     pub fn is_strict(&self, deploy: &Deploy, object: &ManifestObject, exists: bool) -> bool {
         let is_overwritten = self.overwrites && exists && object.role == Role::Template;
-        self.server_side || (is_overwritten && deploy.deployer.program.overwrites_strictly)
+        self.server_side || (is_overwritten && deploy.options.program.overwrites_strictly)
     }
 
     /// Whether Helm writes the object of `crds/`.
     pub(super) fn writes_crd(&self, deploy: &Deploy, exists: bool) -> bool {
-        let program = deploy.deployer.program;
+        let program = deploy.options.program;
         let updates = program.updates_crds && (self.server_side || program.upgrades_crds);
-        deploy.deployer.installs_crds && (self.is_install || program.upgrades_crds) && (updates || !exists)
+        deploy.options.installs_crds && (self.is_install || program.upgrades_crds) && (updates || !exists)
     }
 
     fn runs(&self, deploy: &Deploy, object: &ManifestObject) -> bool {
         match &object.role {
             Role::Template => true,
-            Role::Hook(hook) => deploy.deployer.runs_hooks && hook.runs_in(self.event),
+            Role::Hook(hook) => deploy.options.runs_hooks && hook.runs_in(self.event),
             Role::Crd => false,
         }
     }

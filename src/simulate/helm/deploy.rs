@@ -34,7 +34,7 @@ pub enum Operation {
 pub struct Deploy {
     pub release: ReleaseId,
     pub operation: Operation,
-    pub deployer: HelmOptions,
+    pub options: HelmOptions,
     /// None if the release has no record.
     pub stored: Option<StoredRelease>,
     /// The next manifest with its hooks and `crds/`. An uninstall has none.
@@ -56,13 +56,13 @@ impl Deploy {
     pub fn new(
         release: &ReleaseId,
         operation: Operation,
-        deployer: HelmOptions,
+        options: HelmOptions,
         stored: Option<StoredRelease>,
     ) -> Self {
         Self {
             release: release.clone(),
             operation,
-            deployer,
+            options,
             stored,
             next: Vec::new(),
             unnamed: Vec::new(),
@@ -105,13 +105,13 @@ impl Deploy {
     }
 
     /// The object in the next manifest. A template counts before a hook of its name.
-    pub fn shipped(&self, key: &ObjectKey) -> Option<&ManifestObject> {
+    pub fn next_object(&self, key: &ObjectKey) -> Option<&ManifestObject> {
         self.templates().chain(&self.next).find(|object| object.key() == key)
     }
 
     /// Whether the chart has the object in `crds/`, and nowhere else.
     pub fn is_in_crds(&self, key: &ObjectKey) -> bool {
-        self.shipped(key).is_some_and(|object| object.role == Role::Crd)
+        self.next_object(key).is_some_and(|object| object.role == Role::Crd)
     }
 
     /// Whether `take_from` covers a template: it names that release, or none while that release lists it.
@@ -126,7 +126,7 @@ impl Deploy {
     }
 
     /// The field managers that a fix will have dropped by the time that Helm writes the object.
-    pub fn frees(&self, world: &World, live: &Live, needs_fix: bool) -> DropManagers {
+    pub fn managers_dropped_by_fix(&self, world: &World, live: &Live, needs_fix: bool) -> DropManagers {
         let ownership = world.ownership(&live.key);
         match (self.takes_over(world, &live.key), needs_fix || self.adopts_all) {
             (true, _) => DropManagers::by_handover(&ownership, live, &self.release),
@@ -141,7 +141,7 @@ impl Deploy {
             return self.operation;
         };
         let status =
-            if self.deployer.program.sorts_history { stored.newest.status } else { stored.last_by_name };
+            if self.options.program.sorts_history { stored.newest.status } else { stored.last_by_name };
         match status {
             Status::Uninstalled => Operation::Install { replace: true },
             _ => Operation::Upgrade { or_install: false },

@@ -84,7 +84,7 @@ impl Recreation {
     /// For an existing object that the deploy cannot update.
     pub fn of(world: &World, deploy: &Deploy, live: &Live) -> Result<Self, Obstacle> {
         let key = &live.key;
-        let template = deploy.shipped(key).filter(|object| object.role == Role::Template);
+        let template = deploy.next_object(key).filter(|object| object.role == Role::Template);
         let new = template.and_then(|template| template.body());
         let row = immutable::row(key).filter(|row| row.recreate != Recreate::Never);
         let Some((row, new)) = row.zip(new) else {
@@ -134,7 +134,7 @@ impl Recreation {
             check_claims(&old, &new)?;
             self.small_claims = small_claims(world, key, &new);
         }
-        if deploy.deployer.cleans_up_on_failure {
+        if deploy.options.cleans_up_on_failure {
             return Err(Obstacle::CleanedUpOnFailure);
         }
         if let (Some(count @ 2..), None) = (old.replicas, new.replicas) {

@@ -129,15 +129,15 @@ impl Scene {
         }
     }
 
-    fn deploy(&self, operation: Operation, deployer: HelmOptions, next: &[ManifestObject]) -> Deploy {
+    fn deploy(&self, operation: Operation, options: HelmOptions, next: &[ManifestObject]) -> Deploy {
         Deploy {
             next: next.into(),
-            ..Deploy::new(&self.release, operation, deployer, Some(self.stored.clone()))
+            ..Deploy::new(&self.release, operation, options, Some(self.stored.clone()))
         }
     }
 
-    fn after(&self, operation: Operation, deployer: HelmOptions, next: &[ManifestObject]) -> Forecast {
-        self.forecast(&self.deploy(operation, deployer, next))
+    fn after(&self, operation: Operation, options: HelmOptions, next: &[ManifestObject]) -> Forecast {
+        self.forecast(&self.deploy(operation, options, next))
     }
 
     /// The cluster serves each of its kinds at v1 and v2.
@@ -176,7 +176,7 @@ fn a_kept_history_stops_or_redirects_the_next_operation() {
     let helm = HelmOptions::new(Program::HELM_3);
     let upgrade = Operation::Upgrade { or_install: false };
     let uninstall = Operation::Uninstall { ignore_missing: true };
-    for (operation, deployer, newest, last_by_name, has_older_deployed, expected) in [
+    for (operation, options, newest, last_by_name, has_older_deployed, expected) in [
         (uninstall, helm, Uninstalled, Uninstalled, false, ""),
         (
             uninstall,
@@ -199,7 +199,7 @@ fn a_kept_history_stops_or_redirects_the_next_operation() {
         if has_older_deployed {
             scene.stored.deployed = Some(revision(Deployed, &[&object]));
         }
-        let after = summary(&scene.after(operation, deployer, &[]));
+        let after = summary(&scene.after(operation, options, &[]));
         assert_eq!(after, expected, "{operation:?} after {newest:?}, {last_by_name:?}, {has_older_deployed}");
     }
 }
@@ -306,8 +306,8 @@ fn helm_4_refuses_to_force_conflicts_on_the_client_once_it_uses_the_flag() {
         (install, Program::HELM_4, Some(false), &[&object], true),
     ] {
         let scene = Scene::new(Status::Failed, &[], live);
-        let deployer = HelmOptions { force_conflicts: true, server_side, ..HelmOptions::new(program) };
-        let after = summary(&scene.after(operation, deployer, &[shipped(&object)]));
+        let options = HelmOptions { force_conflicts: true, server_side, ..HelmOptions::new(program) };
+        let after = summary(&scene.after(operation, options, &[shipped(&object)]));
         assert_eq!(
             after.contains("refuses --force-conflicts"),
             fails,

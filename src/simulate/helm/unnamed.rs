@@ -10,7 +10,7 @@ impl Forecast {
             || self.steps.values().any(|action| matches!(action, Action::Adopt | Action::Take));
         for object in &deploy.unnamed {
             let obstacle = match &object.role {
-                Role::Hook(hook) if !deploy.deployer.runs_hooks || !hook.runs_in(self.event) => continue,
+                Role::Hook(hook) if !deploy.options.runs_hooks || !hook.runs_in(self.event) => continue,
                 _ if self.server_side => "a server-side apply",
                 Role::Hook(hook) if hook.deletes_before || hook.deletes_after => "deleting a hook",
                 Role::Template if updates => "anything but a first install",

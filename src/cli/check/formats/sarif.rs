@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::{
     findings::{Code, Finding, Report},
-    model::entry::Place,
+    model::document::Place,
 };
 
 pub fn log(report: &Report) -> Value {

@@ -108,7 +108,7 @@ impl DryRunner<'_> {
             (None, true) if live.is_none() => self.send(key, &body, DryRun::Apply { force: true }).await,
             (None, _) => self.create(object, &body).await,
             (Some(_), true) => {
-                let force = !self.forecast.meets_conflicts(object, &self.deploy.deployer);
+                let force = !self.forecast.meets_conflicts(object, &self.deploy.options);
                 self.send(key, &body, DryRun::Apply { force }).await
             }
             (Some(live), false) => {
@@ -140,7 +140,7 @@ impl DryRunner<'_> {
         if let Some(live) = existing {
             let needs_fix =
                 is_refused || answer.conflicts.iter().any(|conflict| self.forecast.stops(object, conflict));
-            let drop_managers = self.deploy.frees(self.world, live, needs_fix);
+            let drop_managers = self.deploy.managers_dropped_by_fix(self.world, live, needs_fix);
             result = self.with_removals(object, live, &body, drop_managers, result).await;
         }
         match result {

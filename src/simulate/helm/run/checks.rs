@@ -13,12 +13,12 @@ fn status_refusal(deploy: &Deploy) -> Option<Cause> {
     use {Operation::*, Status::*};
     let newest = deploy.stored.as_ref().map(|stored| stored.newest.status);
     let has_deployed = deploy.stored.as_ref().is_some_and(|stored| stored.deployed.is_some());
-    let is_locked = |status: Status| status.is_pending() && !deploy.deployer.program.unlocks;
+    let is_locked = |status: Status| status.is_pending() && !deploy.options.program.unlocks;
     match (deploy.chosen(), newest) {
         (Install { .. } | Upgrade { or_install: true } | Uninstall { ignore_missing: true }, None) => None,
         (_, None) => Some(Cause::NotInstalled),
         (Install { replace: true }, Some(Uninstalled | Failed)) => None,
-        (Uninstall { .. }, Some(Uninstalled)) if deploy.deployer.keeps_history => Some(Cause::NotInstalled),
+        (Uninstall { .. }, Some(Uninstalled)) if deploy.options.keeps_history => Some(Cause::NotInstalled),
         (Install { .. }, Some(_)) => Some(Cause::NameInUse),
         (Upgrade { .. }, Some(status)) if is_locked(status) => Some(Cause::Busy),
         (Upgrade { .. }, Some(Uninstalling)) if !has_deployed => Some(Cause::Busy),
@@ -42,7 +42,7 @@ impl Run<'_> {
             .map(ManifestObject::key)
             .filter(|key| matches!(self.presence(key), Some(Presence::Live(_) | Presence::Written)))
             .collect();
-        if deploy.deployer.take_ownership || matches!(deploy.operation, Operation::Rollback { .. }) {
+        if deploy.options.take_ownership || matches!(deploy.operation, Operation::Rollback { .. }) {
             return;
         }
         let listed: BTreeSet<_> =
@@ -68,7 +68,7 @@ impl Run<'_> {
 
     /// Helm 4 refuses a flag only when it first uses that flag, which an install of new objects may never do.
     pub(super) fn check_flags(&mut self) {
-        let options = self.deploy.deployer;
+        let options = self.deploy.options;
         if !options.program.checks_flags {
             return;
         }

@@ -22,7 +22,7 @@ impl<'a> Run<'a> {
     fn dropped_templates(&self) -> Vec<&'a ManifestObject> {
         let deploy = self.deploy;
         let is_upgrade = matches!(deploy.operation, Operation::Upgrade { .. });
-        let version_counts = is_upgrade && deploy.deployer.program.deletes_on_new_version;
+        let version_counts = is_upgrade && deploy.options.program.deletes_on_new_version;
         let identity = |key: &'a ObjectKey, version: &'a str| (key, version_counts.then_some(version));
         let staying: BTreeSet<_> =
             deploy.templates().map(|next| identity(next.key(), next.api_version())).collect();
@@ -39,7 +39,7 @@ impl<'a> Run<'a> {
         }
         let is_own = live.and_then(|live| live.facts.owner()).as_ref() == Some(&self.deploy.release);
         removal::uninstall_deletes(object)
-            && (is_own || !self.deploy.deployer.program.checks_owner_on_uninstall)
+            && (is_own || !self.deploy.options.program.checks_owner_on_uninstall)
     }
 
     pub(super) fn delete_dropped_templates(&mut self) {
@@ -66,7 +66,7 @@ impl<'a> Run<'a> {
         self.forecast.own_deletions = self.forecast.steps.clone();
         self.forecast.own_deletions.retain(|_, action| action.destroys());
         let deleted = self.forecast.own_deletions.keys().cloned().collect();
-        let followers = if self.deploy.deployer.orphans {
+        let followers = if self.deploy.options.orphans {
             self.state.contents(&deleted)
         } else {
             self.state.followers(HOME_CLUSTER, &deleted)

@@ -64,7 +64,7 @@ pub fn play(state: &dyn State, deploy: &Deploy, outdated: &Outdated) -> Forecast
 impl<'a> Run<'a> {
     fn start(state: &'a dyn State, deploy: &'a Deploy) -> Self {
         let operation = deploy.operation;
-        let options = deploy.deployer;
+        let options = deploy.options;
         let current = deploy.current();
         let server_side_by_default = match operation {
             Operation::Install { .. } | Operation::Uninstall { .. } => true,

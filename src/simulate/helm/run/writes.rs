@@ -19,7 +19,7 @@ impl Run<'_> {
         let Some(template) = self.deploy.templates().find(|object| *object.key() == namespace) else {
             return;
         };
-        let creates = self.forecast.is_install && self.deploy.deployer.creates_namespace;
+        let creates = self.forecast.is_install && self.deploy.options.creates_namespace;
         if creates && matches!(self.presence(&namespace), Some(Presence::Absent)) {
             self.add_step(&namespace, Action::Create);
             self.changed.insert(template.key(), Presence::Written);
@@ -28,7 +28,7 @@ impl Run<'_> {
 
     /// `phase` is `pre` or `post`.
     pub(super) fn run_hooks(&mut self, phase: &str) {
-        if !self.deploy.deployer.runs_hooks {
+        if !self.deploy.options.runs_hooks {
             return;
         }
         let objects = self.deploy.objects();
@@ -82,7 +82,7 @@ impl Run<'_> {
     pub(super) fn write_templates(&mut self) {
         self.is_before_templates = false;
         let listed: BTreeSet<_> = self.deploy.current_templates().map(ManifestObject::key).collect();
-        let Deploy { operation, deployer: options, release, next, .. } = self.deploy;
+        let Deploy { operation, options, release, next, .. } = self.deploy;
         let has_checked_owners = !matches!(operation, Operation::Rollback { .. });
         for (position, object) in next.iter().enumerate().filter(|(_, object)| object.role == Role::Template)
         {
@@ -122,7 +122,7 @@ impl Run<'_> {
         let owner = if self.forecast.is_not_owned(key) { None } else { Some(&self.deploy.release) };
         let Some(written) = object.written(owner) else { return };
         let stored = live.value();
-        if self.forecast.meets_conflicts(object, &self.deploy.deployer) {
+        if self.forecast.meets_conflicts(object, &self.deploy.options) {
             let conflicts = conflicts::between(&written, &stored, &live.object());
             self.forecast.add_conflicts(object, conflicts);
         }

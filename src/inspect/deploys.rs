@@ -14,7 +14,7 @@ use crate::{
     assess::{Assessment, next::Revisions},
     model::{
         cache::Topic,
-        entry::Document,
+        document::Document,
         helm::HistoryId,
         manifest::ManifestObject,
         object::{CLUSTER_ISSUER, Live, ObjectKey, ReleaseId},
@@ -72,8 +72,8 @@ impl Reader {
         let mut deploy = Deploy { next, ..Deploy::new(release, upgrade, HelmOptions::new(helm), stored) };
         self.read_touched(&deploy).await;
         self.read_records([&*release.namespace]).await?;
-        deploy.deployer = self.world().deployer(release, deploy.stored.as_ref(), Some(helm));
-        deploy.deployer.creates_namespace = !self.world().is_under_flux(release);
+        deploy.options = self.world().helm_options(release, deploy.stored.as_ref(), Some(helm));
+        deploy.options.creates_namespace = !self.world().is_under_flux(release);
         deploy.coming_namespaces.insert(release.namespace.to_string());
         if let Some(flux) = self.world().flux(release).map(|flux| flux.key.clone()) {
             self.report
@@ -83,9 +83,9 @@ impl Reader {
             let CrdPolicies { spec } = live.unwrap_or_default();
             let action = if deploy.stored.is_some() { spec.upgrade } else { spec.install };
             let policy = action.crds.as_deref();
-            deploy.deployer.installs_crds = policy != Some("Skip");
-            deploy.deployer.program.upgrades_crds = matches!(policy, Some("Create" | "CreateReplace"));
-            deploy.deployer.program.updates_crds = policy == Some("CreateReplace");
+            deploy.options.installs_crds = policy != Some("Skip");
+            deploy.options.program.upgrades_crds = matches!(policy, Some("Create" | "CreateReplace"));
+            deploy.options.program.updates_crds = policy == Some("CreateReplace");
         }
         Ok(deploy)
     }

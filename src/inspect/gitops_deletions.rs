@@ -54,8 +54,8 @@ impl Reader {
         self.read_records([&*spec.target.storage_namespace]).await?;
         let id = ownership::history_of(&self.world().view, &release);
         let stored = self.stored(id.as_ref(), &Bodies::All).await?;
-        let deployer = self.world().deployer(&release, stored.as_ref(), None);
-        let deploy = Deploy::new(&release, Operation::Uninstall { ignore_missing: true }, deployer, stored);
+        let options = self.world().helm_options(&release, stored.as_ref(), None);
+        let deploy = Deploy::new(&release, Operation::Uninstall { ignore_missing: true }, options, stored);
         let steps = self.assess(&deploy, None).await?.forecast.steps;
         Ok(steps.into_iter().filter(|(_, action)| action.destroys()).map(|(key, _)| key).collect())
     }
