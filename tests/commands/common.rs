@@ -130,8 +130,8 @@ pub fn confined(cluster: &Cluster, namespace: &str, name: &str, verbs: &[&str]) 
 
 /// By name, because the API server orders them by the second in which each wrote.
 pub fn managers(object: &Value) -> Vec<&str> {
-    let entries = object["metadata"]["managedFields"].as_array().unwrap();
-    let mut names: Vec<_> = entries.iter().map(|entry| entry["manager"].as_str().unwrap()).collect();
+    let entries = object["metadata"]["managedFields"].as_array().into_iter().flatten();
+    let mut names: Vec<_> = entries.map(|entry| entry["manager"].as_str().unwrap()).collect();
     names.sort_unstable();
     names
 }

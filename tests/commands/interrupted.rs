@@ -126,8 +126,7 @@ impl Stage {
     fn state(&self) -> String {
         let objects = self.objects.each_ref().map(|object| {
             let mut metadata = metadata(&self.at, object);
-            let managers = metadata[2].as_array().into_iter().flatten().map(|it| it["manager"].clone());
-            metadata[2] = managers.collect();
+            metadata[2] = json!(managers(&json!({"metadata": {"managedFields": metadata[2]}})));
             metadata
         });
         let records =
