@@ -19,8 +19,8 @@ mod model {
     pub mod clock;
     pub mod data;
     pub mod deployer;
+    pub mod document;
     pub mod edit;
-    pub mod entry;
     pub mod gitops;
     pub mod helm;
     pub mod immutable;
