@@ -2,7 +2,7 @@
 
 use std::{
     fs,
-    io::{Read, Write},
+    io::{BufRead, BufReader, Read, Write},
     net::{TcpListener, TcpStream},
     sync::{
         Arc,
@@ -44,39 +44,57 @@ impl Tripwire {
         url
     }
 
-    fn relay(&self, client: &TcpStream, server: &TcpStream) {
-        let is_last = AtomicBool::new(false);
+    fn relay(&self, mut client: &TcpStream, mut server: &TcpStream) {
+        let is_last = &AtomicBool::new(false);
+        let _ = (client.set_nodelay(true), server.set_nodelay(true));
         thread::scope(|scope| {
-            scope.spawn(|| {
-                pump(server, client, |_| {
-                    self.tripped.fetch_or(is_last.load(SeqCst), SeqCst);
-                    !is_last.load(SeqCst)
-                });
+            scope.spawn(move || {
+                let mut answer = vec![0; 1 << 16];
+                while let Ok(count @ 1..) = server.read(&mut answer) {
+                    if is_last.load(SeqCst) {
+                        self.tripped.store(true, SeqCst);
+                    } else if client.write_all(&answer[..count]).is_err() {
+                        return;
+                    }
+                }
             });
-            let mut is_held = false;
-            pump(client, server, |bytes| {
-                let line = String::from_utf8_lossy(bytes.split(|byte| *byte == b'\n').next().unwrap());
-                let is_write =
-                    ["POST /", "PUT /", "PATCH /", "DELETE /"].iter().any(|verb| line.starts_with(verb));
-                if is_write && !line.contains("dryRun") && !line.contains("accessreviews") {
+            let mut requests = BufReader::new(client);
+            while let Some(request) = next_request(&mut requests) {
+                if is_write(&String::from_utf8_lossy(&request)) {
                     let left = self.writes_left.fetch_sub(1, SeqCst);
                     is_last.store(left == 1, SeqCst);
-                    is_held = left < 1;
+                    if left < 1 {
+                        continue;
+                    }
                 }
-                !is_held
-            });
+                if server.write_all(&request).is_err() {
+                    break;
+                }
+            }
             let _ = server.shutdown(std::net::Shutdown::Both);
         });
     }
 }
 
-fn pump(mut from: &TcpStream, mut to: &TcpStream, mut passes: impl FnMut(&[u8]) -> bool) {
-    let mut buffer = vec![0; 1 << 16];
-    let _ = to.set_nodelay(true);
-    while let Ok(count @ 1..) = from.read(&mut buffer) {
-        if passes(&buffer[..count]) && to.write_all(&buffer[..count]).is_err() {
-            return;
-        }
+/// One whole request, with its body.
+fn next_request(client: &mut impl BufRead) -> Option<Vec<u8>> {
+    let mut head = String::new();
+    while !head.ends_with("\r\n\r\n") {
+        client.read_line(&mut head).ok().filter(|count| *count > 0)?;
+    }
+    let length = head.lines().find_map(|line| line.strip_prefix("content-length: "));
+    let mut body = vec![0; length.map_or(0, |length| length.parse().unwrap())];
+    client.read_exact(&mut body).ok()?;
+    Some([head.into_bytes(), body].concat())
+}
+
+/// A deletion asks for a dry run in its body, and every other write in its query.
+fn is_write(request: &str) -> bool {
+    let first_line = request.lines().next().unwrap();
+    match first_line.split(' ').next().unwrap() {
+        "DELETE" => !request.contains("dryRun"),
+        "POST" | "PUT" | "PATCH" => !first_line.contains("dryRun") && !first_line.contains("accessreviews"),
+        _ => false,
     }
 }
 
