@@ -46,12 +46,13 @@ fn instance(object: &Document) -> Option<Document> {
     }
     let path = object.value.pointer("/spec/sync/path")?;
     let source = ["kind", "url", "ref"].map(|field| object.text(&format!("/spec/sync/{field}"))).join(" ");
+    let kind = object.text("/spec/sync/kind");
     let namespace = object.text("/metadata/namespace");
     let value = json!({
         "apiVersion": "kustomize.toolkit.fluxcd.io/v1",
         "kind": "Kustomization",
         "metadata": {"name": "flux-system", "namespace": namespace, "annotations": {SYNC: source}},
-        "spec": {"path": path, "prune": true, "sourceRef": {"name": "flux-system"}},
+        "spec": {"path": path, "prune": true, "sourceRef": {"kind": kind, "name": "flux-system"}},
     });
     Some(Document { place: object.place.clone(), value })
 }

@@ -27,15 +27,39 @@ pub fn build_inputs(tree: &Tree, set: &Document, referenced: &ReferencedObjects)
             let what = format!("{} in {}, since {cause:#}", set.key("", |_| None), set.place.file);
             build_inputs.ready.mark_left_out(Incomplete::Unbuilt, &what);
             build_inputs.depend_on(set.at("/spec"));
-            for provider in providers(set, referenced).unwrap_or_default() {
+            let providers = providers(set, referenced).unwrap_or_default();
+            for provider in &providers {
                 build_inputs.depend_on(provider.at("/spec"));
             }
-            for path in paths(set.at("/spec")) {
+            for path in paths(&without_previews(set, &providers)) {
                 build_inputs.depend_on_folder(tree, &tree.root.join(glob::fixed_start(&path)));
             }
         }
     }
     build_inputs
+}
+
+/// The set's spec, less the resources that read the commit of a pull request, which no merge moves.
+fn without_previews(set: &Document, providers: &[&Document]) -> Value {
+    let mut spec = set.at("/spec").clone();
+    // The types are GitHubPullRequest, GitLabMergeRequest and the like. Others give a `sha` too, of any branch.
+    let lists_requests = |provider: &&Document| provider.text("/spec/type").ends_with("Request");
+    if providers.is_empty() || !providers.iter().all(lists_requests) {
+        return spec;
+    }
+    let pinned_sources: BTreeSet<_> = set
+        .items("/spec/resources")
+        .filter(|resource| resource.text("/spec/ref/commit").contains("inputs.sha"))
+        .map(|source| source.text("/metadata/name").to_owned())
+        .collect();
+    let is_preview = |resource: &Document| {
+        let references = ["/spec/sourceRef/name", "/spec/chart/spec/sourceRef/name"];
+        references.iter().any(|pointer| pinned_sources.contains(resource.text(pointer)))
+    };
+    let others = set.items("/spec/resources").filter(|resource| !is_preview(resource));
+    let others: Vec<_> = others.map(|resource| resource.value).collect();
+    json_patch::merge(&mut spec, &json!({"resources": others}));
+    spec
 }
 
 /// What the templates give as a `path` or a `chart`, which may be a folder of this repository.

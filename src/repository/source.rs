@@ -139,9 +139,11 @@ impl<'a> SourceResolver<'a> {
         let source = self.find(reference, inputs).ok();
         let url = source.map_or("", |source| source.text("/spec/url"));
         let own_url = self.referenced.named("GitRepository", OWN_SOURCE).map(|own| own.text("/spec/url"));
+        // An artifact may be made of any folder, so even a cluster's own need not start at the top of the repository.
+        let is_git = reference.kind == "GitRepository";
         let is_ours = match own_url {
-            _ if reference.name == OWN_SOURCE => true,
-            Some(own_url) if source.is_some() && reference.kind == "GitRepository" => {
+            _ if is_git && reference.name == OWN_SOURCE => true,
+            Some(own_url) if is_git && source.is_some() => {
                 project(url) == project(own_url) || is_a_remote(self.tree, url)
             }
             _ => is_ours(self.tree, url, &path),

@@ -80,6 +80,11 @@ pub fn build_inputs(tree: &Tree, application: &Document) -> BuildInputs {
 
 /// The files and folders of this repository that a source may read. The source may be an ApplicationSet's template.
 pub fn reach(tree: &Tree, source: &Document) -> Vec<PathBuf> {
+    // The preview of a pull request reads that request's own commit, which no merge moves.
+    let revision = source.text("/targetRevision");
+    if revision.contains("{{") && ["head_sha", "head_short_sha"].iter().any(|name| revision.contains(name)) {
+        return Vec::new();
+    }
     let url = source.text("/repoURL");
     let path = source.text("/path");
     let start = glob::fixed_start(path);
@@ -125,16 +130,7 @@ fn add_source(
     let folder = folder.with_context(|| format!("its path {path} does not exist"))?;
     let source = &with_overrides(&own, &folder, application, source, inputs)?;
 
-    // Most plugins wrap kustomize or Helm, so the folder still tells most of what is deployed.
-    if !source.at("/plugin").is_null() {
-        inputs.ready.mark_left_out(
-            Incomplete::Partial,
-            &format!("the plugin of an Application in {}", application.place.file),
-        );
-        let plugin = digest((source.at("/plugin"), own.digest_under(&folder)));
-        inputs.opaque.insert(format!("what its plugin makes of {}", own.name(&folder)), plugin);
-        inputs.may_read.push(folder.clone());
-    }
+    let plugin_files = add_plugin(&own, application, source, &folder, inputs);
     let is_set = |pointer| !is_empty(source.at(pointer));
     let is_left_open = !is_set("/directory") && !is_set("/helm") && !is_set("/kustomize");
     if own.kustomization_in(&folder).is_some() && (is_set("/kustomize") || is_left_open) {
@@ -143,9 +139,44 @@ fn add_source(
         let origin = ChartOrigin::folder(&own, &folder)?;
         helm::add_chart(tree, application, source, origin, Some((&own, &folder)), inputs)?;
     } else {
-        add_manifests(&own, source, &folder, inputs)?;
+        add_manifests(&own, source, &folder, &plugin_files, inputs)?;
     }
     Ok(())
+}
+
+/// Records that the source's plugin is not run. Most plugins wrap kustomize or Helm, so the folder still tells most of
+/// what is deployed.
+///
+/// Returns the manifests of the folder that the plugin's settings name. If there are any, they are taken to be all that
+/// it reads, since that is how several Applications share one folder.
+fn add_plugin(
+    tree: &Tree,
+    application: &Document,
+    source: &Document,
+    folder: &Path,
+    inputs: &mut BuildInputs,
+) -> Vec<PathBuf> {
+    let plugin = source.at("/plugin");
+    if plugin.is_null() {
+        return Vec::new();
+    }
+    let is_plain = tree.kustomization_in(folder).is_none() && !tree.is_chart(folder);
+    let settings = source.items("/plugin/env").chain(source.items("/plugin/parameters"));
+    let values =
+        settings.flat_map(|setting| ["/value", "/string"].map(|field| setting.text(field).to_owned()));
+    let named: Vec<_> = values
+        .map(|value| folder.join(glob::normal(Path::new(&value))))
+        .filter(|file| is_plain && tree.has_file(file) && tree.passed_over(file).is_none())
+        .collect();
+    let read = if named.is_empty() { vec![folder.to_owned()] } else { named.clone() };
+    let digests: Vec<_> = read.iter().map(|path| tree.digest_under(path)).collect();
+    inputs
+        .opaque
+        .insert(format!("what its plugin makes of {}", tree.name(folder)), digest((plugin, digests)));
+    inputs.may_read.push(folder.to_owned());
+    let what = format!("the plugin of an Application in {}", application.place.file);
+    inputs.ready.mark_left_out(Incomplete::Partial, &what);
+    named
 }
 
 /// Argo CD drops the settings of a kind of source if they hold nothing, as `directory: {recurse: false}` does.
@@ -219,10 +250,12 @@ fn edits(tree: &Tree, source: &Document, folder: &Path) -> Edits {
     edits
 }
 
+/// `plugin_files` take the place of the source's `directory` settings, if there are any.
 fn add_manifests(
     tree: &Tree,
     source: &Document,
     folder: &Path,
+    plugin_files: &[PathBuf],
     inputs: &mut BuildInputs,
 ) -> anyhow::Result<()> {
     let pattern =
@@ -230,6 +263,9 @@ fn add_manifests(
     let include = pattern("/directory/include").transpose()?;
     let exclude = pattern("/directory/exclude").transpose()?;
     let is_taken = |file: &Path| {
+        if !plugin_files.is_empty() {
+            return plugin_files.iter().any(|named| named == file);
+        }
         let within = file.strip_prefix(folder).unwrap_or(file);
         (source.at("/directory/recurse") == true || within.components().count() == 1)
             && include.as_ref().is_none_or(|glob| glob.is_match(within))

@@ -104,3 +104,35 @@ fn a_resource_set_prunes_what_it_no_longer_renders() {
     with(&[provided.clone(), provider("Static", false)]).loses_the_claim();
     with(&[provided, provider("GitHubBranch", true)]).is_not_checked("its GitHubBranch provider");
 }
+
+#[test]
+fn a_preview_of_pull_requests_does_not_read_the_merged_commit() {
+    let git = fleet();
+    let edit = || git.file("apps/more.yaml", &[config_map("shop", "more")]);
+    let with = |kind: &str, reference: Value| {
+        let provider = object("fluxcd.controlplane.io/v1", "ResourceSetInputProvider", "shop", "requests");
+        let preview = kustomization("shop", "preview", "apps", json!({"sourceRef": {"name": "request"}}));
+        let resources = [git_source("request", json!({"ref": reference})), preview];
+        let set = resource_set(json!({"inputsFrom": [{"name": "requests"}], "resources": resources}));
+        let objects = [merged(provider, json!({"spec": {"type": kind}})), set];
+        flux(&git, json!({})).file("cluster/previews.yaml", &objects).commit("Start");
+    };
+    with("GitHubPullRequest", json!({"commit": "<< inputs.sha >>"}));
+    edit().passes();
+    with("GitHubPullRequest", json!({"branch": "main"}));
+    edit().is_not_checked("ResourceSet shop/all");
+    with("GitHubBranch", json!({"commit": "<< inputs.sha >>"}));
+    edit().is_not_checked("ResourceSet shop/all");
+
+    let git = with_data();
+    let edit = || git.file("apps/more.yaml", &[config_map("shop", "more")]);
+    let with = |revision: &str| {
+        let previews = set(json!({"pullRequest": {}}), "pr-{{ .number }}", "apps", json!({}));
+        let template = json!({"spec": {"source": {"targetRevision": revision}}});
+        argo(&git, &[merged(previews, json!({"spec": {"template": template}}))]).commit("Start");
+    };
+    with("{{ .head_sha }}");
+    edit().passes();
+    with("main");
+    edit().is_not_checked("ApplicationSet argocd/all");
+}

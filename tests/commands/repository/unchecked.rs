@@ -106,3 +106,36 @@ fn a_clusters_folder_has_its_subfolders() {
     git.file("clusters/prod/db.yaml", &own("db")).file("clusters/prod/web.yaml", &own("web")).commit("Start");
     remove(&git, "clusters/prod/db.yaml").file("clusters/prod/data/db.yaml", &own("db")).passes();
 }
+
+#[test]
+fn a_clusters_own_artifact_is_not_taken_for_the_whole_repository() {
+    let git = fleet();
+    let sync =
+        json!({"kind": "OCIRepository", "url": "oci://registry.invalid/cluster", "ref": "v1", "path": "./"});
+    let instance = object("fluxcd.controlplane.io/v1", "FluxInstance", "flux-system", "flux");
+    git.file("clusters/prod/flux.yaml", &[merged(instance, json!({"spec": {"sync": sync}}))]);
+    git.file("apps/prod/claim.yaml", &[claim("shop")]).file("apps/prod/a.yaml", &[config_map("shop", "a")]);
+    git.commit("Start");
+
+    git.file("apps/staging/a.yaml", &[config_map("shop", "a")]).passes();
+    remove(&git, "apps/prod/claim.yaml").loses_the_claim();
+}
+
+#[test]
+fn a_plugin_that_is_told_a_file_is_not_given_its_neighbours() {
+    let git = fleet();
+    let told = |name: &str| {
+        let plugin = json!({"name": "vault", "env": [{"name": "FILE", "value": format!("{name}.yaml")}]});
+        application(name, json!({"path": "apps", "plugin": plugin}))
+    };
+    git.file("apps/db.yaml", &[claim("shop")]).file("apps/web.yaml", &[config_map("shop", "web")]);
+    argo(&git, &[told("db"), told("web")]).commit("Start");
+    says(&git.check("."), 0, &["0 findings"]);
+
+    argo(&git, &[told("db"), told("web"), told("more")])
+        .file("apps/more.yaml", &[config_map("shop", "more")])
+        .passes();
+    git.file("apps/web.yaml", &[config_map("shop", "other")]).is_not_checked("Application argocd/web");
+    git.text("apps/settings.yaml", "size: 2").is_not_checked("may read apps/settings.yaml");
+    remove(argo(&git, &[told("web")]), "apps/db.yaml").loses_the_claim();
+}
