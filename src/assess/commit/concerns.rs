@@ -99,11 +99,15 @@ impl Clusters {
             (false, "") if self.has_remote_cluster => ["in-cluster", ""],
             (false, _) => [cluster, ""],
         };
-        let is_separator = |c: char| !(c.is_alphanumeric() || "._-".contains(c));
+        let is_separator = |c: char| !(c.is_alphanumeric() || "._- ".contains(c));
+        let hyphenated = |part: &str| {
+            part.split(' ').filter(|word| !["", "."].contains(word)).collect::<Vec<_>>().join("-")
+        };
         let words: Vec<_> = parts
             .iter()
             .flat_map(|part| part.split(is_separator))
-            .filter(|word| !["", "."].contains(word))
+            .map(hyphenated)
+            .filter(|word| !word.is_empty())
             .collect();
         (!words.is_empty()).then(|| words.join("/"))
     }

@@ -47,7 +47,8 @@ pub fn finding(group: &Group) -> Finding {
         ConcernDetail::Unknown(unknown) => (of_unknown(unknown), unknown.deployer.definition.as_ref()),
     };
     let clusters: BTreeSet<_> = group.concerns().filter_map(|concern| concern.cluster.as_deref()).collect();
-    if !clusters.is_empty() {
+    // An overlay that no deployer applies is its own cluster, and the cause names it already.
+    if !clusters.iter().all(|cluster| cause.starts_with(&format!("{cluster} "))) {
         cause = format!("In {}: {cause}", first_few(clusters));
     }
     let remedy_sentence =
