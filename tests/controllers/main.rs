@@ -1,7 +1,7 @@
 //! titledeed under the real Flux, Argo CD and cert-manager controllers, on a real API server. Where it prevents a
 //! harm, the test first shows the harm without it.
 //!
-//! `helm-controller`, `source-controller`, `kustomize-controller`, `argocd-application-controller`,
+//! `helm-controller`, `source-controller`, `kustomize-controller`, `flux-operator`, `argocd-application-controller`,
 //! `argocd-applicationset-controller`, `argocd-repo-server`, `redis-server`, `cert-manager-controller` and
 //! `cert-manager-cainjector` must be on PATH.
 //! They run as local processes, with every port on loopback or turned off. Argo CD cannot be held to that, so its
@@ -27,6 +27,7 @@ mod merges;
 mod migrations;
 mod moves;
 mod renames;
+mod resource_sets;
 mod retargets;
 mod settings;
 mod unasked;
