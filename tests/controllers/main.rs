@@ -3,9 +3,8 @@
 //!
 //! `helm-controller`, `source-controller`, `kustomize-controller`, `flux-operator`, `argocd-application-controller`,
 //! `argocd-applicationset-controller`, `argocd-repo-server`, `redis-server`, `cert-manager-controller` and
-//! `cert-manager-cainjector` must be on PATH.
-//! They run as local processes, with every port on loopback or turned off. Argo CD cannot be held to that, so its
-//! tests run in a network namespace of their own, which takes `unshare` and `ip`.
+//! `cert-manager-cainjector` must be on PATH. They run as local processes, with every port on loopback or turned off.
+//! Argo CD cannot be held to that, so its tests run in a network namespace of their own, which takes `unshare` and `ip`.
 
 #![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
 
