@@ -90,10 +90,10 @@ fn the_printed_trailer_accepts_its_finding_and_no_later_loss() {
     let (all, less): (&[&Value], &[&Value]) = (&[&cache, &orders], &[&orders]);
     let first = report(clusters(less, all), "");
     let trailer = first.findings[0].advice.as_ref().unwrap().accept.strip_prefix(TRAILER).unwrap();
-    assert_eq!(trailer, " deletes-data:PersistentVolumeClaim/shop/cache@clusters/staging/one");
+    assert_eq!(trailer, " deletes-data:PersistentVolumeClaim/shop/cache@clusters/staging-one");
     assert_eq!(lost(&report(clusters(less, all), trailer)), "");
     assert_eq!(lost(&report(clusters(all, less), trailer)), "cache@clusters/prod");
-    assert_eq!(lost(&report(clusters(&[], all), trailer)), "orders@clusters/staging/one");
+    assert_eq!(lost(&report(clusters(&[], all), trailer)), "orders@clusters/staging-one");
 }
 
 #[test]
