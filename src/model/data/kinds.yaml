@@ -192,11 +192,14 @@
 - groups: [monitoring.coreos.com]
   kinds: [ServiceMonitor, PodMonitor, Probe, PrometheusRule, ScrapeConfig, AlertmanagerConfig]
 - groups: [operator.victoriametrics.com]
-  kinds: [VMServiceScrape, VMPodScrape, VMNodeScrape, VMStaticScrape, VMScrapeConfig, VMProbe, VMRule, VMAlertmanagerConfig, VMUser]
+  kinds: [VMServiceScrape, VMPodScrape, VMNodeScrape, VMStaticScrape, VMScrapeConfig, VMProbe, VMRule, VMAlertmanagerConfig, VMUser, VMAuth, VMAlert]
 - groups: [grafana.integreatly.org]
-  kinds: [GrafanaDashboard, GrafanaDatasource, GrafanaFolder, GrafanaAlertRuleGroup, GrafanaContactPoint, GrafanaNotificationPolicy]
+  kinds: [GrafanaDashboard, GrafanaDatasource, GrafanaFolder, GrafanaAlertRuleGroup, GrafanaContactPoint, GrafanaNotificationPolicy, GrafanaServiceAccount]
 - {groups: [postgresql.cnpg.io], kinds: [Pooler, ScheduledBackup, ImageCatalog, ClusterImageCatalog]}
+- {groups: [barmancloud.cnpg.io], kinds: [ObjectStore]}
+- {groups: [acid.zalan.do], kinds: [OperatorConfiguration]}
 - {groups: [kafka.strimzi.io], kinds: [KafkaUser, KafkaBridge]}
+- {groups: [rabbitmq.com], kinds: [User, Permission, TopicPermission]}
 - {groups: [longhorn.io], kinds: [RecurringJob]}
 - {groups: [volsync.backube], kinds: [ReplicationSource]}
 - {groups: [velero.io, k8up.io], kinds: [Schedule]}
@@ -206,7 +209,7 @@
 - groups: [cert-manager.io, "*.cert-manager.io", external-secrets.io, "*.external-secrets.io", secrets-store.csi.x-k8s.io]
 - {groups: [bitnami.com], kinds: [SealedSecret]}
 - {groups: [onepassword.com], kinds: [OnePasswordItem]}
-- groups: [traefik.io, traefik.containo.us, gateway.envoyproxy.io, gateway.networking.x-k8s.io, projectcontour.io, configuration.konghq.com, "*.istio.io", "*.linkerd.io", route.openshift.io]
+- groups: [traefik.io, traefik.containo.us, gateway.envoyproxy.io, aigateway.envoyproxy.io, gateway.networking.x-k8s.io, projectcontour.io, configuration.konghq.com, "*.istio.io", "*.linkerd.io", route.openshift.io]
 - groups: [cilium.io, projectcalico.org, crd.projectcalico.org, metallb.io, k8s.cni.cncf.io]
 - groups: [kyverno.io, policies.kyverno.io, "*.gatekeeper.sh", titledeed.dev]
-- groups: [keda.sh, upgrade.cattle.io, nfd.k8s-sigs.io]
+- groups: [keda.sh, sloth.slok.dev, upgrade.cattle.io, nfd.k8s-sigs.io]
