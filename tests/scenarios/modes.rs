@@ -149,8 +149,8 @@ fn a_policys_status_is_right_again_after_a_change_and_its_reversal() {
     let web = cluster.release(Helm::V4, "ui", "web");
     let claimed = config_map("ui", "claimed");
     cluster.declare("p", json!({"claims": [web.claim(&claimed)]}));
-    let marker = config_map("ui", "marker");
-    cluster.declare("marker", json!({"claims": [web.claim(&marker)]}));
+    let witness = config_map("ui", "witness");
+    cluster.declare("witness", json!({"claims": [web.claim(&witness)]}));
     let state_of = |name| cluster.get(&policy(name, json!({}))).ok()["status"]["entries"][0]["state"].take();
     let state = || state_of("p");
     // A watch keeps order, so once this policy has a status, the replica has seen the two changes before it.
@@ -160,8 +160,8 @@ fn a_policys_status_is_right_again_after_a_change_and_its_reversal() {
     cluster.create(&claimed).ok();
     eventually("the change is reported", || state() == "InForce");
     cluster.delete(&claimed).ok();
-    cluster.create(&marker).ok();
-    eventually("a later change is reported", || state_of("marker") == "InForce");
+    cluster.create(&witness).ok();
+    eventually("a later change is reported", || state_of("witness") == "InForce");
     proxy.release();
     eventually("the reversal is reported", || state() == "Unmatched");
 }
