@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::{
     arguments::Arguments,
     helm::helmfile,
-    journal_format::Entry,
+    journal_format::JournalEntry,
     list_stream::ListStream,
     model::{
         helm::{Driver, HistoryId, Listing, Payload, RecordError, RecordHead, Status, manifest, rewrite},
@@ -118,11 +118,13 @@ pub fn arguments(bytes: &[u8]) {
 
 /// An entry that opens can be resumed, saved and opened again.
 pub fn journal(bytes: &[u8]) {
-    let (Ok(mut entry), Ok(rest)) = (Entry::decode(bytes), Entry::decode(bytes)) else { return };
-    let counts = |entry: &Entry| (entry.objects.len(), entry.releases.len(), entry.state);
+    let (Ok(mut entry), Ok(rest)) = (JournalEntry::decode(bytes), JournalEntry::decode(bytes)) else {
+        return;
+    };
+    let counts = |entry: &JournalEntry| (entry.objects.len(), entry.releases.len(), entry.state);
     let before = counts(&entry);
     entry.resume_with(rest);
-    let saved = Entry::decode(&serde_json::to_vec(&entry).unwrap()).unwrap();
+    let saved = JournalEntry::decode(&serde_json::to_vec(&entry).unwrap()).unwrap();
     assert_eq!((counts(&saved), saved.releases), (before, entry.releases));
 }
 
