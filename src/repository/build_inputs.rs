@@ -59,6 +59,8 @@ pub struct BuildInputs {
     pub pinned: Vec<PathBuf>,
     /// The folders that a part which could not be built may read.
     pub may_read: Vec<PathBuf>,
+    /// The folder that the deployer's artifact is made of, if that is below the top of the repository.
+    pub published: Option<PathBuf>,
 
     /// The sources, ConfigMaps and Secrets that the deployer needs, and that are absent from the repository or
     /// encrypted.

@@ -62,9 +62,12 @@ impl Mentions {
         path.ancestors().filter_map(|above| self.by_manifests.get(above)).flatten().map(PathBuf::as_path)
     }
 
-    pub fn any_names(&self, path: &Path) -> bool {
+    /// `published` is a folder above the path that is made into an artifact. A script names that one to publish it,
+    /// which deploys nothing.
+    pub fn any_names(&self, path: &Path, published: Option<&Path>) -> bool {
+        let mut folders = path.ancestors().take_while(|above| Some(*above) != published);
         self.manifests_naming(path).next().is_some()
-            || path.ancestors().any(|above| self.by_scripts.contains_key(above))
+            || folders.any(|above| self.by_scripts.contains_key(above))
     }
 }
 

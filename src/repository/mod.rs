@@ -4,7 +4,8 @@
 //! overlays. So the folder is not read file by file:
 //!
 //! 1. `tree` is one revision's files, from `git`. `revisions` has the revisions that sources pin or fetch.
-//! 2. `roots` finds where deployments start, and `graph` follows the deployers from there.
+//! 2. `roots` finds where deployments start, and `graph` follows the deployers from there. `idle` sets aside what
+//!    nothing deploys.
 //! 3. `flux`, `helm_release`, `argo`, `application_set` and `resource_set` each give a deployer's `build_inputs`,
 //!    from which `kustomize` and `chart` make its `build_output`.
 //! 4. `change` does that for two revisions, and builds only the deployers that `demand` asks for.
@@ -28,10 +29,12 @@ mod glob;
 mod go_template;
 pub mod graph;
 mod helm_release;
+mod idle;
 mod kustomize;
 pub mod memo;
 mod mentions;
 mod programs;
+mod published;
 mod referenced;
 mod resource_set;
 mod revisions;
@@ -60,7 +63,7 @@ use self::{
     graph::{ClusterGraph, DeployerNode},
     mentions::Mentions,
     roots::Root,
-    tree::{Content, NotManifest, Tree},
+    tree::{NotManifest, Tree},
 };
 use crate::{
     findings::{Report, counted},
@@ -70,7 +73,6 @@ use crate::{
         object::{HELM_RELEASE, NAMESPACE},
         text::{listed, listed_up_to},
     },
-    simulate::Incomplete,
 };
 
 /// How many HelmReleases a note names before it only counts them.
@@ -116,7 +118,7 @@ impl Repository {
         let followed: BTreeSet<_> = graphs.iter().flat_map(|graph| &graph.sources).cloned().collect();
         others.iter_mut().for_each(|root| root.files.retain(|file| !followed.contains(file)));
         let mut report = Report::default();
-        let idle = set_aside(&tree, mentions.as_deref(), &graphs, &mut others, &mut report);
+        let idle = idle::set_aside(&tree, mentions.as_deref(), &graphs, &mut others, &mut report);
         others.retain(|root| !root.files.is_empty());
         graphs.extend(ClusterGraph::of_roots(&tree, undeployed_roots(&tree, others, folder), demand));
         graphs.iter().for_each(|graph| report.absorb(graph.report()));
@@ -265,50 +267,6 @@ fn follow(tree: &Tree, root: &mut Root, demand: &Demand) -> ClusterGraph {
     let mut inputs = BuildInputs { namespace: own.namespace.clone(), ..BuildInputs::default() };
     inputs.render(Chart { place, ..own });
     start(inputs)
-}
-
-/// If the repository shows a whole cluster, a file that nothing deploys must not fail the check. `others` are the roots
-/// that no deployer leads to. This takes such files out of them, and returns the inputs of those that could be built.
-fn set_aside(
-    tree: &Tree,
-    mentions: Option<&Mentions>,
-    clusters: &[ClusterGraph],
-    others: &mut Vec<Root>,
-    report: &mut Report,
-) -> Vec<BuildInputs> {
-    if !clusters.iter().any(|graph| graph.is_cluster_root) {
-        return Vec::new();
-    }
-    let nodes = clusters.iter().flat_map(|graph| &graph.nodes);
-    let reach: Vec<_> = nodes.flat_map(|node| &node.inputs.may_read).collect();
-    let is_within_reach = |file: &PathBuf| reach.iter().any(|folder| file.starts_with(folder));
-    for root in others.iter_mut().filter(|root| root.build.is_none()) {
-        let is_stray =
-            |file: &mut PathBuf| !is_within_reach(file) && matches!(*tree.content(file), Content::Broken(..));
-        for file in root.files.extract_if(.., is_stray) {
-            report.note(format!(
-                "passed over {}, which is no valid manifest and which no deployer reads",
-                tree.name(&file)
-            ));
-        }
-    }
-    let Some(mentions) = mentions else { return Vec::new() };
-    // A pipeline may publish any folder as the artifact that a deployer reads.
-    let reads_an_artifact = |node: &DeployerNode| {
-        node.inputs.repositories.is_empty()
-            && node
-                .inputs
-                .ready
-                .incomplete
-                .as_ref()
-                .is_some_and(|(extent, _)| *extent == Incomplete::Elsewhere)
-    };
-    if clusters.iter().flat_map(|graph| &graph.nodes).any(reads_an_artifact) {
-        return Vec::new();
-    }
-    let may_be_deployed = |file: &PathBuf| is_within_reach(file) || mentions.any_names(tree.relative(file));
-    let is_idle = |root: &mut Root| !root.files.is_empty() && !root.files.iter().any(may_be_deployed);
-    others.extract_if(.., is_idle).map(|mut root| root.build_inputs(tree)).collect()
 }
 
 /// Overlays and plain files that no deployer leads to. Nothing says where plain files go. They count as one

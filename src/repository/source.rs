@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail, ensure};
 
 use super::{
-    build_inputs::BuildInputs, fields, git::GitReference, glob, memo::digest, referenced::ReferencedObjects,
-    tree::Tree,
+    build_inputs::BuildInputs, fields, git::GitReference, glob, memo::digest, published,
+    referenced::ReferencedObjects, tree::Tree,
 };
 use crate::model::{document::Document, object::Kind};
 
@@ -77,7 +77,7 @@ pub fn open(
 pub struct SourceKey<'a> {
     pub kind: &'a str,
     namespace: &'a str,
-    name: &'a str,
+    pub name: &'a str,
 }
 
 impl<'a> SourceKey<'a> {
@@ -141,7 +141,16 @@ impl<'a> SourceResolver<'a> {
         let own_url = self.referenced.named("GitRepository", OWN_SOURCE).map(|own| own.text("/spec/url"));
         // An artifact may be made of any folder, so even a cluster's own need not start at the top of the repository.
         let is_git = reference.kind == "GitRepository";
+        let key = (reference.kind, reference.name);
+        let published = if is_git {
+            None
+        } else {
+            self.tree.published.get(key, || published::folder(self.tree, reference))
+        };
+        let path = published.as_ref().map_or_else(|| path.clone(), |folder| folder.join(&path));
+        inputs.published.clone_from(&published);
         let is_ours = match own_url {
+            _ if published.is_some() => true,
             _ if is_git && reference.name == OWN_SOURCE => true,
             Some(own_url) if is_git && source.is_some() => {
                 project(url) == project(own_url) || is_a_remote(self.tree, url)

@@ -57,6 +57,8 @@ pub struct RevisionFiles {
     remotes: OnceLock<Vec<String>>,
     written_sources: OnceLock<ReferencedObjects>,
     digests: Memo<u64>,
+    /// For each OCI or Bucket source, the folder that its artifact is made of.
+    pub published: Memo<Option<PathBuf>>,
     pub context: Arc<Context>,
 }
 
@@ -90,6 +92,7 @@ impl RevisionFiles {
             remotes: OnceLock::new(),
             written_sources: OnceLock::new(),
             digests: Memo::new(),
+            published: Memo::new(),
             context,
         }
     }

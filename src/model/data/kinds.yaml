@@ -29,7 +29,7 @@
   retain: "sets `persistentVolumeClaimRetentionPolicy.whenDeleted: Retain`"
 
 # Databases and brokers
-- {groups: [postgresql.cnpg.io], kinds: [Cluster], loses: Its volume claims. Backups in an object store stay}
+- {groups: [postgresql.cnpg.io, postgresql.k8s.enterprisedb.io], kinds: [Cluster], loses: Its volume claims. Backups in an object store stay}
 - groups: [postgresql.cnpg.io]
   kinds: [Database]
   loses: "The database, only under `databaseReclaimPolicy: delete`. An edit to `ensure: absent` drops it too"
@@ -195,7 +195,7 @@
   kinds: [VMServiceScrape, VMPodScrape, VMNodeScrape, VMStaticScrape, VMScrapeConfig, VMProbe, VMRule, VMAlertmanagerConfig, VMUser, VMAuth, VMAlert]
 - groups: [grafana.integreatly.org]
   kinds: [GrafanaDashboard, GrafanaDatasource, GrafanaFolder, GrafanaAlertRuleGroup, GrafanaContactPoint, GrafanaNotificationPolicy, GrafanaServiceAccount]
-- {groups: [postgresql.cnpg.io], kinds: [Pooler, ScheduledBackup, ImageCatalog, ClusterImageCatalog]}
+- {groups: [postgresql.cnpg.io, postgresql.k8s.enterprisedb.io], kinds: [Pooler, ScheduledBackup, ImageCatalog, ClusterImageCatalog]}
 - {groups: [barmancloud.cnpg.io], kinds: [ObjectStore]}
 - {groups: [acid.zalan.do], kinds: [OperatorConfiguration]}
 - {groups: [kafka.strimzi.io], kinds: [KafkaUser, KafkaBridge]}

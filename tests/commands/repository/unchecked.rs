@@ -139,3 +139,40 @@ fn a_plugin_that_is_told_a_file_is_not_given_its_neighbours() {
     git.text("apps/settings.yaml", "size: 2").is_not_checked("may read apps/settings.yaml");
     remove(argo(&git, &[told("web")]), "apps/db.yaml").loses_the_claim();
 }
+
+/// A cluster whose Kustomizations `db` and `web` read those folders of one OCI artifact.
+fn reading_an_artifact(git: &Git, settings_of_db: Value) -> &Git {
+    let source = object("source.toolkit.fluxcd.io/v1", "OCIRepository", "flux-system", "infra");
+    let source = merged(source, json!({"spec": {"url": "oci://registry.invalid/infra"}}));
+    let reference = json!({"sourceRef": {"kind": "OCIRepository", "name": "infra"}});
+    let db = kustomization("flux-system", "db", "./db", merged(reference.clone(), settings_of_db));
+    git.file("cluster/infra.yaml", &[source, db, kustomization("flux-system", "web", "./web", reference)])
+}
+
+#[test]
+fn an_artifact_is_made_of_the_folder_that_has_its_paths() {
+    let git = fleet();
+    git.file("infra/db/claim.yaml", &[claim("shop")]).file("infra/db/a.yaml", &[config_map("shop", "a")]);
+    git.file("infra/web/b.yaml", &[config_map("shop", "b")]);
+    git.text("infra/kustomization.yaml", "resources: [web/b.yaml, long-gone]");
+    git.text("Makefile", "push:\n\tflux push artifact oci://registry.invalid/infra --path=infra/\n");
+    reading_an_artifact(&git, json!({})).commit("Start");
+
+    git.file("infra/web/b.yaml", &[config_map("shop", "c")]).passes();
+    reading_an_artifact(&git, json!({"targetNamespace": "other"})).loses_the_claim();
+    remove(&git, "infra/db/claim.yaml").loses_the_claim();
+
+    reading_an_artifact(&git, json!({"prune": false})).commit("Stop pruning");
+    remove(&git, "infra/db/claim.yaml").passes();
+}
+
+#[test]
+fn an_artifact_that_two_folders_fit_is_not_guessed() {
+    let git = fleet();
+    for folder in ["prod", "staging"] {
+        git.file(&format!("{folder}/db/claim.yaml"), &[claim("shop")]);
+        git.file(&format!("{folder}/web/b.yaml"), &[config_map("shop", "b")]);
+    }
+    reading_an_artifact(&git, json!({})).commit("Start");
+    reading_an_artifact(&git, json!({"targetNamespace": "other"})).is_not_checked("not in this repository");
+}
