@@ -64,11 +64,12 @@ fn case(name: &str, ns: &str) -> Case {
             let (store, detached) =
                 (app("store", &[&template]).with(wave), json!({"metadata": {"finalizers": null}}));
             let pinned = store.with(release("db"));
-            Case {
-                safe: [vec![db.with(detached.clone())], vec![pinned.clone()]],
-                defusing: detached,
-                ..pruned(vec![if name == "rename" { store } else { pinned }], &[DETACH, &pin])
-            }
+            // A commit that pins the release's name already is not told to.
+            let harmful = match name {
+                "rename" => pruned(vec![store], &[DETACH, &pin]),
+                _ => pruned(vec![pinned.clone()], &[DETACH, "now deploys it"]),
+            };
+            Case { safe: [vec![db.with(detached.clone())], vec![pinned]], defusing: detached, ..harmful }
         }
         "release-name" => Case {
             safe: [(); 2].map(|()| vec![db.with(release("db"))]),
