@@ -10,6 +10,7 @@ use anyhow::ensure;
 use super::{
     deployers::{deployers, first_id},
     engine::Engine,
+    last_good,
     live::{self, LiveCluster, is_among},
     packaged_charts, redrawn, unchecked,
 };
@@ -198,6 +199,7 @@ impl GraphPair<'_> {
         engine: &Engine<'_>,
     ) -> anyhow::Result<(Merge, BTreeSet<DeployerId>)> {
         let mut report = Report::default();
+        last_good::restore(self.old, self.new, self.old_tree, &mut report);
         unchecked::deployers(self.old, self.new, &mut report);
         let mut rendered = BTreeSet::new();
         let mut merge = loop {

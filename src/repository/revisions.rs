@@ -106,6 +106,11 @@ impl OtherRevisions {
         git::last_version_change(&self.checkout, &self.base_commit, chart).map(GitReference::Commit)
     }
 
+    /// Up to `count` commits before the base, from the newest.
+    pub fn before_base(&self, count: usize) -> Vec<String> {
+        git::predecessors(&self.checkout, &self.base_commit, count)
+    }
+
     /// `address` is that of another repository, and None for this one.
     fn open(
         &self,

@@ -156,6 +156,15 @@ impl Tree {
         self.pinned(&self.revisions()?.last_version_change(chart)?)?.ok()
     }
 
+    /// Up to `count` commits before the base with their files, from the newest.
+    pub fn earlier_revisions(&self, count: usize) -> impl Iterator<Item = (String, Self)> {
+        let commits = self.revisions().map(|revisions| revisions.before_base(count)).unwrap_or_default();
+        commits.into_iter().map_while(|commit| {
+            let tree = self.pinned(&GitReference::Commit(commit.clone()))?.ok()?;
+            Some((commit, tree))
+        })
+    }
+
     fn open_other(&self, other: &OtherRevision) -> Self {
         let OtherRevision { files, shown_as } = other;
         self.context.others.get(&files.root, || {

@@ -277,7 +277,11 @@ fn a_broken_build_is_not_taken_for_a_prune_and_can_be_mended() {
     let listing = |name| git.file("apps/shop/a/kustomization.yaml", &[json!({"resources": [name]})]);
     says(&listing("missing.yaml").check(BASE), 2, &["What that deletes is not known", "0 findings"]);
     git.commit("Break it");
-    // What was deployed before the build broke is not known, so mending it can prune anything.
+    says(&listing("all.yaml").check(BASE), 0, &["does not build in the base", "0 findings"]);
+
+    // Without the last good build, what is deployed is not known, so mending it can prune anything.
+    listing("missing.yaml").git("checkout -q --orphan rewritten");
+    git.commit("Forget the history");
     says(&listing("all.yaml").check(BASE), 2, &["not-checked:Kustomization/shop/a"]);
     says(&git.check(". --base HEAD --accept not-checked:Kustomization/shop/a"), 0, &["accepted not-checked"]);
 }

@@ -22,7 +22,7 @@ pub use self::{
     base::Base,
     copy::CommitFiles,
     listing::{FileKind, FileListing},
-    reference::{GitReference, branches_for, fetch, last_version_change},
+    reference::{GitReference, branches_for, fetch, last_version_change, predecessors},
 };
 use crate::system::scratch;
 

@@ -135,6 +135,13 @@ pub fn last_version_change(repository: &Path, base: &str, chart: &Path) -> Optio
     (!commit.is_empty() && !edited.is_empty()).then_some(commit)
 }
 
+/// The commits that the branch was at before `commit`, from the newest. A shallow clone may have fewer than `count`.
+pub fn predecessors(repository: &Path, commit: &str, count: usize) -> Vec<String> {
+    let words = ["rev-list", "--first-parent", "--skip=1", &format!("--max-count={count}"), commit, "--"];
+    let listed = printed(git(repository).args(words)).unwrap_or_default();
+    listed.lines().map(String::from).collect()
+}
+
 /// Downloads one commit with the user's credentials. `address` is the URL as it may be shown.
 pub fn fetch(url: &str, address: &str, reference: &GitReference) -> anyhow::Result<CommitFiles> {
     let is_like_scp = !url.contains("://") && url.split_once(':').is_some_and(|(host, _)| host.contains('@'));

@@ -176,3 +176,31 @@ fn an_artifact_that_two_folders_fit_is_not_guessed() {
     reading_an_artifact(&git, json!({})).commit("Start");
     reading_an_artifact(&git, json!({"targetNamespace": "other"})).is_not_checked("not in this repository");
 }
+
+/// Kustomization `apps` has deployed the claim. Since then, two commits have listed a file that does not exist.
+fn broken_base() -> Git {
+    let git = fleet();
+    git.file("apps/claim.yaml", &[claim("shop")]).file("apps/a.yaml", &[config_map("shop", "a")]);
+    flux(git.text("apps/kustomization.yaml", "resources: [a.yaml, claim.yaml]"), json!({})).commit("Start");
+    git.text("apps/kustomization.yaml", "resources: [a.yaml, calim.yaml]").commit("Break it");
+    git.text("apps/kustomization.yaml", "resources: [a.yaml, clam.yaml]").commit("Try again");
+    git
+}
+
+#[test]
+fn the_repair_of_a_broken_build_is_compared_with_the_last_good_one() {
+    let git = broken_base();
+    let listing = |files: &str| git.text("apps/kustomization.yaml", &format!("resources: [{files}]"));
+    listing("a.yaml, claim.yaml")
+        .verdict(0, &["0 findings", "does not build in the base, so it was compared"]);
+    listing("a.yaml").loses_the_claim();
+    listing("a.yaml, clim.yaml").is_not_checked("clim.yaml is not in the repository");
+    remove(&git, "cluster/apps.yaml").loses_the_claim();
+}
+
+#[test]
+fn a_repair_is_not_checked_if_the_deployer_has_changed_since_its_last_good_build() {
+    let git = broken_base();
+    flux(&git, json!({"targetNamespace": "other"})).commit("Move it");
+    git.text("apps/kustomization.yaml", "resources: [a.yaml, claim.yaml]").is_not_checked("clam.yaml");
+}
