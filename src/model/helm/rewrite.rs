@@ -15,29 +15,40 @@ use crate::model::{
 #[error("the release in it cannot be rewritten, as its {0} cannot be read")]
 pub struct RewriteError(&'static str);
 
-/// A JSON object whose values stay as they were written, in their order.
-struct RawObject(Vec<(String, Vec<u8>)>);
+/// A JSON object whose keys and values stay as they were written, in their order.
+struct RawObject(Vec<Member>);
+
+struct Member {
+    key: Vec<u8>,
+    written_key: Vec<u8>,
+    value: Vec<u8>,
+}
 
 impl RawObject {
     fn read(json: &[u8]) -> Result<Self, RewriteError> {
         let mut members = Vec::new();
-        let member = |json: &mut Skimmer, key: &[u8]| {
-            json.skip().map(|value| members.push((String::from_utf8_lossy(key).into_owned(), value.to_vec())))
+        let member = |json: &mut Skimmer, key: &[u8], written_key: &[u8]| {
+            let value = json.skip()?;
+            members.push(Member { key: key.into(), written_key: written_key.into(), value: value.into() });
+            Ok(())
         };
-        Skimmer::whole(json, |json| json.optional(|json| json.members(member)))
+        Skimmer::whole(json, |json| json.optional(|json| json.written_members(member)))
             .map_err(|_| RewriteError("JSON"))?;
         Ok(Self(members))
     }
 
     /// If a key is repeated, Go takes the last value.
     fn get(&self, key: &str) -> &[u8] {
-        self.0.iter().rfind(|(name, _)| name == key).map_or(b"null", |(_, value)| value)
+        self.0.iter().rfind(|member| member.key == key.as_bytes()).map_or(b"null", |member| &member.value)
     }
 
     fn set(&mut self, key: &str, value: impl Into<Vec<u8>>) {
-        match self.0.iter_mut().rfind(|(name, _)| name == key) {
-            Some(member) => member.1 = value.into(),
-            None => self.0.push((key.into(), value.into())),
+        let value = value.into();
+        match self.0.iter_mut().rfind(|member| member.key == key.as_bytes()) {
+            Some(member) => member.value = value,
+            None => {
+                self.0.push(Member { key: key.into(), written_key: json!(key).to_string().into(), value })
+            }
         }
     }
 
@@ -51,11 +62,8 @@ impl RawObject {
     }
 
     fn write(&self) -> Vec<u8> {
-        let members: Vec<_> = self
-            .0
-            .iter()
-            .map(|(key, value)| [json!(key).to_string().as_bytes(), b":", value].concat())
-            .collect();
+        let members: Vec<_> =
+            self.0.iter().map(|member| [&member.written_key[..], b":", &member.value].concat()).collect();
         [b"{", &members.join(&b',')[..], b"}"].concat()
     }
 }
@@ -297,6 +305,14 @@ mod tests {
         let item = |name| json!({"metadata": {"name": name}});
         let typed = |items| list(items).replace("List", "ConfigMapList");
         assert_eq!(cut(&typed(vec![item("a"), item("b")])), typed(vec![item("a")]));
+    }
+
+    #[test]
+    fn keys_stay_as_they_are_written() {
+        let long = r"line\n".repeat(200);
+        let release = |status| format!(r#"{{"{long}":1,"\ud800":2,"\u0069nfo":{{"status":"{status}"}}}}"#);
+        let rewritten = with_status(release("deployed").as_bytes(), Status::Failed, None).unwrap();
+        assert_eq!(String::from_utf8(rewritten).unwrap(), release("failed"));
     }
 
     #[test]

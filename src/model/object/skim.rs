@@ -78,14 +78,22 @@ impl<'a> Skimmer<'a> {
 
     /// Walks through a map. `read` gets each key, and must parse or skip its value.
     pub fn members(&mut self, mut read: impl FnMut(&mut Self, &[u8]) -> Result<()>) -> Result<()> {
+        self.written_members(|json, key, _| read(json, key))
+    }
+
+    /// Like [`Self::members`], but `read` also gets the key as it is written, with its quotes and escapes.
+    pub fn written_members(
+        &mut self,
+        mut read: impl FnMut(&mut Self, &[u8], &[u8]) -> Result<()>,
+    ) -> Result<()> {
         self.sequence(*b"{}", |json| {
             let quoted = json.string()?;
             json.expect(b':')?;
             if quoted.len() <= MAX_KEY_BYTES && quoted.contains(&b'\\') {
                 let key: Text = serde_json::from_slice(quoted).unwrap_or_default();
-                return read(json, key.as_bytes());
+                return read(json, key.as_bytes(), quoted);
             }
-            read(json, quoted.get(1..quoted.len() - 1).unwrap_or_default())
+            read(json, quoted.get(1..quoted.len() - 1).unwrap_or_default(), quoted)
         })
     }
 
