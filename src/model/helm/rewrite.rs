@@ -210,9 +210,30 @@ fn edited_manifest<'f>(
             }
             _ => edit_items(&mut value, namespace, edit),
         }
-        kept += &format!("---\n{}", text.unwrap_or_else(|| format!("{value}\n")));
+        let text = text.unwrap_or_else(|| format!("{value}\n"));
+        let staying = listed.iter().zip(&edits).filter(|(_, edit)| **edit != ObjectEdit::Remove);
+        ensure_lists(
+            DocumentText { text: &text, ..document },
+            namespace,
+            staying.map(|(object, _)| &object.key),
+        )?;
+        kept += &format!("---\n{text}");
     }
     Ok(kept + manifest.get(copied..).unwrap_or_default())
+}
+
+/// Fails unless an edited document lists just these objects, in any API group. Writing it anew can change a name that
+/// YAML does not read as text, such as `y`.
+fn ensure_lists<'a>(
+    document: DocumentText,
+    namespace: &str,
+    expected: impl Iterator<Item = &'a ObjectKey>,
+) -> Result<(), RewriteError> {
+    let mut listed = Vec::new();
+    manifest::list(document, namespace, false, &mut listed).map_err(|_| RewriteError("manifest"))?;
+    let without_group = |key: &ObjectKey| ObjectKey::new("", key.kind_name(), key.namespace(), key.name());
+    let is_same = listed.iter().map(|object| without_group(&object.key)).eq(expected.map(without_group));
+    if is_same { Ok(()) } else { Err(RewriteError("manifest")) }
 }
 
 /// The document with only its `apiVersion` line changed, so that its comments stay. None unless the result parses as
@@ -305,6 +326,18 @@ mod tests {
         let item = |name| json!({"metadata": {"name": name}});
         let typed = |items| list(items).replace("List", "ConfigMapList");
         assert_eq!(cut(&typed(vec![item("a"), item("b")])), typed(vec![item("a")]));
+    }
+
+    #[test]
+    fn a_list_is_not_rewritten_if_that_would_rename_an_item() {
+        let item = |name| format!("- {{apiVersion: v1, kind: ConfigMap, metadata: {{name: {name}}}}}\n");
+        let edit = |key: &ObjectKey| if key.name() == "a" { ObjectEdit::Remove } else { ObjectEdit::Keep };
+        let edited = |name| {
+            let list = format!("apiVersion: v1\nkind: List\nitems:\n{}{}", item("a"), item(name));
+            edited_manifest(&list, "ui", &edit)
+        };
+        assert!(edited("'y'").unwrap().contains(r#""name":"y""#));
+        assert!(edited("y").unwrap_err().to_string().contains("its manifest cannot be read"));
     }
 
     #[test]
