@@ -1145,6 +1145,7 @@ webhooks:
           request.kind.group == "apps" && request.kind.kind in ["StatefulSet"] ? (oldObject.?spec.?persistentVolumeClaimRetentionPolicy.?whenDeleted.orValue(dyn(null)) == "Delete" &&
           oldObject.?spec.?volumeClaimTemplates[?0].orValue(dyn(null)) != null) :
           request.kind.group == "postgresql.cnpg.io" && request.kind.kind in ["Cluster"] ? true :
+          request.kind.group == "postgresql.k8s.enterprisedb.io" && request.kind.kind in ["Cluster"] ? true :
           request.kind.group == "postgresql.cnpg.io" && request.kind.kind in ["Database"] ? (oldObject.?spec.?databaseReclaimPolicy.orValue(dyn(null)) == "delete") :
           request.kind.group == "acid.zalan.do" && request.kind.kind in ["postgresql"] ? true :
           request.kind.group == "postgres-operator.crunchydata.com" && request.kind.kind in ["PostgresCluster"] ? true :
@@ -1264,6 +1265,7 @@ webhooks:
           request.kind.group == "apps" && request.kind.kind in ["StatefulSet"] ? (oldObject.?spec.?persistentVolumeClaimRetentionPolicy.?whenDeleted.orValue(dyn(null)) == "Delete" &&
           oldObject.?spec.?volumeClaimTemplates[?0].orValue(dyn(null)) != null) :
           request.kind.group == "postgresql.cnpg.io" && request.kind.kind in ["Cluster"] ? true :
+          request.kind.group == "postgresql.k8s.enterprisedb.io" && request.kind.kind in ["Cluster"] ? true :
           request.kind.group == "postgresql.cnpg.io" && request.kind.kind in ["Database"] ? (oldObject.?spec.?databaseReclaimPolicy.orValue(dyn(null)) == "delete") :
           request.kind.group == "acid.zalan.do" && request.kind.kind in ["postgresql"] ? true :
           request.kind.group == "postgres-operator.crunchydata.com" && request.kind.kind in ["PostgresCluster"] ? true :
