@@ -57,6 +57,10 @@ fn is_broken(node: &DeployerNode) -> bool {
 
 /// The commit and its objects. None unless the deployer was sure to have the same settings then as in the base.
 fn last_good_build(graph: &ClusterGraph, node: &DeployerNode, base: &Tree) -> Option<(String, BuildOutput)> {
+    // The branch's history does not say what a pin has deployed.
+    if !node.inputs.pinned.is_empty() {
+        return None;
+    }
     let settings = files_that_configure(graph, node, base);
     for (commit, earlier) in base.earlier_revisions(MAX_COMMITS) {
         let is_unchanged =

@@ -204,3 +204,17 @@ fn a_repair_is_not_checked_if_the_deployer_has_changed_since_its_last_good_build
     flux(&git, json!({"targetNamespace": "other"})).commit("Move it");
     git.text("apps/kustomization.yaml", "resources: [a.yaml, claim.yaml]").is_not_checked("clam.yaml");
 }
+
+#[test]
+fn the_repair_of_a_broken_pin_is_not_compared_with_the_branch() {
+    let git = fleet();
+    let listing = |files: &str| git.text("apps/kustomization.yaml", &format!("resources: [{files}]"));
+    let pin = |tag: &str| git.file("cluster/pin.yaml", &[git_source("pin", json!({"ref": {"tag": tag}}))]);
+    listing("missing.yaml").file("apps/a.yaml", &[config_map("shop", "a")]).commit("Break it");
+    git.git("tag v1");
+    listing("a.yaml");
+    flux(pin("v1"), json!({"sourceRef": {"name": "pin"}})).commit("Mend the branch");
+    git.git("tag v2");
+    git.commit("Wait");
+    pin("v2").is_not_checked("missing.yaml");
+}
