@@ -16,16 +16,22 @@ pub enum Tool {
     ResourceSet,
 }
 
+const TOOLS: [(Kind, Tool); 5] = [
+    (KUSTOMIZATION, Tool::Kustomization),
+    (HELM_RELEASE, Tool::HelmRelease),
+    (APPLICATION, Tool::Application),
+    (Kind::known("argoproj.io", "ApplicationSet"), Tool::ApplicationSet),
+    (Kind::known("fluxcd.controlplane.io", "ResourceSet"), Tool::ResourceSet),
+];
+
 impl Tool {
     pub fn of(kind: &Kind) -> Option<Self> {
-        let tools = [
-            (KUSTOMIZATION, Self::Kustomization),
-            (HELM_RELEASE, Self::HelmRelease),
-            (APPLICATION, Self::Application),
-            (Kind::known("argoproj.io", "ApplicationSet"), Self::ApplicationSet),
-            (Kind::known("fluxcd.controlplane.io", "ResourceSet"), Self::ResourceSet),
-        ];
-        tools.into_iter().find(|(tool_kind, _)| tool_kind == kind).map(|(_, tool)| tool)
+        TOOLS.into_iter().find(|(tool_kind, _)| tool_kind == kind).map(|(_, tool)| tool)
+    }
+
+    /// Whether a tool's kind has this name, which is without its group.
+    pub fn is_kind_name(name: &str) -> bool {
+        TOOLS.into_iter().any(|(kind, _)| kind.kind == name)
     }
 }
 

@@ -53,6 +53,8 @@ pub struct RevisionFiles {
     pub checkout: PathBuf,
     current: PathBuf,
     contents: Memo<Arc<Content>>,
+    /// Where each reference leads, with its links resolved.
+    real_paths: Memo<Option<PathBuf>>,
     is_uncommitted: Memo<bool>,
     remotes: OnceLock<Vec<String>>,
     written_sources: OnceLock<ReferencedObjects>,
@@ -88,6 +90,7 @@ impl RevisionFiles {
             checkout: checkout.into(),
             current: Path::new(".").canonicalize().unwrap_or_default(),
             contents: Memo::new(),
+            real_paths: Memo::new(),
             is_uncommitted: Memo::new(),
             remotes: OnceLock::new(),
             written_sources: OnceLock::new(),
@@ -311,7 +314,9 @@ impl Tree {
 
     /// The file or folder that a reference leads to. None if there is none that the referrer may bring in.
     pub fn resolve(&self, path: &Path) -> Option<PathBuf> {
-        let real = path.canonicalize().ok().filter(|real| real.starts_with(&self.root))?;
+        // As text, because two paths that differ in a last `/` count as equal, and only one of them can lead to a file.
+        let real = self.real_paths.get(path.as_os_str(), || path.canonicalize().ok());
+        let real = real.filter(|real| real.starts_with(&self.root))?;
         let mut has_untracked = false;
         let has_tracked = self.entries_under(&real).any(|(file, _)| {
             has_untracked |= self.is_untracked(file);

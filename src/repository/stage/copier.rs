@@ -19,7 +19,7 @@ use crate::{
     repository::{
         address::{in_git, remote},
         chart::{Chart, ChartOrigin, RemoteChart},
-        memo::digest,
+        memo::{Memo, digest},
         tree::{Content, NotManifest, Tree},
         values,
     },
@@ -210,12 +210,11 @@ impl Copier<'_> {
             .for_file(file)
             .resolve(file)
             .with_context(|| format!("{name} is outside the repository"))?;
-        let documents = input::parse(&name, &self.tree.text(&real)?)?.documents;
-        documents
-            .into_iter()
-            .next()
-            .map_or(Ok(JsonMap::new()), |document| lowercase(document.value))
-            .context(name)
+        let text = self.tree.text(&real)?;
+        // A base is read for each overlay that includes it, and in both revisions.
+        static PARSED: Memo<Result<JsonMap, String>> = Memo::new();
+        let parse = || parse_kustomization(&name, &text).map_err(|cause| format!("{cause:#}"));
+        PARSED.get((&name, &text), parse).map_err(anyhow::Error::msg)
     }
 
     /// The field's value in the copy. A field that is unknown here might name a URL, so it is refused.
@@ -435,6 +434,11 @@ impl Copier<'_> {
         }
         Ok((!kept.is_empty()).then(|| self.text(kept.concat())))
     }
+}
+
+fn parse_kustomization(name: &str, text: &str) -> anyhow::Result<JsonMap> {
+    let first = input::parse(name, text)?.documents.into_iter().next();
+    first.map_or(Ok(JsonMap::new()), |document| lowercase(document.value)).context(name.to_owned())
 }
 
 fn copy_of(file: &Path) -> Staged {

@@ -5,6 +5,7 @@
 //! Each file of the copy has a numbered folder, and each object an annotation that leads back to its line.
 
 mod copier;
+mod schema;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -264,6 +265,10 @@ impl Stage {
                     let mut fields = fields.clone();
                     if patches == Patches::Optional {
                         aim_patches(&mut fields, &folder);
+                    }
+                    let is_outermost = number + 1 == self.items.len();
+                    if is_outermost && schema::is_loaded_in_vain(self.kustomizations()) {
+                        schema::replace_with_empty(&mut fields, &folder)?;
                     }
                     let generators = fields.iter_mut().filter(|(name, _)| name.ends_with("generator"));
                     let generators = generators.filter_map(|(_, list)| list.as_array_mut()).flatten();

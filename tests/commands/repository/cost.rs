@@ -37,11 +37,12 @@ fn pulled(name: &str, spec: Value) -> Value {
     release("shop", name, &[], merged(json!({"chart": {"spec": chart}}), spec))
 }
 
-/// Checks the checkout both ways, and then resets it. Returns how often kustomize ran for the usual way.
+/// Checks the checkout both ways, and then resets it. Returns each kustomization that the usual way had built.
 #[track_caller]
-fn builds(git: &Git, expected: &[&str]) -> usize {
+fn builds(git: &Git, expected: &[&str]) -> Vec<Value> {
     let log = git.path().join(".git/builds");
-    let script = format!("#!/bin/sh\necho >> {}\nshift\nexec kubectl kustomize \"$@\"\n", log.display());
+    let record = format!(r#"printf '%s\n' "$(cat "$3/kustomization.yaml")" >> {}"#, log.display());
+    let script = format!("#!/bin/sh\n{record}\nshift\nexec kubectl kustomize \"$@\"\n");
     fs::set_permissions(write(git.path(), ".git/bin/kustomize", script), PermissionsExt::from_mode(0o755))
         .unwrap();
     fs::write(&log, "").unwrap();
@@ -51,23 +52,23 @@ fn builds(git: &Git, expected: &[&str]) -> usize {
         .args(["check", ".", "--base", "HEAD", "-o", "json"]);
     let code = i32::from(!expected.is_empty());
     let usual = json_of(&run(&mut check), code);
-    let count = fs::read(&log).unwrap().len();
+    let built = fs::read_to_string(&log).unwrap().lines().map(|line| line.parse().unwrap()).collect();
     let full = json_of(&run(check.env("TITLEDEED_BUILD_ALL", "1")), code);
     assert_eq!(usual["findings"], full["findings"]);
     let codes: Vec<_> =
         usual["findings"].as_array().unwrap().iter().map(|finding| &finding["code"]).collect();
     assert_eq!(codes, expected, "{usual:#}");
     git.git("reset -q --hard");
-    count
+    built
 }
 
 #[test]
 fn only_what_a_change_reaches_is_built() {
     let git = cluster();
-    assert_eq!(builds(&git, &[]), 0);
-    assert_eq!(builds(git.text("README.md", "b"), &[]), 0);
+    assert_eq!(builds(&git, &[]).len(), 0);
+    assert_eq!(builds(git.text("README.md", "b"), &[]).len(), 0);
     // Both sides of the app, and once the app that has its variables.
-    assert_eq!(builds(app(&git, "blog", &[config_map("shop", "new")]), &[]), 3);
+    assert_eq!(builds(app(&git, "blog", &[config_map("shop", "new")]), &[]).len(), 3);
 }
 
 #[test]
@@ -86,4 +87,31 @@ fn a_deployer_that_has_not_changed_is_built_if_it_decides_a_finding() {
     // The Kustomization `db` itself stays as it is, and passes to another parent.
     let others: Vec<_> = APPS.into_iter().filter(|name| *name != "db").map(deployer).collect();
     builds(app(git.file("cluster/apps.yaml", &others), "mail", &[deployer("db")]), &["deletes-data"]);
+}
+
+#[test]
+fn kustomize_loads_its_schema_only_for_a_patch_that_may_need_it() {
+    let git = cluster();
+    let patch_blog = |patches: &[&Value]| {
+        let aimed = |patch: &&Value| json!({"patch": patch.to_string(), "target": {"kind": patch["kind"]}});
+        let fields = json!({"resources": ["all.yaml"], "patches": Vec::from_iter(patches.iter().map(aimed))});
+        git.text("apps/blog/kustomization.yaml", &fields.to_string())
+    };
+    let any_release = object("helm.toolkit.fluxcd.io/v2", "HelmRelease", "shop", "any");
+    let release_patch = |spec| merged(any_release.clone(), json!({"spec": spec}));
+    let has_empty_schema = |built: Vec<Value>| built.iter().any(|fields| fields.get("openapi").is_some());
+
+    app(&git, "blog", &[pulled("blog", json!({}))]);
+    patch_blog(&[&release_patch(json!({"releaseName": "post"}))]);
+    assert!(has_empty_schema(builds(&git, &["duplicate-helmrelease"])));
+
+    // Only the schema says that the patch adds to the volumes. Without it, the first volume would be gone.
+    let reader_of = |name| {
+        let pod = json!({"spec": {"volumes": [{"name": name, "configMap": {"name": name}}]}});
+        merged(deployment("shop", "blog", "blog"), json!({"spec": {"template": pod}}))
+    };
+    app(&git, "blog", &[reader_of("shop")]);
+    patch_blog(&[&release_patch(json!({"interval": "1m"})), &reader_of("blog")]).commit("Patch a Deployment");
+    git.file("apps/shop/all.yaml", &[config_map("shop", "other")]);
+    assert!(!has_empty_schema(builds(&git, &["deletes-in-use"])));
 }
