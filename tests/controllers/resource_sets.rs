@@ -3,7 +3,7 @@
 use crate::{commits::*, harness::*};
 
 /// Each is the namespace of one case, in alphabetical order.
-const HARMFUL: [&str; 5] = ["disabled", "input", "other-mark", "provider", "renamed"];
+const HARMFUL: [&str; 6] = ["disabled", "input", "other-mark", "provider", "removed", "renamed"];
 const HARMLESS: [&str; 2] = ["marked", "paused"];
 
 const PRUNE: &str = "fluxcd.controlplane.io/prune";
@@ -38,7 +38,8 @@ fn write(git: &Git, namespace: &str, is_changed: bool) -> Value {
         _ => {}
     }
     let set = merged(object(OPERATOR_VERSION, "ResourceSet", namespace, name), json!({"spec": spec}));
-    objects.push(set.clone());
+    let is_removed = namespace == "removed" && is_changed;
+    objects.push(if is_removed { config_map(namespace, "stays") } else { set.clone() });
     git.file(&format!("cluster/{namespace}.yaml"), &objects);
     set
 }
