@@ -49,11 +49,10 @@ test-e2e: tools
 	$(if $(CONTEXT),,$(error Name a disposable cluster, as in: make test-e2e CONTEXT=kind-titledeed))
 	TITLEDEED_E2E_CONTEXT='$(CONTEXT)' cargo test --locked --test e2e -- --test-threads=1 $(ONLY)
 
-# The same, on a one-node cluster that lasts as long as the tests. Needs root, and no Docker.
+# The same, on one-node clusters that last as long as the tests. Needs root, and no Docker.
 test-node: tools
 	scripts/e2e-images
-	scripts/with-node --image target/e2e/current.tar --image target/e2e/previous.tar --image target/e2e/shell.tar \
-	  $(MAKE) test-e2e CONTEXT=titledeed-node
+	scripts/test-node $(ONLY)
 
 # The scenarios on the oldest supported Kubernetes.
 test-oldest: tools

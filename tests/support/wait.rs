@@ -28,6 +28,7 @@ pub fn within(deadline: Duration, what: &str, mut holds: impl FnMut() -> bool) {
     let start = Instant::now();
     while !holds() {
         assert!(start.elapsed() < deadline, "waited {deadline:?} in vain until {what}");
-        thread::sleep(Duration::from_millis(40));
+        // A long wait asks less often, which leaves the cores to other tests.
+        thread::sleep((start.elapsed() / 20).clamp(Duration::from_millis(40), Duration::from_millis(400)));
     }
 }
