@@ -8,6 +8,7 @@ use std::{
 use anyhow::ensure;
 
 use super::{
+    abandoned,
     deployers::{deployers, first_id},
     engine::Engine,
     last_good,
@@ -88,10 +89,7 @@ impl Comparison {
                 None if is_removal => &mut gone,
                 None => {
                     let mut merge = Merge::default();
-                    merge.report.note(format!(
-                        "not compared: {}, which is gone or is now part of something else",
-                        old.name
-                    ));
+                    abandoned::report(old, &self.after, &mut merge.report);
                     merges.push((old.name.clone(), merge));
                     continue;
                 }

@@ -4,9 +4,10 @@
 //! - With `--base`, `comparison` builds both revisions and hands their `deployers` to the `engine`. `live` adds what
 //!   only a cluster shows.
 //! - `last_good` finds what is deployed where the base does not build.
-//! - `packaged_charts`, `redrawn` and `unchecked` find what the engine cannot see.
+//! - `abandoned`, `packaged_charts`, `redrawn` and `unchecked` find what the engine cannot see.
 //! - `changed_lines` puts each finding on a line of the diff.
 
+mod abandoned;
 pub mod batch;
 mod changed_lines;
 pub mod checker;

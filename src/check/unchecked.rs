@@ -26,7 +26,7 @@ use crate::{
 const MAX_NAMED: usize = 3;
 
 /// A finding whose message is the deployer's name followed by `predicate`.
-fn finding(graph: &ClusterGraph, node: &DeployerNode, predicate: String) -> Finding {
+pub fn finding(graph: &ClusterGraph, node: &DeployerNode, predicate: String) -> Finding {
     match &node.definition {
         Some(definition) => {
             Finding::on(Code::NotChecked, &definition.key("", |_| None), predicate).at(&definition.place)

@@ -218,3 +218,30 @@ fn the_repair_of_a_broken_pin_is_not_compared_with_the_branch() {
     git.commit("Wait");
     pin("v2").is_not_checked("missing.yaml");
 }
+
+#[test]
+fn the_deployers_of_a_deleted_cluster_folder_may_still_run() {
+    let git = fleet();
+    flux(git.file("apps/claim.yaml", &[claim("shop")]), json!({}));
+    let other = kustomization("flux-system", "flux-system", "other", json!({}));
+    git.file("other/sync.yaml", &[git_source("flux-system", json!({})), other]).commit("Start");
+
+    remove(&git, "cluster").verdict(0, &["not compared: cluster"]);
+    // Flux prunes nothing for a path that is gone, but it does for one that has lost a file.
+    remove(&git, "cluster apps").verdict(0, &["not compared: cluster"]);
+    remove(&git, "cluster apps/claim.yaml").is_not_checked("Kustomization flux-system/apps may still run");
+}
+
+#[test]
+fn an_application_that_a_root_takes_in_is_not_changed_unseen() {
+    let git = fleet();
+    let db = |path| application("db", json!({"path": path}));
+    git.file("apps/claim.yaml", &[claim("shop")]).file("apps/a.yaml", &[config_map("shop", "a")]);
+    git.file("other/a.yaml", &[config_map("shop", "a")]).file("loose/db.yaml", &[db("apps")]);
+    argo(&git, &[config_map("argocd", "a")]).commit("Start");
+    let take_in = || argo(&git, &[config_map("argocd", "a"), application("loose", json!({"path": "loose"}))]);
+
+    take_in().passes();
+    remove(take_in(), "apps/claim.yaml").is_not_checked("Application argocd/db may still run");
+    take_in().file("loose/db.yaml", &[db("other")]).is_not_checked("Application argocd/db may still run");
+}
