@@ -7,6 +7,7 @@
 use super::unchecked;
 use crate::{
     findings::Report,
+    model::document::Document,
     repository::{
         Repository,
         graph::{ClusterGraph, DeployerNode},
@@ -27,15 +28,19 @@ pub fn report(old: &ClusterGraph, after: &Repository, report: &mut Report) {
 
 fn is_changed(old: &ClusterGraph, node: &DeployerNode, after: &Repository) -> bool {
     let Some(definition) = &node.definition else { return false };
-    // Another cluster may have a deployer of the same name, so the file must be the same too.
-    let mut successors = after.nodes().filter(|(_, other)| other.id() == node.id());
-    let is_redefined = successors.any(|(_, other)| {
-        other.definition.as_ref().is_some_and(|later| {
-            later.place.file == definition.place.file && later.at("/spec") != definition.at("/spec")
-        })
-    });
     let inputs = old.build_inputs(&after.tree, node);
     let still_builds =
         inputs.ready.incomplete.is_none() && inputs.stages().all(|stage| stage.faults.is_empty());
-    is_redefined || (still_builds && inputs.digest() != node.inputs.digest())
+    is_redefined(definition, after) || (still_builds && inputs.digest() != node.inputs.digest())
+}
+
+/// Whether the deployer's file still defines it, but only with another spec. Each cluster that reads the file may patch
+/// it in its own way, so one equal spec is enough.
+fn is_redefined(definition: &Document, after: &Repository) -> bool {
+    let key = definition.key("", |_| None);
+    let later = after.nodes().filter_map(|(_, node)| node.definition.as_ref());
+    let same_deployer: Vec<_> = later
+        .filter(|other| other.place.file == definition.place.file && other.key("", |_| None) == key)
+        .collect();
+    !same_deployer.is_empty() && same_deployer.iter().all(|other| other.at("/spec") != definition.at("/spec"))
 }
