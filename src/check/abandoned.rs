@@ -1,8 +1,10 @@
-//! The deployers of a cluster's graph that has no counterpart after the change.
+//! The deployers that leave the repository and yet stay in the cluster.
 //!
-//! Deleting a cluster's folder does not stop its deployers: Flux and Argo CD prune nothing for a path that is missing,
-//! so they go on applying their own paths. The same holds when another graph takes the folder in. Such a graph is not
-//! compared, so a change to what its deployers apply is not checked.
+//! A deployer runs until something deletes it, and nothing does if its parent does not prune, or if the cluster's own
+//! folder is gone. It then goes on applying its path. The engine sees no such deployer after the change, so a change to
+//! what it applies is not checked.
+
+use std::collections::BTreeSet;
 
 use super::unchecked;
 use crate::{
@@ -11,27 +13,54 @@ use crate::{
     repository::{
         Repository,
         graph::{ClusterGraph, DeployerNode},
+        tree::Tree,
     },
+    simulate::{DeployerId, Incomplete},
 };
 
-pub fn report(old: &ClusterGraph, after: &Repository, report: &mut Report) {
-    report.note(format!("not compared: {}, which is gone or is now part of something else", old.name));
-    for node in old.nodes.iter().filter(|node| is_changed(old, node, after)) {
-        let predicate = format!(
-            "may still run, and this changes what it applies. It was not compared, since {} is gone or is now part \
-             of something else.",
-            old.name
-        );
-        report.add(unchecked::finding(old, node, predicate));
+/// For a graph that was compared with `new`. `deleted` are the deployers that the change deletes from the cluster.
+pub fn deployers(
+    old: &ClusterGraph,
+    new: &ClusterGraph,
+    new_tree: &Tree,
+    deleted: &BTreeSet<DeployerId>,
+    report: &mut Report,
+) {
+    let listed: BTreeSet<_> = new.nodes.iter().filter_map(DeployerNode::id).collect();
+    for node in &old.nodes {
+        let is_abandoned = node.id().is_some_and(|id| !listed.contains(&id) && !deleted.contains(&id));
+        if is_abandoned && applies_something_else(old, node, new_tree) {
+            report_one(old, node, "it leaves the repository and nothing deletes it", report);
+        }
     }
 }
 
-fn is_changed(old: &ClusterGraph, node: &DeployerNode, after: &Repository) -> bool {
-    let Some(definition) = &node.definition else { return false };
-    let inputs = old.build_inputs(&after.tree, node);
-    let still_builds =
-        inputs.ready.incomplete.is_none() && inputs.stages().all(|stage| stage.faults.is_empty());
-    is_redefined(definition, after) || (still_builds && inputs.digest() != node.inputs.digest())
+/// For a graph that has no counterpart after the change, and so was not compared.
+pub fn graph(old: &ClusterGraph, after: &Repository, report: &mut Report) {
+    const FATE: &str = "is gone or is now part of something else";
+    report.note(format!("not compared: {}, which {FATE}", old.name));
+    for node in &old.nodes {
+        let Some(definition) = &node.definition else { continue };
+        if is_redefined(definition, after) || applies_something_else(old, node, &after.tree) {
+            report_one(old, node, &format!("{} {FATE}", old.name), report);
+        }
+    }
+}
+
+fn report_one(old: &ClusterGraph, node: &DeployerNode, cause: &str, report: &mut Report) {
+    let predicate =
+        format!("may still run, and this changes what it applies. That was not compared, since {cause}.");
+    report.add(unchecked::finding(old, node, predicate));
+}
+
+/// Whether the deployer, as the base defines it, reads other files than before. One that no longer builds applies
+/// nothing, and prunes nothing.
+fn applies_something_else(old: &ClusterGraph, node: &DeployerNode, new_tree: &Tree) -> bool {
+    let inputs = old.build_inputs(new_tree, node);
+    let finds_its_files =
+        inputs.ready.incomplete.as_ref().is_none_or(|(extent, _)| *extent == Incomplete::Partial);
+    let still_builds = finds_its_files && inputs.stages().all(|stage| stage.faults.is_empty());
+    still_builds && inputs.digest() != node.inputs.digest()
 }
 
 /// Whether the deployer's file still defines it, but only with another spec. Each cluster that reads the file may patch

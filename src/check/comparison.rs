@@ -89,7 +89,7 @@ impl Comparison {
                 None if is_removal => &mut gone,
                 None => {
                     let mut merge = Merge::default();
-                    abandoned::report(old, &self.after, &mut merge.report);
+                    abandoned::graph(old, &self.after, &mut merge.report);
                     merges.push((old.name.clone(), merge));
                     continue;
                 }
@@ -220,6 +220,7 @@ impl GraphPair<'_> {
             self.old.follow(self.old_tree, &Demand::Everything);
             self.new.follow(self.new_tree, &Demand::Everything);
         };
+        abandoned::deployers(self.old, self.new, self.new_tree, &merge.outcome.removed, &mut report);
         redrawn::report(self.old, self.new, &mut report);
         let may_be_stale = deployed.is_none() && !has_loss(&merge);
         if may_be_stale

@@ -129,7 +129,7 @@ fn edits(tree: &Tree, kustomization: &Document, folder: &Path) -> Edits {
             let folders = file.ancestors().skip(1).take_while(|above| *above != folder);
             match folders.filter(|above| tree.kustomization_in(above).is_some()).last() {
                 Some(outermost) => Some(outermost.to_owned()),
-                None if file.extension().is_some_and(|ending| ending == "json") => None,
+                None if !tree::has_ending(&file, &["yaml", "yml"]) => None,
                 None => matches!(tree.passed_over(&file), None | Some(tree::NotManifest::Encrypted))
                     .then_some(file),
             }

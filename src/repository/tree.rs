@@ -397,6 +397,11 @@ pub fn is_kustomization(path: &Path) -> bool {
     KUSTOMIZATIONS.iter().any(|name| path.ends_with(name))
 }
 
+/// Flux and Argo CD choose a folder's files by their endings, and mind the case: neither applies `claim.YAML`.
+pub fn has_ending(path: &Path, endings: &[&str]) -> bool {
+    path.extension().is_some_and(|own| endings.iter().any(|ending| own == *ending))
+}
+
 /// Whether the name is that of a YAML or JSON file.
 pub fn is_data(path: &Path) -> bool {
     let extension = path.extension().unwrap_or_default();

@@ -22,6 +22,8 @@ pub struct Outcome {
     pub orphans: Vec<(Arc<Origin>, Vec<ObjectKey>)>,
     /// The deployers whose charts decide the result. If there are any, render them and simulate again.
     pub wanted: BTreeSet<DeployerId>,
+    /// The deployers that are deleted from the cluster.
+    pub removed: BTreeSet<DeployerId>,
 }
 
 /// The one edit from which deletions follow, directly or through other deployers.

@@ -273,7 +273,7 @@ fn add_manifests(
     };
     let mut files = Vec::new();
     for (file, kind) in tree.entries_under(folder).filter(|(file, _)| is_taken(file)) {
-        if file.extension().is_some_and(|extension| extension == "jsonnet") {
+        if tree::has_ending(file, &["jsonnet"]) {
             let what = format!("the Jsonnet in {}", tree.name(folder));
             inputs.ready.mark_left_out(Incomplete::Partial, &what);
             // It can import from anywhere.
@@ -281,7 +281,7 @@ fn add_manifests(
             inputs.may_read.push(tree.root.clone());
         }
         let real = match kind {
-            _ if !tree::is_data(file) => None,
+            _ if !tree::has_ending(file, &["yaml", "yml", "json"]) => None,
             FileKind::Link => tree.for_file(file).resolve(file).filter(|real| real.is_file()),
             FileKind::Regular => Some(file.clone()),
         };

@@ -66,7 +66,7 @@ pub fn play(state: &dyn State, changes: &[DeployerChange], removals: &[&Deployed
             simulation.want(new);
         }
     }
-    simulation.outcome
+    Outcome { removed: simulation.removed.into_iter().cloned().collect(), ..simulation.outcome }
 }
 
 struct Simulation<'a> {

@@ -110,3 +110,18 @@ fn the_deployers_that_a_chart_renders_are_followed() {
         .commit("Start");
     remove(&git, "data/claim.yaml").loses_the_claim();
 }
+
+#[test]
+fn neither_tool_applies_a_file_whose_ending_is_in_capitals() {
+    let [with_flux, with_argo] = [fleet(), fleet()];
+    flux(&with_flux, json!({}));
+    argo(&with_argo, &[application("db", json!({"path": "apps"}))]);
+    for git in [with_flux, with_argo] {
+        git.file("apps/claim.yaml", &[claim("shop")]).file("apps/a.yaml", &[config_map("shop", "a")]);
+        git.commit("Start");
+        git.git("mv apps/claim.yaml apps/claim.yml");
+        git.passes();
+        git.git("mv apps/claim.yaml apps/claim.YAML");
+        git.loses_the_claim();
+    }
+}

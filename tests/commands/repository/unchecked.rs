@@ -233,6 +233,19 @@ fn the_deployers_of_a_deleted_cluster_folder_may_still_run() {
 }
 
 #[test]
+fn a_deployer_that_nothing_deletes_may_still_run() {
+    let git = fleet();
+    flux(git.file("apps/claim.yaml", &[claim("shop")]), json!({})).commit("Start");
+    remove(&git, "cluster apps/claim.yaml").is_not_checked("Kustomization flux-system/apps may still run");
+
+    let root = kustomization("flux-system", "flux-system", "cluster", json!({"prune": false}));
+    git.file("cluster/sync.yaml", &[git_source("flux-system", json!({})), root]).commit("Stop pruning");
+    remove(&git, "cluster/apps.yaml").passes();
+    remove(&git, "cluster/apps.yaml apps").passes();
+    remove(&git, "cluster/apps.yaml apps/claim.yaml").is_not_checked("nothing deletes it");
+}
+
+#[test]
 fn an_application_that_a_root_takes_in_is_not_changed_unseen() {
     let git = fleet();
     let db = |path| application("db", json!({"path": path}));
