@@ -15,7 +15,7 @@ use crate::{
         graph::{ClusterGraph, DeployerNode},
         tree::Tree,
     },
-    simulate::{DeployerId, Incomplete},
+    simulate::DeployerId,
 };
 
 /// For a graph that was compared with `new`. `deleted` are the deployers that the change deletes from the cluster.
@@ -29,7 +29,7 @@ pub fn deployers(
     let listed: BTreeSet<_> = new.nodes.iter().filter_map(DeployerNode::id).collect();
     for node in &old.nodes {
         let is_abandoned = node.id().is_some_and(|id| !listed.contains(&id) && !deleted.contains(&id));
-        if is_abandoned && applies_something_else(old, node, new_tree) {
+        if is_abandoned && old.changed_inputs(node, new_tree).is_some() {
             report_one(old, node, "it leaves the repository and nothing deletes it", report);
         }
     }
@@ -41,7 +41,7 @@ pub fn graph(old: &ClusterGraph, after: &Repository, report: &mut Report) {
     report.note(format!("not compared: {}, which {FATE}", old.name));
     for node in &old.nodes {
         let Some(definition) = &node.definition else { continue };
-        if is_redefined(definition, after) || applies_something_else(old, node, &after.tree) {
+        if is_redefined(definition, after) || old.changed_inputs(node, &after.tree).is_some() {
             report_one(old, node, &format!("{} {FATE}", old.name), report);
         }
     }
@@ -51,16 +51,6 @@ fn report_one(old: &ClusterGraph, node: &DeployerNode, cause: &str, report: &mut
     let predicate =
         format!("may still run, and this changes what it applies. That was not compared, since {cause}.");
     report.add(unchecked::finding(old, node, predicate));
-}
-
-/// Whether the deployer, as the base defines it, reads other files than before. One that no longer builds applies
-/// nothing, and prunes nothing.
-fn applies_something_else(old: &ClusterGraph, node: &DeployerNode, new_tree: &Tree) -> bool {
-    let inputs = old.build_inputs(new_tree, node);
-    let finds_its_files =
-        inputs.ready.incomplete.as_ref().is_none_or(|(extent, _)| *extent == Incomplete::Partial);
-    let still_builds = finds_its_files && inputs.stages().all(|stage| stage.faults.is_empty());
-    still_builds && inputs.digest() != node.inputs.digest()
 }
 
 /// Whether the deployer's file still defines it, but only with another spec. Each cluster that reads the file may patch

@@ -13,7 +13,7 @@ use super::{
     engine::Engine,
     last_good,
     live::{self, LiveCluster, is_among},
-    packaged_charts, redrawn, unchecked,
+    old_settings, packaged_charts, redrawn, unchecked,
 };
 use crate::{
     assess::commit::Merge,
@@ -189,8 +189,7 @@ fn allow_fetches(before: &Repository, after: &Repository) -> bool {
 }
 
 impl GraphPair<'_> {
-    /// Simulates the merge, and renders charts until the engine asks for no more. Also returns the deployers whose
-    /// charts were rendered.
+    /// The worst outcome of the merge, and the deployers whose charts were rendered for it.
     async fn merge(
         &mut self,
         deployed: Option<&LiveCluster<'_>>,
@@ -200,26 +199,7 @@ impl GraphPair<'_> {
         last_good::restore(self.old, self.new, self.old_tree, &mut report);
         unchecked::deployers(self.old, self.new, &mut report);
         let mut rendered = BTreeSet::new();
-        let mut merge = loop {
-            let (before, merge) = self.simulate(engine).await;
-            let wanted: BTreeSet<_> = merge.outcome.wanted.difference(&rendered).cloned().collect();
-            if wanted.is_empty() {
-                break merge;
-            }
-            if let Some(deployed) = deployed {
-                let secrets = live::secrets_of(self.old);
-                deployed.complete(self.old, self.old_tree, &wanted, &secrets).await?;
-                deployed.complete(self.new, self.new_tree, &wanted, &secrets).await?;
-            }
-            self.preserve_values(&wanted);
-            render([self.old, self.new], &wanted, &mut report);
-            if let Some(deployed) = deployed {
-                deployed.recall(self.old, &before, &wanted, &mut report).await?;
-            }
-            rendered.extend(wanted);
-            self.old.follow(self.old_tree, &Demand::Everything);
-            self.new.follow(self.new_tree, &Demand::Everything);
-        };
+        let mut merge = self.simulate_and_render(deployed, engine, &mut rendered, &mut report).await?;
         abandoned::deployers(self.old, self.new, self.new_tree, &merge.outcome.removed, &mut report);
         redrawn::report(self.old, self.new, &mut report);
         let may_be_stale = deployed.is_none() && !has_loss(&merge);
@@ -234,8 +214,45 @@ impl GraphPair<'_> {
                 merge = as_packaged;
             }
         }
+        let mut builds = old_settings::builds(self.old, self.new, self.new_tree);
+        if !builds.is_empty() {
+            old_settings::exchange(self.new, &mut builds);
+            let early = self.simulate_and_render(deployed, engine, &mut rendered, &mut report).await?;
+            old_settings::exchange(self.new, &mut builds);
+            old_settings::add_losses(early.outcome, &builds, &mut merge);
+        }
         merge.report.absorb(report);
         Ok((merge, rendered))
+    }
+
+    /// Simulates the merge, and renders charts until the engine asks for no more. Adds their deployers to `rendered`.
+    async fn simulate_and_render(
+        &mut self,
+        deployed: Option<&LiveCluster<'_>>,
+        engine: &Engine<'_>,
+        rendered: &mut BTreeSet<DeployerId>,
+        report: &mut Report,
+    ) -> anyhow::Result<Merge> {
+        loop {
+            let (before, merge) = self.simulate(engine).await;
+            let wanted: BTreeSet<_> = merge.outcome.wanted.difference(rendered).cloned().collect();
+            if wanted.is_empty() {
+                return Ok(merge);
+            }
+            if let Some(deployed) = deployed {
+                let secrets = live::secrets_of(self.old);
+                deployed.complete(self.old, self.old_tree, &wanted, &secrets).await?;
+                deployed.complete(self.new, self.new_tree, &wanted, &secrets).await?;
+            }
+            self.preserve_values(&wanted);
+            render([self.old, self.new], &wanted, report);
+            if let Some(deployed) = deployed {
+                deployed.recall(self.old, &before, &wanted, report).await?;
+            }
+            rendered.extend(wanted);
+            self.old.follow(self.old_tree, &Demand::Everything);
+            self.new.follow(self.new_tree, &Demand::Everything);
+        }
     }
 
     async fn simulate(&self, engine: &Engine<'_>) -> (Deployers, Merge) {

@@ -4,7 +4,7 @@
 //! - With `--base`, `comparison` builds both revisions and hands their `deployers` to the `engine`. `live` adds what
 //!   only a cluster shows.
 //! - `last_good` finds what is deployed where the base does not build.
-//! - `abandoned`, `packaged_charts`, `redrawn` and `unchecked` find what the engine cannot see.
+//! - `abandoned`, `old_settings`, `packaged_charts`, `redrawn` and `unchecked` find what the engine cannot see.
 //! - `changed_lines` puts each finding on a line of the diff.
 
 mod abandoned;
@@ -17,6 +17,7 @@ mod engine;
 pub mod helmfile_command;
 mod last_good;
 mod live;
+mod old_settings;
 mod packaged_charts;
 mod redrawn;
 mod unchecked;

@@ -1,6 +1,7 @@
 //! The files that a Flux source keeps out of its artifact. Argo CD has no such rules.
 
 use std::{
+    collections::BTreeSet,
     fs,
     path::{Path, PathBuf},
     sync::Arc,
@@ -26,6 +27,8 @@ pub struct Exclusions {
     folders: Vec<PathBuf>,
     /// The folders of a sparse checkout. Empty for a whole one.
     only: Vec<PathBuf>,
+    /// An artifact has no symbolic links.
+    links: BTreeSet<PathBuf>,
     pub digest: u64,
 }
 
@@ -40,7 +43,7 @@ impl Exclusions {
                 files.filter(|(file, kind)| file.ends_with(".sourceignore") && **kind == FileKind::Regular);
             let mut rules: Vec<_> = files.filter_map(|(file, _)| rules_in(file)).collect();
             rules.sort_by_key(|rules| std::cmp::Reverse(rules.path().components().count()));
-            Arc::new(Self { rules, folders: Vec::new(), only: Vec::new(), digest: 0 })
+            Arc::new(Self { rules, folders: Vec::new(), only: Vec::new(), links: BTreeSet::new(), digest: 0 })
         })
     }
 
@@ -58,13 +61,18 @@ impl Exclusions {
             let own = rules(root, if has_no_rule { DEFAULT_RULES } else { ignore });
             let rules = [own].into_iter().chain(of_files.rules.iter().cloned()).collect();
             let folders = if recurses { Vec::new() } else { listing.submodules.keys().cloned().collect() };
-            Arc::new(Self { rules, folders, only, digest })
+            let links = listing.files.iter().filter(|(_, kind)| **kind == FileKind::Link);
+            let links = links.map(|(link, _)| link.clone()).collect();
+            Arc::new(Self { rules, folders, only, links, digest })
         })
     }
 
     pub fn covers(&self, file: &Path) -> bool {
         let is_within = |folders: &[PathBuf]| folders.iter().any(|folder| file.starts_with(folder));
-        if is_within(&self.folders) || (!self.only.is_empty() && !is_within(&self.only)) {
+        if self.links.contains(file)
+            || is_within(&self.folders)
+            || (!self.only.is_empty() && !is_within(&self.only))
+        {
             return true;
         }
         let above = self.rules.iter().filter(|rules| file.starts_with(rules.path()));

@@ -22,7 +22,7 @@ use super::{
 use crate::{
     findings::Report,
     model::{document::Document, gitops::Tool, object::CRD},
-    simulate::DeployerId,
+    simulate::{DeployerId, Incomplete},
 };
 
 /// How often a cluster's deployers are followed at most. A deployer can refer to a source that a later deployer
@@ -61,6 +61,21 @@ impl DeployerNode {
     /// None for the first manifests.
     pub fn id(&self) -> Option<DeployerId> {
         Some((self.home.clone(), self.definition.as_ref()?.key("default", |_| Some(true))))
+    }
+
+    /// The same deployer, built from other files.
+    pub fn with_build(&self, inputs: BuildInputs, output: BuildOutput) -> Self {
+        Self {
+            definition: self.definition.clone(),
+            home: self.home.clone(),
+            cluster: self.cluster.clone(),
+            suspension: self.suspension.clone(),
+            depth: self.depth,
+            inputs,
+            output,
+            is_rendered: true,
+            is_deferred: false,
+        }
     }
 
     fn identity(&self) -> (String, Option<DeployerId>, String) {
@@ -225,6 +240,16 @@ impl ClusterGraph {
         inputs.unknown.extend(fields::unknown(definition));
         inputs.keep_to(tree);
         inputs
+    }
+
+    /// What a deployer of this graph reads in another revision, if that differs. None too if it does not build there,
+    /// since it then applies nothing and prunes nothing.
+    pub fn changed_inputs(&self, node: &DeployerNode, tree: &Tree) -> Option<BuildInputs> {
+        let inputs = self.build_inputs(tree, node);
+        let finds_its_files =
+            inputs.ready.incomplete.as_ref().is_none_or(|(extent, _)| *extent == Incomplete::Partial);
+        let builds = finds_its_files && inputs.stages().all(|stage| stage.faults.is_empty());
+        (builds && inputs.digest() != node.inputs.digest()).then_some(inputs)
     }
 
     /// The new deployers among the objects of the nodes from position `start` on.

@@ -1,13 +1,26 @@
 //! Commits that destroy a claim under Flux through a setting, and not by dropping the claim or its HelmRelease.
 
+use std::{fs, os::unix::fs::symlink};
+
 use crate::{commits::*, harness::*};
 
 const KEEP: &str = "helm.sh/resource-policy";
 const SOURCES: &str = "source.toolkit.fluxcd.io/v1";
 
 /// Each is the namespace of one case.
-const CASES: [&str; 9] =
-    ["force", "hook", "ignore", "kept-list", "remediation", "tag", "target-path", "values-files", "variable"];
+const CASES: [&str; 11] = [
+    "capitals",
+    "force",
+    "hook",
+    "ignore",
+    "kept-list",
+    "link",
+    "remediation",
+    "tag",
+    "target-path",
+    "values-files",
+    "variable",
+];
 
 /// Writes a chart that has the claim for as long as `disk.enabled` is true.
 fn write_chart(git: &Git, claim: &Value) {
@@ -46,6 +59,24 @@ fn write_case(fleet: &Fleet, namespace: &str, is_changed: bool) {
         json!({"sourceRef": {"name": namespace}})
     };
     let (spec, objects) = match namespace {
+        "capitals" => {
+            let (in_file, in_capitals) = if is_changed { (vec![], vec![data]) } else { (vec![data], vec![]) };
+            fleet.git.file("apps/capitals/claim.YAML", &in_capitals);
+            (json!({}), in_file)
+        }
+        "link" => {
+            let chart = fleet.git.path().join("charts/link");
+            if is_changed {
+                fs::rename(chart.join("templates/claim.yaml"), chart.join("claim.yaml")).unwrap();
+                symlink("../claim.yaml", chart.join("templates/claim.yaml")).unwrap();
+            } else {
+                fleet.git.text("charts/link/Chart.yaml", "{apiVersion: v2, name: link, version: 1.0.0}");
+                fleet.git.file("charts/link/templates/claim.yaml", &[data]);
+                fleet.git.file("charts/link/templates/settings.yaml", &[config_map(namespace, "db")]);
+            }
+            let spec = json!({"chart": "./charts/link", "reconcileStrategy": "Revision"});
+            (json!({}), vec![release(namespace, "db", &[], json!({"chart": {"spec": spec}}))])
+        }
         "force" => {
             let class = either(json!("slow"), json!("fast"));
             (json!({"force": true}), vec![merged(data, json!({"spec": {"storageClassName": class}}))])
@@ -177,4 +208,45 @@ fn a_renamed_root_that_applies_its_own_file_deletes_all_unless_it_orphans() {
     }
     assert_eq!(identity(&fleet, &claim("harm")), None);
     assert_eq!(identity(&fleet, &claim("safe")), Some(uid));
+}
+
+#[test]
+fn a_kustomization_that_is_ahead_of_its_parent_prunes_a_claim_that_moves_along_with_its_path() {
+    let fleet = Fleet::start();
+    let git = &fleet.git;
+    let write_parent = |spec| {
+        git.file("cluster/parent.yaml", &[kustomization("shop", "parent", "parent", spec)]);
+    };
+    let write_child = |path| git.file("parent/app.yaml", &[kustomization("shop", "app", path, json!({}))]);
+    fleet.namespace("shop");
+    write_parent(json!({}));
+    write_child("old")
+        .file("old/a.yaml", &[config_map("shop", "a")])
+        .file("old/claim.yaml", &[claim("shop")]);
+    fleet.push();
+    until(&fleet, &claim("shop"), "exists", |stored| !stored.is_null());
+    // The dependency holds the parent back, which settles the race for the worse.
+    write_parent(json!({"dependsOn": [{"name": "slow"}]}));
+    fleet.push();
+
+    write_child("new").file("new/claim.yaml", &[claim("shop")]).git("rm -q old/claim.yaml");
+    assert_eq!(namespaces_of_lost_claims(git), ["shop"]);
+    fleet.push();
+    until(&fleet, &claim("shop"), "is deleted", is_deleted);
+}
+
+#[test]
+fn a_kustomization_goes_on_pruning_after_the_clusters_folder_is_deleted() {
+    let fleet = Fleet::start();
+    let git = &fleet.git;
+    fleet.namespace("shop");
+    write_app(git, "shop", json!({}), &[claim("shop")]);
+    fleet.merge();
+
+    git.git("rm -rq cluster apps/shop/objects.yaml");
+    let warning = git.check(". --base HEAD");
+    assert_eq!(warning.code, Some(2), "{}", warning.text());
+    assert!(warning.stdout.contains("Kustomization shop/app may still run"), "{}", warning.text());
+    fleet.commit();
+    until(&fleet, &claim("shop"), "is deleted", is_deleted);
 }

@@ -8,6 +8,7 @@ mod fleet;
 mod flux;
 mod generators;
 mod kustomize;
+mod old_settings;
 mod revisions;
 mod unchecked;
 mod untrusted;

@@ -163,3 +163,11 @@ fn a_password_that_each_deploy_draws_anew_is_found() {
     argo(&git, &[at("1")]).commit("Start");
     argo(&git, &[at("2")]).verdict(1, &found);
 }
+
+#[test]
+fn a_link_in_a_chart_is_not_in_the_artifact_that_flux_deploys() {
+    let git = started(json!({"chart": {"spec": {"reconcileStrategy": "Revision"}}}));
+    git.git("mv charts/db/templates/claim.yaml charts/db/claim.yaml");
+    std::os::unix::fs::symlink("../claim.yaml", git.path().join("charts/db/templates/claim.yaml")).unwrap();
+    git.loses_the_claim();
+}

@@ -27,11 +27,17 @@ impl Fleet {
         Self { _kustomize: flux.kustomize_controller(), git, flux }
     }
 
-    /// Commits, and returns Flux's name for the revision once the first Kustomization has applied it.
-    pub fn push(&self) -> String {
+    /// Commits, has Flux fetch the commit, and returns its name for the revision.
+    pub fn commit(&self) -> String {
         let revision = format!("main@sha1:{}", self.git.commit("Change"));
         let request = json!({"metadata": {"annotations": {"reconcile.fluxcd.io/requestedAt": revision}}});
         self.patch(&source(), request).ok();
+        revision
+    }
+
+    /// The same, but returns once the first Kustomization has applied the commit.
+    pub fn push(&self) -> String {
+        let revision = self.commit();
         self.applied(&root(), &revision);
         revision
     }
