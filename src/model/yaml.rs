@@ -30,6 +30,8 @@ pub struct DocumentText<'a> {
     /// The line of the stream on which `text` starts, from 1.
     pub line: usize,
     pub text: &'a str,
+    /// It comes after `...` with no `---` between. Kubernetes' tools pass such a document over without a word.
+    pub lacks_start_marker: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -46,6 +48,7 @@ pub fn documents(stream: &str) -> impl Iterator<Item = DocumentText<'_>> {
     let mut rest = stream;
     let mut next_line = 1;
     let mut number = 0;
+    let mut follows_end_marker = false;
     std::iter::from_fn(move || {
         while !rest.is_empty() {
             let line = next_line;
@@ -62,10 +65,12 @@ pub fn documents(stream: &str) -> impl Iterator<Item = DocumentText<'_>> {
                 next_line += usize::from(text.ends_with('\n'));
             }
             let text = rest.get(..length)?;
+            let lacks_start_marker = follows_end_marker;
+            follows_end_marker = rest.get(length..)?.starts_with("...");
             rest = rest.get(length + marker_length..)?;
             if has_content {
                 number += 1;
-                return Some(DocumentText { number, line, text });
+                return Some(DocumentText { number, line, text, lacks_start_marker });
             }
         }
         None

@@ -110,10 +110,8 @@ impl Deployed {
     /// The hooks that its next upgrade or sync runs, and that delete an object of their name.
     pub(super) fn deleting_hooks(&self) -> Vec<&ManifestObject> {
         let helm_deletes = |object: &&ManifestObject| matches!(object.role, Role::Hook(hook) if hook.runs_in("upgrade") && hook.deletes());
-        let argo_deletes = |object: &&ManifestObject| {
-            ArgoHook::of(object)
-                .is_some_and(|hook| hook.runs_on_sync && (hook.deletes_before || hook.deletes_after))
-        };
+        let argo_deletes =
+            |object: &&ManifestObject| ArgoHook::of(object).is_some_and(ArgoHook::deletes_on_sync);
         match self.settings() {
             Deployer::HelmRelease(release) if release.runs_upgrade_hooks => {
                 self.hooks.iter().filter(helm_deletes).collect()

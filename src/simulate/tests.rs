@@ -217,7 +217,8 @@ fn an_object_that_stays_can_lose_its_data() {
         (&argo, &data, option(&fast, "Force=true"), lost("Force")),
         (&argo, &data, option(&data, "Force=true"), String::new()),
         (&argo, &data, data.annotate("argocd.argoproj.io/hook", "PreSync"), lost("Hooks")),
-        (&argo, &data, hook("test"), String::new()),
+        (&argo, &data, hook("test"), lost("Update")),
+        (&argo, &hook("test"), hook("test").label("a", "b"), String::new()),
         (&helm, &hook("pre-install"), hook("pre-install,pre-upgrade"), lost("Hooks")),
         (&helm, &hook("pre-install"), hook("pre-install").label("a", "b"), String::new()),
         (

@@ -98,6 +98,10 @@ pub fn parse(name: &str, text: &str) -> anyhow::Result<Input> {
     };
     for document in yaml::documents(text) {
         let place = Place::new(file.clone(), document.number, document.first_line());
+        ensure!(
+            !document.lacks_start_marker,
+            "{place}: only `...` comes before this document, so Kubernetes' tools pass it over; put `---` there"
+        );
         if parsed_bytes + size_as_json(document.text) > MAX_PARSED_BYTES {
             return Err(too_large());
         }

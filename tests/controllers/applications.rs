@@ -32,7 +32,7 @@ struct Case {
     defusing: Value,
 }
 
-const CASES: [&str; 6] = ["rename", "pinned-rename", "release-name", "namespace", "values", "move"];
+const CASES: [&str; 7] = ["rename", "pinned-rename", "release-name", "namespace", "values", "hook", "move"];
 
 /// The claim of the Application `db`, whose name has the release's name in it, as in most charts.
 fn data(ns: &str) -> Value {
@@ -80,6 +80,10 @@ fn case(name: &str, ns: &str) -> Case {
             pruned(vec![moved], &[&format!("keep `destination.namespace: {ns}`"), SPARE, SETTLE])
         }
         "values" => pruned(vec![app("db", &[])], &["prunes. That deletes", SPARE, SETTLE]),
+        "hook" => {
+            let hook = marked(&template, "helm.sh/hook", "test");
+            pruned(vec![app("db", &[&hook])], &["prunes. That deletes", SPARE, SETTLE])
+        }
         "move" => {
             let (web, moved) = (app("web", &[]), vec![app("db", &[]), app("web", &[&data(ns)])]);
             Case {

@@ -197,4 +197,9 @@ impl ArgoHook {
             deletes_after,
         })
     }
+
+    /// Whether each sync deletes an object of the hook's name.
+    pub fn deletes_on_sync(self) -> bool {
+        self.runs_on_sync && (self.deletes_before || self.deletes_after)
+    }
 }

@@ -3,8 +3,9 @@
 use super::{Simulation, Trail};
 use crate::{
     model::{
-        deployer::DeletionTrigger,
+        deployer::{ArgoHook, DeletionTrigger},
         document::is_unknown,
+        manifest::ManifestObject,
         object::{FieldEdit, Installed},
     },
     simulate::{Deployed, DeployerEdit, Doubt, Incomplete, losses::Harm},
@@ -45,8 +46,7 @@ impl<'a> Simulation<'a> {
         }
         self.remediate(old, new);
 
-        let dropped: Vec<_> =
-            old.objects.values().filter(|object| !new.objects.contains_key(&object.key)).collect();
+        let dropped: Vec<_> = old.objects.values().filter(|object| is_dropped(object, new)).collect();
         match old.incomplete.iter().chain(&new.incomplete).max() {
             None => {}
             // The parts that were built can be compared, unless what is dropped may have moved into another part.
@@ -114,6 +114,15 @@ impl<'a> Simulation<'a> {
             }
         }
     }
+}
+
+/// Whether the deployer no longer lists an object that it has deployed. Argo CD keeps its hooks apart from that list, so
+/// it prunes an object that becomes one. A hook that deletes the object itself is left to `write_again`.
+fn is_dropped(object: &ManifestObject, new: &Deployed) -> bool {
+    let Some(next) = new.objects.get(&object.key) else { return true };
+    new.settings().as_application().is_some()
+        && ArgoHook::of(object).is_none()
+        && ArgoHook::of(next).is_some_and(|hook| !hook.deletes_on_sync())
 }
 
 /// The edit for which Flux uninstalls a HelmRelease's release.

@@ -125,3 +125,26 @@ fn neither_tool_applies_a_file_whose_ending_is_in_capitals() {
         git.loses_the_claim();
     }
 }
+
+#[test]
+fn an_object_that_becomes_a_hook_is_pruned() {
+    let git = fleet();
+    argo(&git, &[application("db", json!({"path": "apps"}))]).file("apps/a.yaml", &[config_map("shop", "a")]);
+    git.file("apps/claim.yaml", &[claim("shop")]).commit("Start");
+    let mark = |key, value| git.file("apps/claim.yaml", &[marked(&claim("shop"), key, value)]);
+    mark("helm.sh/hook", "test").loses_the_claim();
+    mark("argocd.argoproj.io/hook", "PostDelete").loses_the_claim();
+    mark("argocd.argoproj.io/hook", "Skip").passes();
+}
+
+#[test]
+fn a_document_that_only_dots_set_apart_is_never_taken_for_deployed() {
+    let git = fleet();
+    argo(&git, &[application("db", json!({"path": "apps"}))]);
+    let [first, second] =
+        [config_map("shop", "a"), claim("shop")].map(|it| serde_saphyr::to_string(&it).unwrap());
+    let joined_by = |marker: &str| git.text("apps/all.yaml", &format!("{first}{marker}\n{second}...\n"));
+    joined_by("---").commit("Start");
+    joined_by("...\n---").passes();
+    joined_by("...").is_not_checked("only `...` comes before this document");
+}
