@@ -20,6 +20,7 @@ mod measure;
 mod opa;
 mod overload;
 mod plan;
+mod real_commit;
 mod registration;
 mod releases;
 mod reviews;
@@ -53,6 +54,8 @@ enum Section {
     Overload,
     /// `check` and `check --base`, against kustomize, and against `flux-local` if it is on PATH
     Check,
+    /// `check --base` of a public commit, against `flux-local`, if HOME_OPS names a clone of onedr0p/home-ops
+    Commit,
     /// `plan`, against `helm upgrade --dry-run=server`
     Plan,
     /// Peak memory, start-up and `audit`, with 100 and 2,000 releases and their objects
@@ -121,6 +124,7 @@ fn main() {
             Section::Opa => opa::run(effort),
             Section::Overload => overload::run(effort),
             Section::Check => check::run(effort),
+            Section::Commit => real_commit::run(effort),
             Section::Plan => plan::run(effort),
             Section::Scale => {
                 for releases in [100, 2000] {
