@@ -22,26 +22,26 @@ use crate::{
 pub fn deployers(
     old: &ClusterGraph,
     new: &ClusterGraph,
-    new_tree: &Tree,
+    trees: [&Tree; 2],
     deleted: &BTreeSet<DeployerId>,
     report: &mut Report,
 ) {
     let listed: BTreeSet<_> = new.nodes.iter().filter_map(DeployerNode::id).collect();
     for node in &old.nodes {
         let is_abandoned = node.id().is_some_and(|id| !listed.contains(&id) && !deleted.contains(&id));
-        if is_abandoned && old.changed_inputs(node, new_tree).is_some() {
+        if is_abandoned && old.changed_inputs(node, trees).is_some() {
             report_one(old, node, "it leaves the repository and nothing deletes it", report);
         }
     }
 }
 
 /// For a graph that has no counterpart after the change, and so was not compared.
-pub fn graph(old: &ClusterGraph, after: &Repository, report: &mut Report) {
+pub fn graph(old: &ClusterGraph, base: &Tree, after: &Repository, report: &mut Report) {
     const FATE: &str = "is gone or is now part of something else";
     report.note(format!("not compared: {}, which {FATE}", old.name));
     for node in &old.nodes {
         let Some(definition) = &node.definition else { continue };
-        if is_redefined(definition, after) || old.changed_inputs(node, &after.tree).is_some() {
+        if is_redefined(definition, after) || old.changed_inputs(node, [base, &after.tree]).is_some() {
             report_one(old, node, &format!("{} {FATE}", old.name), report);
         }
     }

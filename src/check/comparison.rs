@@ -89,7 +89,7 @@ impl Comparison {
                 None if is_removal => &mut gone,
                 None => {
                     let mut merge = Merge::default();
-                    abandoned::graph(old, &self.after, &mut merge.report);
+                    abandoned::graph(old, &self.before.tree, &self.after, &mut merge.report);
                     merges.push((old.name.clone(), merge));
                     continue;
                 }
@@ -200,7 +200,8 @@ impl GraphPair<'_> {
         unchecked::deployers(self.old, self.new, &mut report);
         let mut rendered = BTreeSet::new();
         let mut merge = self.simulate_and_render(deployed, engine, &mut rendered, &mut report).await?;
-        abandoned::deployers(self.old, self.new, self.new_tree, &merge.outcome.removed, &mut report);
+        let trees = [self.old_tree, self.new_tree];
+        abandoned::deployers(self.old, self.new, trees, &merge.outcome.removed, &mut report);
         redrawn::report(self.old, self.new, &mut report);
         let may_be_stale = deployed.is_none() && !has_loss(&merge);
         if may_be_stale
@@ -214,7 +215,7 @@ impl GraphPair<'_> {
                 merge = as_packaged;
             }
         }
-        let mut builds = old_settings::builds(self.old, self.new, self.new_tree);
+        let mut builds = old_settings::builds(self.old, self.new, trees);
         if !builds.is_empty() {
             old_settings::exchange(self.new, &mut builds);
             let early = self.simulate_and_render(deployed, engine, &mut rendered, &mut report).await?;

@@ -15,12 +15,12 @@ use crate::{
         graph::{ClusterGraph, DeployerNode},
         tree::Tree,
     },
-    simulate::{Outcome, losses::Harm},
+    simulate::{Incomplete, Outcome, losses::Harm},
 };
 
 /// The deployers whose old settings make a third result of the new files. Each has been built in that way, and comes
 /// with its position in `new`.
-pub fn builds(old: &ClusterGraph, new: &ClusterGraph, new_tree: &Tree) -> Vec<(usize, DeployerNode)> {
+pub fn builds(old: &ClusterGraph, new: &ClusterGraph, trees: [&Tree; 2]) -> Vec<(usize, DeployerNode)> {
     let mut earlier = BTreeMap::<_, Vec<_>>::new();
     for node in &old.nodes {
         earlier.entry(node.id()).or_default().push(node);
@@ -32,12 +32,13 @@ pub fn builds(old: &ClusterGraph, new: &ClusterGraph, new_tree: &Tree) -> Vec<(u
         if spec(before) == spec(after) || is_suspended(before) {
             continue;
         }
-        let Some(inputs) = old.changed_inputs(before, new_tree) else { continue };
+        let Some(inputs) = old.changed_inputs(before, trees) else { continue };
         if inputs.digest() == after.inputs.digest() || keeps_its_chart(&before.inputs, &inputs) {
             continue;
         }
         let output = inputs.make(ChartAccess::Pulled);
-        if output.incomplete.is_none() {
+        // A build that fails deploys nothing.
+        if output.incomplete.as_ref().is_none_or(|(extent, _)| *extent == Incomplete::Partial) {
             early_builds.push((position, before.with_build(inputs, output)));
         }
     }

@@ -242,14 +242,15 @@ impl ClusterGraph {
         inputs
     }
 
-    /// What a deployer of this graph reads in another revision, if that differs. None too if it does not build there,
-    /// since it then applies nothing and prunes nothing.
-    pub fn changed_inputs(&self, node: &DeployerNode, tree: &Tree) -> Option<BuildInputs> {
-        let inputs = self.build_inputs(tree, node);
+    /// What a deployer of this graph reads after a change of the files, if that differs. None too if it no longer
+    /// builds, since it then applies nothing and prunes nothing.
+    pub fn changed_inputs(&self, node: &DeployerNode, [before, after]: [&Tree; 2]) -> Option<BuildInputs> {
+        let inputs = self.build_inputs(after, node);
         let finds_its_files =
             inputs.ready.incomplete.as_ref().is_none_or(|(extent, _)| *extent == Incomplete::Partial);
         let builds = finds_its_files && inputs.stages().all(|stage| stage.faults.is_empty());
-        (builds && inputs.digest() != node.inputs.digest()).then_some(inputs)
+        // The node's own inputs will not do, since they may have been adjusted to what is deployed.
+        (builds && inputs.digest() != self.build_inputs(before, node).digest()).then_some(inputs)
     }
 
     /// The new deployers among the objects of the nodes from position `start` on.

@@ -71,3 +71,34 @@ fn a_chart_that_renames_a_value_can_be_deployed_with_the_old_name() {
     rename_value();
     raise_version().passes();
 }
+
+#[test]
+fn a_part_that_is_left_out_of_the_build_does_not_hide_the_prune() {
+    let git = fleet();
+    let list = |folder: &str, files: &[&str]| {
+        let resources = [files, &["https://files.invalid/more.yaml"]].concat();
+        git.text(&format!("{folder}/kustomization.yaml"), &json!({"resources": resources}).to_string())
+    };
+    git.file("store/claim.yaml", &[claim("shop")]).file("apps/claim.yaml", &[claim("shop")]);
+    flux(list("apps", &["settings.yaml", "claim.yaml"]), json!({})).commit("Start");
+
+    list("apps", &["settings.yaml"]);
+    flux(list("store", &["claim.yaml"]), json!({"path": "store"})).loses_the_claim();
+}
+
+#[test]
+fn with_a_cluster_old_settings_count_only_if_the_files_change() {
+    let cluster = Cluster::start();
+    cluster.namespace("shop");
+    deploy(&cluster, Helm::V4, "shop/db", &[claim("shop")]).ok();
+    let git = fleet();
+    let chart = json!({"spec": {"reconcileStrategy": "Revision"}});
+    let has_disk =
+        |enabled: bool| db(&git, json!({"chart": chart, "values": {"disk": {"enabled": enabled}}}));
+    flux(has_disk(false), json!({})).commit("Start with less than is deployed");
+
+    has_disk(true);
+    let mut check = git.command("titledeed");
+    check.env("KUBECONFIG", cluster.kubeconfig()).args(["check", ".", "--base", "HEAD", "--cluster"]);
+    says(&run(&mut check), 0, &["0 findings"]);
+}
