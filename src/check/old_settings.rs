@@ -13,6 +13,7 @@ use crate::{
         build_inputs::BuildInputs,
         build_output::ChartAccess,
         graph::{ClusterGraph, DeployerNode},
+        memo::digest,
         tree::Tree,
     },
     simulate::{Incomplete, Outcome, losses::Harm},
@@ -33,7 +34,9 @@ pub fn builds(old: &ClusterGraph, new: &ClusterGraph, trees: [&Tree; 2]) -> Vec<
             continue;
         }
         let Some(inputs) = old.changed_inputs(before, trees) else { continue };
-        if inputs.digest() == after.inputs.digest() || keeps_its_chart(&before.inputs, &inputs) {
+        let is_final_result = digest((inputs.digest(), new.variables(before)))
+            == digest((after.inputs.digest(), new.variables(after)));
+        if is_final_result || keeps_its_chart(&before.inputs, &inputs) {
             continue;
         }
         let output = inputs.make(ChartAccess::Pulled);

@@ -102,3 +102,18 @@ fn with_a_cluster_old_settings_count_only_if_the_files_change() {
     check.env("KUBECONFIG", cluster.kubeconfig()).args(["check", ".", "--base", "HEAD", "--cluster"]);
     says(&run(&mut check), 0, &["0 findings"]);
 }
+
+#[test]
+fn a_variable_that_is_renamed_in_both_places_can_be_unset_for_a_moment() {
+    let git = fleet();
+    let write_claim = |variable: &str| {
+        let name = format!("${{{variable}:=disk}}");
+        git.file("apps/claim.yaml", &[merged(claim("shop"), json!({"metadata": {"name": name}}))])
+    };
+    let setting = |variables: Value| json!({"postBuild": {"substitute": variables}});
+    flux(write_claim("OLD"), setting(json!({"OLD": "data"}))).commit("Start");
+    flux(write_claim("NEW"), setting(json!({"NEW": "data"}))).loses_the_claim();
+
+    flux(&git, setting(json!({"OLD": "data", "NEW": "data"}))).commit("Set the new variable first");
+    flux(write_claim("NEW"), setting(json!({"NEW": "data"}))).passes();
+}
