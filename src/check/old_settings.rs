@@ -16,7 +16,7 @@ use crate::{
         memo::digest,
         tree::Tree,
     },
-    simulate::{Incomplete, Outcome, losses::Harm},
+    simulate::{Outcome, losses::Harm},
 };
 
 /// The deployers whose old settings make a third result of the new files. Each has been built in that way, and comes
@@ -41,7 +41,7 @@ pub fn builds(old: &ClusterGraph, new: &ClusterGraph, trees: [&Tree; 2]) -> Vec<
         }
         let output = inputs.make(ChartAccess::Pulled);
         // A build that fails deploys nothing.
-        if output.incomplete.as_ref().is_none_or(|(extent, _)| *extent == Incomplete::Partial) {
+        if output.is_built() {
             early_builds.push((position, before.with_build(inputs, output)));
         }
     }

@@ -19,7 +19,6 @@ use crate::{
         memo::digest,
         tree::{self, NotManifest, Tree},
     },
-    simulate::Incomplete,
 };
 
 /// How many files or fields a message names before it only counts them.
@@ -167,7 +166,7 @@ pub fn files(changed: &BTreeSet<PathBuf>, sides: [&Repository; 2], report: &mut 
 
 /// Whether the file is in the digest of a deployer that was not built at all, so that the engine reports it.
 fn is_in_digest(tree: &Tree, node: &DeployerNode, file: &Path) -> bool {
-    node.inputs.ready.incomplete.as_ref().is_some_and(|(extent, _)| *extent != Incomplete::Partial)
+    !node.inputs.ready.is_built()
         && node.inputs.may_read.iter().any(|folder| *folder != tree.root && file.starts_with(folder))
 }
 
@@ -196,8 +195,7 @@ fn deployable(path: &Path, before: &Tree, after: &Tree) -> Option<Deployable> {
         if let Some(chart) = path.ancestors().find(|folder| tree.is_chart(&tree.root.join(folder))) {
             return before.is_chart(&before.root.join(chart)).then_some(Deployable::Chart);
         }
-        let ending = path.extension().unwrap_or_default();
-        if ["jsonnet", "libsonnet", "cue", "gotmpl"].iter().any(|known| ending == *known) {
+        if tree::has_ending(path, &["jsonnet", "libsonnet", "cue", "gotmpl"]) {
             return Some(Deployable::Values);
         }
         if !tree::is_data(path) {

@@ -21,6 +21,11 @@ pub struct BuildOutput {
 }
 
 impl BuildOutput {
+    /// Whether it was built, in whole or with some parts left out.
+    pub fn is_built(&self) -> bool {
+        self.incomplete.as_ref().is_none_or(|(extent, _)| *extent == Incomplete::Partial)
+    }
+
     /// Records why objects may be missing, unless a graver reason is known. Messages print `cause` after "since".
     pub fn mark_incomplete(&mut self, extent: Incomplete, cause: impl ToString) {
         self.incomplete = self.incomplete.take().max(Some((extent, cause.to_string())));

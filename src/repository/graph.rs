@@ -22,7 +22,7 @@ use super::{
 use crate::{
     findings::Report,
     model::{document::Document, gitops::Tool, object::CRD},
-    simulate::{DeployerId, Incomplete},
+    simulate::DeployerId,
 };
 
 /// How often a cluster's deployers are followed at most. A deployer can refer to a source that a later deployer
@@ -246,9 +246,7 @@ impl ClusterGraph {
     /// builds, since it then applies nothing and prunes nothing.
     pub fn changed_inputs(&self, node: &DeployerNode, [before, after]: [&Tree; 2]) -> Option<BuildInputs> {
         let inputs = self.build_inputs(after, node);
-        let finds_its_files =
-            inputs.ready.incomplete.as_ref().is_none_or(|(extent, _)| *extent == Incomplete::Partial);
-        let builds = finds_its_files && inputs.stages().all(|stage| stage.faults.is_empty());
+        let builds = inputs.ready.is_built() && inputs.stages().all(|stage| stage.faults.is_empty());
         // The node's own inputs will not do, since they may have been adjusted to what is deployed.
         (builds && inputs.digest() != self.build_inputs(before, node).digest()).then_some(inputs)
     }

@@ -29,9 +29,7 @@ pub struct Mentions {
 impl Mentions {
     pub fn add(&mut self, tree: &Tree, file: &Path) {
         let own = tree.relative(file);
-        let is_prose = own
-            .extension()
-            .is_some_and(|ending| ["md", "rst", "adoc", "txt"].iter().any(|prose| ending == *prose));
+        let is_prose = tree::has_ending(own, &["md", "rst", "adoc", "txt"]);
         let is_bot_settings =
             ["renovate", "dependabot", "label", "CODEOWNERS", "ignore", "lint", ".sops", ".vscode"]
                 .iter()

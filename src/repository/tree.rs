@@ -397,7 +397,7 @@ pub fn is_kustomization(path: &Path) -> bool {
     KUSTOMIZATIONS.iter().any(|name| path.ends_with(name))
 }
 
-/// Flux and Argo CD choose a folder's files by their endings, and mind the case: neither applies `claim.YAML`.
+/// The case counts, as it does for Flux and Argo CD: neither applies a folder's `claim.YAML`.
 pub fn has_ending(path: &Path, endings: &[&str]) -> bool {
     path.extension().is_some_and(|own| endings.iter().any(|ending| own == *ending))
 }

@@ -15,7 +15,7 @@ use crate::{
     repository::{
         git::{FileKind, FileListing},
         memo::{Memo, digest},
-        tree::Tree,
+        tree::{Tree, has_ending},
     },
     system::input,
 };
@@ -48,8 +48,7 @@ impl Hash for ChartFiles {
 
 /// Whether a file that is not added yet is a new template of its chart.
 fn is_template(tree: &Tree, file: &Path) -> bool {
-    let is_yaml =
-        file.extension().is_some_and(|extension| ["yaml", "yml", "tpl"].iter().any(|own| extension == *own));
+    let is_yaml = has_ending(file, &["yaml", "yml", "tpl"]);
     let has_secret = tree.content(file).objects().iter().any(|object| object.text("/kind") == "Secret");
     is_yaml && tree.is_in_chart(file) && !has_secret
 }
@@ -91,8 +90,7 @@ impl ChartFiles {
     pub fn may_look_up(&self) -> bool {
         let may_call = |(path, content): &(PathBuf, Vec<u8>)| {
             let is_template = path.iter().any(|part| part == "templates");
-            path.extension().is_some_and(|ending| ending == "tgz")
-                || (is_template && memchr::memmem::find(content, b"lookup ").is_some())
+            has_ending(path, &["tgz"]) || (is_template && memchr::memmem::find(content, b"lookup ").is_some())
         };
         self.files.iter().any(may_call)
             || self.missing.iter().any(|(_, remote)| remote.pull().map_or(true, |files| files.may_look_up()))

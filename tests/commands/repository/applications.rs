@@ -59,8 +59,8 @@ fn a_folder_of_manifests_is_read_as_argo_cd_reads_it() {
         .loses_the_claim();
     git.text(".sourceignore", "apps/claim.yaml").passes();
 
-    remove(&git, "apps/claim.yaml").file("shared/claim.yaml", &[claim("shop")]);
-    symlink("../shared/claim.yaml", git.path().join("apps/claim.yaml")).unwrap();
+    remove(&git, "apps/claim.yaml").file("common/claim.yaml", &[claim("shop")]);
+    symlink("../common/claim.yaml", git.path().join("apps/claim.yaml")).unwrap();
     git.commit("Leave a link");
     says(&git.check(". --base HEAD~"), 0, &["0 findings"]);
     remove(&git, "apps/claim.yaml").loses_the_claim();
