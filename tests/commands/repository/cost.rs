@@ -114,4 +114,14 @@ fn kustomize_loads_its_schema_only_for_a_patch_that_may_need_it() {
     patch_blog(&[&release_patch(json!({"interval": "1m"})), &reader_of("blog")]).commit("Patch a Deployment");
     git.file("apps/shop/all.yaml", &[config_map("shop", "other")]);
     assert!(!has_empty_schema(builds(&git, &["deletes-in-use"])));
+
+    // The same patch, in the older field.
+    let for_releases =
+        json!({"patch": release_patch(json!({})).to_string(), "target": {"kind": "HelmRelease"}});
+    let older = [reader_of("blog").to_string()];
+    let fields =
+        json!({"resources": ["all.yaml"], "patches": [for_releases], "patchesStrategicMerge": older});
+    git.text("apps/blog/kustomization.yaml", &fields.to_string()).commit("Use the older field");
+    git.file("apps/shop/all.yaml", &[config_map("shop", "other")]);
+    assert!(!has_empty_schema(builds(&git, &["deletes-in-use"])));
 }
